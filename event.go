@@ -1,0 +1,60 @@
+package steadywatch
+
+import (
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// EventType says what happened. The values are spelled as in a Kubernetes watch.
+type EventType string
+
+// The types of event.
+const (
+	Added    EventType = "ADDED"
+	Modified EventType = "MODIFIED"
+	// Deleted means gone from the selection: deleted, relabelled, or in a
+	// namespace that is no longer selected.
+	Deleted EventType = "DELETED"
+	// Synced says that a stream has caught up. See [Options.SendSynced].
+	Synced EventType = "SYNCED"
+)
+
+// Event is one change to one object. A handler may keep it, and all that it
+// points to, for as long as it likes.
+type Event[T any] struct {
+	Type EventType
+
+	// ID is 32 hexadecimal digits. Equal IDs mean the same change, and a change
+	// seen on the watch has the same ID in every run and replica. An Initial or
+	// Inferred event may restate a change under another ID, so work that must
+	// happen once for each object keys on the UID.
+	ID string
+
+	// Attempt is 1 at the first delivery in this Run, and counts up.
+	Attempt int
+
+	// The identity is set whatever T is. On Synced, Namespace is the stream's,
+	// ResourceVersion is its position, and Name and UID are empty.
+	Resource        schema.GroupVersionResource
+	Namespace       string
+	Name            string
+	UID             types.UID
+	ResourceVersion string
+
+	// Object is nil only on Synced. It holds just the identity when Err is set,
+	// and on an inferred deletion without KeepObjects.
+	Object *T
+
+	// Old is the previous body of a Modified or Deleted object, with KeepObjects.
+	Old *T
+
+	// Initial marks an object that existed at the first start.
+	Initial bool
+
+	// Inferred marks a change that was worked out from a list, because the
+	// server no longer had the history. It may stand for several changes.
+	Inferred bool
+
+	// Err says why the body did not decode as T. The stream goes on.
+	Err error
+}

@@ -1,0 +1,152 @@
+package steadywatch
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/validation"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+)
+
+// Options says what to follow and how. Only Resources is required.
+type Options[T any] struct {
+	// Resources are spelled as kubectl spells them: "po", "Pod",
+	// "deployments.apps", "widgets.v1.example.com". A resource that the server
+	// does not have yet is waited for. A T from k8s.io/api takes exactly one.
+	Resources []string
+
+	// Namespaces are followed with one stream each, so rights in them are
+	// enough. The default is all namespaces. Cluster-scoped resources ignore it.
+	Namespaces []string
+
+	// NamespaceSelector follows the namespaces whose labels match, as they come
+	// and go. It needs the right to list and watch namespaces, and cannot be
+	// combined with Namespaces.
+	NamespaceSelector string
+
+	// LabelSelector and FieldSelector narrow the objects, on the server. An
+	// object that stops matching is Deleted, and Added if it matches again.
+	LabelSelector string
+	FieldSelector string
+
+	// When delivers only the Added or Modified that makes it true, first sight
+	// included, and never a Deleted. It arms again once it is false or the
+	// object has left. It must not keep or change its argument.
+	When func(*T) bool
+
+	// OnChange delivers a Modified only if the JSON of the value that it returns
+	// has changed. Added and Deleted pass. It cannot be combined with When.
+	OnChange func(*T) any
+
+	// FilterVersion names the current meaning of When or OnChange. Change it
+	// when they change, and what the Store holds about them is worked out again
+	// without any event.
+	FilterVersion string
+
+	// KeepObjects keeps the bodies, in memory and in the Store. It gives
+	// Event.Old, full bodies on inferred deletions, Get and List.
+	KeepObjects bool
+
+	// SkipExisting drops the Initial events. Without a Store, every start is a
+	// first start.
+	SkipExisting bool
+
+	// SendSynced delivers a Synced event when a stream has caught up: at the
+	// start and after each gap.
+	SendSynced bool
+
+	// Store saves the position and what was delivered, so that the next Run
+	// resumes. By default nothing is saved. The caller closes it.
+	Store Store
+
+	// Flush is for handlers that batch or pipeline. It is called before each
+	// commit, with or without a Store and never at the same time as the handler,
+	// and must finish the work of all events acknowledged so far. If it fails,
+	// those events come again, in order. It may return [Abort].
+	Flush func(context.Context) error
+
+	// FlushEvery is how long events gather, counted from the first, before Flush
+	// is called and they are committed. A batch ends early at 100,000 events or
+	// 32 MiB. By default a commit starts as soon as the one before is done.
+	FlushEvery time.Duration
+
+	// MaxSilence bounds how long a stream can be dead without being reported as
+	// not live. The default is 30 s, and the least is 2 s.
+	MaxSilence time.Duration
+
+	// MaxHandlerTime is how long one call of the handler or Flush may take
+	// before it is reported as stuck and /livez fails. The call is not
+	// interrupted. The default is MaxSilence.
+	MaxHandlerTime time.Duration
+
+	// AuditEvery is how often each stream is compared with a metadata-only list.
+	// The default is 1 h. A negative value leaves only the audits that follow an
+	// outage or a resume.
+	AuditEvery time.Duration
+
+	// Logger is told when trouble starts, changes and ends. The default is
+	// [slog.Default].
+	Logger *slog.Logger
+}
+
+const (
+	defaultMaxSilence = 30 * time.Second
+	defaultAuditEvery = time.Hour
+
+	// The server counts timeouts in whole seconds, and a watch lasts half of
+	// MaxSilence.
+	leastMaxSilence = 2 * time.Second
+)
+
+// withDefaults returns a copy that shares no slice with the caller.
+func (o Options[T]) withDefaults() Options[T] {
+	o.Resources = slices.Clone(o.Resources)
+	o.Namespaces = slices.Compact(slices.Sorted(slices.Values(o.Namespaces)))
+	if slices.Equal(o.Namespaces, []string{""}) { // metav1.NamespaceAll
+		o.Namespaces = nil
+	}
+	o.MaxSilence = cmp.Or(o.MaxSilence, defaultMaxSilence)
+	o.MaxHandlerTime = cmp.Or(o.MaxHandlerTime, o.MaxSilence)
+	o.AuditEvery = cmp.Or(o.AuditEvery, defaultAuditEvery)
+	o.Logger = cmp.Or(o.Logger, slog.Default())
+	return o
+}
+
+func (o Options[T]) validate() error {
+	switch {
+	case len(o.Resources) == 0:
+		return errors.New("no resource to follow: Resources is empty")
+	case len(o.Namespaces) > 0 && o.NamespaceSelector != "":
+		return errors.New("Namespaces and NamespaceSelector cannot be combined")
+	case o.When != nil && o.OnChange != nil:
+		return errors.New("When and OnChange cannot be combined")
+	case o.MaxSilence < leastMaxSilence:
+		return fmt.Errorf("MaxSilence is %v, and must be at least %v", o.MaxSilence, leastMaxSilence)
+	case o.MaxHandlerTime < 0:
+		return fmt.Errorf("MaxHandlerTime is %v, and must not be negative", o.MaxHandlerTime)
+	case o.FlushEvery < 0:
+		return fmt.Errorf("FlushEvery is %v, and must not be negative", o.FlushEvery)
+	}
+	for _, ns := range o.Namespaces {
+		if faults := validation.ValidateNamespaceName(ns, false); len(faults) > 0 {
+			return fmt.Errorf("invalid namespace %q: %s", ns, strings.Join(faults, "; "))
+		}
+	}
+	if _, err := labels.Parse(o.LabelSelector); err != nil {
+		return fmt.Errorf("invalid label selector %q: %w", o.LabelSelector, err)
+	}
+	if _, err := labels.Parse(o.NamespaceSelector); err != nil {
+		return fmt.Errorf("invalid namespace selector %q: %w", o.NamespaceSelector, err)
+	}
+	if _, err := fields.ParseSelector(o.FieldSelector); err != nil {
+		return fmt.Errorf("invalid field selector %q: %w", o.FieldSelector, err)
+	}
+	return nil
+}

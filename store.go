@@ -1,0 +1,24 @@
+package steadywatch
+
+import (
+	"context"
+	"errors"
+)
+
+// Store saves state between runs, as opaque keys and values. Package filestore
+// has one on a local file. A Watcher never calls Commit concurrently, but it may
+// call Scan at any time.
+type Store interface {
+	// Scan calls fn for every key that starts with prefix, in any order, and
+	// stops at the first error. The value is valid only during the call.
+	Scan(ctx context.Context, prefix string, fn func(key string, value []byte) error) error
+
+	// Commit durably applies all of puts and deletes, or none of them. No key is
+	// in both. It fails with [ErrSuperseded] once another writer has taken over,
+	// which ends Run. After any other error it is called again with the same
+	// arguments.
+	Commit(ctx context.Context, puts map[string][]byte, deletes []string) error
+}
+
+// ErrSuperseded says that another writer has taken over a [Store].
+var ErrSuperseded = errors.New("another writer has taken over the state")

@@ -1,0 +1,67 @@
+package check
+
+import "time"
+
+// Request is one request of one stream.
+type Request struct {
+	At         time.Time
+	RetryAfter time.Duration // the delay that its answer asked for, if any
+}
+
+// A stream may make a burst of requests, as when it resolves a name, lists and
+// watches, but over time no more than one each pace.
+const (
+	burst = 15
+	pace  = time.Second
+)
+
+// Polite checks that Retry-After is obeyed, and that there is no hot loop: no
+// stretch of n seconds holds more than 15+n requests. They must be in order of
+// time, and without the later pages of a list.
+func Polite(requests []Request) error {
+	for i, first := range requests {
+		for n, r := range requests[i+1:] {
+			span := r.At.Sub(first.At)
+			if span < first.RetryAfter {
+				return broke(ErrPolite, "request %d came %v after a Retry-After of %v", i+1+n, span, first.RetryAfter)
+			}
+			if count := n + 2; count > burst+int(span/pace) {
+				return broke(ErrPolite, "%d requests in %v, from request %d on", count, span, i)
+			}
+		}
+	}
+	return nil
+}
+
+// PoliteWhenIdle checks the requests of a period in which nothing happened:
+// about one each half maxSilence, with a quarter to spare for jitter.
+func PoliteWhenIdle(requests []Request, period, maxSilence time.Duration) error {
+	expected := int(period / (maxSilence / 2))
+	if most := expected + expected/4 + 1; len(requests) > most {
+		return broke(ErrPolite, "%d requests in an idle %v, want at most %d", len(requests), period, most)
+	}
+	return Polite(requests)
+}
+
+// Heap is the size of the live heap, after a collection, with so many objects in
+// the selection.
+type Heap struct {
+	Objects int
+	Bytes   int64
+}
+
+// Bounded checks that the heap never outgrows the first sample by more than
+// perObject for each further object, plus slack.
+func Bounded(samples []Heap, perObject, slack int64) error {
+	if len(samples) < 2 {
+		return broke(ErrBounded, "%d samples show nothing", len(samples))
+	}
+	base := samples[0]
+	for i, s := range samples {
+		allowed := slack + perObject*int64(max(0, s.Objects-base.Objects))
+		if grown := s.Bytes - base.Bytes; grown > allowed {
+			return broke(ErrBounded, "sample %d has grown by %d bytes, want at most %d", i, grown, allowed)
+		}
+	}
+	return nil
+}

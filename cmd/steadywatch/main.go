@@ -1,0 +1,13 @@
+// Steadywatch follows Kubernetes resources and never goes quiet without saying
+// so. Installed as kubectl-steadywatch, it is a kubectl plugin.
+package main
+
+import (
+	"os"
+
+	"github.com/steadywatch/steadywatch/internal/cli"
+)
+
+func main() {
+	os.Exit(cli.Main())
+}

@@ -1,0 +1,97 @@
+// Package cli owns the command line: the commands and their flags, the
+// connection and the log that they share, signals, and exit statuses. Events go
+// to standard output, and everything else to standard error.
+package cli
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+)
+
+// app is what the commands share.
+type app struct {
+	name       string // as the user types it
+	console    *console
+	connection *connection
+	logging    logFlags
+	log        *slog.Logger
+}
+
+// Main runs the process's command line and returns its exit status.
+func Main() int {
+	ctx, stop := cancelOnSignal(context.Background())
+	defer stop()
+
+	a := &app{
+		name:       displayName(os.Args[0]),
+		console:    newConsole(os.Stdout, os.Stderr),
+		connection: newConnection(),
+	}
+	a.log = slog.New(newTextHandler(&a.console.stderr, slog.LevelInfo))
+	cmd, err := a.rootCommand().ExecuteContextC(ctx)
+	return a.exit(ctx, cmd, err)
+}
+
+func (a *app) rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:         "steadywatch",
+		Short:       "Follow Kubernetes resources, and never go quiet without saying so",
+		Annotations: map[string]string{cobra.CommandDisplayNameAnnotation: a.name},
+
+		SilenceErrors: true,
+		SilenceUsage:  true,
+
+		// cobra's own check of the command's name gives an error that cannot be
+		// told from a failure.
+		Args:                       cobra.ArbitraryArgs,
+		RunE:                       noCommand,
+		SuggestionsMinimumDistance: 2,
+
+		PersistentPreRunE: func(*cobra.Command, []string) error { return a.startLog() },
+	}
+	root.SetOut(&a.console.stdout)
+	root.SetErr(&a.console.stderr)
+	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return usageError{err} })
+	root.FParseErrWhitelist.UnknownFlags = true // a misspelt command matters more than its flags
+	a.connection.addFlags(root.PersistentFlags())
+	a.logging.addFlags(root.PersistentFlags())
+	root.AddCommand(
+		a.followCommand(),
+		a.versionCommand(),
+	)
+	return root
+}
+
+func noCommand(root *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return usagef("name a command, as in: %s follow pods", root.DisplayName())
+	}
+	if near := root.SuggestionsFor(args[0]); len(near) > 0 {
+		return usagef("unknown command %q: did you mean %q?", args[0], near[0])
+	}
+	return usagef("unknown command %q", args[0])
+}
+
+// displayName is how the user ran the program at path: kubectl runs
+// kubectl-steadywatch for "kubectl steadywatch".
+func displayName(path string) string {
+	if strings.HasPrefix(filepath.Base(path), "kubectl-") {
+		return "kubectl steadywatch"
+	}
+	return "steadywatch"
+}
+
+// examples lays out pairs of a comment and the arguments that it explains.
+func (a *app) examples(pairs ...[2]string) string {
+	blocks := make([]string, len(pairs))
+	for i, p := range pairs {
+		blocks[i] = fmt.Sprintf("  # %s\n  %s %s", p[0], a.name, p[1])
+	}
+	return strings.Join(blocks, "\n\n")
+}

@@ -1,0 +1,66 @@
+package cli
+
+import (
+	"context"
+	"io"
+	"os"
+	"sync/atomic"
+	"time"
+)
+
+// writeGrace is how long one write may hold up a command that has been stopped.
+const writeGrace = 250 * time.Millisecond
+
+// console is standard output and standard error.
+type console struct {
+	stdout, stderr outlet
+	stdoutFile     *os.File
+}
+
+func newConsole(stdout, stderr *os.File) *console {
+	return &console{stdout: outlet{w: stdout}, stderr: outlet{w: stderr}, stdoutFile: stdout}
+}
+
+// An outlet is a writer that can tell when it is stuck.
+//
+// A write to a full pipe cannot be interrupted: that takes non-blocking mode,
+// which would change the file for every other process that shares it. Handing
+// each write to a goroutine would add two context switches to every event. So
+// writes are direct, and await walks away from one that is stuck.
+type outlet struct {
+	w            io.Writer
+	begun, ended atomic.Uint64
+}
+
+func (o *outlet) Write(p []byte) (int, error) {
+	o.begun.Add(1)
+	defer o.ended.Add(1)
+	return o.w.Write(p)
+}
+
+// await returns what run returns. Once ctx has ended, it gives run all the time
+// that it needs, unless a write to one of the outlets is stuck: then it returns
+// the cause of ctx, and the caller must let the process end.
+func await(ctx context.Context, run func() error, outlets ...*outlet) error {
+	result := make(chan error, 1)
+	go func() { result <- run() }()
+	select {
+	case err := <-result:
+		return err
+	case <-ctx.Done():
+	}
+	begun := make([]uint64, len(outlets))
+	for {
+		for i, o := range outlets {
+			if o.ended.Load() < begun[i] {
+				return context.Cause(ctx)
+			}
+			begun[i] = o.begun.Load()
+		}
+		select {
+		case err := <-result:
+			return err
+		case <-time.After(writeGrace):
+		}
+	}
+}

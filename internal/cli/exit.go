@@ -1,0 +1,50 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/steadywatch/steadywatch/internal/output"
+)
+
+const (
+	statusOK      = 0
+	statusFailure = 1
+	statusUsage   = 2
+	statusSignal  = 128 // plus the signal's number, as a shell reports it
+)
+
+// usageError is a mistake in the command line itself.
+type usageError struct{ error }
+
+func usagef(format string, args ...any) error {
+	return usageError{fmt.Errorf(format, args...)}
+}
+
+// exit says what a command's error calls for, and returns its status.
+func (a *app) exit(ctx context.Context, cmd *cobra.Command, err error) int {
+	if err == nil {
+		return statusOK
+	}
+	if stop, ok := errors.AsType[signalError](err); ok {
+		return stop.status()
+	}
+
+	// The command is over, so a reader that has stopped cannot keep it alive.
+	over, cancel := context.WithCancel(ctx)
+	cancel()
+	status := statusFailure
+	say := func() error { a.log.Error(err.Error()); return nil }
+	if errors.As(err, new(usageError)) {
+		status = statusUsage
+		say = func() error {
+			cmd.PrintErrf("error: %s\nSee '%s --help'.\n", output.Harmless(err.Error()), cmd.CommandPath())
+			return nil
+		}
+	}
+	_ = await(over, say, &a.console.stderr) // there is nowhere left to report it
+	return status
+}

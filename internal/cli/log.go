@@ -1,0 +1,47 @@
+package cli
+
+import (
+	"log/slog"
+
+	"github.com/spf13/pflag"
+	"k8s.io/klog/v2"
+)
+
+type logFlags struct {
+	format    string
+	verbosity int
+}
+
+func (f *logFlags) addFlags(flags *pflag.FlagSet) {
+	flags.StringVar(&f.format, "log-format", "text", "Format of the log on standard error: text|json")
+	// A count, so that kubectl's -v=4 is understood too.
+	flags.CountVarP(&f.verbosity, "verbose", "v", "Log routine work too, such as each retry")
+}
+
+// startLog replaces the default log with the one that the flags ask for.
+func (a *app) startLog() error {
+	level := slog.LevelInfo
+	if a.logging.verbosity > 0 {
+		// This is klog's level 4. It goes no further, since client-go's higher
+		// levels hold headers and bodies.
+		level = slog.LevelDebug
+	}
+	switch a.logging.format {
+	case "text":
+		a.log = slog.New(newTextHandler(&a.console.stderr, level))
+	case "json":
+		a.log = slog.New(slog.NewJSONHandler(&a.console.stderr, &slog.HandlerOptions{Level: level, ReplaceAttr: spellDuration}))
+	default:
+		return usagef("--log-format: unknown format %q: choose from text|json", a.logging.format)
+	}
+	klog.SetSlogLogger(a.log)
+	return nil
+}
+
+// spellDuration writes "1.5s" where slog would write a count of nanoseconds.
+func spellDuration(_ []string, a slog.Attr) slog.Attr {
+	if a.Value.Kind() == slog.KindDuration {
+		return slog.String(a.Key, a.Value.String())
+	}
+	return a
+}

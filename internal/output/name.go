@@ -1,0 +1,53 @@
+package output
+
+import (
+	"io"
+	"log/slog"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/steadywatch/steadywatch"
+)
+
+// names prints what kubectl's -o name prints: "deployment.apps/web". Every line
+// must be fit to hand to kubectl, so all else goes to the log.
+type names struct {
+	w     io.Writer
+	log   *slog.Logger
+	kinds map[schema.GroupVersionResource]string
+}
+
+func newNames(w io.Writer, opts Options) Printer {
+	return &names{w: w, log: opts.Logger, kinds: map[schema.GroupVersionResource]string{}}
+}
+
+func (p *names) Print(e *Event) error {
+	if e.Type == steadywatch.Synced {
+		p.log.Info("caught up", "resource", e.Resource.GroupResource().String(), "namespace", e.Namespace)
+		return nil
+	}
+	name := p.kind(e) + "/" + e.Name
+	if e.Err != nil {
+		p.log.Warn("object does not decode", "object", name, "namespace", e.Namespace, "error", e.Err)
+	}
+	_, err := io.WriteString(p.w, Harmless(name)+"\n")
+	return err
+}
+
+// kind reads one body for each resource, and remembers the answer.
+func (p *names) kind(e *Event) string {
+	if kind, ok := p.kinds[e.Resource]; ok {
+		return kind
+	}
+	var body struct {
+		Kind string `json:"kind"`
+	}
+	if err := json.Unmarshal(*e.Object, &body, lenient); err != nil || body.Kind == "" {
+		return e.Resource.GroupResource().String() // kubectl takes this spelling too
+	}
+	kind := schema.GroupKind{Group: e.Resource.Group, Kind: strings.ToLower(body.Kind)}.String()
+	p.kinds[e.Resource] = kind
+	return kind
+}

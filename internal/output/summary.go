@@ -1,0 +1,108 @@
+package output
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// longestSummary is in characters. A custom resource may put anything in its status.
+const longestSummary = 60
+
+// lenient accepts all that Kubernetes' own decoders do.
+var lenient = json.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+
+// verdicts are the condition types that speak for a whole object, the most
+// telling first, with what to say when one is false. A failure that has not
+// happened is no news.
+var verdicts = []struct{ condition, whenFalse string }{
+	{"Failed", ""},
+	{"Complete", ""},
+	{"Ready", "NotReady"},
+	{"Available", "NotAvailable"},
+	{"Established", "NotEstablished"},
+}
+
+// summarized is all that the table reads of a body. It has no field for data or
+// annotations, so a Secret's values cannot reach the screen.
+type summarized struct {
+	Metadata struct {
+		DeletionTimestamp string `json:"deletionTimestamp"`
+	} `json:"metadata"`
+	Status struct {
+		Phase          string      `json:"phase"`
+		Conditions     []condition `json:"conditions"`
+		InitContainers []container `json:"initContainerStatuses"`
+		Containers     []container `json:"containerStatuses"`
+	} `json:"status"`
+}
+
+type condition struct {
+	Type   string `json:"type"`
+	Status string `json:"status"`
+}
+
+type container struct {
+	State struct {
+		Waiting struct {
+			Reason string `json:"reason"`
+		} `json:"waiting"`
+	} `json:"state"`
+}
+
+// summarize says in a few words how an object is doing: "Running, Ready". It
+// says nothing of a status that does not follow Kubernetes' conventions.
+func summarize(body []byte, gone bool) string {
+	var o summarized
+	if err := json.Unmarshal(body, &o, lenient); err != nil {
+		return ""
+	}
+	var words []string
+	if o.Metadata.DeletionTimestamp != "" && !gone {
+		words = append(words, "Terminating")
+	}
+	words = append(words, o.Status.Phase)
+	if o.Status.Phase != "Succeeded" && o.Status.Phase != "Failed" { // what has finished is never ready
+		words = append(words, cmp.Or(o.waitingReason(), o.verdict()))
+	}
+	words = slices.Compact(slices.DeleteFunc(words, func(w string) bool { return w == "" }))
+	summary := []rune(strings.Join(words, ", "))
+	if len(summary) > longestSummary {
+		summary = append(summary[:longestSummary-1], '…')
+	}
+	return string(summary)
+}
+
+// waitingReason finds what a Pod's phase hides, such as CrashLoopBackOff.
+func (o *summarized) waitingReason() string {
+	for _, c := range slices.Concat(o.Status.InitContainers, o.Status.Containers) {
+		if c.State.Waiting.Reason != "" {
+			return c.State.Waiting.Reason
+		}
+	}
+	return ""
+}
+
+// verdict picks a well-known condition, or else the last one that is true.
+func (o *summarized) verdict() string {
+	for _, v := range verdicts {
+		for _, c := range o.Status.Conditions {
+			switch {
+			case c.Type != v.condition:
+			case c.Status == "True":
+				return c.Type
+			case v.whenFalse != "":
+				return v.whenFalse
+			}
+		}
+	}
+	for _, c := range slices.Backward(o.Status.Conditions) {
+		if c.Status == "True" {
+			return c.Type
+		}
+	}
+	return ""
+}

@@ -1,0 +1,107 @@
+package controlplane
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+)
+
+const setupEnvtest = "sigs.k8s.io/controller-runtime/tools/setup-envtest@v0.25.3"
+
+var versionPattern = regexp.MustCompile(`^1\.\d+$`)
+
+// Version is the Kubernetes minor version to test against: KUBERNETES_VERSION,
+// or else 1.34. It has no say over the binaries in KUBEBUILDER_ASSETS.
+func Version() string { return cmp.Or(os.Getenv("KUBERNETES_VERSION"), "1.34") }
+
+// Kubectl returns the path of a kubectl of [Version], installing it if need be.
+func Kubectl(ctx context.Context) (string, error) { return find(ctx, "kubectl", "") }
+
+// find looks in KUBEBUILDER_ASSETS, or else in the user's cache, which it fills
+// on first use.
+func find(ctx context.Context, program, version string) (string, error) {
+	if assets := os.Getenv("KUBEBUILDER_ASSETS"); assets != "" {
+		path, err := exec.LookPath(filepath.Join(assets, program))
+		if err != nil {
+			return "", fmt.Errorf("KUBEBUILDER_ASSETS has no %s: %w", program, err)
+		}
+		return path, nil
+	}
+
+	version = cmp.Or(version, Version())
+	if !versionPattern.MatchString(version) {
+		return "", fmt.Errorf("invalid Kubernetes version %q: want a minor version, such as 1.34", version)
+	}
+	cache, err := os.UserCacheDir()
+	if err != nil {
+		return "", err
+	}
+	dir := filepath.Join(cache, "steadywatch", "kubernetes-"+version)
+	if err := install(ctx, dir, version); err != nil {
+		return "", fmt.Errorf("install Kubernetes %s (or set KUBEBUILDER_ASSETS to a folder with %s): %w", version, program, err)
+	}
+	return exec.LookPath(filepath.Join(dir, "bin", program))
+}
+
+// install makes dir/bin a link to the binaries. The link is made last, so an
+// interrupted install is never mistaken for a finished one.
+func install(ctx context.Context, dir, version string) error {
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	unlock, err := lock(ctx, filepath.Join(dir, "lock"))
+	if err != nil {
+		return err
+	}
+	defer unlock()
+
+	link, files := filepath.Join(dir, "bin"), filepath.Join(dir, "files")
+	if _, err := os.Stat(link); err == nil {
+		return nil
+	}
+	for _, leftover := range []string{link, files} {
+		if err := os.RemoveAll(leftover); err != nil {
+			return err
+		}
+	}
+
+	fmt.Fprintf(os.Stderr, "installing Kubernetes %s in %s\n", version, dir)
+	download := fromEnvtest
+	if _, err := exec.LookPath("micromamba"); err == nil {
+		download = fromConda
+	}
+	bin, err := download(ctx, files, version)
+	if err != nil {
+		return err
+	}
+	return os.Symlink(bin, link)
+}
+
+func fromConda(ctx context.Context, dir, version string) (bin string, err error) {
+	_, err = output(ctx, "micromamba", "create", "--yes", "--quiet", "--prefix", dir,
+		"--override-channels", "-c", "conda-forge", "kubernetes-server="+version, "kubernetes-client="+version)
+	return filepath.Join(dir, "bin"), err
+}
+
+func fromEnvtest(ctx context.Context, dir, version string) (bin string, err error) {
+	return output(ctx, "go", "run", setupEnvtest, "use", version+".x", "--bin-dir", dir, "--print", "path")
+}
+
+func output(ctx context.Context, program string, args ...string) (string, error) {
+	var stdout, stderr strings.Builder
+	cmd := exec.CommandContext(ctx, program, args...)
+	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	process, err := StartProcess(cmd)
+	if err == nil {
+		err = process.Wait()
+	}
+	if err != nil {
+		return "", fmt.Errorf("%s: %w\n%s", cmd, err, &stderr)
+	}
+	return strings.TrimSpace(stdout.String()), nil
+}

@@ -1,0 +1,65 @@
+package simapi
+
+import "slices"
+
+// Compact forgets all history. Open watches go on, but a new one that has missed
+// a write gets 410, as does a continue token from before the last write.
+func (s *Server) Compact() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.compacted = s.revision
+	for _, c := range s.collections {
+		c.oldest = c.latest()
+	}
+}
+
+// Restart ends all watches. A new one must start at the current revision, even
+// if its own resource has not changed.
+func (s *Server) Restart() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.restart()
+}
+
+func (s *Server) restart() {
+	for _, c := range s.collections {
+		c.restart(s.revision)
+	}
+	s.wake()
+}
+
+// Snapshot is a backup of the objects.
+type Snapshot struct{ revision int64 }
+
+// Snapshot takes a backup. Restoring an earlier one makes it useless.
+func (s *Server) Snapshot() Snapshot {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return Snapshot{s.revision}
+}
+
+// Restore restarts the server from a backup, so that its revision goes back and
+// versions are used again. [Server.Written] gains the changes that undo the rest.
+func (s *Server) Restore(backup Snapshot) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, c := range s.collections {
+		restored := c.at(backup.revision)
+		for _, o := range sorted(c.objects) {
+			if r := restored[o.key]; r == nil || r.GetUID() != o.GetUID() {
+				c.journal = append(c.journal, write{revision: backup.revision, key: o.key, before: o})
+				delete(c.objects, o.key)
+			}
+		}
+		for _, r := range sorted(restored) {
+			if o := c.objects[r.key]; o != r {
+				c.journal = append(c.journal, write{revision: backup.revision, key: r.key, before: o, after: r})
+			}
+		}
+		c.objects = restored
+		// Clipped, since a watch may still be reading what is cut off.
+		c.log = slices.Clip(c.log[:len(c.log)-len(c.since(backup.revision))])
+	}
+	s.revision, s.compacted = backup.revision, backup.revision
+	s.restart()
+}

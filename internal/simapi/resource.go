@@ -1,0 +1,85 @@
+package simapi
+
+import (
+	"strconv"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// Resource describes a type that the server can serve.
+type Resource struct {
+	Group, Version, Plural, Kind string
+
+	ShortNames    []string
+	ClusterScoped bool
+	Fields        []string // what a field selector may name, beside name and namespace
+
+	// Aggregated makes it behave as a careless extension server: versions look
+	// like x7, there are no bookmarks or streaming lists, and every watch begins
+	// by replaying all objects as ADDED.
+	Aggregated bool
+
+	// Unwatchable makes a watch fail with 405, as it does for metrics.
+	Unwatchable bool
+}
+
+// The built-in resources, and a custom one to give to [Server.Install].
+var (
+	Namespaces  = Resource{Version: "v1", Plural: "namespaces", Kind: "Namespace", ShortNames: []string{"ns"}, ClusterScoped: true}
+	Nodes       = Resource{Version: "v1", Plural: "nodes", Kind: "Node", ShortNames: []string{"no"}, ClusterScoped: true}
+	Pods        = Resource{Version: "v1", Plural: "pods", Kind: "Pod", ShortNames: []string{"po"}, Fields: []string{"spec.nodeName", "status.phase"}}
+	ConfigMaps  = Resource{Version: "v1", Plural: "configmaps", Kind: "ConfigMap", ShortNames: []string{"cm"}}
+	Deployments = Resource{Group: "apps", Version: "v1", Plural: "deployments", Kind: "Deployment", ShortNames: []string{"deploy"}}
+
+	Widgets = Resource{Group: "example.com", Version: "v1", Plural: "widgets", Kind: "Widget", ShortNames: []string{"wd"}}
+)
+
+// GVR returns the group, version and plural.
+func (r Resource) GVR() schema.GroupVersionResource {
+	return schema.GroupVersionResource{Group: r.Group, Version: r.Version, Resource: r.Plural}
+}
+
+func (r Resource) gvk() schema.GroupVersionKind {
+	return r.GVR().GroupVersion().WithKind(r.Kind)
+}
+
+func (r Resource) builtIn() bool { return scheme.Recognizes(r.gvk()) }
+
+func (r Resource) version(revision int64) string {
+	if r.Aggregated {
+		return "x" + strconv.FormatInt(revision, 10)
+	}
+	return strconv.FormatInt(revision, 10)
+}
+
+// Install serves a resource. If its group and plural are served already, this is
+// a change of its definition: the objects stay, under the new version alone, open
+// watches end, and older positions have expired.
+func (s *Server) Install(r Resource) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	c := s.collections[r.GVR().GroupResource()]
+	if c == nil {
+		c = &collection{objects: map[string]*object{}}
+		s.collections[r.GVR().GroupResource()] = c
+	}
+	s.revision++
+	c.resource, c.served = r, true
+	c.restart(s.revision)
+	s.wake()
+}
+
+// Uninstall deletes a resource's objects and then the resource, as deleting a
+// CustomResourceDefinition does. Open watches see the deletions and end.
+func (s *Server) Uninstall(r Resource) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	c := s.collection(r)
+	for _, o := range sorted(c.objects) {
+		s.write(c, o.key, nil)
+	}
+	s.revision++
+	c.served = false
+	c.restart(s.revision)
+	s.wake()
+}

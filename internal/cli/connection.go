@@ -46,8 +46,10 @@ func (c *connection) load() (cfg *rest.Config, namespace string, err error) {
 	}
 	loader := c.flags.ToRawKubeConfigLoader()
 	cfg, err = loader.ClientConfig()
-	if clientcmd.IsEmptyConfig(err) {
-		return nil, "", c.whyNoServer(loader)
+	if err != nil {
+		if why := c.whyNoServer(loader); why != nil {
+			return nil, "", why
+		}
 	}
 	if err == nil {
 		namespace, _, err = loader.Namespace()
@@ -67,24 +69,28 @@ func (c *connection) load() (cfg *rest.Config, namespace string, err error) {
 	return cfg, namespace, nil
 }
 
-// whyNoServer tells apart the mistakes that client-go reports as one.
+// whyNoServer tells apart the mistakes that client-go reports as an empty
+// configuration. It returns nil if the mistake lies elsewhere.
 func (c *connection) whyNoServer(loader clientcmd.ClientConfig) error {
 	raw, err := loader.RawConfig()
-	if err != nil {
-		return fmt.Errorf("cannot use the kubeconfig: %w", err)
+	if err != nil || *c.flags.APIServer != "" {
+		return nil //nolint:nilerr // The caller has that error already.
 	}
 	files := strings.Join(loader.ConfigAccess().GetLoadingPrecedence(), ", ")
 	name := cmp.Or(*c.flags.Context, raw.CurrentContext)
-	switch current := raw.Contexts[name]; {
+	switch {
 	case len(raw.Clusters) == 0 && len(raw.Contexts) == 0:
-		return fmt.Errorf("no kubeconfig: found no cluster in %s, and this is not a pod with a service account; set KUBECONFIG or pass --kubeconfig", files)
+		return fmt.Errorf("no kubeconfig: found no cluster in %s; set KUBECONFIG, pass --kubeconfig, or run in a pod with a service account", files)
 	case name == "":
 		return fmt.Errorf("the kubeconfig %s has no current context; pass --context", files)
-	case current == nil:
+	case raw.Contexts[name] == nil:
 		return fmt.Errorf("the kubeconfig %s has no context %q", files, name)
-	default:
-		return fmt.Errorf("the kubeconfig %s has no server for cluster %q of context %q", files, cmp.Or(*c.flags.ClusterName, current.Cluster), name)
 	}
+	cluster := cmp.Or(*c.flags.ClusterName, raw.Contexts[name].Cluster)
+	if raw.Clusters[cluster] == nil || raw.Clusters[cluster].Server == "" {
+		return fmt.Errorf("the kubeconfig %s has no server for cluster %q of context %q", files, cluster, name)
+	}
+	return nil
 }
 
 // checkConfig finds what client-go would find only at the first request.

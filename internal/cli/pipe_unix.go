@@ -23,7 +23,7 @@ func readerLeaves(ctx context.Context, f *os.File) bool {
 	if err != nil {
 		return false
 	}
-	defer ended.Close() //nolint:errcheck // Nothing is read from it.
+	defer ended.Close()
 	context.AfterFunc(ctx, func() { _ = end.Close() })
 
 	fds := []unix.PollFd{

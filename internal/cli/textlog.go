@@ -62,7 +62,7 @@ func (h textHandler) Handle(_ context.Context, r slog.Record) error {
 	if len(others) > 0 {
 		details = " (" + strings.Join(others, ", ") + ")"
 	}
-	line := levelPrefix(r.Level) + stream + r.Message + cause + retry + hint + details
+	line := levelPrefix(r.Level) + stream + strings.TrimSpace(r.Message) + cause + retry + hint + details
 	line = output.Harmless(strings.Join(strings.Fields(line), " "))
 	_, err := io.WriteString(h.w, r.Time.Format(time.DateTime)+" "+line+"\n")
 	return err

@@ -1,0 +1,105 @@
+package cli
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/spf13/pflag"
+	"k8s.io/client-go/rest"
+)
+
+// Loading makes no request, so these addresses are never dialled.
+const kubeconfig = `
+current-context: one
+contexts:
+- {name: one, context: {cluster: one, user: token, namespace: shop}}
+- {name: two, context: {cluster: two, user: token}}
+- {name: lost, context: {cluster: gone, user: token}}
+- {name: plugin, context: {cluster: one, user: plugin}}
+clusters:
+- {name: one, cluster: {server: "https://one.invalid"}}
+- {name: two, cluster: {server: "https://two.invalid"}}
+users:
+- {name: token, user: {token: hunter2}}
+- name: plugin
+  user:
+    exec: {apiVersion: client.authentication.k8s.io/v1, interactiveMode: Never, command: ./no-plugin, installHint: ask for it}
+`
+
+func loadConnection(t *testing.T, env, args string) (*rest.Config, string, error) {
+	t.Helper()
+	dir := t.TempDir()
+	t.Chdir(dir)
+	for name, content := range map[string]string{
+		"config":     kubeconfig,
+		"no-current": strings.Replace(kubeconfig, "current-context: one", "", 1),
+		"bad-current": strings.Replace(kubeconfig, "current-context: one", "current-context: old", 1),
+		"current":    "current-context: two",
+		"garbage":    "]not what was meant",
+	} {
+		if err := os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	t.Setenv("KUBERNETES_SERVICE_HOST", "")
+	t.Setenv("KUBECONFIG", strings.ReplaceAll(env, ":", string(filepath.ListSeparator)))
+
+	c, flags := newConnection(), pflag.NewFlagSet("", pflag.ContinueOnError)
+	c.addFlags(flags)
+	if err := flags.Parse(strings.Fields(args)); err != nil {
+		t.Fatal(err)
+	}
+	return c.load()
+}
+
+func TestKubeconfigRules(t *testing.T) {
+	for _, tc := range []struct{ env, args, host, namespace string }{
+		{"config", "", "https://one.invalid", "shop"},
+		{"config", "--request-timeout 1s", "https://one.invalid", "shop"},
+		{"config", "--context two", "https://two.invalid", "default"},
+		{"config", "--cluster two", "https://two.invalid", "shop"},
+		{"missing:current:config", "", "https://two.invalid", "default"},
+		{"garbage", "--kubeconfig config", "https://one.invalid", "shop"},
+		{"missing", "--server https://three.invalid", "https://three.invalid", "default"},
+	} {
+		t.Run(tc.env+" "+tc.args, func(t *testing.T) {
+			cfg, namespace, err := loadConnection(t, tc.env, tc.args)
+			if err != nil {
+				t.Fatal(err)
+			}
+			if cfg.Host != tc.host || namespace != tc.namespace || cfg.Timeout != 0 {
+				t.Errorf("got %s, namespace %s, timeout %v; want %s, %s and none", cfg.Host, namespace, cfg.Timeout, tc.host, tc.namespace)
+			}
+		})
+	}
+}
+
+func TestKubeconfigMistakes(t *testing.T) {
+	for _, tc := range []struct{ env, args, want string }{
+		{"missing", "", "no kubeconfig: found no cluster in missing"},
+		{"missing", "--token hunter2 --request-timeout 5s", "no kubeconfig"},
+		{"missing", "--insecure-skip-tls-verify", "no kubeconfig"},
+		{"config", "--kubeconfig missing", "missing: no such file"},
+		{"garbage", "", `error loading config file "garbage"`},
+		{"no-current", "", "has no current context"},
+		{"bad-current", "", `has no context "old"`},
+		{"config", "--context nope", `context "nope"`},
+		{"config", "--user nope", `"nope" does not exist`},
+		{"config", "--context lost", `no server for cluster "gone" of context "lost"`},
+		{"config", "--context plugin", "no-plugin: no such file or directory; ask for it"},
+		{"config", "--server ftp://me:hunter2@one.invalid", "not an https or http address"},
+		{"config", "--certificate-authority missing", "unable to read certificate-authority"},
+		{"config", "--certificate-authority garbage", "certificate authority garbage"},
+		{"config", "--client-certificate garbage --client-key garbage", "client certificate garbage with key garbage"},
+		{"config", "--request-timeout soon", "--request-timeout"},
+	} {
+		t.Run(tc.env+" "+tc.args, func(t *testing.T) {
+			_, _, err := loadConnection(t, tc.env, tc.args)
+			if err == nil || !strings.Contains(err.Error(), tc.want) || strings.Contains(err.Error(), "hunter2") {
+				t.Errorf("got %v, want %q and no credential", err, tc.want)
+			}
+		})
+	}
+}

@@ -1,0 +1,59 @@
+package faults
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"syscall"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/steadywatch/steadywatch/internal/guard"
+)
+
+// Config returns a new config that points at the proxy. It keeps the upstream's
+// rate limits, content type and user agent. With [Options.ForwardAuthorization]
+// it has the upstream's BearerToken and BearerTokenFile, which a test may replace.
+func (p *Proxy) Config() *rest.Config { return rest.CopyConfig(p.client) }
+
+// Kubeconfig returns a kubeconfig that points at the proxy, token included.
+func (p *Proxy) Kubeconfig() ([]byte, error) {
+	if p.options.InMemory {
+		return nil, errors.New("a kubeconfig cannot reach a fault proxy that is in memory; use Config")
+	}
+	return guard.Kubeconfig(p.client, p.options.Namespace)
+}
+
+// WriteKubeconfig writes [Proxy.Kubeconfig] to a file that only its owner can read.
+func (p *Proxy) WriteKubeconfig(path string) error {
+	data, err := p.Kubeconfig()
+	if err != nil {
+		return err
+	}
+	return guard.WriteSecret(path, data)
+}
+
+type dialFunc = func(ctx context.Context, network, address string) (net.Conn, error)
+
+func (p *Proxy) clientConfig(upstream *rest.Config, g *guard.Guard, dial dialFunc) *rest.Config {
+	guarded := g.Config(p.listener.Addr().String())
+	cfg := rest.AnonymousClientConfig(upstream)
+	cfg.Host, cfg.TLSClientConfig, cfg.BearerToken = guarded.Host, guarded.TLSClientConfig, guarded.BearerToken
+	if p.options.ForwardAuthorization {
+		cfg.BearerToken, cfg.BearerTokenFile = upstream.BearerToken, upstream.BearerTokenFile
+	}
+	if p.options.InMemory {
+		cfg.ServerName = "localhost"
+	}
+	cfg.Proxy = func(*http.Request) (*url.URL, error) { return nil, nil } // whatever HTTPS_PROXY says
+	cfg.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
+		if p.refuses() {
+			return nil, &net.OpError{Op: "dial", Net: network, Addr: p.listener.Addr(), Err: os.NewSyscallError("connect", syscall.ECONNREFUSED)}
+		}
+		return dial(ctx, network, address)
+	}
+	return cfg
+}

@@ -1,0 +1,43 @@
+// Package faults is a proxy that breaks the path between a Kubernetes client
+// and its API server on request, so that a test can see what the client does.
+//
+//	proxy, err := faults.Start(cfg, faults.Options{})
+//	defer proxy.Close()
+//	go runController(proxy.Config())
+//
+//	stall := proxy.Inject(faults.Stall(), faults.Watches(), faults.Resource("pods"), faults.Once())
+//	err = stall.Wait(ctx) // a test cannot pass by missing its fault
+//
+// # Faults
+//
+// These answer in the server's place, so they meet new requests only. Add
+// [Interrupt] to make a client with an open watch ask again.
+//
+//   - [Status], [NotFound], [Throttle], [EmptyBody], [NoHeaders]
+//   - [ExpiredContinue], [VersionTooLarge], [NoStreamingLists]
+//   - [StaleDiscovery], [FailingDiscovery], [HangingDiscovery]
+//
+// These hit watches that are already open too, in JSON and protobuf alike.
+//
+//   - Connections: [Refuse], [Reset], [DeadConnection], [FrozenBackend]
+//   - Ends: [CleanClose], [ResetStream], [Cut], [Truncate], [ErrorEvent], [ExpiredEvent], [ExpiredStatus]
+//   - Silence: [Stall], [StallAfter], [Mute], [DropEvents]
+//   - Content: [Garbage], [RepeatEvents], [BareBookmark], [WrongType]
+//   - Delivery: [SplitChunks], [Buffer], [Latency]
+//
+// Several may be injected at once. They meet a request in the order of their
+// injection, until one of them ends it.
+//
+// # Aim and limits
+//
+// A fault hits every request that it can, writes included, until it is lifted.
+// A [Rule] narrows that. Lifting a fault spares later requests and mends
+// nothing: a stalled stream stays stalled and a dead connection dead, for the
+// client to find out. Only the three faults of delivery let go of a response.
+//
+// # Simulated time
+//
+// With [Options.InMemory], and an upstream given as rest.Config.Transport, the
+// proxy opens no socket and runs inside a testing/synctest bubble. The client
+// still speaks real TLS and HTTP/1.1 or HTTP/2, pings included.
+package faults

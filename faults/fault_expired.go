@@ -1,0 +1,104 @@
+package faults
+
+import (
+	"net/http"
+	"sync"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
+)
+
+// ExpiredEvent forgets the history, as after a compaction or a restart of the
+// server. Open watches get an ERROR event with code 410, and so does every watch
+// that resumes from a version older than the expiry, however often it asks.
+//
+// A version is new enough if it is at least that of a list or streaming list of
+// the resource begun since the injection. So the fault needs no limit: a client
+// that lists again is rid of it, and one that does not never is.
+func ExpiredEvent() Fault {
+	return expiry("expired-event", func(f *Fault, h *history) {
+		f.onResponse = framed(func(x *exchange, in *Injection) error {
+			if (in.finds(x) || h.lacks(x.record)) && x.fire(in) {
+				return x.endWithError(tooOld(x.record))
+			}
+			return nil
+		})
+	})
+}
+
+// ExpiredStatus is [ExpiredEvent] with 410 as the HTTP status, as some
+// aggregated APIs send it. Open watches end cleanly, so that they ask again.
+func ExpiredStatus() Fault {
+	return expiry("expired-status", func(f *Fault, h *history) {
+		f.onRequest = func(x *exchange, in *Injection) error {
+			if h.lacks(x.record) && x.fire(in) {
+				return x.answerStatus(tooOld(x.record))
+			}
+			return nil
+		}
+		f.onResponse = func(x *exchange, in *Injection) error {
+			if in.finds(x) {
+				return errFinished
+			}
+			return nil
+		}
+	})
+}
+
+// ExpiredContinue answers 410 to the later pages of a list, as when etcd is
+// compacted between two of them. Like the server, it offers a token with which
+// to go on inconsistently. With [Once], the next list succeeds.
+func ExpiredContinue() Fault {
+	return statusFault("expired-continue", Request.IsContinuePage, func(r Request) *metav1.Status {
+		status := failure(http.StatusGone, "the continue token is too old for a consistent list")
+		status.Continue = r.Query.Get("continue")
+		return status
+	})
+}
+
+func tooOld(r Request) *metav1.Status {
+	return failure(http.StatusGone, "too old resource version: "+r.ResourceVersion)
+}
+
+func expiry(name string, attach func(*Fault, *history)) Fault {
+	return Fault{name: name, instance: func() Fault {
+		h := &history{oldest: map[schema.GroupResource]string{}}
+		f := Fault{name: name, hits: isWatch, onVersion: h.learn}
+		attach(&f, h)
+		return f
+	}}
+}
+
+// A history is the oldest version of each resource that has not expired. It is
+// learnt from the traffic rather than asked of the server: a client that is up
+// to date would survive a real compaction, and the fault would never fire.
+type history struct {
+	mu     sync.Mutex
+	oldest map[schema.GroupResource]string
+}
+
+func (h *history) learn(x *exchange, in *Injection, version string) {
+	if in.finds(x) {
+		return
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	resource := x.record.Resource.GroupResource()
+	if oldest, ok := h.oldest[resource]; !ok || older(version, oldest) {
+		h.oldest[resource] = version
+	}
+}
+
+func (h *history) lacks(r Request) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	oldest, ok := h.oldest[r.Resource.GroupResource()]
+	return r.resumes() && (!ok || older(r.ResourceVersion, oldest))
+}
+
+// older is false for versions that are not numbers, as those of an aggregated API may be.
+func older(a, b string) bool {
+	order, err := resourceversion.CompareResourceVersion(a, b)
+	return err == nil && order < 0
+}

@@ -1,0 +1,52 @@
+package faults
+
+import (
+	"time"
+)
+
+// Latency holds up a new request by d, and each event of a watch by d, as a
+// distant or overloaded path does.
+func Latency(d time.Duration) Fault {
+	atLeast(1, d, "Latency")
+	delayEvents := func(x *exchange, in *Injection) error {
+		if isWatch(x.record) {
+			x.degrade(in, func(p piece, next sink) error {
+				if err := x.sleep(time.Until(p.arrived.Add(d)), in); err != nil {
+					return err
+				}
+				return next(p)
+			})
+		}
+		return nil
+	}
+	return Fault{
+		name: "latency",
+		onRequest: firing(func(x *exchange, in *Injection) error {
+			x.met[in] = true
+			if err := x.sleep(d, in); err != nil {
+				return err
+			}
+			return delayEvents(x, in)
+		}),
+		onResponse: func(x *exchange, in *Injection) error {
+			if !isWatch(x.record) {
+				return nil
+			}
+			return firing(delayEvents)(x, in)
+		},
+	}
+}
+
+// sleep waits for d, or until the fault is lifted.
+func (x *exchange) sleep(d time.Duration, in *Injection) error {
+	if d <= 0 {
+		return nil
+	}
+	select {
+	case <-time.After(d):
+	case <-in.lifted:
+	case <-x.client.Context().Done():
+		return errGone
+	}
+	return nil
+}

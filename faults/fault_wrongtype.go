@@ -1,0 +1,39 @@
+package faults
+
+import (
+	"github.com/steadywatch/steadywatch/faults/internal/frame"
+)
+
+// WrongType puts a string in an object's metadata.generation, an integer, as
+// when an object was stored before its schema was tightened. It hits each change
+// on a watch and the first item of each page of a list, and fires once for each object.
+func WrongType() Fault {
+	return Fault{
+		name: "wrong-type",
+		hits: isListOrWatch,
+		onRequest: func(x *exchange, in *Injection) error {
+			if isList(x.record) {
+				x.rewrites = append(x.rewrites, func(list []byte) []byte {
+					if x.codec != nil {
+						if damaged, ok := x.codec.MistypeList(list); ok && x.fire(in) {
+							return damaged
+						}
+					}
+					return list
+				})
+			}
+			return nil
+		},
+		onResponse: func(x *exchange, in *Injection) error {
+			x.edits = append(x.edits, func(e frame.Event) []frame.Event {
+				if e.IsChange() && !isClosed(in.done) {
+					if damaged, ok := x.codec.Mistype(e); ok && x.fire(in) {
+						e = damaged
+					}
+				}
+				return []frame.Event{e}
+			})
+			return nil
+		},
+	}
+}

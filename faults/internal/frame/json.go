@@ -1,0 +1,159 @@
+package frame
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"io"
+	"strconv"
+
+	"github.com/go-json-experiment/json/jsontext"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
+)
+
+// JSON is the encoding in which each event is a JSON value and a newline.
+type JSON struct{}
+
+type jsonEvent struct {
+	Type   watch.EventType `json:"type"`
+	Object json.RawMessage `json:"object"`
+}
+
+type jsonObject struct {
+	APIVersion string `json:"apiVersion"`
+	Kind       string `json:"kind"`
+	Metadata   struct {
+		ResourceVersion string            `json:"resourceVersion"`
+		Annotations     map[string]string `json:"annotations,omitempty"`
+	} `json:"metadata"`
+	Code int `json:"code,omitempty"`
+}
+
+// ReadEvent implements [Codec].
+func (JSON) ReadEvent(r *bufio.Reader) (Event, error) {
+	var wire []byte
+	for {
+		line, err := r.ReadBytes('\n')
+		wire = append(wire, line...)
+		// With ?pretty an event spans lines, of which only the last is a lone brace.
+		if err != nil || !bytes.HasPrefix(wire, []byte("{\n")) || string(line) == "}\n" {
+			return parseJSON(wire), err
+		}
+	}
+}
+
+func parseJSON(wire []byte) Event {
+	var envelope jsonEvent
+	if json.Unmarshal(wire, &envelope) != nil {
+		return Event{Wire: wire}
+	}
+	var o jsonObject
+	_ = json.Unmarshal(envelope.Object, &o) // a field of another type is skipped, and the rest filled in
+	e := Event{
+		Header: Header{o.APIVersion, o.Kind, o.Metadata.ResourceVersion},
+		Type:   envelope.Type, Object: envelope.Object, Wire: wire,
+	}
+	e.EndsInitial = e.Type == watch.Bookmark && o.Metadata.Annotations[metav1.InitialEventsAnnotationKey] == "true"
+	if e.Type == watch.Error {
+		e.Code = o.Code
+	}
+	return e
+}
+
+// ListHeader implements [Codec]. A list of custom resources has its metadata after its items.
+func (JSON) ListHeader(r io.Reader) (Header, error) {
+	var h Header
+	wanted := map[jsontext.Pointer]*string{
+		"/apiVersion": &h.APIVersion, "/kind": &h.Kind, "/metadata/resourceVersion": &h.ResourceVersion,
+	}
+	dec := jsontext.NewDecoder(r, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+	for len(wanted) > 0 {
+		token, err := dec.ReadToken()
+		if err != nil || dec.StackDepth() == 0 {
+			return h, err
+		}
+		if dec.StackDepth() > 2 || token.Kind() != '"' {
+			continue
+		}
+		// Names and values both count, so an even count follows a value.
+		if _, count := dec.StackIndex(dec.StackDepth()); count%2 == 0 {
+			value, at := token.String(), dec.StackPointer()
+			if field := wanted[at]; field != nil {
+				*field = value
+				delete(wanted, at)
+			}
+		}
+	}
+	return h, nil
+}
+
+// Bookmark implements [Codec].
+func (JSON) Bookmark(h Header) Event {
+	o := jsonObject{APIVersion: h.APIVersion, Kind: h.Kind}
+	o.Metadata.ResourceVersion = h.ResourceVersion
+	return frameJSON(watch.Bookmark, must(json.Marshal(o)))
+}
+
+// Error implements [Codec].
+func (JSON) Error(status *metav1.Status) Event {
+	return frameJSON(watch.Error, must(json.Marshal(status)))
+}
+
+// Garbage implements [Codec].
+func (JSON) Garbage() Event { return Event{Wire: []byte(garbage + "\n")} }
+
+// Mistype implements [Codec].
+func (JSON) Mistype(e Event) (Event, bool) {
+	object, ok := mistypeJSON(e.Object)
+	if !ok {
+		return e, false
+	}
+	return frameJSON(e.Type, object), true
+}
+
+// MistypeList implements [Codec].
+func (JSON) MistypeList(list []byte) ([]byte, bool) {
+	return editMember(list, "items", func(value []byte) (_ []byte, ok bool) {
+		var items []json.RawMessage
+		if json.Unmarshal(value, &items) != nil || len(items) == 0 {
+			return nil, false
+		}
+		if items[0], ok = mistypeJSON(items[0]); !ok {
+			return nil, false
+		}
+		return must(json.Marshal(items)), true
+	})
+}
+
+func mistypeJSON(object []byte) ([]byte, bool) {
+	return editMember(object, "metadata", func(metadata []byte) ([]byte, bool) {
+		return editMember(metadata, "generation", func([]byte) ([]byte, bool) {
+			return []byte(strconv.Quote(notANumber)), true
+		})
+	})
+}
+
+// editMember sets one member of a JSON object.
+func editMember(object []byte, name string, edit func([]byte) ([]byte, bool)) (_ []byte, ok bool) {
+	var members map[string]json.RawMessage
+	if json.Unmarshal(object, &members) != nil || members == nil {
+		return nil, false
+	}
+	if members[name], ok = edit(members[name]); !ok {
+		return nil, false
+	}
+	return must(json.Marshal(members)), true
+}
+
+func frameJSON(t watch.EventType, object []byte) Event {
+	return parseJSON(append(must(json.Marshal(jsonEvent{t, object})), '\n'))
+}
+
+// must is for encoding values that are known to be encodable.
+func must(data []byte, err error) []byte {
+	if err != nil {
+		panic(err)
+	}
+	return data
+}

@@ -1,0 +1,188 @@
+package frame
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"io"
+	"slices"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+)
+
+// Protobuf is the encoding in which each event is a four-byte length and a WatchEvent.
+type Protobuf struct{}
+
+// magic precedes the runtime.Unknown that wraps every object and list.
+const magic = "k8s\x00"
+
+// Field numbers that are the same for every kind.
+const (
+	metadataField   protowire.Number = 1 // of an object or a list
+	itemsField      protowire.Number = 2 // of a list
+	generationField protowire.Number = 7 // of ObjectMeta
+)
+
+// ReadEvent implements [Codec].
+func (Protobuf) ReadEvent(r *bufio.Reader) (Event, error) {
+	// The buffer grows with what arrives, so a false length allocates nothing.
+	var wire bytes.Buffer
+	_, err := io.CopyN(&wire, r, 4)
+	if err == nil {
+		_, err = io.CopyN(&wire, r, int64(binary.BigEndian.Uint32(wire.Bytes())))
+	}
+	if err != nil {
+		return Event{Wire: wire.Bytes()}, err
+	}
+	return parseProtobuf(wire.Bytes()), nil
+}
+
+func parseProtobuf(wire []byte) Event {
+	var envelope metav1.WatchEvent
+	if envelope.Unmarshal(wire[4:]) != nil {
+		return Event{Wire: wire}
+	}
+	e := Event{Type: watch.EventType(envelope.Type), Object: envelope.Object.Raw, Wire: wire}
+	object, ok := unwrap(e.Object)
+	if !ok {
+		return e
+	}
+	e.APIVersion, e.Kind = object.APIVersion, object.Kind
+	// On an error, both keep the fields that came before it, and the version comes early.
+	if e.Type == watch.Error {
+		var status metav1.Status
+		_ = status.Unmarshal(object.Raw)
+		e.Code = int(status.Code)
+		return e
+	}
+	var partial metav1.PartialObjectMetadata
+	_ = partial.Unmarshal(object.Raw)
+	e.ResourceVersion = partial.ResourceVersion
+	e.EndsInitial = e.Type == watch.Bookmark && partial.Annotations[metav1.InitialEventsAnnotationKey] == "true"
+	return e
+}
+
+// ListHeader implements [Codec]. Fields come in the order of their numbers: the
+// wrapper's type, then the list, which begins with its metadata.
+func (Protobuf) ListHeader(r io.Reader) (Header, error) {
+	br := bufio.NewReader(r)
+	length := func() (int64, error) {
+		_, tagErr := br.ReadByte()
+		n, err := binary.ReadUvarint(br)
+		return int64(n), errors.Join(tagErr, err)
+	}
+	message := func(unmarshal func([]byte) error) error {
+		n, err := length()
+		if err != nil {
+			return err
+		}
+		var data bytes.Buffer
+		if _, err := io.CopyN(&data, br, n); err != nil {
+			return err
+		}
+		return unmarshal(data.Bytes())
+	}
+	var (
+		kind runtime.TypeMeta
+		list metav1.ListMeta
+	)
+	if _, err := br.Discard(len(magic)); err != nil {
+		return Header{}, err
+	}
+	if err := message(kind.Unmarshal); err != nil {
+		return Header{}, err
+	}
+	if _, err := length(); err != nil {
+		return Header{}, err
+	}
+	err := message(list.Unmarshal)
+	return Header{kind.APIVersion, kind.Kind, list.ResourceVersion}, err
+}
+
+// Bookmark implements [Codec].
+func (Protobuf) Bookmark(h Header) Event {
+	object := metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{ResourceVersion: h.ResourceVersion}}
+	return frameProtobuf(watch.Bookmark, wrap(h.APIVersion, h.Kind, must(object.Marshal())))
+}
+
+// Error implements [Codec].
+func (Protobuf) Error(status *metav1.Status) Event {
+	return frameProtobuf(watch.Error, wrap("v1", "Status", must(status.Marshal())))
+}
+
+// Garbage implements [Codec].
+func (Protobuf) Garbage() Event { return Event{Wire: withLength([]byte(garbage))} }
+
+// Mistype implements [Codec].
+func (Protobuf) Mistype(e Event) (Event, bool) {
+	object, ok := editWrapped(e.Object, mistypeProtobuf)
+	if !ok {
+		return e, false
+	}
+	return frameProtobuf(e.Type, object), true
+}
+
+// MistypeList implements [Codec].
+func (Protobuf) MistypeList(list []byte) ([]byte, bool) {
+	return editWrapped(list, func(list []byte) ([]byte, bool) { return editField(list, itemsField, mistypeProtobuf) })
+}
+
+func mistypeProtobuf(object []byte) ([]byte, bool) {
+	return editField(object, metadataField, func(metadata []byte) ([]byte, bool) {
+		return slices.Concat(metadata, bytesField(generationField, []byte(notANumber))), true
+	})
+}
+
+// editField replaces the first embedded message with that number.
+func editField(message []byte, number protowire.Number, edit func([]byte) ([]byte, bool)) ([]byte, bool) {
+	for at := 0; at < len(message); {
+		found, wireType, size := protowire.ConsumeField(message[at:])
+		if size < 0 {
+			break
+		}
+		if found == number && wireType == protowire.BytesType {
+			value, _ := protowire.ConsumeBytes(message[at+protowire.SizeTag(number):])
+			value, ok := edit(value)
+			return slices.Concat(message[:at], bytesField(number, value), message[at+size:]), ok
+		}
+		at += size
+	}
+	return nil, false
+}
+
+func bytesField(number protowire.Number, value []byte) []byte {
+	return protowire.AppendBytes(protowire.AppendTag(nil, number, protowire.BytesType), value)
+}
+
+func editWrapped(data []byte, edit func([]byte) ([]byte, bool)) ([]byte, bool) {
+	object, ok := unwrap(data)
+	if !ok {
+		return nil, false
+	}
+	raw, ok := edit(object.Raw)
+	return wrap(object.APIVersion, object.Kind, raw), ok
+}
+
+func unwrap(data []byte) (*runtime.Unknown, bool) {
+	object := new(runtime.Unknown)
+	data, ok := bytes.CutPrefix(data, []byte(magic))
+	return object, ok && object.Unmarshal(data) == nil
+}
+
+func wrap(apiVersion, kind string, raw []byte) []byte {
+	object := runtime.Unknown{TypeMeta: runtime.TypeMeta{APIVersion: apiVersion, Kind: kind}, Raw: raw}
+	return append([]byte(magic), must(object.Marshal())...)
+}
+
+func frameProtobuf(t watch.EventType, object []byte) Event {
+	envelope := metav1.WatchEvent{Type: string(t), Object: runtime.RawExtension{Raw: object}}
+	return parseProtobuf(withLength(must(envelope.Marshal())))
+}
+
+func withLength(payload []byte) []byte {
+	return append(binary.BigEndian.AppendUint32(nil, uint32(len(payload))), payload...)
+}

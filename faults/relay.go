@@ -1,0 +1,147 @@
+package faults
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"log/slog"
+	"net/http"
+	"net/http/httputil"
+	"time"
+
+	"github.com/steadywatch/steadywatch/faults/internal/frame"
+)
+
+// relay forwards the request and passes the response through the faults. It is
+// not left to [httputil.ReverseProxy], which could not be woken on a quiet
+// watch, and which flushes under a mutex that can stop a bubble's clock.
+func (x *exchange) relay() error {
+	dropHopHeaders(x.out.Header)
+	response, err := x.proxy.upstream.requests.RoundTrip(x.out)
+	if err != nil {
+		return x.unreachable(err)
+	}
+	defer func() { _ = response.Body.Close() }()
+	dropHopHeaders(response.Header)
+	ok := response.StatusCode == http.StatusOK
+	x.codec = frame.For(response.Header.Get("Content-Type"))
+	if x.client.Method != http.MethodHead {
+		response.Header.Del("Content-Length") // a fault may change it
+	}
+	var body io.Reader = response.Body
+	if ok && len(x.rewrites) > 0 {
+		if body, err = x.rewrite(body); err != nil {
+			return err
+		}
+		response.Header.Del("Etag") // or the client would keep the damage in its cache
+	}
+	if err := x.writeHeader(response.StatusCode, response.Header); err != nil {
+		return err
+	}
+	if ok && isWatch(x.record) {
+		return x.relayWatch(response.Body)
+	}
+	return x.relayBody(body, ok && isList(x.record))
+}
+
+// unreachable answers as a gateway does whose backend is down.
+func (x *exchange) unreachable(cause error) error {
+	if x.client.Context().Err() != nil {
+		return errGone
+	}
+	err := x.answerStatus(failure(http.StatusBadGateway, "the fault proxy cannot reach the API server: "+cause.Error()))
+	if errors.Is(err, errFinished) {
+		return nil
+	}
+	return err
+}
+
+func (x *exchange) rewrite(r io.Reader) (io.Reader, error) {
+	body, err := io.ReadAll(r)
+	if err != nil {
+		return nil, errBroken
+	}
+	for _, rewrite := range x.rewrites {
+		body = rewrite(body)
+	}
+	return bytes.NewReader(body), nil
+}
+
+// relayBody streams anything but a watch, and notes a list's version on the way.
+func (x *exchange) relayBody(body io.Reader, list bool) error {
+	t := &tap{x: x, body: body, arrived: time.Now()}
+	var header frame.Header
+	if list && x.codec != nil {
+		header, _ = x.codec.ListHeader(t) // what is not a list passes all the same
+		x.noteKind(header)
+		if !x.record.IsContinuePage() {
+			x.announce(header.ResourceVersion)
+		}
+	}
+	if _, err := io.Copy(io.Discard, t); err != nil {
+		return err
+	}
+	return x.sink(piece{receipt: receipt{version: header.ResourceVersion}})
+}
+
+// A tap passes what is read through it to the client, one read late. So the
+// proxy has understood the bytes before the client can act on them.
+type tap struct {
+	x       *exchange
+	body    io.Reader
+	arrived time.Time
+	held    []byte
+	err     error
+}
+
+func (t *tap) Read(p []byte) (int, error) {
+	if err := t.pass(); err != nil {
+		t.held, t.err = nil, err
+	}
+	if t.err != nil {
+		return 0, t.err
+	}
+	n, err := t.body.Read(p)
+	t.held, t.err = bytes.Clone(p[:n]), err
+	if err != nil && !errors.Is(err, io.EOF) {
+		t.err = errBroken
+	}
+	return n, nil
+}
+
+func (t *tap) pass() error {
+	if t.err != nil && len(t.held) == 0 {
+		return nil
+	}
+	if _, err := t.x.meet(); err != nil {
+		return err
+	}
+	held := t.held
+	t.held = nil
+	return t.x.sink(piece{data: held, arrived: t.arrived})
+}
+
+// upgrade joins client and server for exec, attach and port-forward.
+func (x *exchange) upgrade() (err error) {
+	// ReverseProxy aborts by panicking, and the record must still be closed.
+	defer func() {
+		if r := recover(); r == http.ErrAbortHandler { //nolint:errorlint // it is never wrapped
+			err = errBroken
+		} else if r != nil {
+			panic(r)
+		}
+	}()
+	proxy := httputil.ReverseProxy{
+		Rewrite:   func(*httputil.ProxyRequest) {},
+		Transport: x.proxy.upstream.upgrades,
+		ErrorLog:  slog.NewLogLogger(slog.DiscardHandler, slog.LevelError),
+		ModifyResponse: func(response *http.Response) error {
+			x.record.Status = response.StatusCode
+			x.proxy.journal.update(x.record)
+			return nil
+		},
+		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, cause error) { err = x.unreachable(cause) },
+	}
+	proxy.ServeHTTP(x.w, x.out)
+	return err
+}

@@ -1,0 +1,69 @@
+package faults
+
+import (
+	"time"
+
+	"k8s.io/apimachinery/pkg/watch"
+)
+
+// A piece is some bytes on their way to the client. One without data gives the
+// stages a chance to let out what they hold.
+type piece struct {
+	data    []byte
+	arrived time.Time // from the server; zero for what a fault made up
+	last    bool      // the response ends cleanly after it
+	receipt           // what the client has once these bytes are written
+}
+
+type receipt struct {
+	event   watch.EventType
+	version string
+	code    int
+}
+
+// A sink takes a piece one stage nearer to the client.
+type sink func(piece) error
+
+// filter puts a stage in front of those that the bytes already pass.
+func (x *exchange) filter(stage func(p piece, next sink) error) {
+	next := x.sink
+	x.sink = func(p piece) error { return stage(p, next) }
+}
+
+// degrade is filter for a stage that steps aside when its fault is lifted.
+func (x *exchange) degrade(in *Injection, stage func(p piece, next sink) error) {
+	x.filter(func(p piece, next sink) error {
+		if isClosed(in.lifted) {
+			return next(p)
+		}
+		return stage(p, next)
+	})
+}
+
+// write is the last stage.
+func (x *exchange) write(p piece) error {
+	if err := x.holdIfSilenced(); err != nil {
+		return err
+	}
+	if len(p.data) > 0 {
+		if _, err := x.w.Write(p.data); err != nil {
+			return errGone
+		}
+	}
+	// Before the flush, so that the record is never behind what the client has seen.
+	if p.receipt != (receipt{}) {
+		if p.event != "" {
+			x.record.Events++
+		}
+		if p.event == watch.Error {
+			x.record.ErrorCode = p.code
+		} else if p.version != "" {
+			x.record.LastResourceVersion = p.version
+		}
+		x.proxy.journal.update(x.record)
+	}
+	if len(p.data) == 0 {
+		return nil
+	}
+	return x.flush()
+}

@@ -1,0 +1,145 @@
+package api
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/steadywatch/steadywatch/internal/backoff"
+	"github.com/steadywatch/steadywatch/internal/wire"
+)
+
+// Cause is the class of a failure. Its words appear in logs and metrics.
+type Cause string
+
+// The classes of failure.
+const (
+	Unreachable  Cause = "unreachable"  // no answer: dial, TLS, credentials plugin, reset
+	Broken       Cause = "broken"       // the answer was cut off
+	Closed       Cause = "closed"       // a watch ended cleanly, but early
+	Malformed    Cause = "malformed"    // the answer made no sense
+	Stalled      Cause = "stalled"      // the answer made no progress
+	Expired      Cause = "expired"      // 410: the history is gone
+	Behind       Cause = "behind"       // the server is older than what it once sent
+	Throttled    Cause = "throttled"    // 429
+	Unauthorized Cause = "unauthorized" // 401
+	Forbidden    Cause = "forbidden"    // 403
+	NotFound     Cause = "not-found"    // 404, or not in discovery
+	Unsupported  Cause = "unsupported"  // 405
+	Invalid      Cause = "invalid"      // 400, 406, 415, 422
+	ServerError  Cause = "server-error" // any other status
+)
+
+// Error is a failure of the server or of the path to it.
+type Error struct {
+	Cause Cause
+	Err   error
+
+	// Code is the HTTP status, or that of an ERROR event; otherwise zero.
+	Code int
+
+	// Explained is the server's own account, if it gave one. A gateway gives none.
+	Explained *metav1.Status
+
+	RetryAfter time.Duration
+
+	credentials uint64 // those that a 401 refused
+}
+
+// Errorf returns a failure that the client itself has noticed.
+func Errorf(cause Cause, format string, args ...any) *Error {
+	return &Error{Cause: cause, Err: fmt.Errorf(format, args...)}
+}
+
+func (e *Error) Error() string { return e.Err.Error() }
+func (e *Error) Unwrap() error { return e.Err }
+
+// Status lets apimachinery's errors.IsForbidden and its like work on an Error.
+func (e *Error) Status() metav1.Status {
+	if e.Explained != nil {
+		return *e.Explained
+	}
+	return metav1.Status{Status: metav1.StatusFailure, Code: int32(e.Code), Message: e.Error()}
+}
+
+// CauseOf returns the class of err, or "" if it is not an [Error].
+func CauseOf(err error) Cause {
+	if e, ok := errors.AsType[*Error](err); ok {
+		return e.Cause
+	}
+	return ""
+}
+
+// StatusError classifies the Status of an ERROR event.
+func StatusError(status *metav1.Status) *Error {
+	return refusal(int(status.Code), status, 0)
+}
+
+// maxMessage bounds how much of a server's words goes into a log line.
+const maxMessage = 1 << 10
+
+func responseError(resp *http.Response) *Error {
+	// The status code says enough if the body cannot be read.
+	body, _ := io.ReadAll(io.LimitReader(resp.Body, 64<<10))
+	status, _ := wire.DecodeStatus(body)
+	return refusal(resp.StatusCode, status, backoff.RetryAfter(resp.Header))
+}
+
+func refusal(code int, status *metav1.Status, retryAfter time.Duration) *Error {
+	text := fmt.Sprintf("%s (%d)", cmp.Or(strings.ToLower(http.StatusText(code)), "error"), code)
+	if status != nil {
+		if message := strings.Join(strings.Fields(status.Message), " "); message != "" {
+			text += ": " + strings.ToValidUTF8(message[:min(len(message), maxMessage)], "")
+		}
+		if status.Details != nil {
+			asked := time.Duration(status.Details.RetryAfterSeconds) * time.Second
+			retryAfter = max(retryAfter, min(asked, backoff.LongestRetryAfter))
+		}
+	}
+	return &Error{Cause: classify(code, status), Err: errors.New(text), Code: code, Explained: status, RetryAfter: retryAfter}
+}
+
+func classify(code int, status *metav1.Status) Cause {
+	if status != nil {
+		switch {
+		case status.Reason == metav1.StatusReasonExpired, status.Reason == metav1.StatusReasonGone:
+			return Expired
+		case tooLarge(status):
+			return Behind
+		}
+	}
+	switch code {
+	case http.StatusGone:
+		return Expired
+	case http.StatusTooManyRequests:
+		return Throttled
+	case http.StatusUnauthorized:
+		return Unauthorized
+	case http.StatusForbidden:
+		return Forbidden
+	case http.StatusNotFound:
+		return NotFound
+	case http.StatusMethodNotAllowed:
+		return Unsupported
+	case http.StatusBadRequest, http.StatusNotAcceptable, http.StatusUnsupportedMediaType, http.StatusUnprocessableEntity:
+		return Invalid
+	}
+	return ServerError
+}
+
+func tooLarge(status *metav1.Status) bool {
+	if status.Details != nil {
+		for _, cause := range status.Details.Causes {
+			if cause.Type == metav1.CauseTypeResourceVersionTooLarge {
+				return true
+			}
+		}
+	}
+	return strings.Contains(status.Message, "Too large resource version")
+}

@@ -1,0 +1,170 @@
+package api
+
+import (
+	"context"
+	"net"
+	"net/http"
+	"net/http/httptrace"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/transport"
+	"k8s.io/client-go/util/connrotation"
+)
+
+// pool is one generation of connections. net/http cannot be told to stop using
+// an HTTP/2 connection that is still busy, so to dial again is to make a new
+// pool, which also reads the CA and the client certificate afresh. client-go's
+// own transports will not do: they are shared by the whole program.
+type pool struct {
+	http1   bool
+	created time.Time
+	next    http.RoundTripper
+	close   func()
+
+	// users counts the requests under way, and the Client while this pool is
+	// current. The last one out closes the connections.
+	users atomic.Int32
+
+	// plugin says that next may block in code that ignores the context.
+	plugin bool
+
+	started   atomic.Bool
+	connected chan struct{}
+	connect   func() // closes connected
+}
+
+func newPool(config *rest.Config, http1 bool, maxSilence time.Duration) (*pool, error) {
+	tc, err := config.TransportConfig()
+	if err != nil {
+		return nil, err
+	}
+	if tc.BearerTokenFile != "" {
+		tc.BearerToken, tc.BearerTokenFile = "", "" // See tokenFile.
+	}
+	p := &pool{
+		http1:     http1,
+		created:   time.Now(),
+		close:     func() {},
+		plugin:    config.ExecProvider != nil || config.AuthProvider != nil,
+		connected: make(chan struct{}),
+	}
+	p.connect = sync.OnceFunc(func() { close(p.connected) })
+	p.users.Store(1)
+
+	base := tc.Transport
+	if base != nil {
+		p.connect()
+	} else if base, p.close, err = newTransport(tc, http1, maxSilence); err != nil {
+		return nil, err
+	}
+	if p.next, err = transport.HTTPWrappersForConfig(tc, base); err != nil {
+		p.close()
+		return nil, err
+	}
+	return p, nil
+}
+
+// streamBuffer is how much of one response is held while its handler is busy.
+const streamBuffer = 1 << 20
+
+func newTransport(tc *transport.Config, http1 bool, maxSilence time.Duration) (_ *http.Transport, closeAll func(), _ error) {
+	tlsConfig, err := transport.TLSConfigFor(tc)
+	if err != nil {
+		return nil, nil, err
+	}
+	var protocols http.Protocols
+	protocols.SetHTTP1(true)
+	protocols.SetHTTP2(!http1 && os.Getenv("DISABLE_HTTP2") == "" &&
+		(len(tc.TLS.NextProtos) == 0 || slices.Contains(tc.TLS.NextProtos, "h2")))
+	if tlsConfig != nil {
+		tlsConfig.NextProtos = nil // net/http fills it in from protocols.
+	}
+
+	dial := (&net.Dialer{Timeout: maxSilence}).DialContext
+	if tc.DialHolder != nil {
+		dial = tc.DialHolder.Dial
+	}
+	// net/http lets a dial outlive the request that began it.
+	life, end := context.WithCancel(context.Background())
+	dialer := connrotation.NewDialer(dial)
+	t := &http.Transport{
+		DialContext: func(_ context.Context, network, address string) (net.Conn, error) {
+			conn, err := dialer.DialContext(life, network, address)
+			if life.Err() != nil {
+				dialer.CloseAll()
+			}
+			return conn, err
+		},
+		Proxy:               tc.Proxy,
+		Protocols:           &protocols,
+		TLSClientConfig:     tlsConfig,
+		TLSHandshakeTimeout: max(maxSilence, 10*time.Second),
+		MaxIdleConnsPerHost: 25,
+		IdleConnTimeout:     90 * time.Second,
+		DisableCompression:  tc.DisableCompression,
+		HTTP2: &http.HTTP2Config{
+			SendPingTimeout:           max(maxSilence/8, time.Second),
+			PingTimeout:               max(maxSilence/10, time.Second),
+			MaxReceiveBufferPerStream: streamBuffer,
+		},
+	}
+	if t.Proxy == nil {
+		t.Proxy = utilnet.NewProxierWithNoProxyCIDR(http.ProxyFromEnvironment)
+	}
+	return t, func() { end(); t.CloseIdleConnections(); dialer.CloseAll() }, nil
+}
+
+func (p *pool) release() {
+	if p.users.Add(-1) == 0 {
+		p.close()
+	}
+}
+
+// RoundTrip lets the first request connect alone for a moment. Until then
+// net/http does not know that one connection will serve all, and dials for each.
+func (p *pool) RoundTrip(req *http.Request) (*http.Response, error) {
+	if p.started.CompareAndSwap(false, true) {
+		defer p.connect()
+		defer time.AfterFunc(250*time.Millisecond, p.connect).Stop()
+		trace := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { p.connect() }}
+		req = req.WithContext(httptrace.WithClientTrace(req.Context(), trace))
+	} else {
+		<-p.connected
+	}
+	if p.plugin {
+		return interruptible(p.next, req)
+	}
+	return p.next.RoundTrip(req)
+}
+
+// interruptible returns when the request's context ends, even if a credentials
+// plugin hangs.
+func interruptible(next http.RoundTripper, req *http.Request) (*http.Response, error) {
+	type result struct {
+		resp *http.Response
+		err  error
+	}
+	done := make(chan result)
+	go func() {
+		resp, err := next.RoundTrip(req)
+		select {
+		case done <- result{resp, err}:
+		case <-req.Context().Done():
+			if err == nil {
+				_ = resp.Body.Close()
+			}
+		}
+	}()
+	select {
+	case r := <-done:
+		return r.resp, r.err
+	case <-req.Context().Done():
+		return nil, req.Context().Err()
+	}
+}

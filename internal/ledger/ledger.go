@@ -1,0 +1,120 @@
+// Package ledger remembers what a stream has delivered: for each object its key,
+// UID and version. That is enough to drop a repeat, and to turn a list into a
+// difference.
+package ledger
+
+import (
+	"bytes"
+	"slices"
+	"sync"
+)
+
+// Entry is what is known of one object.
+type Entry struct {
+	UID     UID
+	Version Version
+
+	// Digest is a checksum of the body. After a rollback the server uses its
+	// version numbers again, for other content.
+	Digest uint32
+
+	// Mark belongs to the consumer: the state of When or OnChange.
+	Mark uint64
+
+	// Body is nil unless bodies are kept. It is never changed in place.
+	Body []byte
+}
+
+// AppendKey appends the key of an object.
+func AppendKey[S string | []byte](b []byte, namespace, name S) []byte {
+	return append(append(append(b, namespace...), '/'), name...)
+}
+
+// SplitKey is the reverse of [AppendKey].
+func SplitKey(key []byte) (namespace, name []byte) {
+	namespace, name, _ = bytes.Cut(key, []byte{'/'})
+	return namespace, name
+}
+
+// Ledger maps keys to entries. The zero value is empty, and it is safe for
+// concurrent use.
+type Ledger struct {
+	mu    sync.Mutex
+	table table
+}
+
+// Len returns the number of objects.
+func (l *Ledger) Len() int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return len(l.table.rows)
+}
+
+// Get returns the entry for a key.
+func (l *Ledger) Get(key []byte) (Entry, bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if i, ok := l.table.find(key); ok {
+		return l.table.entry(i), true
+	}
+	return Entry{}, false
+}
+
+// Put adds or replaces an entry. It keeps e.Body, but not key.
+func (l *Ledger) Put(key []byte, e Entry) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.table.put(key, e)
+}
+
+// Delete removes an entry, if it is there.
+func (l *Ledger) Delete(key []byte) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.table.delete(key)
+}
+
+// BeginPass starts a comparison with a list: no entry has been visited.
+func (l *Ledger) BeginPass() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for i := range l.table.rows {
+		l.table.rows[i].visited = false
+	}
+}
+
+// Visit is Get, and notes that the list has the key.
+func (l *Ledger) Visit(key []byte) (Entry, bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	i, ok := l.table.find(key)
+	if !ok {
+		return Entry{}, false
+	}
+	l.table.rows[i].visited = true
+	return l.table.entry(i), true
+}
+
+// Unvisited returns, in order, the keys that this pass has not visited. The
+// caller must not change them.
+func (l *Ledger) Unvisited() [][]byte {
+	return l.keys(func(r *row) bool { return !r.visited })
+}
+
+// Keys returns all keys in order. The caller must not change them.
+func (l *Ledger) Keys() [][]byte {
+	return l.keys(func(*row) bool { return true })
+}
+
+func (l *Ledger) keys(want func(*row) bool) [][]byte {
+	var keys [][]byte
+	l.mu.Lock()
+	for i := range l.table.rows {
+		if r := &l.table.rows[i]; want(r) {
+			keys = append(keys, l.table.key(r))
+		}
+	}
+	l.mu.Unlock()
+	slices.SortFunc(keys, bytes.Compare)
+	return keys
+}

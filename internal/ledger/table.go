@@ -1,0 +1,184 @@
+package ledger
+
+import (
+	"bytes"
+	"hash/maphash"
+	"math/bits"
+	"slices"
+)
+
+// table is a hash table without pointers. A map[string]Entry would take twice
+// the memory, and the garbage collector would walk all of it in every cycle.
+type table struct {
+	rows   []row    // dense, in no order
+	slots  []uint32 // open addressing: 1 + the index of a row, or 0
+	keys   []byte   // all keys end to end; only ever appended to, or replaced
+	unused int      // bytes of keys that belong to deleted rows
+
+	bodies [][]byte       // beside rows, once there is a body
+	odd    map[string]odd // by key: what does not fit a row
+}
+
+// row is 48 bytes.
+type row struct {
+	uid     [16]byte
+	version uint64
+	mark    uint64
+	digest  uint32
+	hash    uint32
+	keyAt   uint32
+	keyLen  uint16
+	visited bool
+	odd     bool
+}
+
+type odd struct{ uid, version string }
+
+// MaxKey is the length of the longest key. kube-apiserver's are below 320 bytes
+// for nearly all resources.
+const MaxKey = 1<<16 - 1
+
+var seed = maphash.MakeSeed()
+
+func hash(key []byte) uint32 { return uint32(maphash.Bytes(seed, key)) }
+
+func (t *table) key(r *row) []byte {
+	end := int(r.keyAt) + int(r.keyLen)
+	return t.keys[r.keyAt:end:end]
+}
+
+func (t *table) mask() uint32 { return uint32(len(t.slots) - 1) }
+
+// slot returns where key is, or the free slot where it belongs.
+func (t *table) slot(key []byte, h uint32) uint32 {
+	s := h & t.mask()
+	for ; t.slots[s] != 0; s = (s + 1) & t.mask() {
+		if r := &t.rows[t.slots[s]-1]; r.hash == h && bytes.Equal(t.key(r), key) {
+			break
+		}
+	}
+	return s
+}
+
+func (t *table) find(key []byte) (index int, ok bool) {
+	if len(t.rows) == 0 {
+		return 0, false
+	}
+	n := t.slots[t.slot(key, hash(key))]
+	return int(n) - 1, n != 0
+}
+
+func (t *table) entry(i int) Entry {
+	r := &t.rows[i]
+	e := Entry{UID: UID{packed: r.uid}, Version: Version{number: r.version}, Digest: r.digest, Mark: r.mark}
+	if r.odd {
+		o := t.odd[string(t.key(r))]
+		e.UID.text, e.Version.text = o.uid, o.version
+	}
+	if t.bodies != nil {
+		e.Body = t.bodies[i]
+	}
+	return e
+}
+
+func (t *table) put(key []byte, e Entry) {
+	i, ok := t.find(key)
+	if !ok {
+		i = t.insert(key)
+	}
+	r := &t.rows[i]
+	if r.odd {
+		delete(t.odd, string(key))
+	}
+	r.uid, r.version, r.digest, r.mark = e.UID.packed, e.Version.number, e.Digest, e.Mark
+	if r.odd = e.UID.text != "" || e.Version.text != ""; r.odd {
+		if t.odd == nil {
+			t.odd = map[string]odd{}
+		}
+		t.odd[string(key)] = odd{e.UID.text, e.Version.text}
+	}
+	if e.Body != nil && t.bodies == nil {
+		t.bodies = make([][]byte, len(t.rows))
+	}
+	if t.bodies != nil {
+		t.bodies[i] = e.Body
+	}
+}
+
+func (t *table) insert(key []byte) (index int) {
+	if 4*len(t.rows) >= 3*len(t.slots) {
+		t.reindex()
+	}
+	h := hash(key)
+	t.slots[t.slot(key, h)] = uint32(len(t.rows) + 1)
+	t.rows = append(t.rows, row{hash: h, keyAt: uint32(len(t.keys)), keyLen: uint16(len(key))})
+	t.keys = append(t.keys, key...)
+	if t.bodies != nil {
+		t.bodies = append(t.bodies, nil)
+	}
+	return len(t.rows) - 1
+}
+
+func (t *table) delete(key []byte) {
+	i, ok := t.find(key)
+	if !ok {
+		return
+	}
+	t.vacate(t.slot(key, t.rows[i].hash))
+	delete(t.odd, string(key))
+	t.unused += len(key)
+
+	// The last row fills the hole.
+	last := len(t.rows) - 1
+	if moved := &t.rows[last]; i != last {
+		t.slots[t.slot(t.key(moved), moved.hash)] = uint32(i + 1)
+		t.rows[i] = *moved
+	}
+	t.rows = t.rows[:last]
+	if t.bodies != nil {
+		t.bodies[i], t.bodies[last] = t.bodies[last], nil
+		t.bodies = t.bodies[:last]
+	}
+	if t.unused > 1<<10 && t.unused > len(t.keys)/4 {
+		t.compact()
+	}
+}
+
+// vacate frees a slot, and moves back each later one that could no longer be
+// reached from its home.
+func (t *table) vacate(hole uint32) {
+	for s := (hole + 1) & t.mask(); t.slots[s] != 0; s = (s + 1) & t.mask() {
+		home := t.rows[t.slots[s]-1].hash
+		if (s-home)&t.mask() >= (s-hole)&t.mask() {
+			t.slots[hole], hole = t.slots[s], s
+		}
+	}
+	t.slots[hole] = 0
+}
+
+// reindex sizes the slots so that at most half are in use.
+func (t *table) reindex() {
+	t.slots = make([]uint32, max(8, 1<<bits.Len(uint(2*len(t.rows)))))
+	for i := range t.rows {
+		s := t.rows[i].hash & t.mask()
+		for t.slots[s] != 0 {
+			s = (s + 1) & t.mask()
+		}
+		t.slots[s] = uint32(i + 1)
+	}
+}
+
+// compact gives back the memory of deleted rows.
+func (t *table) compact() {
+	keys := make([]byte, 0, len(t.keys)-t.unused)
+	for i := range t.rows {
+		r := &t.rows[i]
+		key := t.key(r)
+		r.keyAt, keys = uint32(len(keys)), append(keys, key...)
+	}
+	t.keys, t.unused = keys, 0
+	if len(t.rows) < cap(t.rows)/2 {
+		t.rows, t.bodies = slices.Clone(t.rows), slices.Clone(t.bodies)
+		t.reindex()
+	}
+}

@@ -1,0 +1,55 @@
+package ledger
+
+import "strconv"
+
+// Version is a resourceVersion. kube-apiserver's are numbers that only grow; an
+// aggregated API's may be any text, and are then only equal or not. The zero
+// value is no version.
+type Version struct {
+	number uint64
+	text   string
+}
+
+// ParseVersion allocates nothing for a number.
+func ParseVersion[S string | []byte](s S) Version {
+	// Only a spelling that String gives back counts as a number.
+	if len(s) == 0 || len(s) > 19 || s[0] == '0' {
+		return Version{text: string(s)}
+	}
+	var n uint64
+	for i := range len(s) {
+		if s[i] < '0' || s[i] > '9' {
+			return Version{text: string(s)}
+		}
+		n = n*10 + uint64(s[i]-'0')
+	}
+	return Version{number: n}
+}
+
+func (v Version) String() string {
+	if v.Ordered() {
+		return strconv.FormatUint(v.number, 10)
+	}
+	return v.text
+}
+
+// IsZero reports whether v is no version.
+func (v Version) IsZero() bool { return v == Version{} }
+
+// Ordered reports whether v can be compared by age.
+func (v Version) Ordered() bool { return v.number != 0 }
+
+// Before reports whether v is known to be older than w.
+func (v Version) Before(w Version) bool { return v.Ordered() && v.number < w.number }
+
+// AtMost reports whether v is w, or is known to be older.
+func (v Version) AtMost(w Version) bool { return v == w || v.Before(w) }
+
+// MarshalText implements [encoding.TextMarshaler].
+func (v Version) MarshalText() ([]byte, error) { return []byte(v.String()), nil }
+
+// UnmarshalText implements [encoding.TextUnmarshaler].
+func (v *Version) UnmarshalText(text []byte) error {
+	*v = ParseVersion(text)
+	return nil
+}

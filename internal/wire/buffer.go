@@ -1,0 +1,81 @@
+package wire
+
+import (
+	"encoding/binary"
+	"errors"
+	"io"
+)
+
+const (
+	leastBuffer = 4 << 10
+	// A busy stream's buffer grows to this, so that one read brings many frames.
+	// A quiet one's stays small: there may be thousands of them.
+	busyBuffer = 64 << 10
+)
+
+// buffer hands out runs of a stream's bytes without copying them.
+type buffer struct {
+	r          io.Reader
+	data       []byte
+	start, end int   // the unread part of data
+	offset     int64 // of start, in the stream
+	filled     bool  // the last read had more to give than there was room for
+}
+
+// take returns the next n bytes, or io.EOF if the stream ends before the first.
+func (b *buffer) take(n int) ([]byte, error) {
+	for b.end-b.start < n {
+		if err := b.fill(n); err != nil {
+			if b.end > b.start {
+				return nil, unexpected(err)
+			}
+			return nil, err
+		}
+	}
+	run := b.data[b.start : b.start+n : b.start+n]
+	b.start += n
+	b.offset += int64(n)
+	return run, nil
+}
+
+// fill reads once. The buffer grows with the bytes that came, never with the
+// length that a frame claims.
+func (b *buffer) fill(want int) error {
+	unread := b.data[b.start:b.end]
+	if len(unread) == len(b.data) || b.filled && len(b.data) < max(busyBuffer, want) {
+		b.data = make([]byte, max(leastBuffer, 2*len(b.data)))
+	}
+	b.start, b.end = 0, copy(b.data, unread)
+
+	n, err := io.ReadAtLeast(b.r, b.data[b.end:], 1)
+	b.end += n
+	b.filled = b.end == len(b.data)
+	return err
+}
+
+func (b *buffer) varint() (uint64, error) {
+	var v uint64
+	for i := range binary.MaxVarintLen64 {
+		c, err := b.take(1)
+		if err != nil {
+			if i > 0 && errors.Is(err, io.EOF) {
+				return 0, io.ErrUnexpectedEOF
+			}
+			return 0, err
+		}
+		v |= uint64(c[0]&0x7f) << (7 * i)
+		if c[0] < 0x80 {
+			return v, nil
+		}
+	}
+	return 0, errProto
+}
+
+// frame returns the next n bytes, where the stream itself gave n.
+func (b *buffer) frame(n uint64) ([]byte, error) {
+	if n > MaxFrame {
+		return nil, errTooLarge
+	}
+	run, err := b.take(int(n))
+	return run, unexpected(err)
+}

@@ -35,7 +35,8 @@ type exchange struct {
 	// The stages at which faults attach, in the order that a response passes them.
 	rewrites []func(body []byte) []byte        // whole bodies, before the headers are sent
 	edits    []func(frame.Event) []frame.Event // a watch's events
-	sink     sink                              // bytes
+	sink     sink                              // bytes, an event at a time
+	delivery sink                              // bytes, in any pieces and at any time
 }
 
 // An ending is the error that ends an exchange.
@@ -68,7 +69,7 @@ func (p *Proxy) serve(w http.ResponseWriter, r *http.Request) {
 		proxy: p, conn: connOf(ctx), w: w, client: r, out: p.upstream.address(ctx, r), cancel: cancel,
 		record: describe(r), met: map[*Injection]bool{},
 	}
-	x.sink = x.write
+	x.sink, x.delivery = func(p piece) error { return x.delivery(p) }, x.write
 	x.record.Connection = x.conn.number
 	p.journal.begin(&x.record)
 	end := x.conclude(x.run())

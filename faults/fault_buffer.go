@@ -11,7 +11,7 @@ func Buffer(size int) Fault {
 			bytes int
 			fired bool
 		)
-		x.filter(func(p piece, next sink) error {
+		x.delivery.filter(func(p piece, next sink) error {
 			if fired = fired || len(p.data) > 0 && x.fire(in); !fired {
 				return next(p)
 			}

@@ -18,7 +18,7 @@ func Truncate(n int) Fault {
 func breakAfter(name string, n int, end func(*exchange) error) Fault {
 	return Fault{name: name, hits: isListOrWatch, onResponse: func(x *exchange, in *Injection) error {
 		left, broken := n, false
-		x.filter(func(p piece, next sink) error {
+		x.sink.filter(func(p piece, next sink) error {
 			if broken {
 				return next(piece{last: p.last})
 			}

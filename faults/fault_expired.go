@@ -1,6 +1,7 @@
 package faults
 
 import (
+	"cmp"
 	"net/http"
 	"sync"
 
@@ -32,13 +33,14 @@ func ExpiredEvent() Fault {
 func ExpiredStatus() Fault {
 	return expiry("expired-status", func(f *Fault, h *history) {
 		f.onRequest = func(x *exchange, in *Injection) error {
-			if h.lacks(x.record) && x.fire(in) {
+			if (h.wasInterrupted(x.record) || h.lacks(x.record)) && x.fire(in) {
 				return x.answerStatus(tooOld(x.record))
 			}
 			return nil
 		}
 		f.onResponse = func(x *exchange, in *Injection) error {
 			if in.finds(x) {
+				h.interrupt(x.record)
 				return errFinished
 			}
 			return nil
@@ -63,7 +65,7 @@ func tooOld(r Request) *metav1.Status {
 
 func expiry(name string, attach func(*Fault, *history)) Fault {
 	return Fault{name: name, instance: func() Fault {
-		h := &history{oldest: map[schema.GroupResource]string{}}
+		h := &history{oldest: map[schema.GroupResource]string{}, interrupted: map[position]bool{}}
 		f := Fault{name: name, hits: isWatch, onVersion: h.learn}
 		attach(&f, h)
 		return f
@@ -76,6 +78,25 @@ func expiry(name string, attach func(*Fault, *history)) Fault {
 type history struct {
 	mu     sync.Mutex
 	oldest map[schema.GroupResource]string
+	// interrupted is where the watches stood that were ended for a 410 still to
+	// come. They get it even if a list in between finds that nothing has changed.
+	interrupted map[position]bool
+}
+
+type position struct{ path, version string }
+
+func (h *history) interrupt(r Request) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.interrupted[position{r.Path, cmp.Or(r.LastResourceVersion, r.ResourceVersion)}] = true
+}
+
+func (h *history) wasInterrupted(r Request) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	at := position{r.Path, r.ResourceVersion}
+	defer delete(h.interrupted, at)
+	return r.resumes() && h.interrupted[at]
 }
 
 func (h *history) learn(x *exchange, in *Injection, version string) {

@@ -74,7 +74,7 @@ func (x *exchange) relayBody(body io.Reader, list bool) error {
 	if list && x.codec != nil {
 		header, _ = x.codec.ListHeader(t) // what is not a list passes all the same
 		x.noteKind(header)
-		if !x.record.IsContinuePage() {
+		if !x.record.IsContinuePage() && x.record.Query.Get("resourceVersionMatch") != "Exact" {
 			x.announce(header.ResourceVersion)
 		}
 	}

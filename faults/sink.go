@@ -25,14 +25,14 @@ type receipt struct {
 type sink func(piece) error
 
 // filter puts a stage in front of those that the bytes already pass.
-func (x *exchange) filter(stage func(p piece, next sink) error) {
-	next := x.sink
-	x.sink = func(p piece) error { return stage(p, next) }
+func (s *sink) filter(stage func(p piece, next sink) error) {
+	next := *s
+	*s = func(p piece) error { return stage(p, next) }
 }
 
-// degrade is filter for a stage that steps aside when its fault is lifted.
+// degrade adds a stage of delivery that steps aside when its fault is lifted.
 func (x *exchange) degrade(in *Injection, stage func(p piece, next sink) error) {
-	x.filter(func(p piece, next sink) error {
+	x.delivery.filter(func(p piece, next sink) error {
 		if isClosed(in.lifted) {
 			return next(p)
 		}

@@ -6,19 +6,26 @@ import (
 	"net"
 )
 
-// Listen listens on a loopback address that the certificate covers, and refuses
-// any other. It resolves no name: a hosts file may send localhost anywhere.
+// Listen listens on a loopback address that the certificate covers, and refuses any other.
 func Listen(ctx context.Context, address string) (net.Listener, error) {
+	address, err := loopback(address)
+	if err != nil {
+		return nil, err
+	}
+	return new(net.ListenConfig).Listen(ctx, "tcp", address)
+}
+
+// loopback resolves no name: a hosts file may send localhost anywhere.
+func loopback(address string) (string, error) {
 	host, port, err := net.SplitHostPort(address)
 	if err != nil {
-		return nil, fmt.Errorf("listen: %w", err)
+		return "", fmt.Errorf("listen: %w", err)
 	}
 	switch host {
 	case "localhost":
-		host = "127.0.0.1"
+		return net.JoinHostPort("127.0.0.1", port), nil
 	case "127.0.0.1", "::1":
-	default:
-		return nil, fmt.Errorf("listen on %q: the proxy holds your credentials, so the host must be localhost, 127.0.0.1 or ::1", address)
+		return address, nil
 	}
-	return new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(host, port))
+	return "", fmt.Errorf("listen on %q: the proxy holds your credentials, so the host must be localhost, 127.0.0.1 or ::1", address)
 }

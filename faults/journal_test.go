@@ -1,0 +1,57 @@
+package faults_test
+
+import (
+	"errors"
+	"net/url"
+	"testing"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/steadywatch/steadywatch/faults"
+)
+
+func TestRecordOfAWatch(t *testing.T) {
+	everyWay(t, func(b *bed) {
+		began := time.Now()
+		b.watchThrough(faults.RepeatEvents())
+		equal(b.t, b.last(), faults.Request{
+			ID: 2, Start: began, End: began.Add(10 * time.Second),
+			Connection: 1, Protocol: map[bool]string{true: "HTTP/1.1", false: "HTTP/2.0"}[b.http1],
+			Verb: faults.VerbWatch, Path: configMaps,
+			Query:     url.Values{"watch": {"true"}, "timeoutSeconds": {"10"}, "resourceVersion": {"2"}},
+			Resource:  schema.GroupVersionResource{Version: "v1", Resource: "configmaps"},
+			Namespace: "shop", ResourceVersion: "2",
+			Status: 200, Events: 4, LastResourceVersion: "4", EndedBy: faults.ByServer,
+			Faults: []string{"repeat-events"}, FaultAt: began.Add(2 * time.Second),
+		})
+		equal(b.t, b.Requests()[0].LastResourceVersion, "2")
+	})
+}
+
+func TestHistoryIsBoundedAndObserveSeesAll(t *testing.T) {
+	observed := make(chan faults.Request, 20)
+	options := faults.Options{History: 2, Observe: func(r faults.Request) { observed <- r }}
+	inBubble(t, options, runtime.ContentTypeJSON, func(b *bed) {
+		for range 10 {
+			b.list("")
+		}
+		equal(b.t, b.last().ID, 10)
+		equal(b.t, len(b.Requests()), 2)
+		equal(b.t, len(observed), 20)
+	})
+}
+
+func TestWaitForAndClose(t *testing.T) {
+	everyWay(t, func(b *bed) {
+		time.AfterFunc(time.Minute, func() { b.watch("resourceVersion=1") })
+		r, err := b.WaitFor(b.t.Context(), func(r faults.Request) bool { return r.LastResourceVersion == "2" })
+		check(b.t, err)
+		equal(b.t, r.End, time.Time{})
+		b.Close()
+		equal(b.t, b.last().EndedBy, faults.ByClose)
+		_, err = b.WaitFor(b.t.Context(), func(faults.Request) bool { return false })
+		equal(b.t, errors.Is(err, faults.ErrClosed), true)
+	})
+}

@@ -103,7 +103,7 @@ func TestHistory(t *testing.T) {
 	first := createPod(t, c, "default", "saved")
 	snapshot, err := c.Snapshot(ctx)
 	must(t, err)
-	for _, name := range strings.Split("abcdefghijklmnopqrstuvwxyz", "") {
+	for name := range strings.SplitSeq("abcdefghijklmnopqrstuvwxyz", "") {
 		createPod(t, c, "default", name)
 	}
 	latest := c.Revision()

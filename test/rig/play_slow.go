@@ -1,0 +1,95 @@
+package rig
+
+import (
+	"math"
+	"runtime"
+	"strings"
+
+	"github.com/steadywatch/steadywatch/internal/check"
+)
+
+const (
+	padding = 200 << 10 // the server allows 256 KiB of annotations
+
+	// The backlog is well above the slack, which is for HTTP/2's windows of 4 MiB
+	// in the client and the proxy.
+	leastBacklog = 32 << 20
+	mostBacklog  = 256 << 20
+	heapSlack    = 16 << 20
+)
+
+// slowHandler writes to a blocked client until all buffers on the way are full
+// and the server has dropped the watch.
+func slowHandler(s *Scene) {
+	s.Start()
+	dropped := s.droppedWatches()
+	heap := []check.Heap{{Bytes: clientHeap()}}
+	release := s.Client.Block()
+	defer release()
+	s.Churn()
+
+	for backlog := 0; backlog < leastBacklog || !s.Target.Kind.Uncached && s.droppedWatches() == dropped; {
+		if backlog >= mostBacklog {
+			s.T.Fatalf("%v: the blocked client has taken %d MiB", check.ErrBounded, backlog>>20)
+		}
+		for range 40 {
+			Must(s.T, s.Writer.Modify(s.T.Context(), "changing", padding))
+			backlog += padding
+		}
+		heap = append(heap, check.Heap{Bytes: clientHeap()})
+	}
+	s.Round()
+	s.T.Logf("the heap, at each 8 MiB of backlog: %v", heap)
+	Must(s.T, check.Bounded(heap, 0, heapSlack))
+}
+
+// droppedWatches returns the server's counts of watches dropped for slowness, as
+// text to compare.
+func (s *Scene) droppedWatches() string {
+	metrics, err := s.Plane.Client.CoreV1().RESTClient().Get().AbsPath("/metrics").DoRaw(s.T.Context())
+	Must(s.T, err)
+	var counts strings.Builder
+	for line := range strings.Lines(string(metrics)) {
+		if strings.HasPrefix(line, "apiserver_terminated_watchers_total") {
+			counts.WriteString(line)
+		}
+	}
+	return counts.String()
+}
+
+// clientHeap estimates the live heap from its profile, leaving out etcd's, which
+// shares the process and keeps every write.
+func clientHeap() int64 {
+	// The profile lags by up to two collections.
+	for range 3 {
+		runtime.GC()
+	}
+	var records []runtime.MemProfileRecord
+	n, complete := runtime.MemProfile(nil, false)
+	for !complete {
+		records = make([]runtime.MemProfileRecord, n+100)
+		n, complete = runtime.MemProfile(records, false)
+	}
+
+	var total float64
+	for _, r := range records[:n] {
+		if r.InUseObjects() > 0 && !inEtcd(r.Stack()) {
+			size := float64(r.InUseBytes()) / float64(r.InUseObjects())
+			chanceOfSample := 1 - math.Exp(-size/float64(runtime.MemProfileRate))
+			total += float64(r.InUseBytes()) / chanceOfSample
+		}
+	}
+	return int64(total)
+}
+
+func inEtcd(stack []uintptr) bool {
+	frames := runtime.CallersFrames(stack)
+	for more := true; more; {
+		var frame runtime.Frame
+		frame, more = frames.Next()
+		if strings.HasPrefix(frame.Function, "go.etcd.io/") || strings.HasPrefix(frame.Function, "google.golang.org/grpc") {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,55 @@
+// Package rig holds what the suites on a real control plane share: a [Writer]
+// that records what it changes, a [Follower] that records what it is told, and
+// the table of [Faults] to put between them. Package check judges the records.
+package rig
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+)
+
+// Patience bounds a wait for what must happen but has no promised time. It is
+// long, because only a failing test spends it.
+const Patience = time.Minute
+
+// Poll calls holds until it returns nil. When the context or [Patience] ends
+// first, the error includes the last objection.
+func Poll(ctx context.Context, holds func() error) error {
+	ctx, cancel := context.WithTimeout(ctx, Patience)
+	defer cancel()
+	for {
+		err := holds()
+		if err == nil {
+			return nil
+		}
+		if ended := Sleep(ctx, 50*time.Millisecond); ended != nil {
+			return errors.Join(ended, err)
+		}
+	}
+}
+
+// Await fails the test unless holds returns nil within [Patience].
+func Await(tb testing.TB, holds func() error) {
+	tb.Helper()
+	Must(tb, Poll(tb.Context(), holds))
+}
+
+// Sleep lets real time pass, which a real server needs, unless ctx ends first.
+func Sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// Must ends the test on an error.
+func Must(tb testing.TB, err error) {
+	tb.Helper()
+	if err != nil {
+		tb.Fatal(err)
+	}
+}

@@ -1,0 +1,95 @@
+package rig
+
+import (
+	"maps"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/test/controlplane"
+)
+
+// Kind is a resource that a [Writer] can fill. Each write to it must be one
+// change, which rules out Pods: deleting one is two.
+type Kind struct {
+	Resource      schema.GroupVersionResource
+	Name          string
+	ClusterScoped bool
+	Uncached      bool // the server has no watch cache for it
+
+	// Required gives the fields that a valid object needs beside its metadata.
+	Required func(namespace string) map[string]any
+}
+
+// The server handles each of these in its own way.
+var (
+	ConfigMaps = Kind{Resource: corev1.SchemeGroupVersion.WithResource("configmaps"), Name: "ConfigMap"}
+
+	ClusterRoles = Kind{Resource: rbacv1.SchemeGroupVersion.WithResource("clusterroles"), Name: "ClusterRole", ClusterScoped: true}
+
+	Events = Kind{
+		Resource: corev1.SchemeGroupVersion.WithResource("events"),
+		Name:     "Event",
+		Uncached: true,
+		Required: func(namespace string) map[string]any {
+			return map[string]any{"involvedObject": map[string]any{"namespace": namespace}}
+		},
+	}
+)
+
+// Custom is the kind that a CRD defines.
+func Custom(crd controlplane.CRD) Kind {
+	return Kind{Resource: crd.Resource(), Name: crd.Kind, ClusterScoped: crd.ClusterScoped}
+}
+
+// Target is the objects of one test: those of a kind in a namespace, or with
+// some labels.
+type Target struct {
+	Kind      Kind
+	Namespace string
+	Labels    labels.Set
+}
+
+// NewTarget sets aside an empty selection that no other test writes to.
+func NewTarget(tb testing.TB, plane *controlplane.ControlPlane, kind Kind) Target {
+	tb.Helper()
+	unique := plane.Namespace(tb)
+	if kind.ClusterScoped {
+		return Target{Kind: kind, Labels: labels.Set{"test": unique}}
+	}
+	return Target{Kind: kind, Namespace: unique}
+}
+
+// Options selects the target, and leaves the rest at the defaults.
+func Options[T any](t Target) steadywatch.Options[T] {
+	return steadywatch.Options[T]{
+		Resources:     []string{t.Kind.Resource.GroupResource().String()},
+		Namespaces:    []string{t.Namespace},
+		LabelSelector: t.Labels.String(),
+	}
+}
+
+// objectName keeps apart the objects of tests that no namespace does.
+func (t Target) objectName(name string) string {
+	if t.Kind.ClusterScoped {
+		return t.Labels["test"] + "-" + name
+	}
+	return name
+}
+
+func (t Target) object(name string, fields map[string]any) *unstructured.Unstructured {
+	object := &unstructured.Unstructured{Object: map[string]any{}}
+	if t.Kind.Required != nil {
+		maps.Copy(object.Object, t.Kind.Required(t.Namespace))
+	}
+	maps.Copy(object.Object, fields)
+	object.SetGroupVersionKind(t.Kind.Resource.GroupVersion().WithKind(t.Kind.Name))
+	object.SetName(t.objectName(name))
+	object.SetLabels(t.Labels)
+	return object
+}

@@ -188,7 +188,7 @@ func TestAnswers(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			defer resp.Body.Close() //nolint:errcheck // cannot fail
+			defer resp.Body.Close()
 			if resp.StatusCode != tc.want {
 				t.Errorf("GET %s with %+v = %d, want %d", tc.path, tc.behavior, resp.StatusCode, tc.want)
 			}

@@ -11,8 +11,6 @@ import (
 	"strings"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/httpstream"
-
 	"github.com/steadywatch/steadywatch/faults/internal/frame"
 )
 
@@ -92,7 +90,7 @@ func (x *exchange) run() error {
 		}
 	}
 	x.forwarded = true
-	if httpstream.IsUpgradeRequest(x.client) {
+	if x.isUpgrade() {
 		return x.upgrade()
 	}
 	return x.relay()
@@ -102,7 +100,7 @@ func (x *exchange) run() error {
 func (x *exchange) conclude(err error) ending {
 	end := ending{by: ByServer}
 	errors.As(err, &end)
-	if !end.abrupt && !httpstream.IsUpgradeRequest(x.client) {
+	if !end.abrupt && !x.isUpgrade() {
 		errors.As(x.sink(piece{last: true}), &end)
 	} else if x.client.Context().Err() == nil {
 		errors.As(x.holdIfSilenced(), &end)
@@ -122,6 +120,8 @@ func (x *exchange) conclude(err error) ending {
 	}
 	return end
 }
+
+func (x *exchange) isUpgrade() bool { return x.client.Header.Get("Upgrade") != "" }
 
 func (x *exchange) isAimOf(in *Injection) bool {
 	return (in.fault.hits == nil || in.fault.hits(x.record)) && in.rules.match(x.record)

@@ -8,33 +8,31 @@ import (
 // distant or overloaded path does.
 func Latency(d time.Duration) Fault {
 	atLeast(1, d, "Latency")
-	delayEvents := func(x *exchange, in *Injection) error {
-		if isWatch(x.record) {
-			x.degrade(in, func(p piece, next sink) error {
-				if err := x.sleep(time.Until(p.arrived.Add(d)), in); err != nil {
-					return err
-				}
-				return next(p)
-			})
-		}
-		return nil
-	}
 	return Fault{
 		name: "latency",
 		onRequest: firing(func(x *exchange, in *Injection) error {
-			x.met[in] = true
-			if err := x.sleep(d, in); err != nil {
-				return err
+			x.met[in] = true // so that it does not fire again for the response
+			if isWatch(x.record) {
+				x.delayEvents(d, in)
 			}
-			return delayEvents(x, in)
+			return x.sleep(d, in)
 		}),
 		onResponse: func(x *exchange, in *Injection) error {
-			if !isWatch(x.record) {
-				return nil
+			if isWatch(x.record) && x.fire(in) {
+				x.delayEvents(d, in)
 			}
-			return firing(delayEvents)(x, in)
+			return nil
 		},
 	}
+}
+
+func (x *exchange) delayEvents(d time.Duration, in *Injection) {
+	x.degrade(in, func(p piece, next sink) error {
+		if err := x.sleep(time.Until(p.arrived.Add(d)), in); err != nil {
+			return err
+		}
+		return next(p)
+	})
 }
 
 // sleep waits for d, or until the fault is lifted.

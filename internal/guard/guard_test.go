@@ -37,7 +37,10 @@ func TestAReloadedGuardAdmitsTheSameClientAndNoOther(t *testing.T) {
 	for token, want := range map[string]int{original.token: 200, must(New()).token: 401, "": 401} {
 		cfg := original.Config(server.Listener.Addr().String())
 		cfg.BearerToken = token
-		response := must(must(rest.HTTPClientFor(cfg)).Do(must(http.NewRequestWithContext(t.Context(), http.MethodGet, cfg.Host, nil))))
+		response, err := must(rest.HTTPClientFor(cfg)).Do(must(http.NewRequestWithContext(t.Context(), http.MethodGet, cfg.Host, nil)))
+		if err != nil {
+			t.Fatal(err)
+		}
 		_ = response.Body.Close()
 		if response.StatusCode != want {
 			t.Errorf("got %d, want %d", response.StatusCode, want)

@@ -110,11 +110,12 @@ func (c *conn) Close() error {
 		if c.abrupt.Load() {
 			read, write = opError("read", syscall.ECONNRESET), opError("write", syscall.ECONNRESET)
 		}
+		// Writing stops first, or a reader that wakes could still slip in a TLS farewell.
+		c.out.update(func() { c.out.reader.err, c.out.writer.err = read, net.ErrClosed })
 		c.in.update(func() {
 			c.in.data.Reset()
 			c.in.reader.err, c.in.writer.err = net.ErrClosed, write
 		})
-		c.out.update(func() { c.out.reader.err, c.out.writer.err = read, net.ErrClosed })
 	})
 	return nil
 }

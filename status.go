@@ -1,9 +1,13 @@
 package steadywatch
 
 import (
+	"net/http"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/steadywatch/steadywatch/internal/health"
+	"github.com/steadywatch/steadywatch/internal/stream"
 )
 
 // State names what a stream is doing.
@@ -57,25 +61,90 @@ type Status struct {
 	Objects int
 }
 
-// Stats counts what has happened to one resource, in all its streams, since
-// [New]. No count ever goes down.
-type Stats struct {
-	Resource schema.GroupResource
+// Status returns a snapshot of every stream. A resource whose streams have not
+// started has one entry that stands in for them, so all has caught up when every
+// entry is Synced. With a NamespaceSelector, the last entry is the stream that
+// follows the namespaces.
+func (w *Watcher[T]) Status() []Status {
+	r := w.current.Load()
+	if r == nil || r.group == nil {
+		all := make([]Status, len(w.queries))
+		for i, q := range w.queries {
+			if all[i] = (Status{Name: q.String(), State: Stopped}); r != nil {
+				all[i].Err = r.err
+			}
+		}
+		return all
+	}
 
-	// Events counts acknowledged events.
-	Events map[EventType]uint64
+	members := r.group.Members()
+	all := make([]Status, len(members))
+	for i, m := range members {
+		s := &all[i]
+		*s = statusOf(m.Status)
+		switch {
+		case r.err != nil:
+			s.State, s.Live, s.Err = Stopped, false, r.err
+		case m.Consumer != nil:
+			s.hold(m.Consumer.trouble.Current())
+			s.hold(r.dispatcher.Trouble())
+		}
+	}
+	return all
+}
 
-	// Reconnects counts requests that had to be made again, by cause. The causes
-	// are a short, fixed list of words, such as "unreachable" and "stalled".
-	Reconnects map[string]uint64
+func statusOf(s stream.Status) Status {
+	return Status{
+		Name: s.Name, Resource: s.Resource.GroupVersionResource, Namespace: s.Namespace,
+		State: State(s.State), Live: s.Live, Synced: s.Synced, Since: s.Since, Err: s.Err,
+		LastProof: s.LastProof, ResourceVersion: s.Position.String(), Objects: s.Objects,
+	}
+}
 
-	Relists      uint64 // complete lists after the first
-	Stalls       uint64 // requests given up for lack of progress
-	Rollbacks    uint64 // times that the server went back in time
-	Audits       uint64 // completed audits
-	AuditRepairs uint64 // objects that an audit found to differ
+// hold shows a failure on the receiving side, if there is one.
+func (s *Status) hold(since time.Time, err error) {
+	if err == nil {
+		return
+	}
+	if s.Live {
+		s.Live, s.Since = false, since
+	}
+	s.Err = err
+}
 
-	HandlerCalls   uint64
-	HandlerRetries uint64        // calls with an Attempt above 1
-	HandlerTime    time.Duration // spent in all calls together
+// Handler serves three routes. /readyz fails while any stream is not live.
+// /livez fails only for what a restart can mend: a stuck handler, or a Run that
+// has returned. The body of each failure says why. /statusz is [Watcher.Status]
+// as JSON.
+func (w *Watcher[T]) Handler() http.Handler {
+	return health.Handler(func() health.Report { return health.NewReport(w.faults(), healthOf(w.Status())) })
+}
+
+func (w *Watcher[T]) faults() []string {
+	r := w.current.Load()
+	if r == nil {
+		return nil
+	}
+	if r.err != nil {
+		return []string{"the watcher has stopped: " + r.err.Error()}
+	}
+	if _, err := r.dispatcher.Stuck(); err != nil {
+		return []string{err.Error()}
+	}
+	return nil
+}
+
+func healthOf(all []Status) []health.Stream {
+	streams := make([]health.Stream, len(all))
+	for i, s := range all {
+		streams[i] = health.Stream{
+			Name: s.Name, Resource: s.Resource.GroupResource().String(), Version: s.Resource.Version, Namespace: s.Namespace,
+			State: string(s.State), Live: s.Live, Synced: s.Synced, Since: s.Since,
+			LastProof: s.LastProof, ResourceVersion: s.ResourceVersion, Objects: s.Objects,
+		}
+		if s.Err != nil {
+			streams[i].Error = s.Err.Error()
+		}
+	}
+	return streams
 }

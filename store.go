@@ -22,3 +22,17 @@ type Store interface {
 
 // ErrSuperseded says that another writer has taken over a [Store].
 var ErrSuperseded = errors.New("another writer has taken over the state")
+
+// commitTo makes a lost store end the run, where other failures are retried.
+func commitTo(store Store) func(context.Context, map[string][]byte, []string) error {
+	if store == nil {
+		return nil
+	}
+	return func(ctx context.Context, puts map[string][]byte, deletes []string) error {
+		err := store.Commit(ctx, puts, deletes)
+		if errors.Is(err, ErrSuperseded) {
+			return Abort(err)
+		}
+		return err
+	}
+}

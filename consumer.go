@@ -1,0 +1,140 @@
+package steadywatch
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/hex"
+	"fmt"
+	"path"
+
+	"golang.org/x/time/rate"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/steadywatch/steadywatch/internal/api"
+	"github.com/steadywatch/steadywatch/internal/codec"
+	"github.com/steadywatch/steadywatch/internal/dispatch"
+	"github.com/steadywatch/steadywatch/internal/ledger"
+	"github.com/steadywatch/steadywatch/internal/state"
+	"github.com/steadywatch/steadywatch/internal/stream"
+)
+
+// consumer turns one stream's changes into events.
+type consumer[T any] struct {
+	opts       *Options[T]
+	codec      codec.Codec[T]
+	namespace  string
+	ledger     *ledger.Ledger
+	writer     *state.Writer
+	dispatcher *dispatch.Dispatcher[Event[T]]
+	trouble    *dispatch.Trouble
+	complaints rate.Sometimes
+	scratch    []byte
+}
+
+func (c *consumer[T]) Deliver(ctx context.Context, change *stream.Change) error {
+	skipped := c.opts.SkipExisting && change.Origin == stream.Initial || c.opts.When != nil && change.Type == watch.Deleted
+	marked := c.opts.filtered() && change.Type != watch.Deleted
+	if skipped && !marked {
+		return c.drop(ctx, change)
+	}
+
+	var object *T
+	var err error
+	if change.Object.Body != nil {
+		object, err = c.codec.Decode(change.Object.Body, change.Resource)
+	}
+	if marked && object != nil && !c.mark(change, object) || skipped {
+		return c.drop(ctx, change)
+	}
+
+	e := c.event(change, object, err)
+	size := len(change.Object.Body) + len(change.Old)
+	return c.dispatcher.Deliver(ctx, c.trouble, e, size, func() { c.writer.Change(change) })
+}
+
+func (c *consumer[T]) Restate(ctx context.Context, change *stream.Change) error {
+	if change.Checkpoint.Unmarked && c.opts.filtered() {
+		change.Entry.Mark = 0
+		c.ledger.Put(change.Key, change.Entry)
+		if object, err := c.codec.Decode(change.Object.Body, change.Resource); err == nil {
+			c.mark(change, object)
+		}
+	}
+	return c.drop(ctx, change)
+}
+
+func (c *consumer[T]) Advance(_ context.Context, checkpoint stream.Checkpoint) error {
+	c.writer.Advance(checkpoint)
+	return nil
+}
+
+func (c *consumer[T]) Synced(ctx context.Context, r api.Resource, checkpoint stream.Checkpoint) error {
+	if !c.opts.SendSynced {
+		return nil
+	}
+	position := checkpoint.Position.String()
+	scope := ledger.AppendKey(nil, r.GroupResource().String(), c.namespace)
+	id := appendID(nil, scope, []byte(position), false, checkpoint.Epoch, "")
+	e := Event[T]{Type: Synced, ID: string(id), Resource: r.GroupVersionResource, Namespace: c.namespace, ResourceVersion: position}
+	return c.dispatcher.Deliver(ctx, c.trouble, e, 0, func() {})
+}
+
+// drop acknowledges a change that is not to be delivered.
+func (c *consumer[T]) drop(ctx context.Context, change *stream.Change) error {
+	c.writer.Change(change)
+	return c.dispatcher.Throttle(ctx)
+}
+
+func (c *consumer[T]) event(change *stream.Change, object *T, err error) Event[T] {
+	o := &change.Object
+	subject := o.UID
+	if len(subject) == 0 { // Some aggregated APIs give none.
+		subject = append([]byte(change.Resource.GroupResource().String()+"/"), change.Key...)
+	}
+
+	// All five strings share one allocation.
+	b := appendID(c.scratch[:0], subject, o.ResourceVersion, change.Type == watch.Deleted, change.Checkpoint.Epoch, change.Salt)
+	c.scratch = append(append(append(append(b, o.Namespace...), o.Name...), o.UID...), o.ResourceVersion...)
+	rest := string(c.scratch)
+	next := func(n int) (s string) {
+		s, rest = rest[:n], rest[n:]
+		return s
+	}
+	e := Event[T]{
+		Type: EventType(change.Type), ID: next(len(b)), Resource: change.Resource.GroupVersionResource,
+		Namespace: next(len(o.Namespace)), Name: next(len(o.Name)), UID: types.UID(next(len(o.UID))), ResourceVersion: rest,
+		Object: object, Initial: change.Origin == stream.Initial, Inferred: change.Origin == stream.Inferred,
+	}
+
+	if object == nil {
+		e.Object = c.codec.Identity(o, change.Resource)
+	}
+	if err != nil {
+		e.Err = fmt.Errorf("decode %s: %w", subjectOf(e), err)
+	}
+	if change.Old != nil {
+		e.Old, _ = c.codec.Decode(change.Old, change.Resource) // Its own event carried the error.
+	}
+	return e
+}
+
+// appendID appends an event's ID. Receivers store these, so the recipe is fixed.
+func appendID(b, subject, version []byte, deleted bool, epoch uint64, salt string) []byte {
+	start := len(b)
+	b = append(append(b, subject...), 0)
+	b = append(append(b, version...), 0, 0)
+	if deleted {
+		b[len(b)-1] = 1
+	}
+	b = append(binary.BigEndian.AppendUint64(b, epoch), salt...)
+	sum := sha256.Sum256(b[start:])
+	return hex.AppendEncode(b[:start], sum[:16])
+}
+
+func describe[T any](e Event[T]) string { return string(e.Type) + " " + subjectOf(e) }
+
+func subjectOf[T any](e Event[T]) string {
+	return path.Join(e.Resource.GroupResource().String(), e.Namespace, e.Name)
+}

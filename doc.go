@@ -1,0 +1,49 @@
+// Package steadywatch follows Kubernetes resources, and never goes quiet without
+// saying so.
+//
+//	w, err := steadywatch.New(cfg, steadywatch.Options[corev1.Pod]{Resources: []string{"pods"}})
+//	if err != nil {
+//		return err
+//	}
+//	return w.Run(ctx, func(ctx context.Context, e steadywatch.Event[corev1.Pod]) error {
+//		if e.Err != nil {
+//			return steadywatch.Abort(e.Err)
+//		}
+//		return record(ctx, e.Type, e.Object)
+//	})
+//
+// # Guarantees
+//
+// A stream is one resource in one namespace scope.
+//
+//   - Complete: while the server has the history, every change is delivered.
+//     When it has not, the net difference is, marked Inferred.
+//   - Ordered: each object's changes come in order, and watched changes keep the
+//     server's order across a stream. A name that is used again is a Deleted and
+//     then an Added.
+//   - Once: reconnects and relists repeat nothing. With a [Store], nor does a
+//     clean restart. After a crash, only what was not committed comes again.
+//   - Truthful: no deletion is inferred from a partial list, a refusal, a 404 or a
+//     failed discovery.
+//   - Loud: within MaxSilence either the server has shown that it is serving a
+//     stream, or the log and [Watcher.Status] say that it is not live, and why.
+//   - Persistent: no failure of the server or the network ends a watch.
+//   - Polite: an idle stream costs about one request each half MaxSilence, and
+//     retries back off and obey Retry-After.
+//   - Bounded: memory grows with the number of objects, not with time or a slow
+//     handler.
+//
+// # Slow handlers
+//
+// There is no queue. The handler is called with one event at a time, and while it
+// runs its stream is not read. If that makes the server drop the watch, the
+// stream resumes after the last acknowledged event; if the history is gone by
+// then, the handler gets the net difference. Streams take turns, and have no
+// order among them. [Options.When] and [Options.OnChange] run outside those turns,
+// and so may run concurrently when there are several streams.
+//
+// # Shutdown
+//
+// Cancel the context. [Watcher.Run] waits for the call in progress, flushes and
+// commits what has been acknowledged, closes its connections and returns.
+package steadywatch

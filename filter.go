@@ -1,0 +1,58 @@
+package steadywatch
+
+import (
+	"encoding/json"
+
+	"github.com/cespare/xxhash/v2"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/steadywatch/steadywatch/internal/stream"
+)
+
+// An object's mark is what When or OnChange last made of it: for When, whether
+// it was true; for OnChange, a hash of the value. Zero is false, or unknown.
+
+func (o *Options[T]) filtered() bool { return o.When != nil || o.OnChange != nil }
+
+// filterName changes whenever saved marks lose their meaning.
+func (o *Options[T]) filterName() string {
+	switch {
+	case o.When != nil:
+		return "when:" + o.FilterVersion
+	case o.OnChange != nil:
+		return "on-change:" + o.FilterVersion
+	}
+	return ""
+}
+
+// mark gives the object its new mark, and reports whether the change passes.
+func (c *consumer[T]) mark(change *stream.Change, object *T) (passes bool) {
+	before := change.Entry.Mark
+	var now uint64
+	if c.opts.When != nil {
+		if c.opts.When(object) {
+			now = 1
+		}
+		passes = now > before
+	} else {
+		now = c.hash(change, c.opts.OnChange(object))
+		passes = now != before || now == 0 || change.Type == watch.Added
+	}
+	if now != before {
+		change.Entry.Mark = now
+		c.ledger.Put(change.Key, change.Entry)
+	}
+	return passes
+}
+
+// hash relies on encoding/json sorting the keys of maps.
+func (c *consumer[T]) hash(change *stream.Change, value any) uint64 {
+	encoded, err := json.Marshal(value)
+	if err != nil {
+		c.complaints.Do(func() {
+			c.opts.Logger.Warn("the value of OnChange is not JSON; every change passes", "object", string(change.Key), "error", err)
+		})
+		return 0
+	}
+	return max(xxhash.Sum64(encoded), 1)
+}

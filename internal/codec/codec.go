@@ -1,0 +1,138 @@
+// Package codec decodes bodies into a Go type, and knows the cheapest
+// representation in which to ask for them.
+package codec
+
+import (
+	"bytes"
+	stdjson "encoding/json"
+	"errors"
+	"fmt"
+	"reflect"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	jsonv1 "github.com/go-json-experiment/json/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/steadywatch/steadywatch/internal/api"
+	"github.com/steadywatch/steadywatch/internal/resolve"
+	"github.com/steadywatch/steadywatch/internal/wire"
+)
+
+// Codec decodes bodies as T.
+type Codec[T any] struct {
+	// Media lists the representations that it can decode, best first.
+	Media []api.Media
+
+	// Type is set if T is from k8s.io/api.
+	Type resolve.Type
+
+	// Form is equal for two codecs if each can decode the other's bodies.
+	Form string
+}
+
+// message is what the generated protobuf code gives a type.
+type message interface {
+	Unmarshal([]byte) error
+	GetObjectKind() schema.ObjectKind
+}
+
+// For returns the codec for T.
+func For[T any]() (Codec[T], error) {
+	t := reflect.TypeFor[T]()
+	switch any(new(T)).(type) {
+	case *metav1.PartialObjectMetadata:
+		return Codec[T]{Media: []api.Media{api.Metadata, api.MetadataJSON}, Form: "metadata"}, nil
+	case json.Unmarshaler:
+		return Codec[T]{Media: []api.Media{api.JSON}, Form: "json"}, nil
+	case message:
+		if rest, ok := strings.CutPrefix(t.PkgPath(), "k8s.io/api/"); ok {
+			folder, version, _ := strings.Cut(rest, "/")
+			typ := resolve.Type{Package: folder, Version: version, Kind: t.Name()}
+			return Codec[T]{Media: []api.Media{api.Protobuf, api.JSON}, Type: typ, Form: "protobuf " + version}, nil
+		}
+	}
+	switch {
+	case t.Kind() == reflect.Pointer:
+		return Codec[T]{}, fmt.Errorf("the type argument %v is a pointer: use %v", t, t.Elem())
+	case t.Kind() == reflect.Struct, t.Kind() == reflect.Map, t.Kind() == reflect.Interface && t.NumMethod() == 0:
+		return Codec[T]{Media: []api.Media{api.JSON}, Form: "json"}, nil
+	}
+	return Codec[T]{}, fmt.Errorf("the type argument %v cannot hold an object: use a struct or json.RawMessage", t)
+}
+
+// kubernetesJSON is encoding/json's behaviour, but with names that match only in
+// the same case, as in apimachinery.
+var kubernetesJSON = json.JoinOptions(
+	jsonv1.DefaultOptionsV1(),
+	json.MatchCaseInsensitiveNames(false),
+	jsonv1.ReportErrorsWithLegacySemantics(false), // It would scan each body twice.
+)
+
+// Decode returns an object that shares no memory with body.
+func (c Codec[T]) Decode(body []byte, r api.Resource) (*T, error) {
+	object := new(T)
+	if err := c.decode(object, body, r); err != nil {
+		return nil, err
+	}
+	return object, nil
+}
+
+func (c Codec[T]) decode(object *T, body []byte, r api.Resource) (err error) {
+	if c.Form != "json" {
+		m := any(object).(message) //nolint:errcheck // For has seen to it.
+		if wire.BodyFormat(body) == wire.Protobuf {
+			err = m.Unmarshal(body)
+		} else {
+			err = unmarshalJSON(body, object)
+		}
+		m.GetObjectKind().SetGroupVersionKind(r.GroupVersion().WithKind(r.Kind))
+		return err
+	}
+	if wire.BodyFormat(body) != wire.JSON {
+		return errors.New("the server sent protobuf where JSON was asked for")
+	}
+	switch object := any(object).(type) {
+	case *stdjson.RawMessage:
+		*object = bytes.Clone(body)
+	case *unstructured.Unstructured:
+		return object.UnmarshalJSON(body)
+	default:
+		return unmarshalJSON(body, object)
+	}
+	return nil
+}
+
+// unmarshalJSON names the field that did not fit, and not its value, which may be
+// a secret.
+func unmarshalJSON(body []byte, object any) error {
+	err := json.Unmarshal(body, object, kubernetesJSON)
+	if semantic, ok := errors.AsType[*json.SemanticError](err); ok {
+		return fmt.Errorf("the value at %s does not fit %v", semantic.JSONPointer, semantic.GoType)
+	}
+	return err
+}
+
+// Identity returns an object with nothing but its type and identity.
+func (c Codec[T]) Identity(o *wire.Object, r api.Resource) *T {
+	type metadata struct {
+		Name            string `json:"name"`
+		Namespace       string `json:"namespace,omitempty"`
+		UID             string `json:"uid,omitempty"`
+		ResourceVersion string `json:"resourceVersion"`
+	}
+	body, _ := json.Marshal(struct { // Strings always encode, with these options.
+		APIVersion string   `json:"apiVersion"`
+		Kind       string   `json:"kind"`
+		Metadata   metadata `json:"metadata"`
+	}{
+		r.GroupVersion().String(), r.Kind,
+		metadata{string(o.Name), string(o.Namespace), string(o.UID), string(o.ResourceVersion)},
+	}, jsontext.AllowInvalidUTF8(true))
+	object := new(T)
+	_ = c.decode(object, body, r) // T keeps as much of it as it can hold.
+	return object
+}

@@ -1,0 +1,68 @@
+package follow
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/steadywatch/steadywatch/internal/api"
+	"github.com/steadywatch/steadywatch/internal/ledger"
+	"github.com/steadywatch/steadywatch/internal/state"
+	"github.com/steadywatch/steadywatch/internal/stream"
+	"github.com/steadywatch/steadywatch/internal/wire"
+)
+
+// adopt makes one attempt to see that the saved state is this cluster's. With
+// another's, every saved object would be reported as deleted. Addresses change,
+// so one UID in common settles it.
+func adopt(ctx context.Context, book *state.Book, config stream.Config) error {
+	server := config.Client.Server()
+	if book.Server() == "" || book.Server() == server {
+		book.Adopt(server, true)
+		return nil
+	}
+	var strangers bool
+	var forbidden error
+	for id, saved := range book.Streams() {
+		switch objects, err := seek(ctx, book, config, id, saved); {
+		case errors.Is(err, errFound):
+			book.Adopt(server, true)
+			return nil
+		case api.CauseOf(err) == api.Forbidden:
+			forbidden = err // It may be a stream that is no longer followed.
+		case err != nil && api.CauseOf(err) != api.NotFound:
+			return err
+		case objects > 0:
+			strangers = true
+		}
+	}
+	switch {
+	case strangers:
+		return fmt.Errorf("the saved state belongs to another cluster: it came from %s, and %s has none of its objects; "+
+			"connect to that cluster, or use another place for the state", book.Server(), server)
+	case forbidden != nil:
+		return forbidden
+	}
+	book.Adopt(server, false)
+	return nil
+}
+
+var errFound = errors.New("found")
+
+// seek returns errFound if the server has any of a saved stream's objects.
+func seek(ctx context.Context, book *state.Book, config stream.Config, id state.ID, saved state.Stream) (objects int, _ error) {
+	uids := map[ledger.UID]bool{}
+	if err := book.Objects(ctx, id, func(_ []byte, e ledger.Entry) { uids[e.UID] = true }); err != nil || len(uids) == 0 {
+		return 0, err
+	}
+	selection := api.Selection{
+		Resource:  api.Resource{GroupVersionResource: id.Resource.WithVersion(saved.Version)},
+		Namespace: id.Namespace, Labels: saved.Settings.Labels, Fields: saved.Settings.Fields,
+	}
+	return len(uids), stream.Scan(ctx, config.Client, selection, config.MaxSilence, func(o *wire.Object) error {
+		if uids[ledger.ParseUID(o.UID)] {
+			return errFound
+		}
+		return nil
+	})
+}

@@ -1,0 +1,187 @@
+package stream
+
+import (
+	"bytes"
+	"context"
+
+	"github.com/cespare/xxhash/v2"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/steadywatch/steadywatch/internal/api"
+	"github.com/steadywatch/steadywatch/internal/ledger"
+	"github.com/steadywatch/steadywatch/internal/wire"
+)
+
+// Consumer takes what a stream finds. Each method returns when it is done with
+// its argument, and an error ends the stream.
+type Consumer interface {
+	// Deliver takes a change, which the ledger already reflects.
+	Deliver(context.Context, *Change) error
+
+	// Restate takes an object that has not changed, but whose entry has: its body
+	// is encoded in another way, or [Checkpoint.Restate] asks for it.
+	Restate(context.Context, *Change) error
+
+	// Advance takes a checkpoint that moved without a change.
+	Advance(context.Context, Checkpoint) error
+
+	// Synced is told that the stream has caught up.
+	Synced(context.Context, api.Resource, Checkpoint) error
+}
+
+// Origin says how a change came to light.
+type Origin string
+
+// The origins.
+const (
+	Watched  Origin = ""         // on the watch
+	Initial  Origin = "initial"  // in the list at the first start
+	Late     Origin = "late"     // in the first list of a stream that began later
+	Inferred Origin = "inferred" // in a list after a gap
+)
+
+// Checkpoint is all that a stream needs, beside its ledger, to resume.
+type Checkpoint struct {
+	// Position is where a watch resumes. A list moves it only when complete.
+	Position ledger.Version `json:"position"`
+
+	// Epoch counts rollbacks.
+	Epoch uint64 `json:"epoch,omitzero"`
+
+	// Owed is the origin of the list that must be completed before any watch.
+	Owed Origin `json:"owed,omitzero"`
+
+	// Rewound says that the owed list follows a rollback.
+	Rewound bool `json:"rewound,omitzero"`
+
+	// Restate says that the consumer needs to see every body again.
+	Restate bool `json:"restate,omitzero"`
+
+	// Unmarked says that the consumer's marks have lost their meaning. It comes
+	// with Restate.
+	Unmarked bool `json:"unmarked,omitzero"`
+
+	// Salt sets the owed list's changes apart from earlier ones for the same
+	// versions, as when a namespace is selected for a second time.
+	Salt string `json:"salt,omitzero"`
+}
+
+// Forget drops the position, which means nothing for another selection, and so
+// calls for a list.
+func (c *Checkpoint) Forget() {
+	if !c.Position.IsZero() {
+		c.Salt, c.Position = c.Position.String(), ledger.Version{}
+	}
+	c.owe()
+}
+
+func (c *Checkpoint) owe() {
+	if c.Owed == Watched {
+		c.Owed = Inferred
+	}
+}
+
+// Change is one object's change. It is valid only until the consumer returns.
+type Change struct {
+	Type     watch.EventType
+	Origin   Origin
+	Resource api.Resource
+	Key      []byte
+
+	// Object has no Body on an inferred deletion, unless bodies are kept.
+	Object wire.Object
+
+	// Entry is the object's new ledger entry, with the Mark that it had before.
+	Entry ledger.Entry
+
+	// Old is the previous body, if bodies are kept.
+	Old []byte
+
+	// Salt belongs in the change's ID.
+	Salt string
+
+	// Checkpoint holds once the change is acknowledged.
+	Checkpoint Checkpoint
+}
+
+// entryOf identifies an object, and leaves its key in s.key.
+func (s *Stream) entryOf(o *wire.Object) (ledger.Entry, error) {
+	s.key = ledger.AppendKey(s.key[:0], o.Namespace, o.Name)
+	if len(s.key) > ledger.MaxKey || bytes.IndexByte(o.Namespace, '/') >= 0 {
+		return ledger.Entry{}, api.Errorf(api.Malformed, "an object has an impossible name")
+	}
+	if k := string(o.Kind); k != "" && k != s.resource.Kind && k != "PartialObjectMetadata" {
+		return ledger.Entry{}, api.Errorf(api.NotFound, "the server sent a %.100s, not a %s", o.Kind, s.resource.Kind)
+	}
+	return ledger.Entry{UID: ledger.ParseUID(o.UID), Version: ledger.ParseVersion(o.ResourceVersion), Digest: digest(o.Body)}, nil
+}
+
+// digest keeps the encoding in its lowest bit.
+func digest(body []byte) uint32 {
+	return uint32(xxhash.Sum64(body))<<1 | uint32(wire.BodyFormat(body))
+}
+
+// contentDiffers reports whether two digests prove that the content differs.
+func contentDiffers(a, b uint32) bool { return a != b && a&1 == b&1 }
+
+// prepare fills in s.change for the object whose key is in s.key.
+func (s *Stream) prepare(typ watch.EventType, origin Origin, o *wire.Object, e, previous ledger.Entry) *Change {
+	e.Mark = previous.Mark
+	if s.config.KeepBodies && typ != watch.Deleted {
+		e.Body = bytes.Clone(o.Body)
+	}
+	s.change = Change{
+		Type: typ, Origin: origin, Resource: s.resource, Key: s.key,
+		Object: *o, Entry: e, Old: previous.Body, Checkpoint: s.checkpoint,
+	}
+	if origin != Watched {
+		s.change.Salt = s.checkpoint.Salt
+	}
+	return &s.change
+}
+
+// deliver enters a change in the ledger first, so that the consumer finds it
+// there. A consumer that does not take it ends the stream, ledger and all.
+func (s *Stream) deliver(ctx context.Context, c *Change) error {
+	if c.Type == watch.Deleted {
+		s.ledger.Delete(c.Key)
+	} else {
+		s.ledger.Put(c.Key, c.Entry)
+	}
+	defer s.report.excuse()()
+	return s.consumer.Deliver(ctx, c)
+}
+
+// inferDeleted delivers the deletion of the object whose key is in s.key.
+func (s *Stream) inferDeleted(ctx context.Context, last ledger.Entry) error {
+	namespace, name := ledger.SplitKey(s.key)
+	o := wire.Object{
+		Body: last.Body, Namespace: namespace, Name: name,
+		UID: last.UID.Append(nil), ResourceVersion: []byte(last.Version.String()),
+	}
+	return s.deliver(ctx, s.prepare(watch.Deleted, Inferred, &o, last, last))
+}
+
+// sweep infers the deletion of each of the keys.
+func (s *Stream) sweep(ctx context.Context, keys [][]byte) error {
+	for _, key := range keys {
+		s.checkpoint.owe()
+		s.key = append(s.key[:0], key...)
+		last, _ := s.ledger.Get(key)
+		if err := s.inferDeleted(ctx, last); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Stream) advance(ctx context.Context) error {
+	s.report.moved(s.checkpoint.Position)
+	return s.consumer.Advance(ctx, s.checkpoint)
+}
+
+func (s *Stream) synced(ctx context.Context) error {
+	s.report.synced()
+	defer s.report.excuse()()
+	return s.consumer.Synced(ctx, s.resource, s.checkpoint)
+}

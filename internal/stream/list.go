@@ -1,0 +1,197 @@
+package stream
+
+import (
+	"context"
+	"errors"
+
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/steadywatch/steadywatch/internal/api"
+	"github.com/steadywatch/steadywatch/internal/ledger"
+	"github.com/steadywatch/steadywatch/internal/wire"
+)
+
+// list reads all objects and delivers how they differ from the ledger. Deletions
+// follow only a complete list, and only then does the position move.
+func (s *Stream) list(ctx context.Context, o *outcome) error {
+	s.auditor.stop()
+	s.auditor.repair = false
+	if s.checkpoint.Restate && s.checkpoint.Owed == Watched {
+		return s.restateAll(ctx, o)
+	}
+	version, err := s.readList(ctx, o)
+	switch {
+	case err != nil:
+		return err
+	case version.IsZero():
+		return api.Errorf(api.Malformed, "the list has no resourceVersion to watch from")
+	case version.Before(s.checkpoint.Position):
+		return behind(version, s.checkpoint.Position)
+	}
+	if err := s.sweep(ctx, s.ledger.Unvisited()); err != nil {
+		return err
+	}
+
+	if owed := s.checkpoint.Owed; owed != Initial && owed != Late {
+		s.counters.add(func(c *Counts) { c.Relists++ })
+	}
+	s.checkpoint = Checkpoint{Position: version, Epoch: s.checkpoint.Epoch}
+	s.auditor.settle()
+	// A list says nothing about a watch that was failing.
+	s.report.proved(!s.machine.troubled)
+	if err := s.advance(ctx); err != nil {
+		return err
+	}
+	return s.synced(ctx)
+}
+
+func behind(server, client ledger.Version) *api.Error {
+	return api.Errorf(api.Behind, "the server is at resourceVersion %v, and was at %v before", server, client)
+}
+
+func (s *Stream) readList(ctx context.Context, o *outcome) (ledger.Version, error) {
+	o.streamed = !s.machine.way.paged
+	if o.streamed {
+		s.pager = pager{}
+	}
+	if s.pager.token == "" {
+		s.ledger.BeginPass()
+	}
+	each := func(object *wire.Object) error { return s.applyItem(ctx, object, o) }
+	if o.streamed {
+		return s.readStreamingList(ctx, o, each)
+	}
+	return s.readPages(ctx, o, each)
+}
+
+func (s *Stream) readPages(ctx context.Context, o *outcome, each func(*wire.Object) error) (ledger.Version, error) {
+	before := s.pager.pages
+	version, err := s.pager.read(ctx, listing{
+		client: s.config.Client, selection: s.selection(), dog: &s.dog,
+		pageSize: s.machine.way.pageSize(), patience: s.machine.listPatience(),
+	}, each)
+	o.progress = o.progress || s.pager.pages > before
+	return version, err
+}
+
+var errListEnd = errors.New("end of the streaming list")
+
+func (s *Stream) readStreamingList(ctx context.Context, o *outcome, each func(*wire.Object) error) (version ledger.Version, err error) {
+	err = s.readEvents(ctx, s.selection().StreamingList(), limits{patience: s.machine.listPatience()}, o, func(e *wire.Event) error {
+		switch {
+		case e.InitialEnd:
+			version = ledger.ParseVersion(e.Object.ResourceVersion)
+			return errListEnd
+		case e.Type == watch.Added:
+			return each(&e.Object)
+		}
+		return api.Errorf(api.Invalid, "the server answered a streaming list with a plain watch")
+	})
+	switch {
+	case errors.Is(err, errListEnd):
+		return version, nil
+	case err == nil:
+		err = api.Errorf(api.Closed, "the streaming list was closed before its end")
+	}
+	return ledger.Version{}, err
+}
+
+// applyItem compares one listed object with the ledger.
+func (s *Stream) applyItem(ctx context.Context, object *wire.Object, o *outcome) error {
+	if s.retirement.due() {
+		return errInterrupted
+	}
+	entry, err := s.entryOf(object)
+	if err != nil {
+		return err
+	}
+	s.report.proved(false)
+	previous, known := s.ledger.Visit(s.key)
+	same := known && previous.UID == entry.UID
+	if s.checkpoint.Unmarked {
+		previous.Mark = 0
+	}
+
+	if same && previous.Version == entry.Version && !s.rewritten(previous, entry) {
+		if s.checkpoint.Restate || previous.Digest != entry.Digest {
+			return s.restate(ctx, object, entry, previous)
+		}
+		return nil
+	}
+	if err := s.contradiction(previous, entry); err != nil {
+		return err
+	}
+
+	o.progress = true
+	s.checkpoint.owe()
+	if same {
+		return s.deliver(ctx, s.prepare(watch.Modified, Inferred, object, entry, previous))
+	}
+	if known {
+		if err := s.inferDeleted(ctx, previous); err != nil {
+			return err
+		}
+	}
+	if err := s.deliver(ctx, s.prepare(watch.Added, s.checkpoint.Owed, object, entry, ledger.Entry{})); err != nil {
+		return err
+	}
+	s.ledger.Visit(s.key)
+	return nil
+}
+
+// rewritten reports whether one version stands for other content than before.
+// Short of a rollback that is no change: new defaults alter every body.
+func (s *Stream) rewritten(previous, entry ledger.Entry) bool {
+	return s.checkpoint.Rewound && !s.checkpoint.Restate && contentDiffers(previous.Digest, entry.Digest)
+}
+
+// contradiction returns the evidence, if a changed object shows that the server
+// has gone back in time. It is found before anything old is delivered.
+func (s *Stream) contradiction(previous, entry ledger.Entry) error {
+	switch position := s.checkpoint.Position; {
+	case s.checkpoint.Rewound:
+	case entry.Version.Before(previous.Version):
+		return behind(entry.Version, previous.Version)
+	case s.auditor.interrupted && position.Ordered() && entry.Version.AtMost(position):
+		// New writes have carried the revision past the position. Without an
+		// interruption there was no restore, and an event was merely withheld.
+		return api.Errorf(api.Behind, "the server has a change at resourceVersion %v that it did not have at %v", entry.Version, position)
+	}
+	return nil
+}
+
+func (s *Stream) restate(ctx context.Context, object *wire.Object, entry, previous ledger.Entry) error {
+	c := s.prepare(watch.Modified, Inferred, object, entry, previous)
+	s.ledger.Put(c.Key, c.Entry)
+	defer s.report.excuse()()
+	return s.consumer.Restate(ctx, c)
+}
+
+// restateAll shows the consumer the objects as they were at the position, so
+// that the watch can then bring all that has changed since. If the server cannot
+// look back that far, an ordinary list does both.
+func (s *Stream) restateAll(ctx context.Context, o *outcome) error {
+	s.pager.at = s.checkpoint.Position
+	_, err := s.readPages(ctx, o, func(object *wire.Object) error {
+		entry, err := s.entryOf(object)
+		if err != nil {
+			return err
+		}
+		s.report.proved(false)
+		if previous, _ := s.ledger.Get(s.key); previous.UID == entry.UID && previous.Version == entry.Version {
+			return s.restate(ctx, object, entry, previous)
+		}
+		return nil
+	})
+	if cause := api.CauseOf(err); cause == api.Expired || cause == api.Invalid || cause == api.Behind || cause == api.Forbidden {
+		s.pager = pager{}
+		s.checkpoint.owe()
+		return s.list(ctx, o)
+	}
+	if err != nil {
+		return err
+	}
+	s.checkpoint.Restate, s.checkpoint.Unmarked = false, false
+	s.machine.troubled = true // A brief watch, and the audit, must still show that it has caught up.
+	return s.advance(ctx)
+}

@@ -1,0 +1,295 @@
+package stream
+
+import (
+	"strings"
+	"time"
+
+	"github.com/steadywatch/steadywatch/internal/api"
+	"github.com/steadywatch/steadywatch/internal/backoff"
+)
+
+// State names what a stream is doing.
+type State string
+
+// The states.
+const (
+	Resolving  State = "resolving"
+	Listing    State = "listing"
+	Watching   State = "watching"
+	BackingOff State = "backing-off"
+	Stopped    State = "stopped"
+)
+
+// outcome is how one attempt went.
+type outcome struct {
+	state        State
+	began, ended time.Time
+
+	// With neither err nor interrupted, the resource was found, the list was
+	// complete, or the watch ended on time.
+	err         *api.Error
+	interrupted bool // by the stream itself
+
+	streamed bool          // the list was asked for as a watch
+	timeout  time.Duration // that the watch asked for
+	busy     time.Duration // spent in the consumer during the watch
+	opened   bool          // the watch was answered with 200
+	progress bool          // the position moved, or the list got further
+	changes  bool          // the watch brought a change
+	listOwed bool          // see [Checkpoint.Owed]
+}
+
+// verb returns the right that the attempt needed.
+func (o outcome) verb() string {
+	switch {
+	case o.state == Resolving:
+		return "find"
+	case o.state == Listing && !o.streamed:
+		return "list"
+	}
+	return "watch"
+}
+
+// step is what to do before the next attempt.
+type step struct {
+	delay  time.Duration
+	quiet  bool   // the failure is routine, and the stream stays live
+	doubt  doubt  // what to check once the server is back
+	rewind bool   // the server has gone back in time
+	stuck  bool   // watches lead nowhere: see whether a list would
+	fatal  string // why no retry can help
+}
+
+// machine makes a stream's decisions. It reads no clock and no socket.
+type machine struct {
+	timing    timing
+	selectors bool
+	state     State // of the next attempt
+	way       way
+
+	expired  bool // the position is of no use, so only a list will do
+	unproven bool // the server has not shown since the last failure that it serves the watch
+	troubled bool // that failure was not routine
+	listed   bool // a list has been complete
+	watched  bool // a watch has worked
+
+	failures  int // since the last healthy period: sets the delay
+	streak    int // since the last sign of life: the first may be routine
+	stalls    int // in a row: each doubles the patience
+	sightings int // of a server that is behind, in a row
+
+	lateness     time.Duration // of the last watch that ended by itself
+	healthySince time.Time
+	stuckSince   time.Time
+}
+
+func newMachine(config Config, from Checkpoint) machine {
+	m := machine{
+		timing:    timing(config.MaxSilence),
+		selectors: config.Labels != "" || config.Fields != "",
+		state:     Watching,
+		unproven:  true,
+	}
+	if from.Owed != Watched || from.Restate {
+		m.state = Listing
+	}
+	return m
+}
+
+// next maps every outcome to the next state, and to the step that leads there.
+func (m *machine) next(o outcome) step {
+	if o.state == Watching && o.progress {
+		m.alive(o.began)
+		// A path that cuts after every event is not healthy, but waiting long on
+		// it would lose the history.
+		m.failures = min(m.failures, 2)
+	}
+	switch {
+	case o.interrupted:
+		return step{}
+	case o.err == nil:
+		return m.succeeded(o)
+	}
+
+	if !m.healthySince.IsZero() && o.ended.Sub(m.healthySince) >= m.timing.grace() {
+		m.failures = 0
+	}
+	m.healthySince, m.unproven = time.Time{}, true
+	m.failures++
+	m.streak++
+	if o.err.Cause == api.Stalled {
+		m.stalls++
+	}
+
+	st := step{delay: m.delay(o), doubt: doubtAfter(o)}
+	switch o.state {
+	case Listing:
+		m.listFailed(o, &st)
+	case Watching:
+		m.watchFailed(o, &st)
+	case Resolving, BackingOff, Stopped:
+	}
+	if o.err.Cause == api.NotFound {
+		m.state = Resolving
+	}
+	m.troubled = m.troubled || !st.quiet
+	st.fatal = m.hopeless(o)
+	return st
+}
+
+func (m *machine) succeeded(o outcome) step {
+	m.state = Watching
+	switch o.state {
+	case Resolving:
+		if o.listOwed || m.expired {
+			m.state = Listing
+		}
+	case Listing:
+		m.listed, m.expired, m.unproven = true, false, m.troubled
+		m.stalls, m.sightings = 0, 0
+		m.healthySince, m.stuckSince = o.ended, time.Time{}
+		m.way.listed()
+	case Watching:
+		m.alive(o.began)
+		m.lateness = min(max(o.ended.Sub(o.began)-o.busy-o.timeout, 0), time.Duration(m.timing))
+		m.way.watched(o)
+		if o.busy > m.timing.grace() {
+			// The watch may have ended long ago, and the server been away since.
+			return step{doubt: doubtPosition}
+		}
+	case BackingOff, Stopped:
+	}
+	return step{}
+}
+
+// alive notes that a watch which began at the given time has worked.
+func (m *machine) alive(since time.Time) {
+	m.watched, m.unproven, m.troubled = true, false, false
+	m.streak, m.stalls, m.stuckSince = 0, 0, time.Time{}
+	if m.healthySince.IsZero() {
+		m.healthySince = since
+	}
+}
+
+func (m *machine) watchFailed(o outcome, st *step) {
+	m.way.watchFailed(o)
+	switch o.err.Cause {
+	case api.Expired, api.Behind:
+		m.state, m.expired = Listing, true
+		st.quiet = m.streak == 1
+		return
+	case api.Throttled, api.Unauthorized, api.Forbidden, api.NotFound:
+		// A refusal is no reason to give up the history.
+		m.stuckSince = time.Time{}
+		return
+	case api.Closed:
+		st.quiet = m.streak == 1
+	case api.Unreachable, api.Broken, api.Malformed, api.Stalled, api.Unsupported, api.Invalid, api.ServerError:
+	}
+
+	if m.stuckSince.IsZero() {
+		m.stuckSince = o.ended
+	}
+	patience := m.timing.stuck()
+	if !o.opened && o.err.Cause != api.Stalled {
+		patience *= 4 // It looks like an outage, and those pass.
+	}
+	st.stuck = o.ended.Sub(m.stuckSince) >= patience
+}
+
+// confirmations is how often a server must be seen behind to be believed. Once
+// may be a lagging replica.
+const confirmations = 3
+
+func (m *machine) listFailed(o outcome, st *step) {
+	if o.progress {
+		m.failures, m.stalls = min(m.failures, 2), min(m.stalls, 1)
+	}
+	m.way.listFailed(o)
+	switch cause := o.err.Cause; {
+	case o.streamed && (cause == api.Invalid || cause == api.ServerError && o.opened):
+		// The server has no streaming lists. The next attempt will tell if there
+		// is more to it.
+		m.streak--
+		st.quiet, st.doubt = true, doubtNothing
+	case cause == api.Behind && o.err.Code == 0:
+		m.sightings++
+		st.quiet, st.rewind = true, m.sightings >= confirmations
+		if st.rewind {
+			m.sightings = 0
+		}
+		return
+	case cause == api.Expired:
+		st.quiet = m.streak == 1
+	}
+	if !o.listOwed && !m.expired && m.watched {
+		// A repair that has changed nothing yet must not keep the watch waiting.
+		m.state, st.doubt = Watching, doubtLedger
+	}
+}
+
+// repair leaves a watch for a list.
+func (m *machine) repair() { m.state = Listing }
+
+func (m *machine) delay(o outcome) time.Duration {
+	limit := m.timing.backoff()
+	switch {
+	case o.err.Cause == api.NotFound:
+		limit = missingPoll
+	case o.err.Cause == api.Expired && o.state == Watching:
+		limit *= 3 // Each turn of this loop costs a whole list.
+	}
+	return max(backoff.Delay(m.failures, limit), backoff.Stretch(o.err.RetryAfter))
+}
+
+// doubtAfter says what a failure may have hidden.
+func doubtAfter(o outcome) doubt {
+	switch o.err.Cause {
+	case api.Unreachable, api.Stalled, api.ServerError, api.NotFound, api.Behind:
+		return doubtLedger
+	case api.Broken, api.Closed, api.Malformed:
+		return doubtPosition
+	case api.Expired, api.Throttled, api.Unauthorized, api.Forbidden, api.Unsupported, api.Invalid:
+	}
+	return doubtNothing
+}
+
+// hopeless names the user's mistake, if the failure is one. That takes the
+// server's own word, twice, about a request that has never worked.
+func (m *machine) hopeless(o outcome) string {
+	if o.err.Explained == nil || m.watched || m.failures < 2 {
+		return ""
+	}
+	message := o.err.Explained.Message
+	switch {
+	case o.err.Cause == api.Unsupported && o.verb() == "watch":
+		return "the resource cannot be watched"
+	case o.err.Cause == api.Invalid && m.selectors && !m.listed &&
+		(strings.Contains(message, "label") || strings.Contains(message, "selector")):
+		return "the server does not accept the selector"
+	}
+	return ""
+}
+
+// paced reports whether the next attempt is more than a routine renewal.
+func (m *machine) paced() bool { return m.state != Watching || m.unproven }
+
+// watchTimeout is how long to ask the next watch to last.
+func (m *machine) watchTimeout() time.Duration {
+	if m.unproven {
+		return briefWatch
+	}
+	return m.way.limit(m.timing.watch())
+}
+
+// watchPatience is how long after its end a watch is called stalled.
+func (m *machine) watchPatience() time.Duration {
+	// The first stall is most likely a dead connection, not a slow server.
+	return m.timing.grace()<<min(max(m.stalls-1, 0), 2) + m.lateness
+}
+
+// listPatience is how long a list may go without an object. A large list on a
+// slow server must get through in the end.
+func (m *machine) listPatience() time.Duration {
+	return m.timing.progress() << min(max(m.stalls-1, 0), 4)
+}

@@ -1,0 +1,260 @@
+// Package stream follows one resource in one namespace scope, for ever.
+//
+// One goroutine runs a stream. It makes an attempt (resolve, list or watch),
+// hands the outcome to [machine.next], which makes every decision and does no
+// I/O, and carries out the step that it gets back. Changes go to the [Consumer]
+// on the same goroutine, straight from the read buffer: there is no queue, so a
+// slow consumer slows the reading and costs no memory.
+package stream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/steadywatch/steadywatch/internal/api"
+	"github.com/steadywatch/steadywatch/internal/ledger"
+)
+
+// Config is what all streams of one resource have in common.
+type Config struct {
+	Client         *api.Client
+	Labels, Fields string
+
+	// Media lists the representations that the consumer can take, best first.
+	Media []api.Media
+
+	// Relocate finds a resource again after a 404. An [api.Error] is retried, and
+	// any other error ends the stream.
+	Relocate func(context.Context, api.Resource) (api.Resource, error)
+
+	// KeepBodies keeps each object's last body in the ledger.
+	KeepBodies bool
+
+	MaxSilence time.Duration
+	AuditEvery time.Duration // not positive: only when there is doubt
+	Logger     *slog.Logger
+}
+
+// Scope is what sets one stream apart from the others of its resource.
+type Scope struct {
+	Resource  api.Resource
+	Namespace string
+
+	// Ledger and Checkpoint are where the stream starts from.
+	Ledger     *ledger.Ledger
+	Checkpoint Checkpoint
+
+	Consumer Consumer
+	Counters *Counters
+}
+
+// Stream follows one resource in one namespace scope.
+type Stream struct {
+	config     Config
+	resource   api.Resource
+	namespace  string
+	ledger     *ledger.Ledger
+	checkpoint Checkpoint
+	consumer   Consumer
+	counters   *Counters
+
+	machine    machine
+	report     *reporter
+	dog        watchdog
+	pager      pager // of the list under way
+	auditor    auditor
+	retirement retirement
+
+	// Reused for every change.
+	key    []byte
+	change Change
+}
+
+// New returns a stream that has not started.
+func New(config Config, scope Scope) *Stream {
+	s := &Stream{
+		config:     config,
+		resource:   scope.Resource,
+		namespace:  scope.Namespace,
+		ledger:     scope.Ledger,
+		checkpoint: scope.Checkpoint,
+		consumer:   scope.Consumer,
+		counters:   scope.Counters,
+		machine:    newMachine(config, scope.Checkpoint),
+		report:     newReporter(config, scope.Resource.GroupResource().String(), scope.Namespace),
+		auditor:    auditor{every: config.AuditEvery, timing: timing(config.MaxSilence)},
+		retirement: retirement{asked: make(chan struct{})},
+	}
+	s.report.resolved(scope.Resource)
+	s.report.enter(s.machine.state)
+	s.report.moved(scope.Checkpoint.Position)
+	s.auditor.schedule(config.AuditEvery)
+	if !scope.Checkpoint.Position.IsZero() {
+		s.auditor.doubt(doubtLedger)
+		s.auditor.interrupted = true
+	}
+	return s
+}
+
+// Status returns a snapshot. It may be called from any goroutine.
+func (s *Stream) Status() Status {
+	status := s.report.snapshot()
+	status.Objects = s.ledger.Len()
+	return status
+}
+
+// Run follows the resource until ctx ends, the consumer fails, the stream has
+// retired, or the server refuses in a way that no retry can mend. It never
+// returns nil.
+func (s *Stream) Run(ctx context.Context) error {
+	defer s.report.guard()()
+	defer s.auditor.stop()
+	for !s.retirement.due() {
+		o, err := s.attempt(ctx)
+		if err != nil {
+			return err
+		}
+		if err := s.take(ctx, o, s.machine.next(o)); err != nil {
+			return err
+		}
+	}
+	return s.drain(ctx)
+}
+
+// attempt makes one try at what the machine's state calls for. Its error is one
+// that ends the stream; failures of the server are in the outcome.
+func (s *Stream) attempt(ctx context.Context) (outcome, error) {
+	if s.dog.calm(); s.retirement.due() {
+		return outcome{interrupted: true}, nil
+	}
+	if err := s.tendAudit(ctx); errors.Is(err, errRepair) {
+		s.machine.repair()
+	} else if err != nil {
+		return outcome{}, err
+	}
+	if s.machine.paced() {
+		if err := s.config.Client.Pace(ctx); err != nil {
+			return outcome{}, err
+		}
+	}
+	s.report.enter(s.machine.state)
+
+	o := outcome{state: s.machine.state, began: time.Now()}
+	var err error
+	switch o.state {
+	case Resolving:
+		err = s.relocate(ctx)
+	case Listing:
+		err = s.list(ctx, &o)
+	case Watching:
+		err = s.watch(ctx, &o)
+	case BackingOff, Stopped:
+		panic("stream: no attempt is made while " + o.state)
+	}
+	o.ended, o.listOwed = time.Now(), s.checkpoint.Owed != Watched
+
+	if ctx.Err() != nil {
+		return o, context.Cause(ctx)
+	}
+	switch failure, ok := err.(*api.Error); { //nolint:errorlint // A consumer's error may wrap one.
+	case ok:
+		o.err = failure
+	case errors.Is(err, errInterrupted), errors.Is(err, errRepair):
+		o.interrupted = true
+	default:
+		return o, err
+	}
+	return o, nil
+}
+
+// take carries out a step.
+func (s *Stream) take(ctx context.Context, o outcome, st step) error {
+	if o.state == Watching {
+		s.auditor.watchEnded(o)
+	}
+	s.auditor.doubt(st.doubt)
+	if o.err == nil {
+		return nil
+	}
+	err := fmt.Errorf("%s %s: %w", o.verb(), s.report.name, o.err)
+	if st.fatal != "" {
+		return fmt.Errorf("%s: %w", st.fatal, err)
+	}
+	s.counters.failed(o.err.Cause)
+	s.auditor.interrupted = s.auditor.interrupted || st.doubt > doubtNothing
+	if o.state == Watching && st.doubt > doubtNothing && !s.checkpoint.Position.Ordered() {
+		s.auditor.doubt(doubtLedger) // Such a server may keep no history at all.
+	}
+	if st.stuck {
+		s.auditor.force()
+	}
+	if st.rewind {
+		s.rewind(o.err)
+	} else {
+		s.report.failed(o, err, st)
+	}
+	return pause(ctx, s.config.Client, o.err, st.delay, s.retirement.asked)
+}
+
+func (s *Stream) relocate(ctx context.Context) error {
+	resource, err := s.config.Relocate(ctx, s.resource)
+	if api.CauseOf(err) == api.NotFound && s.checkpoint.Owed == Initial && s.ledger.Len() == 0 {
+		s.checkpoint.Owed = Late
+	}
+	if err != nil {
+		return err
+	}
+	if resource != s.resource {
+		s.config.Logger.Info("resource is now served differently", "stream", s.report.name, "version", resource.Version)
+		s.resource, s.pager = resource, pager{}
+		s.report.resolved(resource)
+	}
+	return nil
+}
+
+// rewind accepts that the server has gone back in time. Its version numbers will
+// be used again, so event IDs need a new epoch.
+func (s *Stream) rewind(evidence error) {
+	s.config.Logger.Warn("server went back in time; listing again", "stream", s.report.name, "error", evidence)
+	s.counters.add(func(c *Counts) { c.Rollbacks++ })
+	s.checkpoint.Epoch++
+	s.checkpoint.Position, s.checkpoint.Rewound = ledger.Version{}, true
+	s.checkpoint.owe()
+	s.pager = pager{}
+}
+
+func (s *Stream) selection() api.Selection {
+	media, http1 := s.machine.way.variant(s.config.Media)
+	return api.Selection{
+		Resource: s.resource, Namespace: s.namespace, Labels: s.config.Labels, Fields: s.config.Fields,
+		Media: media, HTTP1: http1,
+	}
+}
+
+// credentialsPoll is how often refused credentials are looked at again.
+const credentialsPoll = 250 * time.Millisecond
+
+// pause backs off. It ends early if refused credentials are replaced.
+func pause(ctx context.Context, client *api.Client, failure *api.Error, delay time.Duration, wake <-chan struct{}) error {
+	timer := time.NewTimer(delay)
+	defer timer.Stop()
+	var poll <-chan time.Time
+	if failure.Cause == api.Unauthorized && failure.RetryAfter == 0 {
+		poll = time.Tick(credentialsPoll)
+	}
+	for {
+		select {
+		case <-poll:
+			if !client.Renewed(failure) {
+				continue
+			}
+		case <-timer.C:
+		case <-wake:
+		case <-ctx.Done():
+		}
+		return context.Cause(ctx)
+	}
+}

@@ -1,0 +1,36 @@
+package stream
+
+import "time"
+
+const (
+	// briefWatch is asked for after a failure: its punctual end is the quickest
+	// proof of life that a quiet resource can give.
+	briefWatch = time.Second
+
+	// missingPoll keeps a resource that appears from waiting more than 3 s, even
+	// though its first watch may be told to retry after 1 s.
+	missingPoll = 1500 * time.Millisecond
+)
+
+// timing derives every duration from MaxSilence. The figures are for 30 s.
+type timing time.Duration
+
+// watch is how long a watch is asked to last: 15 s.
+func (t timing) watch() time.Duration {
+	return max(time.Duration(t/2).Truncate(time.Second), time.Second)
+}
+
+// grace is how late a watch may end, and how long a stream must be well for its
+// past failures to be forgotten: 5 s.
+func (t timing) grace() time.Duration { return max(time.Duration(t/6), 500*time.Millisecond) }
+
+// progress is how long a list may go without an object: 10 s.
+func (t timing) progress() time.Duration { return max(time.Duration(t/3), time.Second) }
+
+// backoff is the longest wait between attempts: 5 s. What is left of MaxSilence
+// must do for finding and mending a rollback.
+func (t timing) backoff() time.Duration { return min(max(t.grace(), time.Second), 30*time.Second) }
+
+// stuck is how long watches must have led nowhere before a list may take over
+// and the history be given up: 30 s.
+func (t timing) stuck() time.Duration { return max(time.Duration(t), 30*time.Second) }

@@ -1,0 +1,151 @@
+package stream
+
+import (
+	"time"
+
+	"github.com/steadywatch/steadywatch/internal/api"
+)
+
+const (
+	fullPage = 500
+
+	// triesPerWay is how often one way of asking may lead nowhere before another
+	// is tried.
+	triesPerWay = 3
+
+	// cutMemory is how many watches stay short after the path was seen to cut
+	// long ones.
+	cutMemory = 100
+)
+
+// way is how a stream asks. Anything on the path may dislike one encoding, one
+// HTTP version, long answers or long silences, so what keeps failing is varied.
+// None of these changes loses history. The zero value is the cheapest way.
+type way struct {
+	// Encoding and HTTP version.
+	turn      int // which variant is in use
+	fruitless int // attempts in a row that it garbled
+	stay      int // good watches before the first variant is tried again
+	relapses  int // times that going back to it has failed
+
+	// Lists.
+	paged       bool
+	noStreaming bool // the server does not have streaming lists
+	halvings    int  // of the page size
+	expiries    int  // of continue tokens
+	listTries   int  // since the list last got further
+
+	// A path that cuts every connection at the same age.
+	cutAt   time.Duration
+	cuts    int
+	cutStay int
+}
+
+func (w *way) variant(media []api.Media) (_ api.Media, http1 bool) {
+	return media[w.turn%len(media)], w.turn/len(media)%2 == 1
+}
+
+// garbled notes an attempt that the server took up, and that brought nothing.
+func (w *way) garbled(o outcome) {
+	switch cause := o.err.Cause; {
+	case o.progress:
+		w.fruitless = 0
+	case cause == api.Malformed, cause == api.Broken, cause == api.Closed, cause == api.Stalled,
+		cause == api.Invalid && !o.streamed:
+		if w.fruitless++; w.fruitless < triesPerWay {
+			return
+		}
+		if w.turn == 0 {
+			w.stay = 1 << (2 * min(w.relapses, 5))
+			w.relapses++
+		}
+		w.turn, w.fruitless = w.turn+1, 0
+	}
+}
+
+func (w *way) watchFailed(o outcome) {
+	w.garbled(o)
+	age := o.ended.Sub(o.began)
+	if o.err.Cause == api.Stalled || age < 2*briefWatch || age > o.timeout {
+		return
+	}
+	if (age - w.cutAt).Abs() > age/10 {
+		w.cuts = 0
+	}
+	if w.cutAt, w.cuts = age, w.cuts+1; w.cuts >= triesPerWay {
+		w.cutStay = cutMemory
+	}
+}
+
+// watched notes a watch that ended on time.
+func (w *way) watched(o outcome) {
+	w.fruitless = 0
+	if w.cutStay > 0 {
+		w.cutStay--
+	} else if o.timeout > w.cutAt {
+		w.cuts = 0
+	}
+	if w.turn == 0 {
+		w.relapses = 0
+	} else if w.stay--; w.stay <= 0 {
+		w.turn = 0
+	}
+}
+
+// limit shortens a watch so that it ends before the path cuts it.
+func (w *way) limit(timeout time.Duration) time.Duration {
+	if w.cutStay == 0 {
+		return timeout
+	}
+	return min(timeout, max((w.cutAt*4/5).Truncate(time.Second), briefWatch))
+}
+
+func (w *way) listFailed(o outcome) {
+	cause := o.err.Cause
+	if o.progress {
+		w.listTries = 0
+	}
+	switch cause {
+	case api.Throttled, api.Unauthorized, api.NotFound, api.Unsupported, api.Behind:
+		return
+	case api.Unreachable:
+		if w.listTries++; w.listTries%triesPerWay != 0 {
+			return
+		}
+	case api.Broken, api.Closed, api.Malformed, api.Stalled, api.Expired, api.Forbidden, api.Invalid, api.ServerError:
+		w.listTries++
+	}
+	w.garbled(o)
+
+	// Pages can be resumed, so one failure of a streaming list is enough. But the
+	// user may have the right to watch and not to list.
+	if o.streamed {
+		w.paged, w.noStreaming = true, cause == api.Invalid
+		return
+	}
+	if cause == api.Forbidden || w.listTries > 0 && w.listTries%(2*triesPerWay) == 0 {
+		w.paged = w.noStreaming
+	}
+	switch {
+	case cause == api.Expired:
+		w.expiries++
+	case cause == api.Broken, cause == api.Stalled:
+		w.halvings += 2
+	case cause == api.ServerError && w.listTries > triesPerWay:
+		w.halvings = min(w.halvings+1, max(w.halvings, 3))
+	}
+}
+
+// listed forgets what only the last list needed.
+func (w *way) listed() {
+	w.paged, w.halvings, w.expiries, w.listTries, w.fruitless = w.noStreaming, 0, 0, 0, 0
+}
+
+// pageSize is zero, for everything at once, when tokens keep expiring before the
+// list is through.
+func (w *way) pageSize() int {
+	if w.expiries%3 == 2 {
+		return 0
+	}
+	return max(fullPage>>min(w.halvings, 16), 1)
+}

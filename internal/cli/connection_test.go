@@ -33,11 +33,11 @@ func loadConnection(t *testing.T, env, args string) (*rest.Config, string, error
 	dir := t.TempDir()
 	t.Chdir(dir)
 	for name, content := range map[string]string{
-		"config":     kubeconfig,
-		"no-current": strings.Replace(kubeconfig, "current-context: one", "", 1),
+		"config":      kubeconfig,
+		"no-current":  strings.Replace(kubeconfig, "current-context: one", "", 1),
 		"bad-current": strings.Replace(kubeconfig, "current-context: one", "current-context: old", 1),
-		"current":    "current-context: two",
-		"garbage":    "]not what was meant",
+		"current":     "current-context: two",
+		"garbage":     "]not what was meant",
 	} {
 		if err := os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600); err != nil {
 			t.Fatal(err)

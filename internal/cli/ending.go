@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/internal/output"
@@ -56,7 +57,22 @@ type ending struct {
 	met     atomic.Bool
 	changes atomic.Int64
 
-	mu sync.Mutex // held during a delivery, so that no condition is met halfway through one
+	mu        sync.Mutex // held during a delivery, so that no condition is met halfway through one
+	announced map[streamKey]bool
+}
+
+type streamKey struct {
+	resource  schema.GroupResource
+	namespace string
+}
+
+func newEnding(flags exitFlags, status func() []steadywatch.Status, cancel context.CancelCauseFunc) *ending {
+	return &ending{exitFlags: flags, status: status, cancel: cancel, announced: map[streamKey]bool{}}
+}
+
+// expectNoEventFrom names a stream that serves the library, and not the handler.
+func (n *ending) expectNoEventFrom(resource schema.GroupResource) {
+	n.announced[streamKey{resource: resource}] = true
 }
 
 // deliver hands e to send, unless the run is over, and counts it.
@@ -70,7 +86,7 @@ func (n *ending) deliver(ctx context.Context, e *output.Event, send func(*output
 		return err
 	}
 	if e.Type == steadywatch.Synced {
-		n.checkSync()
+		n.checkSync(streamKey{e.Resource.GroupResource(), e.Namespace})
 	} else if n.changes.Add(1) == int64(n.after) {
 		n.meet()
 	}
@@ -92,12 +108,17 @@ func (n *ending) pollSync(ctx context.Context) {
 	}
 }
 
-func (n *ending) checkSync() {
+// checkSync waits for each stream's event as well as for its status, which is
+// Synced while the event still waits for its turn to be printed.
+func (n *ending) checkSync(announced ...streamKey) {
 	if !n.onSync {
 		return
 	}
+	for _, key := range announced {
+		n.announced[key] = true
+	}
 	for _, s := range n.status() {
-		if !s.Synced {
+		if !s.Synced || !n.announced[streamKey{s.Resource.GroupResource(), s.Namespace}] {
 			return
 		}
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 
 	"github.com/steadywatch/steadywatch"
@@ -150,7 +151,10 @@ func watch[T any](ctx context.Context, f *follow, asJSON func(steadywatch.Event[
 	if f.exit.timeout > 0 {
 		defer time.AfterFunc(f.exit.timeout, func() { cancel(errTimeout) }).Stop()
 	}
-	end := &ending{exitFlags: f.exit, status: w.Status, cancel: cancel}
+	end := newEnding(f.exit, w.Status, cancel)
+	if f.selection.namespaceSelector != "" {
+		end.expectNoEventFrom(schema.GroupResource{Resource: "namespaces"})
+	}
 	go end.pollSync(ctx)
 	go func() {
 		if readerLeaves(ctx, f.console.stdoutFile) {

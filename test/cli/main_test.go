@@ -1,0 +1,100 @@
+// Package cli_test runs the built command against a real kube-apiserver.
+package cli_test
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+
+	"github.com/steadywatch/steadywatch/test/controlplane"
+)
+
+var (
+	cluster *controlplane.ControlPlane
+	binary  string
+	kubectl string
+)
+
+func TestMain(m *testing.M) {
+	if err := runTests(context.Background(), m); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+func runTests(ctx context.Context, m *testing.M) error {
+	dir, err := os.MkdirTemp("", "steadywatch-cli-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+
+	binary = filepath.Join(dir, "steadywatch")
+	build := exec.CommandContext(ctx, "go", "-C", "../..", "build", "-o", binary, "./cmd/steadywatch")
+	if out, err := build.CombinedOutput(); err != nil {
+		return fmt.Errorf("build the command: %w\n%s", err, out)
+	}
+	if kubectl, err = controlplane.Kubectl(ctx); err != nil {
+		return err
+	}
+	if cluster, err = controlplane.Start(ctx, controlplane.Options{}); err != nil {
+		return err
+	}
+	m.Run()
+	return cluster.Close()
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// kubeconfigFlag saves cfg, and returns the flag that selects it.
+func kubeconfigFlag(t *testing.T, cfg *rest.Config) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "kubeconfig")
+	must(t, controlplane.WriteKubeconfig(path, cfg))
+	return "--kubeconfig=" + path
+}
+
+// namespaceWith returns a new namespace that holds ConfigMaps of these names,
+// each labelled app=NAME.
+func namespaceWith(t *testing.T, names ...string) string {
+	t.Helper()
+	ns := cluster.Namespace(t)
+	for _, name := range names {
+		create(t, ns, name, "1")
+	}
+	return ns
+}
+
+func create(t *testing.T, ns, name, value string) {
+	t.Helper()
+	_, err := cluster.Client.CoreV1().ConfigMaps(ns).Create(t.Context(), &corev1.ConfigMap{
+		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"app": name}},
+		Data:       map[string]string{"key": value},
+	}, metav1.CreateOptions{})
+	must(t, err)
+}
+
+func update(t *testing.T, ns, name, value string) {
+	t.Helper()
+	patch := fmt.Appendf(nil, `{"data":{"key":%q}}`, value)
+	_, err := cluster.Client.CoreV1().ConfigMaps(ns).Patch(t.Context(), name, types.MergePatchType, patch, metav1.PatchOptions{})
+	must(t, err)
+}
+
+func remove(t *testing.T, ns, name string) {
+	t.Helper()
+	must(t, cluster.Client.CoreV1().ConfigMaps(ns).Delete(t.Context(), name, metav1.DeleteOptions{}))
+}

@@ -1,0 +1,84 @@
+package cli_test
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/steadywatch/steadywatch/faults"
+)
+
+func startProxy(t *testing.T) (proxy *faults.Proxy, flag string) {
+	t.Helper()
+	proxy, err := faults.Start(cluster.Config(), faults.Options{})
+	must(t, err)
+	t.Cleanup(func() { proxy.Close() })
+	return proxy, kubeconfigFlag(t, proxy.Config())
+}
+
+// awaitFired waits until the client has met the fault n times.
+func awaitFired(t *testing.T, fault *faults.Injection, n int) {
+	t.Helper()
+	for deadline := time.Now().Add(patience); fault.Fired() < n; time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("%d attempts, want %d", fault.Fired(), n)
+		}
+	}
+}
+
+func TestUnreachableServerIsSaidAndRetried(t *testing.T) {
+	t.Parallel()
+	proxy, flag := startProxy(t)
+	outage := proxy.Inject(faults.Refuse())
+	p := follow(t, "cm -o name --exit-on-sync -n "+namespaceWith(t, "a"), flag)
+	p.await(&p.stderr, `warning: .*not live: .*127\.0\.0\.1.*; retrying in `)
+	outage.Lift()
+	p.exits(0).printed("configmap/a")
+}
+
+func TestForbiddenUserIsSaidAndRetried(t *testing.T) {
+	t.Parallel()
+	ns, user := namespaceWith(t, "a"), cluster.User(t)
+	p := follow(t, "cm -o name --exit-on-sync -n "+ns, kubeconfigFlag(t, user.Config(t)))
+	p.await(&p.stderr, fmt.Sprintf(`warning: .*forbidden.*; retrying in .*can-i (list|watch) configmaps -n %s\n`, ns))
+	user.Grant(t, ns, corev1.Resource("configmaps"), "list", "watch")
+	p.exits(0).printed("configmap/a")
+}
+
+func TestImpersonationApplies(t *testing.T) {
+	t.Parallel()
+	p := follow(t, "cm --as nobody")
+	p.await(&p.stderr, `User "nobody" cannot`)
+}
+
+func TestAnOutageIsTwoLines(t *testing.T) {
+	t.Parallel()
+	ns := namespaceWith(t, "a")
+	proxy, flag := startProxy(t)
+	p := follow(t, "cm -o name -n "+ns, flag)
+	p.await(&p.stdout, "configmap/a\n")
+	create(t, ns, "before", "")
+	p.await(&p.stdout, "configmap/before\n")
+
+	outage := proxy.Inject(faults.Refuse())
+	create(t, ns, "during", "")
+	awaitFired(t, outage, 4)
+	outage.Lift()
+	p.await(&p.stdout, "configmap/during\n")
+	p.await(&p.stderr, "live again.*\n")
+
+	p.signal(os.Interrupt).exits(0).printed("configmap/a", "configmap/before", "configmap/during")
+	if log := p.stderr.lines(); len(log) != 2 || !strings.Contains(log[0], fmt.Sprintf("configmaps in %q: stream is not live: ", ns)) {
+		t.Error("want one line that says which stream is not live, and one when it is again")
+	}
+}
+
+func TestMisspeltResourceGetsASuggestion(t *testing.T) {
+	t.Parallel()
+	p := follow(t, "confgmaps")
+	p.await(&p.stderr, `warning: .*confgmaps.*configmaps`)
+}

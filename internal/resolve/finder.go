@@ -79,13 +79,19 @@ func (f *Finder) relocate(ctx context.Context, was api.Resource) (api.Resource, 
 		spelling: was.GroupResource().String(), qualified: true,
 		name: was.GroupVersionResource.Resource, group: was.Group, version: f.query.version,
 	}
+	probedAt := time.Now()
 	r, err := f.consult(ctx, func(catalog []served) (api.Resource, error) {
 		// Discovery may still list what has just answered 404.
 		catalog = slices.DeleteFunc(catalog, func(s served) bool {
 			return s.GroupResource() != was.GroupResource() || s.Resource == was && api.CauseOf(probed) == api.NotFound
 		})
 		return f.choose(q, catalog, false)
-	}, func(ctx context.Context) (api.Resource, error) { return f.probe(ctx, was.GroupVersionResource) })
+	}, func(ctx context.Context) (api.Resource, error) {
+		if time.Since(probedAt) < fresh {
+			return api.Resource{}, probed
+		}
+		return f.probe(ctx, was.GroupVersionResource)
+	})
 	switch {
 	case err == nil || ctx.Err() != nil:
 		return r, err

@@ -235,7 +235,7 @@ func (m *machine) delay(o outcome) time.Duration {
 	limit := m.timing.backoff()
 	switch {
 	case o.err.Cause == api.NotFound:
-		limit = missingPoll
+		return backoff.Stretch(max(min(backoff.Delay(m.failures, 2*missingPoll), missingPoll), o.err.RetryAfter))
 	case o.err.Cause == api.Expired && o.state == Watching:
 		limit *= 3 // Each turn of this loop costs a whole list.
 	}

@@ -9,7 +9,7 @@ const (
 
 	// missingPoll keeps a resource that appears from waiting more than 3 s, even
 	// though its first watch may be told to retry after 1 s.
-	missingPoll = 1500 * time.Millisecond
+	missingPoll = 1600 * time.Millisecond
 )
 
 // timing derives every duration from MaxSilence. The figures are for 30 s.

@@ -108,8 +108,14 @@ func (s *Stream) applyEvent(ctx context.Context, e *wire.Event, o *outcome) erro
 		s.auditor.doubt(doubtLedger)
 		return nil
 	}
-	if same == (e.Type == watch.Added) || known && !same {
-		s.auditor.doubt(doubtLedger) // An event before this one is missing.
+	// An ADDED for a known object is a replay, and anything else for an unknown
+	// one follows an event that is missing. Either may stand for several changes.
+	origin := Watched
+	if same == (e.Type == watch.Added) {
+		origin = Inferred
+	}
+	if origin == Inferred || known && !same {
+		s.auditor.doubt(doubtLedger)
 	}
 	o.changes = true
 
@@ -126,9 +132,9 @@ func (s *Stream) applyEvent(ctx context.Context, e *wire.Event, o *outcome) erro
 	case deleted:
 		err = s.deliver(ctx, s.prepare(watch.Deleted, Watched, &e.Object, entry, previous))
 	case same:
-		err = s.deliver(ctx, s.prepare(watch.Modified, Watched, &e.Object, entry, previous))
+		err = s.deliver(ctx, s.prepare(watch.Modified, origin, &e.Object, entry, previous))
 	default:
-		err = s.deliver(ctx, s.prepare(watch.Added, Watched, &e.Object, entry, previous))
+		err = s.deliver(ctx, s.prepare(watch.Added, origin, &e.Object, entry, previous))
 	}
 	if err == nil {
 		s.report.moved(s.checkpoint.Position)

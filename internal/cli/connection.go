@@ -55,7 +55,7 @@ func (c *connection) load() (cfg *rest.Config, namespace string, err error) {
 		namespace, _, err = loader.Namespace()
 	}
 	if err == nil {
-		err = checkConfig(cfg)
+		err = cmp.Or(checkConfig(cfg), c.checkUser(loader, cfg))
 	}
 	if err != nil {
 		return nil, "", fmt.Errorf("cannot use the kubeconfig: %w", err)
@@ -91,6 +91,24 @@ func (c *connection) whyNoServer(loader clientcmd.ClientConfig) error {
 		return fmt.Errorf("the kubeconfig %s has no server for cluster %q of context %q", files, cluster, name)
 	}
 	return nil
+}
+
+// checkUser refuses a context whose user is not defined, where client-go would
+// go on as nobody. Flags may stand in for the user, and plain HTTP needs none.
+func (c *connection) checkUser(loader clientcmd.ClientConfig, cfg *rest.Config) error {
+	raw, err := loader.RawConfig()
+	if err != nil {
+		return err
+	}
+	name := cmp.Or(*c.flags.Context, raw.CurrentContext)
+	current := raw.Contexts[name]
+	if current == nil || current.AuthInfo == "" || raw.AuthInfos[current.AuthInfo] != nil {
+		return nil
+	}
+	if *c.flags.AuthInfoName != "" || cfg.BearerToken != "" || cfg.CertFile != "" || !rest.IsConfigTransportTLS(*cfg) {
+		return nil
+	}
+	return fmt.Errorf("it has no user %q, which context %q names", current.AuthInfo, name)
 }
 
 // checkConfig finds what client-go would find only at the first request.

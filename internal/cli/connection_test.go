@@ -17,6 +17,7 @@ contexts:
 - {name: one, context: {cluster: one, user: token, namespace: shop}}
 - {name: two, context: {cluster: two, user: token}}
 - {name: lost, context: {cluster: gone, user: token}}
+- {name: stranger, context: {cluster: one, user: gone}}
 - {name: plugin, context: {cluster: one, user: plugin}}
 clusters:
 - {name: one, cluster: {server: "https://one.invalid"}}
@@ -59,6 +60,7 @@ func TestKubeconfigRules(t *testing.T) {
 		{"config", "", "https://one.invalid", "shop"},
 		{"config", "--request-timeout 1s", "https://one.invalid", "shop"},
 		{"config", "--context two", "https://two.invalid", "default"},
+		{"config", "--context stranger --token mine", "https://one.invalid", "default"},
 		{"config", "--cluster two", "https://two.invalid", "shop"},
 		{"missing:current:config", "", "https://two.invalid", "default"},
 		{"garbage", "--kubeconfig config", "https://one.invalid", "shop"},
@@ -88,6 +90,7 @@ func TestKubeconfigMistakes(t *testing.T) {
 		{"config", "--context nope", `context "nope"`},
 		{"config", "--user nope", `"nope" does not exist`},
 		{"config", "--context lost", `no server for cluster "gone" of context "lost"`},
+		{"config", "--context stranger", `no user "gone", which context "stranger" names`},
 		{"config", "--context plugin", "no-plugin: no such file or directory; ask for it"},
 		{"config", "--server ftp://me:hunter2@one.invalid", "not an https or http address"},
 		{"config", "--certificate-authority missing", "unable to read certificate-authority"},

@@ -59,6 +59,9 @@ func (h textHandler) Handle(_ context.Context, r slog.Record) error {
 			others = append(others, a.Key+"="+value)
 		}
 	}
+	if strings.Contains(cause, " "+stream) {
+		stream = "" // the error names it already
+	}
 	if len(others) > 0 {
 		details = " (" + strings.Join(others, ", ") + ")"
 	}

@@ -72,7 +72,7 @@ func TestAnOutageIsTwoLines(t *testing.T) {
 	p.await(&p.stderr, "live again.*\n")
 
 	p.signal(os.Interrupt).exits(0).printed("configmap/a", "configmap/before", "configmap/during")
-	if log := p.stderr.lines(); len(log) != 2 || !strings.Contains(log[0], fmt.Sprintf("configmaps in %q: stream is not live: ", ns)) {
+	if log := p.stderr.lines(); len(log) != 2 || !strings.Contains(log[0], fmt.Sprintf("not live: watch configmaps in %q: ", ns)) {
 		t.Error("want one line that says which stream is not live, and one when it is again")
 	}
 }

@@ -37,12 +37,12 @@ func TestExitAfterPrintsNothingMore(t *testing.T) {
 
 func TestExitOnSyncShowsEveryStream(t *testing.T) {
 	t.Parallel()
-	args := "cm,secrets,pods -o json --show-synced --exit-on-sync"
+	var namespaces []string
 	for range 4 {
-		args += " -n " + namespaceWith(t, "a")
+		namespaces = append(namespaces, "-n", namespaceWith(t, "a"))
 	}
 	for range 10 { // the streams race to the end
-		out := follow(t, args).exits(0).quietly().stdout.String()
+		out := follow(t, "cm,secrets,pods -o json --show-synced --exit-on-sync", namespaces...).exits(0).quietly().stdout.String()
 		if synced, added := strings.Count(out, `"SYNCED"`), strings.Count(out, `"ADDED"`); synced != 12 || added != 4 {
 			t.Fatalf("%d SYNCED and %d ADDED, want 12 and 4", synced, added)
 		}

@@ -85,7 +85,7 @@ linters:
         below-stream:
           list-mode: lax
           files: ["**/internal/{api,ledger}/**", "!$test"]
-          allow: [github.com/steadywatch/steadywatch/internal/wire]
+          allow: [github.com/steadywatch/steadywatch/internal/wire, github.com/steadywatch/steadywatch/internal/backoff]
           deny:
             - { pkg: github.com/steadywatch/steadywatch, desc: api and ledger build on wire alone }
         wire:

@@ -124,9 +124,9 @@ func (o Options[T]) validate() error {
 	case len(o.Resources) == 0:
 		return errors.New("no resource to follow: Resources is empty")
 	case len(o.Namespaces) > 0 && o.NamespaceSelector != "":
-		return errors.New("Namespaces and NamespaceSelector cannot be combined")
+		return errors.New("the options Namespaces and NamespaceSelector cannot be combined")
 	case o.When != nil && o.OnChange != nil:
-		return errors.New("When and OnChange cannot be combined")
+		return errors.New("the options When and OnChange cannot be combined")
 	case o.MaxSilence < leastMaxSilence:
 		return fmt.Errorf("MaxSilence is %v, and must be at least %v", o.MaxSilence, leastMaxSilence)
 	case o.MaxHandlerTime < 0:

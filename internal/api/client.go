@@ -89,7 +89,10 @@ func (c *Client) Server() string {
 }
 
 // Close ends each connection as soon as no request is using it.
-func (c *Client) Close() {
+func (c *Client) Close() { c.Redial() }
+
+// Redial makes later requests use new connections.
+func (c *Client) Redial() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, p := range c.pools {
@@ -148,7 +151,7 @@ func (c *Client) Do(ctx context.Context, r Request) (*Response, error) {
 	}
 	req := c.newRequest(ctx, r)
 	token := c.token.authorize(req)
-	resp, err := p.RoundTrip(req)
+	resp, err := p.RoundTrip(req) //nolint:bodyclose // Response.Close does.
 	if err != nil {
 		defer p.release()
 		return nil, c.failure(ctx, p, Errorf(Unreachable, "cannot reach %s: %w", c.Server(), err))

@@ -83,7 +83,7 @@ func (c Codec[T]) Decode(body []byte, r api.Resource) (*T, error) {
 
 func (c Codec[T]) decode(object *T, body []byte, r api.Resource) (err error) {
 	if c.Form != "json" {
-		m := any(object).(message) //nolint:errcheck // For has seen to it.
+		m := any(object).(message) // For has seen to it.
 		if wire.BodyFormat(body) == wire.Protobuf {
 			err = m.Unmarshal(body)
 		} else {

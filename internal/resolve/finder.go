@@ -77,7 +77,7 @@ func (f *Finder) relocate(ctx context.Context, was api.Resource) (api.Resource, 
 	}
 	q := Query{
 		spelling: was.GroupResource().String(), qualified: true,
-		name: was.GroupVersionResource.Resource, group: was.Group, version: f.query.version,
+		name: was.Resource, group: was.Group, version: f.query.version,
 	}
 	probedAt := time.Now()
 	r, err := f.consult(ctx, func(catalog []served) (api.Resource, error) {

@@ -69,7 +69,7 @@ func (a *audit) probe(ctx context.Context, l listing) error {
 	}
 	for try := range confirmations {
 		if try > 0 {
-			l.client.Close() // Another backend may be up to date.
+			l.client.Redial() // Another backend may be up to date.
 			if err := backoff.Sleep(ctx, backoff.Delay(try+1, time.Second)); err != nil {
 				return err
 			}

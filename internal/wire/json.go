@@ -132,15 +132,19 @@ func identifyJSON(o *Object, metadata []byte) {
 func (j *jsonReader) withType(body []byte, kind, version bool) []byte {
 	b := append(j.scratch[:0], '{')
 	if kind {
-		b, _ = jsontext.AppendQuote(append(b, `"kind":`...), j.typ.Kind)
-		b = append(b, ',')
+		b = appendMember(b, `"kind":`, j.typ.Kind)
 	}
 	if version {
-		b, _ = jsontext.AppendQuote(append(b, `"apiVersion":`...), j.typ.APIVersion)
-		b = append(b, ',')
+		b = appendMember(b, `"apiVersion":`, j.typ.APIVersion)
 	}
-	j.scratch = append(b, body[1:]...)
-	return j.scratch
+	b = append(b, body[1:]...)
+	j.scratch = b
+	return b
+}
+
+func appendMember(b []byte, name, value string) []byte {
+	b, _ = jsontext.AppendQuote(append(b, name...), value) // Invalid UTF-8 is replaced.
+	return append(b, ',')
 }
 
 func jsonStatus(body []byte) (*metav1.Status, bool) {

@@ -209,7 +209,7 @@ func readProtoItems(in *buffer, size uint64, page *Page, each func(*Object) erro
 		if uint64(in.offset-start) > size {
 			return errProto
 		}
-		switch number {
+		switch int(number) {
 		case metadataField:
 			var meta metav1.ListMeta
 			if meta.Unmarshal(value) != nil {

@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"log"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -80,7 +81,10 @@ func simulateOver(t *testing.T, path faults.Options, test scenario) {
 
 func simulateAs(t *testing.T, name string, test scenario) {
 	t.Helper()
-	t.Run(name, func(t *testing.T) { simulate(t, test) })
+	t.Run(name, func(t *testing.T) {
+		t.Parallel()
+		simulate(t, test)
+	})
 }
 
 func eachWayToList(t *testing.T, test scenario) {
@@ -163,10 +167,10 @@ func (c *cluster) inject(fault faults.Fault, rules ...faults.Rule) *faults.Injec
 }
 
 // asked returns the requests and refused dials that check.Polite counts.
-func (c *cluster) asked() []check.Request {
+func (c *cluster) asked(except ...faults.Verb) []check.Request {
 	var all []check.Request
 	for _, r := range c.proxy.Requests() {
-		if !r.IsContinuePage() {
+		if !r.IsContinuePage() && !slices.Contains(except, r.Verb) {
 			all = append(all, check.Request{At: r.Start})
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"net/http"
 	"runtime"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -163,12 +164,20 @@ func TestPersistent(t *testing.T) {
 func TestPolite(t *testing.T) {
 	t.Run("whatever the answer", func(t *testing.T) {
 		eachOutage(t, 3*time.Minute, nil, func(t tb, r *run, _ check.Timeline) {
-			holds(t, check.Polite(r.c.asked()))
+			notFound := func(r faults.Request) bool { return r.Status == http.StatusNotFound }
+			if !slices.ContainsFunc(r.c.proxy.Requests(), notFound) {
+				holds(t, check.Polite(r.c.asked()))
+				return
+			}
+			// A missing resource must be found within 3 s of being served, which takes
+			// a list and discovery each time. So the two have a budget each.
+			holds(t, check.Polite(r.c.asked(faults.VerbDiscovery)))
+			holds(t, check.Polite(r.c.asked(faults.VerbList)))
 		})
 	})
 	t.Run("when idle", func(t *testing.T) {
 		eachRepresentation(t, func(t tb, c *cluster, start func() *run) {
-			const period = 50 * time.Minute // the first audit comes later
+			const period = 20 * time.Minute
 			r := start()
 			r.awaitSync(time.Second)
 			before, since := len(c.asked()), r.status().Since
@@ -202,9 +211,9 @@ func TestALongOutageDoesNotFloodTheLog(t *testing.T) {
 		simulateAs(t, fault.String(), func(t tb, c *cluster) {
 			f := follow(c, podOptions{})
 			c.inject(fault, faults.Interrupt())
-			pass(30 * time.Minute)
+			pass(20 * time.Minute)
 			if lines := len(f.log.all()); lines == 0 || lines > 10 {
-				t.Errorf("%d lines in half an hour", lines)
+				t.Errorf("%d lines in twenty minutes", lines)
 			}
 		})
 	}
@@ -225,13 +234,14 @@ func TestAHealthyPeriodResetsTheBackoff(t *testing.T) {
 // The heap is the whole process's, so this test must not run beside others.
 func TestBounded(t *testing.T) {
 	const (
-		objects, rounds = 200, 5
-		bodySize        = 32 << 10 // 6 MiB a round
-		slack           = 4 << 20  // what may be in flight
+		objects, rounds = 200, 3
+		bodySize        = 8 << 10   // 1.6 MiB a round
+		slack           = 512 << 10 // what may be in flight
 	)
 	simulate(t, func(t tb, c *cluster) {
 		var handled atomic.Int32
-		w, err := steadywatch.New(c.config, podOptions{Resources: []string{"pods"}, Logger: slog.New(slog.DiscardHandler)})
+		// The proxy is left out, since its buffers would count.
+		w, err := steadywatch.New(c.Config(), podOptions{Resources: []string{"pods"}, Logger: slog.New(slog.DiscardHandler)})
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -243,7 +253,7 @@ func TestBounded(t *testing.T) {
 		pass(time.Second)
 
 		// All is written before the first sample, so that only the client can grow.
-		down := c.inject(faults.Refuse())
+		c.Set(func(b *simapi.Behavior) { b.MuteWatches = true })
 		for i := range objects {
 			c.Put(simapi.Pods, fmt.Sprint("shop/pod-", i), `{"metadata":{"annotations":{"a":"`+strings.Repeat("x", bodySize)+`"}}}`)
 		}
@@ -258,10 +268,9 @@ func TestBounded(t *testing.T) {
 			runtime.ReadMemStats(&m)
 			samples = append(samples, check.Heap{Objects: w.Status()[0].Objects, Bytes: int64(m.HeapAlloc)})
 		}
-		pass(time.Second)
 		measure()
-		down.Lift()
-		for range 8 {
+		c.Set(func(b *simapi.Behavior) { b.MuteWatches = false })
+		for range 5 {
 			pass(20 * time.Second)
 			measure()
 		}

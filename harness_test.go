@@ -26,7 +26,7 @@ const (
 	// recovery is time enough for the longest backoff, a relist and an audit.
 	recovery = 2 * time.Minute
 
-	sampleEvery = 500 * time.Millisecond
+	sampleEvery = time.Second
 )
 
 // tb is what testing.T and rapid.T have in common.

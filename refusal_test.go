@@ -137,18 +137,18 @@ func TestTheListDuringRecoveryIsRetriedToo(t *testing.T) {
 func TestALateResourceIsWaitedFor(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
 		f := start(c, objectOptions{Resources: []string{"widgets.example.com"}}, nil)
-		pass(10 * time.Minute)
+		pass(3 * time.Minute)
 		mentions(t, f.status().Err, "widgets")
 		c.Install(simapi.Widgets)
 		c.Put(simapi.Widgets, "shop/a")
-		f.awaitSync(maxSilence)
+		f.awaitSync(3 * time.Second)
 		f.expect("ADDED shop/a")
 
 		// Discovery that falls behind again stops nothing.
 		c.Set(func(b *simapi.Behavior) { b.HiddenGroups = []string{simapi.Widgets.Group} })
 		pass(time.Minute)
 		c.Restart()
-		pass(10 * time.Minute)
+		pass(3 * time.Minute)
 		c.Put(simapi.Widgets, "shop/a")
 		f.expect("MODIFIED shop/a")
 	})
@@ -160,7 +160,7 @@ func TestAResourceThatIsDeletedAndRecreated(t *testing.T) {
 		c.Put(simapi.Widgets, "shop/a")
 		f := follow(c, objectOptions{Resources: []string{"widgets"}})
 		c.Uninstall(simapi.Widgets)
-		pass(10 * time.Minute)
+		pass(3 * time.Minute)
 		f.expect("ADDED shop/a initial", "DELETED shop/a")
 		equal(t, "live", f.live(), false)
 		mentions(t, f.status().Err, "widgets")

@@ -21,6 +21,7 @@ import (
 
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 )
 
@@ -41,9 +42,10 @@ type Options struct {
 // ControlPlane is one kube-apiserver and its etcd. Methods that stop or start a
 // server must not be called at the same time as each other; all others may be.
 type ControlPlane struct {
-	// Client and Dynamic have every right and no rate limit.
-	Client  kubernetes.Interface
-	Dynamic dynamic.Interface
+	// The clients have every right and no rate limit.
+	Client   kubernetes.Interface
+	Dynamic  dynamic.Interface
+	Metadata metadata.Interface
 
 	dir       string
 	etcd      *etcd
@@ -94,6 +96,9 @@ func (c *ControlPlane) start(ctx context.Context, opts Options) error {
 		return err
 	}
 	if c.Dynamic, err = dynamic.NewForConfig(quiet); err != nil {
+		return err
+	}
+	if c.Metadata, err = metadata.NewForConfig(quiet); err != nil {
 		return err
 	}
 	return WriteKubeconfig(c.Kubeconfig(), c.apiserver.admin)

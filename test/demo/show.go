@@ -58,7 +58,7 @@ func show(ctx context.Context, steadywatch string, out io.Writer) (err error) {
 		return err
 	}
 
-	s.writer = rig.NewWriter(s.plane.Dynamic, rig.Target{Kind: rig.ConfigMaps, Namespace: "default"})
+	s.writer = rig.NewWriter(s.plane, rig.Target{Kind: rig.ConfigMaps, Namespace: "default"})
 	if err := s.writer.Seed(ctx); err != nil {
 		return err
 	}

@@ -36,7 +36,7 @@ func TestMain(m *testing.M) {
 func newTarget(t *testing.T, kind rig.Kind) (rig.Target, *rig.Writer) {
 	t.Helper()
 	target := rig.NewTarget(t, plane, kind)
-	return target, rig.NewWriter(plane.Dynamic, target)
+	return target, rig.NewWriter(plane, target)
 }
 
 func newWidgets(t *testing.T) (rig.Target, *rig.Writer) {

@@ -112,7 +112,7 @@ func TestWrongKindEndsRun(t *testing.T) {
 	if err := f.AwaitEnd(t); err == nil || !strings.Contains(err.Error(), "Secret") || !strings.Contains(err.Error(), "ConfigMap") {
 		t.Errorf("Run returned %v, want an error that names both kinds", err)
 	}
-	wantEvents(t, f)
+	wantEqual(t, "number of events", len(f.Events()), 0)
 }
 
 type widget struct {

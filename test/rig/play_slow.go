@@ -14,7 +14,7 @@ const (
 	// The backlog is well above the slack, which is for HTTP/2's windows of 4 MiB
 	// in the client and the proxy.
 	leastBacklog = 32 << 20
-	mostBacklog  = 256 << 20
+	mostBacklog  = 96 << 20
 	heapSlack    = 16 << 20
 )
 
@@ -57,8 +57,8 @@ func (s *Scene) droppedWatches() string {
 	return counts.String()
 }
 
-// clientHeap estimates the live heap from its profile, leaving out etcd's, which
-// shares the process and keeps every write.
+// clientHeap estimates the live heap from its profile, leaving out etcd and the
+// proxy, which share the process and do keep the backlog.
 func clientHeap() int64 {
 	// The profile lags by up to two collections.
 	for range 3 {
@@ -73,7 +73,7 @@ func clientHeap() int64 {
 
 	var total float64
 	for _, r := range records[:n] {
-		if r.InUseObjects() > 0 && !inEtcd(r.Stack()) {
+		if r.InUseObjects() > 0 && !inTestBed(r.Stack()) {
 			size := float64(r.InUseBytes()) / float64(r.InUseObjects())
 			chanceOfSample := 1 - math.Exp(-size/float64(runtime.MemProfileRate))
 			total += float64(r.InUseBytes()) / chanceOfSample
@@ -82,13 +82,15 @@ func clientHeap() int64 {
 	return int64(total)
 }
 
-func inEtcd(stack []uintptr) bool {
+func inTestBed(stack []uintptr) bool {
 	frames := runtime.CallersFrames(stack)
 	for more := true; more; {
 		var frame runtime.Frame
 		frame, more = frames.Next()
-		if strings.HasPrefix(frame.Function, "go.etcd.io/") || strings.HasPrefix(frame.Function, "google.golang.org/grpc") {
-			return true
+		for _, prefix := range []string{"go.etcd.io/", "google.golang.org/grpc", "github.com/steadywatch/steadywatch/faults"} {
+			if strings.HasPrefix(frame.Function, prefix) {
+				return true
+			}
 		}
 	}
 	return false

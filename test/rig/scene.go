@@ -93,7 +93,7 @@ func (f Fault) Run(tb testing.TB, plane *controlplane.ControlPlane, kind Kind, s
 	}
 	s.Proxy = NewProxy(tb, upstream, faults.Options{HTTP1: f.HTTP1, ForwardAuthorization: true})
 	s.Config = s.Proxy.Config()
-	s.Writer = NewWriter(plane.Dynamic, s.Target)
+	s.Writer = NewWriter(plane, s.Target)
 	Must(tb, s.Writer.Seed(tb.Context()))
 
 	f.Play(s)
@@ -130,11 +130,13 @@ func (s *Scene) Synced() {
 	s.before = len(s.Writer.Written())
 }
 
-// Start starts the client, and waits until it is live and has a watch open.
+// Start starts the client, and sees one change arrive. Only then is it sure to
+// be past its list and on the watch that a fault is meant for.
 func (s *Scene) Start() {
 	s.Launch()
 	s.Synced()
-	s.Proxy.AwaitRequests(1, time.Time{}, func(r faults.Request) bool { return IsServedWatch(r) && r.End.IsZero() })
+	Must(s.T, s.Writer.Modify(s.T.Context(), "changing", 0))
+	CatchUp(s.T, s.Client, s.Writer, s.before)
 }
 
 // AwaitLive waits until the client says that it is live.

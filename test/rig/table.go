@@ -46,7 +46,8 @@ var Faults = []Fault{
 	{Name: "410 in the stream", Outcome: NetDifference, Play: expires(faults.ExpiredEvent())},
 	{Name: "410 on a continue token", Outcome: NetDifference, PageSize: 2, Play: continueTokenExpires},
 	{Name: "apiserver restart", Outcome: Either, Exclusive: true, Play: restart},
-	{Name: "slow handler", Outcome: Either, Exclusive: true, Play: slowHandler},
+	// The watch must not reach its timeout before the buffers are full.
+	{Name: "slow handler", Outcome: Either, Exclusive: true, MaxSilence: 4 * Patience, Play: slowHandler},
 
 	{Name: "nothing for a minute", Play: idle(time.Minute)},
 	{Name: "nothing for 15 timeouts", MaxSilence: 8 * time.Second, Play: idle(time.Minute)},

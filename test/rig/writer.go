@@ -14,16 +14,19 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/metadata"
 
 	"github.com/steadywatch/steadywatch/internal/check"
+	"github.com/steadywatch/steadywatch/test/controlplane"
 )
 
 // Writer changes the objects of a target and records each change. It makes one
 // request at a time, so its order is the server's. After an error the record
 // cannot be trusted, since the write may have happened.
 type Writer struct {
-	target Target
-	client dynamic.ResourceInterface
+	target  Target
+	client  dynamic.ResourceInterface
+	patcher metadata.ResourceInterface // its answers are far cheaper to decode
 
 	mu      sync.Mutex
 	written []check.Change
@@ -33,12 +36,13 @@ type Writer struct {
 	rounds int
 }
 
-// NewWriter should get a client that no fault reaches.
-func NewWriter(client dynamic.Interface, target Target) *Writer {
+// NewWriter writes straight to the server, past any fault.
+func NewWriter(plane *controlplane.ControlPlane, target Target) *Writer {
 	return &Writer{
-		target: target,
-		client: client.Resource(target.Kind.Resource).Namespace(target.Namespace),
-		uids:   map[string]types.UID{},
+		target:  target,
+		client:  plane.Dynamic.Resource(target.Kind.Resource).Namespace(target.Namespace),
+		patcher: plane.Metadata.Resource(target.Kind.Resource).Namespace(target.Namespace),
+		uids:    map[string]types.UID{},
 	}
 }
 
@@ -83,7 +87,7 @@ func (w *Writer) patch(ctx context.Context, name string, fields map[string]any) 
 	if err != nil {
 		return nil, err
 	}
-	return w.client.Patch(ctx, w.target.objectName(name), types.MergePatchType, patch, metav1.PatchOptions{})
+	return w.patcher.Patch(ctx, w.target.objectName(name), types.MergePatchType, patch, metav1.PatchOptions{})
 }
 
 func (w *Writer) write(change check.Type, name string, request func() (metav1.Object, error)) error {

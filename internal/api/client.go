@@ -7,9 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/url"
 	"path"
+	"slices"
 	"sync"
 	"time"
 
@@ -89,16 +91,17 @@ func (c *Client) Server() string {
 }
 
 // Close ends each connection as soon as no request is using it.
-func (c *Client) Close() { c.Redial() }
+func (c *Client) Close() { c.Redial(0) }
 
-// Redial makes later requests use new connections.
-func (c *Client) Redial() {
+// Redial makes later requests use new connections, unless the present ones are
+// younger than leastAge.
+func (c *Client) Redial(leastAge time.Duration) {
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, p := range c.pools {
-		p.release()
+	pools := slices.Collect(maps.Values(c.pools))
+	c.mu.Unlock()
+	for _, p := range pools {
+		c.abandon(p, leastAge)
 	}
-	clear(c.pools)
 }
 
 // Pace waits for a turn in the budget for lists and retries.
@@ -128,9 +131,6 @@ func (r *Response) Close() {
 	_ = r.closer.Close() // Nothing was written, so nothing can be lost.
 	r.pool.release()
 }
-
-// Abandon makes later requests avoid the connection that gave this response.
-func (r *Response) Abandon() { r.client.abandon(r.pool, 0) }
 
 // Failure classifies an error from reading the body. If ctx ended the request,
 // its cause is the answer.
@@ -168,6 +168,9 @@ func (c *Client) Do(ctx context.Context, r Request) (*Response, error) {
 	refused := responseError(resp)
 	if refused.Cause == Unauthorized {
 		refused.credentials = fingerprint(c.config, token)
+	}
+	if refused.Cause == NotFound {
+		c.abandon(p, c.maxSilence) // One backend may be slow to learn of a resource.
 	}
 	if refused.Cause == Unauthorized || refused.Cause == ServerError {
 		// A new connection presents the current certificate, and may reach

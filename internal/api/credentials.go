@@ -61,6 +61,6 @@ func (c *Client) Renewed(refused *Error) bool {
 	if refused.credentials == 0 || fingerprint(c.config, token) == refused.credentials {
 		return false
 	}
-	c.Redial()
+	c.Redial(0)
 	return true
 }

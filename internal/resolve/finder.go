@@ -71,8 +71,19 @@ func (f *Finder) Relocate(ctx context.Context, was api.Resource) (api.Resource, 
 }
 
 func (f *Finder) relocate(ctx context.Context, was api.Resource) (api.Resource, error) {
-	r, probed := f.probe(ctx, was.GroupVersionResource)
-	if cause := api.CauseOf(probed); cause != api.NotFound && cause != api.Forbidden {
+	probe := func(ctx context.Context) (api.Resource, error) {
+		r, err := f.probe(ctx, was.GroupVersionResource)
+		// Without a namespace a probe cannot tell the scope, nor need it.
+		r.Namespaced = r.Namespaced && (f.namespace != "" || was.Namespaced)
+		return r, err
+	}
+	r, probed := probe(ctx)
+	switch cause := api.CauseOf(probed); {
+	case probed == nil:
+		return r, f.fit(r)
+	case cause == api.ServerError || cause == api.Stalled || cause == api.Malformed || cause == api.Broken:
+		return was, nil // A watch may work where a list does not.
+	case cause != api.NotFound && cause != api.Forbidden:
 		return r, probed
 	}
 	q := Query{
@@ -90,14 +101,14 @@ func (f *Finder) relocate(ctx context.Context, was api.Resource) (api.Resource, 
 		if time.Since(probedAt) < fresh {
 			return api.Resource{}, probed
 		}
-		return f.probe(ctx, was.GroupVersionResource)
+		return probe(ctx)
 	})
 	switch {
 	case err == nil || ctx.Err() != nil:
 		return r, err
 	case api.CauseOf(probed) == api.Forbidden:
 		return was, nil // The stream may have rights that the probe has not.
-	case api.CauseOf(err) == api.NotFound:
+	case api.CauseOf(err) == api.NotFound, retryAfter(err):
 		return r, err
 	}
 	return r, missing(q, "")
@@ -119,6 +130,9 @@ func (f *Finder) consult(ctx context.Context, choose func([]served) (api.Resourc
 			}
 			verdict = cmp.Or(discoveryFailure(f.query, round.err), err)
 		}
+		if retryAfter(verdict) {
+			return api.Resource{}, verdict
+		}
 		if cause := api.CauseOf(verdict); cause == api.Unreachable || cause == api.Unauthorized {
 			if f.guesses++; f.guesses%4 != 0 { // Most likely no request gets through.
 				return api.Resource{}, verdict
@@ -128,12 +142,20 @@ func (f *Finder) consult(ctx context.Context, choose func([]served) (api.Resourc
 		switch {
 		case err == nil:
 			return r, f.fit(r)
+		case retryAfter(err):
+			return r, discoveryFailure(f.query, err)
 		case api.CauseOf(err) == api.NotFound && verdict != nil && round.err != nil:
 			return r, missing(f.query, "")
 		case verdict != nil:
 			return r, verdict
 		}
 	}
+}
+
+// retryAfter reports whether the server has asked to be left alone.
+func retryAfter(err error) bool {
+	failure, ok := errors.AsType[*api.Error](err)
+	return ok && failure.Cause == api.Throttled && failure.RetryAfter > 0
 }
 
 func discoveryFailure(q Query, err error) error {

@@ -1,7 +1,9 @@
 package stream
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -19,13 +21,14 @@ import (
 type audit struct {
 	depth    doubt
 	ledger   *ledger.Ledger
+	pager    *pager
 	position ledger.Version // when the audit began
 	began    time.Time
 	cancel   context.CancelFunc
 	done     chan struct{}
 
 	mu       sync.Mutex
-	touched  map[string]ledger.Version // by the watch, while the list is being read
+	touched  map[string]touch // by the watch, while the list is being read
 	suspects map[string]suspect
 
 	// Set before done is closed.
@@ -34,8 +37,10 @@ type audit struct {
 	err        error
 	rolledBack bool
 
-	// Watches that began after it ended, and brought no change.
-	quietWatches, failedWatches int
+	// The watches that began after it ended.
+	punctualWatches int
+	quietWatches    int // punctual, and with no change
+	failedWatches   int
 }
 
 // suspect is what the watch has yet to deliver for a key.
@@ -44,70 +49,81 @@ type suspect struct {
 	gone    bool
 }
 
-func (a *audit) run(ctx context.Context, l listing) {
-	l.selection.Media = api.Metadata
-	if a.err = l.client.Pace(ctx); a.err != nil {
+// touch is the watch's last change to a key.
+type touch struct {
+	version ledger.Version
+	deleted bool
+	listed  bool // the list has the key
+}
+
+func (a *audit) run(ctx context.Context, from *source) {
+	if a.err = from.client.Pace(ctx); a.err != nil {
 		return
 	}
-	if a.depth == doubtLedger {
-		a.err = a.compare(ctx, l)
-		if a.err != nil || !a.version.Before(a.position) {
-			return
+	if a.depth == doubtPosition {
+		a.err = a.probe(ctx, from)
+		return
+	}
+	a.err = a.compare(ctx, from)
+	if a.err == nil && a.version.Before(a.position) {
+		a.err = behind(a.version, a.position)
+	}
+	if failure, ok := errors.AsType[*api.Error](a.err); ok && failure.RetryAfter == 0 {
+		// The most urgent question may yet be answered.
+		if a.probe(ctx, from) == nil && a.rolledBack {
+			a.err = nil
 		}
 	}
-	a.err = a.probe(ctx, l)
 }
 
 // probe asks where the server is, as cheaply as it can.
-func (a *audit) probe(ctx context.Context, l listing) error {
+func (a *audit) probe(ctx context.Context, from *source) (err error) {
 	// A selector could make the server search far for the one object. But the
 	// user's rights may be for one name alone.
-	selector, _ := fields.ParseSelector(l.selection.Fields) // The caller has checked it.
-	l.selection.Labels, l.selection.Fields = "", ""
+	selector, _ := fields.ParseSelector(from.selection.Fields) // The caller has checked it.
+	from.selection.Labels, from.selection.Fields = "", ""
 	if name, ok := selector.RequiresExactMatch("metadata.name"); ok {
-		l.selection.Fields = fields.OneTermEqualSelector("metadata.name", name).String()
+		from.selection.Fields = fields.OneTermEqualSelector("metadata.name", name).String()
 	}
 	for try := range confirmations {
 		if try > 0 {
-			l.client.Redial() // Another backend may be up to date.
-			if err := backoff.Sleep(ctx, backoff.Delay(try+1, time.Second)); err != nil {
+			wait := backoff.Delay(try+1, time.Second)
+			if err := backoff.Sleep(ctx, wait); err != nil {
 				return err
 			}
+			from.client.Redial(wait) // Another backend may be up to date.
 		}
-		page, _, err := l.page(ctx, l.selection.List(1, ""), func(*wire.Object) error { return nil })
-		if err != nil {
+		if a.version, err = revision(ctx, *from); err != nil || !a.version.Before(a.position) {
 			return err
-		}
-		if a.version = ledger.ParseVersion(page.ResourceVersion); !a.version.Before(a.position) {
-			if a.depth == doubtLedger {
-				return api.Errorf(api.Behind, "the list came from a server that lags")
-			}
-			return nil
 		}
 	}
 	a.rolledBack = true
 	return nil
 }
 
-func (a *audit) compare(ctx context.Context, l listing) (err error) {
-	a.ledger.BeginPass()
-	var key []byte
-	a.version, err = new(pager).read(ctx, l, func(o *wire.Object) error {
-		key = ledger.AppendKey(key[:0], o.Namespace, o.Name)
-		a.listed(key, ledger.ParseUID(o.UID), ledger.ParseVersion(o.ResourceVersion))
-		return nil
-	})
-	if err != nil {
+func revision(ctx context.Context, from source) (ledger.Version, error) {
+	ignore := func(*wire.Object) error { return nil }
+	page, _, err := from.page(ctx, from.selection.List(1, ""), ignore)
+	if api.CauseOf(err) != api.Forbidden {
+		return ledger.ParseVersion(page.ResourceVersion), err
+	}
+	from.selection.Fields = cmp.Or(from.selection.Fields, "metadata.name=steadywatch-probe")
+	version, streamErr := from.streamingList(ctx, ignore)
+	if streamErr != nil {
+		return version, err
+	}
+	return version, nil
+}
+
+func (a *audit) compare(ctx context.Context, from *source) error {
+	if err := a.list(ctx, from); err != nil {
 		return err
 	}
-
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for _, key := range a.ledger.Unvisited() {
-		entry, ok := a.ledger.Get(key)
-		_, touched := a.touched[string(key)]
-		_, listed := a.suspects[string(key)]
-		if ok && !listed && (!touched || entry.Version.AtMost(a.version)) {
+		t, touched := a.touched[string(key)]
+		if !touched || !t.deleted && !t.listed && t.version.AtMost(a.version) {
 			a.suspects[string(key)] = suspect{gone: true}
 		}
 	}
@@ -115,29 +131,66 @@ func (a *audit) compare(ctx context.Context, l listing) (err error) {
 	return nil
 }
 
+// list retries a later page, or a long list might never get through.
+func (a *audit) list(ctx context.Context, from *source) (err error) {
+	var key []byte
+	each := func(o *wire.Object) error {
+		key = ledger.AppendKey(key[:0], o.Namespace, o.Name)
+		a.listed(key, ledger.ParseUID(o.UID), ledger.ParseVersion(o.ResourceVersion))
+		return nil
+	}
+	a.ledger.BeginPass()
+	a.pager.restart()
+	for failures := 1; ; failures++ {
+		before := a.pager.pages
+		a.version, err = a.pager.read(ctx, from, each)
+		failure, ok := errors.AsType[*api.Error](err)
+		if a.pager.pages > before {
+			failures = 1
+		}
+		switch {
+		case ok && failure.Cause == api.Forbidden && a.pager.token == "":
+			// The user may have the right to watch and not to list.
+			if version, streamErr := from.streamingList(ctx, each); streamErr == nil {
+				a.version, err = version, nil
+			}
+			return err
+		case !ok || a.pager.token == "" || failures > 2*triesPerWay:
+			return err
+		}
+		if err := backoff.Sleep(ctx, max(backoff.Delay(failures, time.Second), failure.RetryAfter)); err != nil {
+			return err
+		}
+	}
+}
+
 func (a *audit) listed(key []byte, uid ledger.UID, version ledger.Version) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if entry, ok := a.ledger.Visit(key); ok && entry.UID == uid && entry.Version == version {
-		return
+	entry, known := a.ledger.Visit(key)
+	t, touched := a.touched[string(key)]
+	if touched {
+		t.listed = true
+		a.touched[string(key)] = t
 	}
-	if seen, ok := a.touched[string(key)]; !ok || seen.Before(version) {
+	agrees := known && entry.UID == uid && entry.Version == version
+	overtaken := touched && !t.version.Before(version)
+	if !agrees && !overtaken {
 		a.suspects[string(key)] = suspect{version: version}
 	}
 }
 
-// saw takes a change that the watch has delivered.
+// saw takes a change from the watch, before the ledger does.
 func (a *audit) saw(key []byte, version ledger.Version, deleted bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.touched != nil {
-		a.touched[string(key)] = version
-	}
 	s, suspected := a.suspects[string(key)]
+	if a.touched != nil {
+		a.touched[string(key)] = touch{version, deleted, suspected || a.touched[string(key)].listed}
+	}
 	switch {
 	case suspected && s.gone && deleted, suspected && !s.gone && !version.Before(s.version):
 		delete(a.suspects, string(key))
-		a.ledger.Visit(key)
 	case !suspected && !deleted && a.touched == nil && a.depth == doubtLedger && version.Before(a.version):
 		// It is older than the list and was not in it: its deletion is to come.
 		a.suspects[string(key)] = suspect{gone: true}

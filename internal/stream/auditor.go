@@ -1,7 +1,6 @@
 package stream
 
 import (
-	"context"
 	"errors"
 	"time"
 
@@ -19,9 +18,6 @@ const (
 	doubtLedger         // anything may differ: only a list tells
 )
 
-// errRepair leaves a watch for a list.
-var errRepair = errors.New("repair")
-
 // auditor decides when to audit and what an audit's findings mean. It belongs to
 // the stream's goroutine.
 type auditor struct {
@@ -37,8 +33,8 @@ type auditor struct {
 	failures      int       // in a row
 	repairs       int       // in a row
 
-	// interrupted says that contact was lost since ledger and server last agreed.
-	interrupted bool
+	pager   pager // what one audit learns of the path serves the next
+	garbled int   // answers; every other one changes the encoding
 
 	forced bool // by watches that lead nowhere
 	repair bool // a verdict that has yet to be acted on
@@ -64,7 +60,7 @@ func (a *auditor) schedule(every time.Duration) {
 // settle notes that ledger and server agree. A server that has withheld events
 // may go on doing so, and is checked again soon.
 func (a *auditor) settle() {
-	a.owed, a.interrupted, a.forced = doubtNothing, false, false
+	a.owed, a.forced = doubtNothing, false
 	every := a.every
 	if soon := a.timing.watch() << min(max(a.repairs-1, 0), 2); a.repairs > 0 && (every <= 0 || soon < every) {
 		every = soon
@@ -130,140 +126,87 @@ func (a *auditor) watchEnded(o outcome) {
 	c := a.current
 	switch {
 	case c == nil || !c.finished() || o.began.Before(c.ended):
-	case punctual && (!o.changes || !c.version.Ordered()):
-		c.quietWatches++
+	case punctual:
+		if c.punctualWatches++; !o.changes {
+			c.quietWatches++
+		}
 	case o.err != nil && !o.progress:
 		c.failedWatches++
 	}
 }
 
-// tendAudit starts an audit that is due, and judges one that is ready. It
-// returns errRepair if the stream must list.
-func (s *Stream) tendAudit(ctx context.Context) error {
-	a := &s.auditor
-	if s.machine.state != Watching {
-		return nil
-	}
-	if a.current != nil && a.current.finished() {
-		if err := s.judge(ctx, a.current); err != nil {
-			return err
-		}
-	}
-	if a.repair {
-		return errRepair
-	}
-	// Until a watch works again the server is most likely still away.
-	if a.current == nil && (!s.machine.unproven || a.forced) {
-		if at, depth := a.next(); depth != doubtNothing && !time.Now().Before(at) {
-			s.startAudit(ctx, depth)
-		}
-	}
-	return nil
-}
+// verdict is what a finished audit calls for.
+type verdict int
 
-func (s *Stream) startAudit(ctx context.Context, depth doubt) {
-	ctx, cancel := context.WithCancel(ctx)
-	c := &audit{
-		depth: depth, ledger: s.ledger, position: s.checkpoint.Position, began: time.Now(),
-		cancel: cancel, done: make(chan struct{}),
-	}
-	if depth == doubtLedger {
-		c.touched, c.suspects = map[string]ledger.Version{}, map[string]suspect{}
-	}
-	s.auditor.current, s.auditor.owed = c, doubtNothing
+const (
+	pending     verdict = iota // the watch still has a chance
+	failed                     // try again later
+	notBehind                  // the probe found nothing
+	agreed                     // ledger and server agree
+	differs                    // list, to mend the differences
+	watchIsDead                // list, since lists work and watches do not
+	wentBack                   // list, in a new epoch
+)
 
-	failures := s.auditor.failures
-	l := listing{
-		client: s.config.Client, selection: s.selection(), dog: new(watchdog),
-		pageSize: max(fullPage>>min(failures, 9), 1), patience: s.machine.timing.progress() << min(failures, 3),
-	}
-	awaited := !s.report.snapshot().Synced
-	go func() {
-		defer cancel()
-		c.run(ctx, l)
-		c.ended = time.Now()
-		urgent := ctx.Err() == nil && (awaited || c.rolledBack || c.err == nil && c.differences() > 0 || c.err != nil && failures < triesPerWay)
-		if urgent {
-			defer s.dog.hurry()
-		}
-		close(c.done)
-	}()
-}
-
-// judge acts on a finished audit, unless the watch still has a chance to clear
-// its suspects.
-func (s *Stream) judge(ctx context.Context, c *audit) error {
-	a := &s.auditor
-	differences := c.differences()
+func (a *auditor) verdict(position ledger.Version, synced bool) verdict {
+	c := a.current
 	switch {
+	case c == nil || !c.finished():
+		return pending
+	case c.err != nil && !synced && !a.forced && c.punctualWatches == 0:
+		return pending // A quiet watch is the next best sign of having caught up.
 	case c.err != nil:
-		return s.auditFailed(ctx, c)
+		return failed
 	case c.rolledBack:
-		s.rewind(behind(c.version, c.position))
-		a.current, a.repair = nil, true
-		return nil
+		return wentBack
 	case c.depth == doubtPosition:
-		a.current, a.failures = nil, 0
-		return nil
+		return notBehind
 	case a.forced && c.failedWatches < 2:
-		return nil
+		return pending
 	case a.forced:
-		s.config.Logger.Warn("watch makes no progress; listing instead", "stream", s.report.name)
-		a.repair = true
-	case differences == 0:
-		a.repairs = 0
-	case c.quietWatches > 0 || c.version.AtMost(s.checkpoint.Position):
-		s.config.Logger.Warn("audit found differences; listing again", "stream", s.report.name, "objects", differences)
-		s.counters.add(func(c *Counts) { c.AuditRepairs += uint64(differences) })
-		a.repairs++
-		a.repair = true
-	default:
-		return nil
+		return watchIsDead
+	case c.differences() == 0:
+		return agreed
+	case c.version.AtMost(position), c.quietWatches > 0, c.punctualWatches > 0 && !c.version.Ordered():
+		return differs
 	}
-
-	s.counters.add(func(c *Counts) { c.Audits++ })
-	a.current, a.failures = nil, 0
-	a.listNotBefore = c.ended.Add(max(s.machine.timing.grace(), 4*c.ended.Sub(c.began)))
-	if a.repair {
-		return nil
-	}
-	if a.owed == doubtNothing {
-		a.settle()
-	}
-	return s.caughtUp(ctx)
+	return pending
 }
 
-func (s *Stream) auditFailed(ctx context.Context, c *audit) error {
-	a := &s.auditor
-	failure, ok := errors.AsType[*api.Error](c.err)
-	if !ok {
-		return c.err
+// close takes the current audit off the books.
+func (a *auditor) close(v verdict) {
+	c := a.current
+	a.current, a.repair = nil, v == differs || v == watchIsDead || v == wentBack
+	if v == failed {
+		a.retry(c)
+		return
 	}
-	status := s.report.snapshot()
-	if !status.Synced && !a.forced && c.quietWatches == 0 && failure.RetryAfter == 0 {
-		return nil // A quiet watch is the next best sign of having caught up.
+	a.failures = 0
+	if c.depth == doubtLedger {
+		a.listNotBefore = c.ended.Add(max(a.timing.grace(), 4*c.ended.Sub(c.began)))
 	}
-	a.current = nil
+	if v == differs {
+		a.repairs++
+	}
+	if v == agreed {
+		if a.repairs = 0; a.owed == doubtNothing {
+			a.settle()
+		}
+	}
+}
+
+func (a *auditor) retry(c *audit) {
 	a.doubt(c.depth)
 	a.failures++
-	limit := time.Duration(s.machine.timing)
-	if failure.Cause == api.Forbidden || a.failures > 20 {
-		limit *= 20
+	limit, asked := time.Duration(a.timing), time.Duration(0)
+	if failure, ok := errors.AsType[*api.Error](c.err); ok {
+		asked = backoff.Stretch(failure.RetryAfter)
+		if failure.Cause == api.Forbidden || a.failures > 20 {
+			limit *= 20
+		}
+		if failure.Cause == api.Malformed {
+			a.garbled++
+		}
 	}
-	a.notBefore = c.ended.Add(max(backoff.Delay(a.failures+3, limit), backoff.Stretch(failure.RetryAfter)))
-	if a.failures == triesPerWay && status.Live {
-		s.config.Logger.Warn("audit keeps failing", "stream", s.report.name, "error", failure)
-	}
-	if c.quietWatches == 0 {
-		return nil
-	}
-	return s.caughtUp(ctx)
-}
-
-// caughtUp tells the consumer, if the stream resumed and has not said so yet.
-func (s *Stream) caughtUp(ctx context.Context) error {
-	if s.report.snapshot().Synced {
-		return nil
-	}
-	return s.synced(ctx)
+	a.notBefore = c.ended.Add(max(backoff.Delay(a.failures+3, limit), asked))
 }

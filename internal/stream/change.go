@@ -51,7 +51,8 @@ type Checkpoint struct {
 	// Owed is the origin of the list that must be completed before any watch.
 	Owed Origin `json:"owed,omitzero"`
 
-	// Rewound says that the owed list follows a rollback.
+	// Rewound says that the server contradicts what it sent before, and that the
+	// owed list is to be believed.
 	Rewound bool `json:"rewound,omitzero"`
 
 	// Restate says that the consumer needs to see every body again.
@@ -69,8 +70,19 @@ type Checkpoint struct {
 // Forget drops the position, which means nothing for another selection, and so
 // calls for a list.
 func (c *Checkpoint) Forget() {
+	c.resalt()
+	c.Position = ledger.Version{}
+}
+
+func (c *Checkpoint) rewind() {
+	c.resalt()
+	c.Rewound = true
+}
+
+// resalt calls for a list whose changes may be to versions that were seen before.
+func (c *Checkpoint) resalt() {
 	if !c.Position.IsZero() {
-		c.Salt, c.Position = c.Position.String(), ledger.Version{}
+		c.Salt = c.Position.String()
 	}
 	c.owe()
 }

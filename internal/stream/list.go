@@ -2,7 +2,6 @@ package stream
 
 import (
 	"context"
-	"errors"
 
 	"k8s.io/apimachinery/pkg/watch"
 
@@ -25,8 +24,10 @@ func (s *Stream) list(ctx context.Context, o *outcome) error {
 		return err
 	case version.IsZero():
 		return api.Errorf(api.Malformed, "the list has no resourceVersion to watch from")
-	case version.Before(s.checkpoint.Position):
+	case version.Before(s.checkpoint.Position) && !s.checkpoint.Rewound:
 		return behind(version, s.checkpoint.Position)
+	case version.Before(s.checkpoint.Position):
+		s.rolledBack(behind(version, s.checkpoint.Position))
 	}
 	if err := s.sweep(ctx, s.ledger.Unvisited()); err != nil {
 		return err
@@ -50,50 +51,27 @@ func behind(server, client ledger.Version) *api.Error {
 }
 
 func (s *Stream) readList(ctx context.Context, o *outcome) (ledger.Version, error) {
-	o.streamed = !s.machine.way.paged
-	if o.streamed {
-		s.pager = pager{}
+	if o.streamed = !s.machine.way.paged; o.streamed {
+		s.pager.restart()
 	}
 	if s.pager.token == "" {
 		s.ledger.BeginPass()
 	}
 	each := func(object *wire.Object) error { return s.applyItem(ctx, object, o) }
-	if o.streamed {
-		return s.readStreamingList(ctx, o, each)
+	if !o.streamed {
+		return s.readPages(ctx, o, each)
 	}
-	return s.readPages(ctx, o, each)
+	from := s.source(limits{patience: s.machine.listPatience()})
+	version, err := from.streamingList(ctx, each)
+	o.opened = from.opened
+	return version, err
 }
 
 func (s *Stream) readPages(ctx context.Context, o *outcome, each func(*wire.Object) error) (ledger.Version, error) {
 	before := s.pager.pages
-	version, err := s.pager.read(ctx, listing{
-		client: s.config.Client, selection: s.selection(), dog: &s.dog,
-		pageSize: s.machine.way.pageSize(), patience: s.machine.listPatience(),
-	}, each)
+	version, err := s.pager.read(ctx, s.source(limits{patience: s.machine.listPatience()}), each)
 	o.progress = o.progress || s.pager.pages > before
 	return version, err
-}
-
-var errListEnd = errors.New("end of the streaming list")
-
-func (s *Stream) readStreamingList(ctx context.Context, o *outcome, each func(*wire.Object) error) (version ledger.Version, err error) {
-	err = s.readEvents(ctx, s.selection().StreamingList(), limits{patience: s.machine.listPatience()}, o, func(e *wire.Event) error {
-		switch {
-		case e.InitialEnd:
-			version = ledger.ParseVersion(e.Object.ResourceVersion)
-			return errListEnd
-		case e.Type == watch.Added:
-			return each(&e.Object)
-		}
-		return api.Errorf(api.Invalid, "the server answered a streaming list with a plain watch")
-	})
-	switch {
-	case errors.Is(err, errListEnd):
-		return version, nil
-	case err == nil:
-		err = api.Errorf(api.Closed, "the streaming list was closed before its end")
-	}
-	return ledger.Version{}, err
 }
 
 // applyItem compares one listed object with the ledger.
@@ -145,17 +123,22 @@ func (s *Stream) rewritten(previous, entry ledger.Entry) bool {
 	return s.checkpoint.Rewound && !s.checkpoint.Restate && contentDiffers(previous.Digest, entry.Digest)
 }
 
-// contradiction returns the evidence, if a changed object shows that the server
-// has gone back in time. It is found before anything old is delivered.
+// contradiction returns the evidence if a changed object does not fit what the
+// server sent before, so that nothing old is delivered on one witness's word.
+// Once the list is believed, it only notes a rollback.
 func (s *Stream) contradiction(previous, entry ledger.Entry) error {
-	switch position := s.checkpoint.Position; {
-	case s.checkpoint.Rewound:
-	case entry.Version.Before(previous.Version):
-		return behind(entry.Version, previous.Version)
-	case s.auditor.interrupted && position.Ordered() && entry.Version.AtMost(position):
-		// New writes have carried the revision past the position. Without an
-		// interruption there was no restore, and an event was merely withheld.
-		return api.Errorf(api.Behind, "the server has a change at resourceVersion %v that it did not have at %v", entry.Version, position)
+	position := s.checkpoint.Position
+	var evidence error
+	certain := entry.Version.Ordered() && entry.Version.AtMost(previous.Version)
+	if certain || position.Ordered() && entry.Version.AtMost(position) {
+		// Short of certainty, the server may merely have withheld an event.
+		evidence = api.Errorf(api.Behind, "%s has a state at resourceVersion %v that the server did not report", s.key, entry.Version)
+	}
+	if !s.checkpoint.Rewound {
+		return evidence
+	}
+	if certain && !position.IsZero() {
+		s.rolledBack(evidence)
 	}
 	return nil
 }
@@ -184,7 +167,7 @@ func (s *Stream) restateAll(ctx context.Context, o *outcome) error {
 		return nil
 	})
 	if cause := api.CauseOf(err); cause == api.Expired || cause == api.Invalid || cause == api.Behind || cause == api.Forbidden {
-		s.pager = pager{}
+		s.pager.restart()
 		s.checkpoint.owe()
 		return s.list(ctx, o)
 	}
@@ -192,6 +175,6 @@ func (s *Stream) restateAll(ctx context.Context, o *outcome) error {
 		return err
 	}
 	s.checkpoint.Restate, s.checkpoint.Unmarked = false, false
-	s.machine.troubled = true // A brief watch, and the audit, must still show that it has caught up.
+	o.restated = true
 	return s.advance(ctx)
 }

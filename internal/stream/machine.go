@@ -36,6 +36,7 @@ type outcome struct {
 	opened   bool          // the watch was answered with 200
 	progress bool          // the position moved, or the list got further
 	changes  bool          // the watch brought a change
+	restated bool          // the list was of the position, not of the present
 	listOwed bool          // see [Checkpoint.Owed]
 }
 
@@ -55,7 +56,8 @@ type step struct {
 	delay  time.Duration
 	quiet  bool   // the failure is routine, and the stream stays live
 	doubt  doubt  // what to check once the server is back
-	rewind bool   // the server has gone back in time
+	redial bool   // another backend may do better
+	rewind bool   // believe a list that contradicts the past
 	stuck  bool   // watches lead nowhere: see whether a list would
 	fatal  string // why no retry can help
 }
@@ -74,11 +76,15 @@ type machine struct {
 	watched  bool // a watch has worked
 
 	failures  int // since the last healthy period: sets the delay
+	expiries  int // the same, of the position alone
 	streak    int // since the last sign of life: the first may be routine
 	stalls    int // in a row: each doubles the patience
-	sightings int // of a server that is behind, in a row
+	repeats   int // of lastCause, in a row
+	sightings int // of a server that is behind, since the last list
+	lastCause api.Cause
 
 	lateness     time.Duration // of the last watch that ended by itself
+	closedAfter  time.Duration // the age of the last watch that was closed with nothing in it
 	healthySince time.Time
 	stuckSince   time.Time
 }
@@ -100,6 +106,7 @@ func newMachine(config Config, from Checkpoint) machine {
 func (m *machine) next(o outcome) step {
 	if o.state == Watching && o.progress {
 		m.alive(o.began)
+		m.closedAfter = 0
 		// A path that cuts after every event is not healthy, but waiting long on
 		// it would lose the history.
 		m.failures = min(m.failures, 2)
@@ -112,16 +119,20 @@ func (m *machine) next(o outcome) step {
 	}
 
 	if !m.healthySince.IsZero() && o.ended.Sub(m.healthySince) >= m.timing.grace() {
-		m.failures = 0
+		m.failures, m.expiries = 0, 0
 	}
 	m.healthySince, m.unproven = time.Time{}, true
 	m.failures++
 	m.streak++
+	if m.repeats++; o.err.Cause != m.lastCause {
+		m.repeats, m.lastCause = 1, o.err.Cause
+	}
 	if o.err.Cause == api.Stalled {
 		m.stalls++
 	}
 
 	st := step{delay: m.delay(o), doubt: doubtAfter(o)}
+	st.redial = o.err.Cause == api.Behind || o.err.Cause == api.Closed && m.repeats%triesPerWay == 0
 	switch o.state {
 	case Listing:
 		m.listFailed(o, &st)
@@ -130,7 +141,8 @@ func (m *machine) next(o outcome) step {
 	case Resolving, BackingOff, Stopped:
 	}
 	if o.err.Cause == api.NotFound {
-		m.state = Resolving
+		// Resolving will have more to say than a 404 does.
+		m.state, st.quiet = Resolving, m.streak == 1 && o.state != Resolving
 	}
 	m.troubled = m.troubled || !st.quiet
 	st.fatal = m.hopeless(o)
@@ -145,16 +157,23 @@ func (m *machine) succeeded(o outcome) step {
 			m.state = Listing
 		}
 	case Listing:
-		m.listed, m.expired, m.unproven = true, false, m.troubled
+		m.listed, m.expired, m.unproven = true, false, m.troubled || o.restated
 		m.stalls, m.sightings = 0, 0
 		m.healthySince, m.stuckSince = o.ended, time.Time{}
 		m.way.listed()
+		if o.ended.Sub(o.began) > m.timing.grace() {
+			return step{doubt: doubtPosition} // The server may have been away since it made the list.
+		}
 	case Watching:
 		m.alive(o.began)
 		m.lateness = min(max(o.ended.Sub(o.began)-o.busy-o.timeout, 0), time.Duration(m.timing))
 		m.way.watched(o)
-		if o.busy > m.timing.grace() {
-			// The watch may have ended long ago, and the server been away since.
+		if o.timeout >= m.way.limit(m.timing.watch()) {
+			m.closedAfter = 0
+		}
+		// The server never ends a watch early. And one that kept the consumer busy
+		// may have ended long ago.
+		if o.ended.Sub(o.began) < o.timeout*995/1000 || o.busy > m.timing.grace() {
 			return step{doubt: doubtPosition}
 		}
 	case BackingOff, Stopped:
@@ -165,7 +184,7 @@ func (m *machine) succeeded(o outcome) step {
 // alive notes that a watch which began at the given time has worked.
 func (m *machine) alive(since time.Time) {
 	m.watched, m.unproven, m.troubled = true, false, false
-	m.streak, m.stalls, m.stuckSince = 0, 0, time.Time{}
+	m.streak, m.stalls, m.repeats, m.stuckSince = 0, 0, 0, time.Time{}
 	if m.healthySince.IsZero() {
 		m.healthySince = since
 	}
@@ -176,6 +195,7 @@ func (m *machine) watchFailed(o outcome, st *step) {
 	switch o.err.Cause {
 	case api.Expired, api.Behind:
 		m.state, m.expired = Listing, true
+		m.expiries++
 		st.quiet = m.streak == 1
 		return
 	case api.Throttled, api.Unauthorized, api.Forbidden, api.NotFound:
@@ -183,7 +203,10 @@ func (m *machine) watchFailed(o outcome, st *step) {
 		m.stuckSince = time.Time{}
 		return
 	case api.Closed:
-		st.quiet = m.streak == 1
+		st.quiet = m.streak == 1 && m.closedAfter == 0
+		if !o.progress {
+			m.closedAfter = o.ended.Sub(o.began)
+		}
 	case api.Unreachable, api.Broken, api.Malformed, api.Stalled, api.Unsupported, api.Invalid, api.ServerError:
 	}
 
@@ -232,14 +255,15 @@ func (m *machine) listFailed(o outcome, st *step) {
 func (m *machine) repair() { m.state = Listing }
 
 func (m *machine) delay(o outcome) time.Duration {
-	limit := m.timing.backoff()
+	failures, limit := m.failures, m.timing.backoff()
 	switch {
 	case o.err.Cause == api.NotFound:
 		return backoff.Stretch(max(min(backoff.Delay(m.failures, 2*missingPoll), missingPoll), o.err.RetryAfter))
 	case o.err.Cause == api.Expired && o.state == Watching:
-		limit *= 3 // Each turn of this loop costs a whole list.
+		// The first is an answer, not a failure. But a loop of them is all lists.
+		failures, limit = m.expiries+1, 3*limit
 	}
-	return max(backoff.Delay(m.failures, limit), backoff.Stretch(o.err.RetryAfter))
+	return max(backoff.Delay(failures, limit), backoff.Stretch(o.err.RetryAfter))
 }
 
 // doubtAfter says what a failure may have hidden.
@@ -247,9 +271,9 @@ func doubtAfter(o outcome) doubt {
 	switch o.err.Cause {
 	case api.Unreachable, api.Stalled, api.ServerError, api.NotFound, api.Behind:
 		return doubtLedger
-	case api.Broken, api.Closed, api.Malformed:
+	case api.Broken, api.Closed, api.Malformed, api.Throttled, api.Unauthorized, api.Forbidden, api.Unsupported, api.Invalid:
 		return doubtPosition
-	case api.Expired, api.Throttled, api.Unauthorized, api.Forbidden, api.Unsupported, api.Invalid:
+	case api.Expired: // A list follows.
 	}
 	return doubtNothing
 }
@@ -257,7 +281,7 @@ func doubtAfter(o outcome) doubt {
 // hopeless names the user's mistake, if the failure is one. That takes the
 // server's own word, twice, about a request that has never worked.
 func (m *machine) hopeless(o outcome) string {
-	if o.err.Explained == nil || m.watched || m.failures < 2 {
+	if o.err.Explained == nil || m.watched || m.repeats < 2 {
 		return ""
 	}
 	message := o.err.Explained.Message
@@ -276,10 +300,25 @@ func (m *machine) paced() bool { return m.state != Watching || m.unproven }
 
 // watchTimeout is how long to ask the next watch to last.
 func (m *machine) watchTimeout() time.Duration {
-	if m.unproven {
+	full := m.way.limit(m.timing.watch())
+	switch {
+	case !m.unproven:
+		return full
+	case m.closedAfter < briefWatch/2:
 		return briefWatch
+	case m.closedAfter < 2*briefWatch || m.repeats%2 == 0:
+		// Ask for an end that cannot be mistaken for another such close.
+		return min(full, (m.closedAfter + 3*briefWatch/2).Truncate(time.Second))
 	}
-	return m.way.limit(m.timing.watch())
+	return briefWatch
+}
+
+// punctual reports whether a watch ended because its timeout said so. A gateway
+// that takes its time over an empty answer ends every watch at the same age,
+// whatever was asked.
+func (m *machine) punctual(o outcome, lasted time.Duration) bool {
+	imitation := !o.progress && m.closedAfter > 0 && (lasted-m.closedAfter).Abs() < (lasted-o.timeout-m.lateness).Abs()
+	return lasted >= o.timeout*9/10 && !imitation
 }
 
 // watchPatience is how long after its end a watch is called stalled.

@@ -48,9 +48,9 @@ func TestEachWatchFailureHasItsNextStep(t *testing.T) {
 	wants := map[api.Cause]want{
 		api.Unreachable: {Watching, false, doubtLedger}, api.Stalled: {Watching, false, doubtLedger}, api.ServerError: {Watching, false, doubtLedger},
 		api.Broken: {Watching, false, doubtPosition}, api.Malformed: {Watching, false, doubtPosition}, api.Closed: {Watching, true, doubtPosition},
-		api.Expired: {Listing, true, doubtNothing}, api.Behind: {Listing, true, doubtLedger}, api.NotFound: {Resolving, false, doubtLedger},
-		api.Throttled: {state: Watching}, api.Unauthorized: {state: Watching}, api.Forbidden: {state: Watching},
-		api.Unsupported: {state: Watching}, api.Invalid: {state: Watching},
+		api.Expired: {Listing, true, doubtNothing}, api.Behind: {Listing, true, doubtLedger}, api.NotFound: {Resolving, true, doubtLedger},
+		api.Throttled: {Watching, false, doubtPosition}, api.Unauthorized: {Watching, false, doubtPosition}, api.Forbidden: {Watching, false, doubtPosition},
+		api.Unsupported: {Watching, false, doubtPosition}, api.Invalid: {Watching, false, doubtPosition},
 	}
 	for _, cause := range causes {
 		b := newBench(Watched)

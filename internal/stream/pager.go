@@ -1,8 +1,8 @@
 package stream
 
 import (
+	"cmp"
 	"context"
-	"time"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -11,36 +11,39 @@ import (
 	"github.com/steadywatch/steadywatch/internal/wire"
 )
 
+const (
+	fullPage = 500
+
+	// slowPage is the least that a page shrinks to when none of it arrived.
+	slowPage = 50
+
+	// regrowth is how many good pages make the size double, the first time.
+	regrowth = 4
+)
+
 // pager reads a list in pages. After a failure it goes on from the page that
-// failed, so a path that often cuts is still crossed.
+// failed, with a size that the path has carried. The zero value is at the start.
 type pager struct {
 	at     ledger.Version // ask for the objects as they were then, if set
 	token  string
 	tokens map[uint64]bool // to notice a server that goes in circles
-	pages  int
+	pages  int             // read so far, for noticing progress
+
+	size     int // zero for fullPage
+	shrinks  int
+	good     int // pages since the size changed
+	expiries int // of tokens; after two, one try has no pages at all
 }
 
-// listing is a list to be read, and how.
-type listing struct {
-	client    *api.Client
-	selection api.Selection
-	pageSize  int
-	patience  time.Duration
-	dog       *watchdog
-}
+// restart goes back to the first page, and keeps what was learnt of the path.
+func (p *pager) restart() { p.at, p.token, p.tokens = ledger.Version{}, "", nil }
 
-// read returns the list's version once all its objects have been given to each.
-func (p *pager) read(ctx context.Context, l listing, each func(*wire.Object) error) (ledger.Version, error) {
+// read returns the list's version once each has had all its objects.
+func (p *pager) read(ctx context.Context, from *source, each func(*wire.Object) error) (ledger.Version, error) {
 	for {
-		request := l.selection.List(l.pageSize, p.token)
-		if p.token == "" && !p.at.IsZero() {
-			request = l.selection.ListAt(l.pageSize, p.at.String())
-		}
-		page, items, err := l.page(ctx, request, each)
-		if cause := api.CauseOf(err); cause == api.Expired || cause == api.Invalid || cause == api.Behind {
-			*p = pager{}
-		}
+		page, items, err := from.page(ctx, p.request(from.selection), each)
 		if err != nil {
+			p.failed(api.CauseOf(err), items)
 			return ledger.Version{}, err
 		}
 		if page.Continue == "" {
@@ -50,18 +53,45 @@ func (p *pager) read(ctx context.Context, l listing, each func(*wire.Object) err
 		if err := p.turn(page.Continue); err != nil {
 			return ledger.Version{}, err
 		}
-		if items == 0 {
-			if err := l.client.Pace(ctx); err != nil {
+		if items < fullPage {
+			if err := from.client.Pace(ctx); err != nil {
 				return ledger.Version{}, err
 			}
 		}
 	}
 }
 
+func (p *pager) request(s api.Selection) api.Request {
+	size := cmp.Or(p.size, fullPage)
+	if p.expiries >= 2 {
+		size, p.expiries = 0, 0
+	}
+	if p.token == "" && !p.at.IsZero() {
+		return s.ListAt(size, p.at.String())
+	}
+	return s.List(size, p.token)
+}
+
+func (p *pager) failed(cause api.Cause, items int) {
+	size := cmp.Or(p.size, fullPage)
+	switch cut := cause == api.Broken || cause == api.Stalled; {
+	case cause == api.Expired:
+		p.expiries++
+		p.restart()
+	case cause == api.Invalid, cause == api.Behind:
+		p.restart()
+	case cut && items > 0:
+		p.size, p.good = min(size, max(items*3/4, 1)), 0
+		p.shrinks++
+	case cut, cause == api.ServerError:
+		p.size, p.good = min(size, max(size/2, slowPage)), 0
+	}
+}
+
 func (p *pager) turn(token string) error {
 	sum := xxhash.Sum64String(token)
 	if p.tokens[sum] {
-		*p = pager{}
+		p.restart()
 		return api.Errorf(api.Malformed, "the server's pages go in a circle")
 	}
 	if p.tokens == nil {
@@ -69,27 +99,8 @@ func (p *pager) turn(token string) error {
 	}
 	p.token, p.tokens[sum] = token, true
 	p.pages++
+	if p.good++; p.good >= regrowth<<min(p.shrinks, 8) {
+		p.size, p.good = min(2*p.size, fullPage), 0
+	}
 	return nil
-}
-
-func (l listing) page(ctx context.Context, r api.Request, each func(*wire.Object) error) (page wire.Page, items int, err error) {
-	err = l.dog.fetch(ctx, l.client, r, limits{patience: l.patience}, func(resp *api.Response) (own, failure error) {
-		page, failure = wire.ReadList(resp.Body, resp.Format, l.selection.Resource.TypeMeta(), func(o *wire.Object) error {
-			l.dog.rest()
-			items++
-			own = each(o)
-			l.dog.wait(time.Now())
-			return own
-		})
-		return own, failure
-	})
-	return page, items, err
-}
-
-// Scan gives each the identity of every selected object. It makes one attempt.
-func Scan(ctx context.Context, client *api.Client, selection api.Selection, maxSilence time.Duration, each func(*wire.Object) error) error {
-	selection.Media = api.Metadata
-	l := listing{client: client, selection: selection, pageSize: fullPage, patience: maxSilence, dog: new(watchdog)}
-	_, err := new(pager).read(ctx, l, each)
-	return err
 }

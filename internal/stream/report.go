@@ -1,10 +1,13 @@
 package stream
 
 import (
+	"context"
 	"fmt"
 	"log/slog"
 	"sync"
 	"time"
+
+	"golang.org/x/time/rate"
 
 	"github.com/steadywatch/steadywatch/internal/api"
 	"github.com/steadywatch/steadywatch/internal/ledger"
@@ -38,6 +41,9 @@ type reporter struct {
 	quiet   time.Time // when the silence began; zero while the consumer has the goroutine
 	outage  outage
 
+	withheld bool
+	mentions map[string]*rate.Limiter // by message
+
 	// resume is r.endExcuse, bound once so that an event allocates nothing for it.
 	resume func()
 }
@@ -55,7 +61,7 @@ func newReporter(config Config, resource, namespace string) *reporter {
 	r := &reporter{
 		name: name, maxSilence: config.MaxSilence, logger: config.Logger,
 		status: Status{Name: name, Namespace: namespace},
-		outage: newOutage(),
+		outage: newOutage(), mentions: map[string]*rate.Limiter{},
 	}
 	r.resume = r.endExcuse
 	return r
@@ -96,22 +102,29 @@ func (r *reporter) inherit(from *reporter) {
 // proved notes a sign of life. One that is not conclusive, such as a part of a
 // list, keeps a stream live but does not make it so.
 func (r *reporter) proved(conclusive bool) {
-	r.mu.Lock()
-	r.status.LastProof = time.Now()
-	r.quiet = r.status.LastProof
-	r.serving = r.serving || conclusive
-	r.update()
+	r.improve(func() {
+		r.status.LastProof = time.Now()
+		r.quiet = r.status.LastProof
+		r.serving = r.serving || conclusive
+	})
 }
 
-func (r *reporter) synced() {
-	r.mu.Lock()
-	r.status.Synced = true
-	r.update()
+func (r *reporter) synced() { r.improve(func() { r.status.Synced = true }) }
+
+// withholding keeps the stream from being live, however punctual its watches,
+// until it is called with nil.
+func (r *reporter) withholding(err error) {
+	r.improve(func() { r.withheld = err != nil })
+	if err != nil && r.down(api.Behind, err) {
+		r.logger.Warn("stream is not live", "stream", r.name, "error", err)
+	}
 }
 
-// update makes the stream live if it has earned that, and unlocks.
-func (r *reporter) update() {
-	if r.status.Live || !r.serving || !r.status.Synced {
+// improve makes a change, and then makes the stream live if it has earned that.
+func (r *reporter) improve(change func()) {
+	r.mu.Lock()
+	change()
+	if r.status.Live || !r.serving || !r.status.Synced || r.withheld {
 		r.mu.Unlock()
 		return
 	}
@@ -130,8 +143,8 @@ func (r *reporter) failed(o outcome, err error, st step) {
 	r.enter(BackingOff)
 	attrs := []any{"stream", r.name, "error", err, "retry_in", st.delay.Round(time.Millisecond)}
 	switch {
-	case st.quiet && o.err.Cause == api.Expired && r.mayMention():
-		r.logger.Info("history expired; listing again to find what changed", attrs[:4]...)
+	case st.quiet && o.err.Cause == api.Expired:
+		r.mention(slog.LevelInfo, "history expired; listing again to find what changed", "error", err)
 	case !st.quiet && r.down(o.err.Cause, err):
 		if hint := r.hint(o); hint != "" {
 			attrs = append(attrs, "hint", hint)
@@ -142,10 +155,18 @@ func (r *reporter) failed(o outcome, err error, st step) {
 	}
 }
 
-func (r *reporter) mayMention() bool {
+// mention logs something that may happen again and again. After a few times it
+// is a matter for debugging, with a reminder now and then.
+func (r *reporter) mention(level slog.Level, message string, attrs ...any) {
 	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.outage.budget.Allow()
+	if r.mentions[message] == nil {
+		r.mentions[message] = rate.NewLimiter(rate.Every(2*reminder), 3)
+	}
+	if !r.mentions[message].Allow() {
+		level = slog.LevelDebug
+	}
+	r.mu.Unlock()
+	r.logger.With("stream", r.name).Log(context.Background(), level, message, attrs...) //nolint:sloglint // The callers' messages are constant.
 }
 
 // down makes the stream not live, and reports whether that is news.

@@ -94,7 +94,6 @@ func New(config Config, scope Scope) *Stream {
 	s.auditor.schedule(config.AuditEvery)
 	if !scope.Checkpoint.Position.IsZero() {
 		s.auditor.doubt(doubtLedger)
-		s.auditor.interrupted = true
 	}
 	return s
 }
@@ -130,7 +129,7 @@ func (s *Stream) attempt(ctx context.Context) (outcome, error) {
 	if s.dog.calm(); s.retirement.due() {
 		return outcome{interrupted: true}, nil
 	}
-	if err := s.tendAudit(ctx); errors.Is(err, errRepair) {
+	if err := s.tendAudit(ctx, !s.machine.unproven); errors.Is(err, errRepair) {
 		s.machine.repair()
 	} else if err != nil {
 		return outcome{}, err
@@ -184,7 +183,6 @@ func (s *Stream) take(ctx context.Context, o outcome, st step) error {
 		return fmt.Errorf("%s: %w", st.fatal, err)
 	}
 	s.counters.failed(o.err.Cause)
-	s.auditor.interrupted = s.auditor.interrupted || st.doubt > doubtNothing
 	if o.state == Watching && st.doubt > doubtNothing && !s.checkpoint.Position.Ordered() {
 		s.auditor.doubt(doubtLedger) // Such a server may keep no history at all.
 	}
@@ -192,10 +190,13 @@ func (s *Stream) take(ctx context.Context, o outcome, st step) error {
 		s.auditor.force()
 	}
 	if st.rewind {
-		s.rewind(o.err)
-	} else {
-		s.report.failed(o, err, st)
+		s.checkpoint.rewind()
+		s.pager.restart()
 	}
+	if st.redial {
+		s.config.Client.Redial(o.ended.Sub(o.began))
+	}
+	s.report.failed(o, err, st)
 	return pause(ctx, s.config.Client, o.err, st.delay, s.retirement.asked)
 }
 
@@ -215,23 +216,23 @@ func (s *Stream) relocate(ctx context.Context) error {
 	return nil
 }
 
-// rewind accepts that the server has gone back in time. Its version numbers will
-// be used again, so event IDs need a new epoch.
-func (s *Stream) rewind(evidence error) {
-	s.config.Logger.Warn("server went back in time; listing again", "stream", s.report.name, "error", evidence)
+// rolledBack accepts that the server has gone back in time. Its version numbers
+// will be used again, so event IDs need a new epoch.
+func (s *Stream) rolledBack(evidence error) {
+	s.report.mention(slog.LevelWarn, "server went back in time; listing what differs", "error", evidence)
 	s.counters.add(func(c *Counts) { c.Rollbacks++ })
+	s.checkpoint.rewind()
+	s.checkpoint.Position = ledger.Version{}
 	s.checkpoint.Epoch++
-	s.checkpoint.Position, s.checkpoint.Rewound = ledger.Version{}, true
-	s.checkpoint.owe()
-	s.pager = pager{}
 }
 
-func (s *Stream) selection() api.Selection {
+// source returns the stream's selection, in the present way of asking.
+func (s *Stream) source(l limits) *source {
 	media, http1 := s.machine.way.variant(s.config.Media)
-	return api.Selection{
+	return &source{client: s.config.Client, limits: l, dog: &s.dog, selection: api.Selection{
 		Resource: s.resource, Namespace: s.namespace, Labels: s.config.Labels, Fields: s.config.Fields,
 		Media: media, HTTP1: http1,
-	}
+	}}
 }
 
 // credentialsPoll is how often refused credentials are looked at again.

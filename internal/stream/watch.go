@@ -2,8 +2,6 @@ package stream
 
 import (
 	"context"
-	"errors"
-	"io"
 	"time"
 
 	"k8s.io/apimachinery/pkg/watch"
@@ -16,46 +14,21 @@ import (
 // watch runs one watch from the position. It returns nil only if the watch ended
 // when it was asked to, which is the proof of life that a quiet resource gives.
 func (s *Stream) watch(ctx context.Context, o *outcome) error {
+	s.pager.restart() // The pages of a list that was given up are now out of date.
 	o.timeout = s.auditor.limit(s.machine.watchTimeout())
-	request := s.selection().Watch(s.checkpoint.Position.String(), o.timeout)
-	err := s.readEvents(ctx, request, limits{o.timeout, s.machine.watchPatience()}, o, func(e *wire.Event) error {
+	from := s.source(limits{o.timeout, s.machine.watchPatience()})
+	err := from.events(ctx, from.selection.Watch(s.checkpoint.Position.String(), o.timeout), func(e *wire.Event) error {
 		return s.observe(ctx, e, o)
 	})
+	o.opened, o.busy = from.opened, from.busy
 	if err != nil {
 		return err
 	}
-	if lasted := time.Since(o.began); lasted < o.timeout*9/10 {
-		return api.Errorf(api.Closed, "the watch was closed after %v of %v", lasted.Round(time.Millisecond), o.timeout)
+	if lasted := time.Since(o.began); !s.machine.punctual(*o, lasted) {
+		return api.Errorf(api.Closed, "the watch was closed after %v, and not at its timeout of %v", lasted.Round(time.Millisecond), o.timeout)
 	}
 	s.report.proved(true)
 	return nil
-}
-
-// readEvents gives each the events of a watch, and returns nil at a clean end.
-func (s *Stream) readEvents(ctx context.Context, r api.Request, l limits, o *outcome, each func(*wire.Event) error) error {
-	return s.dog.fetch(ctx, s.config.Client, r, l, func(resp *api.Response) (own, failure error) {
-		o.opened = true
-		events := wire.NewEventReader(resp.Body, resp.Format, s.resource.TypeMeta())
-		for {
-			e, err := events.Next()
-			switch {
-			case errors.Is(err, io.EOF):
-				return nil, nil
-			case err != nil:
-				return nil, err
-			case e.Type == watch.Error:
-				return api.StatusError(e.Status), nil
-			}
-			s.dog.rest()
-			began := time.Now()
-			if err := each(e); err != nil {
-				return err, nil
-			}
-			now := time.Now()
-			o.busy += now.Sub(began)
-			s.dog.wait(now)
-		}
-	})
 }
 
 // observe acts on one event of a watch.
@@ -78,8 +51,7 @@ func (s *Stream) observe(ctx context.Context, e *wire.Event, o *outcome) error {
 		return err
 	}
 	o.progress = o.progress || s.checkpoint.Position != from
-	s.machine.unproven = s.machine.unproven && !o.progress
-	return s.tendAudit(ctx)
+	return s.tendAudit(ctx, o.progress || !s.machine.unproven)
 }
 
 // moveTo moves the position, but never backwards.
@@ -101,9 +73,10 @@ func (s *Stream) applyEvent(ctx context.Context, e *wire.Event, o *outcome) erro
 	previous, known := s.ledger.Get(s.key)
 	same, deleted := known && previous.UID == entry.UID, e.Type == watch.Deleted
 
-	if entry.Version.Before(previous.Version) ||
-		same && !deleted && entry.Version == previous.Version ||
-		!same && entry.Version.AtMost(s.checkpoint.Position) {
+	superseded := entry.Version.Before(previous.Version)
+	repeated := same && !deleted && entry.Version == previous.Version
+	bygone := !same && entry.Version.AtMost(s.checkpoint.Position)
+	if superseded || repeated || bygone {
 		// A server that repeats itself may also leave deletions out.
 		s.auditor.doubt(doubtLedger)
 		return nil
@@ -111,13 +84,17 @@ func (s *Stream) applyEvent(ctx context.Context, e *wire.Event, o *outcome) erro
 	// An ADDED for a known object is a replay, and anything else for an unknown
 	// one follows an event that is missing. Either may stand for several changes.
 	origin := Watched
-	if same == (e.Type == watch.Added) {
+	if added := e.Type == watch.Added; added && same || !added && !same {
 		origin = Inferred
 	}
 	if origin == Inferred || known && !same {
 		s.auditor.doubt(doubtLedger)
 	}
-	o.changes = true
+	if !o.changes {
+		o.changes = true
+		s.report.withholding(nil)
+	}
+	s.auditor.saw(s.key, entry.Version, deleted)
 
 	if known && !same {
 		if err := s.inferDeleted(ctx, previous); err != nil {
@@ -138,7 +115,6 @@ func (s *Stream) applyEvent(ctx context.Context, e *wire.Event, o *outcome) erro
 	}
 	if err == nil {
 		s.report.moved(s.checkpoint.Position)
-		s.auditor.saw(s.key, entry.Version, deleted)
 	}
 	return err
 }

@@ -3,10 +3,12 @@ package stream
 import (
 	"context"
 	"errors"
+	"io"
 	"sync"
 	"time"
 
 	"github.com/steadywatch/steadywatch/internal/api"
+	"github.com/steadywatch/steadywatch/internal/wire"
 )
 
 // errInterrupted ends a request that the stream has no more use for.
@@ -35,7 +37,7 @@ type limits struct{ timeout, patience time.Duration }
 
 // fetch makes a request under the watchdog, and gives read the response. read
 // returns either its own error, or a failure to read for fetch to classify.
-func (d *watchdog) fetch(ctx context.Context, client *api.Client, r api.Request, l limits, read func(*api.Response) (own, failure error)) error {
+func (d *watchdog) fetch(ctx context.Context, client *api.Client, r api.Request, l limits, read func(io.Reader, wire.Format) (own, failure error)) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	d.arm(cancel, l)
@@ -46,14 +48,30 @@ func (d *watchdog) fetch(ctx context.Context, client *api.Client, r api.Request,
 		return err
 	}
 	defer resp.Close()
-	own, failure := read(resp)
+	own, failure := read(&feeder{body: resp.Body, dog: d}, resp.Format)
 	if failure != nil && own == nil {
 		return resp.Failure(ctx, failure)
 	}
-	if api.CauseOf(own) == api.Behind {
-		resp.Abandon() // Another backend may be up to date.
-	}
 	return own
+}
+
+// meal is how many bytes count as progress, so that a large object gets across a
+// slow link and a trickle is still a stall.
+const meal = 32 << 10
+
+type feeder struct {
+	body io.Reader
+	dog  *watchdog
+	read int
+}
+
+func (f *feeder) Read(p []byte) (int, error) {
+	n, err := f.body.Read(p)
+	if f.read += n; f.read >= meal {
+		f.read = 0
+		f.dog.wait(time.Now())
+	}
+	return n, err
 }
 
 func (d *watchdog) arm(cancel context.CancelCauseFunc, l limits) {

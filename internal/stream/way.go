@@ -7,8 +7,6 @@ import (
 )
 
 const (
-	fullPage = 500
-
 	// triesPerWay is how often one way of asking may lead nowhere before another
 	// is tried.
 	triesPerWay = 3
@@ -31,8 +29,6 @@ type way struct {
 	// Lists.
 	paged       bool
 	noStreaming bool // the server does not have streaming lists
-	halvings    int  // of the page size
-	expiries    int  // of continue tokens
 	listTries   int  // since the list last got further
 
 	// A path that cuts every connection at the same age.
@@ -100,52 +96,32 @@ func (w *way) limit(timeout time.Duration) time.Duration {
 	return min(timeout, max((w.cutAt*4/5).Truncate(time.Second), briefWatch))
 }
 
+// listFailed chooses between a streaming list and pages.
 func (w *way) listFailed(o outcome) {
-	cause := o.err.Cause
-	if o.progress {
-		w.listTries = 0
+	if w.listTries++; o.progress {
+		w.listTries = 1
 	}
+	cause := o.err.Cause
 	switch cause {
 	case api.Throttled, api.Unauthorized, api.NotFound, api.Unsupported, api.Behind:
-		return
+		return // The answer would be the same.
 	case api.Unreachable:
-		if w.listTries++; w.listTries%triesPerWay != 0 {
+		if w.listTries%triesPerWay != 0 {
 			return
 		}
 	case api.Broken, api.Closed, api.Malformed, api.Stalled, api.Expired, api.Forbidden, api.Invalid, api.ServerError:
-		w.listTries++
-	}
-	w.garbled(o)
-
-	// Pages can be resumed, so one failure of a streaming list is enough. But the
-	// user may have the right to watch and not to list.
-	if o.streamed {
-		w.paged, w.noStreaming = true, cause == api.Invalid
-		return
-	}
-	if cause == api.Forbidden || w.listTries > 0 && w.listTries%(2*triesPerWay) == 0 {
-		w.paged = w.noStreaming
+		w.garbled(o)
 	}
 	switch {
-	case cause == api.Expired:
-		w.expiries++
-	case cause == api.Broken, cause == api.Stalled:
-		w.halvings += 2
-	case cause == api.ServerError && w.listTries > triesPerWay:
-		w.halvings = min(w.halvings+1, max(w.halvings, 3))
+	case o.streamed:
+		// Pages can be resumed, so one failure is reason enough.
+		w.paged, w.noStreaming = true, cause == api.Invalid && o.err.Explained != nil
+	case cause == api.Forbidden:
+		w.paged = false // The user may have the right to watch and not to list.
+	case w.listTries%(2*triesPerWay) == 0 && !w.noStreaming:
+		w.paged = false
 	}
 }
 
 // listed forgets what only the last list needed.
-func (w *way) listed() {
-	w.paged, w.halvings, w.expiries, w.listTries, w.fruitless = w.noStreaming, 0, 0, 0, 0
-}
-
-// pageSize is zero, for everything at once, when tokens keep expiring before the
-// list is through.
-func (w *way) pageSize() int {
-	if w.expiries%3 == 2 {
-		return 0
-	}
-	return max(fullPage>>min(w.halvings, 16), 1)
-}
+func (w *way) listed() { w.paged, w.listTries, w.fruitless = w.noStreaming, 0, 0 }

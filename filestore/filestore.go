@@ -1,0 +1,161 @@
+// Package filestore keeps a watcher's state in one file, on bbolt.
+//
+//	store, err := filestore.Open("/var/lib/myapp")
+//	if err != nil {
+//		return err
+//	}
+//	defer store.Close()
+//
+// One process at a time may have a directory open, and one watcher at a time may
+// use the store.
+package filestore
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	bolt "go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
+)
+
+// Open wraps one of these if it refuses a file, which it then leaves as it was.
+var (
+	ErrInUse   = errors.New("in use by another process")
+	ErrDamaged = errors.New("damaged")
+)
+
+const (
+	fileName = "state.db"
+
+	// lockWait is long enough for a predecessor that was just killed to be gone.
+	lockWait = time.Second
+)
+
+// Store is a steadywatch.Store in a directory. It is safe for concurrent use.
+type Store struct{ db *bolt.DB }
+
+// Open opens the store in dir, and creates either if it is missing, for the user
+// alone. It reads the whole file to see that it is intact.
+func Open(dir string) (*Store, error) {
+	if dir == "" {
+		return nil, errors.New("no directory was named for the state")
+	}
+	path := filepath.Join(dir, fileName)
+	db, err := open(path)
+	switch {
+	case err == nil:
+		return &Store{db}, nil
+	case errors.Is(err, bolterrors.ErrTimeout):
+		return nil, fmt.Errorf("the state in %s is %w; stop that one, or give this one a directory of its own", dir, ErrInUse)
+	case errors.Is(err, ErrDamaged):
+		return nil, fmt.Errorf("the state in %s is %w; restore it from a backup, or remove it to start afresh", path, err)
+	}
+	return nil, fmt.Errorf("open the state in %s: %w", dir, err)
+}
+
+func open(path string) (*bolt.DB, error) {
+	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
+		if err := create(path); err != nil {
+			return nil, err
+		}
+	}
+	if err := verify(path); err != nil {
+		return nil, err
+	}
+	return bolt.Open(path, 0o600, &bolt.Options{Timeout: lockWait, FreelistType: bolt.FreelistMapType})
+}
+
+// create makes the file under another name, so that a crash or a full disk never
+// leaves one that looks damaged.
+func create(path string) error {
+	dir := filepath.Dir(path)
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	draft, err := os.CreateTemp(dir, fileName+".new-*")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(draft.Name()) //nolint:errcheck // A stray draft does no harm.
+	if err := draft.Close(); err != nil {
+		return err
+	}
+	db, err := bolt.Open(draft.Name(), 0o600, nil)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(db.Update(initialize), db.Close()); err != nil {
+		return err
+	}
+
+	// Unlike a rename, a link cannot replace what another process has just made.
+	// But not every file system has links.
+	if err := os.Link(draft.Name(), path); err != nil && !errors.Is(err, fs.ErrExist) {
+		if err := os.Rename(draft.Name(), path); err != nil {
+			return err
+		}
+	}
+	if d, err := os.Open(dir); err == nil {
+		_, _ = d.Sync(), d.Close() // Not every system can sync a directory.
+	}
+	return nil
+}
+
+// Close releases the file. All that Commit accepted is already on disk.
+func (s *Store) Close() error { return s.db.Close() }
+
+// Scan calls fn, in order, for every key that starts with prefix. The value is
+// valid only during the call, and fn must not call Commit.
+func (s *Store) Scan(ctx context.Context, prefix string, fn func(key string, value []byte) error) error {
+	return s.db.View(func(tx *bolt.Tx) error {
+		start := []byte(prefix)
+		c := tx.Bucket(dataBucket).Cursor()
+		for k, v := c.Seek(start); k != nil && bytes.HasPrefix(k, start) && ctx.Err() == nil; k, v = c.Next() {
+			if err := fn(string(k), v); err != nil {
+				return err
+			}
+		}
+		return ctx.Err()
+	})
+}
+
+// Commit applies all of puts and deletes or none, and syncs the file. After a
+// failure, such as a full disk, the file is as before and Commit can be called
+// again. Keys are 1 to 32,768 bytes long.
+func (s *Store) Commit(ctx context.Context, puts map[string][]byte, deletes []string) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	return s.db.Update(func(tx *bolt.Tx) error {
+		data, sum := tx.Bucket(dataBucket), readChecksum(tx)
+		for _, key := range deletes {
+			k := []byte(key)
+			sum.remove(k, data.Get(k))
+			if err := data.Delete(k); err != nil {
+				return err
+			}
+		}
+		// bbolt splits pages only at the commit, so keys out of order would each
+		// shift a growing page.
+		for _, key := range slices.Sorted(maps.Keys(puts)) {
+			k, v := []byte(key), puts[key]
+			if v == nil {
+				v = []byte{} // To Get, nil would mean that the key is absent.
+			}
+			sum.remove(k, data.Get(k))
+			sum.add(k, v)
+			if err := data.Put(k, v); err != nil {
+				return fmt.Errorf("put %.100q: %w", key, err)
+			}
+		}
+		return sum.write(tx)
+	})
+}

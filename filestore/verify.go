@@ -1,0 +1,127 @@
+package filestore
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"runtime/debug"
+	"syscall"
+
+	bolt "go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
+)
+
+func damaged(why string) error { return fmt.Errorf("%w: %s", ErrDamaged, why) }
+
+// verify reads the whole file and writes nothing. bbolt trusts its pages, and
+// meets a bad one with a panic or a memory fault.
+func verify(path string) (err error) {
+	info, err := os.Stat(path)
+	switch {
+	case err != nil:
+		return err
+	case !info.Mode().IsRegular():
+		return errors.New(fileName + " is not a file")
+	case info.Size() == 0:
+		return damaged("it is empty")
+	}
+
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if recover() != nil {
+			err = damaged("a page is unreadable")
+		}
+	}()
+	return view(path, func(tx *bolt.Tx) error {
+		// bbolt checks on a goroutine of its own, where a fault would be fatal. So
+		// see first that the pages can be reached.
+		if err := verifyExtents(tx, path); err != nil {
+			return err
+		}
+		if err := verifyContent(tx); err != nil {
+			return err
+		}
+		return verifyStructure(tx)
+	})
+}
+
+func view(path string, fn func(*bolt.Tx) error) error {
+	db, err := bolt.Open(path, 0, &bolt.Options{ReadOnly: true, Timeout: lockWait})
+	if _, system := errors.AsType[syscall.Errno](err); system || errors.Is(err, bolterrors.ErrTimeout) {
+		return err
+	}
+	if err != nil {
+		return damaged(err.Error())
+	}
+	defer db.Close() //nolint:errcheck // Nothing was written.
+	return db.View(fn)
+}
+
+// verifyExtents sees that no page claims to reach beyond the file. bbolt's own
+// check would follow such a claim for minutes.
+func verifyExtents(tx *bolt.Tx, path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close() //nolint:errcheck // Nothing was written.
+	size, err := file.Seek(0, io.SeekEnd)
+	if err != nil {
+		return err
+	}
+	if tx.Size() > size {
+		return damaged("it is cut short")
+	}
+	pageSize := int64(tx.DB().Info().PageSize)
+	for at := int64(0); at < tx.Size(); at += pageSize {
+		var page struct {
+			ID           int64
+			Flags, Count uint16
+			Overflow     uint32
+		}
+		if err := binary.Read(io.NewSectionReader(file, at, pageSize), binary.NativeEndian, &page); err != nil {
+			return err
+		}
+		// A page without its own number is unused, or continues another.
+		extent := max((int64(page.Overflow)+1)*pageSize, 8*int64(page.Count))
+		if page.ID == at/pageSize && at+extent > size {
+			return damaged("a page reaches beyond its end")
+		}
+	}
+	return nil
+}
+
+func verifyContent(tx *bolt.Tx) error {
+	header := tx.Bucket(headerBucket)
+	if header == nil || len(header.Get(layoutKey)) != 8 {
+		return damaged("it has no header")
+	}
+	if found := binary.BigEndian.Uint64(header.Get(layoutKey)); found > layout {
+		return fmt.Errorf("the file has layout %d, and this release reads up to %d: upgrade steadywatch, or use another directory", found, layout)
+	}
+	var sum checksum
+	data := tx.Bucket(dataBucket)
+	c, seeker := data.Cursor(), data.Cursor()
+	for k, _ := c.First(); k != nil; k, _ = c.Next() {
+		sum.add(seeker.Seek(k)) // Unlike Next, it reads the keys of the inner pages.
+	}
+	if sum != readChecksum(tx) {
+		return damaged("its checksum does not match")
+	}
+	return nil
+}
+
+func verifyStructure(tx *bolt.Tx) (err error) {
+	for range tx.Check(bolt.WithKVStringer(unquoted{})) {
+		err = damaged("its pages are inconsistent")
+	}
+	return err
+}
+
+// unquoted keeps bbolt from reading a key whose length is the damage.
+type unquoted struct{}
+
+func (unquoted) KeyToString([]byte) string   { return "" }
+func (unquoted) ValueToString([]byte) string { return "" }

@@ -1,0 +1,15 @@
+//go:build unix
+
+package sink
+
+import (
+	"os/exec"
+	"syscall"
+)
+
+// isolate gives cmd a process group, so that a timeout ends all that it started,
+// and so that Ctrl-C, which goes to the terminal's group, lets it finish.
+func isolate(cmd *exec.Cmd) {
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+}

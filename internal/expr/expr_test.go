@@ -1,0 +1,204 @@
+package expr
+
+import (
+	"encoding/json"
+	"log/slog"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/steadywatch/steadywatch"
+)
+
+func body(s string) *json.RawMessage { return new(json.RawMessage(s)) }
+
+var pod = body(`{"metadata": {"namespace":"shop","name":"web","resourceVersion":"7","labels":{"e":"5","b":"2","a":"1","d":"4","c":"3"}},
+	"spec": {"big":9007199254740993, "huge":18446744073709551615, "half":0.5, "round":1e3, "nothing":null, "password":"hunter2(",
+		"containers":[{"name":"app","image":"app:1"},{"name":"side"}]},
+	"status": {"phase":"Succeeded","conditions":[{"reason":"none"},{"type":"Ready","status":"True"}]}}`)
+
+func newLog() (*slog.Logger, *strings.Builder) {
+	var text strings.Builder
+	return slog.New(slog.NewTextHandler(&text, nil)), &text
+}
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+func TestWhen(t *testing.T) {
+	for source, want := range map[string]bool{
+		`object.status.phase == "Succeeded"`:                                             true,
+		`object.status.phase == "Failed"`:                                                false,
+		`object.status.conditions.exists(c, c.type == "Ready" && c.status == "True")`:    true,
+		`object.spec.big == 9007199254740993 && object.spec.big % 2 == 1`:                true,
+		`object.spec.big == 9007199254740992`:                                            false,
+		`object.spec.huge == 18446744073709551615u`:                                      true,
+		`object.spec.half < 1 && object.spec.round + 1 == 1001`:                          true,
+		`object.metadata.name.upperAscii() == "WEB"`:                                     true,
+		`object.spec.containers.map(c, c.name).sort().join(",") == "app,side"`:           true,
+		`object.metadata.labels.all(k, v, int(v) > 0)`:                                   true,
+		`object.spec.containers[1] == {"name": "side"} && "a" in object.metadata.labels`: true,
+		`object.spec.?replicas.orValue(1) == 1 && !has(object.spec.replicas)`:            true,
+		`object.spec.nothing == null && !has(object.spec.nothing.below)`:                 true,
+		`object.gone == 1 || object.metadata.name == "web"`:                              true,
+
+		// Absent, in each way.
+		`object.spec.replicas != 1`:                 false,
+		`!(object.gone.below == 1)`:                 false,
+		`object.metadata.labels["x/y"] != ""`:       false,
+		`object.spec.nothing`:                       false,
+		`object.spec.nothing.below != 1`:            false,
+		`object.spec.nothing[0] != 1`:               false,
+		`object.spec.nothing.all(x, true)`:          false,
+		`object.gone.all(x, true)`:                  false,
+		`object.spec.containers[2].name != ""`:      false,
+		`object.metadata.name.split("-")[1] != "x"`: false,
+	} {
+		log, logged := newLog()
+		if got := must(When(source, log))(pod); got != want || logged.Len() > 0 {
+			t.Errorf("%s is %v, want %v and no log: %s", source, got, want, logged)
+		}
+	}
+}
+
+func TestMistakesFailAtStart(t *testing.T) {
+	for source, want := range map[string]string{
+		` `:                         "empty",
+		`object.a = 1`:              "\n | object.a = 1\n | .........^",
+		"true &&\n objet.a":         "at 2:2: undeclared reference to 'objet' (did you mean 'object'?)\n |  objet.a\n | .^",
+		`oldObject.a == 1`:          "undeclared reference to 'oldObject'",
+		`size(object) == "1"`:       "at 1:14: found no matching overload",
+		`size(object) + 1`:          "at 1:14: a condition must be a bool, and this is of type int\n",
+		`object`:                    "must be a bool",
+		`object.?a`:                 "must be a bool",
+		`object.a.matches("(")`:     "at 1:18: invalid matches argument",
+		`duration("1x") > object.a`: "invalid duration",
+	} {
+		if _, err := When(source, nil); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", source, err, want)
+		}
+	}
+}
+
+func TestFailuresAreLoggedWithoutValues(t *testing.T) {
+	for source, want := range map[string]string{
+		`object.spec.password > 1`:                               "wrong type at 1:22",
+		`object.spec.password.all(x, true)`:                      "wrong type",
+		`object.spec.password`:                                   "of type string, not bool",
+		`int(object.spec.password) > 1`:                          "does not convert",
+		`timestamp(object.spec.password) > timestamp(0)`:         "not a timestamp",
+		`"a".matches(object.spec.password)`:                      "not a regular expression",
+		`timestamp(0).getHours(object.spec.password) > 0`:        "cannot take the value",
+		`object.spec.big / (object.spec.round - 1000) > 1`:       "division by zero",
+		`lists.range(2000).all(a, lists.range(2000).size() > 0)`: "cost limit",
+	} {
+		log, logged := newLog()
+		got := must(When(source, log))(pod)
+		if text := logged.String(); got || !strings.Contains(text, want) || !strings.Contains(text, "object=shop/web") || strings.Contains(text, "hunter2") {
+			t.Errorf("%s is %v, want false and %q in the log: %s", source, got, want, text)
+		}
+	}
+}
+
+func TestBadJSONIsLogged(t *testing.T) {
+	for _, bad := range []string{``, `{"a":`, `{"a":[1,}`} {
+		log, logged := newLog()
+		if must(When(`object.a == 1`, log))(body(bad)) || !strings.Contains(logged.String(), "not valid JSON") {
+			t.Errorf("%q: the log is %q", bad, logged)
+		}
+	}
+}
+
+func TestFailuresDoNotFlood(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		log, logged := newLog()
+		when := must(When(`object.spec.password > 1`, log))
+		var wg sync.WaitGroup
+		for range 100 {
+			wg.Go(func() { when(pod) })
+		}
+		wg.Wait()
+		time.Sleep(failureInterval)
+		when(pod)
+		if text := logged.String(); strings.Count(text, "\n") != failureBurst+1 || !strings.HasSuffix(text, "unlogged=90\n") {
+			t.Errorf("the log is:\n%s", text)
+		}
+	})
+}
+
+// Saved state holds hashes of these. See canonicalForm before changing one.
+func TestOnChange(t *testing.T) {
+	for source, want := range map[string]string{
+		`object.metadata.labels`:                            `{"a":"1","b":"2","c":"3","d":"4","e":"5",}`,
+		`object.metadata.labels.map(k, k).join("")`:         `"abcde"`,
+		`object.metadata.labels.transformList(k, v, v)`:     `["1","2","3","4","5",]`,
+		`{3: 0, "x": 0, 1: 0, true: 0}.map(k, k)`:           `[true,1,3,"x",]`,
+		`[object.spec.big, object.spec.half, 2.0, 0.0/0.0]`: `[9007199254740993,0.5,2,NaN,]`,
+		`[b"a", timestamp(0), duration("1s"), type(1)]`:     `[bytes(61),1970-01-01T00:00:00Z,1000000000ns,type(int),]`,
+		`object.spec.nothing`:                               `null`,
+		`"absent"`:                                          `"absent"`,
+		`object.gone`:                                       `absent`,
+		`object.?gone`:                                      `absent`,
+		`[object.gone, object.status.phase]`:                `[absent,"Succeeded",]`,
+		`[?object.?gone, ?object.status.?phase]`:            `["Succeeded",]`,
+		`{"a": [object.gone], "b": object.status.phase}`:    `{"a":[absent,],"b":"Succeeded",}`,
+		`object.spec.containers.map(c, c.image)`:            `["app:1",absent,]`,
+		`object.spec.containers.filter(c, has(c.image))`:    `[{"image":"app:1","name":"app",},]`,
+		`[object.spec.password + 1]`:                        `failed at 7`,
+	} {
+		log, logged := newLog()
+		value := must(OnChange(source, log))
+		for range 20 {
+			if got := value(pod); got != want || (logged.Len() > 0) != strings.HasPrefix(want, "failed") {
+				t.Errorf("%s is %v, want %s; the log: %s", source, got, want, logged)
+				break
+			}
+		}
+	}
+}
+
+func TestFilter(t *testing.T) {
+	events := []steadywatch.Event[json.RawMessage]{
+		{Type: steadywatch.Added, Object: body(`{"n":1}`)},
+		{Type: steadywatch.Modified, Object: body(`{"n":2}`), Old: body(`{"n":1}`)},
+		{Type: steadywatch.Deleted, Object: body(`{"n":2}`), Old: body(`{"n":2}`)},
+		{Type: steadywatch.Synced},
+	}
+	for source, want := range map[string]string{
+		`type == "DELETED"`:                        "DS",
+		`type(object.n) == int && type != "ADDED"`: "MDS",
+		`object.n != oldObject.n`:                  "MS",
+		`oldObject == null`:                        "AS",
+	} {
+		log, logged := newLog()
+		filter := must(NewFilter(source, log))
+		var got []byte
+		for _, e := range events {
+			if filter.Match(&e) {
+				got = append(got, e.Type[0])
+			}
+		}
+		if string(got) != want || logged.Len() > 0 {
+			t.Errorf("%s passes %s, want %s and no log: %s", source, got, want, logged)
+		}
+		if got := filter.NeedsObjects(); got != strings.Contains(source, "oldObject") {
+			t.Errorf("%s: NeedsObjects is %v", source, got)
+		}
+	}
+}
+
+func TestFilterVersion(t *testing.T) {
+	version := FilterVersion(`object.a.exists(x, x == "b")`)
+	if FilterVersion("object.a.exists(x,\n  x=='b') // why") != version {
+		t.Error("layout changes the version")
+	}
+	if FilterVersion(`object.a.exists(x, x == "c")`) == version {
+		t.Error("meaning does not change the version")
+	}
+}

@@ -1,0 +1,69 @@
+package expr
+
+import (
+	"cmp"
+	"log/slog"
+	"path"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/time/rate"
+)
+
+// causes translates cel-go's errors by how they begin. Their own text may quote
+// a value from the object, which may be a Secret, so it is never logged.
+var causes = []struct{ prefix, cause string }{
+	{"no such overload", "an operator or function got a value of the wrong type"},
+	{"operation cancelled: actual cost limit", "the cost limit is exceeded"},
+	{"division by zero", "division by zero"},
+	{"modulus by zero", "division by zero"},
+	{"integer overflow", "integer overflow"},
+	{"unsigned integer overflow", "integer overflow"},
+	{"type conversion error", "a value does not convert to that type"},
+	{"invalid RFC 3339 timestamp", "a value is not a timestamp"},
+	{"error parsing regexp", "a value is not a regular expression"},
+	{"illegal base64", "a value is not base64"},
+	{"unsupported index", "a list is indexed by something other than a whole number"},
+	{"index out of range", "a position is outside the string"},
+	{errBadJSON.Error(), errBadJSON.Error()},
+}
+
+func causeOf(err error) string {
+	for _, c := range causes {
+		if strings.HasPrefix(err.Error(), c.prefix) {
+			return c.cause
+		}
+	}
+	return "an operator or function cannot take the value that it got"
+}
+
+// A mistake in an expression tends to fail on every object. So the log takes a
+// burst of failures, and then one in each interval, with a count of the rest.
+const (
+	failureBurst    = 10
+	failureInterval = 10 * time.Second
+)
+
+type failureLog struct {
+	log      *slog.Logger
+	role     role
+	limiter  *rate.Limiter
+	unlogged atomic.Int64
+}
+
+func newFailureLog(log *slog.Logger, r role) *failureLog {
+	return &failureLog{log: cmp.Or(log, slog.Default()), role: r, limiter: rate.NewLimiter(rate.Every(failureInterval), failureBurst)}
+}
+
+func (f *failureLog) report(in *input, cause string) {
+	if !f.limiter.Allow() {
+		f.unlogged.Add(1)
+		return
+	}
+	log := f.log.With("flag", f.role.flag, "object", path.Join(in.metadata("namespace"), in.metadata("name")), "error", cause, "outcome", f.role.onFailure)
+	if n := f.unlogged.Swap(0); n > 0 {
+		log = log.With("unlogged", n)
+	}
+	log.Warn("expression failed")
+}

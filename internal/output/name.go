@@ -25,7 +25,7 @@ func newNames(w io.Writer, opts Options) Printer {
 
 func (p *names) Print(e *Event) error {
 	if e.Type == steadywatch.Synced {
-		p.log.Info("caught up", "resource", e.Resource.GroupResource().String(), "namespace", e.Namespace)
+		logSynced(p.log, e)
 		return nil
 	}
 	name := p.kind(e) + "/" + e.Name

@@ -1,0 +1,35 @@
+package output
+
+import (
+	"os"
+
+	"golang.org/x/term"
+)
+
+// ColorOn reports whether colour is welcome on f: it is a terminal, and the user
+// has not declined (https://no-color.org).
+func ColorOn(f *os.File) bool {
+	if os.Getenv("NO_COLOR") != "" || os.Getenv("TERM") == "dumb" {
+		return false
+	}
+	// f.Fd would change the file's blocking mode.
+	raw, err := f.SyscallConn()
+	if err != nil {
+		return false
+	}
+	var terminal bool
+	err = raw.Control(func(fd uintptr) { terminal = term.IsTerminal(int(fd)) })
+	return err == nil && terminal
+}
+
+// A style is a terminal's escape sequence.
+type style string
+
+const (
+	bold   style = "\x1b[1m"
+	faint  style = "\x1b[2m"
+	red    style = "\x1b[31m"
+	green  style = "\x1b[32m"
+	yellow style = "\x1b[33m"
+	reset  style = "\x1b[0m"
+)

@@ -1,0 +1,116 @@
+package output
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/time/rate"
+	"k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/client-go/util/jsonpath"
+
+	"github.com/steadywatch/steadywatch"
+)
+
+// jsonPath applies a template to each event's object, as kubectl get -w does: a
+// missing key prints nothing, and nothing is added, not even a newline.
+type jsonPath struct {
+	w          io.Writer
+	template   string
+	log        *slog.Logger
+	complaints rate.Sometimes
+	buf        bytes.Buffer
+}
+
+func newJSONPath(w io.Writer, template string, opts Options) (Printer, error) {
+	if template == "" {
+		return nil, errors.New(`jsonpath needs a template, as in jsonpath='{.metadata.name}{"\n"}'`)
+	}
+	parsed, err := jsonpath.Parse("", template)
+	if err == nil {
+		err = new(templateCheck).node(parsed.Root)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("invalid jsonpath template %q: %w", template, err)
+	}
+	return &jsonPath{w: w, template: template, log: opts.Logger, complaints: rate.Sometimes{First: 10, Interval: 10 * time.Second}}, nil
+}
+
+// Print logs an object that the template does not fit. kubectl would exit, but
+// here a restart from saved state would only meet the same object again.
+func (p *jsonPath) Print(e *Event) error {
+	if e.Type == steadywatch.Synced {
+		logSynced(p.log, e)
+		return nil
+	}
+	if err := p.execute(*e.Object); err != nil {
+		cause := "a value has the wrong type" // client-go's text may quote it
+		if strings.HasPrefix(err.Error(), "array index out of bounds") {
+			cause = err.Error()
+		}
+		p.complaints.Do(func() {
+			p.log.Warn("the jsonpath template does not fit; nothing is printed", "object", path.Join(e.Namespace, e.Name), "error", cause)
+		})
+		return nil
+	}
+	_, err := p.w.Write(p.buf.Bytes())
+	return err
+}
+
+func (p *jsonPath) execute(body []byte) error {
+	var object map[string]tree
+	if err := json.Unmarshal(body, &object); err != nil {
+		return err
+	}
+	// A JSONPath keeps the state of its ranges from one run to the next, so each
+	// object gets a new one.
+	template := jsonpath.New("").AllowMissingKeys(true)
+	if err := template.Parse(p.template); err != nil {
+		return err
+	}
+	p.buf.Reset()
+	return template.Execute(&p.buf, object)
+}
+
+// templateCheck finds the mistakes that client-go only finds once an object
+// leads it there.
+type templateCheck struct{ openRanges int }
+
+func (c *templateCheck) node(node jsonpath.Node) error {
+	switch node := node.(type) {
+	case *jsonpath.ListNode:
+		for _, child := range node.Nodes {
+			if err := c.node(child); err != nil {
+				return err
+			}
+		}
+	case *jsonpath.FilterNode:
+		if !slices.Contains([]string{"exists", "==", "!=", "<", "<=", ">", ">="}, node.Operator) {
+			return fmt.Errorf("unknown operator %q", node.Operator)
+		}
+		return errors.Join(c.node(node.Left), c.node(node.Right))
+	case *jsonpath.IdentifierNode:
+		return c.word(node.Name)
+	}
+	return nil
+}
+
+func (c *templateCheck) word(word string) error {
+	switch {
+	case word == "range":
+		c.openRanges++
+	case word != "end":
+		return fmt.Errorf("unknown word %q: a field starts with a dot, and a string is quoted", word)
+	case c.openRanges == 0:
+		return errors.New("{end} has no {range}")
+	default:
+		c.openRanges--
+	}
+	return nil
+}

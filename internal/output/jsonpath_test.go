@@ -1,0 +1,45 @@
+package output
+
+import (
+	"io"
+	"log/slog"
+	"strings"
+	"testing"
+)
+
+func TestJSONPath(t *testing.T) {
+	e := modified(`{}`, `{"n":9007199254740993,"s":"hunter2","l":[{"k":"a","v":1},{"k":"b","v":2}]}`)
+	for _, tc := range []struct{ template, want, logged string }{
+		{template: `{.n}{"\n"}`, want: "9007199254740993\n"},
+		{template: `x={.gone.below}`, want: "x="},
+		{template: `{.l[0]}`, want: `{"k":"a","v":1}`},
+		{template: `{.l[?(@.k=="b")].v}{.l[?(@.gone)].v}`, want: "2"},
+		{template: `{range .l[*]}{.k},{end};`, want: "a,b,;"},
+		{template: `{.n}{.l[2]}`, logged: `object=shop/web error="array index out of bounds`},
+		{template: `{.s[?(@.k=="b")]}`, logged: "wrong type"},
+	} {
+		var log strings.Builder
+		got := strings.Join(printAll(t, "jsonpath="+tc.template, Options{Logger: slog.New(slog.NewTextHandler(&log, nil))}, e, story[1], e), "")
+		if got != tc.want+tc.want || !strings.Contains(log.String(), tc.logged) || strings.Contains(log.String(), "hunter2") {
+			t.Errorf("%s printed %q, want %q twice, and %q in the log:\n%s", tc.template, got, tc.want, tc.logged, &log)
+		}
+	}
+}
+
+func TestBadFormatsFailAtStart(t *testing.T) {
+	for format, want := range map[string]string{
+		`yaml`:                      "choose from table|json|name|diff|jsonpath=TEMPLATE",
+		`json=x`:                    "unknown format",
+		`jsonpath`:                  "needs a template",
+		`jsonpath=`:                 "needs a template",
+		`jsonpath={.a`:              "unclosed action",
+		`jsonpath={metadata.name}`:  `unknown word "metadata"`,
+		`jsonpath={.a}{end}`:        "has no {range}",
+		`jsonpath={.l[?(@.k="b")]}`: `unknown operator "="`,
+		`jsonpath={.l[?(@.k==b)]}`:  `unknown word "b"`,
+	} {
+		if _, err := New(format, io.Discard, Options{}); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", format, err, want)
+		}
+	}
+}

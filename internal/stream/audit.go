@@ -30,12 +30,14 @@ type audit struct {
 	mu       sync.Mutex
 	touched  map[string]touch // by the watch, while the list is being read
 	suspects map[string]suspect
+	listedAt ledger.Version // once it has been read
 
 	// Set before done is closed.
 	version    ledger.Version
 	ended      time.Time
 	err        error
-	rolledBack bool
+	seenBehind bool // at least once
+	rolledBack bool // every time
 
 	// The watches that began after it ended.
 	punctualWatches int
@@ -87,7 +89,7 @@ func (a *audit) probe(ctx context.Context, from *source) (err error) {
 	}
 	for try := range confirmations {
 		if try > 0 {
-			wait := backoff.Delay(try+1, time.Second)
+			wait := secondLook(try)
 			if err := backoff.Sleep(ctx, wait); err != nil {
 				return err
 			}
@@ -96,6 +98,7 @@ func (a *audit) probe(ctx context.Context, from *source) (err error) {
 		if a.version, err = revision(ctx, *from); err != nil || !a.version.Before(a.position) {
 			return err
 		}
+		a.seenBehind = true
 	}
 	a.rolledBack = true
 	return nil
@@ -127,7 +130,7 @@ func (a *audit) compare(ctx context.Context, from *source) error {
 			a.suspects[string(key)] = suspect{gone: true}
 		}
 	}
-	a.touched = nil
+	a.touched, a.listedAt = nil, a.version
 	return nil
 }
 
@@ -191,7 +194,7 @@ func (a *audit) saw(key []byte, version ledger.Version, deleted bool) {
 	switch {
 	case suspected && s.gone && deleted, suspected && !s.gone && !version.Before(s.version):
 		delete(a.suspects, string(key))
-	case !suspected && !deleted && a.touched == nil && a.depth == doubtLedger && version.Before(a.version):
+	case !suspected && !deleted && version.Before(a.listedAt):
 		// It is older than the list and was not in it: its deletion is to come.
 		a.suspects[string(key)] = suspect{gone: true}
 	}

@@ -32,6 +32,7 @@ type auditor struct {
 	listNotBefore time.Time // so that a flapping path is not a string of lists
 	failures      int       // in a row
 	repairs       int       // in a row
+	unmended      int       // differences that are counted, and wait for a list
 
 	pager   pager // what one audit learns of the path serves the next
 	garbled int   // answers; every other one changes the encoding
@@ -60,7 +61,7 @@ func (a *auditor) schedule(every time.Duration) {
 // settle notes that ledger and server agree. A server that has withheld events
 // may go on doing so, and is checked again soon.
 func (a *auditor) settle() {
-	a.owed, a.forced = doubtNothing, false
+	a.owed, a.forced, a.unmended = doubtNothing, false, 0
 	every := a.every
 	if soon := a.timing.watch() << min(max(a.repairs-1, 0), 2); a.repairs > 0 && (every <= 0 || soon < every) {
 		every = soon
@@ -177,6 +178,9 @@ func (a *auditor) verdict(position ledger.Version, synced bool) verdict {
 func (a *auditor) close(v verdict) {
 	c := a.current
 	a.current, a.repair = nil, v == differs || v == watchIsDead || v == wentBack
+	if c.seenBehind && !c.rolledBack {
+		a.doubt(doubtLedger) // A lagging replica, or a restore that new writes have just hidden.
+	}
 	if v == failed {
 		a.retry(c)
 		return
@@ -185,14 +189,22 @@ func (a *auditor) close(v verdict) {
 	if c.depth == doubtLedger {
 		a.listNotBefore = c.ended.Add(max(a.timing.grace(), 4*c.ended.Sub(c.began)))
 	}
-	if v == differs {
-		a.repairs++
-	}
 	if v == agreed {
 		if a.repairs = 0; a.owed == doubtNothing {
 			a.settle()
 		}
 	}
+}
+
+// found returns how many of an audit's differences are news. Those that a failed
+// list has left unmended are not.
+func (a *auditor) found(differences int) int {
+	if a.unmended == 0 {
+		a.repairs++
+	}
+	news := max(differences-a.unmended, 0)
+	a.unmended += news
+	return news
 }
 
 func (a *auditor) retry(c *audit) {

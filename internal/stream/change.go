@@ -3,6 +3,7 @@ package stream
 import (
 	"bytes"
 	"context"
+	"strconv"
 
 	"github.com/cespare/xxhash/v2"
 	"k8s.io/apimachinery/pkg/watch"
@@ -48,6 +49,10 @@ type Checkpoint struct {
 	// Epoch counts rollbacks.
 	Epoch uint64 `json:"epoch,omitzero"`
 
+	// Rewinds counts the lists that were believed against the past. Each may have
+	// brought back a deleted object, whose next deletion needs an ID of its own.
+	Rewinds uint64 `json:"rewinds,omitzero"`
+
 	// Owed is the origin of the list that must be completed before any watch.
 	Owed Origin `json:"owed,omitzero"`
 
@@ -72,6 +77,14 @@ type Checkpoint struct {
 func (c *Checkpoint) Forget() {
 	c.resalt()
 	c.Position = ledger.Version{}
+}
+
+// listed notes that the owed list is complete, and was of the given version.
+func (c *Checkpoint) listed(version ledger.Version) {
+	if c.Rewound {
+		c.Rewinds++
+	}
+	*c = Checkpoint{Position: version, Epoch: c.Epoch, Rewinds: c.Rewinds}
 }
 
 func (c *Checkpoint) rewind() {
@@ -171,7 +184,11 @@ func (s *Stream) inferDeleted(ctx context.Context, last ledger.Entry) error {
 		Body: last.Body, Namespace: namespace, Name: name,
 		UID: last.UID.Append(nil), ResourceVersion: []byte(last.Version.String()),
 	}
-	return s.deliver(ctx, s.prepare(watch.Deleted, Inferred, &o, last, last))
+	c := s.prepare(watch.Deleted, Inferred, &o, last, last)
+	if rewinds := s.checkpoint.Rewinds; rewinds > 0 {
+		c.Salt += "/" + strconv.FormatUint(rewinds, 10)
+	}
+	return s.deliver(ctx, c)
 }
 
 // sweep infers the deletion of each of the keys.

@@ -10,6 +10,18 @@ import (
 	"github.com/steadywatch/steadywatch/internal/wire"
 )
 
+// alteration is what a list knows of objects whose content differs at the same
+// version. After a rollback that is a change; otherwise it is not, since new
+// defaults alter every body. Only the rest of the list can tell which, and until
+// then the ledger must keep the old checksum.
+type alteration int
+
+const (
+	alteredNone alteration = iota
+	alteredSeen
+	alteredHarmless
+)
+
 // list reads all objects and delivers how they differ from the ledger. Deletions
 // follow only a complete list, and only then does the position move.
 func (s *Stream) list(ctx context.Context, o *outcome) error {
@@ -19,6 +31,11 @@ func (s *Stream) list(ctx context.Context, o *outcome) error {
 		return s.restateAll(ctx, o)
 	}
 	version, err := s.readList(ctx, o)
+	if err == nil && s.altered == alteredSeen && !version.Before(s.checkpoint.Position) {
+		// Nothing else points to a rollback, so the server only spells them anew.
+		s.altered = alteredHarmless
+		version, err = s.readList(ctx, o)
+	}
 	switch {
 	case err != nil:
 		return err
@@ -36,7 +53,8 @@ func (s *Stream) list(ctx context.Context, o *outcome) error {
 	if owed := s.checkpoint.Owed; owed != Initial && owed != Late {
 		s.counters.add(func(c *Counts) { c.Relists++ })
 	}
-	s.checkpoint = Checkpoint{Position: version, Epoch: s.checkpoint.Epoch}
+	s.checkpoint.listed(version)
+	s.altered = alteredNone
 	s.auditor.settle()
 	// A list says nothing about a watch that was failing.
 	s.report.proved(!s.machine.troubled)
@@ -56,6 +74,9 @@ func (s *Stream) readList(ctx context.Context, o *outcome) (ledger.Version, erro
 	}
 	if s.pager.token == "" {
 		s.ledger.BeginPass()
+		if s.altered == alteredSeen {
+			s.altered = alteredNone
+		}
 	}
 	each := func(object *wire.Object) error { return s.applyItem(ctx, object, o) }
 	if !o.streamed {
@@ -90,11 +111,18 @@ func (s *Stream) applyItem(ctx context.Context, object *wire.Object, o *outcome)
 		previous.Mark = 0
 	}
 
-	if same && previous.Version == entry.Version && !s.rewritten(previous, entry) {
-		if s.checkpoint.Restate || previous.Digest != entry.Digest {
+	if same && previous.Version == entry.Version {
+		altered := !s.checkpoint.Restate && contentDiffers(previous.Digest, entry.Digest)
+		switch {
+		case altered && s.checkpoint.Rewound: // The version has been used again.
+		case altered && s.altered != alteredHarmless:
+			s.altered = alteredSeen
+			return nil
+		case s.checkpoint.Restate || previous.Digest != entry.Digest:
 			return s.restate(ctx, object, entry, previous)
+		default:
+			return nil
 		}
-		return nil
 	}
 	if err := s.contradiction(previous, entry); err != nil {
 		return err
@@ -115,12 +143,6 @@ func (s *Stream) applyItem(ctx context.Context, object *wire.Object, o *outcome)
 	}
 	s.ledger.Visit(s.key)
 	return nil
-}
-
-// rewritten reports whether one version stands for other content than before.
-// Short of a rollback that is no change: new defaults alter every body.
-func (s *Stream) rewritten(previous, entry ledger.Entry) bool {
-	return s.checkpoint.Rewound && !s.checkpoint.Restate && contentDiffers(previous.Digest, entry.Digest)
 }
 
 // contradiction returns the evidence if a changed object does not fit what the

@@ -86,6 +86,7 @@ type machine struct {
 	lateness     time.Duration // of the last watch that ended by itself
 	closedAfter  time.Duration // the age of the last watch that was closed with nothing in it
 	healthySince time.Time
+	absentSince  time.Time // when watches began to fail
 	stuckSince   time.Time
 }
 
@@ -159,7 +160,7 @@ func (m *machine) succeeded(o outcome) step {
 	case Listing:
 		m.listed, m.expired, m.unproven = true, false, m.troubled || o.restated
 		m.stalls, m.sightings = 0, 0
-		m.healthySince, m.stuckSince = o.ended, time.Time{}
+		m.healthySince, m.absentSince, m.stuckSince = o.ended, time.Time{}, time.Time{}
 		m.way.listed()
 		if o.ended.Sub(o.began) > m.timing.grace() {
 			return step{doubt: doubtPosition} // The server may have been away since it made the list.
@@ -184,7 +185,8 @@ func (m *machine) succeeded(o outcome) step {
 // alive notes that a watch which began at the given time has worked.
 func (m *machine) alive(since time.Time) {
 	m.watched, m.unproven, m.troubled = true, false, false
-	m.streak, m.stalls, m.repeats, m.stuckSince = 0, 0, 0, time.Time{}
+	m.streak, m.stalls, m.repeats = 0, 0, 0
+	m.absentSince, m.stuckSince = time.Time{}, time.Time{}
 	if m.healthySince.IsZero() {
 		m.healthySince = since
 	}
@@ -192,6 +194,13 @@ func (m *machine) alive(since time.Time) {
 
 func (m *machine) watchFailed(o outcome, st *step) {
 	m.way.watchFailed(o)
+	if m.absentSince.IsZero() {
+		m.absentSince = o.ended.Add(-o.busy)
+	}
+	if st.doubt == doubtPosition && o.ended.Add(st.delay).Sub(m.absentSince) > m.timing.grace() {
+		// That is time enough for a restore, and for new writes to hide it from a probe.
+		st.doubt = doubtLedger
+	}
 	switch o.err.Cause {
 	case api.Expired, api.Behind:
 		m.state, m.expired = Listing, true
@@ -224,6 +233,9 @@ func (m *machine) watchFailed(o outcome, st *step) {
 // may be a lagging replica.
 const confirmations = 3
 
+// secondLook is the wait after so many of them.
+func secondLook(sightings int) time.Duration { return backoff.Delay(sightings+1, time.Second) }
+
 func (m *machine) listFailed(o outcome, st *step) {
 	if o.progress {
 		m.failures, m.stalls = min(m.failures, 2), min(m.stalls, 1)
@@ -235,11 +247,12 @@ func (m *machine) listFailed(o outcome, st *step) {
 		// is more to it.
 		m.streak--
 		st.quiet, st.doubt = true, doubtNothing
+		return
 	case cause == api.Behind && o.err.Code == 0:
 		m.sightings++
 		st.quiet, st.rewind = true, m.sightings >= confirmations
-		if st.rewind {
-			m.sightings = 0
+		if m.sightings <= confirmations {
+			st.delay = secondLook(m.sightings) // The server is answering, however long it was away.
 		}
 		return
 	case cause == api.Expired:

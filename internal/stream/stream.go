@@ -64,7 +64,8 @@ type Stream struct {
 	machine    machine
 	report     *reporter
 	dog        watchdog
-	pager      pager // of the list under way
+	pager      pager      // of the list under way
+	altered    alteration // the same
 	auditor    auditor
 	retirement retirement
 
@@ -190,6 +191,9 @@ func (s *Stream) take(ctx context.Context, o outcome, st step) error {
 		s.auditor.force()
 	}
 	if st.rewind {
+		if s.machine.expired { // Otherwise an audit has spoken already.
+			s.report.mention(slog.LevelWarn, "list contradicts the past; the server may have been restored", "error", o.err)
+		}
 		s.checkpoint.rewind()
 		s.pager.restart()
 	}
@@ -224,6 +228,9 @@ func (s *Stream) rolledBack(evidence error) {
 	s.checkpoint.rewind()
 	s.checkpoint.Position = ledger.Version{}
 	s.checkpoint.Epoch++
+	// That explains what an audit has found, and the watch is not to blame.
+	s.auditor.repairs = 0
+	s.report.withholding(nil)
 }
 
 // source returns the stream's selection, in the present way of asking.

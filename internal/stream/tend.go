@@ -88,7 +88,8 @@ func (s *Stream) concludeAudit(ctx context.Context) error {
 		caughtUp = true
 	case differs:
 		differences := c.differences()
-		s.counters.add(func(c *Counts) { c.Audits++; c.AuditRepairs += uint64(differences) })
+		news := a.found(differences)
+		s.counters.add(func(c *Counts) { c.Audits++; c.AuditRepairs += uint64(news) })
 		s.report.mention(slog.LevelWarn, "audit found differences; listing again", "objects", differences)
 		if a.repairs > 1 && c.version.Ordered() {
 			s.report.withholding(fmt.Errorf("watch %s: the server withholds changes that its lists show", s.report.name))

@@ -1,0 +1,238 @@
+package steadywatch_test
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/internal/check"
+	"github.com/steadywatch/steadywatch/internal/simapi"
+)
+
+func TestAnObjectRewrittenAtTheSameVersionIsDelivered(t *testing.T) {
+	eachWayToList(t, func(t tb, c *cluster) {
+		c.put("shop/again", "shop/changed", "shop/still")
+		f := follow(c, podOptions{})
+		backup := c.Snapshot()
+		lost := c.Put(simapi.Pods, "shop/again", `{"spec":{"nodeName":"lost"}}`)
+		c.put("shop/changed")
+		f.news()
+
+		c.Restore(backup)
+		equal(t, "version", c.Put(simapi.Pods, "shop/again", `{"spec":{"nodeName":"kept"}}`), lost)
+		pass(maxSilence)
+		f.expect("MODIFIED shop/again inferred", "MODIFIED shop/changed inferred")
+
+		// Now the revision is past the client's before it is back.
+		backup = c.Snapshot()
+		c.Put(simapi.Pods, "shop/again", `{"spec":{"nodeName":"lost"}}`)
+		c.put("shop/changed")
+		f.news()
+		c.refuse(unavailable)
+		c.Restore(backup)
+		c.Put(simapi.Pods, "shop/again", `{"spec":{"nodeName":"other"}}`)
+		c.putElsewhere(5)
+		pass(time.Second)
+		c.refuse(nil)
+		pass(maxSilence)
+		f.expect("MODIFIED shop/again inferred", "MODIFIED shop/changed inferred")
+	})
+}
+
+// putElsewhere uses up revisions.
+func (c *cluster) putElsewhere(n int) {
+	for range n {
+		c.Put(simapi.ConfigMaps, "shop/other")
+	}
+}
+
+func TestARollbackThatNewWritesHideIsFoundAfterAnyLongAbsence(t *testing.T) {
+	for name, fault := range map[string]faults.Fault{
+		"429":         faults.Throttle(10 * time.Second),
+		"401":         faults.Status(401),
+		"reset":       faults.ResetStream(),
+		"clean close": faults.EmptyBody(),
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, func(_ tb, c *cluster) {
+				c.put("shop/a")
+				f := follow(c, podOptions{})
+				backup := c.Snapshot()
+				c.put("shop/a")
+				pass(time.Second)
+				away := c.proxy.Inject(fault)
+				c.Restore(backup)
+				c.putElsewhere(5)
+				pass(10 * time.Second)
+				away.Lift()
+				f.settles(maxSilence, check.Converged)
+			})
+		})
+	}
+}
+
+func TestARollbackThatIsOvertakenBetweenTwoProbesIsFound(t *testing.T) {
+	simulate(t, func(_ tb, c *cluster) {
+		c.put("shop/a")
+		f := follow(c, podOptions{})
+		backup := c.Snapshot()
+		c.put("shop/a")
+		pass(time.Second)
+		var probes record[simapi.Request]
+		c.refuse(func(r simapi.Request) error {
+			if r.Query.Get("limit") == "1" {
+				if probes.add(r); len(probes.all()) == 2 {
+					c.putElsewhere(5)
+				}
+			}
+			return nil
+		})
+		c.Restore(backup)
+		f.settles(maxSilence, check.Converged)
+	})
+}
+
+// New defaults look like this too, and no event is owed for them.
+func TestANewBodyAtTheSameVersionIsNoChangeByItself(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		c.put("shop/a")
+		backup := c.Snapshot()
+		c.put("shop/a")
+		f := follow(c, podOptions{KeepObjects: true})
+		f.news()
+		c.Restore(backup)
+		c.Put(simapi.Pods, "shop/a", `{"spec":{"nodeName":"default"}}`)
+		c.putElsewhere(5)
+		c.Restart()
+		pass(maxSilence)
+		f.expect()
+		pod, _ := f.Get("shop", "a")
+		equal(t, "the kept body", pod.Spec.NodeName, "default")
+	})
+}
+
+func TestARestoreThatOnlyBringsBackAnObjectIsSaid(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		c.put("shop/a")
+		f := follow(c, podOptions{})
+		backup := c.Snapshot()
+		c.Delete(simapi.Pods, "shop/a")
+		f.news()
+		c.Restore(backup)
+		c.putElsewhere(5)
+		c.Restart()
+		pass(maxSilence)
+		f.expect("ADDED shop/a inferred")
+		said := func(line string) bool { return strings.Contains(line, "may have been restored") }
+		equal(t, "it is logged", slices.ContainsFunc(f.warnings(), said), true)
+	})
+}
+
+func TestAnObjectThatARestoreBringsBackIsDeletedUnderANewID(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		c.put("shop/a")
+		f := follow(c, podOptions{})
+		backup := c.Snapshot()
+		vanish := func() string {
+			c.gap(func() { c.Delete(simapi.Pods, "shop/a") })
+			pass(maxSilence)
+			return f.last().ID
+		}
+		first := vanish()
+		c.Restore(backup)
+		c.putElsewhere(5)
+		c.Restart()
+		pass(maxSilence)
+		equal(t, "the ID is used again", vanish() == first, false)
+		f.expect("ADDED shop/a initial", "DELETED shop/a inferred", "ADDED shop/a inferred", "DELETED shop/a inferred")
+	})
+}
+
+func TestARepairWhoseListFailsIsCountedOnce(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		f := follow(c, podOptions{AuditEvery: time.Minute})
+		c.Set(func(b *simapi.Behavior) { b.LoseChanges = true })
+		c.put("shop/a")
+		c.Set(func(b *simapi.Behavior) { b.LoseChanges = false })
+		c.proxy.Inject(faults.Status(503), faults.StreamingLists(), faults.Once())
+		f.settles(recovery, check.Converged)
+		equal(t, "repairs", f.stats().AuditRepairs, 1)
+	})
+}
+
+// Versions are reused here, so that events cannot be matched with writes. They
+// must add up to the server's state, each in its turn and with an ID of its own.
+func TestRandomRestoresAndWithheldEvents(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) { rapid.SyncTest(t, restoreCampaign) })
+}
+
+func restoreCampaign(t *rapid.T) {
+	c := newCluster(t, faults.Options{})
+	paged := rapid.Bool().Draw(t, "paged")
+	c.Set(func(b *simapi.Behavior) { b.NoStreamingLists, b.MaxPage = paged, 2 })
+	c.put("shop/a", "shop/b", "shop/still")
+	f := follow(c, podOptions{AuditEvery: time.Minute})
+	backup := c.Snapshot()
+
+	write := func(t *rapid.T) {
+		if key := rapid.SampledFrom([]string{"shop/a", "shop/b", "shop/c"}).Draw(t, "key"); rapid.Bool().Draw(t, "delete") {
+			c.Delete(simapi.Pods, key)
+		} else {
+			c.put(key)
+		}
+	}
+	t.Repeat(map[string]func(*rapid.T){
+		"write":    write,
+		"compact":  func(*rapid.T) { c.Compact(); backup = c.Snapshot() },
+		"snapshot": func(*rapid.T) { backup = c.Snapshot() },
+		"wait":     func(t *rapid.T) { pass(time.Duration(rapid.IntRange(0, 40).Draw(t, "seconds")) * time.Second) },
+		"withhold": func(t *rapid.T) {
+			c.Set(func(b *simapi.Behavior) { b.LoseChanges = true })
+			write(t)
+			c.Set(func(b *simapi.Behavior) { b.LoseChanges = false })
+		},
+		"restore": func(t *rapid.T) {
+			c.refuse(unavailable)
+			c.Restore(backup)
+			for range rapid.IntRange(0, 2).Draw(t, "writes") {
+				write(t)
+			}
+			c.putElsewhere(rapid.IntRange(0, 8).Draw(t, "other writes"))
+			pass(time.Second)
+			c.refuse(nil)
+		},
+		"": func(*rapid.T) { pass(200 * time.Millisecond) },
+	})
+	pass(2 * recovery)
+
+	history := f.history()
+	want, got, ids := map[string]check.Change{}, map[string]check.Change{}, map[string]check.Event{}
+	for _, w := range history.Written {
+		applyChange(want, w)
+	}
+	for _, e := range history.Delivered {
+		if _, exists := got[e.Name]; exists == (e.Type == check.Added) || e.Name == "still" && !e.Initial {
+			t.Errorf("%v is out of turn", e)
+		}
+		if first, used := ids[e.ID]; used {
+			t.Errorf("%v has the ID of %v", e, first)
+		}
+		ids[e.ID] = e
+		applyChange(got, e.Change)
+	}
+	equal(t, "objects", got, want)
+	equal(t, "live", f.live(), true)
+	holds(t, check.Polite(c.asked()))
+}
+
+func applyChange(objects map[string]check.Change, c check.Change) {
+	if c.Type == check.Deleted {
+		delete(objects, c.Name)
+	} else {
+		objects[c.Name] = check.Change{UID: c.UID, ResourceVersion: c.ResourceVersion}
+	}
+}

@@ -19,11 +19,12 @@ import (
 type Stats struct {
 	Resource schema.GroupResource
 
-	// Events counts acknowledged events.
+	// Events counts acknowledged events. One that comes again, after a failed
+	// Flush or in another Run, counts again.
 	Events map[EventType]uint64
 
-	// Reconnects counts requests that had to be made again, by cause. The causes
-	// are a short, fixed list of words, such as "unreachable" and "stalled".
+	// Reconnects counts lists and watches that had to be made again, by cause. The
+	// causes are a short, fixed list of words, such as "unreachable" and "stalled".
 	Reconnects map[string]uint64
 
 	Relists      uint64 // complete lists after the first
@@ -34,10 +35,10 @@ type Stats struct {
 
 	HandlerCalls   uint64
 	HandlerRetries uint64        // calls with an Attempt above 1
-	HandlerTime    time.Duration // spent in all calls together
+	HandlerTime    time.Duration // spent in all calls that have returned
 }
 
-// Stats returns the counts of each resource that has been found, by name.
+// Stats returns the counts of each resource that has had a stream, by name.
 // Package metrics gives them to Prometheus.
 func (w *Watcher[T]) Stats() []Stats { return w.tallies.snapshot() }
 

@@ -1,6 +1,7 @@
 package steadywatch
 
 import (
+	"fmt"
 	"net/http"
 	"time"
 
@@ -27,7 +28,8 @@ type Status struct {
 	// Name identifies the stream for people: `pods in "shop"`.
 	Name string
 
-	// Resource is zero until the spelling has been resolved.
+	// Resource is zero in an entry that stands in for streams to come, as while
+	// the spelling is being resolved.
 	Resource schema.GroupVersionResource
 
 	// Namespace is empty for all namespaces, and for a cluster-scoped resource.
@@ -48,7 +50,8 @@ type Status struct {
 	Since time.Time
 
 	// Err is the last failure, of the server, the handler, Flush or the Store.
-	// It is nil once the stream is live again.
+	// If both the server and the receiving side are failing, it wraps both. It is
+	// nil once the stream is live again.
 	Err error
 
 	// LastProof is when the server last showed that it is serving the stream.
@@ -109,6 +112,10 @@ func (s *Status) hold(since time.Time, err error) {
 	if s.Live {
 		s.Live, s.Since = false, since
 	}
+	if s.Err != nil {
+		// Mending one would not make the stream live, so neither may hide the other.
+		err = fmt.Errorf("%w; also: %w", err, s.Err)
+	}
 	s.Err = err
 }
 
@@ -117,7 +124,7 @@ func (s *Status) hold(since time.Time, err error) {
 // has returned. The body of each failure says why. /statusz is [Watcher.Status]
 // as JSON.
 func (w *Watcher[T]) Handler() http.Handler {
-	return health.Handler(func() health.Report { return health.NewReport(w.faults(), healthOf(w.Status())) })
+	return health.Handler(w.faults, func() []health.Stream { return healthOf(w.Status()) })
 }
 
 func (w *Watcher[T]) faults() []string {

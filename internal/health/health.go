@@ -1,10 +1,12 @@
-// Package health serves /livez, /readyz and /statusz.
+// Package health owns /livez, /readyz and /statusz: their verdicts and the form of
+// their answers.
 package health
 
 import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 	"unicode"
@@ -38,47 +40,57 @@ type Stream struct {
 	Objects         int       `json:"objects"`
 }
 
-// NewReport works out the verdicts.
-func NewReport(faults []string, streams []Stream) Report {
-	r := Report{Alive: len(faults) == 0, Faults: faults, Streams: append([]Stream{}, streams...)}
-	r.Ready = len(r.unready()) == 0
-	return r
-}
-
-func (r Report) unready() []string {
-	var reasons []string
-	for _, s := range r.Streams {
-		switch {
-		case s.Live:
-		case s.Error != "":
-			reasons = append(reasons, fmt.Sprintf("%s is not live: %s", s.Name, s.Error))
-		default:
-			reasons = append(reasons, fmt.Sprintf("%s is not live: %s", s.Name, s.State))
-		}
-	}
-	if len(reasons) == 0 {
-		return r.Faults
-	}
-	return reasons
-}
-
-// Handler serves the three routes from what report returns.
-func Handler(report func() Report) http.Handler {
+// Handler serves the three routes. faults says why the process is not alive. It
+// is all that /livez calls, so that probe stays cheap with any number of streams.
+func Handler(faults func() []string, streams func() []Stream) http.Handler {
 	mux := http.NewServeMux()
-	mux.HandleFunc("GET /livez", func(w http.ResponseWriter, _ *http.Request) { verdict(w, report().Faults) })
-	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) { verdict(w, report().unready()) })
+	mux.HandleFunc("GET /livez", func(w http.ResponseWriter, _ *http.Request) { verdict(w, faults()) })
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) { verdict(w, unready(faults(), streams())) })
 	mux.HandleFunc("GET /statusz", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
+		w.Header().Set("X-Content-Type-Options", "nosniff")
 		w.Header().Set("Cache-Control", "no-store")
 		encoder := json.NewEncoder(w)
 		encoder.SetIndent("", "  ")
-		_ = encoder.Encode(report()) // It fails only if the client has gone.
+		encoder.SetEscapeHTML(false)
+		_ = encoder.Encode(newReport(faults(), streams())) // It fails only if the client has gone.
 	})
 	return mux
 }
 
-// maxReasons keeps an answer within what the kubelet shows of it.
-const maxReasons = 20
+func newReport(faults []string, streams []Stream) Report {
+	r := Report{Alive: len(faults) == 0, Ready: len(unready(faults, streams)) == 0, Streams: make([]Stream, len(streams))}
+	for _, fault := range faults {
+		r.Faults = append(r.Faults, tidy(fault))
+	}
+	for i, s := range streams {
+		s.Error = tidy(s.Error)
+		r.Streams[i] = s
+	}
+	return r
+}
+
+// unready puts the reasons that say most first, since a long list is cut short.
+func unready(faults []string, streams []Stream) []string {
+	var failing, waiting []string
+	for _, s := range streams {
+		switch {
+		case s.Live:
+		case s.Error != "":
+			failing = append(failing, fmt.Sprintf("%s is not live: %s", s.Name, s.Error))
+		default:
+			waiting = append(waiting, fmt.Sprintf("%s is not live: not caught up (%s)", s.Name, s.State))
+		}
+	}
+	return slices.Concat(faults, failing, waiting)
+}
+
+// These keep an answer readable when hundreds of streams fail at once, or a
+// handler's error quotes a whole object.
+const (
+	maxReasons     = 20
+	maxReasonBytes = 2 << 10
+)
 
 func verdict(w http.ResponseWriter, reasons []string) {
 	w.Header().Set("Cache-Control", "no-store")
@@ -88,7 +100,7 @@ func verdict(w http.ResponseWriter, reasons []string) {
 	}
 	var lines []string
 	for _, reason := range reasons[:min(len(reasons), maxReasons)] {
-		lines = append(lines, strings.Map(printable, reason))
+		lines = append(lines, tidy(reason))
 	}
 	if more := len(reasons) - maxReasons; more > 0 {
 		lines = append(lines, fmt.Sprintf("and %d more; see /statusz", more))
@@ -96,10 +108,16 @@ func verdict(w http.ResponseWriter, reasons []string) {
 	http.Error(w, strings.Join(lines, "\n"), http.StatusServiceUnavailable)
 }
 
-// printable keeps a server's words from steering the terminal of whoever asks.
-func printable(r rune) rune {
-	if unicode.IsPrint(r) {
-		return r
+// tidy makes a reason one bounded line that cannot steer the terminal of whoever
+// asks. JSON needs that too: it leaves the C1 controls as they are.
+func tidy(reason string) string {
+	if len(reason) > maxReasonBytes {
+		reason = strings.ToValidUTF8(reason[:maxReasonBytes], "") + "…"
 	}
-	return ' '
+	return strings.Map(func(r rune) rune {
+		if unicode.IsPrint(r) {
+			return r
+		}
+		return ' '
+	}, reason)
 }

@@ -1,0 +1,64 @@
+package steadywatch_test
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/internal/api"
+)
+
+func TestProbesBeforeDuringAndAfterRun(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		f := prepare(c, steadywatch.Options[corev1.Pod]{})
+		probes := func() []int { return []int{f.probe("/livez"), f.probe("/readyz")} }
+		equal(t, "before", probes(), []int{http.StatusOK, http.StatusServiceUnavailable})
+		f.begin(nil)
+		f.awaitSync(5 * time.Second)
+		equal(t, "during", probes(), []int{http.StatusOK, http.StatusOK})
+		mentions(t, f.stop(), "canceled")
+		equal(t, "after", probes(), []int{http.StatusServiceUnavailable, http.StatusServiceUnavailable})
+		equal(t, "state", f.status().State, steadywatch.Stopped)
+	})
+}
+
+func TestStatusShowsTwoFailuresAtOnce(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		c.put("shop/a")
+		errFull := errors.New("the disk is full")
+		f := start(c, steadywatch.Options[corev1.Pod]{Flush: func(context.Context) error { return errFull }}, nil)
+		f.slowHandler = true
+		pass(time.Second)
+		c.inject(faults.Refuse())
+		pass(time.Minute)
+		err := f.status().Err
+		if !errors.Is(err, errFull) || api.CauseOf(err) == "" {
+			t.Errorf("want the failures of both Flush and the server, got: %v", err)
+		}
+	})
+}
+
+func TestStatsCountCallsAndAreACopy(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		c.put("shop/a", "shop/b")
+		f := start(c, steadywatch.Options[corev1.Pod]{}, func(_ context.Context, e steadywatch.Event[corev1.Pod]) error {
+			time.Sleep(time.Second)
+			if e.Name == "a" && e.Attempt < 3 {
+				return errors.New("not now")
+			}
+			return nil
+		})
+		f.awaitSync(time.Minute)
+		clear(f.stats().Events)
+		s := f.stats()
+		equal(t, "events", s.Events, map[steadywatch.EventType]uint64{steadywatch.Added: 2})
+		equal(t, "calls and retries", []uint64{s.HandlerCalls, s.HandlerRetries}, []uint64{4, 2})
+		equal(t, "time", s.HandlerTime, 4*time.Second)
+	})
+}

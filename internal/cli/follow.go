@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -24,6 +25,7 @@ type follow struct {
 	*app
 	selection selection
 	exit      exitFlags
+	listen    listenFlag
 
 	format       string
 	metadataOnly bool
@@ -76,6 +78,7 @@ func (f *follow) addFlags(flags *pflag.FlagSet) {
 	flags.BoolVar(&f.showSynced, "show-synced", false, "Print a SYNCED event when a stream has caught up")
 	flags.DurationVar(&f.maxSilence, "max-silence", 30*time.Second, "Report a dead stream within this long")
 	flags.DurationVar(&f.auditEvery, "audit-every", time.Hour, "Compare each stream with a list this often; 0 leaves only the audits after an outage")
+	f.listen.addFlags(flags)
 	f.exit.addFlags(flags)
 }
 
@@ -88,7 +91,7 @@ func (f *follow) complete(flags *pflag.FlagSet, args []string) error {
 	if err := f.selection.complete(args); err != nil {
 		return err
 	}
-	if err := f.exit.check(flags); err != nil {
+	if err := cmp.Or(f.exit.check(flags), f.listen.check()); err != nil {
 		return err
 	}
 	switch {
@@ -169,7 +172,14 @@ func watch[T any](ctx context.Context, f *follow, asJSON func(steadywatch.Event[
 		}
 		return end.deliver(ctx, &e, f.print)
 	}
-	run := func() error { return w.Run(ctx, handle) }
+	run := func() error {
+		stop, err := f.listen.serve(ctx, f.log, "follow", w, cancel)
+		if err != nil {
+			return err
+		}
+		defer stop()
+		return w.Run(ctx, handle)
+	}
 	return end.verdict(await(ctx, run, &f.console.stdout, &f.console.stderr))
 }
 

@@ -45,7 +45,7 @@ func (r role) environment() (*cel.Env, error) {
 		cel.EnableMacroCallTracking(), // to print an expression as it was written
 		cel.ASTValidators(cel.ValidateDurationLiterals(), cel.ValidateTimestampLiterals(), cel.ValidateRegexLiterals()),
 		ext.Strings(), ext.Lists(), ext.Sets(), ext.Math(), ext.Encoders(), ext.Bindings(), ext.TwoVarComprehensions(),
-		rangeFunction, partFunction,
+		rangeFunction, partFunction, noteFunction, cel.Variable(witnessName, cel.DynType),
 	}
 	if r.event {
 		options = append(options, cel.Variable(typeName, cel.StringType), cel.Variable(oldObjectName, cel.DynType))

@@ -89,6 +89,8 @@ func TestMistakesFailAtStart(t *testing.T) {
 func TestFailuresAreLoggedWithoutValues(t *testing.T) {
 	for source, want := range map[string]string{
 		`object.spec.password > 1`:                               "wrong type at 1:22",
+		`object.gone || object.spec.password > 1`:                "wrong type at 1:37",
+		`object.status.conditions.all(c, c.type > 1)`:            "wrong type",
 		`object.spec.password.all(x, true)`:                      "wrong type",
 		`object.spec.password`:                                   "of type string, not bool",
 		`int(object.spec.password) > 1`:                          "does not convert",

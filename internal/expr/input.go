@@ -18,6 +18,7 @@ import (
 type input struct {
 	eventType   types.String
 	object, old node
+	witness     witness
 }
 
 // ResolveName implements [interpreter.Activation].
@@ -29,6 +30,8 @@ func (in *input) ResolveName(name string) (any, bool) {
 		return in.old.value(), true
 	case typeName:
 		return in.eventType, true
+	case witnessName:
+		return &in.witness, true
 	}
 	return nil, false
 }

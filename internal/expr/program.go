@@ -32,8 +32,10 @@ func (p *program) eval(in *input) (value ref.Val, ok bool) {
 	switch {
 	case err == nil:
 		return value, true
-	case isAbsence(err):
+	case isAbsence(err) && in.witness.failure == nil:
 		return absent, true
+	case isAbsence(err):
+		err = in.witness.failure
 	}
 	p.failures.report(in, causeOf(err)+p.placeOf(err))
 	return nil, false

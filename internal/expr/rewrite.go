@@ -12,10 +12,12 @@ import (
 	"cel.dev/cel-go/common/types/traits"
 )
 
-// No source text can spell these names, so only rewrite calls them.
+// No source text can spell these names, so only rewrite uses them.
 const (
-	rangeName = "@range"
-	partName  = "@part"
+	rangeName   = "@range"
+	partName    = "@part"
+	noteName    = "@note"
+	witnessName = "@witness"
 )
 
 // rangeFunction stands around what a loop such as map or exists runs over. It
@@ -46,6 +48,23 @@ var partFunction = cel.Function(partName,
 			return v
 		})))
 
+// noteFunction stands around the right side of && and ||. When both sides fail,
+// CEL returns the left one's error, so an absent field would hide a real failure.
+var noteFunction = cel.Function(noteName,
+	cel.Overload("note", []*cel.Type{cel.DynType, cel.DynType}, cel.DynType, cel.OverloadIsNonStrict(),
+		cel.BinaryBinding(func(v, w ref.Val) ref.Val {
+			if err, ok := v.(*types.Err); ok && !isAbsence(err) {
+				w.(*witness).failure = err
+			}
+			return v
+		})))
+
+// A witness keeps what noteFunction saw in one evaluation.
+type witness struct {
+	types.Null // makes it a value that a variable can hold
+	failure    error
+}
+
 type orderedMap struct{ traits.Mapper }
 
 // Iterator implements [traits.Iterable].
@@ -74,7 +93,7 @@ func elements(of traits.Iterable) []ref.Val {
 	return all
 }
 
-// rewrite puts the calls of rangeFunction and partFunction into a parsed tree.
+// rewrite puts the calls of the functions above into a parsed tree.
 func rewrite(tree *ast.AST, r role) {
 	w := rewriter{ExprFactory: ast.NewExprFactory(), places: tree.SourceInfo(), lastID: ast.MaxID(tree)}
 	if !r.condition {
@@ -83,6 +102,9 @@ func rewrite(tree *ast.AST, r role) {
 	ast.PostOrderVisit(tree.Expr(), ast.NewExprVisitor(func(e ast.Expr) {
 		if e.Kind() == ast.ComprehensionKind {
 			w.wrap(rangeName, e.AsComprehension().IterRange())
+		}
+		if call := e.AsCall(); call.FunctionName() == operators.LogicalAnd || call.FunctionName() == operators.LogicalOr {
+			w.wrap(noteName, call.Args()[1], w.NewIdent(w.nextID(), witnessName))
 		}
 	}))
 }
@@ -93,15 +115,19 @@ type rewriter struct {
 	lastID int64
 }
 
-// wrap turns e into function(e). Both have e's place in the source.
-func (w *rewriter) wrap(function string, e ast.Expr) {
+func (w *rewriter) nextID() int64 {
 	w.lastID++
-	inner := w.NewUnspecifiedExpr(w.lastID)
+	return w.lastID
+}
+
+// wrap turns e into function(e, more...). Both have e's place in the source.
+func (w *rewriter) wrap(function string, e ast.Expr, more ...ast.Expr) {
+	inner := w.NewUnspecifiedExpr(w.nextID())
 	inner.SetKindCase(e)
 	if place, ok := w.places.GetOffsetRange(e.ID()); ok {
 		w.places.SetOffsetRange(inner.ID(), place)
 	}
-	e.SetKindCase(w.NewCall(e.ID(), function, inner))
+	e.SetKindCase(w.NewCall(e.ID(), function, append([]ast.Expr{inner}, more...)...))
 }
 
 // wrapParts follows the lists and maps that end up in the result of e. It leaves

@@ -1,0 +1,85 @@
+//go:build unix
+
+package sink
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"os"
+	"strings"
+	"testing"
+	"time"
+)
+
+// command returns a sink, and a function that reads its output until every
+// process that shares it has ended.
+func command(t *testing.T, script string) (x *Exec, printed func() string) {
+	t.Helper()
+	r, w, err := os.Pipe()
+	must(t, err)
+	t.Cleanup(func() { r.Close() })
+	return &Exec{Command: script, Timeout: time.Minute, Stdout: w, Stderr: w}, func() string {
+		w.Close()
+		must(t, r.SetReadDeadline(time.Now().Add(20*time.Second)))
+		text, err := io.ReadAll(r)
+		must(t, err)
+		return string(text)
+	}
+}
+
+func TestExecGetsTheLineAndTheIdentityAsText(t *testing.T) {
+	t.Setenv(SecretVariable, "secret")
+	t.Setenv(HeadersVariable, "secret")
+	t.Setenv("STEADYWATCH_COUNT", "9")
+	t.Setenv("STEADYWATCH_MINE", "kept")
+	x, printed := command(t, `cat; env | grep ^STEADYWATCH_ | LC_ALL=C sort | cut -d_ -f2- | tr '\n' ' '`)
+	e := event("$(echo x)\x00")
+	e.ID = "1"
+	must(t, x.Deliver(t.Context(), e))
+	equal(t, printed(), `{"type":"ADDED","id":"1","resource":"deployments.apps","initial":false,"inferred":false,"object":{}}`+"\n"+
+		"ATTEMPT=1 ID=1 INFERRED=false INITIAL=false MINE=kept NAME=$(echo x)\uFFFD NAMESPACE=shop RESOURCE=deployments.apps RESOURCE_VERSION=7 TYPE=ADDED UID=u ")
+}
+
+func TestExecFailsByItsStatus(t *testing.T) {
+	x, _ := command(t, "exit 3")
+	fails(t, x.Deliver(t.Context(), event("a")), "exit status 3")
+}
+
+func TestExecWaitsNeitherForAReaderNorForTheBackground(t *testing.T) {
+	// The grandchild holds all three files, reads none, and lives until it is told.
+	release, hold, err := os.Pipe()
+	must(t, err)
+	defer release.Close()
+	defer hold.Close()
+	x, _ := command(t, `exec 3<&0; read -r line <&2 4<&3 &`)
+	x.Stderr = release
+	e := event("a")
+	e.Object = new(json.RawMessage(`"` + strings.Repeat("x", 1<<20) + `"`))
+	must(t, x.Deliver(t.Context(), e))
+}
+
+func TestExecTimeoutEndsTheProcessGroup(t *testing.T) {
+	x, printed := command(t, "sleep 60 & sleep 60; echo survived")
+	x.Timeout = 300 * time.Millisecond
+	fails(t, x.Deliver(t.Context(), event("a")), "timed out after 300ms")
+	equal(t, printed(), "")
+}
+
+func TestExecOutlivesTheRun(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	x, printed := command(t, "echo done")
+	must(t, x.Deliver(ctx, event("a")))
+	equal(t, printed(), "done\n")
+}
+
+func TestBatchMakesOneCallAndForgets(t *testing.T) {
+	x, printed := command(t, `echo "$STEADYWATCH_COUNT" $(wc -l); exit 1`)
+	b := &Batch{Exec: *x}
+	must(t, b.Deliver(t.Context(), event("a")))
+	must(t, b.Deliver(t.Context(), event("b")))
+	fails(t, b.Flush(t.Context()), "a batch of 2")
+	must(t, b.Flush(t.Context()))
+	equal(t, printed(), "2 2\n")
+}

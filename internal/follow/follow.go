@@ -5,6 +5,7 @@ package follow
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -122,6 +123,21 @@ func (g *Group[C]) Holders(namespace string) []Member[C] {
 		}
 	}
 	return all
+}
+
+// narrowed reports whether only some namespaces are followed.
+func (g *Group[C]) narrowed() bool { return len(g.config.Namespaces) > 0 || g.selection != nil }
+
+// namespaces returns those in which to look for a resource: the ones that are
+// followed, since the user may have no rights elsewhere.
+func (g *Group[C]) namespaces() []string {
+	if g.selection == nil {
+		return g.config.Namespaces
+	}
+	if selected, _, _ := g.selection.snapshot(); len(selected) > 0 {
+		return slices.Sorted(maps.Keys(selected))
+	}
+	return []string{"default"}
 }
 
 // claim returns the version at which another spelling already follows the

@@ -79,7 +79,7 @@ func (r *resource[C]) run(ctx context.Context) error {
 		return err
 	}
 	version, taken := r.group.claim(found.GroupVersionResource)
-	if version != found.Version && taken {
+	if taken && version != found.Version {
 		return fmt.Errorf("%s is named at both %s and %s: choose one", found.GroupResource(), version, found.Version)
 	}
 	r.mu.Lock()
@@ -103,13 +103,7 @@ func (r *resource[C]) run(ctx context.Context) error {
 
 func (r *resource[C]) find(ctx context.Context) (found api.Resource, _ error) {
 	config := &r.group.config
-	var readable string
-	if len(config.Namespaces) > 0 {
-		readable = config.Namespaces[0]
-	} else if r.group.selection != nil {
-		readable = "default"
-	}
-	r.finder = r.group.discovery.Finder(r.query, config.Type, readable)
+	r.finder = r.group.discovery.Finder(r.query, config.Type, r.group.namespaces)
 	r.late = config.Book.Seen(r.query.String())
 	err := r.prelude.Retry(ctx, func(ctx context.Context) (err error) {
 		if found, err = r.finder.Find(ctx); api.CauseOf(err) == api.NotFound && !r.late {
@@ -219,8 +213,11 @@ func (r *resource[C]) open(ctx context.Context, served api.Resource, namespace s
 		Resource: served, Namespace: namespace, Ledger: l, Checkpoint: checkpoint,
 		Consumer: consumer, Counters: config.Counters(served.GroupResource()),
 	}
-	if namespace != "" && !selected {
+	switch {
+	case namespace != "" && !selected:
 		scope.Consumer = whenEmpty{consumer, l, func(ctx context.Context) { r.group.checkNamespace(ctx, namespace) }}
+	case namespace == "" && r.group.narrowed():
+		scope.Consumer = clusterScoped{consumer, r.becameNamespaced}
 	}
 	streamConfig := config.Stream
 	streamConfig.Relocate = r.relocate
@@ -246,31 +243,24 @@ func (r *resource[C]) open(ctx context.Context, served api.Resource, namespace s
 // is recreated with another scope needs other streams altogether.
 func (r *resource[C]) relocate(ctx context.Context, was api.Resource) (api.Resource, error) {
 	now, err := r.finder.Relocate(ctx, was)
-	if err != nil {
+	if err != nil || now == was {
 		return now, err
 	}
 	r.mu.Lock()
 	r.served = now
 	r.mu.Unlock()
-	if now.Namespaced != was.Namespaced && (len(r.group.config.Namespaces) > 0 || r.group.selection != nil) {
+	if now.Namespaced != was.Namespaced && r.group.narrowed() {
 		signal(r.wake)
 		return was, api.Errorf(api.NotFound, "the resource has changed its scope")
 	}
 	return now, nil
 }
 
-// whenEmpty calls check before a stream with no objects is reported as synced.
-type whenEmpty struct {
-	stream.Consumer
-	ledger *ledger.Ledger
-	check  func(context.Context)
-}
-
-func (w whenEmpty) Synced(ctx context.Context, r api.Resource, c stream.Checkpoint) error {
-	if w.ledger.Len() == 0 {
-		w.check(ctx)
-	}
-	return w.Consumer.Synced(ctx, r, c)
+func (r *resource[C]) becameNamespaced() {
+	r.mu.Lock()
+	r.served.Namespaced = true
+	r.mu.Unlock()
+	signal(r.wake)
 }
 
 func signal(c chan<- struct{}) {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json"
+	"golang.org/x/time/rate"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -19,6 +20,17 @@ import (
 // fresh is how long an answer serves everyone who asks.
 const fresh = 500 * time.Millisecond
 
+// plainFor is how long aggregated discovery is avoided after it has failed. The
+// plain kind costs a request for each group, so it must not become a habit.
+const plainFor = time.Minute
+
+// Guesses beyond the likeliest share a budget, so that waiting for many resources
+// costs little more than one probe for each.
+const (
+	longShotRate  = 2
+	longShotBurst = 10
+)
+
 var core = schema.GroupVersion{Version: "v1"}
 
 // Discovery reads what the server serves, on behalf of all [Finder]s.
@@ -28,14 +40,16 @@ type Discovery struct {
 	spawn    func(func(context.Context))
 	close    func()
 
-	mu       sync.Mutex
-	round    *round
-	index    index
-	etag     string
-	plain    bool // aggregated discovery failed the last time
-	stalls   int
-	fetched  map[schema.GroupVersion]fetched // one by one, where the index has no resources
-	fetching map[schema.GroupVersion]bool
+	longShots *rate.Limiter
+
+	mu         sync.Mutex
+	round      *round
+	index      index
+	etag       string
+	plainUntil time.Time // see plainFor
+	stalls     int
+	fetched    map[schema.GroupVersion]fetched // one by one, where the index has no resources
+	fetching   map[schema.GroupVersion]bool
 }
 
 type fetched struct {
@@ -57,10 +71,11 @@ func NewDiscovery(ctx context.Context, client *api.Client, patience time.Duratio
 	var wg sync.WaitGroup
 	return &Discovery{
 		client: client, patience: patience,
-		spawn:    func(f func(context.Context)) { wg.Go(func() { f(ctx) }) },
-		close:    func() { cancel(); wg.Wait() },
-		fetched:  map[schema.GroupVersion]fetched{},
-		fetching: map[schema.GroupVersion]bool{},
+		spawn:     func(f func(context.Context)) { wg.Go(func() { f(ctx) }) },
+		close:     func() { cancel(); wg.Wait() },
+		longShots: rate.NewLimiter(longShotRate, longShotBurst),
+		fetched:   map[schema.GroupVersion]fetched{},
+		fetching:  map[schema.GroupVersion]bool{},
 	}
 }
 
@@ -133,7 +148,8 @@ func (d *Discovery) read(ctx context.Context) error {
 func (d *Discovery) readIndex(ctx context.Context) (index, error) {
 	d.mu.Lock()
 	request := api.Request{Path: "/apis", Accept: aggregatedMedia, ETag: d.etag}
-	if d.plain {
+	plain := time.Now().Before(d.plainUntil)
+	if plain {
 		request.Accept, request.ETag = api.JSON.List, ""
 	}
 	patience := d.patience << min(d.stalls, 3)
@@ -152,11 +168,15 @@ func (d *Discovery) readIndex(ctx context.Context) (index, error) {
 		if d.stalls = 0; document.Kind != "" {
 			d.index, d.etag = document.index(), etag
 		}
-	case cause == api.Stalled:
+	case cause == api.Unreachable, cause == api.Unauthorized, cause == api.Throttled:
+		// The other kind would fare no better.
+	case plain:
+		d.plainUntil = time.Time{}
+	default:
+		d.plainUntil = time.Now().Add(plainFor)
+	}
+	if api.CauseOf(err) == api.Stalled {
 		d.stalls++
-		d.plain = !d.plain
-	case cause != api.Unreachable && cause != api.Unauthorized && cause != api.Throttled:
-		d.plain = !d.plain
 	}
 	return d.index, err
 }

@@ -75,3 +75,17 @@ func TestWhatCannotBeAResourceIsRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyAVersionThatTheUserChoseIsKept(t *testing.T) {
+	for _, c := range []struct{ spelling, found, want string }{
+		{"cogs.example.com", "example.com/v1", ""},
+		{"cogs.v1.example.com", "example.com/v1", "v1"},
+		{"cogs.edge.example.com", "example.com/edge", "edge"},
+		{"cogs.v1.example", "v1.example/v1", ""},
+	} {
+		q, err := Parse(c.spelling)
+		if got := q.narrowedTo(namespaced(c.found, "cogs", "Cog").Resource).version; err != nil || got != c.want {
+			t.Errorf("%s found at %s: got %q and %v, want %q", c.spelling, c.found, got, err, c.want)
+		}
+	}
+}

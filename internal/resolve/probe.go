@@ -23,46 +23,61 @@ func (f *Finder) guess(ctx context.Context) (api.Resource, error) {
 	if q.group == "" {
 		return api.Resource{}, errNoGuess
 	}
-	at := func(version string) schema.GroupVersionResource {
-		return schema.GroupVersionResource{Group: q.group, Version: version, Resource: q.name}
-	}
-	if version := cmp.Or(q.version, f.typ.Version); version != "" {
-		return f.probe(ctx, at(version))
-	}
-
-	likeliest := "v1"
-	for _, s := range f.discovery.catalog() {
-		if s.Group == q.group {
-			likeliest = s.Version
-			break
+	version := cmp.Or(q.version, f.typ.Version, f.likeliestVersion(q.group))
+	r, err := f.probe(ctx, q.at(version))
+	if absent(err) {
+		if r, ok := f.guessAnother(ctx, q); ok {
+			return r, nil
 		}
-	}
-	r, err := f.probe(ctx, at(likeliest))
-	if cause := api.CauseOf(err); cause != api.NotFound && cause != api.Forbidden {
-		return r, err
-	}
-	others := []string{"", "v1alpha1", "", "v1beta1", "", "v1", "", "v2"}
-	version := others[f.guesses%len(others)]
-	f.guesses++
-	var otherErr error
-	if version == "" {
-		r, otherErr = f.askGroup(ctx)
-	} else {
-		r, otherErr = f.probe(ctx, at(version))
-	}
-	if otherErr == nil {
-		return r, nil
 	}
 	return r, err
 }
 
+// absent reports whether an answer leaves open that the resource is not there.
+// The server checks rights first, so a 403 may hide a 404.
+func absent(err error) bool {
+	cause := api.CauseOf(err)
+	return cause == api.NotFound || cause == api.Forbidden
+}
+
+func (q Query) at(version string) schema.GroupVersionResource {
+	return schema.GroupVersionResource{Group: q.group, Version: version, Resource: q.name}
+}
+
+func (f *Finder) likeliestVersion(group string) string {
+	for _, s := range f.discovery.catalog() {
+		if s.Group == group {
+			return s.Version
+		}
+	}
+	return "v1"
+}
+
+var commonVersions = []string{"v1alpha1", "v1beta1", "v1", "v2"}
+
+// guessAnother asks the group and tries a common version by turns, unless the
+// version is given or the budget for such guesses is spent.
+func (f *Finder) guessAnother(ctx context.Context, q Query) (_ api.Resource, found bool) {
+	if q.group == "" || q.version != "" || f.typ.Version != "" || !f.discovery.longShots.Allow() {
+		return api.Resource{}, false
+	}
+	n := f.guesses
+	f.guesses++
+	if n%2 == 0 {
+		r, err := f.askGroup(ctx, q)
+		return r, err == nil
+	}
+	r, err := f.probe(ctx, q.at(commonVersions[n/2%len(commonVersions)]))
+	return r, err == nil
+}
+
 // askGroup reads the group's own discovery, which another controller keeps than
 // the one behind /apis.
-func (f *Finder) askGroup(ctx context.Context) (api.Resource, error) {
+func (f *Finder) askGroup(ctx context.Context, q Query) (api.Resource, error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	var group metav1.APIGroup
-	request := api.Request{Path: path.Join("/apis", f.query.group), Accept: api.JSON.List}
+	request := api.Request{Path: path.Join("/apis", q.group), Accept: api.JSON.List}
 	if _, err := f.discovery.get(ctx, request, f.discovery.patience, &group); err != nil {
 		return api.Resource{}, err
 	}
@@ -71,14 +86,31 @@ func (f *Finder) askGroup(ctx context.Context) (api.Resource, error) {
 		resources, _ := f.discovery.readGroupVersion(ctx, gv) // Another version may do.
 		catalog = append(catalog, resources...)
 	}
-	return f.choose(f.query, catalog, false)
+	return f.choose(q, catalog, false)
 }
 
 // probe lists one object, which shows that a resource is served, its kind and,
-// where it matters, its scope.
-func (f *Finder) probe(ctx context.Context, gvr schema.GroupVersionResource) (api.Resource, error) {
-	r, err := f.probeIn(ctx, gvr, f.namespace)
-	if f.namespace == "" || api.CauseOf(err) != api.NotFound {
+// where it matters, its scope. A namespace that is forbidden gives way to the next.
+func (f *Finder) probe(ctx context.Context, gvr schema.GroupVersionResource) (r api.Resource, err error) {
+	namespaces := f.namespaces()
+	if len(namespaces) == 0 {
+		return f.probeIn(ctx, gvr, "")
+	}
+	const tries = 3
+	for range min(len(namespaces), tries) {
+		if r, err = f.probeScope(ctx, gvr, namespaces[f.vantage%len(namespaces)]); api.CauseOf(err) != api.Forbidden {
+			break
+		}
+		f.vantage++
+	}
+	return r, err
+}
+
+// probeScope takes a resource for cluster-scoped if it answers only outside the
+// namespace.
+func (f *Finder) probeScope(ctx context.Context, gvr schema.GroupVersionResource, namespace string) (api.Resource, error) {
+	r, err := f.probeIn(ctx, gvr, namespace)
+	if api.CauseOf(err) != api.NotFound {
 		return r, err
 	}
 	clusterWide, wideErr := f.probeIn(ctx, gvr, "")
@@ -86,7 +118,7 @@ func (f *Finder) probe(ctx context.Context, gvr schema.GroupVersionResource) (ap
 		return r, err
 	}
 	// It may have arrived between the two requests.
-	if r, err = f.probeIn(ctx, gvr, f.namespace); api.CauseOf(err) == api.NotFound {
+	if r, err = f.probeIn(ctx, gvr, namespace); api.CauseOf(err) == api.NotFound {
 		clusterWide.Namespaced = false
 		return clusterWide, nil
 	}
@@ -107,10 +139,18 @@ func (f *Finder) probeIn(ctx context.Context, gvr schema.GroupVersionResource, n
 	}
 	// A CRD may name its list kind freely, so an item is the better witness.
 	kind, isList := strings.CutSuffix(list.Kind, "List")
-	if len(list.Items) > 0 {
+	switch {
+	case len(list.Items) > 0:
 		kind = cmp.Or(list.Items[0].Kind, kind)
-	} else if !isList && list.Items == nil {
+	case !isList && list.Items == nil:
 		return api.Resource{}, api.Errorf(api.Malformed, "the answer to %s is not a list", request.Path)
+	case !isList:
+		resources, _ := f.discovery.readGroupVersion(ctx, gvr.GroupVersion()) // The list's kind will have to do.
+		for _, s := range resources {
+			if s.GroupVersionResource == gvr {
+				kind = s.Kind
+			}
+		}
 	}
 	r.Kind = kind
 	return r, nil

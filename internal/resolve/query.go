@@ -64,6 +64,18 @@ func (q Query) readings() []Query {
 	return []Query{q, other}
 }
 
+// narrowedTo returns the query for a resource that q has found. It has a version
+// only if the user chose one: the "v1" of cogs.v1.example may belong to the group.
+func (q Query) narrowedTo(r api.Resource) Query {
+	narrow := Query{spelling: r.GroupResource().String(), name: r.Resource, group: r.Group, qualified: true}
+	for _, reading := range q.readings() {
+		if reading.version == r.Version && strings.HasPrefix(r.Group, reading.group) {
+			narrow.version = r.Version
+		}
+	}
+	return narrow
+}
+
 // matches returns every version of what the query names, in the catalog's order.
 // As in kubectl, a full name beats a short one, and a whole group a prefix.
 func (q Query) matches(catalog []served) []served {

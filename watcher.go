@@ -135,6 +135,9 @@ func (w *Watcher[T]) run(parent context.Context, handler func(context.Context, E
 
 func (w *Watcher[T]) newGroup(client *api.Client, book *state.Book, d *dispatch.Dispatcher[Event[T]]) *follow.Group[*consumer[T]] {
 	o := &w.opts
+	warnOfSecrets := sync.OnceFunc(func() {
+		o.Logger.Warn("objects are kept, so the saved state holds the values of Secrets, unencrypted")
+	})
 	return follow.NewGroup(follow.Config[*consumer[T]]{
 		Stream: stream.Config{
 			Client: client, Labels: o.LabelSelector, Fields: o.FieldSelector, Media: w.codec.Media,
@@ -147,6 +150,9 @@ func (w *Watcher[T]) newGroup(client *api.Client, book *state.Book, d *dispatch.
 		},
 		Counters: w.tallies.streams,
 		NewConsumer: func(id state.ID, l *ledger.Ledger, writer *state.Writer) *consumer[T] {
+			if id.Resource.String() == "secrets" && o.Store != nil && o.KeepObjects {
+				warnOfSecrets()
+			}
 			return &consumer[T]{
 				opts: o, codec: w.codec, namespace: id.Namespace, ledger: l, writer: writer,
 				dispatcher: d, trouble: d.NewTrouble(stream.Name(id.Resource.String(), id.Namespace)),

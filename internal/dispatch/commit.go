@@ -67,7 +67,17 @@ func (d *Dispatcher[E]) Throttle(ctx context.Context) error {
 	if !d.mustCommit.Load() {
 		return nil
 	}
-	_, err := d.commit(ctx)
+	_, err := d.commit(ctx, false)
+	return err
+}
+
+// Save waits until all that has been acknowledged is in the store, if there is
+// one. It ends a batch early.
+func (d *Dispatcher[E]) Save(ctx context.Context) error {
+	if d.config.Commit == nil {
+		return nil
+	}
+	_, err := d.commit(ctx, true)
 	return err
 }
 
@@ -89,7 +99,7 @@ func (d *Dispatcher[E]) Run(ctx context.Context) {
 		}
 		for early := time.Duration(1); early > 0; {
 			var err error
-			if early, err = d.commit(ctx); err != nil || backoff.Sleep(ctx, max(early, commitGap)) != nil {
+			if early, err = d.commit(ctx, false); err != nil || backoff.Sleep(ctx, max(early, commitGap)) != nil {
 				return // Only the end of the run makes either give up.
 			}
 		}
@@ -97,26 +107,26 @@ func (d *Dispatcher[E]) Run(ctx context.Context) {
 }
 
 // commit flushes and saves all that has been acknowledged, retrying until ctx
-// ends. If the batch is not due, it returns how early it is.
-func (d *Dispatcher[E]) commit(ctx context.Context) (early time.Duration, _ error) {
+// ends. If the batch is not due, and need not end now, it returns how early it is.
+func (d *Dispatcher[E]) commit(ctx context.Context, now bool) (early time.Duration, _ error) {
 	if err := d.committing.acquire(ctx); err != nil {
 		return 0, err
 	}
 	defer d.committing.release()
-	if early, err := d.take(ctx); early > 0 || err != nil {
+	if early, err := d.take(ctx, now); early > 0 || err != nil {
 		return early, err
 	}
 	return 0, d.save(ctx)
 }
 
 // take moves what has been acknowledged, and flushed, to d.unsaved.
-func (d *Dispatcher[E]) take(ctx context.Context) (early time.Duration, _ error) {
+func (d *Dispatcher[E]) take(ctx context.Context, now bool) (early time.Duration, _ error) {
 	if d.config.Flush != nil {
 		if err := d.turn.acquire(ctx); err != nil {
 			return 0, err
 		}
 		defer d.turn.release()
-		if early := time.Until(d.batch.due); early > 0 && !d.mustCommit.Load() {
+		if early := time.Until(d.batch.due); early > 0 && !now && !d.mustCommit.Load() {
 			return early, nil
 		}
 		if err := d.flush(ctx); err != nil {

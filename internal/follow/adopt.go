@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/steadywatch/steadywatch/internal/api"
 	"github.com/steadywatch/steadywatch/internal/ledger"
@@ -12,39 +13,47 @@ import (
 	"github.com/steadywatch/steadywatch/internal/wire"
 )
 
-// adopt makes one attempt to see that the saved state is this cluster's. With
-// another's, every saved object would be reported as deleted. Addresses change,
-// so one UID in common settles it.
+// adopt makes one attempt to see that the saved state is this cluster's, and to
+// take it over. Nothing may be written before that.
 func adopt(ctx context.Context, book *state.Book, config stream.Config) error {
+	same, err := recognize(ctx, book, config)
+	if err != nil {
+		return err
+	}
+	book.Adopt(config.Client.Server(), same)
+	if config.KeepBodies {
+		return nil
+	}
+	return book.DropBodies(ctx)
+}
+
+// recognize fails if the state is another cluster's, where every saved object
+// would be reported as deleted. Addresses change, so one UID in common settles
+// it. A state without objects proves nothing either way.
+func recognize(ctx context.Context, book *state.Book, config stream.Config) (same bool, _ error) {
 	server := config.Client.Server()
 	if book.Server() == "" || book.Server() == server {
-		book.Adopt(server, true)
-		return nil
+		return true, nil
 	}
 	var strangers bool
 	var forbidden error
 	for id, saved := range book.Streams() {
 		switch objects, err := seek(ctx, book, config, id, saved); {
 		case errors.Is(err, errFound):
-			book.Adopt(server, true)
-			return nil
+			return true, nil
 		case api.CauseOf(err) == api.Forbidden:
 			forbidden = err // It may be a stream that is no longer followed.
 		case err != nil && api.CauseOf(err) != api.NotFound:
-			return err
+			return false, err
 		case objects > 0:
 			strangers = true
 		}
 	}
-	switch {
-	case strangers:
-		return fmt.Errorf("the saved state belongs to another cluster: it came from %s, and %s has none of its objects; "+
+	if strangers {
+		return false, fmt.Errorf("the saved state belongs to another cluster: it came from %s, and %s has none of its objects; "+
 			"connect to that cluster, or use another place for the state", book.Server(), server)
-	case forbidden != nil:
-		return forbidden
 	}
-	book.Adopt(server, false)
-	return nil
+	return false, forbidden
 }
 
 var errFound = errors.New("found")
@@ -55,9 +64,11 @@ func seek(ctx context.Context, book *state.Book, config stream.Config, id state.
 	if err := book.Objects(ctx, id, func(_ []byte, e ledger.Entry) { uids[e.UID] = true }); err != nil || len(uids) == 0 {
 		return 0, err
 	}
-	selection := api.Selection{
-		Resource:  api.Resource{GroupVersionResource: id.Resource.WithVersion(saved.Version)},
-		Namespace: id.Namespace, Labels: saved.Settings.Labels, Fields: saved.Settings.Fields,
+	// An object that has left the selection is proof too. But the right to list
+	// may be for one name alone.
+	selection := api.Selection{Resource: api.Resource{GroupVersionResource: id.Resource.WithVersion(saved.Version)}, Namespace: id.Namespace}
+	if strings.Contains(saved.Settings.Fields, "metadata.name=") {
+		selection.Fields = saved.Settings.Fields
 	}
 	return len(uids), stream.Scan(ctx, config.Client, selection, config.MaxSilence, func(o *wire.Object) error {
 		if uids[ledger.ParseUID(o.UID)] {

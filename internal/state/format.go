@@ -17,10 +17,11 @@ import (
 const Format = 1
 
 const (
-	metaKey      = "meta"
-	streamPrefix = "stream/"
-	objectPrefix = "object/"
-	seenPrefix   = "seen/"
+	metaKey        = "meta"
+	streamPrefix   = "stream/"
+	objectPrefix   = "object/"
+	awaitedPrefix  = "awaited/"
+	selectorPrefix = "selector/"
 )
 
 // Scanner is the reading half of a store.
@@ -51,10 +52,6 @@ func parseID(key string) (ID, bool) {
 // by stream, so that they carry over when one scope replaces another.
 func (id ID) objects() string { return objectPrefix + id.Resource.String() + "/" }
 
-func (id ID) overlaps(other ID) bool {
-	return id != other && id.Resource == other.Resource && (id.Namespace == "" || other.Namespace == "")
-}
-
 // Settings are the options that a stream's state depends on.
 type Settings struct {
 	Labels string `json:"labels,omitzero"`
@@ -73,32 +70,10 @@ type Stream struct {
 	Version    string            `json:"version"` // at which the resource was last read
 	Settings   Settings          `json:"settings"`
 	Checkpoint stream.Checkpoint `json:"checkpoint"`
-}
 
-// adapt makes state that was saved under other settings fit the present ones.
-func (s *Stream) adapt(to Settings) {
-	from := s.Settings
-	if from.Labels != to.Labels || from.Fields != to.Fields {
-		s.Checkpoint.Forget()
-	}
-	s.Checkpoint.Unmarked = s.Checkpoint.Unmarked || from.Filter != to.Filter && to.Filter != ""
-	s.Checkpoint.Restate = s.Checkpoint.Restate || s.Checkpoint.Unmarked || from.Form != to.Form || from.Bodies != to.Bodies
-	s.Settings = to
+	// Edits counts how often other options have cost the stream its position.
+	Edits uint64 `json:"edits,omitzero"`
 }
-
-// inherit takes over what another scope knew of the same objects.
-func (s *Stream) inherit(from Stream) {
-	mine, theirs := s.Checkpoint, from.Checkpoint
-	theirs.Epoch = max(mine.Epoch, theirs.Epoch)
-	theirs.Restate, theirs.Unmarked = mine.Restate || theirs.Restate, mine.Unmarked || theirs.Unmarked
-	if mine.Owed == stream.Inferred {
-		theirs.Owed = stream.Inferred
-	}
-	s.Checkpoint = theirs
-}
-
-// holds reports whether all saved bodies are in the given form.
-func (s *Stream) holds(form string) bool { return s.Settings.Form == form && !s.Checkpoint.Restate }
 
 func damaged(key string, err error) error {
 	return fmt.Errorf("the saved state is damaged at key %q: %w; restore it from a backup, or remove it to start afresh", key, err)

@@ -19,7 +19,7 @@ type journal struct {
 	values  map[string][]byte // nil deletes
 	streams map[ID]Stream     // encoded once a commit, not once an event
 	size    int
-	changed chan struct{}
+	changed chan<- struct{}
 }
 
 func (j *journal) put(key string, value []byte) {
@@ -55,7 +55,7 @@ func (j *journal) signal() {
 }
 
 // Changed is signalled when there is something to commit.
-func (b *Book) Changed() <-chan struct{} { return b.journal.changed }
+func (b *Book) Changed() <-chan struct{} { return b.changed }
 
 // Pending reports whether there is anything to commit, and whether it is as much
 // as one commit should hold.
@@ -70,10 +70,10 @@ func (b *Book) Pending() (some, full bool) {
 func (b *Book) Take() (puts map[string][]byte, deletes []string) {
 	b.mu.Lock()
 	j := b.journal
-	b.journal = journal{changed: j.changed}
+	b.journal = journal{changed: b.changed}
 	b.mu.Unlock()
 
-	j.changed = nil
+	j.changed = nil // Encoding the streams is no new change.
 	for id, s := range j.streams {
 		j.putJSON(id.key(), s)
 	}
@@ -99,14 +99,14 @@ func (w *Writer) Change(c *stream.Change) {
 	if w == nil {
 		return
 	}
-	var record []byte
+	var value []byte
 	if c.Type != watch.Deleted {
-		record, _ = c.Entry.AppendBinary(make([]byte, 0, 64+len(c.Entry.Body))) // It never fails.
+		value = record(c.Entry)
 	}
 	w.stream.Checkpoint, w.stream.Version = c.Checkpoint, c.Resource.Version
 	w.book.mu.Lock()
 	defer w.book.mu.Unlock()
-	w.book.journal.put(w.prefix+string(c.Key), record)
+	w.book.journal.put(w.prefix+string(c.Key), value)
 	w.book.journal.putStream(w.id, w.stream)
 }
 

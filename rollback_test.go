@@ -3,6 +3,7 @@ package steadywatch_test
 import (
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -149,6 +150,24 @@ func TestAnObjectThatARestoreBringsBackIsDeletedUnderANewID(t *testing.T) {
 		pass(maxSilence)
 		equal(t, "the ID is used again", vanish() == first, false)
 		f.expect("ADDED shop/a initial", "DELETED shop/a inferred", "ADDED shop/a inferred", "DELETED shop/a inferred")
+	})
+}
+
+func TestAWatchThatIsSlowToCatchUpLosesNoChangeToTheAudit(t *testing.T) {
+	simulate(t, func(_ tb, c *cluster) {
+		f := follow(c, podOptions{AuditEvery: time.Minute})
+		var lagged atomic.Bool
+		c.refuse(func(r simapi.Request) error {
+			if r.Lists() && !lagged.Swap(true) {
+				c.Set(func(b *simapi.Behavior) { b.MuteWatches = true })
+				c.put("shop/a", "shop/a")
+			}
+			return nil
+		})
+		within(c.t, recovery, "an audit", lagged.Load)
+		pass(10 * time.Second)
+		c.Set(func(b *simapi.Behavior) { b.MuteWatches = false })
+		f.settles(maxSilence, check.Lossless)
 	})
 }
 

@@ -36,13 +36,14 @@ type audit struct {
 	version    ledger.Version
 	ended      time.Time
 	err        error
+	missed     bool // the list has a change from before the position, which no watch will bring
 	seenBehind bool // at least once
 	rolledBack bool // every time
 
 	// The watches that began after it ended.
 	punctualWatches int
-	quietWatches    int // punctual, and with no change
 	failedWatches   int
+	quiet           time.Duration // the length of those that were punctual and had no change
 }
 
 // suspect is what the watch has yet to deliver for a key.
@@ -180,6 +181,7 @@ func (a *audit) listed(key []byte, uid ledger.UID, version ledger.Version) {
 	overtaken := touched && !t.version.Before(version)
 	if !agrees && !overtaken {
 		a.suspects[string(key)] = suspect{version: version}
+		a.missed = a.missed || version.Ordered() && version.AtMost(a.position)
 	}
 }
 

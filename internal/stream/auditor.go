@@ -103,6 +103,8 @@ func (a *auditor) limit(timeout time.Duration) time.Duration {
 	case a.current == nil && depth != doubtNothing:
 		until = min(time.Until(at), timeout) + time.Second - 1
 	case a.current == nil:
+	case a.current.finished() && a.current.version.Ordered() && a.current.differences() > 0 && !a.forced:
+		// Without a watch cache, each new watch starts to catch up all over again.
 	case a.current.finished():
 		until = a.timing.grace()
 	case a.every > 0:
@@ -129,7 +131,7 @@ func (a *auditor) watchEnded(o outcome) {
 	case c == nil || !c.finished() || o.began.Before(c.ended):
 	case punctual:
 		if c.punctualWatches++; !o.changes {
-			c.quietWatches++
+			c.quiet += o.timeout
 		}
 	case o.err != nil && !o.progress:
 		c.failedWatches++
@@ -168,7 +170,7 @@ func (a *auditor) verdict(position ledger.Version, synced bool) verdict {
 		return watchIsDead
 	case c.differences() == 0:
 		return agreed
-	case c.version.AtMost(position), c.quietWatches > 0, c.punctualWatches > 0 && !c.version.Ordered():
+	case c.version.AtMost(position), c.missed, c.quiet >= a.timing.watch(), c.punctualWatches > 0 && !c.version.Ordered():
 		return differs
 	}
 	return pending

@@ -81,7 +81,7 @@ func (s *Stream) concludeAudit(ctx context.Context) error {
 			s.report.mention(slog.LevelWarn, "audit keeps failing", "error", c.err)
 		}
 		// A resource that is never quiet must not wait for ever.
-		caughtUp = c.quietWatches > 0 || a.failures >= triesPerWay && c.punctualWatches > 0
+		caughtUp = c.quiet > 0 || a.failures >= triesPerWay && c.punctualWatches > 0
 	case agreed:
 		s.counters.add(func(c *Counts) { c.Audits++ })
 		s.report.withholding(nil)

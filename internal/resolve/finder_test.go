@@ -61,7 +61,7 @@ func TestSpellings(t *testing.T) {
 		if api.CauseOf(err) == api.NotFound {
 			r, err = f.choose(q, slices.Concat(builtins, custom), false)
 		}
-		got := r.GroupVersion().String() + " " + r.GroupVersionResource.Resource
+		got := r.GroupVersion().String() + " " + r.Resource
 		if err == nil && got != c.want || err != nil && !strings.Contains(err.Error(), c.want) || c.waits != (api.CauseOf(err) == api.NotFound) {
 			t.Errorf("%s: got %q and %v, want %q (waits: %v)", c.spelling, got, err, c.want, c.waits)
 		}

@@ -85,7 +85,10 @@ func (s *story) next(want ...string) steadywatch.Event[unstructured.Unstructured
 	return events[len(events)-1]
 }
 
-func tell(t *testing.T, f *follower) *story { return &story{follower: f, t: t} }
+func tell(t *testing.T, f *follower) *story {
+	t.Helper()
+	return &story{follower: f, t: t}
+}
 
 // awaitProbe waits until a health route answers with the code and all the words.
 func awaitProbe(t *testing.T, f *follower, path string, code int, words ...string) {

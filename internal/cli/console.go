@@ -1,7 +1,9 @@
 package cli
 
 import (
+	"bytes"
 	"context"
+	"errors"
 	"io"
 	"os"
 	"sync/atomic"
@@ -30,12 +32,60 @@ func newConsole(stdout, stderr *os.File) *console {
 type outlet struct {
 	w            io.Writer
 	begun, ended atomic.Uint64
+	relay        atomic.Pointer[relay]
 }
 
 func (o *outlet) Write(p []byte) (int, error) {
 	o.begun.Add(1)
 	defer o.ended.Add(1)
+	if r := o.relay.Load(); r != nil {
+		return r.write(o.w, p)
+	}
 	return o.w.Write(p)
+}
+
+// giveUpAfter makes a write that is stuck fail once ctx has ended. It pays for
+// the hand-over, and is for a caller that cannot walk away.
+func (o *outlet) giveUpAfter(ctx context.Context) {
+	if f, ok := o.w.(*os.File); ok {
+		if info, err := f.Stat(); err == nil && info.Mode().IsRegular() {
+			return // It has no reader to wait for.
+		}
+	}
+	o.relay.Store(&relay{stopped: ctx.Done()})
+}
+
+var errStuck = errors.New("nothing reads the output")
+
+// A relay makes each write in a goroutine, which it can leave behind.
+type relay struct {
+	stopped <-chan struct{}
+	gaveUp  atomic.Bool
+}
+
+func (r *relay) write(w io.Writer, p []byte) (int, error) {
+	if r.gaveUp.Load() {
+		return 0, errStuck
+	}
+	var n int
+	done, own := make(chan error, 1), bytes.Clone(p)
+	go func() {
+		var err error
+		n, err = w.Write(own)
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return n, err
+	case <-r.stopped:
+	}
+	select {
+	case err := <-done:
+		return n, err
+	case <-time.After(writeGrace):
+		r.gaveUp.Store(true)
+		return 0, errStuck
+	}
 }
 
 // await returns what run returns. Once ctx has ended, it gives run all the time

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -59,6 +60,7 @@ type ending struct {
 
 	mu        sync.Mutex // held during a delivery, so that no condition is met halfway through one
 	announced map[streamKey]bool
+	outbox    outbox
 }
 
 type streamKey struct {
@@ -66,8 +68,11 @@ type streamKey struct {
 	namespace string
 }
 
-func newEnding(flags exitFlags, status func() []steadywatch.Status, cancel context.CancelCauseFunc) *ending {
-	return &ending{exitFlags: flags, status: status, cancel: cancel, announced: map[streamKey]bool{}}
+// newEnding leaves it to the caller to set status and the outbox's sink.
+func newEnding(flags exitFlags, showSynced bool, cancel context.CancelCauseFunc) *ending {
+	n := &ending{exitFlags: flags, cancel: cancel, announced: map[streamKey]bool{}}
+	n.outbox = outbox{showSynced: showSynced, arrived: n.count, early: map[string]bool{}}
+	return n
 }
 
 // expectNoEventFrom names a stream that serves the library, and not the handler.
@@ -75,22 +80,44 @@ func (n *ending) expectNoEventFrom(resource schema.GroupResource) {
 	n.announced[streamKey{resource: resource}] = true
 }
 
-// deliver hands e to send, unless the run is over, and counts it.
-func (n *ending) deliver(ctx context.Context, e *output.Event, send func(*output.Event) error) error {
+// deliver hands e to the sink, unless the run is over.
+func (n *ending) deliver(ctx context.Context, e *output.Event) error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if ctx.Err() != nil {
 		return context.Cause(ctx) // neither shown nor acknowledged
 	}
-	if err := send(e); err != nil {
+	if isChange(e) {
+		return n.outbox.put(ctx, e, int(n.changes.Load())+n.outbox.changes+1 == n.after)
+	}
+	key := streamKey{e.Resource.GroupResource(), e.Namespace}
+	last := n.synced(key)
+	if err := n.outbox.put(ctx, e, last); err != nil {
 		return err
 	}
-	if e.Type == steadywatch.Synced {
-		n.checkSync(streamKey{e.Resource.GroupResource(), e.Namespace})
-	} else if n.changes.Add(1) == int64(n.after) {
+	if n.announced[key] = true; last {
 		n.meet()
 	}
 	return nil
+}
+
+func (n *ending) flush(ctx context.Context) error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.outbox.flush(ctx)
+}
+
+func (n *ending) count(changes int) {
+	if n.changes.Add(int64(changes)) >= int64(n.after) && n.after > 0 {
+		n.meet()
+	}
+}
+
+// discount makes up for an event that will be acknowledged without having arrived.
+func (n *ending) discount(e *output.Event) {
+	if isChange(e) {
+		n.changes.Add(-1)
+	}
 }
 
 // pollSync covers the syncs that come without an event: a selector may match no
@@ -103,26 +130,21 @@ func (n *ending) pollSync(ctx context.Context) {
 		case <-time.After(syncPoll):
 		}
 		n.mu.Lock()
-		n.checkSync()
+		if n.synced() {
+			n.meet()
+		}
 		n.mu.Unlock()
 	}
 }
 
-// checkSync waits for each stream's event as well as for its status, which is
+// synced reports whether --exit-on-sync is met once the events of these streams
+// are in. It waits for each stream's event as well as for its status, which is
 // Synced while the event still waits for its turn to be printed.
-func (n *ending) checkSync(announced ...streamKey) {
-	if !n.onSync {
-		return
-	}
-	for _, key := range announced {
-		n.announced[key] = true
-	}
-	for _, s := range n.status() {
-		if !s.Synced || !n.announced[streamKey{s.Resource.GroupResource(), s.Namespace}] {
-			return
-		}
-	}
-	n.meet()
+func (n *ending) synced(arriving ...streamKey) bool {
+	return n.onSync && !slices.ContainsFunc(n.status(), func(s steadywatch.Status) bool {
+		key := streamKey{s.Resource.GroupResource(), s.Namespace}
+		return !s.Synced || !n.announced[key] && !slices.Contains(arriving, key)
+	})
 }
 
 func (n *ending) meet() {

@@ -22,9 +22,9 @@ import (
 
 const moduleRoot = "../.."
 
-func operatingManual(t *testing.T) string {
+func manual(t *testing.T, page string) string {
 	t.Helper()
-	text, err := os.ReadFile(filepath.Join(moduleRoot, "docs", "operating.md"))
+	text, err := os.ReadFile(filepath.Join(moduleRoot, "docs", page))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -33,7 +33,7 @@ func operatingManual(t *testing.T) string {
 
 func TestManualExplainsEveryLogMessage(t *testing.T) {
 	documented := map[string]string{}
-	for _, row := range regexp.MustCompile("(?m)^\\| `(.+?)` \\| (info|warn) \\|").FindAllStringSubmatch(operatingManual(t), -1) {
+	for _, row := range regexp.MustCompile("(?m)^\\| `(.+?)` \\| (info|warn) \\|").FindAllStringSubmatch(manual(t, "operating.md")+manual(t, "sinks.md"), -1) {
 		documented[row[1]] = row[2]
 	}
 	logged := map[string]string{}
@@ -106,7 +106,7 @@ func noteMessages(levels map[string]string, call *ast.CallExpr) {
 }
 
 func TestManualExplainsEveryStatusField(t *testing.T) {
-	manual := operatingManual(t)
+	manual := manual(t, "operating.md")
 	for _, typ := range []reflect.Type{reflect.TypeFor[health.Report](), reflect.TypeFor[health.Stream]()} {
 		for field := range typ.Fields() {
 			name, _, _ := strings.Cut(field.Tag.Get("json"), ",")

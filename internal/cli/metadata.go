@@ -2,8 +2,6 @@ package cli
 
 import (
 	"encoding/json"
-	"errors"
-	"fmt"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -11,13 +9,10 @@ import (
 	"github.com/steadywatch/steadywatch/internal/output"
 )
 
-// metadataEvent gives an event of --metadata-only the form of any other.
-func metadataEvent(e steadywatch.Event[metav1.PartialObjectMetadata]) (output.Event, error) {
-	object, objectErr := metadataJSON(e.Object)
-	old, oldErr := metadataJSON(e.Old)
-	if err := errors.Join(objectErr, oldErr); err != nil {
-		return output.Event{}, fmt.Errorf("cannot write the metadata of %s %q as JSON: %w", e.Resource.GroupResource(), e.Name, err)
-	}
+// metadataForm gives the events of --metadata-only the form of any other.
+var metadataForm = form[metav1.PartialObjectMetadata]{metadataJSON, metadataEvent}
+
+func metadataEvent(e steadywatch.Event[metav1.PartialObjectMetadata]) output.Event {
 	return output.Event{
 		Type:            e.Type,
 		ID:              e.ID,
@@ -27,18 +22,24 @@ func metadataEvent(e steadywatch.Event[metav1.PartialObjectMetadata]) (output.Ev
 		Name:            e.Name,
 		UID:             e.UID,
 		ResourceVersion: e.ResourceVersion,
-		Object:          object,
-		Old:             old,
+		Object:          metadataJSON(e.Object),
+		Old:             metadataJSON(e.Old),
 		Initial:         e.Initial,
 		Inferred:        e.Inferred,
 		Err:             e.Err,
-	}, nil
+	}
 }
 
-func metadataJSON(m *metav1.PartialObjectMetadata) (*json.RawMessage, error) {
+func metadataJSON(m *metav1.PartialObjectMetadata) *json.RawMessage {
 	if m == nil {
-		return nil, nil
+		return nil
 	}
 	body, err := json.Marshal(m)
-	return new(json.RawMessage(body)), err
+	if err != nil {
+		// Only managedFields hold raw bytes, which protobuf does not check.
+		bare := *m
+		bare.ManagedFields = nil
+		body, _ = json.Marshal(&bare)
+	}
+	return new(json.RawMessage(body))
 }

@@ -73,6 +73,7 @@ var simulated = map[string]simapi.Resource{
 	"pods":        simapi.Pods,
 	"deployments": simapi.Deployments,
 	"widgets":     simapi.Widgets,
+	"secrets":     {Version: "v1", Plural: "secrets", Kind: "Secret"},
 }
 
 // serverCommand is "server VERB ARG…": it acts on the simulated server.

@@ -1,0 +1,106 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"os/exec"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/steadywatch/steadywatch/internal/output"
+	"github.com/steadywatch/steadywatch/internal/sink"
+)
+
+const defaultSinkTimeout = 30 * time.Second
+
+// siftingCalls is how many halvings find one event in the largest batch.
+const siftingCalls = 18
+
+// deliveryFlags send the events somewhere other than standard output.
+type deliveryFlags struct {
+	command     string
+	execTimeout time.Duration
+	batch       time.Duration
+	webhook     webhookFlags
+	maxAttempts int
+	deadLetter  string
+
+	// Set by complete.
+	sink    sink.Sink     // nil for standard output
+	timeout time.Duration // of one attempt
+}
+
+func (d *deliveryFlags) addFlags(flags *pflag.FlagSet) {
+	flags.StringVar(&d.command, "exec", "", "Run this shell `command` for each event, with its JSON on standard input; status 0 acknowledges it")
+	flags.DurationVar(&d.execTimeout, "exec-timeout", defaultSinkTimeout, "Kill the command, and all that it started, after this long")
+	flags.DurationVar(&d.batch, "batch", 0, "Gather events for this long, and run the command once, with a line for each")
+	d.webhook.addFlags(flags)
+	flags.IntVar(&d.maxAttempts, "max-attempts", 0, "Set an event aside in --dead-letter after `N` failures (default: retry for ever)")
+	flags.StringVar(&d.deadLetter, "dead-letter", "", "Append the events that have used up --max-attempts to this `file`")
+}
+
+func (d *deliveryFlags) check(flags *pflag.FlagSet) error {
+	toExec, toWebhook := flags.Changed("exec"), flags.Changed("webhook")
+	switch {
+	case toExec && toWebhook:
+		return usagef("--exec and --webhook cannot be combined, since one sink acknowledges each event: run a command for each")
+	case (toExec || toWebhook) && flags.Changed("output"):
+		return usagef("--output cannot be combined with --exec or --webhook: they get each event as JSON, and nothing is printed")
+	case d.execTimeout <= 0:
+		return usagef("--exec-timeout is %v, and must be positive", d.execTimeout)
+	case flags.Changed("batch") && d.batch <= 0:
+		return usagef("--batch is %v, and must be positive", d.batch)
+	case flags.Changed("max-attempts") && d.maxAttempts < 1:
+		return usagef("--max-attempts is %d, and must be at least 1", d.maxAttempts)
+	case flags.Changed("max-attempts") != flags.Changed("dead-letter"):
+		return usagef("--max-attempts and --dead-letter go together: one says when an event is set aside, and the other where")
+	case flags.Changed("dead-letter") && !toExec && !toWebhook:
+		return usagef("--dead-letter needs --exec or --webhook")
+	}
+	return cmp.Or(
+		refuseEmpty(flags, "exec", "dead-letter"),
+		refuseWithout(flags, "exec", "exec-timeout", "batch"),
+		d.webhook.check(flags),
+	)
+}
+
+// complete makes the sink. It reads files, and writes none.
+func (d *deliveryFlags) complete() (err error) {
+	switch {
+	case d.webhook.address != "":
+		d.timeout = d.webhook.options.Timeout
+		d.sink, err = d.webhook.load()
+	case d.command != "":
+		if _, err := exec.LookPath("sh"); err != nil {
+			return fmt.Errorf("--exec needs a shell: %w", err)
+		}
+		command := sink.Exec{Command: d.command, Timeout: d.execTimeout, Stdout: os.Stdout, Stderr: os.Stderr}
+		d.sink, d.timeout = &command, d.execTimeout
+		if d.batch > 0 {
+			d.sink = &sink.Batch{Exec: command}
+		}
+	}
+	return err
+}
+
+// longestCall is how long the sink may work on one call without being stuck.
+func (d *deliveryFlags) longestCall() time.Duration {
+	if d.batch > 0 && d.deadLetter != "" {
+		return siftingCalls * d.timeout
+	}
+	return d.timeout
+}
+
+// open returns the sink behind its dead-letter file, if it has one.
+func (d *deliveryFlags) open(setAside func(*output.Event, error)) (sink.Sink, error) {
+	if d.deadLetter == "" {
+		return d.sink, nil
+	}
+	s, err := sink.WithDeadLetter(d.sink, sink.DeadLetterOptions{Path: d.deadLetter, MaxAttempts: d.maxAttempts, SetAside: setAside})
+	if err != nil {
+		return nil, fmt.Errorf("--dead-letter: %w", err)
+	}
+	return s, nil
+}

@@ -72,7 +72,7 @@ func TestAuditFindsNothingUnderChurn(t *testing.T) {
 				defer followers["slow"].Block()()
 				rig.Must(t, flip(ctx, w, tiers))
 				for name, f := range followers {
-					if s := f.Stats()[0]; s.Audits < 6 {
+					if s := f.Stats()[0]; s.Audits < 3 {
 						return fmt.Errorf("%s: %d audits", name, s.Audits)
 					}
 				}

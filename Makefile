@@ -14,7 +14,7 @@ LINT := $(LINT_DIR)/bin/golangci-lint
 # The race detector needs a C compiler, and Go turns cgo off where there is none.
 RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 
-.PHONY: build test test-unit test-cluster demo lint vet
+.PHONY: build test test-unit test-cluster kills bench-state demo lint vet
 
 build:
 	go build -o bin/steadywatch ./cmd/steadywatch
@@ -29,6 +29,13 @@ test-unit:
 # results are not cached.
 test-cluster:
 	go -C test test $(RACE) -count=1 -p 1 -parallel 128 -timeout 15m ./...
+
+# test-cluster makes a few of these.
+kills:
+	go -C test test -count=1 -v -timeout 30m -run TestKill ./state -kills 200
+
+bench-state:
+	go -C test test -run '^$$' -bench . -benchtime 3x -timeout 30m ./state
 
 demo: build
 	go -C test build -o ../bin/demo ./demo

@@ -65,6 +65,25 @@ func TestANamespacesLastChangesComeBeforeItsDeletions(t *testing.T) {
 	})
 }
 
+func TestANamespaceThatLeavesDuringABackoffHasItsLastChangesDelivered(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		c.enter("shop")
+		f := follow(c, podOptions{NamespaceSelector: teamSelector})
+		c.refuse(func(r simapi.Request) error {
+			if r.Namespace == "shop" {
+				return unavailable(r)
+			}
+			return nil
+		})
+		pass(time.Minute)
+		c.put("shop/a", "shop/a")
+		c.refuse(nil)
+		c.leave("shop")
+		pass(time.Second)
+		f.expect("ADDED shop/a", "MODIFIED shop/a", "DELETED shop/a inferred")
+	})
+}
+
 func TestANamespaceLeavesAndReturnsWhileTheHandlerFails(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
 		c.enter("shop")

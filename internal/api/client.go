@@ -168,14 +168,11 @@ func (c *Client) Do(ctx context.Context, r Request) (*Response, error) {
 	refused := responseError(resp)
 	if refused.Cause == Unauthorized {
 		refused.credentials = fingerprint(c.config, token)
+		c.abandon(p, youngPool) // A new connection presents the current certificate.
 	}
-	if refused.Cause == NotFound {
-		c.abandon(p, c.maxSilence) // One backend may be slow to learn of a resource.
-	}
-	if refused.Cause == Unauthorized || refused.Cause == ServerError {
-		// A new connection presents the current certificate, and may reach
-		// another backend.
-		c.abandon(p, youngPool)
+	if refused.Cause == NotFound || refused.Cause == ServerError {
+		// Another backend may do better, but a struggling one needs no more handshakes.
+		c.abandon(p, c.maxSilence/6)
 	}
 	return nil, refused
 }

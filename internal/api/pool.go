@@ -34,9 +34,8 @@ type pool struct {
 	// plugin says that next may block in code that ignores the context.
 	plugin bool
 
-	started   atomic.Bool
-	connected chan struct{}
-	connect   func() // closes connected
+	dialing  chan struct{} // held by the request whose turn it is to connect
+	unshared atomic.Bool   // each request needs its own connection, or none
 }
 
 func newPool(config *rest.Config, http1 bool, maxSilence time.Duration) (*pool, error) {
@@ -48,18 +47,18 @@ func newPool(config *rest.Config, http1 bool, maxSilence time.Duration) (*pool, 
 		tc.BearerToken, tc.BearerTokenFile = "", "" // See tokenFile.
 	}
 	p := &pool{
-		http1:     http1,
-		created:   time.Now(),
-		close:     func() {},
-		plugin:    config.ExecProvider != nil || config.AuthProvider != nil,
-		connected: make(chan struct{}),
+		http1:   http1,
+		created: time.Now(),
+		close:   func() {},
+		plugin:  config.ExecProvider != nil || config.AuthProvider != nil,
+		dialing: make(chan struct{}, 1),
 	}
-	p.connect = sync.OnceFunc(func() { close(p.connected) })
+	p.unshared.Store(http1)
 	p.users.Store(1)
 
 	base := tc.Transport
 	if base != nil {
-		p.connect()
+		p.unshared.Store(true)
 	} else if base, p.close, err = newTransport(tc, http1, maxSilence); err != nil {
 		return nil, err
 	}
@@ -126,21 +125,37 @@ func (p *pool) release() {
 	}
 }
 
-// RoundTrip lets the first request connect alone for a moment. Until then
-// net/http does not know that one connection will serve all, and dials for each.
-func (p *pool) RoundTrip(req *http.Request) (*http.Response, error) {
-	if p.started.CompareAndSwap(false, true) {
-		defer p.connect()
-		defer time.AfterFunc(250*time.Millisecond, p.connect).Stop()
-		trace := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { p.connect() }}
+// dialTurn is how long a request may try to connect before the next one does too.
+const dialTurn = 250 * time.Millisecond
+
+// RoundTrip lets requests get their connections by turns. net/http dials for each
+// request that finds no room, though one HTTP/2 connection would serve them all:
+// hundreds of handshakes for a server that is still starting.
+func (p *pool) RoundTrip(req *http.Request) (resp *http.Response, err error) {
+	if !p.unshared.Load() {
+		select {
+		case <-req.Context().Done():
+			return nil, req.Context().Err()
+		case p.dialing <- struct{}{}:
+		}
+		yield := sync.OnceFunc(func() { <-p.dialing })
+		defer yield()
+		defer time.AfterFunc(dialTurn, yield).Stop()
+		if p.unshared.Load() {
+			yield()
+		}
+		trace := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { yield() }}
 		req = req.WithContext(httptrace.WithClientTrace(req.Context(), trace))
-	} else {
-		<-p.connected
 	}
 	if p.plugin {
-		return interruptible(p.next, req)
+		resp, err = interruptible(p.next, req)
+	} else {
+		resp, err = p.next.RoundTrip(req)
 	}
-	return p.next.RoundTrip(req)
+	if err == nil && resp.ProtoMajor == 1 {
+		p.unshared.Store(true)
+	}
+	return resp, err
 }
 
 // interruptible returns when the request's context ends, even if a credentials

@@ -78,6 +78,7 @@ func (r *resource[C]) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	r.group.config.Counters(found.GroupResource()) // Its metrics exist even while no namespace is selected.
 	version, taken := r.group.claim(found.GroupVersionResource)
 	if taken && version != found.Version {
 		return fmt.Errorf("%s is named at both %s and %s: choose one", found.GroupResource(), version, found.Version)
@@ -104,14 +105,14 @@ func (r *resource[C]) run(ctx context.Context) error {
 func (r *resource[C]) find(ctx context.Context) (found api.Resource, _ error) {
 	config := &r.group.config
 	r.finder = r.group.discovery.Finder(r.query, config.Type, r.group.namespaces)
-	r.late = config.Book.Seen(r.query.String())
 	err := r.prelude.Retry(ctx, func(ctx context.Context) (err error) {
 		if found, err = r.finder.Find(ctx); api.CauseOf(err) == api.NotFound && !r.late {
 			r.late = true
-			config.Book.See(r.query.String())
+			config.Book.Await(r.query.String())
 		}
 		return err
 	})
+	r.late = r.late || config.Book.Awaited(r.query.String(), found)
 	return found, err
 }
 
@@ -183,9 +184,8 @@ func (r *resource[C]) reconcile(ctx context.Context) error {
 // addDeselected adds the namespaces that left the selection between two runs,
 // whose objects have yet to be deleted.
 func (r *resource[C]) addDeselected(served api.Resource, scopes map[string]stream.Checkpoint) {
-	book, name := r.group.config.Book, served.GroupResource().String()+"/selector"
-	r.late = r.late || book.Seen(name)
-	book.See(name)
+	book := r.group.config.Book
+	r.late = book.Select(served.GroupResource()) || r.late
 	for id, saved := range book.Streams() {
 		if _, ok := scopes[id.Namespace]; !ok && id.Resource == served.GroupResource() && saved.Settings.Selected {
 			scopes[id.Namespace] = saved.Checkpoint

@@ -308,8 +308,9 @@ func (m *machine) hopeless(o outcome) string {
 	return ""
 }
 
-// paced reports whether the next attempt is more than a routine renewal.
-func (m *machine) paced() bool { return m.state != Watching || m.unproven }
+// paced reports whether the next attempt is more than a routine renewal. Streams
+// share one search for their resource, which paces itself.
+func (m *machine) paced() bool { return m.state == Listing || m.state == Watching && m.unproven }
 
 // watchTimeout is how long to ask the next watch to last.
 func (m *machine) watchTimeout() time.Duration {

@@ -34,7 +34,15 @@ func (s *Stream) Retire(at ledger.Version) {
 	}
 }
 
-func (s *Stream) drain(ctx context.Context) error {
+// drain follows the last attempt. If that was a watch which failed, one more may
+// still bring the last changes.
+func (s *Stream) drain(ctx context.Context, last outcome) error {
+	if last.state == Watching && s.machine.state == Watching && !last.interrupted && (last.err == nil || last.err.RetryAfter == 0) {
+		s.dog.hurry()
+		if _, err := s.attempt(ctx); err != nil {
+			return err
+		}
+	}
 	s.auditor.stop()
 	s.checkpoint.Forget()
 	if at := s.retirement.at.Load(); !at.IsZero() {

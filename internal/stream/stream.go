@@ -112,24 +112,22 @@ func (s *Stream) Status() Status {
 func (s *Stream) Run(ctx context.Context) error {
 	defer s.report.guard()()
 	defer s.auditor.stop()
-	for !s.retirement.due() {
-		o, err := s.attempt(ctx)
-		if err != nil {
+	var o outcome
+	for s.dog.calm(); !s.retirement.due(); s.dog.calm() {
+		var err error
+		if o, err = s.attempt(ctx); err != nil {
 			return err
 		}
 		if err := s.take(ctx, o, s.machine.next(o)); err != nil {
 			return err
 		}
 	}
-	return s.drain(ctx)
+	return s.drain(ctx, o)
 }
 
 // attempt makes one try at what the machine's state calls for. Its error is one
 // that ends the stream; failures of the server are in the outcome.
 func (s *Stream) attempt(ctx context.Context) (outcome, error) {
-	if s.dog.calm(); s.retirement.due() {
-		return outcome{interrupted: true}, nil
-	}
 	if err := s.tendAudit(ctx, !s.machine.unproven); errors.Is(err, errRepair) {
 		s.machine.repair()
 	} else if err != nil {

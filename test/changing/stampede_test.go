@@ -108,8 +108,8 @@ func (c *crowd) measure(t *testing.T, phase string, since time.Time) {
 
 	// Lists and retries are paced at 100 a second. The watches that follow each are
 	// not, and a busy machine bunches them. A server that is slow to shake hands is
-	// dialled by every request that waits for it.
-	limit := cost{requests: c.streams * (4 + int(got.took.Seconds())/2), peak: 600, connections: got.requests}
+	// dialled four times a second.
+	limit := cost{requests: c.streams * (4 + int(got.took.Seconds())/2), peak: 600, connections: 20 + 6*int(got.took.Seconds())}
 	if phase == "start" {
 		limit.connections = c.streams/4 + 1
 	}

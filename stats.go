@@ -33,6 +33,9 @@ type Stats struct {
 	Audits       uint64 // completed audits
 	AuditRepairs uint64 // objects that an audit found to differ
 
+	// Abandoned counts the watches that a [Healer]'s client did not open again.
+	Abandoned uint64
+
 	HandlerCalls   uint64
 	HandlerRetries uint64        // calls with an Attempt above 1
 	HandlerTime    time.Duration // spent in all calls that have returned
@@ -81,9 +84,11 @@ func (t *tallies) snapshot() []Stats {
 		s.add(tally.streams.Snapshot())
 		all = append(all, s)
 	}
-	slices.SortFunc(all, func(a, b Stats) int { return cmp.Compare(a.Resource.String(), b.Resource.String()) })
+	slices.SortFunc(all, byResource)
 	return all
 }
+
+func byResource(a, b Stats) int { return cmp.Compare(a.Resource.String(), b.Resource.String()) }
 
 func (s *Stats) add(c stream.Counts) {
 	s.Relists, s.Stalls, s.Rollbacks = c.Relists, c.Failures[api.Stalled], c.Rollbacks

@@ -20,6 +20,7 @@ const (
 	Listing    State = "listing"     // reading all objects
 	Watching   State = "watching"    // reading changes
 	BackingOff State = "backing-off" // waiting to try again
+	Abandoned  State = "abandoned"   // a Healer's client has not opened an expected watch again
 	Stopped    State = "stopped"     // Run has not begun, or has returned
 )
 

@@ -10,8 +10,8 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
-	"path"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -147,14 +147,14 @@ func (r *Response) Failure(ctx context.Context, err error) error {
 func (c *Client) Do(ctx context.Context, r Request) (*Response, error) {
 	p, err := c.acquire(r.HTTP1)
 	if err != nil {
-		return nil, Errorf(Unreachable, "cannot reach %s: %w", c.Server(), err)
+		return nil, c.unreachable(err)
 	}
 	req := c.newRequest(ctx, r)
 	token := c.token.authorize(req)
 	resp, err := p.RoundTrip(req) //nolint:bodyclose // Response.Close does.
 	if err != nil {
 		defer p.release()
-		return nil, c.failure(ctx, p, Errorf(Unreachable, "cannot reach %s: %w", c.Server(), err))
+		return nil, c.failure(ctx, p, c.unreachable(err))
 	}
 	response := &Response{
 		Body: resp.Body, Format: wire.FormatOf(resp.Header.Get("Content-Type")), Header: resp.Header, Code: resp.StatusCode,
@@ -177,10 +177,22 @@ func (c *Client) Do(ctx context.Context, r Request) (*Response, error) {
 	return nil, refused
 }
 
+func (c *Client) unreachable(err error) *Error {
+	return Errorf(Unreachable, "cannot reach %s: %w", c.Server(), err)
+}
+
+// url puts a path under the server's own, which a gateway may have.
+func (c *Client) url(path, escaped, query string) *url.URL {
+	return &url.URL{
+		Scheme: c.server.Scheme, Host: c.server.Host, RawQuery: query,
+		Path:    strings.TrimSuffix(c.server.Path, "/") + path,
+		RawPath: strings.TrimSuffix(c.server.EscapedPath(), "/") + escaped,
+	}
+}
+
 func (c *Client) newRequest(ctx context.Context, r Request) *http.Request {
-	u := c.server.JoinPath(r.Path)
-	u.Path, u.RawQuery = path.Join("/", u.Path), r.Query.Encode()
-	req := &http.Request{Method: http.MethodGet, URL: u, Header: http.Header{"Accept": {r.Accept}}}
+	req := &http.Request{Method: http.MethodGet, URL: c.url(r.Path, "", r.Query.Encode()), Header: http.Header{"Accept": {r.Accept}}}
+	maps.Copy(req.Header, r.Header)
 	if r.ETag != "" {
 		req.Header.Set("If-None-Match", r.ETag)
 	}

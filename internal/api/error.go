@@ -49,6 +49,10 @@ type Error struct {
 
 	RetryAfter time.Duration
 
+	// Header and Body are the answer as it came, if it had a status of its own.
+	Header http.Header
+	Body   []byte
+
 	credentials uint64 // those that a 401 refused
 }
 
@@ -88,7 +92,9 @@ func responseError(resp *http.Response) *Error {
 	// The status code says enough if the body cannot be read.
 	body, _ := io.ReadAll(io.LimitReader(resp.Body, 64<<10))
 	status, _ := wire.DecodeStatus(body)
-	return refusal(resp.StatusCode, status, backoff.RetryAfter(resp.Header))
+	e := refusal(resp.StatusCode, status, backoff.RetryAfter(resp.Header))
+	e.Header, e.Body = resp.Header, body
+	return e
 }
 
 func refusal(code int, status *metav1.Status, retryAfter time.Duration) *Error {

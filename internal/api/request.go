@@ -1,6 +1,8 @@
 package api
 
 import (
+	"maps"
+	"net/http"
 	"net/url"
 	"path"
 	"strconv"
@@ -55,8 +57,9 @@ type Request struct {
 	Path   string
 	Query  url.Values
 	Accept string
-	ETag   string // for If-None-Match
-	HTTP1  bool   // avoid HTTP/2
+	ETag   string      // for If-None-Match
+	HTTP1  bool        // avoid HTTP/2
+	Header http.Header // further ones
 }
 
 // Selection is a set of objects, and how to ask for it.
@@ -67,6 +70,14 @@ type Selection struct {
 
 	Media Media
 	HTTP1 bool
+	Extra Extra
+}
+
+// Extra is what a relayed client has added to its request, which is passed on
+// unread.
+type Extra struct {
+	Query  url.Values
+	Header http.Header
 }
 
 // List asks for a consistent page. A limit of zero means all.
@@ -119,11 +130,12 @@ func (s Selection) request(accept string) Request {
 		p = path.Join(p, "namespaces", s.Namespace)
 	}
 	query := url.Values{}
+	maps.Copy(query, s.Extra.Query)
 	if s.Labels != "" {
 		query.Set("labelSelector", s.Labels)
 	}
 	if s.Fields != "" {
 		query.Set("fieldSelector", s.Fields)
 	}
-	return Request{Path: path.Join(p, s.Resource.Resource), Query: query, Accept: accept, HTTP1: s.HTTP1}
+	return Request{Path: path.Join(p, s.Resource.Resource), Query: query, Accept: accept, HTTP1: s.HTTP1, Header: s.Extra.Header}
 }

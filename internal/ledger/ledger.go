@@ -5,6 +5,7 @@ package ledger
 
 import (
 	"bytes"
+	"hash/maphash"
 	"slices"
 	"sync"
 )
@@ -48,6 +49,42 @@ func (l *Ledger) Len() int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return len(l.table.rows)
+}
+
+// Size returns about how many bytes the ledger holds, bodies included.
+func (l *Ledger) Size() int64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return int64(len(l.table.rows))*rowCost + l.table.bodyBytes
+}
+
+// DropBodies forgets all bodies.
+func (l *Ledger) DropBodies() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.table.bodies, l.table.bodyBytes = nil, 0
+}
+
+// Clear forgets everything.
+func (l *Ledger) Clear() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.table = table{}
+}
+
+// Fingerprint is equal for ledgers that hold the same objects at the same
+// versions. It holds only within one process.
+func (l *Ledger) Fingerprint() (sum uint64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for i := range l.table.rows {
+		e := l.table.entry(i)
+		sum += maphash.Comparable(seed, struct {
+			UID
+			Version
+		}{e.UID, e.Version})
+	}
+	return sum
 }
 
 // Get returns the entry for a key.

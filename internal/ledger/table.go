@@ -15,9 +15,13 @@ type table struct {
 	keys   []byte   // all keys end to end; only ever appended to, or replaced
 	unused int      // bytes of keys that belong to deleted rows
 
-	bodies [][]byte       // beside rows, once there is a body
-	odd    map[string]odd // by key: what does not fit a row
+	bodies    [][]byte // beside rows, once there is a body
+	bodyBytes int64
+	odd       map[string]odd // by key: what does not fit a row
 }
+
+// rowCost is about what a row takes with its key, its slot and room to grow.
+const rowCost = 128
 
 // row is 48 bytes.
 type row struct {
@@ -101,6 +105,7 @@ func (t *table) put(key []byte, e Entry) {
 		t.bodies = make([][]byte, len(t.rows))
 	}
 	if t.bodies != nil {
+		t.bodyBytes += int64(cap(e.Body) - cap(t.bodies[i]))
 		t.bodies[i] = e.Body
 	}
 }
@@ -136,6 +141,7 @@ func (t *table) delete(key []byte) {
 	}
 	t.rows = t.rows[:last]
 	if t.bodies != nil {
+		t.bodyBytes -= int64(cap(t.bodies[i]))
 		t.bodies[i], t.bodies[last] = t.bodies[last], nil
 		t.bodies = t.bodies[:last]
 	}

@@ -1,6 +1,9 @@
 package ledger
 
-import "strconv"
+import (
+	"cmp"
+	"strconv"
+)
 
 // Version is a resourceVersion. kube-apiserver's are numbers that only grow; an
 // aggregated API's may be any text, and are then only equal or not. The zero
@@ -52,4 +55,9 @@ func (v Version) MarshalText() ([]byte, error) { return []byte(v.String()), nil 
 func (v *Version) UnmarshalText(text []byte) error {
 	*v = ParseVersion(text)
 	return nil
+}
+
+// Compare orders versions for sorting. Only for numbers is that their age.
+func (v Version) Compare(w Version) int {
+	return cmp.Or(cmp.Compare(v.number, w.number), cmp.Compare(v.text, w.text))
 }

@@ -162,7 +162,7 @@ func (a *auditor) verdict(position ledger.Version, synced bool) verdict {
 		return failed
 	case c.rolledBack:
 		return wentBack
-	case c.depth == doubtPosition:
+	case c.depth == doubtPosition && !a.forced:
 		return notBehind
 	case a.forced && c.failedWatches < 2:
 		return pending

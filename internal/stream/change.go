@@ -135,18 +135,23 @@ func (s *Stream) entryOf(o *wire.Object) (ledger.Entry, error) {
 	if len(s.key) > ledger.MaxKey || bytes.IndexByte(o.Namespace, '/') >= 0 {
 		return ledger.Entry{}, api.Errorf(api.Malformed, "an object has an impossible name")
 	}
-	if k := string(o.Kind); k != "" && k != s.resource.Kind && k != "PartialObjectMetadata" {
+	if k := string(o.Kind); k != "" && s.resource.Kind != "" && k != s.resource.Kind && k != "PartialObjectMetadata" {
 		return ledger.Entry{}, api.Errorf(api.NotFound, "the server sent a %.100s, not a %s", o.Kind, s.resource.Kind)
 	}
-	return ledger.Entry{UID: ledger.ParseUID(o.UID), Version: ledger.ParseVersion(o.ResourceVersion), Digest: digest(o.Body)}, nil
+	return Identify(o), nil
 }
 
-// digest keeps the encoding in its lowest bit.
-func digest(body []byte) uint32 {
-	return uint32(xxhash.Sum64(body))<<1 | uint32(wire.BodyFormat(body))
+// Identify returns an object's ledger entry, without its body.
+func Identify(o *wire.Object) ledger.Entry {
+	e := ledger.Entry{UID: ledger.ParseUID(o.UID), Version: ledger.ParseVersion(o.ResourceVersion)}
+	if o.Columns == nil { // A row changes with the object's age.
+		e.Digest = uint32(xxhash.Sum64(o.Body))<<1 | uint32(wire.BodyFormat(o.Body))
+	}
+	return e
 }
 
-// contentDiffers reports whether two digests prove that the content differs.
+// contentDiffers reports whether two digests prove that the content differs. The
+// lowest bit of each is its encoding.
 func contentDiffers(a, b uint32) bool { return a != b && a&1 == b&1 }
 
 // prepare fills in s.change for the object whose key is in s.key.

@@ -34,7 +34,8 @@ func (c *Counters) add(change func(*Counts)) {
 	change(&c.counts)
 }
 
-func (c *Counters) failed(cause api.Cause) {
+// Failed counts a request that has to be made again.
+func (c *Counters) Failed(cause api.Cause) {
 	c.add(func(c *Counts) {
 		if c.Failures == nil {
 			c.Failures = map[api.Cause]uint64{}

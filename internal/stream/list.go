@@ -61,6 +61,7 @@ func (s *Stream) list(ctx context.Context, o *outcome) error {
 	if err := s.advance(ctx); err != nil {
 		return err
 	}
+	s.shed()
 	return s.synced(ctx)
 }
 
@@ -69,7 +70,7 @@ func behind(server, client ledger.Version) *api.Error {
 }
 
 func (s *Stream) readList(ctx context.Context, o *outcome) (ledger.Version, error) {
-	if o.streamed = !s.machine.way.paged; o.streamed {
+	if o.streamed = !s.machine.way.paged && !s.config.PagedLists; o.streamed {
 		s.pager.restart()
 	}
 	if s.pager.token == "" {

@@ -48,6 +48,20 @@ func (p *Prelude) Retry(ctx context.Context, try func(context.Context) error) er
 	}
 }
 
+// Fetch makes one request for Retry, and gives up on it when it stops making
+// progress. idle is as in [Relay].
+func (p *Prelude) Fetch(ctx context.Context, r api.Request, idle func() bool, read func(*api.Response) error) error {
+	return new(watchdog).fetch(ctx, p.client, r, limits{patience: p.machine.listPatience()}, idle, func(resp *api.Response) (own, failure error) {
+		return nil, read(resp)
+	})
+}
+
+// Done ends the outage that the prelude reported, where no stream will follow.
+func (p *Prelude) Done() {
+	p.report.synced()
+	p.report.proved(true)
+}
+
 // HandOver lets a stream that has not started end the outage that the prelude
 // reported. Only the first stream need do so.
 func (p *Prelude) HandOver(s *Stream) { s.report.inherit(p.report) }

@@ -6,6 +6,7 @@ import (
 	"io"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/steadywatch/steadywatch/internal/api"
@@ -19,14 +20,28 @@ type source struct {
 	selection api.Selection
 	limits    limits
 	dog       *watchdog
+	relay     Relay // or nil
 
 	opened bool          // a watch was answered with 200
 	busy   time.Duration // spent on the events of watches
 }
 
+func (s *source) fetch(ctx context.Context, r api.Request, read func(io.Reader, wire.Format) (own, failure error)) error {
+	var idle func() bool
+	if s.relay != nil {
+		idle = s.relay.Idle
+	}
+	return s.dog.fetch(ctx, s.client, r, s.limits, idle, func(resp *api.Response) (own, failure error) {
+		if s.relay != nil {
+			s.relay.Answered(resp)
+		}
+		return read(resp.Body, resp.Format)
+	})
+}
+
 // events gives each the events of a watch, and returns nil at a clean end.
 func (s *source) events(ctx context.Context, r api.Request, each func(*wire.Event) error) error {
-	return s.dog.fetch(ctx, s.client, r, s.limits, func(body io.Reader, format wire.Format) (own, failure error) {
+	return s.fetch(ctx, r, func(body io.Reader, format wire.Format) (own, failure error) {
 		s.opened = true
 		events := wire.NewEventReader(body, format, s.selection.Resource.TypeMeta())
 		for {
@@ -38,6 +53,8 @@ func (s *source) events(ctx context.Context, r api.Request, each func(*wire.Even
 				return nil, err
 			case e.Type == watch.Error:
 				return api.StatusError(e.Status), nil
+			case e.Type == watch.Bookmark && s.relay != nil:
+				s.relay.Typed(metav1.TypeMeta{APIVersion: string(e.Object.APIVersion), Kind: string(e.Object.Kind)})
 			}
 			s.dog.rest()
 			began := time.Now()
@@ -75,7 +92,7 @@ func (s *source) streamingList(ctx context.Context, each func(*wire.Object) erro
 }
 
 func (s *source) page(ctx context.Context, r api.Request, each func(*wire.Object) error) (page wire.Page, items int, err error) {
-	err = s.dog.fetch(ctx, s.client, r, s.limits, func(body io.Reader, format wire.Format) (own, failure error) {
+	err = s.fetch(ctx, r, func(body io.Reader, format wire.Format) (own, failure error) {
 		page, failure = wire.ReadList(body, format, s.selection.Resource.TypeMeta(), func(o *wire.Object) error {
 			s.dog.rest()
 			items++
@@ -85,6 +102,9 @@ func (s *source) page(ctx context.Context, r api.Request, each func(*wire.Object
 		})
 		return own, failure
 	})
+	if err == nil && s.relay != nil {
+		s.relay.Typed(page.ItemType())
+	}
 	return page, items, err
 }
 

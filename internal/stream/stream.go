@@ -26,6 +26,9 @@ type Config struct {
 	// Media lists the representations that the consumer can take, best first.
 	Media []api.Media
 
+	Extra      api.Extra
+	PagedLists bool // never ask for a streaming list
+
 	// Relocate finds a resource again after a 404. An [api.Error] is retried, and
 	// any other error ends the stream.
 	Relocate func(context.Context, api.Resource) (api.Resource, error)
@@ -49,6 +52,10 @@ type Scope struct {
 
 	Consumer Consumer
 	Counters *Counters
+
+	// These are for a stream that stands in for another client's watch.
+	Relay     Relay
+	Assurance Assurance
 }
 
 // Stream follows one resource in one namespace scope.
@@ -60,6 +67,10 @@ type Stream struct {
 	checkpoint Checkpoint
 	consumer   Consumer
 	counters   *Counters
+	relay      Relay // or nil
+	assurance  Assurance
+	forgone    bool // the ledger is to be given up
+	blind      bool // and has been
 
 	machine    machine
 	report     *reporter
@@ -84,6 +95,7 @@ func New(config Config, scope Scope) *Stream {
 		checkpoint: scope.Checkpoint,
 		consumer:   scope.Consumer,
 		counters:   scope.Counters,
+		relay:      scope.Relay,
 		machine:    newMachine(config, scope.Checkpoint),
 		report:     newReporter(config, scope.Resource.GroupResource().String(), scope.Namespace),
 		auditor:    auditor{every: config.AuditEvery, timing: timing(config.MaxSilence)},
@@ -95,6 +107,9 @@ func New(config Config, scope Scope) *Stream {
 	s.auditor.schedule(config.AuditEvery)
 	if !scope.Checkpoint.Position.IsZero() {
 		s.auditor.doubt(doubtLedger)
+	}
+	if scope.Relay != nil {
+		s.standIn(scope.Assurance)
 	}
 	return s
 }
@@ -133,7 +148,11 @@ func (s *Stream) attempt(ctx context.Context) (outcome, error) {
 	} else if err != nil {
 		return outcome{}, err
 	}
-	if s.machine.paced() {
+	if s.machine.state == Listing && s.blind {
+		return outcome{}, ErrGap
+	}
+	// The pace of a relayed client's first tries is its own affair.
+	if s.machine.paced() && (s.relay == nil || s.machine.failures > 0) {
 		if err := s.config.Client.Pace(ctx); err != nil {
 			return outcome{}, err
 		}
@@ -178,10 +197,14 @@ func (s *Stream) take(ctx context.Context, o outcome, st step) error {
 		return nil
 	}
 	err := fmt.Errorf("%s %s: %w", o.verb(), s.report.name, o.err)
-	if st.fatal != "" {
+	if s.relay != nil {
+		if err := s.relay.Failed(o.verb(), o.err); err != nil {
+			return err
+		}
+	} else if st.fatal != "" {
 		return fmt.Errorf("%s: %w", st.fatal, err)
 	}
-	s.counters.failed(o.err.Cause)
+	s.counters.Failed(o.err.Cause)
 	if o.state == Watching && st.doubt > doubtNothing && !s.checkpoint.Position.Ordered() {
 		s.auditor.doubt(doubtLedger) // Such a server may keep no history at all.
 	}
@@ -234,9 +257,9 @@ func (s *Stream) rolledBack(evidence error) {
 // source returns the stream's selection, in the present way of asking.
 func (s *Stream) source(l limits) *source {
 	media, http1 := s.machine.way.variant(s.config.Media)
-	return &source{client: s.config.Client, limits: l, dog: &s.dog, selection: api.Selection{
+	return &source{client: s.config.Client, limits: l, dog: &s.dog, relay: s.relay, selection: api.Selection{
 		Resource: s.resource, Namespace: s.namespace, Labels: s.config.Labels, Fields: s.config.Fields,
-		Media: media, HTTP1: http1,
+		Media: media, HTTP1: http1, Extra: s.config.Extra,
 	}}
 }
 

@@ -38,6 +38,9 @@ func (s *Stream) tendAudit(ctx context.Context, proven bool) error {
 }
 
 func (s *Stream) startAudit(ctx context.Context, depth doubt) {
+	if s.blind {
+		depth = doubtPosition
+	}
 	a := &s.auditor
 	ctx, cancel := context.WithCancel(ctx)
 	c := &audit{
@@ -50,7 +53,7 @@ func (s *Stream) startAudit(ctx context.Context, depth doubt) {
 	a.current, a.owed = c, doubtNothing
 
 	from := s.source(limits{patience: a.timing.progress() << min(a.failures, 3)})
-	from.dog, from.selection.Media = new(watchdog), api.Metadata
+	from.dog, from.relay, from.selection.Media = new(watchdog), nil, api.Metadata
 	if a.garbled%2 == 1 {
 		from.selection.Media = api.MetadataJSON
 	}

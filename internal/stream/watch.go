@@ -70,6 +70,9 @@ func (s *Stream) applyEvent(ctx context.Context, e *wire.Event, o *outcome) erro
 		return err
 	}
 	s.report.proved(true)
+	if s.blind {
+		return s.passEvent(ctx, e, entry, o)
+	}
 	previous, known := s.ledger.Get(s.key)
 	same, deleted := known && previous.UID == entry.UID, e.Type == watch.Deleted
 

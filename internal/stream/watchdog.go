@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/steadywatch/steadywatch/internal/api"
-	"github.com/steadywatch/steadywatch/internal/wire"
 )
 
 // errInterrupted ends a request that the stream has no more use for.
@@ -37,7 +36,8 @@ type limits struct{ timeout, patience time.Duration }
 
 // fetch makes a request under the watchdog, and gives read the response. read
 // returns either its own error, or a failure to read for fetch to classify.
-func (d *watchdog) fetch(ctx context.Context, client *api.Client, r api.Request, l limits, read func(io.Reader, wire.Format) (own, failure error)) error {
+// idle, which may be nil, is as in [Relay].
+func (d *watchdog) fetch(ctx context.Context, client *api.Client, r api.Request, l limits, idle func() bool, read func(*api.Response) (own, failure error)) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	d.arm(cancel, l)
@@ -48,7 +48,8 @@ func (d *watchdog) fetch(ctx context.Context, client *api.Client, r api.Request,
 		return err
 	}
 	defer resp.Close()
-	own, failure := read(&feeder{body: resp.Body, dog: d}, resp.Format)
+	resp.Body = &feeder{body: resp.Body, dog: d, idle: idle}
+	own, failure := read(resp)
 	if failure != nil && own == nil {
 		return resp.Failure(ctx, failure)
 	}
@@ -62,10 +63,18 @@ const meal = 32 << 10
 type feeder struct {
 	body io.Reader
 	dog  *watchdog
+	idle func() bool
 	read int
 }
 
 func (f *feeder) Read(p []byte) (int, error) {
+	if f.idle != nil {
+		since := f.dog.rest()
+		if f.idle() {
+			since = time.Now()
+		}
+		f.dog.wait(since)
+	}
 	n, err := f.body.Read(p)
 	if f.read += n; f.read >= meal {
 		f.read = 0
@@ -92,9 +101,20 @@ func (d *watchdog) disarm() {
 	d.timer.Stop()
 }
 
-// rest stops the clock, and wait starts it afresh.
-func (d *watchdog) rest()              { d.wait(time.Time{}) }
-func (d *watchdog) wait(now time.Time) { d.mu.Lock(); d.waiting = now; d.mu.Unlock() }
+// rest stops the clock, and returns since when it ran.
+func (d *watchdog) rest() (since time.Time) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	since, d.waiting = d.waiting, time.Time{}
+	return since
+}
+
+// wait starts the clock.
+func (d *watchdog) wait(since time.Time) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.waiting = since
+}
 
 // hurry ends the current or next request at its first lull, until calm is
 // called. Any goroutine may call it.

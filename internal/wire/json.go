@@ -20,6 +20,7 @@ type jsonReader struct {
 	dec     *jsontext.Decoder
 	typ     metav1.TypeMeta
 	scratch []byte
+	columns []byte // of a Table
 }
 
 func newJSONReader(r io.Reader, typ metav1.TypeMeta) *jsonReader {
@@ -75,37 +76,45 @@ func (j *jsonReader) value() ([]byte, error) {
 	return v, nil
 }
 
+// oneLine returns a validated value without line breaks.
+func oneLine(value []byte) ([]byte, error) {
+	if bytes.IndexByte(value, '\n') < 0 {
+		return value, nil
+	}
+	indented := jsontext.Value(bytes.Clone(value))
+	if indented.Compact(lenient) != nil {
+		return nil, malformed("invalid JSON")
+	}
+	return indented, nil
+}
+
 // identify fills in o from a validated value.
 func (j *jsonReader) identify(o *Object, body []byte) error {
 	if len(body) == 0 || body[0] != '{' {
 		return malformed("an object is missing")
 	}
-	if bytes.IndexByte(body, '\n') >= 0 {
-		indented := jsontext.Value(bytes.Clone(body))
-		if indented.Compact(lenient) != nil {
-			return malformed("invalid JSON")
-		}
-		body = indented
+	body, err := oneLine(body)
+	if err != nil {
+		return err
 	}
-
 	*o = Object{Body: body}
-	var hasVersion, hasMetadata bool
+	var hasMetadata bool
 	for name, value := range members(body) {
 		switch string(name) {
 		case "kind":
 			o.Kind = text(value)
 		case "apiVersion":
-			hasVersion = true
+			o.APIVersion = text(value)
 		case "metadata":
 			hasMetadata = true
 			identifyJSON(o, value)
 		}
-		if hasMetadata && hasVersion && o.Kind != nil {
-			break
+		if hasMetadata && o.APIVersion != nil && o.Kind != nil {
+			return nil
 		}
 	}
-	if j.typ.Kind != "" && (o.Kind == nil || !hasVersion) && hasMetadata {
-		o.Body = j.withType(body, o.Kind == nil, !hasVersion)
+	if j.typ.Kind != "" && hasMetadata {
+		o.Body = j.withType(body, o.Kind == nil, o.APIVersion == nil)
 	}
 	return nil
 }
@@ -218,7 +227,11 @@ func (r *jsonEvents) parseBody() error {
 		r.event.InitialEnd = string(text(end)) == "true"
 	case watch.Added, watch.Modified, watch.Deleted:
 	}
-	return r.identify(&r.event.Object, r.body)
+	o := &r.event.Object
+	if err := r.identify(o, r.body); err != nil || !isTable(o) {
+		return err
+	}
+	return r.openTable(o)
 }
 
 // readList takes the members in any order: a custom resource's items come before
@@ -235,7 +248,7 @@ func (j *jsonReader) readList(each func(*Object) error) (Page, error) {
 			return Page{}, err
 		}
 		key := string(text(name))
-		hasItems = hasItems || key == "items"
+		hasItems = hasItems || key == "items" || key == "rows"
 		if err := j.readListMember(key, &page, each); err != nil {
 			return Page{}, err
 		}
@@ -250,15 +263,31 @@ func (j *jsonReader) readList(each func(*Object) error) (Page, error) {
 }
 
 func (j *jsonReader) readListMember(name string, page *Page, each func(*Object) error) error {
-	if name == "items" && j.dec.PeekKind() == '[' {
-		return j.readItems(each)
+	switch array := j.dec.PeekKind() == '['; {
+	case array && name == "items":
+		if j.typ.Kind == "" {
+			j.typ = page.ItemType()
+		}
+		return j.readItems(j.identify, each)
+	case array && name == "rows":
+		version, kind := []byte(page.APIVersion), []byte(page.Kind)
+		return j.readItems(func(o *Object, row []byte) error {
+			row, err := oneLine(row)
+			o.APIVersion, o.Kind = version, kind
+			j.identifyRow(o, row)
+			return err
+		}, each)
 	}
 	value, err := j.value()
 	switch {
 	case err != nil:
 		return err
-	case name == "items" && string(value) != "null":
+	case (name == "items" || name == "rows") && string(value) != "null":
 		return errNotList
+	case name == "columnDefinitions":
+		return j.keepColumns(value)
+	case name == "apiVersion":
+		page.APIVersion = string(text(value))
 	case name == "kind":
 		page.Kind = string(text(value))
 	case name == "metadata":
@@ -268,7 +297,7 @@ func (j *jsonReader) readListMember(name string, page *Page, each func(*Object) 
 	return nil
 }
 
-func (j *jsonReader) readItems(each func(*Object) error) error {
+func (j *jsonReader) readItems(identify func(*Object, []byte) error, each func(*Object) error) error {
 	if err := j.expect('['); err != nil {
 		return err
 	}
@@ -278,7 +307,7 @@ func (j *jsonReader) readItems(each func(*Object) error) error {
 		if err != nil {
 			return err
 		}
-		if err := j.identify(&item, body); err != nil {
+		if err := identify(&item, body); err != nil {
 			return err
 		}
 		if err := each(&item); err != nil {

@@ -55,6 +55,14 @@ func text(b []byte) []byte {
 	return unquoted
 }
 
+// whole returns a member's value or an array's element, without what follows.
+func whole(b []byte) []byte {
+	if len(b) == 0 {
+		return nil
+	}
+	return b[:valueEnd(b)]
+}
+
 func skipSpace(b []byte) []byte {
 	for b[0] <= ' ' {
 		b = b[1:]

@@ -22,7 +22,8 @@ const (
 	extensionRaw     = 1 // RawExtension
 	wrapperType      = 1 // Unknown
 	wrapperRaw       = 2
-	typeKind         = 2 // TypeMeta
+	typeVersion      = 1 // TypeMeta
+	typeKind         = 2
 	metadataField    = 1 // every object and list
 	listItems        = 2
 	metaName         = 1 // ObjectMeta
@@ -58,41 +59,38 @@ func (f *fields) split(message []byte) error {
 	return nil
 }
 
-// unwrap takes an object out of its runtime.Unknown.
-func unwrap(wrapped []byte) (kind, message []byte, err error) {
+// unwrap takes an object and its type out of a runtime.Unknown.
+func unwrap(wrapped []byte) (Object, error) {
 	wrapped, ok := bytes.CutPrefix(wrapped, []byte(magic))
 	if !ok {
-		return nil, nil, errProto
+		return Object{}, errProto
 	}
 	var wrapper, typ fields
 	if err := wrapper.split(wrapped); err != nil {
-		return nil, nil, err
+		return Object{}, err
 	}
 	if err := typ.split(wrapper[wrapperType]); err != nil {
-		return nil, nil, err
+		return Object{}, err
 	}
-	return typ[typeKind], wrapper[wrapperRaw], nil
+	return Object{Body: wrapper[wrapperRaw], APIVersion: typ[typeVersion], Kind: typ[typeKind]}, nil
 }
 
-// identifyProto fills in o from a bare message, and returns its ObjectMeta.
-func identifyProto(o *Object, kind, message []byte) (metadata []byte, err error) {
+// identifyProto fills in o from its body, and returns its ObjectMeta.
+func identifyProto(o *Object) (metadata []byte, err error) {
 	var object, meta fields
-	if err := object.split(message); err != nil {
+	if err := object.split(o.Body); err != nil {
 		return nil, err
 	}
 	if err := meta.split(object[metadataField]); err != nil {
 		return nil, err
 	}
-	*o = Object{
-		Body: message, Kind: kind,
-		Namespace: meta[metaNamespace], Name: meta[metaName], UID: meta[metaUID], ResourceVersion: meta[metaVersion],
-	}
+	o.Namespace, o.Name, o.UID, o.ResourceVersion = meta[metaNamespace], meta[metaName], meta[metaUID], meta[metaVersion]
 	return object[metadataField], nil
 }
 
-func protoStatus(kind, message []byte) (*metav1.Status, bool) {
+func protoStatus(o Object) (*metav1.Status, bool) {
 	status := new(metav1.Status)
-	if string(kind) != "Status" || status.Unmarshal(message) != nil {
+	if string(o.Kind) != "Status" || status.Unmarshal(o.Body) != nil {
 		return nil, false
 	}
 	return status, true
@@ -131,17 +129,17 @@ func (r *protoEvents) parse(frame []byte) error {
 	if err := extension.split(envelope[eventObjectField]); err != nil {
 		return err
 	}
-	kind, message, err := unwrap(extension[extensionRaw])
+	object, err := unwrap(extension[extensionRaw])
 	if err != nil {
 		return err
 	}
 
-	r.event = Event{Type: typ}
+	r.event = Event{Type: typ, Object: object}
 	if typ == watch.Error {
-		r.event.Status, _ = protoStatus(kind, message)
+		r.event.Status, _ = protoStatus(object)
 		return nil
 	}
-	metadata, err := identifyProto(&r.event.Object, kind, message)
+	metadata, err := identifyProto(&r.event.Object)
 	if err != nil || typ != watch.Bookmark {
 		return err
 	}
@@ -191,12 +189,12 @@ func readWrapperField(in *buffer, number protowire.Number, length uint64, page *
 	}
 	var typ fields
 	err = typ.split(value)
-	page.Kind = string(typ[typeKind])
+	page.APIVersion, page.Kind = string(typ[typeVersion]), string(typ[typeKind])
 	return err
 }
 
 func readProtoItems(in *buffer, size uint64, page *Page, each func(*Object) error) error {
-	var item Object
+	item := Object{APIVersion: []byte(page.APIVersion), Kind: []byte(page.ItemType().Kind)}
 	for start := in.offset; uint64(in.offset-start) < size; {
 		number, length, err := nextField(in)
 		if err != nil {
@@ -217,7 +215,8 @@ func readProtoItems(in *buffer, size uint64, page *Page, each func(*Object) erro
 			}
 			page.ResourceVersion, page.Continue = meta.ResourceVersion, meta.Continue
 		case listItems:
-			if _, err := identifyProto(&item, nil, value); err != nil {
+			item.Body = value
+			if _, err := identifyProto(&item); err != nil {
 				return err
 			}
 			if err := each(&item); err != nil {

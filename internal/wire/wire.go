@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io"
 	"mime"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -69,8 +70,11 @@ type Object struct {
 	// message without its wrapper.
 	Body []byte
 
-	// Kind is empty where the server left it out.
-	Kind []byte
+	// These are empty only if the server left them out, and nothing stands in.
+	APIVersion, Kind []byte
+
+	// Columns is set for a row of a Table, which is then the Body.
+	Columns []byte
 
 	Namespace, Name, UID, ResourceVersion []byte
 }
@@ -104,14 +108,19 @@ func NewEventReader(r io.Reader, f Format, typ metav1.TypeMeta) EventReader {
 
 // Page is what a list says about itself.
 type Page struct {
-	Kind            string
+	metav1.TypeMeta
 	ResourceVersion string
 	Continue        string
 }
 
+// ItemType returns the type of a list's items, if the list's own name tells.
+func (p Page) ItemType() metav1.TypeMeta {
+	return metav1.TypeMeta{APIVersion: p.APIVersion, Kind: strings.TrimSuffix(p.Kind, "List")}
+}
+
 // ReadList calls each for every item as it arrives, and stops at its first
 // error. It succeeds only if the whole list was there. JSON items that lack
-// apiVersion or kind get them from typ.
+// apiVersion or kind get them from typ or, if that has no kind, from the list.
 func ReadList(r io.Reader, f Format, typ metav1.TypeMeta, each func(*Object) error) (Page, error) {
 	checked := func(o *Object) error {
 		if len(o.Name) == 0 {
@@ -127,8 +136,8 @@ func ReadList(r io.Reader, f Format, typ metav1.TypeMeta, each func(*Object) err
 
 // DecodeStatus decodes a response body that may be a Status.
 func DecodeStatus(body []byte) (*metav1.Status, bool) {
-	if kind, message, err := unwrap(body); err == nil {
-		return protoStatus(kind, message)
+	if o, err := unwrap(body); err == nil {
+		return protoStatus(o)
 	}
 	return jsonStatus(body)
 }

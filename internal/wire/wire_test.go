@@ -133,7 +133,7 @@ func TestListsAreReadWholeOrNotAtAll(t *testing.T) {
 			}
 			return nil
 		})
-		if err != nil || page != (Page{"ConfigMapList", "100", "next"}) || !cmp.Equal(got, []string{"shop a u1 90", "shop b u1 12"}) {
+		if err != nil || page != (Page{list.TypeMeta, "100", "next"}) || !cmp.Equal(got, []string{"shop a u1 90", "shop b u1 12"}) {
 			t.Fatalf("got %+v, %v, %v", page, got, err)
 		}
 		watched := must(NewEventReader(bytes.NewReader(frame(t, f, "ADDED", configMap("a", "90"))), f, configMaps).Next())
@@ -157,7 +157,7 @@ func TestJSONMembersComeInAnyOrderAndLayout(t *testing.T) {
 		t.Fatalf("got %+v, %v", e, err)
 	}
 	page, err := ReadList(strings.NewReader(`{"items":[`+item+`],"kind":"Ws","metadata":{"continue":"","resourceVersion":"5"}}`), JSON, configMaps, func(*Object) error { return nil })
-	if err != nil || page != (Page{Kind: "Ws", ResourceVersion: "5"}) {
+	if err != nil || page != (Page{TypeMeta: metav1.TypeMeta{Kind: "Ws"}, ResourceVersion: "5"}) {
 		t.Fatalf("got %+v, %v", page, err)
 	}
 }

@@ -1,0 +1,143 @@
+package steadywatch
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"slices"
+	"time"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/steadywatch/steadywatch/internal/api"
+	"github.com/steadywatch/steadywatch/internal/health"
+	"github.com/steadywatch/steadywatch/internal/proxy"
+	"github.com/steadywatch/steadywatch/internal/resolve"
+)
+
+// HealOptions configures a [Healer]. The zero value suits an informer.
+type HealOptions struct {
+	// MaxMemory is how many bytes may be spent on remembering what the client has
+	// seen, bodies included. With that, an expired version or a rollback reaches
+	// the client as the net difference. By default nothing is remembered, and it
+	// gets a 410, which an informer handles well.
+	MaxMemory int64
+
+	// Expect names resources, as kubectl spells them, that the program must keep
+	// watching once it has begun. An abandoned watch of one fails /livez.
+	Expect []string
+
+	// AbandonAfter is how long a watch may stay closed, while its resource is
+	// served, before it is logged and counted as abandoned. The default is 90 s,
+	// and the least is 1 s.
+	AbandonAfter time.Duration
+
+	// MaxSilence, AuditEvery and Logger are as in [Options]. Only what is
+	// remembered can be audited.
+	MaxSilence time.Duration
+	AuditEvery time.Duration
+	Logger     *slog.Logger
+}
+
+const defaultAbandonAfter = 90 * time.Second
+
+// Healer keeps the lists and watches of a client-go or controller-runtime program
+// from failing, with no change to it but its configuration. To the program, a
+// watch opens at the first try and lasts as long as it asked.
+type Healer proxy.Healer
+
+// NewHealer reads the files that cfg names, and does not wait for the server.
+// The Healer must be closed.
+func NewHealer(cfg *rest.Config, opts HealOptions) (*Healer, error) {
+	if _, err := api.ServerURL(cfg); err != nil {
+		return nil, err
+	}
+	config := proxy.Config{
+		Upstream:     rest.CopyConfig(cfg),
+		MaxMemory:    opts.MaxMemory,
+		AbandonAfter: cmp.Or(opts.AbandonAfter, defaultAbandonAfter),
+		MaxSilence:   cmp.Or(opts.MaxSilence, defaultMaxSilence),
+		AuditEvery:   cmp.Or(opts.AuditEvery, defaultAuditEvery),
+		Logger:       cmp.Or(opts.Logger, slog.Default()),
+	}
+	switch {
+	case config.MaxMemory < 0:
+		return nil, fmt.Errorf("MaxMemory is %d, and must not be negative", config.MaxMemory)
+	case config.AbandonAfter < time.Second:
+		return nil, fmt.Errorf("AbandonAfter is %v, and must be at least 1s", config.AbandonAfter)
+	case config.MaxSilence < leastMaxSilence:
+		return nil, fmt.Errorf("MaxSilence is %v, and must be at least %v", config.MaxSilence, leastMaxSilence)
+	}
+	for _, spelling := range opts.Expect {
+		q, err := resolve.Parse(spelling)
+		if err != nil {
+			return nil, err
+		}
+		config.Expect = append(config.Expect, q)
+	}
+	h, err := proxy.New(config)
+	return (*Healer)(h), err
+}
+
+func (h *Healer) core() *proxy.Healer { return (*proxy.Healer)(h) }
+
+// Config returns a copy of the configuration to use in place of the original.
+// Lists, watches and discovery go through the Healer, with the original's
+// credentials; all other requests go to the server as before. A copy may set
+// Impersonate, but one with other credentials needs a Healer of its own.
+func (h *Healer) Config() *rest.Config {
+	config := rest.CopyConfig(h.core().Upstream())
+	config.Wrap(h.core().Wrap)
+	return config
+}
+
+// Status returns the program's open watches, the lists that are being retried,
+// and the expected watches that it has abandoned. Each is Live until it fails.
+func (h *Healer) Status() []Status {
+	var all []Status
+	for _, s := range h.core().Abandoned() {
+		status := statusOf(s)
+		status.State = Abandoned
+		all = append(all, status)
+	}
+	for _, s := range h.core().Status() {
+		all = append(all, statusOf(s))
+	}
+	return all
+}
+
+// Stats returns the counts of each resource that the program has watched, by
+// name. Events are those that were passed on to it.
+func (h *Healer) Stats() []Stats {
+	var all []Stats
+	for resource, c := range h.core().Counts() {
+		s := Stats{Resource: resource, Abandoned: c.Abandoned, Events: map[EventType]uint64{Added: c.Added, Modified: c.Modified, Deleted: c.Deleted}}
+		s.add(c.Counts)
+		all = append(all, s)
+	}
+	slices.SortFunc(all, byResource)
+	return all
+}
+
+// Handler serves the routes of [Watcher.Handler]. /livez fails while an expected
+// watch is abandoned, and after Close.
+func (h *Healer) Handler() http.Handler {
+	faults := func() (all []string) {
+		if h.core().Closed() {
+			return []string{"the healer is closed"}
+		}
+		for _, s := range h.core().Abandoned() {
+			all = append(all, s.Err.Error())
+		}
+		return all
+	}
+	return health.Handler(faults, func() []health.Stream { return healthOf(h.Status()) })
+}
+
+// Close ends the program's lists and watches, and later ones fail. It always
+// returns nil.
+func (h *Healer) Close() error {
+	h.core().Close()
+	return nil
+}

@@ -1,0 +1,268 @@
+package steadywatch_test
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/rest"
+
+	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/internal/simapi"
+)
+
+// A healed is a client of Pods behind a Healer. It uses client-go's decoders, and
+// has no retries of its own.
+type healed struct {
+	t      tb
+	healer *steadywatch.Healer
+	list   func(metav1.ListOptions) (runtime.Object, error)
+	open   func(metav1.ListOptions) (watch.Interface, error)
+	seen   record[string]
+	read   int
+	last   record[string] // versions
+}
+
+const roomy = 64 << 20
+
+func heal(c *cluster, form string, opts steadywatch.HealOptions) *healed {
+	opts.Logger = slog.New(slog.DiscardHandler)
+	healer, err := steadywatch.NewHealer(c.config, opts)
+	holds(c.t, err)
+	ctx, cancel := context.WithCancel(context.Background())
+	c.t.Cleanup(func() { cancel(); holds(c.t, healer.Close()) })
+
+	h, config := &healed{t: c.t, healer: healer}, healer.Config()
+	if form == "metadata" {
+		pods := metadata.NewForConfigOrDie(config).Resource(simapi.Pods.GVR())
+		h.list = func(o metav1.ListOptions) (runtime.Object, error) { return pods.List(ctx, o) }
+		h.open = func(o metav1.ListOptions) (watch.Interface, error) { return pods.Watch(ctx, o) }
+		return h
+	}
+	scheme := runtime.NewScheme()
+	holds(c.t, corev1.AddToScheme(scheme))
+	config.APIPath, config.GroupVersion, config.ContentType = "/api", &corev1.SchemeGroupVersion, form
+	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
+	client, err := rest.RESTClientFor(config)
+	holds(c.t, err)
+	get := func(o metav1.ListOptions) *rest.Request {
+		return client.Get().Resource("pods").VersionedParams(&o, runtime.NewParameterCodec(scheme)).MaxRetries(0)
+	}
+	h.list = func(o metav1.ListOptions) (runtime.Object, error) { return get(o).Do(ctx).Get() }
+	h.open = func(o metav1.ListOptions) (watch.Interface, error) { o.Watch = true; return get(o).Watch(ctx) }
+	return h
+}
+
+func eachForm(t *testing.T, opts steadywatch.HealOptions, test func(tb, *cluster, *healed)) {
+	t.Helper()
+	for name, form := range map[string]string{"json": runtime.ContentTypeJSON, "protobuf": runtime.ContentTypeProtobuf, "metadata": "metadata"} {
+		t.Run(name, func(t *testing.T) {
+			eachWayToList(t, func(t tb, c *cluster) { test(t, c, heal(c, form, opts)) })
+		})
+	}
+}
+
+// listed lists in pages of one, and returns the list's version.
+func (h *healed) listed() string {
+	for o := (metav1.ListOptions{Limit: 1}); ; {
+		page, err := h.list(o)
+		holds(h.t, err)
+		list, err := meta.ListAccessor(page)
+		holds(h.t, err)
+		if o.Continue = list.GetContinue(); o.Continue == "" {
+			return list.GetResourceVersion()
+		}
+	}
+}
+
+func (h *healed) watch(o metav1.ListOptions) watch.Interface {
+	w, err := h.open(o)
+	holds(h.t, err)
+	go func() {
+		defer h.seen.add("END")
+		for e := range w.ResultChan() {
+			if status, ok := e.Object.(*metav1.Status); ok {
+				h.seen.add(fmt.Sprint("ERROR ", status.Code))
+			} else if object, err := meta.Accessor(e.Object); err == nil {
+				h.seen.add(fmt.Sprint(e.Type, " ", object.GetName(), object.GetLabels()["tag"], object.GetAnnotations()[metav1.InitialEventsAnnotationKey]))
+				h.last.add(object.GetResourceVersion())
+			}
+		}
+	}()
+	return w
+}
+
+func (h *healed) expect(after time.Duration, want ...string) {
+	h.t.Helper()
+	pass(after)
+	got := h.seen.all()[h.read:]
+	if h.read += len(got); !slices.Equal(got, want) {
+		h.t.Fatalf("got %q, want %q", got, want)
+	}
+}
+
+func (h *healed) probe(path string) int {
+	answer := httptest.NewRecorder()
+	h.healer.Handler().ServeHTTP(answer, httptest.NewRequestWithContext(context.Background(), http.MethodGet, path, nil))
+	return answer.Code
+}
+
+func TestAHealedWatchIsOneWatchThatEndsWhenItAsked(t *testing.T) {
+	eachForm(t, steadywatch.HealOptions{}, func(t tb, c *cluster, h *healed) {
+		c.put("shop/a")
+		c.inject(faults.Refuse(), faults.For(3*time.Second))
+		end := time.Now().Add(10 * time.Minute)
+		h.watch(metav1.ListOptions{TimeoutSeconds: new(int64(600))})
+		h.expect(time.Second, "ADDED a")
+		for _, fault := range []faults.Fault{faults.Reset(), faults.Cut(20), faults.Garbage(), faults.Stall(), faults.DeadConnection(), faults.RepeatEvents()} {
+			c.inject(fault, faults.Once())
+			c.put("shop/a", "shop/b")
+			c.Delete(simapi.Pods, "shop/b")
+			h.expect(30*time.Second, "MODIFIED a", "ADDED b", "DELETED b")
+		}
+		h.expect(time.Until(end) - time.Second)
+		h.expect(time.Second, "END")
+	})
+}
+
+// lose makes an update, a deletion and a replacement whose history is gone.
+func lose(c *cluster) {
+	c.gap(func() {
+		c.Delete(simapi.Pods, "shop/gone")
+		c.Delete(simapi.Pods, "shop/again")
+		c.put("shop/changed", "shop/again")
+	})
+}
+
+func populate(c *cluster) {
+	c.put("shop/again", "shop/changed", "shop/still")
+	c.Put(simapi.Pods, "shop/gone", `{"metadata":{"labels":{"tag":"+body"}}}`)
+}
+
+var netDifference = []string{"DELETED again", "DELETED gone+body", "MODIFIED changed", "ADDED again"}
+
+func TestLostHistoryIsHealedWhenTheClientsViewIsKnown(t *testing.T) {
+	for name, begin := range map[string]func(*cluster, *healed){
+		"after a list": func(c *cluster, h *healed) { h.watch(metav1.ListOptions{ResourceVersion: h.listed()}); lose(c) },
+		"after a list that has expired": func(c *cluster, h *healed) {
+			version := h.listed()
+			lose(c)
+			h.watch(metav1.ListOptions{ResourceVersion: version})
+		},
+		"back with its last version": func(c *cluster, h *healed) {
+			h.watch(metav1.ListOptions{TimeoutSeconds: new(int64(5))})
+			h.expect(5*time.Second, "ADDED again", "ADDED changed", "ADDED gone+body", "ADDED still", "END")
+			lose(c)
+			h.watch(metav1.ListOptions{ResourceVersion: h.last.all()[3]})
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			eachForm(t, steadywatch.HealOptions{MaxMemory: roomy}, func(t tb, c *cluster, h *healed) {
+				populate(c)
+				begin(c, h)
+				h.expect(time.Minute, netDifference...)
+			})
+		})
+	}
+}
+
+func TestLostHistoryIsA410WhenItWouldTakeAGuess(t *testing.T) {
+	for name, memory := range map[string]int64{"no memory": 0, "too little": 2500} {
+		t.Run(name, func(t *testing.T) {
+			eachForm(t, steadywatch.HealOptions{MaxMemory: memory}, func(t tb, c *cluster, h *healed) {
+				populate(c)
+				h.watch(metav1.ListOptions{ResourceVersion: h.listed()})
+				lose(c)
+				h.expect(time.Minute, "ERROR 410", "END")
+			})
+		})
+	}
+	t.Run("not listed here", func(t *testing.T) {
+		eachForm(t, steadywatch.HealOptions{MaxMemory: roomy}, func(t tb, c *cluster, h *healed) {
+			populate(c)
+			h.watch(metav1.ListOptions{ResourceVersion: c.Put(simapi.Pods, "shop/still")})
+			c.put("shop/still")
+			h.expect(time.Second, "MODIFIED still")
+			lose(c)
+			h.expect(time.Minute, "ERROR 410", "END")
+		})
+	})
+}
+
+func TestARollbackIsHealedOrIsA410(t *testing.T) {
+	for memory, want := range map[int64][]string{0: {"ERROR 410", "END"}, roomy: {"DELETED b", "MODIFIED a"}} {
+		eachForm(t, steadywatch.HealOptions{MaxMemory: memory}, func(t tb, c *cluster, h *healed) {
+			c.put("shop/a")
+			backup := c.Snapshot()
+			c.put("shop/a", "shop/b")
+			h.watch(metav1.ListOptions{ResourceVersion: h.listed()})
+			pass(5 * time.Second)
+			c.Restore(backup)
+			h.expect(30*time.Second, want...)
+		})
+	}
+}
+
+func TestAHealedStreamingListHasItsEndBookmark(t *testing.T) {
+	eachForm(t, steadywatch.HealOptions{}, func(t tb, c *cluster, h *healed) {
+		h.watch(metav1.ListOptions{SendInitialEvents: new(true), ResourceVersionMatch: metav1.ResourceVersionMatchNotOlderThan, AllowWatchBookmarks: true})
+		h.expect(time.Second, "BOOKMARK true")
+	})
+}
+
+func TestARefusalReachesAHealedClientAndAnOutageDoesNot(t *testing.T) {
+	eachForm(t, steadywatch.HealOptions{}, func(t tb, c *cluster, h *healed) {
+		c.put("shop/a")
+		for _, fault := range []faults.Fault{faults.Status(503), faults.Throttle(time.Second), faults.EmptyBody(), faults.Cut(30), faults.NoHeaders(), faults.Status(401)} {
+			c.inject(fault, faults.Times(2))
+			equal(t, fault.String()+": version", h.listed() != "", true)
+		}
+		c.refuse(simapi.Request.Forbidden)
+		_, err := h.list(metav1.ListOptions{})
+		equal(t, "list is forbidden", apierrors.IsForbidden(err), true)
+		for _, version := range []string{"", "5"} {
+			_, err = h.open(metav1.ListOptions{ResourceVersion: version})
+			equal(t, "watch is forbidden", apierrors.IsForbidden(err), true)
+		}
+	})
+}
+
+func TestAnAbandonedWatchFailsLivez(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		h := heal(c, "metadata", steadywatch.HealOptions{Expect: []string{"po"}})
+		pass(time.Hour)
+		equal(t, "before the first watch", h.probe("/livez"), http.StatusOK)
+
+		h.watch(metav1.ListOptions{}).Stop()
+		gone := c.inject(faults.NotFound())
+		pass(10 * time.Minute)
+		gone.Lift()
+		pass(89 * time.Second)
+		equal(t, "soon after the resource is back", h.probe("/livez"), http.StatusOK)
+		pass(20 * time.Second)
+		equal(t, "later", h.probe("/livez"), http.StatusServiceUnavailable)
+		equal(t, "count", h.healer.Stats()[0].Abandoned, 1)
+
+		w := h.watch(metav1.ListOptions{})
+		equal(t, "once it is open again", h.probe("/livez"), http.StatusOK)
+		w.Stop()
+		pass(89 * time.Second)
+		equal(t, "just before the limit", h.probe("/livez"), http.StatusOK)
+		pass(6 * time.Second)
+		equal(t, "just after", h.probe("/livez"), http.StatusServiceUnavailable)
+	})
+}

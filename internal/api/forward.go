@@ -1,0 +1,82 @@
+package api
+
+import (
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+	"sync"
+)
+
+// Forward sends another client's request to the server, once, with this client's
+// credentials. Only the path and query of its URL count, so it can go nowhere
+// else.
+func (c *Client) Forward(req *http.Request) (*http.Response, error) {
+	// HTTP/2 has no upgrades.
+	p, err := c.acquire(req.Header.Get("Upgrade") != "")
+	if err != nil {
+		return nil, c.unreachable(err)
+	}
+	out := req.Clone(req.Context())
+	out.URL, out.Host = c.url(req.URL.Path, req.URL.EscapedPath(), req.URL.RawQuery), ""
+	out.Header.Del("Authorization")
+	c.token.authorize(out)
+
+	resp, err := p.RoundTrip(out)
+	if err != nil {
+		defer p.release()
+		return nil, c.failure(req.Context(), p, c.unreachable(err))
+	}
+	if resp.StatusCode == http.StatusUnauthorized {
+		c.abandon(p, youngPool)
+	}
+	body := &lease{ReadCloser: resp.Body, release: sync.OnceFunc(p.release)}
+	if conn, ok := resp.Body.(io.Writer); ok {
+		resp.Body = upgraded{body, conn}
+	} else {
+		resp.Body = body
+	}
+	return resp, nil
+}
+
+// lease keeps a pool open for as long as a body is.
+type lease struct {
+	io.ReadCloser
+	release func()
+}
+
+func (l *lease) Close() error {
+	defer l.release()
+	return l.ReadCloser.Close()
+}
+
+// upgraded is the body of a 101, which is the connection itself.
+type upgraded struct {
+	*lease
+	io.Writer
+}
+
+// CloseWrite passes on the end of one direction, as of a command's input.
+func (u upgraded) CloseWrite() error {
+	if half, ok := u.Writer.(interface{ CloseWrite() error }); ok {
+		return half.CloseWrite()
+	}
+	return http.ErrNotSupported
+}
+
+// Relative returns the part of a URL's path that is under the server's own, and
+// whether the URL is the server's at all.
+func (c *Client) Relative(u *url.URL) (path string, ok bool) {
+	path, ok = strings.CutPrefix(u.Path, strings.TrimSuffix(c.server.Path, "/"))
+	return path, ok && u.Scheme == c.server.Scheme && u.Host == c.server.Host && strings.HasPrefix(path, "/")
+}
+
+// MayHaveSent reports whether an Authorization header could have come from this
+// client's configuration. Credentials that change by themselves could be anything.
+func (c *Client) MayHaveSent(authorization string) bool {
+	config := c.config
+	if config.BearerTokenFile != "" || config.ExecProvider != nil || config.AuthProvider != nil || config.Username != "" {
+		return authorization != "" || config.ExecProvider != nil
+	}
+	return strings.TrimPrefix(authorization, "Bearer ") == config.BearerToken
+}

@@ -1,0 +1,194 @@
+package proxy
+
+import (
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/steadywatch/steadywatch/internal/api"
+	"github.com/steadywatch/steadywatch/internal/stream"
+)
+
+// verb is what a request asks for, as far as the proxy cares.
+type verb int
+
+const (
+	other verb = iota
+	discoverRoot
+	discoverGroup
+	list
+	watch
+)
+
+// call is a client's request, understood.
+type call struct {
+	verb      verb
+	selection api.Selection
+	shape     shape
+
+	// plain says that the engine can ask for the same thing. What is odd, or
+	// wrong, is for the server to answer.
+	plain bool
+
+	version       string // "" to begin with the present objects
+	token         string // of a list's next page
+	timeout       time.Duration
+	bookmarks     bool
+	initialEvents bool
+}
+
+// scope is equal for calls that see the same objects in the same form.
+type scope struct {
+	resource                  schema.GroupVersionResource
+	namespace, labels, fields string
+	accept, query, user       string
+}
+
+func (c *call) scope() scope {
+	s := &c.selection
+	user := s.Extra.Header.Clone()
+	user.Del("User-Agent")
+	return scope{s.Resource.GroupVersionResource, s.Namespace, s.Labels, s.Fields, s.Media.Watch, s.Extra.Query.Encode(), url.Values(user).Encode()}
+}
+
+func (c *call) name() string {
+	return stream.Name(c.selection.Resource.GroupResource().String(), c.selection.Namespace)
+}
+
+// parse reads a request whose path, under the server's own, is path.
+func parse(r *http.Request, path string) call {
+	query, err := url.ParseQuery(r.URL.RawQuery)
+	if err != nil || r.Method != http.MethodGet || r.Header.Get("Upgrade") != "" || strings.Contains(r.URL.EscapedPath(), "%2F") {
+		return call{}
+	}
+	var c call
+	name := c.parsePath(path, truthy(query, "watch"))
+	c.selection.Extra.Header = identity(r.Header)
+	if c.verb == list || c.verb == watch {
+		var understood bool
+		c.selection.Media, c.shape, understood = negotiate(r.Header.Get("Accept"), c.verb)
+		c.plain = c.parseQuery(query, name) && understood
+	}
+	return c
+}
+
+// parsePath returns the name in an old-style watch of one object.
+func (c *call) parsePath(path string, watching bool) (name string) {
+	parts := strings.Split(strings.Trim(path, "/"), "/")
+	if slices.ContainsFunc(parts, func(p string) bool { return p == "" || p == "." || p == ".." }) {
+		return ""
+	}
+	gvr := &c.selection.Resource.GroupVersionResource
+	switch {
+	case parts[0] == "api" && len(parts) > 2:
+		gvr.Version, parts = parts[1], parts[2:]
+	case parts[0] == "apis" && len(parts) > 3:
+		gvr.Group, gvr.Version, parts = parts[1], parts[2], parts[3:]
+	case parts[0] == "apis" && len(parts) > 1:
+		c.verb = discoverGroup
+		return ""
+	case parts[0] == "api", parts[0] == "apis", parts[0] == "version" && len(parts) == 1:
+		c.verb = discoverRoot
+		return ""
+	default:
+		return ""
+	}
+
+	oldStyle := parts[0] == "watch" && len(parts) > 1
+	if oldStyle {
+		parts = parts[1:]
+	}
+	if len(parts) > 2 && parts[0] == "namespaces" && parts[2] != "status" && parts[2] != "finalize" {
+		c.selection.Namespace, parts = parts[1], parts[2:]
+	}
+	gvr.Resource = parts[0]
+	switch {
+	case len(parts) == 1 && (oldStyle || watching):
+		c.verb = watch
+	case len(parts) == 1:
+		c.verb = list
+	case len(parts) == 2 && oldStyle:
+		c.verb, name = watch, parts[1]
+	}
+	return name
+}
+
+// parseQuery reports whether the query is plain.
+func (c *call) parseQuery(query url.Values, name string) bool {
+	s := &c.selection
+	s.Labels, s.Fields = query.Get("labelSelector"), query.Get("fieldSelector")
+	if name != "" {
+		if s.Fields != "" {
+			return false
+		}
+		s.Fields = fields.OneTermEqualSelector("metadata.name", name).String()
+	}
+	s.Extra.Query = maps.Clone(query)
+	for _, known := range []string{
+		"watch", "labelSelector", "fieldSelector", "resourceVersion", "resourceVersionMatch", "sendInitialEvents",
+		"allowWatchBookmarks", "timeoutSeconds", "timeout", "limit", "continue", "pretty",
+	} {
+		s.Extra.Query.Del(known)
+	}
+	c.token = query.Get("continue")
+	if _, err := fields.ParseSelector(s.Fields); err != nil || query.Get("includeObject") == "None" {
+		return false
+	}
+	return c.verb == list || c.parseWatchQuery(query)
+}
+
+func (c *call) parseWatchQuery(query url.Values) bool {
+	seconds, timeoutOK := number(query, "timeoutSeconds")
+	_, limitOK := number(query, "limit")
+	c.timeout = time.Duration(seconds) * time.Second
+	c.bookmarks, c.initialEvents = truthy(query, "allowWatchBookmarks"), truthy(query, "sendInitialEvents")
+
+	match := query.Get("resourceVersionMatch")
+	if c.version = query.Get("resourceVersion"); c.initialEvents {
+		_, err := strconv.ParseUint("0"+c.version, 10, 64)
+		c.version = ""
+		if err != nil || match != "NotOlderThan" || c.shape == tables {
+			return false
+		}
+	} else if match != "" || query.Has("sendInitialEvents") {
+		return false
+	}
+	if c.version == "0" {
+		c.version = ""
+	}
+	return timeoutOK && limitOK && c.token == ""
+}
+
+// truthy reads a boolean as the server does.
+func truthy(query url.Values, name string) bool {
+	value := query.Get(name)
+	return query.Has(name) && value != "0" && !strings.EqualFold(value, "false")
+}
+
+func number(query url.Values, name string) (_ uint64, ok bool) {
+	if !query.Has(name) {
+		return 0, true
+	}
+	n, err := strconv.ParseUint(query.Get(name), 10, 32)
+	return n, err == nil
+}
+
+// identity returns the headers that say who is asking, other than credentials.
+func identity(all http.Header) http.Header {
+	kept := http.Header{}
+	for name, values := range all {
+		if name == "User-Agent" || impersonates(name) {
+			kept[name] = slices.Clone(values)
+		}
+	}
+	return kept
+}
+
+func impersonates(header string) bool { return strings.HasPrefix(header, "Impersonate-") }

@@ -1,0 +1,88 @@
+package proxy
+
+import (
+	"encoding/json"
+	"errors"
+	"log/slog"
+	"net/http"
+	"net/http/httputil"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/steadywatch/steadywatch/internal/api"
+)
+
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
+
+// newForwarder passes a request on, once, whatever comes of it.
+func newForwarder(client *api.Client, logger *slog.Logger) http.Handler {
+	return &httputil.ReverseProxy{
+		// Forward chooses the host. The query is for the server to judge.
+		Rewrite:       func(r *httputil.ProxyRequest) { r.Out.URL.RawQuery = r.In.URL.RawQuery; r.Out.RequestURI = "" },
+		Transport:     roundTripper(client.Forward),
+		FlushInterval: -1,
+		ErrorLog:      slog.NewLogLogger(logger.Handler(), slog.LevelDebug),
+		ErrorHandler:  func(w http.ResponseWriter, _ *http.Request, err error) { writeStatus(w, http.StatusBadGateway, err) },
+	}
+}
+
+// admit refuses what would reach further than the upstream's configuration does.
+func (h *Healer) admit(r *http.Request) error {
+	switch {
+	case r.Method == http.MethodConnect || !strings.HasPrefix(r.URL.Path, "/"):
+		return errors.New("this is a proxy for one API server, not for other hosts")
+	case slices.Contains(strings.Split(r.URL.Path, "/"), ".."):
+		// Behind a gateway, the path names the cluster.
+		return errors.New(`the path must not contain ".."`)
+	}
+	if as := h.config.Upstream.Impersonate; as.UserName != "" || as.UID != "" || len(as.Groups)+len(as.Extra) > 0 {
+		for name := range r.Header {
+			if impersonates(name) {
+				return errors.New("the proxy already impersonates a user, and a client cannot choose another")
+			}
+		}
+	}
+	return nil
+}
+
+// writeStatus answers in the proxy's own name.
+func writeStatus(w http.ResponseWriter, code int, err error) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(code)
+	_ = json.NewEncoder(w).Encode(metav1.Status{ // It fails only if the client has gone.
+		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Status"},
+		Status:   metav1.StatusFailure, Code: int32(code), Message: "steadywatch: " + err.Error(),
+	})
+}
+
+// copyHeader copies what describes the answer, and not its transport.
+func copyHeader(to, from http.Header) {
+	for name, values := range from {
+		switch name {
+		case "Connection", "Keep-Alive", "Transfer-Encoding", "Content-Length", "Trailer":
+		default:
+			to[name] = values
+		}
+	}
+}
+
+// relay gives the client the server's refusal as it came.
+func relay(w http.ResponseWriter, refusal *api.Error) {
+	copyHeader(w.Header(), refusal.Header)
+	w.WriteHeader(refusal.Code)
+	_, _ = w.Write(refusal.Body) // It fails only if the client has gone.
+}
+
+// answers reports whether a failure is the server's real answer to the request,
+// where another try would bring the same.
+func answers(failure *api.Error) bool {
+	switch failure.Code {
+	case http.StatusUnauthorized, http.StatusRequestTimeout, http.StatusTooManyRequests:
+		return false
+	}
+	return failure.Header != nil && failure.Code < http.StatusInternalServerError
+}

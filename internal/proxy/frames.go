@@ -1,0 +1,74 @@
+package proxy
+
+import (
+	"net/http"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	kwatch "k8s.io/apimachinery/pkg/watch"
+
+	"github.com/steadywatch/steadywatch/internal/ledger"
+	"github.com/steadywatch/steadywatch/internal/wire"
+)
+
+// flushSize bounds the frames that wait for a flush.
+const flushSize = 64 << 10
+
+// frames writes a watch to a client. Frames that arrived together leave together,
+// and none waits for a later one: the stream flushes before it reads.
+type frames struct {
+	w      http.ResponseWriter
+	format wire.Format
+	buffer []byte
+	err    error // the first
+
+	columnsDue bool // a Table's definitions go with its first row, and when they change
+}
+
+func (f *frames) open(upstream http.Header, format wire.Format) {
+	f.format, f.columnsDue = format, true
+	copyHeader(f.w.Header(), upstream)
+	f.w.Header().Set("Content-Type", wire.WatchContentType(format))
+	f.w.WriteHeader(http.StatusOK)
+	f.err = http.NewResponseController(f.w).Flush()
+}
+
+func (f *frames) event(event kwatch.EventType, v *view, version ledger.Version, body []byte) error {
+	if v.columns == nil {
+		f.buffer = wire.AppendEvent(f.buffer, event, v.typ, body)
+	} else {
+		var columns []byte
+		if f.columnsDue {
+			columns, f.columnsDue = v.columns, false
+		}
+		f.buffer = wire.AppendRow(f.buffer, event, v.typ, version.String(), columns, body)
+	}
+	if len(f.buffer) >= flushSize {
+		f.flush()
+	}
+	return f.err
+}
+
+func (f *frames) bookmark(v *view, version ledger.Version, initialEnd bool) {
+	f.buffer = wire.AppendBookmark(f.buffer, f.format, v.typ, version.String(), initialEnd)
+}
+
+func (f *frames) status(status metav1.Status) {
+	f.buffer = wire.AppendError(f.buffer, f.format, status)
+	f.flush()
+}
+
+// flush reports whether there was anything to write.
+func (f *frames) flush() bool {
+	if len(f.buffer) == 0 {
+		return false
+	}
+	if f.err == nil {
+		if _, f.err = f.w.Write(f.buffer); f.err == nil {
+			f.err = http.NewResponseController(f.w).Flush()
+		}
+	}
+	if f.buffer = f.buffer[:0]; cap(f.buffer) > 4*flushSize {
+		f.buffer = nil
+	}
+	return true
+}

@@ -1,0 +1,146 @@
+// Package proxy stands between a Kubernetes client and its server, and keeps the
+// client's lists and watches from failing. Each watch is a [stream.Stream], whose
+// changes are written back out as the frames of one unbroken response.
+package proxy
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net/http"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/rest"
+
+	"github.com/steadywatch/steadywatch/internal/api"
+	"github.com/steadywatch/steadywatch/internal/resolve"
+	"github.com/steadywatch/steadywatch/internal/stream"
+)
+
+// Config describes a [Healer]. It has no defaults.
+type Config struct {
+	Upstream *rest.Config
+
+	MaxMemory    int64 // for what clients have seen; zero heals no history
+	Expect       []resolve.Query
+	AbandonAfter time.Duration
+
+	MaxSilence, AuditEvery time.Duration
+	Logger                 *slog.Logger
+}
+
+// Healer serves a client's requests from one server.
+type Healer struct {
+	config    Config
+	client    *api.Client
+	discovery *resolve.Discovery
+	forwarder http.Handler
+	views     views
+	absences  *absences
+	tallies   tallies
+
+	complaints rate.Sometimes
+
+	life  context.Context //nolint:containedctx // Close ends it.
+	close context.CancelCauseFunc
+
+	mu     sync.Mutex
+	tasks  sync.WaitGroup // added to under mu
+	active map[*activity]struct{}
+}
+
+var errClosed = errors.New("the healer is closed")
+
+// New reads the files that the upstream's configuration names, and does not
+// contact the server. The Healer must be closed.
+func New(config Config) (*Healer, error) {
+	client, err := api.New(config.Upstream, config.MaxSilence)
+	if err != nil {
+		return nil, err
+	}
+	h := &Healer{
+		config: config, client: client, views: views{limit: config.MaxMemory}, active: map[*activity]struct{}{},
+		tallies: tallies{byResource: map[schema.GroupResource]*tally{}}, complaints: rate.Sometimes{Interval: 10 * time.Minute},
+	}
+	h.life, h.close = context.WithCancelCause(context.Background())
+	h.discovery = resolve.NewDiscovery(h.life, client, config.MaxSilence/3)
+	h.forwarder = newForwarder(client, config.Logger)
+	h.absences = newAbsences(h)
+	h.tasks.Go(func() { h.absences.run(h.life) })
+	return h, nil
+}
+
+// Close ends all lists and watches, and waits for them. One that is writing to a
+// client that does not read ends only when its connection is closed.
+func (h *Healer) Close() {
+	h.mu.Lock()
+	h.close(errClosed)
+	h.mu.Unlock()
+	h.tasks.Wait()
+	h.views.expire(time.Now().Add(viewLife))
+	h.discovery.Close()
+	h.client.Close()
+}
+
+// ServeHTTP uses the upstream's credentials for whoever asks: put a guard in
+// front of it.
+func (h *Healer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if err := h.admit(r); err != nil {
+		writeStatus(w, http.StatusForbidden, err)
+		return
+	}
+	h.serve(w, r, parse(r, r.URL.Path))
+}
+
+func (h *Healer) serve(w http.ResponseWriter, r *http.Request, c call) {
+	if c.verb == other {
+		h.forwarder.ServeHTTP(w, r)
+		return
+	}
+	if !h.begin() {
+		writeStatus(w, http.StatusServiceUnavailable, errClosed)
+		return
+	}
+	defer h.tasks.Done()
+	ctx, cancel := context.WithCancelCause(r.Context())
+	defer cancel(nil)
+	defer context.AfterFunc(h.life, func() { cancel(errClosed) })()
+	r = r.WithContext(ctx)
+
+	if c.verb != watch {
+		h.fetch(w, r, c)
+		return
+	}
+	defer h.absences.watching(c)()
+	if !c.plain || !h.splice(ctx, w, c) {
+		h.forwarder.ServeHTTP(w, r)
+	}
+}
+
+func (h *Healer) begin() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.life.Err() != nil {
+		return false
+	}
+	h.tasks.Add(1)
+	return true
+}
+
+func (h *Healer) streamConfig(s api.Selection) stream.Config {
+	return stream.Config{
+		Client: h.client, Labels: s.Labels, Fields: s.Fields, Media: []api.Media{s.Media}, Extra: s.Extra,
+		// The client chose the version, so the resource is there or nowhere.
+		Relocate:   func(_ context.Context, r api.Resource) (api.Resource, error) { return r, nil },
+		MaxSilence: h.config.MaxSilence, AuditEvery: h.config.AuditEvery, Logger: h.config.Logger,
+	}
+}
+
+// Upstream returns the configuration that the Healer was made with.
+func (h *Healer) Upstream() *rest.Config { return h.config.Upstream }
+
+// resourceOf is the resource that a call is counted under.
+func resourceOf(c *call) schema.GroupResource { return c.selection.Resource.GroupResource() }

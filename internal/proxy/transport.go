@@ -1,0 +1,98 @@
+package proxy
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"strconv"
+)
+
+// Wrap returns a transport that serves lists and watches itself, in process, and
+// gives all else to next.
+func (h *Healer) Wrap(next http.RoundTripper) http.RoundTripper { return &transport{h, next} }
+
+type transport struct {
+	healer *Healer
+	next   http.RoundTripper
+}
+
+// WrappedRoundTripper lets client-go find the dialer and the TLS configuration.
+func (t *transport) WrappedRoundTripper() http.RoundTripper { return t.next }
+
+func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
+	path, ours := t.healer.client.Relative(r.URL)
+	c := parse(r, path)
+	if !ours || c.verb == other || !t.healer.client.MayHaveSent(r.Header.Get("Authorization")) {
+		return t.next.RoundTrip(r)
+	}
+
+	ctx, cancel := context.WithCancel(r.Context())
+	inner := r.Clone(ctx)
+	inner.URL.Path, inner.URL.RawPath = path, ""
+	reader, writer := io.Pipe()
+	p := &pipe{header: http.Header{}, body: writer, answered: make(chan int, 1)}
+	go func() {
+		defer cancel()
+		// A client that has stopped reading must not keep the writer waiting.
+		defer context.AfterFunc(ctx, func() { writer.CloseWithError(ctx.Err()) })()
+		defer context.AfterFunc(t.healer.life, func() { writer.CloseWithError(errClosed) })()
+		defer p.finish(ctx)
+		t.healer.serve(p, inner, c)
+	}()
+
+	code := <-p.answered
+	if err := r.Context().Err(); err != nil {
+		return nil, err
+	}
+	return &http.Response{
+		StatusCode: code, Status: strconv.Itoa(code) + " " + http.StatusText(code),
+		Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1,
+		Header: p.sent, Body: body{reader, cancel}, ContentLength: -1, Request: r,
+	}, nil
+}
+
+// pipe is a ResponseWriter whose other end is a Response.
+type pipe struct {
+	header, sent http.Header
+	body         *io.PipeWriter
+	answered     chan int
+}
+
+func (p *pipe) Header() http.Header { return p.header }
+
+func (p *pipe) WriteHeader(code int) {
+	if p.sent == nil && code >= http.StatusOK {
+		p.sent = p.header.Clone()
+		p.answered <- code
+	}
+}
+
+func (p *pipe) Write(b []byte) (int, error) {
+	p.WriteHeader(http.StatusOK)
+	return p.body.Write(b)
+}
+
+func (p *pipe) Flush() { p.WriteHeader(http.StatusOK) }
+
+// finish does what net/http does when a handler returns or aborts.
+func (p *pipe) finish(ctx context.Context) {
+	p.WriteHeader(http.StatusOK)
+	switch cause := recover(); cause { //nolint:revive // It is deferred itself.
+	case nil:
+		p.body.CloseWithError(ctx.Err())
+	case http.ErrAbortHandler:
+		p.body.CloseWithError(io.ErrUnexpectedEOF)
+	default:
+		panic(cause)
+	}
+}
+
+type body struct {
+	*io.PipeReader
+	cancel context.CancelFunc
+}
+
+func (b body) Close() error {
+	b.cancel()
+	return b.PipeReader.Close()
+}

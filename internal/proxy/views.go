@@ -1,0 +1,172 @@
+package proxy
+
+import (
+	"bytes"
+	"slices"
+	"sync"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/steadywatch/steadywatch/internal/ledger"
+	"github.com/steadywatch/steadywatch/internal/stream"
+	"github.com/steadywatch/steadywatch/internal/wire"
+)
+
+const (
+	// viewLife is how long a view waits for its client to come back.
+	viewLife = 15 * time.Minute
+
+	// A client that only polls would otherwise fill the memory with old lists.
+	viewsPerScope = 8
+
+	// viewCost is charged for each view, so that empty ones are bounded too.
+	viewCost = 2 << 10
+
+	// pageMark sets a continue token apart from a version.
+	pageMark = "continue "
+)
+
+// view is what one client has seen of a scope, bodies and all. It belongs to the
+// request that is adding to it, and between requests to [views].
+type view struct {
+	scope      scope
+	ledger     *ledger.Ledger
+	checkpoint stream.Checkpoint
+	assurance  stream.Assurance
+
+	// For writing out a body.
+	typ     metav1.TypeMeta
+	columns []byte
+
+	charged     int64
+	marks       []string // with which the client may come back
+	filed       time.Time
+	fingerprint uint64
+}
+
+// learn notes how objects are described, and reports whether the columns are new.
+func (v *view) learn(o *wire.Object) (newColumns bool) {
+	if len(o.Kind) > 0 && (string(o.Kind) != v.typ.Kind || string(o.APIVersion) != v.typ.APIVersion) {
+		v.typ = metav1.TypeMeta{APIVersion: string(o.APIVersion), Kind: string(o.Kind)}
+	}
+	if o.Columns == nil || bytes.Equal(o.Columns, v.columns) {
+		return false
+	}
+	v.columns = o.Columns // The reader never changes it.
+	return true
+}
+
+// views keeps all views within one budget. Those that wait make room for those
+// in use.
+type views struct {
+	limit int64
+
+	mu      sync.Mutex
+	used    int64
+	waiting []*view // oldest first
+}
+
+// create returns nil if there is no room.
+func (vs *views) create(s scope) *view {
+	v := &view{scope: s, ledger: new(ledger.Ledger)}
+	if !vs.fits(v, 0) {
+		return nil
+	}
+	return v
+}
+
+// fits charges for a view at its present size, and for extra bytes that go with
+// it. If there is no room, nothing is charged.
+func (vs *views) fits(v *view, extra int64) bool {
+	size := viewCost + v.ledger.Size() + extra
+	vs.mu.Lock()
+	defer vs.mu.Unlock()
+	vs.used, v.charged = vs.used+size-v.charged, size
+	for vs.used > vs.limit && size <= vs.limit && len(vs.waiting) > 0 {
+		vs.release(vs.waiting[0])
+		vs.waiting = slices.Delete(vs.waiting, 0, 1)
+	}
+	if vs.used > vs.limit {
+		vs.release(v)
+		return false
+	}
+	return true
+}
+
+func (vs *views) release(v *view) { vs.used, v.charged = vs.used-v.charged, 0 }
+
+// drop gives up a view that is in use. It may be nil.
+func (vs *views) drop(v *view) {
+	if v != nil {
+		vs.mu.Lock()
+		defer vs.mu.Unlock()
+		vs.release(v)
+	}
+}
+
+// file keeps a view for the client that comes back with one of the marks.
+func (vs *views) file(v *view, marks ...string) {
+	v.marks = slices.DeleteFunc(marks, func(m string) bool { return m == "" })
+	v.filed, v.fingerprint = time.Now(), v.ledger.Fingerprint()
+	vs.mu.Lock()
+	defer vs.mu.Unlock()
+
+	// After a rollback one version may stand for two states. Then nobody can say
+	// which of them a client has.
+	ambiguous, others := false, 0
+	for _, other := range vs.waiting {
+		if other.scope == v.scope {
+			others++
+		}
+	}
+	vs.evict(func(other *view) bool {
+		if other.scope != v.scope {
+			return false
+		}
+		others--
+		clash := other.fingerprint != v.fingerprint && slices.ContainsFunc(other.marks, v.marked)
+		ambiguous = ambiguous || clash
+		return clash || others >= viewsPerScope-1
+	})
+	if ambiguous {
+		vs.release(v)
+		return
+	}
+	vs.waiting = append(vs.waiting, v)
+}
+
+func (v *view) marked(mark string) bool { return slices.Contains(v.marks, mark) }
+
+// take returns the view that a client has if it names this mark, or nil.
+func (vs *views) take(s scope, mark string) *view {
+	vs.mu.Lock()
+	defer vs.mu.Unlock()
+	for i, v := range slices.Backward(vs.waiting) {
+		if v.scope == s && v.marked(mark) {
+			vs.waiting = slices.Delete(vs.waiting, i, i+1)
+			return v
+		}
+	}
+	return nil
+}
+
+func (vs *views) expire(now time.Time) {
+	vs.mu.Lock()
+	defer vs.mu.Unlock()
+	vs.evict(func(v *view) bool { return now.Sub(v.filed) >= viewLife })
+}
+
+// evict asks about each waiting view once, oldest first.
+func (vs *views) evict(unwanted func(*view) bool) {
+	kept := vs.waiting[:0]
+	for _, v := range vs.waiting {
+		if unwanted(v) {
+			vs.release(v)
+		} else {
+			kept = append(kept, v)
+		}
+	}
+	clear(vs.waiting[len(kept):])
+	vs.waiting = kept
+}

@@ -192,7 +192,7 @@ func (a *absences) judge(s subject, served bool) time.Duration {
 // resolve finds the expected resources, and returns those that are not there yet.
 func (a *absences) resolve(ctx context.Context, queries []resolve.Query) (pending []resolve.Query) {
 	for _, q := range queries {
-		r, err := a.healer.discovery.Finder(q, resolve.Type{}, "").Find(ctx)
+		r, err := a.healer.discovery.Finder(q, resolve.Type{}, func() []string { return nil }).Find(ctx)
 		if err != nil {
 			if pending = append(pending, q); ctx.Err() == nil && api.CauseOf(err) != api.Unreachable && !a.warned[q] {
 				a.warned[q] = true

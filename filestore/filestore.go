@@ -84,7 +84,7 @@ func create(path string) error {
 	if err != nil {
 		return err
 	}
-	defer os.Remove(draft.Name()) //nolint:errcheck // A stray draft does no harm.
+	defer os.Remove(draft.Name())
 	if err := draft.Close(); err != nil {
 		return err
 	}
@@ -136,6 +136,7 @@ func (s *Store) Commit(ctx context.Context, puts map[string][]byte, deletes []st
 	}
 	return s.db.Update(func(tx *bolt.Tx) error {
 		data, sum := tx.Bucket(dataBucket), readChecksum(tx)
+		data.FillPercent = 0.8 // Lists come in order, and would leave every page half empty.
 		for _, key := range deletes {
 			k := []byte(key)
 			sum.remove(k, data.Get(k))

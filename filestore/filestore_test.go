@@ -24,7 +24,7 @@ func must[V any](v V, err error) V {
 	return v
 }
 
-func ok(t testing.TB, err error) {
+func ok(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)

@@ -55,7 +55,7 @@ func view(path string, fn func(*bolt.Tx) error) error {
 	if err != nil {
 		return damaged(err.Error())
 	}
-	defer db.Close() //nolint:errcheck // Nothing was written.
+	defer db.Close()
 	return db.View(fn)
 }
 
@@ -66,7 +66,7 @@ func verifyExtents(tx *bolt.Tx, path string) error {
 	if err != nil {
 		return err
 	}
-	defer file.Close() //nolint:errcheck // Nothing was written.
+	defer file.Close()
 	size, err := file.Seek(0, io.SeekEnd)
 	if err != nil {
 		return err

@@ -15,9 +15,12 @@ const (
 	fullEvents = 100_000
 	fullBytes  = 32 << 20
 
-	// commitGap lets a busy stream's events share a commit. An event that comes
-	// alone is committed at once.
-	commitGap = 10 * time.Millisecond
+	// The pause after a commit lets a busy stream's events share the next. It is a
+	// multiple of the time that the store took, which bounds the store's share of
+	// the machine. An event that comes alone is committed at once.
+	pauseFactor = 4
+	leastPause  = 10 * time.Millisecond
+	mostPause   = 100 * time.Millisecond
 )
 
 // batch holds the events that Flush has yet to finish, so that they can come
@@ -99,11 +102,15 @@ func (d *Dispatcher[E]) Run(ctx context.Context) {
 		}
 		for early := time.Duration(1); early > 0; {
 			var err error
-			if early, err = d.commit(ctx, false); err != nil || backoff.Sleep(ctx, max(early, commitGap)) != nil {
+			if early, err = d.commit(ctx, false); err != nil || backoff.Sleep(ctx, max(early, d.pause())) != nil {
 				return // Only the end of the run makes either give up.
 			}
 		}
 	}
+}
+
+func (d *Dispatcher[E]) pause() time.Duration {
+	return min(max(pauseFactor*time.Duration(d.lastSave.Load()), leastPause), mostPause)
 }
 
 // commit flushes and saves all that has been acknowledged, retrying until ctx
@@ -192,8 +199,10 @@ func (d *Dispatcher[E]) save(ctx context.Context) error {
 		return nil
 	}
 	for attempt := 1; ; attempt++ {
+		began := time.Now()
 		err := d.config.Commit(d.patient, d.unsaved.puts, d.unsaved.deletes)
 		if err == nil {
+			d.lastSave.Store(int64(time.Since(began)))
 			d.unsaved = commit{}
 			d.storeTrouble.end()
 			return nil

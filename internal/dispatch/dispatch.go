@@ -48,7 +48,8 @@ type Dispatcher[E any] struct {
 	unsaved    commit
 	refused    error // by a store that will take no more
 	wake       chan struct{}
-	mustCommit atomic.Bool // streams must wait for a commit
+	mustCommit atomic.Bool  // streams must wait for a commit
+	lastSave   atomic.Int64 // how long it took
 
 	flushTrouble, storeTrouble *Trouble
 }

@@ -63,6 +63,7 @@ func (a *app) rootCommand() *cobra.Command {
 	a.logging.addFlags(root.PersistentFlags())
 	root.AddCommand(
 		a.followCommand(),
+		a.proxyCommand(),
 		a.versionCommand(),
 	)
 	return root

@@ -1,0 +1,44 @@
+package child
+
+import (
+	"bytes"
+	"errors"
+	"os"
+	"strconv"
+	"strings"
+	"syscall"
+)
+
+// dieWithParent covers a kill -9, after which nobody is left to end the command.
+func dieWithParent(attr *syscall.SysProcAttr) { attr.Pdeathsig = syscall.SIGKILL }
+
+func processes(mark string) ([]member, error) {
+	if self, _ := os.Readlink("/proc/self"); self != strconv.Itoa(os.Getpid()) {
+		return nil, errors.New("/proc is missing, or is that of another PID namespace")
+	}
+	entries, err := os.ReadDir("/proc")
+	if err != nil {
+		return nil, err
+	}
+	var all []member
+	for _, entry := range entries {
+		pid, err := strconv.Atoi(entry.Name())
+		if err != nil {
+			continue
+		}
+		// The fields after the name, which may hold anything. See proc_pid_stat(5).
+		const state, parent, group, threads, birth = 0, 1, 2, 17, 19
+		stat, _ := os.ReadFile("/proc/" + entry.Name() + "/stat") // It may have ended since.
+		fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
+		if len(fields) <= birth || fields[state] == "Z" && fields[threads] == "1" {
+			continue
+		}
+		m := member{identity: identity{pid, fields[birth]}}
+		m.parent, _ = strconv.Atoi(fields[parent])
+		m.group, _ = strconv.Atoi(fields[group])
+		environ, _ := os.ReadFile("/proc/" + entry.Name() + "/environ") // Another user's cannot be read.
+		m.marked = bytes.Contains(environ, []byte(mark))
+		all = append(all, m)
+	}
+	return all, nil
+}

@@ -1,0 +1,12 @@
+//go:build unix && !linux && !darwin
+
+package child
+
+import (
+	"errors"
+	"syscall"
+)
+
+func dieWithParent(*syscall.SysProcAttr) {}
+
+func processes(string) ([]member, error) { return nil, errors.ErrUnsupported }

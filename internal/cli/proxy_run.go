@@ -1,0 +1,96 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"syscall"
+
+	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/internal/child"
+	"github.com/steadywatch/steadywatch/internal/guard"
+	"github.com/steadywatch/steadywatch/internal/proxy"
+)
+
+// run serves until the command has ended or, without one, until a signal.
+func (p *proxyCommand) run(ctx context.Context) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	p.console.stderr.giveUpAfter(ctx)
+
+	door, err := guard.Open(ctx, p.dir, p.address)
+	if err != nil {
+		return err
+	}
+	defer door.Close()
+	if own := door.Config(door.Address()); p.config.Host == own.Host || p.config.BearerToken == own.BearerToken {
+		return errors.New("the kubeconfig points at this proxy itself; give the proxy the cluster's own, with --kubeconfig")
+	}
+
+	p.heal.Logger = p.log
+	healer, err := steadywatch.NewHealer(p.config, p.heal)
+	if err != nil {
+		return err
+	}
+	core := (*proxy.Healer)(healer)
+
+	// The server outlives ctx, for a command that cleans up through it.
+	serving, stopServing := context.WithCancel(context.WithoutCancel(ctx))
+	var server sync.WaitGroup
+	server.Go(func() {
+		if err := door.Serve(serving, core, core.Close, p.log); err != nil {
+			cancel(fmt.Errorf("serve on %s: %w", door.Address(), err))
+		}
+	})
+	defer func() { cancel(nil); stopServing(); server.Wait() }()
+
+	kubeconfig, err := door.Publish(p.namespace)
+	if err != nil {
+		return err
+	}
+	// This comes last, so that a probe which passes means that the kubeconfig is there.
+	stop, err := p.listen.serve(ctx, p.log, "proxy", healer, cancel)
+	if err != nil {
+		return err
+	}
+	defer stop()
+
+	if len(p.command) > 0 {
+		p.log.Debug("proxy is serving", "address", door.Address())
+		return p.runCommand(ctx, core, kubeconfig)
+	}
+	p.log.Info("proxy is serving", "address", door.Address(), "dir", p.dir)
+	<-ctx.Done()
+	if err := context.Cause(ctx); !errors.As(err, new(signalError)) {
+		return err
+	}
+	return nil
+}
+
+func (p *proxyCommand) runCommand(ctx context.Context, healer *proxy.Healer, kubeconfig []byte) error {
+	var restart child.Restart
+	if p.restart {
+		restart = child.Restart{
+			When:     healer.Abandonments(),
+			Stopping: func() { p.log.Warn("restarting the command", "command", p.command[0]) },
+			Starting: healer.ForgetClient,
+		}
+	}
+	status, err := child.Command{
+		Args: p.command, Kubeconfig: kubeconfig, Grace: p.grace,
+		Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr,
+	}.Run(ctx, restart)
+	if failure, ok := errors.AsType[*child.StartError](err); ok {
+		p.log.Error(failure.Error())
+		return exitStatus(failure.Status)
+	}
+	if err != nil || status == statusOK {
+		return err
+	}
+	return exitStatus(status)
+}
+
+// exitStatus ends the process with a status, and has nothing to say.
+func exitStatus(status int) error { return signalError{syscall.Signal(status - statusSignal)} }

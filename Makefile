@@ -14,7 +14,7 @@ LINT := $(LINT_DIR)/bin/golangci-lint
 # The race detector needs a C compiler, and Go turns cgo off where there is none.
 RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 
-.PHONY: build test test-unit test-cluster kills bench-state demo lint vet
+.PHONY: build test test-unit test-cluster kills clients bench-state demo lint vet
 
 build:
 	go build -o bin/steadywatch ./cmd/steadywatch
@@ -33,6 +33,10 @@ test-cluster:
 # test-cluster makes a few of these.
 kills:
 	go -C test test -count=1 -v -timeout 30m -run TestKill ./state -kills 200
+
+# test-cluster runs the clients that need only Go. The others need micromamba.
+clients:
+	go -C test test -count=1 -v -timeout 30m -run TestClients ./clients -all
 
 bench-state:
 	go -C test test -run '^$$' -bench . -benchtime 3x -timeout 30m ./state

@@ -4,9 +4,11 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -19,6 +21,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
+	"pgregory.net/rapid"
 
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/faults"
@@ -265,4 +268,191 @@ func TestAnAbandonedWatchFailsLivez(t *testing.T) {
 		pass(6 * time.Second)
 		equal(t, "just after", h.probe("/livez"), http.StatusServiceUnavailable)
 	})
+}
+
+func TestAClientThatComesStraightBackIsStillKnown(t *testing.T) {
+	eachForm(t, steadywatch.HealOptions{MaxMemory: roomy}, func(t tb, c *cluster, h *healed) {
+		populate(c)
+		from := metav1.ListOptions{ResourceVersion: h.listed()}
+		for range 20 {
+			w, err := h.open(from)
+			holds(t, err)
+			w.Stop()
+		}
+		h.watch(from)
+		lose(c)
+		h.expect(time.Minute, netDifference...)
+	})
+}
+
+func TestAVersionThatStandsForSeveralStatesIsNotHealed(t *testing.T) {
+	eachForm(t, steadywatch.HealOptions{MaxMemory: roomy}, func(t tb, c *cluster, h *healed) {
+		last := c.Put(simapi.Pods, "shop/z")
+		for range 3 { // Each of these watches ends on z, and has another a.
+			c.put("shop/a")
+			h.watch(metav1.ListOptions{TimeoutSeconds: new(int64(2))})
+			h.expect(2*time.Second, "ADDED a", "ADDED z", "END")
+		}
+		c.Restart()
+		h.watch(metav1.ListOptions{ResourceVersion: last})
+		h.expect(time.Minute, "ERROR 410", "END")
+	})
+}
+
+// withholdPages lets a list bring its first object and no more.
+func withholdPages(c *cluster) *faults.Injection {
+	c.Set(func(b *simapi.Behavior) { b.NoStreamingLists, b.MaxPage = true, 1 })
+	return c.inject(faults.Status(503), faults.ContinuePages())
+}
+
+func TestAWatchThatEndsAmongItsFirstObjectsCannotBeResumed(t *testing.T) {
+	eachForm(t, steadywatch.HealOptions{MaxMemory: roomy}, func(_ tb, c *cluster, h *healed) {
+		c.put("shop/b", "shop/a")
+		withholdPages(c)
+		h.watch(metav1.ListOptions{TimeoutSeconds: new(int64(5))})
+		h.expect(5*time.Second, "ADDED a", "ERROR 410", "END")
+	})
+}
+
+func TestHealingGoesOnInTheClientsNextWatch(t *testing.T) {
+	eachForm(t, steadywatch.HealOptions{MaxMemory: roomy}, func(_ tb, c *cluster, h *healed) {
+		populate(c)
+		version := h.listed()
+		lose(c)
+		withheld := withholdPages(c)
+		h.watch(metav1.ListOptions{ResourceVersion: version, TimeoutSeconds: new(int64(5))})
+		h.expect(5*time.Second, "END")
+		withheld.Lift()
+		h.watch(metav1.ListOptions{ResourceVersion: version})
+		h.expect(time.Minute, netDifference...)
+	})
+}
+
+// naive lists once, and then watches from the last version that it was given, for
+// ever. It objects to any event that does not follow from what it has.
+type naive struct {
+	*healed
+	objects    map[string]string // "uid version" by key
+	version    string
+	objections record[string]
+}
+
+func statesOf(t tb, list runtime.Object) map[string]string {
+	states := map[string]string{}
+	holds(t, meta.EachListItem(list, func(o runtime.Object) error {
+		key, state := stateOf(o)
+		states[key] = state
+		return nil
+	}))
+	return states
+}
+
+func stateOf(o runtime.Object) (key, state string) {
+	m := o.(metav1.Object)
+	return m.GetNamespace() + "/" + m.GetName(), string(m.GetUID()) + " " + m.GetResourceVersion()
+}
+
+func (n *naive) run(o metav1.ListOptions, stop <-chan struct{}) {
+	for {
+		o.ResourceVersion = n.version
+		w, err := n.open(o)
+		if err != nil {
+			n.objections.add(err.Error())
+			return
+		}
+		for open := true; open; {
+			var e watch.Event
+			select {
+			case <-stop:
+				w.Stop()
+				return
+			case e, open = <-w.ResultChan():
+			}
+			if open && !n.take(e) {
+				n.objections.add(fmt.Sprintf("%s %v, with %v", e.Type, e.Object, n.objects))
+				w.Stop()
+				return
+			}
+		}
+	}
+}
+
+func (n *naive) take(e watch.Event) bool {
+	if e.Type == watch.Error {
+		return false
+	}
+	n.version = e.Object.(metav1.Object).GetResourceVersion()
+	key, state := stateOf(e.Object)
+	old, known := n.objects[key]
+	uid, _, _ := strings.Cut(state, " ")
+	same := strings.HasPrefix(old, uid+" ")
+	switch e.Type {
+	case watch.Bookmark:
+		return true
+	case watch.Deleted:
+		delete(n.objects, key)
+		return same
+	default:
+		n.objects[key] = state
+		return e.Type == watch.Added && !known || e.Type == watch.Modified && same && state != old
+	}
+}
+
+// For a longer search: go test -run NaiveClient -rapid.checks=5000 -rapid.seed=0
+func TestANaiveClientSurvivesRandomWritesAndFaults(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) { rapid.SyncTest(t, naiveCampaign) })
+}
+
+func naiveCampaign(t *rapid.T) {
+	c := newCluster(t, faults.Options{HTTP1: rapid.Bool().Draw(t, "HTTP/1.1")})
+	behavior := simapi.Behavior{NoStreamingLists: rapid.Bool().Draw(t, "paged"), GoneAsStatus: rapid.Bool().Draw(t, "410 as a status")}
+	c.Set(func(b *simapi.Behavior) { *b = behavior })
+	c.put("shop/a", "shop/b", "shop/still")
+	form := rapid.SampledFrom([]string{runtime.ContentTypeJSON, runtime.ContentTypeProtobuf, "metadata"}).Draw(t, "form")
+	h := heal(c, form, steadywatch.HealOptions{MaxMemory: roomy, AuditEvery: time.Minute})
+	list, err := h.list(metav1.ListOptions{})
+	holds(t, err)
+	n := &naive{healed: h, objects: statesOf(t, list), version: list.(metav1.ListInterface).GetResourceVersion()}
+	options := metav1.ListOptions{
+		AllowWatchBookmarks: rapid.Bool().Draw(t, "bookmarks"),
+		TimeoutSeconds:      new(rapid.SampledFrom([]int64{0, 7, 45}).Draw(t, "timeoutSeconds")),
+	}
+	stop, stopped := make(chan struct{}), make(chan struct{})
+	go func() { defer close(stopped); n.run(options, stop) }()
+
+	// The client is owed a refusal that meets the opening of its watch.
+	passing := slices.DeleteFunc(slices.Clone(mishaps), func(f faults.Fault) bool { return f.String() == faults.Status(403).String() })
+	var injected []*faults.Injection
+	key := rapid.SampledFrom([]string{"shop/a", "shop/b", "shop/c", "bank/a"})
+	backup := c.Snapshot()
+	t.Repeat(map[string]func(*rapid.T){
+		"put":     func(t *rapid.T) { c.put(key.Draw(t, "key")) },
+		"delete":  func(t *rapid.T) { c.Delete(simapi.Pods, key.Draw(t, "key")) },
+		"shuffle": func(*rapid.T) { c.shuffle() },
+		"compact": func(*rapid.T) { c.Compact() },
+		"gap":     func(*rapid.T) { c.gap(c.shuffle) },
+		"backup":  func(*rapid.T) { backup = c.Snapshot() },
+		"wait":    func(t *rapid.T) { pass(time.Duration(rapid.IntRange(0, 40).Draw(t, "seconds")) * time.Second) },
+		"fault": func(t *rapid.T) {
+			fault := rapid.SampledFrom(passing).Draw(t, "fault")
+			injected = append(injected, c.proxy.Inject(fault, faults.Times(rapid.IntRange(1, 3).Draw(t, "times")), faults.Interrupt()))
+		},
+		"": func(*rapid.T) { pass(200 * time.Millisecond) },
+	})
+	for _, in := range injected {
+		in.Lift()
+	}
+	if rapid.Bool().Draw(t, "restore") {
+		pass(recovery)
+		c.Restore(backup)
+	}
+	pass(recovery)
+	close(stop)
+	<-stopped
+
+	list, err = h.list(metav1.ListOptions{})
+	holds(t, err)
+	if want := statesOf(t, list); len(n.objections.all()) > 0 || !maps.Equal(n.objects, want) {
+		t.Fatalf("the client has %v, want %v; it objected to %q", n.objects, want, n.objections.all())
+	}
 }

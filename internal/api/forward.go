@@ -12,8 +12,8 @@ import (
 // credentials. Only the path and query of its URL count, so it can go nowhere
 // else.
 func (c *Client) Forward(req *http.Request) (*http.Response, error) {
-	// HTTP/2 has no upgrades.
-	p, err := c.acquire(req.Header.Get("Upgrade") != "")
+	upgrade := req.Header.Get("Upgrade") != ""
+	p, err := c.acquire(upgrade) // HTTP/2 has no upgrades.
 	if err != nil {
 		return nil, c.unreachable(err)
 	}
@@ -21,6 +21,11 @@ func (c *Client) Forward(req *http.Request) (*http.Response, error) {
 	out.URL, out.Host = c.url(req.URL.Path, req.URL.EscapedPath(), req.URL.RawQuery), ""
 	out.Header.Del("Authorization")
 	c.token.authorize(out)
+	if upgrade && out.Method == http.MethodGet && (out.Body == nil || out.Body == http.NoBody) {
+		// A WebSocket's exec is a GET, which net/http would send again if a used
+		// connection broke. It never does so with a body that it cannot rewind.
+		out.Body = io.NopCloser(strings.NewReader(""))
+	}
 
 	resp, err := p.RoundTrip(out)
 	if err != nil {

@@ -34,7 +34,10 @@ func negotiate(accept string, v verb) (media api.Media, first shape, ok bool) {
 			encoding = runtime.ContentTypeJSON
 		case runtime.ContentTypeJSON, runtime.ContentTypeProtobuf:
 		case runtime.ContentTypeYAML:
-			return media, first, false
+			if len(watches) == 0 {
+				return media, first, false
+			}
+			continue // Generated clients name every encoding, and get their first.
 		default:
 			continue // CBOR, say. The client has a second choice, or is not understood.
 		}
@@ -47,6 +50,8 @@ func negotiate(accept string, v verb) (media api.Media, first shape, ok bool) {
 			list, item, s = list+";as=Table"+where, item+";as=Table"+where, tables
 		case as == partial && v == watch, as == partial+"List" && v != watch:
 			list, item, s = list+";as="+partial+"List"+where, item+";as="+partial+where, metadata
+		case len(watches) > 0:
+			continue
 		default:
 			return media, first, false
 		}

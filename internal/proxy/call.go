@@ -37,6 +37,7 @@ type call struct {
 	// wrong, is for the server to answer.
 	plain bool
 
+	single        bool   // the path names one object, in the old style
 	version       string // "" to begin with the present objects
 	token         string // of a list's next page
 	timeout       time.Duration
@@ -62,6 +63,14 @@ func (c *call) name() string {
 	return stream.Name(c.selection.Resource.GroupResource().String(), c.selection.Namespace)
 }
 
+// request is the client's own, for the server.
+func (c *call) request(r *http.Request) api.Request {
+	return api.Request{
+		Path: r.URL.Path, Query: r.URL.Query(), Accept: r.Header.Get("Accept"),
+		ETag: r.Header.Get("If-None-Match"), Header: c.selection.Extra.Header,
+	}
+}
+
 // parse reads a request whose path, under the server's own, is path.
 func parse(r *http.Request, path string) call {
 	query, err := url.ParseQuery(r.URL.RawQuery)
@@ -74,6 +83,7 @@ func parse(r *http.Request, path string) call {
 	if c.verb == list || c.verb == watch {
 		var understood bool
 		c.selection.Media, c.shape, understood = negotiate(r.Header.Get("Accept"), c.verb)
+		c.single = name != ""
 		c.plain = c.parseQuery(query, name) && understood
 	}
 	return c

@@ -44,10 +44,7 @@ type fetch struct {
 var errAnswered = errors.New("the client has its answer")
 
 func (h *Healer) fetch(w http.ResponseWriter, r *http.Request, c call) {
-	f := &fetch{call: c, healer: h, w: w, began: time.Now(), request: api.Request{
-		Path: r.URL.Path, Query: r.URL.Query(), Accept: r.Header.Get("Accept"),
-		ETag: r.Header.Get("If-None-Match"), Header: c.selection.Extra.Header,
-	}}
+	f := &fetch{call: c, healer: h, w: w, began: time.Now(), request: c.request(r)}
 	name := "discovery"
 	if c.verb == list {
 		name = c.name()
@@ -159,7 +156,7 @@ func (f *fetch) readList(body io.Reader, format wire.Format) (wire.Page, error) 
 			f.view.ledger.Put(key, entry)
 			f.view.learn(o)
 		}
-		if len(key) > ledger.MaxKey || !views.fits(f.view, 0) {
+		if len(key) > ledger.MaxKey || !views.fits(f.view) {
 			f.healer.complain(f.name())
 			views.drop(f.view)
 			f.view = nil
@@ -176,7 +173,9 @@ func (f *fetch) keep(page wire.Page) {
 		return
 	}
 	f.view = nil
-	v.typ = page.ItemType()
+	if v.typ.Kind == "" {
+		v.typ = page.ItemType()
+	}
 	if page.Continue != "" {
 		f.healer.views.file(v, pageMark+page.Continue)
 		return

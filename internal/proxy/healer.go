@@ -115,7 +115,7 @@ func (h *Healer) serve(w http.ResponseWriter, r *http.Request, c call) {
 		return
 	}
 	defer h.absences.watching(c)()
-	if !c.plain || !h.splice(ctx, w, c) {
+	if !c.plain || !h.splice(w, r, c) {
 		h.forwarder.ServeHTTP(w, r)
 	}
 }

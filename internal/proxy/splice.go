@@ -27,10 +27,9 @@ type splice struct {
 	out    frames
 	opened bool // the client has its 200
 
-	view       *view
-	kept       bool // the view has all that the client was given, within the budget
-	listing    bool // the client has yet to get all the objects that it began with
-	difference difference
+	view    *view
+	kept    bool // the view has all that the client was given, within the budget
+	listing bool // the client has yet to get all the objects that it began with
 
 	// The versions with which the client may come back.
 	lastChange, lastBookmark ledger.Version
@@ -38,6 +37,8 @@ type splice struct {
 
 var (
 	errTimeout = errors.New("the watch has lasted as long as it asked")
+
+	errUnfinished = errors.New("the watch ended before all of its first objects had come")
 
 	// errUnspliced says that only the client's own request can bring the answer.
 	errUnspliced = errors.New("not to be spliced")
@@ -50,11 +51,17 @@ func (e refusedError) Error() string { return e.answer.Error() }
 
 // splice serves a watch. It returns false, having written nothing, if the request
 // is better passed on as it is.
-func (h *Healer) splice(ctx context.Context, w http.ResponseWriter, c call) bool {
+func (h *Healer) splice(w http.ResponseWriter, r *http.Request, c call) bool {
+	ctx := r.Context()
 	if c.timeout > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeoutCause(ctx, c.timeout, errTimeout)
 		defer cancel()
+	}
+	// The engine would begin these with another request, to which the server may
+	// give another answer.
+	if (c.single || c.shape == tables && c.version == "") && h.refuses(ctx, c.request(r)) {
+		return false
 	}
 	s := &splice{call: c, healer: h, began: time.Now(), out: frames{w: w}, listing: c.version == ""}
 	if !s.prepare() {
@@ -62,9 +69,7 @@ func (h *Healer) splice(ctx context.Context, w http.ResponseWriter, c call) bool
 	}
 	defer h.show(&activity{status: s.stream.Status})()
 
-	err := s.stream.Run(ctx)
-	s.out.flush()
-	s.conclude(err)
+	err := s.run(ctx, r.Context())
 	switch refused, ok := errors.AsType[refusedError](err); {
 	case errors.Is(err, errUnspliced):
 		return false
@@ -74,14 +79,45 @@ func (h *Healer) splice(ctx context.Context, w http.ResponseWriter, c call) bool
 		s.fail(refused.answer.Status())
 	case errors.Is(err, stream.ErrGap):
 		h.config.Logger.Info("history is gone and cannot be healed; the client gets a 410", "stream", c.name())
-		s.fail(metav1.Status{
-			Status: metav1.StatusFailure, Code: http.StatusGone, Reason: metav1.StatusReasonExpired,
-			Message: fmt.Sprintf("too old resource version: %v", err),
-		})
+		s.fail(expired(err))
+	case s.listing && !s.initialEvents && !s.lastChange.IsZero():
+		// After a clean end the client would resume, and never get the other objects.
+		s.fail(expired(errUnfinished))
 	default:
 		s.open(nil, wire.JSON) // To the client, a watch in which nothing happened.
 	}
 	return true
+}
+
+// refuses reports whether the server, asked once, refuses a watch for good.
+func (h *Healer) refuses(ctx context.Context, r api.Request) bool {
+	ctx, cancel := context.WithTimeout(ctx, h.config.MaxSilence/6)
+	defer cancel()
+	resp, err := h.client.Do(ctx, r)
+	if err == nil {
+		resp.Close()
+	}
+	failure, ok := errors.AsType[*api.Error](err)
+	return ok && answers(failure) && failure.Cause != api.Expired
+}
+
+// expired tells a client to begin again.
+func expired(why error) metav1.Status {
+	return metav1.Status{
+		Status: metav1.StatusFailure, Code: http.StatusGone, Reason: metav1.StatusReasonExpired,
+		Message: fmt.Sprintf("too old resource version: %v", why),
+	}
+}
+
+// run follows the resource until ctx ends. client ends when the client has gone.
+func (s *splice) run(ctx, client context.Context) error {
+	if s.kept {
+		defer s.healer.views.borrow(client, s.view.scope)()
+	}
+	err := s.stream.Run(ctx)
+	s.out.flush()
+	s.conclude(err)
+	return err
 }
 
 // prepare makes the stream, from what the client has seen if that is known.
@@ -90,6 +126,7 @@ func (s *splice) prepare() bool {
 	if s.lastChange = ledger.ParseVersion(s.version); s.listing {
 		s.view = views.create(s.scope())
 	} else {
+		views.awaitReturns(s.scope())
 		s.view = views.take(s.scope(), s.version)
 	}
 	if s.kept = s.view != nil; !s.kept {
@@ -124,7 +161,7 @@ func (s *splice) conclude(err error) {
 		// A client with short timeouts would never let the watchdog see a stall.
 		s.healer.client.Redial(lasted)
 	}
-	if !s.kept || s.listing || !s.difference.empty() || s.out.err != nil || errors.Is(err, stream.ErrGap) {
+	if !s.kept || s.listing || s.out.err != nil || errors.Is(err, stream.ErrGap) {
 		s.healer.views.drop(s.view)
 		return
 	}
@@ -167,10 +204,9 @@ func (s *splice) Idle() bool { return s.out.flush() }
 func (s *splice) Failed(verb string, failure *api.Error) error {
 	s.out.flush()
 	switch {
+	case s.opened && !s.listing && s.ends(failure):
+		return refusedError{failure}
 	case s.opened:
-		if failure.Cause == api.Invalid && failure.Code != 0 && failure.Header == nil && !s.listing {
-			return refusedError{failure} // An ERROR event that blames the request.
-		}
 		return nil
 	case failure.Cause == api.Unauthorized && s.healer.unrenewed(s.began):
 		return refusedError{failure}
@@ -186,14 +222,24 @@ func (s *splice) Failed(verb string, failure *api.Error) error {
 	return refusedError{failure}
 }
 
+// ends reports whether a failure of an open watch is the server's last word on it.
+func (s *splice) ends(failure *api.Error) bool {
+	if failure.Explained == nil {
+		return false
+	}
+	return failure.Cause == api.Expired && !s.kept ||
+		failure.Cause == api.Unsupported || // The list worked, but there is no watch.
+		failure.Cause == api.Invalid && failure.Header == nil && s.view.checkpoint.Owed == stream.Watched // An ERROR event.
+}
+
 func (s *splice) Deliver(_ context.Context, c *stream.Change) error {
 	s.view.checkpoint = c.Checkpoint
 	s.out.columnsDue = s.view.learn(&c.Object) || s.out.columnsDue
 	healing := !s.listing && c.Checkpoint.Owed != stream.Watched
 	if healing {
-		s.difference.add(c)
+		s.view.difference.add(c)
 	}
-	if s.kept && !s.healer.views.fits(s.view, s.difference.size) {
+	if s.kept && !s.healer.views.fits(s.view) {
 		s.healer.complain(s.name())
 		s.kept = false
 		s.stream.Forgo()
@@ -220,7 +266,7 @@ func (s *splice) send(event kwatch.EventType, version ledger.Version, body []byt
 // Advance is where a list ends, and where the server's bookmarks come through.
 func (s *splice) Advance(_ context.Context, c stream.Checkpoint) error {
 	s.view.checkpoint = c
-	for _, change := range s.difference.take() {
+	for _, change := range s.view.difference.take() {
 		if err := s.send(change.event, change.version, change.body); err != nil {
 			return err
 		}

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"bytes"
+	"context"
 	"slices"
 	"sync"
 	"time"
@@ -23,6 +24,9 @@ const (
 	// viewCost is charged for each view, so that empty ones are bounded too.
 	viewCost = 2 << 10
 
+	// handOver bounds the wait for the view of a watch that its client has closed.
+	handOver = time.Second
+
 	// pageMark sets a continue token apart from a version.
 	pageMark = "continue "
 )
@@ -34,6 +38,7 @@ type view struct {
 	ledger     *ledger.Ledger
 	checkpoint stream.Checkpoint
 	assurance  stream.Assurance
+	difference difference // what the ledger has, and the client has yet to get
 
 	// For writing out a body.
 	typ     metav1.TypeMeta
@@ -43,6 +48,10 @@ type view struct {
 	marks       []string // with which the client may come back
 	filed       time.Time
 	fingerprint uint64
+
+	// disputed says that the marks stand for several states. Such a view is empty,
+	// and waits only to keep them from being used again.
+	disputed bool
 }
 
 // learn notes how objects are described, and reports whether the columns are new.
@@ -65,21 +74,71 @@ type views struct {
 	mu      sync.Mutex
 	used    int64
 	waiting []*view // oldest first
+	loans   map[*loan]struct{}
+}
+
+// loan is a watch that may file a view when it ends.
+type loan struct {
+	scope    scope
+	gone     <-chan struct{} // the client
+	returned chan struct{}
+}
+
+// borrow notes a watch that lasts as long as ctx, until the result is called.
+func (vs *views) borrow(ctx context.Context, s scope) (giveBack func()) {
+	l := &loan{s, ctx.Done(), make(chan struct{})}
+	vs.mu.Lock()
+	defer vs.mu.Unlock()
+	if vs.loans == nil {
+		vs.loans = map[*loan]struct{}{}
+	}
+	vs.loans[l] = struct{}{}
+	return func() {
+		vs.mu.Lock()
+		defer vs.mu.Unlock()
+		delete(vs.loans, l)
+		close(l.returned)
+	}
+}
+
+// awaitReturns waits for the watches whose clients have gone. A client that closes
+// one and opens the next is quicker than the first can end.
+func (vs *views) awaitReturns(s scope) {
+	var due []*loan
+	vs.mu.Lock()
+	for l := range vs.loans {
+		select {
+		case <-l.gone:
+			if l.scope == s {
+				due = append(due, l)
+			}
+		default:
+		}
+	}
+	vs.mu.Unlock()
+	deadline := time.After(handOver)
+	for _, l := range due {
+		select {
+		case <-l.returned:
+		case <-deadline:
+			return
+		}
+	}
 }
 
 // create returns nil if there is no room.
 func (vs *views) create(s scope) *view {
 	v := &view{scope: s, ledger: new(ledger.Ledger)}
-	if !vs.fits(v, 0) {
+	if !vs.fits(v) {
 		return nil
 	}
 	return v
 }
 
-// fits charges for a view at its present size, and for extra bytes that go with
-// it. If there is no room, nothing is charged.
-func (vs *views) fits(v *view, extra int64) bool {
-	size := viewCost + v.ledger.Size() + extra
+// fits charges for a view at its present size. If there is no room, nothing is
+// charged.
+func (vs *views) fits(v *view) bool {
+	size := viewCost + v.ledger.Size() + v.difference.size
 	vs.mu.Lock()
 	defer vs.mu.Unlock()
 	vs.used, v.charged = vs.used+size-v.charged, size
@@ -112,28 +171,44 @@ func (vs *views) file(v *view, marks ...string) {
 	vs.mu.Lock()
 	defer vs.mu.Unlock()
 
-	// After a rollback one version may stand for two states. Then nobody can say
-	// which of them a client has.
-	ambiguous, others := false, 0
+	// One version may stand for two states: after a rollback, or as the last of a
+	// watch's first objects. Then nobody can say which of them a client has.
+	var disputed []string
+	for _, other := range vs.waiting {
+		if other.scope == v.scope && !v.equals(other) {
+			for _, mark := range v.marks {
+				if other.marked(mark) {
+					disputed = append(disputed, mark)
+				}
+			}
+		}
+	}
+	vs.waiting = append(vs.waiting, v)
+	peers := 0
 	for _, other := range vs.waiting {
 		if other.scope == v.scope {
-			others++
+			other.marks = slices.DeleteFunc(other.marks, func(m string) bool { return slices.Contains(disputed, m) })
+			if len(other.marks) > 0 {
+				peers++
+			}
 		}
 	}
 	vs.evict(func(other *view) bool {
-		if other.scope != v.scope {
-			return false
+		if other.scope != v.scope || len(other.marks) == 0 {
+			return len(other.marks) == 0
 		}
-		others--
-		clash := other.fingerprint != v.fingerprint && slices.ContainsFunc(other.marks, v.marked)
-		ambiguous = ambiguous || clash
-		return clash || others >= viewsPerScope-1
+		peers--
+		return peers >= viewsPerScope
 	})
-	if ambiguous {
-		vs.release(v)
-		return
+	if disputed != nil && vs.used+viewCost <= vs.limit {
+		vs.used += viewCost
+		vs.waiting = append(vs.waiting, &view{scope: v.scope, marks: disputed, filed: v.filed, charged: viewCost, disputed: true})
 	}
-	vs.waiting = append(vs.waiting, v)
+}
+
+// equals reports whether the clients of two filed views are known to have the same.
+func (v *view) equals(other *view) bool {
+	return v.fingerprint == other.fingerprint && !other.disputed && v.difference.empty() && other.difference.empty()
 }
 
 func (v *view) marked(mark string) bool { return slices.Contains(v.marks, mark) }
@@ -143,7 +218,7 @@ func (vs *views) take(s scope, mark string) *view {
 	vs.mu.Lock()
 	defer vs.mu.Unlock()
 	for i, v := range slices.Backward(vs.waiting) {
-		if v.scope == s && v.marked(mark) {
+		if v.scope == s && v.marked(mark) && !v.disputed {
 			vs.waiting = slices.Delete(vs.waiting, i, i+1)
 			return v
 		}

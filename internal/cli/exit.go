@@ -24,10 +24,18 @@ func usagef(format string, args ...any) error {
 	return usageError{fmt.Errorf(format, args...)}
 }
 
+// statusError is an exit status that needs no message, such as another program's.
+type statusError int
+
+func (e statusError) Error() string { return fmt.Sprint("exit status ", int(e)) }
+
 // exit says what a command's error calls for, and returns its status.
 func (a *app) exit(ctx context.Context, cmd *cobra.Command, err error) int {
 	if err == nil {
 		return statusOK
+	}
+	if status, ok := errors.AsType[statusError](err); ok {
+		return int(status)
 	}
 	if stop, ok := errors.AsType[signalError](err); ok {
 		return stop.status()

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -10,8 +9,6 @@ import (
 
 	"github.com/steadywatch/steadywatch/internal/output"
 )
-
-const leastMaxSilence = 2 * time.Second
 
 // follow is the command of that name.
 type follow struct {
@@ -22,14 +19,13 @@ type follow struct {
 	delivery   deliveryFlags
 	exit       exitFlags
 	listen     listenFlag
+	timing     timingFlags
 
 	format       string
 	metadataOnly bool
 	keepObjects  bool
 	skipExisting bool
 	showSynced   bool
-	maxSilence   time.Duration
-	auditEvery   time.Duration
 
 	// Set by complete.
 	printer    output.Printer
@@ -74,8 +70,7 @@ func (f *follow) addFlags(flags *pflag.FlagSet) {
 	flags.BoolVar(&f.keepObjects, "keep-objects", false, "Keep the objects in memory, for oldObject and for whole objects on inferred deletions")
 	flags.BoolVar(&f.skipExisting, "skip-existing", false, "Leave out the objects that exist at the start")
 	flags.BoolVar(&f.showSynced, "show-synced", false, "Print a SYNCED event when a stream has caught up")
-	flags.DurationVar(&f.maxSilence, "max-silence", 30*time.Second, "Report a dead stream within this long")
-	flags.DurationVar(&f.auditEvery, "audit-every", time.Hour, "Compare each stream with a list this often; 0 leaves only the audits after an outage")
+	f.timing.addFlags(flags)
 	f.state.addFlags(flags)
 	f.delivery.addFlags(flags)
 	f.listen.addFlags(flags)
@@ -91,16 +86,8 @@ func (f *follow) complete(flags *pflag.FlagSet, args []string) error {
 	if err := f.selection.complete(args); err != nil {
 		return err
 	}
-	if err := cmp.Or(f.exit.check(flags), f.listen.check(), f.state.check(flags), f.delivery.check(flags), f.conditions.complete(flags, f.log)); err != nil {
+	if err := cmp.Or(f.exit.check(flags), f.listen.check(), f.timing.complete(), f.state.check(flags), f.delivery.check(flags), f.conditions.complete(flags, f.log)); err != nil {
 		return err
-	}
-	switch {
-	case f.maxSilence < leastMaxSilence:
-		return usagef("--max-silence is %v, and must be at least %v", f.maxSilence, leastMaxSilence)
-	case f.auditEvery < 0:
-		return usagef("--audit-every is %v, and must not be negative", f.auditEvery)
-	case f.auditEvery == 0:
-		f.auditEvery = -1 // to the library, zero means the default
 	}
 
 	var err error

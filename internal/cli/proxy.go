@@ -19,6 +19,7 @@ import (
 type proxyCommand struct {
 	*app
 	listen listenFlag
+	timing timingFlags
 	heal   steadywatch.HealOptions
 
 	dir       string
@@ -69,8 +70,7 @@ func (p *proxyCommand) addFlags(flags *pflag.FlagSet) {
 	flags.DurationVar(&p.heal.AbandonAfter, "abandon-after", 90*time.Second, "Call a watch abandoned if it stays closed this long while its resource is served")
 	flags.BoolVar(&p.restart, "restart", false, "Start COMMAND again when it abandons an expected watch")
 	flags.DurationVar(&p.grace, "grace-period", 10*time.Second, "When ending COMMAND's processes, wait this long between SIGTERM and SIGKILL")
-	flags.DurationVar(&p.heal.MaxSilence, "max-silence", 30*time.Second, "Report a dead stream within this long")
-	flags.DurationVar(&p.heal.AuditEvery, "audit-every", time.Hour, "Compare each stream with a list this often; 0 leaves only the audits after an outage")
+	p.timing.addFlags(flags)
 	p.listen.addFlags(flags)
 }
 
@@ -79,7 +79,7 @@ func (p *proxyCommand) complete(flags *pflag.FlagSet, args []string) error {
 	p.command = args
 	err := cmp.Or(
 		refuseEmpty(flags, "dir", "address", "namespace"), p.checkMode(flags), p.checkNames(flags),
-		p.listen.check(), p.completeLimits(),
+		p.listen.check(), p.timing.complete(), p.completeLimits(),
 	)
 	if err != nil {
 		return err
@@ -135,12 +135,6 @@ func (p *proxyCommand) completeLimits() error {
 		return usagef("--abandon-after is %v, and must be at least 1s", p.heal.AbandonAfter)
 	case p.grace < 0:
 		return usagef("--grace-period is %v, and must not be negative", p.grace)
-	case p.heal.MaxSilence < leastMaxSilence:
-		return usagef("--max-silence is %v, and must be at least %v", p.heal.MaxSilence, leastMaxSilence)
-	case p.heal.AuditEvery < 0:
-		return usagef("--audit-every is %v, and must not be negative", p.heal.AuditEvery)
-	case p.heal.AuditEvery == 0:
-		p.heal.AuditEvery = -1 // to the library, zero means the default
 	}
 	return nil
 }

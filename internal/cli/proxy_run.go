@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"sync"
-	"syscall"
 
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/internal/child"
@@ -29,7 +28,7 @@ func (p *proxyCommand) run(ctx context.Context) error {
 		return errors.New("the kubeconfig points at this proxy itself; give the proxy the cluster's own, with --kubeconfig")
 	}
 
-	p.heal.Logger = p.log
+	p.heal.MaxSilence, p.heal.AuditEvery, p.heal.Logger = p.timing.maxSilence, p.timing.auditEvery, p.log
 	healer, err := steadywatch.NewHealer(p.config, p.heal)
 	if err != nil {
 		return err
@@ -84,13 +83,10 @@ func (p *proxyCommand) runCommand(ctx context.Context, healer *proxy.Healer, kub
 	}.Run(ctx, restart)
 	if failure, ok := errors.AsType[*child.StartError](err); ok {
 		p.log.Error(failure.Error())
-		return exitStatus(failure.Status)
+		return statusError(failure.Status)
 	}
 	if err != nil || status == statusOK {
 		return err
 	}
-	return exitStatus(status)
+	return statusError(status)
 }
-
-// exitStatus ends the process with a status, and has nothing to say.
-func exitStatus(status int) error { return signalError{syscall.Signal(status - statusSignal)} }

@@ -46,9 +46,9 @@ func watcherOptions[T any](f *follow, as form[T]) steadywatch.Options[T] {
 		SendSynced:        f.showSynced || f.exit.onSync,
 		Store:             f.state.option(),
 		FlushEvery:        f.delivery.batch,
-		MaxSilence:        f.maxSilence,
-		MaxHandlerTime:    f.maxSilence + f.delivery.longestCall(),
-		AuditEvery:        f.auditEvery,
+		MaxSilence:        f.timing.maxSilence,
+		MaxHandlerTime:    f.timing.maxSilence + f.delivery.longestCall(),
+		AuditEvery:        f.timing.auditEvery,
 		Logger:            f.log,
 	}
 }

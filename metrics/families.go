@@ -62,6 +62,10 @@ var families = []family{
 		collect: func(s series, r *resource) { s.counter(r.AuditRepairs) },
 	},
 	{
+		name: "steadywatch_abandoned_watches_total", help: "Watches that the client of a proxy or a Healer did not open again.",
+		collect: func(s series, r *resource) { s.counter(r.Abandoned) },
+	},
+	{
 		name: "steadywatch_handler_duration_seconds", help: "Time spent in calls of the handler that have returned.",
 		collect: func(s series, r *resource) {
 			s.send(prometheus.NewConstSummary(s.desc, r.HandlerCalls, r.HandlerTime.Seconds(), nil, s.resource))

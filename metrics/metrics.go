@@ -16,8 +16,9 @@ import (
 	"github.com/steadywatch/steadywatch"
 )
 
-// Source is what is measured, such as a [steadywatch.Watcher]. Its methods are
-// called once for each scrape, from any goroutine.
+// Source is what is measured, such as a [steadywatch.Watcher] or a
+// [steadywatch.Healer]. Its methods are called once for each scrape, from any
+// goroutine.
 type Source interface {
 	Status() []steadywatch.Status
 	Stats() []steadywatch.Stats

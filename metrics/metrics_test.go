@@ -86,7 +86,7 @@ func TestEveryFigureReachesItsSeries(t *testing.T) {
 				Resource:   deployments.GroupResource(),
 				Events:     map[steadywatch.EventType]uint64{steadywatch.Added: 3, steadywatch.Deleted: 4},
 				Reconnects: map[string]uint64{"expired": 5, "novel": 6},
-				Relists:    7, Stalls: 8, Rollbacks: 9, Audits: 10, AuditRepairs: 11,
+				Relists:    7, Stalls: 8, Rollbacks: 9, Audits: 10, AuditRepairs: 11, Abandoned: 15,
 				HandlerCalls: 13, HandlerRetries: 12, HandlerTime: 1500 * time.Millisecond,
 			}},
 		}
@@ -104,6 +104,7 @@ func TestEveryFigureReachesItsSeries(t *testing.T) {
 			"steadywatch_rollbacks_total deployments.apps w":                9,
 			"steadywatch_audits_total deployments.apps w":                   10,
 			"steadywatch_audit_repairs_total deployments.apps w":            11,
+			"steadywatch_abandoned_watches_total deployments.apps w":        15,
 			"steadywatch_handler_retries_total deployments.apps w":          12,
 			"steadywatch_handler_duration_seconds_count deployments.apps w": 13,
 			"steadywatch_handler_duration_seconds_sum deployments.apps w":   1.5,
@@ -152,8 +153,8 @@ func TestNamespacesAddNoSeries(t *testing.T) {
 			}
 			return len(scrape(t, metrics.NewCollector("w", &s)))
 		}
-		if one, many := count(1), count(500); one != 30 || many != one {
-			t.Errorf("%d series for one namespace and %d for 500, want 30", one, many)
+		if one, many := count(1), count(500); one != 31 || many != one {
+			t.Errorf("%d series for one namespace and %d for 500, want 31", one, many)
 		}
 	}
 }

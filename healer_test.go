@@ -274,11 +274,10 @@ func TestAClientThatComesStraightBackIsStillKnown(t *testing.T) {
 	eachForm(t, steadywatch.HealOptions{MaxMemory: roomy}, func(t tb, c *cluster, h *healed) {
 		populate(c)
 		from := metav1.ListOptions{ResourceVersion: h.listed()}
-		for range 20 {
-			w, err := h.open(from)
-			holds(t, err)
-			w.Stop()
-		}
+		w, err := h.open(from)
+		holds(t, err)
+		pass(2 * time.Second)
+		w.Stop()
 		h.watch(from)
 		lose(c)
 		h.expect(time.Minute, netDifference...)
@@ -311,6 +310,21 @@ func TestAWatchThatEndsAmongItsFirstObjectsCannotBeResumed(t *testing.T) {
 		withholdPages(c)
 		h.watch(metav1.ListOptions{TimeoutSeconds: new(int64(5))})
 		h.expect(5*time.Second, "ADDED a", "ERROR 410", "END")
+	})
+}
+
+func TestAClientThatLeavesAmongItsFirstObjectsGetsTheRest(t *testing.T) {
+	eachForm(t, steadywatch.HealOptions{MaxMemory: roomy}, func(_ tb, c *cluster, h *healed) {
+		c.put("shop/b", "shop/a")
+		withheld := withholdPages(c)
+		w, err := h.open(metav1.ListOptions{})
+		holds(h.t, err)
+		first := (<-w.ResultChan()).Object.(metav1.Object)
+		pass(time.Second)
+		w.Stop()
+		withheld.Lift()
+		h.watch(metav1.ListOptions{ResourceVersion: first.GetResourceVersion()})
+		h.expect(time.Minute, "ADDED b")
 	})
 }
 

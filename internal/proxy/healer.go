@@ -47,9 +47,10 @@ type Healer struct {
 	life  context.Context //nolint:containedctx // Close ends it.
 	close context.CancelCauseFunc
 
-	mu     sync.Mutex
-	tasks  sync.WaitGroup // added to under mu
-	active map[*activity]struct{}
+	mu      sync.Mutex
+	tasks   sync.WaitGroup // added to under mu
+	active  map[*activity]struct{}
+	crowded bool // since active was last empty
 }
 
 var errClosed = errors.New("the healer is closed")

@@ -161,9 +161,13 @@ func (s *splice) conclude(err error) {
 		// A client with short timeouts would never let the watchdog see a stall.
 		s.healer.client.Redial(lasted)
 	}
-	if !s.kept || s.listing || s.out.err != nil || errors.Is(err, stream.ErrGap) {
+	if !s.kept || s.out.err != nil || errors.Is(err, stream.ErrGap) {
 		s.healer.views.drop(s.view)
 		return
+	}
+	if s.listing {
+		// If the client resumes from here, it is owed the objects that it has not had.
+		s.view.checkpoint.Owed = stream.Inferred
 	}
 	s.view.assurance = s.stream.Assurance()
 	s.healer.views.file(s.view, s.lastChange.String(), s.lastBookmark.String())

@@ -19,14 +19,22 @@ type activity struct {
 	request bool // not a watch: it shows only while it is failing
 }
 
+// crowd is how many requests one connection to kube-apiserver carries.
+const crowd = 100
+
 func (h *Healer) show(a *activity) (hide func()) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.active[a] = struct{}{}
+	h.crowded = h.crowded || len(h.active) > crowd
 	return func() {
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		delete(h.active, a)
+		if h.crowded && len(h.active) == 0 {
+			h.crowded = false
+			h.client.Redial(0) // The crowd's connections would stay open, and idle.
+		}
 	}
 }
 

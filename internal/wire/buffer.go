@@ -19,6 +19,7 @@ type buffer struct {
 	data       []byte
 	start, end int   // the unread part of data
 	offset     int64 // of start, in the stream
+	ended      bool  // cleanly
 	filled     bool  // the last read had more to give than there was room for
 }
 
@@ -33,23 +34,31 @@ func (b *buffer) take(n int) ([]byte, error) {
 		}
 	}
 	run := b.data[b.start : b.start+n : b.start+n]
+	b.skip(n)
+	return run, nil
+}
+
+func (b *buffer) unread() []byte { return b.data[b.start:b.end] }
+
+func (b *buffer) skip(n int) {
 	b.start += n
 	b.offset += int64(n)
-	return run, nil
 }
 
 // fill reads once. The buffer grows with the bytes that came, never with the
 // length that a frame claims.
 func (b *buffer) fill(want int) error {
-	unread := b.data[b.start:b.end]
+	unread := b.unread()
 	if len(unread) == len(b.data) || b.filled && len(b.data) < max(busyBuffer, want) {
 		b.data = make([]byte, max(leastBuffer, 2*len(b.data)))
+		b.start, b.end = 0, copy(b.data, unread)
+	} else if b.start > 0 {
+		b.start, b.end = 0, copy(b.data, unread)
 	}
-	b.start, b.end = 0, copy(b.data, unread)
 
 	n, err := io.ReadAtLeast(b.r, b.data[b.end:], 1)
 	b.end += n
-	b.filled = b.end == len(b.data)
+	b.filled, b.ended = b.end == len(b.data), errors.Is(err, io.EOF)
 	return err
 }
 

@@ -11,134 +11,95 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 )
 
-// lenient accepts what the server's own decoder accepts, and so may have stored.
+// lenient accepts what the scanner does.
 var lenient = json.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 
-// jsonReader validates a stream of JSON and picks objects out of it.
+var errNoObject = malformed("an object is missing")
+
+// jsonReader picks objects out of a stream of JSON, in the pass that validates it.
 type jsonReader struct {
-	in      limited
-	dec     *jsontext.Decoder
+	scanner
 	typ     metav1.TypeMeta
 	scratch []byte
 	columns []byte // of a Table
 }
 
 func newJSONReader(r io.Reader, typ metav1.TypeMeta) *jsonReader {
-	j := &jsonReader{in: limited{r: r}, typ: typ}
-	j.dec = jsontext.NewDecoder(&j.in, lenient)
-	return j
+	return &jsonReader{scanner: scanner{in: &buffer{r: r}}, typ: typ}
 }
 
-// limited bounds what the decoder may buffer for one frame.
-type limited struct {
-	r    io.Reader
-	used int
-	err  error
+// outline is where the parts of an object are.
+type outline struct {
+	body, apiVersion, kind                span
+	namespace, name, uid, resourceVersion span
 }
 
-func (l *limited) Read(p []byte) (int, error) {
-	if l.used > MaxFrame {
-		l.err = errTooLarge
+func (s *scanner) outline(i int, o *outline) int {
+	*o = outline{}
+	if s.at(i) != '{' {
+		return s.fail(errNoObject)
 	}
-	if l.err != nil {
-		return 0, l.err
-	}
-	var n int
-	n, l.err = io.ReadAtLeast(l.r, p[:min(len(p), 1<<20)], 1)
-	l.used += n
-	return n, l.err
-}
-
-// explain replaces a decoder's error, which quotes the input, with its cause.
-func (j *jsonReader) explain() error {
-	if j.in.err != nil {
-		return unexpected(j.in.err)
-	}
-	return malformed("invalid JSON after byte %d", j.dec.InputOffset())
-}
-
-func (j *jsonReader) expect(kind jsontext.Kind) error {
-	token, err := j.dec.ReadToken()
-	if err != nil {
-		return j.explain()
-	}
-	if token.Kind() != kind {
-		return malformed("JSON has %v where %v belongs", token.Kind(), kind)
-	}
-	return nil
-}
-
-func (j *jsonReader) value() ([]byte, error) {
-	v, err := j.dec.ReadValue()
-	if err != nil {
-		return nil, j.explain()
-	}
-	return v, nil
-}
-
-// oneLine returns a validated value without line breaks.
-func oneLine(value []byte) ([]byte, error) {
-	if bytes.IndexByte(value, '\n') < 0 {
-		return value, nil
-	}
-	indented := jsontext.Value(bytes.Clone(value))
-	if indented.Compact(lenient) != nil {
-		return nil, malformed("invalid JSON")
-	}
-	return indented, nil
-}
-
-// identify fills in o from a validated value.
-func (j *jsonReader) identify(o *Object, body []byte) error {
-	if len(body) == 0 || body[0] != '{' {
-		return malformed("an object is missing")
-	}
-	body, err := oneLine(body)
-	if err != nil {
-		return err
-	}
-	*o = Object{Body: body}
-	var hasMetadata bool
-	for name, value := range members(body) {
+	s.depth = 1
+	end := s.members(i, func(name []byte, i int) int {
 		switch string(name) {
-		case "kind":
-			o.Kind = text(value)
 		case "apiVersion":
-			o.APIVersion = text(value)
+			return s.span(i, &o.apiVersion)
+		case "kind":
+			return s.span(i, &o.kind)
 		case "metadata":
-			hasMetadata = true
-			identifyJSON(o, value)
+			if s.at(i) == '{' {
+				return s.outlineMetadata(i, o)
+			}
 		}
-		if hasMetadata && o.APIVersion != nil && o.Kind != nil {
-			return nil
-		}
-	}
-	if j.typ.Kind != "" && hasMetadata {
-		o.Body = j.withType(body, o.Kind == nil, o.APIVersion == nil)
-	}
-	return nil
+		return s.value(i)
+	})
+	s.depth, o.body = 0, span{i, end}
+	return end
 }
 
-func identifyJSON(o *Object, metadata []byte) {
-	for name, value := range members(metadata) {
+func (s *scanner) outlineMetadata(i int, o *outline) int {
+	s.depth++
+	defer func() { s.depth-- }()
+	return s.members(i, func(name []byte, i int) int {
 		switch string(name) {
-		case "name":
-			o.Name = text(value)
 		case "namespace":
-			o.Namespace = text(value)
+			return s.span(i, &o.namespace)
+		case "name":
+			return s.span(i, &o.name)
 		case "uid":
-			o.UID = text(value)
+			return s.span(i, &o.uid)
 		case "resourceVersion":
-			o.ResourceVersion = text(value)
+			return s.span(i, &o.resourceVersion)
 		}
-		if o.Name != nil && o.Namespace != nil && o.UID != nil && o.ResourceVersion != nil {
-			return
-		}
+		return s.value(i)
+	})
+}
+
+// object must not be called before the last read of the frame.
+func (s *scanner) object(o *outline) Object {
+	return Object{
+		Body: oneLine(s.bytes(o.body)), APIVersion: s.text(o.apiVersion), Kind: s.text(o.kind),
+		Namespace: s.text(o.namespace), Name: s.text(o.name), UID: s.text(o.uid), ResourceVersion: s.text(o.resourceVersion),
 	}
 }
 
-// withType gives a list item the very bytes that it would have in a watch.
-func (j *jsonReader) withType(body []byte, kind, version bool) []byte {
+// oneLine returns a valid value without line breaks, which in JSON are only ever
+// white space.
+func oneLine(value []byte) []byte {
+	if bytes.IndexByte(value, '\n') < 0 {
+		return value
+	}
+	compact := jsontext.Value(bytes.Clone(value))
+	_ = compact.Compact(lenient) // It is valid.
+	return compact
+}
+
+// addType gives a list item the very bytes that it would have in a watch.
+func (j *jsonReader) addType(o *Object, parts *outline) {
+	kind, version := parts.kind == span{}, parts.apiVersion == span{}
+	if j.typ.Kind == "" || !kind && !version || parts.resourceVersion == (span{}) && parts.name == (span{}) {
+		return
+	}
 	b := append(j.scratch[:0], '{')
 	if kind {
 		b = appendMember(b, `"kind":`, j.typ.Kind)
@@ -146,9 +107,8 @@ func (j *jsonReader) withType(body []byte, kind, version bool) []byte {
 	if version {
 		b = appendMember(b, `"apiVersion":`, j.typ.APIVersion)
 	}
-	b = append(b, body[1:]...)
-	j.scratch = b
-	return b
+	b = append(b, o.Body[1:]...)
+	j.scratch, o.Body = b, b
 }
 
 func appendMember(b []byte, name, value string) []byte {
@@ -168,151 +128,122 @@ func jsonStatus(body []byte) (*metav1.Status, bool) {
 type jsonEvents struct {
 	*jsonReader
 	event Event
-	body  []byte
 }
 
 func (r *jsonEvents) Next() (*Event, error) {
-	r.in.used = 0
-	token, err := r.dec.ReadToken()
-	switch {
-	case errors.Is(err, io.EOF):
+	i := r.space(0)
+	if errors.Is(r.err, io.ErrUnexpectedEOF) && r.in.ended {
 		return nil, io.EOF
-	case err != nil:
-		return nil, r.explain()
-	case token.Kind() != '{':
-		return nil, malformed("an event is not a JSON object")
 	}
-	r.event, r.body = Event{}, r.body[:0]
-	for r.dec.PeekKind() != '}' {
-		if err := r.readMember(); err != nil {
-			return nil, err
+	var typ span
+	var parts outline
+	end := r.members(i, func(name []byte, i int) int {
+		switch string(name) {
+		case "type":
+			return r.span(i, &typ)
+		case "object":
+			return r.outline(i, &parts)
 		}
+		return r.value(i)
+	})
+	if r.err != nil {
+		return nil, r.err
 	}
-	if err := r.expect('}'); err != nil {
-		return nil, err
-	}
-	if err := r.parseBody(); err != nil {
+	defer r.discard(end)
+	if err := r.parse(typ, &parts); err != nil {
 		return nil, err
 	}
 	return &r.event, r.event.check()
 }
 
-func (r *jsonEvents) readMember() error {
-	name, err := r.value()
+func (r *jsonEvents) parse(name span, parts *outline) error {
+	typ, err := eventType(r.text(name))
 	if err != nil {
 		return err
 	}
-	isType, isObject := string(text(name)) == "type", string(text(name)) == "object"
-	value, err := r.value()
-	switch {
-	case err != nil:
-	case isType:
-		r.event.Type, err = eventType(text(value))
-	case isObject:
-		// The decoder may move its buffer to read the closing brace.
-		r.body = append(r.body[:0], value...)
-	}
-	return err
-}
-
-func (r *jsonEvents) parseBody() error {
-	switch r.event.Type {
-	case "":
-		return errNoType
-	case watch.Error:
-		r.event.Status, _ = jsonStatus(r.body)
-		return nil
-	case watch.Bookmark:
-		end := member(member(member(r.body, "metadata"), "annotations"), metav1.InitialEventsAnnotationKey)
-		r.event.InitialEnd = string(text(end)) == "true"
-	case watch.Added, watch.Modified, watch.Deleted:
-	}
+	r.event = Event{Type: typ, Object: r.object(parts)}
 	o := &r.event.Object
-	if err := r.identify(o, r.body); err != nil || !isTable(o) {
-		return err
+	switch {
+	case typ == watch.Error:
+		r.event.Status, _ = jsonStatus(o.Body)
+	case isTable(o):
+		r.openTable(o)
+	case typ == watch.Bookmark:
+		r.event.InitialEnd = string(text(member(o.Body, "metadata", "annotations", metav1.InitialEventsAnnotationKey))) == "true"
+	default:
+		r.addType(o, parts)
 	}
-	return r.openTable(o)
+	return nil
 }
 
 // readList takes the members in any order: a custom resource's items come before
 // its kind and metadata.
 func (j *jsonReader) readList(each func(*Object) error) (Page, error) {
-	if err := j.expect('{'); err != nil {
-		return Page{}, err
-	}
 	var page Page
 	var hasItems bool
-	for j.dec.PeekKind() != '}' {
-		name, err := j.value()
-		if err != nil {
-			return Page{}, err
+	j.members(j.space(0), func(name []byte, i int) int {
+		key := string(name)
+		if key == "items" || key == "rows" {
+			hasItems = true
+			return j.readItems(i, page, key == "rows", each)
 		}
-		key := string(text(name))
-		hasItems = hasItems || key == "items" || key == "rows"
-		if err := j.readListMember(key, &page, each); err != nil {
-			return Page{}, err
+		var value span
+		if i = j.span(i, &value); j.err == nil {
+			j.describe(&page, key, j.bytes(value))
 		}
-	}
-	if err := j.expect('}'); err != nil {
-		return Page{}, err
-	}
-	if !hasItems {
+		return i
+	})
+	switch {
+	case j.err != nil:
+		return Page{}, j.err
+	case !hasItems:
 		return Page{}, errNotList
 	}
 	return page, nil
 }
 
-func (j *jsonReader) readListMember(name string, page *Page, each func(*Object) error) error {
-	switch array := j.dec.PeekKind() == '['; {
-	case array && name == "items":
-		if j.typ.Kind == "" {
-			j.typ = page.ItemType()
-		}
-		return j.readItems(j.identify, each)
-	case array && name == "rows":
-		version, kind := []byte(page.APIVersion), []byte(page.Kind)
-		return j.readItems(func(o *Object, row []byte) error {
-			row, err := oneLine(row)
-			o.APIVersion, o.Kind = version, kind
-			j.identifyRow(o, row)
-			return err
-		}, each)
-	}
-	value, err := j.value()
-	switch {
-	case err != nil:
-		return err
-	case (name == "items" || name == "rows") && string(value) != "null":
-		return errNotList
-	case name == "columnDefinitions":
-		return j.keepColumns(value)
-	case name == "apiVersion":
+func (j *jsonReader) describe(page *Page, name string, value []byte) {
+	switch name {
+	case "apiVersion":
 		page.APIVersion = string(text(value))
-	case name == "kind":
+	case "kind":
 		page.Kind = string(text(value))
-	case name == "metadata":
-		page.ResourceVersion = string(text(member(value, "resourceVersion")))
-		page.Continue = string(text(member(value, "continue")))
+	case "metadata":
+		page.ResourceVersion, page.Continue = string(text(member(value, "resourceVersion"))), string(text(member(value, "continue")))
+	case "columnDefinitions":
+		j.keepColumns(value)
 	}
-	return nil
 }
 
-func (j *jsonReader) readItems(identify func(*Object, []byte) error, each func(*Object) error) error {
-	if err := j.expect('['); err != nil {
-		return err
+// readItems makes each item a frame of its own.
+func (j *jsonReader) readItems(i int, page Page, rows bool, each func(*Object) error) int {
+	switch j.at(i) {
+	case 'n':
+		return j.value(i)
+	case '[':
+	default:
+		return j.fail(errNotList)
 	}
+	if j.typ.Kind == "" {
+		j.typ = page.ItemType()
+	}
+	var parts outline
 	var item Object
-	for j.in.used = 0; j.dec.PeekKind() != ']'; j.in.used = 0 {
-		body, err := j.value()
-		if err != nil {
-			return err
+	return j.each(i, '[', ']', func(i int) int {
+		j.discard(min(i, len(j.data)))
+		end := j.outline(0, &parts)
+		if j.err != nil {
+			return stop
 		}
-		if err := identify(&item, body); err != nil {
-			return err
+		if item = j.object(&parts); rows {
+			item.APIVersion, item.Kind = []byte(page.APIVersion), []byte(page.Kind)
+			j.identifyRow(&item, item.Body)
+		} else {
+			j.addType(&item, &parts)
 		}
 		if err := each(&item); err != nil {
-			return err
+			return j.fail(err)
 		}
-	}
-	return j.expect(']')
+		return end
+	})
 }

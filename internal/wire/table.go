@@ -10,33 +10,32 @@ func isTable(o *Object) bool {
 }
 
 // keepColumns remembers the definitions, which a watch sends only once.
-func (j *jsonReader) keepColumns(value []byte) error {
-	if len(value) == 0 || value[0] != '[' {
-		return nil
+func (j *jsonReader) keepColumns(value []byte) {
+	if bytes.HasPrefix(value, []byte("[")) {
+		j.columns = bytes.Clone(oneLine(value))
 	}
-	columns, err := oneLine(value)
-	j.columns = bytes.Clone(columns)
-	return err
 }
 
 // openTable replaces a watch event's Table with its one row.
-func (j *jsonReader) openTable(o *Object) error {
-	if err := j.keepColumns(whole(member(o.Body, "columnDefinitions"))); err != nil {
-		return err
+func (j *jsonReader) openTable(o *Object) {
+	j.keepColumns(member(o.Body, "columnDefinitions"))
+	rows := scanner{data: member(o.Body, "rows")}
+	var row span
+	if rows.each(0, '[', ']', func(i int) int { return rows.span(i, &row) }); row != (span{}) {
+		j.identifyRow(o, rows.bytes(row))
 	}
-	if rows := member(o.Body, "rows"); len(rows) > 0 && rows[0] == '[' {
-		if row := skipSpace(rows[1:]); row[0] == '{' {
-			j.identifyRow(o, whole(row))
-		}
-	}
-	return nil
 }
 
 // identifyRow leaves o with the Table's own apiVersion and kind.
 func (j *jsonReader) identifyRow(o *Object, row []byte) {
-	*o = Object{Body: row, APIVersion: o.APIVersion, Kind: o.Kind, Columns: j.columns}
-	if o.Columns == nil {
+	inner := scanner{data: member(row, "object")}
+	var parts outline
+	if inner.outline(0, &parts); inner.err != nil {
+		parts = outline{}
+	}
+	identity := inner.object(&parts)
+	identity.Body, identity.APIVersion, identity.Kind, identity.Columns = row, o.APIVersion, o.Kind, j.columns
+	if *o = identity; o.Columns == nil {
 		o.Columns = []byte("null")
 	}
-	identifyJSON(o, member(member(row, "object"), "metadata"))
 }

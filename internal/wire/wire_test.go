@@ -167,7 +167,7 @@ func TestNonsenseIsMalformedAndNotQuoted(t *testing.T) {
 		`<html>hunter2`, `"hunter2"`, `[]`, `{}`, `{"type":"hunter2","object":{}}`, `{"type":"ADDED"}`, `{"type":"ADDED","object":"hunter2"}`,
 		`{"type":"ADDED","object":{"metadata":{"name":"a"}}}`, `{"type":"ADDED","object":{"metadata":{"resourceVersion":"1"}}}`,
 		`{"type":"ADDED","object":{"metadata":7}}`, `{"type":"BOOKMARK","object":7}`, `{"type":"ERROR","object":{}}`,
-		`{"type":"ADDED","object":{"data":hunter2}}`, `{"type":"ADDED","object":` + strings.Repeat("[", 20_000),
+		`{"type":"ADDED","object":{"data":hunter2}}`, `{"type":"ADDED","object":{"a":` + strings.Repeat("[", 20_000),
 	} {
 		if got, err := readAll(strings.NewReader(stream), JSON); !errors.Is(err, ErrMalformed) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%.60s: got %v and %v", stream, got, err)
@@ -193,8 +193,8 @@ func (e *endless) Read(p []byte) (int, error) {
 func TestAFramePastTheLimitIsRefused(t *testing.T) {
 	formats(t, func(t *testing.T, f Format) {
 		rest := new(endless)
-		_, err := readAll(io.MultiReader(strings.NewReader(`{"object":"`), rest), f)
-		if !errors.Is(err, errTooLarge) || rest.read > MaxFrame+2<<20 {
+		_, err := readAll(io.MultiReader(strings.NewReader(`{"object":{"a":"`), rest), f)
+		if !errors.Is(err, errTooLarge) || rest.read > 2*MaxFrame {
 			t.Errorf("got %v after %d bytes", err, rest.read)
 		}
 	})

@@ -1,0 +1,152 @@
+//go:build linux
+
+// Bench measures steadywatch beside client-go's informers and kubectl, each in a
+// process of its own, and prints the tables of docs/performance.md. Run it from
+// the test module, on a machine that is doing nothing else.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"log"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"slices"
+	"strings"
+
+	"github.com/steadywatch/steadywatch/test/controlplane"
+)
+
+type bench struct {
+	dir, kubectl string
+	profiles     string
+	rounds       int
+	only         *regexp.Regexp
+}
+
+func (b *bench) binary(name string) string { return filepath.Join(b.dir, name) }
+
+// entry is one row of the results.
+type entry struct {
+	label, client string
+	plan          plan
+}
+
+var (
+	usual  = plan{objects: 10_000, churn: 50_000, live: 2_000, relist: true}
+	slow   = plan{objects: 10_000, churn: 10_000, live: 2_000} // for clients that take a millisecond an event
+	narrow = plan{objects: 10_000, churn: 50_000, live: 2_000}
+
+	entries = []entry{
+		{"`corev1.Pod`", "pod", usual},
+		{"`corev1.Pod`, `KeepObjects`", "pod-kept", usual},
+		{"typed informer", "typed-informer", usual},
+		{"`json.RawMessage`", "raw", usual},
+		{"dynamic informer", "dynamic-informer", slow},
+		{"custom resource, small struct", "widget", narrow},
+		{"dynamic informer, custom resource", "widget-informer", slow},
+		{"metadata only", "metadata", usual},
+		{"metadata informer", "metadata-informer", usual},
+		{"`follow -o json`", "follow", narrow},
+		{"`kubectl get -w -o json`", "kubectl", slow},
+		{"the limit, JSON", "limit-json", narrow},
+		{"the limit, protobuf", "limit-protobuf", narrow},
+		{"`proxy`, JSON", "proxy>limit-json", narrow},
+		{"`ReverseProxy`, JSON", "reverse-proxy>limit-json", narrow},
+		{"`proxy`, protobuf", "proxy>limit-protobuf", narrow},
+		{"`ReverseProxy`, protobuf", "reverse-proxy>limit-protobuf", narrow},
+	}
+
+	// These take long, and are run once.
+	large = map[string]entry{
+		"follow-100k": {"`follow -o json`, 100,000 Pods", "follow", plan{objects: 100_000, relist: true}},
+		"raw-1m":      {"`json.RawMessage`, 1,000,000 Pods", "raw", plan{objects: 1_000_000, churn: 200_000}},
+		"pod-1m":      {"`corev1.Pod`, 1,000,000 Pods", "pod", plan{objects: 1_000_000, churn: 200_000}},
+	}
+)
+
+func main() {
+	log.SetFlags(0)
+	var b bench
+	flag.IntVar(&b.rounds, "rounds", 3, "report the median of this many")
+	flag.StringVar(&b.profiles, "profiles", "", "write a CPU profile of each library client to this `directory`")
+	only := flag.String("only", "", "measure only the clients that match this `regexp`; \"real\" and \"idle\" are the runs on a real server")
+	chart := flag.String("chart", "", "draw the results to this SVG `file`")
+	flag.Parse()
+	var err error
+	if b.only, err = regexp.Compile(*only); err == nil {
+		err = b.run(context.Background(), *chart)
+	}
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func (b *bench) run(ctx context.Context, chart string) (err error) {
+	if b.dir, err = os.MkdirTemp("", "steadywatch-bench"); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(b.dir)) }()
+	if b.kubectl, err = controlplane.Kubectl(ctx); err != nil {
+		return err
+	}
+	build := exec.CommandContext(ctx, "go", "build", "-o", b.dir, "./bench/replay", "./bench/client", "github.com/steadywatch/steadywatch/cmd/steadywatch")
+	if output, err := build.CombinedOutput(); err != nil {
+		return fmt.Errorf("%w: %s", err, output)
+	}
+
+	all, err := b.measure()
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(os.Stdout, "%d cores of %s, %s; median of %d.\n", runtime.NumCPU(), procField("/proc/cpuinfo", "model name"), runtime.Version(), b.rounds)
+	all.print(os.Stdout)
+	if chart != "" {
+		if err := os.WriteFile(chart, all.chart(), 0o644); err != nil {
+			return err
+		}
+	}
+	return b.onRealServer(ctx, os.Stdout)
+}
+
+// measure takes the clients by turns, so that a machine that changes its pace
+// changes it for all.
+func (b *bench) measure() (results, error) {
+	trials := map[string][]figures{}
+	try := func(key, client string, p plan) error {
+		if !b.only.MatchString(key) {
+			return nil
+		}
+		f, err := b.replay(client, p)
+		if err != nil {
+			return fmt.Errorf("%s: %w", key, err)
+		}
+		trials[key] = append(trials[key], f)
+		return nil
+	}
+	for round := range b.rounds {
+		log.Printf("round %d", round+1)
+		for _, e := range entries {
+			if err := try(e.client, e.client, e.plan); err != nil {
+				return nil, err
+			}
+			if strings.HasSuffix(e.client, "informer") {
+				if err := try(e.client+paged, e.client+paged, plan{objects: e.plan.objects, relist: e.plan.relist}); err != nil {
+					return nil, err
+				}
+			}
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(large)) {
+		if err := try(key, large[key].client, large[key].plan); err != nil {
+			return nil, err
+		}
+	}
+	return summarize(trials), nil
+}

@@ -1,0 +1,182 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"path"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/steadywatch/steadywatch/internal/simapi"
+	"github.com/steadywatch/steadywatch/test/bench/load"
+)
+
+type server struct {
+	history   load.History
+	forms     map[formKey]*form
+	discovery http.Handler
+
+	mu  sync.Mutex
+	now moment
+}
+
+// moment is the state of the history.
+type moment struct {
+	changes int
+	gaps    int // each takes a version, though no object changes
+	passed  chan struct{}
+}
+
+func (m moment) version() int { return load.Base + m.changes + m.gaps }
+
+func newServer(history load.History, forms map[formKey]*form) *server {
+	discovery := simapi.New()
+	discovery.Install(simapi.Widgets)
+	return &server{history: history, forms: forms, discovery: discovery, now: moment{changes: history.Objects, passed: make(chan struct{})}}
+}
+
+// advance must make no changes after a gap.
+func (s *server) advance(changes int, gap bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	close(s.now.passed)
+	s.now.changes, s.now.passed = s.now.changes+changes, make(chan struct{})
+	if gap {
+		s.now.gaps++
+	}
+}
+
+func (s *server) moment() moment {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.now
+}
+
+// response is one list or watch.
+type response struct {
+	*server
+	*form
+	out     *bufio.Writer
+	scratch []byte
+}
+
+func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	accept, _, _ := strings.Cut(r.Header.Get("Accept"), ",")
+	f := s.forms[formKey{path.Base(r.URL.Path), strings.Contains(accept, "protobuf"), strings.Contains(accept, "PartialObjectMetadata")}]
+	if f == nil {
+		f = s.forms[formKey{resource: path.Base(r.URL.Path)}]
+	}
+	if f == nil {
+		s.discovery.ServeHTTP(w, r)
+		return
+	}
+	watching, contentType := r.URL.Query().Has("watch"), runtime.ContentTypeJSON
+	if f.protobuf {
+		if contentType = runtime.ContentTypeProtobuf; watching {
+			contentType += ";stream=watch"
+		}
+	}
+	w.Header().Set("Content-Type", contentType)
+
+	// A write fails only when the client has gone, which ends the context too.
+	resp := &response{server: s, form: f, out: bufio.NewWriterSize(w, 64<<10)}
+	flush := func() { _, _ = resp.out.Flush(), http.NewResponseController(w).Flush() }
+	defer flush()
+	if watching {
+		resp.watch(r, flush)
+	} else {
+		resp.list(r)
+	}
+}
+
+func number(r *http.Request, name string) int {
+	n, _ := strconv.Atoi(r.URL.Query().Get(name))
+	return n
+}
+
+func (r *response) write(b []byte) { _, _ = r.out.Write(b) }
+
+func (r *response) send(s stencil, change int) {
+	r.scratch = s.append(r.scratch[:0], r.history.Object(change), change)
+	r.write(r.scratch)
+}
+
+// list sends the last change of each object. A token counts those already sent.
+func (r *response) list(req *http.Request) {
+	now, from, to := r.moment(), number(req, "continue"), r.history.Objects
+	meta := metav1.ListMeta{ResourceVersion: strconv.Itoa(now.version())}
+	if limit := number(req, "limit"); limit > 0 && from+limit < to && req.URL.Query().Get("resourceVersion") != "0" {
+		to = from + limit
+		meta.Continue = strconv.Itoa(to)
+	}
+	first := now.changes - r.history.Objects + 1
+
+	if !r.protobuf {
+		r.write(fmt.Appendf(nil, `{"kind":"%sList","apiVersion":%q,"metadata":%s,"items":[`, r.typ.Kind, r.typ.APIVersion, must(json.Marshal(meta))))
+		for i := from; i < to; i++ {
+			if i > from {
+				r.write([]byte{','})
+			}
+			r.send(r.item, first+i)
+		}
+		r.write([]byte("]}"))
+		return
+	}
+	field := func(b []byte, n protowire.Number, size int) []byte {
+		return protowire.AppendVarint(protowire.AppendTag(b, n, protowire.BytesType), uint64(size))
+	}
+	typ := must((&runtime.TypeMeta{APIVersion: r.typ.APIVersion, Kind: r.typ.Kind + "List"}).Marshal())
+	listMeta, itemHead := append(field(nil, 1, meta.Size()), must(meta.Marshal())...), field(nil, 2, len(r.item.bytes))
+	r.write(field(append(field([]byte("k8s\x00"), 1, len(typ)), typ...), 2, len(listMeta)+(to-from)*(len(itemHead)+len(r.item.bytes))))
+	r.write(listMeta)
+	for i := from; i < to; i++ {
+		r.write(itemHead)
+		r.send(r.item, first+i)
+	}
+}
+
+func (r *response) watch(req *http.Request, flush func()) {
+	ctx := req.Context()
+	if seconds := number(req, "timeoutSeconds"); seconds > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, time.Duration(seconds)*time.Second)
+		defer cancel()
+	}
+	now, at := r.moment(), number(req, "resourceVersion")
+	if streaming := req.URL.Query().Has("sendInitialEvents"); streaming || at == 0 {
+		for i := range r.history.Objects {
+			r.send(r.added, now.changes-r.history.Objects+1+i)
+		}
+		if at = now.version(); streaming {
+			r.write(r.frame("BOOKMARK", r.encode(&metav1.PartialObjectMetadata{TypeMeta: r.typ, ObjectMeta: metav1.ObjectMeta{
+				ResourceVersion: strconv.Itoa(at), Annotations: map[string]string{metav1.InitialEventsAnnotationKey: "true"},
+			}})))
+		}
+	}
+	for ; ctx.Err() == nil; now = r.moment() {
+		if now.gaps > 0 && at < now.version() {
+			r.write(r.frame("ERROR", r.encode(&metav1.Status{
+				TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Status"},
+				Status:   metav1.StatusFailure, Code: http.StatusGone, Reason: metav1.StatusReasonExpired,
+			})))
+			return
+		}
+		for ; at < now.version() && ctx.Err() == nil; at++ {
+			r.send(r.modified, at+1-load.Base)
+		}
+		flush()
+		select {
+		case <-now.passed:
+		case <-ctx.Done():
+		}
+	}
+}

@@ -1,0 +1,148 @@
+//go:build linux
+
+package main
+
+import (
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// results holds each client's figures.
+type results map[string]figures
+
+// summarize takes medians, and gives each informer its cheaper way to list.
+func summarize(trials map[string][]figures) results {
+	all := results{}
+	for client, runs := range trials {
+		all[client] = figures{}
+		for name := range runs[0] {
+			var values []float64
+			for _, run := range runs {
+				values = append(values, run[name])
+			}
+			slices.Sort(values)
+			all[client][name] = values[len(values)/2]
+		}
+	}
+	for client, f := range all {
+		for _, name := range []string{"fill", "relist"} {
+			if other, ok := all[client+paged][name]; ok {
+				f[name] = min(f[name], other)
+			}
+		}
+	}
+	return all
+}
+
+// target is a bound on one figure of a client, or on its ratio to a peer's.
+type target struct {
+	job, client, peer string
+	figures           []string
+	least, most       float64 // of peer/client; and of client/peer, or of the figure itself
+}
+
+var (
+	bulk    = []string{"fill", "churn"}
+	targets = []target{
+		{"`corev1.Pod`: less CPU than the typed informer", "pod", "typed-informer", bulk, 2, 0},
+		{"the same with `KeepObjects`", "pod-kept", "typed-informer", bulk, 1.5, 0},
+		{"`json.RawMessage`: less CPU than the dynamic informer", "raw", "dynamic-informer", bulk, 18, 0},
+		{"the same, live", "raw", "dynamic-informer", []string{"live"}, 5, 0},
+		{"the same: CPU over the limit's", "raw", "limit-json", bulk, 0, 2.3},
+		{"the same: allocations an event", "raw", "", []string{"fill allocations", "churn allocations"}, 0, 5},
+		{"custom resource into a small struct: less CPU than the dynamic informer", "widget", "widget-informer", bulk, 4, 0},
+		{"metadata only: less CPU than the metadata informer", "metadata", "metadata-informer", bulk, 1.5, 0},
+		{"`follow -o json`: less CPU than kubectl", "follow", "kubectl", bulk, 20, 0},
+		{"the ledger: bytes an object, of 1,000,000", "raw-1m", "", []string{"kept"}, 0, 120},
+		{"`KeepObjects`: smaller than the typed informer's cache", "pod-kept", "typed-informer", []string{"kept"}, 2.3, 0},
+		{"`follow -o json` on 100,000 Pods through a relist: peak MB resident", "follow-100k", "", []string{"resident"}, 0, 80},
+		{"a relist with no change: less CPU than the typed informer's", "pod", "typed-informer", []string{"relist"}, 5, 0},
+		{"write to handler, 99th percentile: quicker than the typed informer", "pod", "typed-informer", []string{"p99"}, 1, 0},
+		{"`json.RawMessage`: CPU at 1,000,000 objects over that at 10,000", "raw-1m", "raw", bulk, 0, 1.2},
+		{"`corev1.Pod`: the same", "pod-1m", "pod", bulk, 0, 1.2},
+		{"`proxy`, JSON: CPU over a plain `ReverseProxy`'s", "proxy>limit-json", "reverse-proxy>limit-json", []string{"churn", "live"}, 0, 2},
+		{"`proxy`, protobuf: the same", "proxy>limit-protobuf", "reverse-proxy>limit-protobuf", []string{"churn", "live"}, 0, 2},
+	}
+)
+
+func (all results) print(w io.Writer) {
+	columns := []string{"fill", "churn", "live", "relist", "churn allocations", "kept", "p99", "resident"}
+	row(w, "\n| Client", "Fill µs", "Churn µs", "Live µs", "Relist µs", "Allocations", "Bytes kept", "p99 µs", "Peak MB")
+	row(w, "|---", slices.Repeat([]string{"--:"}, len(columns))...)
+	line := func(label string, f figures) {
+		var cells []string
+		for _, name := range columns {
+			cells = append(cells, f.cell(name))
+		}
+		if f != nil {
+			row(w, "| "+label, cells...)
+		}
+	}
+	for _, e := range entries {
+		line(e.label, all[e.client])
+	}
+	for _, key := range slices.Sorted(maps.Keys(large)) {
+		line(large[key].label, all[key])
+	}
+
+	row(w, "\n| Job", "Target", "Measured", "")
+	row(w, "|---", "--:", "---", "---")
+	for _, t := range targets {
+		if all[t.client] != nil && (t.peer == "" || all[t.peer] != nil) {
+			row(w, "| "+t.job, t.judge(all)...)
+		}
+	}
+}
+
+func (t target) judge(all results) []string {
+	unit, verdict := "×", "met"
+	var measured []string
+	for _, name := range t.figures {
+		value, peer := all[t.client][name], all[t.peer][name]
+		switch {
+		case t.peer == "":
+			unit = ""
+		case t.least > 0:
+			value = peer / value
+		default:
+			value /= peer
+		}
+		if value < t.least || t.most > 0 && value > t.most {
+			verdict = "**missed**"
+		}
+		text := digits(value) + unit
+		if len(t.figures) > 1 {
+			text += " " + strings.TrimSuffix(name, " allocations")
+		}
+		measured = append(measured, text)
+	}
+	bound := fmt.Sprintf("≥ %v%s", t.least, unit)
+	if t.most > 0 {
+		bound = fmt.Sprintf("≤ %v%s", t.most, unit)
+	}
+	return []string{bound, strings.Join(measured, ", "), verdict}
+}
+
+func (f figures) cell(name string) string {
+	if value, ok := f[name]; ok {
+		return digits(value)
+	}
+	return ""
+}
+
+// digits keeps about three.
+func digits(v float64) string {
+	decimals := 0
+	for limit := 100.0; v < limit && decimals < 2; limit /= 10 {
+		decimals++
+	}
+	return strconv.FormatFloat(v, 'f', decimals, 64)
+}
+
+func row(w io.Writer, first string, cells ...string) {
+	_, _ = fmt.Fprintf(w, "%s | %s |\n", first, strings.Join(cells, " | "))
+}

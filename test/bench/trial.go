@@ -1,0 +1,164 @@
+//go:build linux
+
+package main
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/steadywatch/steadywatch/test/bench/load"
+	"github.com/steadywatch/steadywatch/test/controlplane"
+)
+
+// plan is the loads that one client is put through, in this order. Zero skips one.
+type plan struct {
+	objects, churn, live int
+	relist               bool
+}
+
+// spacing is the pause between live changes, in microseconds.
+const spacing = 1000
+
+// figures are a trial's results, by name.
+type figures map[string]float64
+
+// trial is one client and a replay server of its own.
+type trial struct {
+	server  *process
+	subject *subject
+	payer   int // the process whose CPU counts
+	history load.History
+	changes int
+	figures figures
+}
+
+// replay measures a client. A name such as "proxy>limit-json" measures a proxy in
+// front of one.
+func (b *bench) replay(name string, p plan) (figures, error) {
+	server, err := start(nil, b.binary("replay"), "-objects", strconv.Itoa(p.objects))
+	if err != nil {
+		return nil, err
+	}
+	defer server.stop(time.Second)
+	var receipt load.Receipt
+	if err := server.call(load.Order{}, &receipt); err != nil {
+		return nil, err
+	}
+	kubeconfig := filepath.Join(b.dir, "kubeconfig")
+	config := &rest.Config{Host: receipt.URL, BearerToken: "any", TLSClientConfig: rest.TLSClientConfig{CAData: receipt.CA}}
+	if err := controlplane.WriteKubeconfig(kubeconfig, config); err != nil {
+		return nil, err
+	}
+
+	t := &trial{server: server, history: load.History{Objects: p.objects}, changes: p.objects, figures: figures{}}
+	if kind, client, ok := strings.Cut(name, ">"); ok {
+		proxy, inner, err := b.proxy(kind, kubeconfig)
+		if err != nil {
+			return nil, err
+		}
+		defer proxy.stop(0)
+		name, kubeconfig, t.payer = client, inner, proxy.cmd.Process.Pid
+	}
+	if t.subject, err = b.launch(name, kubeconfig); err != nil {
+		return nil, err
+	}
+	defer t.subject.close()
+	if t.payer == 0 {
+		t.payer = t.subject.cmd.Process.Pid
+	}
+	return t.figures, t.run(p)
+}
+
+func (b *bench) proxy(kind, upstream string) (p *process, kubeconfig string, err error) {
+	dir, err := os.MkdirTemp(b.dir, "proxy")
+	if err != nil {
+		return nil, "", err
+	}
+	kubeconfig = filepath.Join(dir, "kubeconfig")
+	if kind == "proxy" {
+		p, err = start(nil, b.binary("steadywatch"), "proxy", "--dir", dir, "--kubeconfig", upstream)
+	} else if p, err = start([]string{"PROXY_KUBECONFIG=" + kubeconfig}, b.binary("client"), "-kubeconfig", upstream, kind); err == nil {
+		err = p.call(load.Ask{}, new(load.Answer))
+	}
+	for deadline := time.Now().Add(time.Minute); err == nil; time.Sleep(10 * time.Millisecond) {
+		if _, err := os.Stat(kubeconfig); err == nil || time.Now().After(deadline) {
+			return p, kubeconfig, err
+		}
+	}
+	return nil, "", err
+}
+
+func (t *trial) run(p plan) error {
+	empty, err := t.subject.ask(load.Ask{Heap: true})
+	if err != nil {
+		return err
+	}
+	if _, err := t.phase("fill", p.objects, 1, nil); err != nil {
+		return err
+	}
+	if _, err := t.phase("churn", p.churn, 1, &load.Order{Changes: p.churn}); err != nil {
+		return err
+	}
+	written, err := t.phase("live", p.live, 1, &load.Order{Changes: p.live, Spacing: spacing})
+	if err != nil {
+		return err
+	}
+	full, err := t.subject.ask(load.Ask{Heap: true})
+	if err != nil {
+		return err
+	}
+	if !t.subject.command {
+		t.figures["kept"] = (float64(full.Heap) - float64(empty.Heap)) / float64(p.objects)
+	}
+	if len(full.Times) > 0 {
+		t.figures["p99"] = percentile99(written, full.Times)
+	}
+	if p.relist {
+		if _, err := t.phase("relist", p.objects, 2, &load.Order{Expire: true}); err != nil {
+			return err
+		}
+	}
+	t.figures["resident"], err = peakResident(t.payer)
+	return err
+}
+
+func (t *trial) phase(name string, events, lists int, order *load.Order) (written []int64, _ error) {
+	if events == 0 {
+		return nil, nil
+	}
+	var receipt load.Receipt
+	var cause func() error
+	var times int
+	if order != nil {
+		t.changes += order.Changes
+		cause = func() error { return t.server.call(order, &receipt) }
+		if order.Spacing > 0 {
+			times = events
+		}
+	}
+	c, err := t.subject.spend(events, lists, times, t.history.Tally(t.changes), t.payer, cause)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	if t.figures[name] = c.cpu; !t.subject.command {
+		t.figures[name+" allocations"] = c.allocations
+	}
+	return receipt.Written, nil
+}
+
+// percentile99 is in microseconds.
+func percentile99(written, handled []int64) float64 {
+	delays := make([]float64, len(handled))
+	for i := range handled {
+		delays[i] = float64(handled[i]-written[i]) / 1e3
+	}
+	slices.Sort(delays)
+	return delays[len(delays)*99/100]
+}

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"net"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -26,7 +27,8 @@ const (
 // idleCost measures the server, under streams to which nothing happens.
 func idleCost(ctx context.Context, w io.Writer, plane *controlplane.ControlPlane) error {
 	config := plane.Config()
-	config.QPS = -1
+	// Each client gets a connection of its own, as it would in a process of its own.
+	config.Dial = new(net.Dialer).DialContext
 	crowds := []struct {
 		name   string
 		follow func(ctx context.Context, synced func()) error

@@ -143,3 +143,6 @@ func must(tb testing.TB, err error) {
 		tb.Fatal(err)
 	}
 }
+
+// APIServerPID returns the id of the running API server's process.
+func (c *ControlPlane) APIServerPID() int { return c.apiserver.process.cmd.Process.Pid }

@@ -8,43 +8,63 @@ import (
 	"strings"
 
 	"github.com/spf13/pflag"
-	"k8s.io/cli-runtime/pkg/genericclioptions"
 	_ "k8s.io/client-go/plugin/pkg/client/auth" // the auth providers that kubectl has
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
-	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 )
 
 // connection is kubectl's connection flags, and its rules for the kubeconfig.
+// They come from clientcmd, as kubectl's do in the end: cli-runtime would link
+// kustomize and every API type, and double the memory of an idle process.
 type connection struct {
-	flags *genericclioptions.ConfigFlags
+	kubeconfig string
+	overrides  clientcmd.ConfigOverrides // no ClusterDefaults, which would mean localhost:8080
+	userExtra  []string
 }
 
-func newConnection() *connection {
-	// kubectl takes a missing server to mean localhost:8080. Here that would be
-	// retried for ever, and it hides the in-cluster default as soon as any flag
-	// is given. cli-runtime offers no other way to turn it off.
-	clientcmd.ClusterDefaults = clientcmdapi.Cluster{}
-
-	flags := genericclioptions.NewConfigFlags(true)
-	flags.Namespace = nil // -n belongs to the commands: follow takes several
-	return &connection{flags: flags}
-}
+func newConnection() *connection { return new(connection) }
 
 func (c *connection) addFlags(flags *pflag.FlagSet) {
-	c.flags.AddFlags(flags)
-	// These are accepted so that a kubectl command line works as it is.
+	names := clientcmd.RecommendedConfigOverrideFlags("")
+	names.ClusterOverrideFlags.APIServer.ShortName = "s"
+	// -n belongs to the commands, since follow takes several. kubectl has dropped the others.
+	names.ContextOverrideFlags.Namespace.LongName = ""
+	names.AuthOverrideFlags.Username.LongName, names.AuthOverrideFlags.Password.LongName = "", ""
+	// This one and --cache-dir are accepted so that a kubectl command line works as it is.
+	names.Timeout.Description = "Accepted and ignored: it would cut watches, and --max-silence bounds every request"
+	clientcmd.BindOverrideFlags(&c.overrides, flags, names)
+
+	flags.StringVar(&c.kubeconfig, clientcmd.RecommendedConfigPathFlag, "", "Path to the kubeconfig file")
+	flags.StringArrayVar(&c.userExtra, "as-user-extra", nil, "Extra `key=value` of the user to impersonate; repeat it for several")
+	flags.String("cache-dir", "", "")
 	flags.Lookup("cache-dir").Hidden = true
-	flags.Lookup("request-timeout").Usage = "Accepted and ignored: it would cut watches, and --max-silence bounds every request"
+}
+
+func (c *connection) loader() (clientcmd.ClientConfig, error) {
+	if _, err := clientcmd.ParseTimeout(c.overrides.Timeout); err != nil {
+		return nil, usagef("--request-timeout: %w", err)
+	}
+	overrides, extra := c.overrides, map[string][]string{}
+	for _, pair := range c.userExtra {
+		key, value, ok := strings.Cut(pair, "=")
+		if !ok {
+			return nil, usagef("--as-user-extra is %q, and must be key=value", pair)
+		}
+		extra[key] = append(extra[key], value)
+		overrides.AuthInfo.ImpersonateUserExtra = extra
+	}
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath, rules.DefaultClientConfig = c.kubeconfig, &clientcmd.DefaultClientConfig
+	return clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &overrides), nil
 }
 
 // load returns the config and the default namespace. It reads every file that
 // the config names, so that a mistake fails now and is not retried.
 func (c *connection) load() (cfg *rest.Config, namespace string, err error) {
-	if _, err := clientcmd.ParseTimeout(*c.flags.Timeout); err != nil {
-		return nil, "", usagef("--request-timeout: %w", err)
+	loader, err := c.loader()
+	if err != nil {
+		return nil, "", err
 	}
-	loader := c.flags.ToRawKubeConfigLoader()
 	cfg, err = loader.ClientConfig()
 	if err != nil {
 		if why := c.whyNoServer(loader); why != nil {
@@ -60,7 +80,7 @@ func (c *connection) load() (cfg *rest.Config, namespace string, err error) {
 	if err != nil {
 		return nil, "", fmt.Errorf("cannot use the kubeconfig: %w", err)
 	}
-	if user := *c.flags.Impersonate; user != "" && cfg.Impersonate.UserName != user {
+	if user := c.overrides.AuthInfo.Impersonate; user != "" && cfg.Impersonate.UserName != user {
 		// client-go drops it from an in-cluster config, without a word.
 		return nil, "", errors.New("--as needs a kubeconfig: it does not apply to the pod's own service account")
 	}
@@ -73,11 +93,11 @@ func (c *connection) load() (cfg *rest.Config, namespace string, err error) {
 // configuration. It returns nil if the mistake lies elsewhere.
 func (c *connection) whyNoServer(loader clientcmd.ClientConfig) error {
 	raw, err := loader.RawConfig()
-	if err != nil || *c.flags.APIServer != "" {
+	if err != nil || c.overrides.ClusterInfo.Server != "" {
 		return nil //nolint:nilerr // The caller has that error already.
 	}
 	files := strings.Join(loader.ConfigAccess().GetLoadingPrecedence(), ", ")
-	name := cmp.Or(*c.flags.Context, raw.CurrentContext)
+	name := cmp.Or(c.overrides.CurrentContext, raw.CurrentContext)
 	switch {
 	case len(raw.Clusters) == 0 && len(raw.Contexts) == 0:
 		return fmt.Errorf("no kubeconfig: found no cluster in %s; set KUBECONFIG, pass --kubeconfig, or run in a pod with a service account", files)
@@ -86,7 +106,7 @@ func (c *connection) whyNoServer(loader clientcmd.ClientConfig) error {
 	case raw.Contexts[name] == nil:
 		return fmt.Errorf("the kubeconfig %s has no context %q", files, name)
 	}
-	cluster := cmp.Or(*c.flags.ClusterName, raw.Contexts[name].Cluster)
+	cluster := cmp.Or(c.overrides.Context.Cluster, raw.Contexts[name].Cluster)
 	if raw.Clusters[cluster] == nil || raw.Clusters[cluster].Server == "" {
 		return fmt.Errorf("the kubeconfig %s has no server for cluster %q of context %q", files, cluster, name)
 	}
@@ -100,12 +120,12 @@ func (c *connection) checkUser(loader clientcmd.ClientConfig, cfg *rest.Config) 
 	if err != nil {
 		return err
 	}
-	name := cmp.Or(*c.flags.Context, raw.CurrentContext)
+	name := cmp.Or(c.overrides.CurrentContext, raw.CurrentContext)
 	current := raw.Contexts[name]
 	if current == nil || current.AuthInfo == "" || raw.AuthInfos[current.AuthInfo] != nil {
 		return nil
 	}
-	if *c.flags.AuthInfoName != "" || cfg.BearerToken != "" || cfg.CertFile != "" || !rest.IsConfigTransportTLS(*cfg) {
+	if c.overrides.Context.AuthInfo != "" || cfg.BearerToken != "" || cfg.CertFile != "" || !rest.IsConfigTransportTLS(*cfg) {
 		return nil
 	}
 	return fmt.Errorf("it has no user %q, which context %q names", current.AuthInfo, name)

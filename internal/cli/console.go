@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"io/fs"
 	"os"
 	"sync/atomic"
 	"time"
@@ -44,21 +45,30 @@ func (o *outlet) Write(p []byte) (int, error) {
 	return o.w.Write(p)
 }
 
-// giveUpAfter makes a write that is stuck fail once ctx has ended. It pays for
-// the hand-over, and is for a caller that cannot walk away.
+// giveUpAfter makes a write that is stuck fail once ctx has ended. It is for a
+// caller that cannot walk away, and pays for the hand-over only where it must.
 func (o *outlet) giveUpAfter(ctx context.Context) {
+	r := &relay{stopped: ctx.Done()}
 	if f, ok := o.w.(*os.File); ok {
-		if info, err := f.Stat(); err == nil && info.Mode().IsRegular() {
+		switch info, err := f.Stat(); {
+		case err != nil:
+		case info.Mode().IsRegular():
 			return // It has no reader to wait for.
+		case info.Mode()&fs.ModeNamedPipe != 0:
+			if r.pipe = reopenPipe(f); r.pipe != nil {
+				context.AfterFunc(ctx, r.limitPipe)
+			}
 		}
 	}
-	o.relay.Store(&relay{stopped: ctx.Done()})
+	o.relay.Store(r)
 }
 
 var errStuck = errors.New("nothing reads the output")
 
-// A relay makes each write in a goroutine, which it can leave behind.
+// A relay writes to a pipe that takes deadlines or, for want of one, makes each
+// write in a goroutine, which it can leave behind.
 type relay struct {
+	pipe    *os.File
 	stopped <-chan struct{}
 	gaveUp  atomic.Bool
 }
@@ -66,6 +76,9 @@ type relay struct {
 func (r *relay) write(w io.Writer, p []byte) (int, error) {
 	if r.gaveUp.Load() {
 		return 0, errStuck
+	}
+	if r.pipe != nil {
+		return r.writePipe(p)
 	}
 	var n int
 	done, own := make(chan error, 1), bytes.Clone(p)
@@ -86,6 +99,24 @@ func (r *relay) write(w io.Writer, p []byte) (int, error) {
 		r.gaveUp.Store(true)
 		return 0, errStuck
 	}
+}
+
+func (r *relay) limitPipe() {
+	_ = r.pipe.SetWriteDeadline(time.Now().Add(writeGrace)) // Every non-blocking pipe takes one.
+}
+
+func (r *relay) writePipe(p []byte) (int, error) {
+	select {
+	case <-r.stopped:
+		r.limitPipe()
+	default:
+	}
+	n, err := r.pipe.Write(p)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		r.gaveUp.Store(true)
+		return n, errStuck
+	}
+	return n, err
 }
 
 // await returns what run returns. Once ctx has ended, it gives run all the time

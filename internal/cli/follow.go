@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bufio"
 	"cmp"
 
 	"github.com/spf13/cobra"
@@ -8,6 +9,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/steadywatch/steadywatch/internal/output"
+	"github.com/steadywatch/steadywatch/internal/sink"
 )
 
 // follow is the command of that name.
@@ -28,7 +30,7 @@ type follow struct {
 	showSynced   bool
 
 	// Set by complete.
-	printer    output.Printer
+	printing   sink.Sink
 	config     *rest.Config
 	namespaces []string
 }
@@ -90,8 +92,8 @@ func (f *follow) complete(flags *pflag.FlagSet, args []string) error {
 		return err
 	}
 
-	var err error
-	f.printer, err = output.New(f.format, &f.console.stdout, output.Options{
+	out := bufio.NewWriterSize(&f.console.stdout, burstBuffer)
+	printer, err := output.New(f.format, lineWriter{out}, output.Options{
 		SeveralResources:  len(f.selection.resources) > 1,
 		SeveralNamespaces: f.selection.severalNamespaces(),
 		Color:             output.ColorOn(f.console.stdoutFile),
@@ -99,6 +101,9 @@ func (f *follow) complete(flags *pflag.FlagSet, args []string) error {
 	})
 	if err != nil {
 		return usagef("--output: %w", err)
+	}
+	if f.printing = (printing{printer, out}); f.state.dir == "" {
+		f.printing = &burstPrinting{printing: printing{printer, out}}
 	}
 	f.keepObjects = f.keepObjects || f.conditions.needObjects() || output.NeedsObjects(f.format)
 

@@ -1,11 +1,9 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
-	"fmt"
-	"syscall"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -59,7 +57,7 @@ func watch[T any](ctx context.Context, f *follow, as form[T]) error {
 	defer cancel(nil)
 	end := newEnding(f.exit, f.showSynced, cancel)
 	opts := watcherOptions(f, as)
-	if _, batches := f.delivery.sink.(sink.Flusher); batches {
+	if _, batches := cmp.Or(f.delivery.sink, f.printing).(sink.Flusher); batches {
 		opts.Flush = end.flush
 	}
 	w, err := steadywatch.New(f.config, opts)
@@ -119,26 +117,11 @@ func (f *follow) supervise(ctx context.Context, end *ending, run func() error) e
 
 func (f *follow) openSink(end *ending) (sink.Sink, error) {
 	if f.delivery.sink == nil {
-		return printing{f.printer}, nil
+		return f.printing, nil
 	}
 	return f.delivery.open(func(e *output.Event, cause error) {
 		end.discount(e)
 		f.log.Warn("event set aside", "type", e.Type, "resource", e.Resource.GroupResource().String(),
 			"namespace", e.Namespace, "name", e.Name, "id", e.ID, "file", f.delivery.deadLetter, "error", cause)
 	})
-}
-
-// printing is standard output as a sink. It aborts the run if it fails: after a
-// part of a line, a retry would only add to the damage.
-type printing struct{ output.Printer }
-
-func (p printing) Deliver(_ context.Context, e *output.Event) error {
-	switch err := p.Print(e); {
-	case err == nil:
-		return nil
-	case errors.Is(err, syscall.EPIPE):
-		return steadywatch.Abort(errClosedPipe)
-	default:
-		return steadywatch.Abort(fmt.Errorf("cannot print the event: %w", err))
-	}
 }

@@ -10,7 +10,7 @@ const (
 	leastBuffer = 4 << 10
 	// A busy stream's buffer grows to this, so that one read brings many frames.
 	// A quiet one's stays small: there may be thousands of them.
-	busyBuffer = 64 << 10
+	busyBuffer = 256 << 10
 )
 
 // buffer hands out runs of a stream's bytes without copying them.

@@ -167,7 +167,7 @@ func (r *jsonEvents) parse(name span, parts *outline) error {
 	case typ == watch.Error:
 		r.event.Status, _ = jsonStatus(o.Body)
 	case isTable(o):
-		r.openTable(o)
+		return r.openTable(o)
 	case typ == watch.Bookmark:
 		r.event.InitialEnd = string(text(member(o.Body, "metadata", "annotations", metav1.InitialEventsAnnotationKey))) == "true"
 	default:

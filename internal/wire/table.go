@@ -17,13 +17,19 @@ func (j *jsonReader) keepColumns(value []byte) {
 }
 
 // openTable replaces a watch event's Table with its one row.
-func (j *jsonReader) openTable(o *Object) {
+func (j *jsonReader) openTable(o *Object) error {
 	j.keepColumns(member(o.Body, "columnDefinitions"))
 	rows := scanner{data: member(o.Body, "rows")}
 	var row span
-	if rows.each(0, '[', ']', func(i int) int { return rows.span(i, &row) }); row != (span{}) {
+	var count int
+	rows.each(0, '[', ']', func(i int) int { count++; return rows.span(i, &row) })
+	if count > 1 {
+		return malformed("an event has a Table of %d rows", count)
+	}
+	if row != (span{}) {
 		j.identifyRow(o, rows.bytes(row))
 	}
+	return nil
 }
 
 // identifyRow leaves o with the Table's own apiVersion and kind.

@@ -115,7 +115,11 @@ type Page struct {
 
 // ItemType returns the type of a list's items, if the list's own name tells.
 func (p Page) ItemType() metav1.TypeMeta {
-	return metav1.TypeMeta{APIVersion: p.APIVersion, Kind: strings.TrimSuffix(p.Kind, "List")}
+	kind, ok := strings.CutSuffix(p.Kind, "List")
+	if !ok && kind != "Table" {
+		return metav1.TypeMeta{} // A CRD may call its lists anything.
+	}
+	return metav1.TypeMeta{APIVersion: p.APIVersion, Kind: kind}
 }
 
 // ReadList calls each for every item as it arrives, and stops at its first

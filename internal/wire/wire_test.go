@@ -167,6 +167,7 @@ func TestNonsenseIsMalformedAndNotQuoted(t *testing.T) {
 		`<html>hunter2`, `"hunter2"`, `[]`, `{}`, `{"type":"hunter2","object":{}}`, `{"type":"ADDED"}`, `{"type":"ADDED","object":"hunter2"}`,
 		`{"type":"ADDED","object":{"metadata":{"name":"a"}}}`, `{"type":"ADDED","object":{"metadata":{"resourceVersion":"1"}}}`,
 		`{"type":"ADDED","object":{"metadata":7}}`, `{"type":"BOOKMARK","object":7}`, `{"type":"ERROR","object":{}}`,
+		`{"type":"ADDED","object":{"kind":"Table","apiVersion":"meta.k8s.io/v1","rows":[{},{"object":{"metadata":{"name":"a","resourceVersion":"1"}}}]}}`,
 		`{"type":"ADDED","object":{"data":hunter2}}`, `{"type":"ADDED","object":{"a":` + strings.Repeat("[", 20_000),
 	} {
 		if got, err := readAll(strings.NewReader(stream), JSON); !errors.Is(err, ErrMalformed) || strings.Contains(err.Error(), "hunter2") {

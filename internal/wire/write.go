@@ -47,8 +47,7 @@ func openField(b []byte, number protowire.Number, size int) []byte {
 	return protowire.AppendVarint(protowire.AppendTag(b, number, protowire.BytesType), uint64(size))
 }
 
-// AppendRow appends a frame with a Table of one row. columns may be nil, and so
-// may row.
+// AppendRow appends a frame with a Table of one row. columns may be nil.
 func AppendRow(b []byte, event watch.EventType, typ metav1.TypeMeta, version string, columns, row []byte) []byte {
 	if columns == nil {
 		columns = []byte("null")

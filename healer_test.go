@@ -118,14 +118,14 @@ func (h *healed) expect(after time.Duration, want ...string) {
 	}
 }
 
-func (h *healed) probe(path string) int {
+func (h *healed) livez() int {
 	answer := httptest.NewRecorder()
-	h.healer.Handler().ServeHTTP(answer, httptest.NewRequestWithContext(context.Background(), http.MethodGet, path, nil))
+	h.healer.Handler().ServeHTTP(answer, httptest.NewRequestWithContext(context.Background(), http.MethodGet, "/livez", nil))
 	return answer.Code
 }
 
 func TestAHealedWatchIsOneWatchThatEndsWhenItAsked(t *testing.T) {
-	eachForm(t, steadywatch.HealOptions{}, func(t tb, c *cluster, h *healed) {
+	eachForm(t, steadywatch.HealOptions{}, func(_ tb, c *cluster, h *healed) {
 		c.put("shop/a")
 		c.inject(faults.Refuse(), faults.For(3*time.Second))
 		end := time.Now().Add(10 * time.Minute)
@@ -174,7 +174,7 @@ func TestLostHistoryIsHealedWhenTheClientsViewIsKnown(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			eachForm(t, steadywatch.HealOptions{MaxMemory: roomy}, func(t tb, c *cluster, h *healed) {
+			eachForm(t, steadywatch.HealOptions{MaxMemory: roomy}, func(_ tb, c *cluster, h *healed) {
 				populate(c)
 				begin(c, h)
 				h.expect(time.Minute, netDifference...)
@@ -186,7 +186,7 @@ func TestLostHistoryIsHealedWhenTheClientsViewIsKnown(t *testing.T) {
 func TestLostHistoryIsA410WhenItWouldTakeAGuess(t *testing.T) {
 	for name, memory := range map[string]int64{"no memory": 0, "too little": 2500} {
 		t.Run(name, func(t *testing.T) {
-			eachForm(t, steadywatch.HealOptions{MaxMemory: memory}, func(t tb, c *cluster, h *healed) {
+			eachForm(t, steadywatch.HealOptions{MaxMemory: memory}, func(_ tb, c *cluster, h *healed) {
 				populate(c)
 				h.watch(metav1.ListOptions{ResourceVersion: h.listed()})
 				lose(c)
@@ -195,7 +195,7 @@ func TestLostHistoryIsA410WhenItWouldTakeAGuess(t *testing.T) {
 		})
 	}
 	t.Run("not listed here", func(t *testing.T) {
-		eachForm(t, steadywatch.HealOptions{MaxMemory: roomy}, func(t tb, c *cluster, h *healed) {
+		eachForm(t, steadywatch.HealOptions{MaxMemory: roomy}, func(_ tb, c *cluster, h *healed) {
 			populate(c)
 			h.watch(metav1.ListOptions{ResourceVersion: c.Put(simapi.Pods, "shop/still")})
 			c.put("shop/still")
@@ -208,7 +208,7 @@ func TestLostHistoryIsA410WhenItWouldTakeAGuess(t *testing.T) {
 
 func TestARollbackIsHealedOrIsA410(t *testing.T) {
 	for memory, want := range map[int64][]string{0: {"ERROR 410", "END"}, roomy: {"DELETED b", "MODIFIED a"}} {
-		eachForm(t, steadywatch.HealOptions{MaxMemory: memory}, func(t tb, c *cluster, h *healed) {
+		eachForm(t, steadywatch.HealOptions{MaxMemory: memory}, func(_ tb, c *cluster, h *healed) {
 			c.put("shop/a")
 			backup := c.Snapshot()
 			c.put("shop/a", "shop/b")
@@ -220,8 +220,21 @@ func TestARollbackIsHealedOrIsA410(t *testing.T) {
 	}
 }
 
+func TestARollbackBetweenAListAndItsWatchIsHealed(t *testing.T) {
+	eachForm(t, steadywatch.HealOptions{MaxMemory: roomy}, func(_ tb, c *cluster, h *healed) {
+		backup := c.Snapshot()
+		c.put("shop/a")
+		version := h.listed()
+		pass(2 * time.Second)
+		c.Restore(backup)
+		pass(time.Second)
+		h.watch(metav1.ListOptions{ResourceVersion: version})
+		h.expect(30*time.Second, "DELETED a")
+	})
+}
+
 func TestAHealedStreamingListHasItsEndBookmark(t *testing.T) {
-	eachForm(t, steadywatch.HealOptions{}, func(t tb, c *cluster, h *healed) {
+	eachForm(t, steadywatch.HealOptions{}, func(_ tb, c *cluster, h *healed) {
 		h.watch(metav1.ListOptions{SendInitialEvents: new(true), ResourceVersionMatch: metav1.ResourceVersionMatchNotOlderThan, AllowWatchBookmarks: true})
 		h.expect(time.Second, "BOOKMARK true")
 	})
@@ -248,25 +261,25 @@ func TestAnAbandonedWatchFailsLivez(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
 		h := heal(c, "metadata", steadywatch.HealOptions{Expect: []string{"po"}})
 		pass(time.Hour)
-		equal(t, "before the first watch", h.probe("/livez"), http.StatusOK)
+		equal(t, "before the first watch", h.livez(), http.StatusOK)
 
 		h.watch(metav1.ListOptions{}).Stop()
 		gone := c.inject(faults.NotFound())
 		pass(10 * time.Minute)
 		gone.Lift()
 		pass(89 * time.Second)
-		equal(t, "soon after the resource is back", h.probe("/livez"), http.StatusOK)
+		equal(t, "soon after the resource is back", h.livez(), http.StatusOK)
 		pass(20 * time.Second)
-		equal(t, "later", h.probe("/livez"), http.StatusServiceUnavailable)
+		equal(t, "later", h.livez(), http.StatusServiceUnavailable)
 		equal(t, "count", h.healer.Stats()[0].Abandoned, 1)
 
 		w := h.watch(metav1.ListOptions{})
-		equal(t, "once it is open again", h.probe("/livez"), http.StatusOK)
+		equal(t, "once it is open again", h.livez(), http.StatusOK)
 		w.Stop()
 		pass(89 * time.Second)
-		equal(t, "just before the limit", h.probe("/livez"), http.StatusOK)
+		equal(t, "just before the limit", h.livez(), http.StatusOK)
 		pass(6 * time.Second)
-		equal(t, "just after", h.probe("/livez"), http.StatusServiceUnavailable)
+		equal(t, "just after", h.livez(), http.StatusServiceUnavailable)
 	})
 }
 
@@ -285,7 +298,7 @@ func TestAClientThatComesStraightBackIsStillKnown(t *testing.T) {
 }
 
 func TestAVersionThatStandsForSeveralStatesIsNotHealed(t *testing.T) {
-	eachForm(t, steadywatch.HealOptions{MaxMemory: roomy}, func(t tb, c *cluster, h *healed) {
+	eachForm(t, steadywatch.HealOptions{MaxMemory: roomy}, func(_ tb, c *cluster, h *healed) {
 		last := c.Put(simapi.Pods, "shop/z")
 		for range 3 { // Each of these watches ends on z, and has another a.
 			c.put("shop/a")

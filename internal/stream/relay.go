@@ -57,8 +57,12 @@ func (s *Stream) standIn(a Assurance) {
 	if s.assurance = a; s.checkpoint.Owed == Watched {
 		s.report.synced() // Whether the client has caught up is its own affair.
 	}
-	if time.Since(a.at) < s.machine.timing.grace() {
+	switch away := time.Since(a.at); {
+	case away < briefWatch:
 		s.auditor.owed = doubtNothing
+	case away < s.machine.timing.grace():
+		// That is time enough for a restore, and a watch from the future is silent.
+		s.auditor.owed = min(s.auditor.owed, doubtPosition)
 	}
 	if !a.auditDue.IsZero() {
 		s.auditor.due = a.auditDue

@@ -22,8 +22,8 @@ func (c *cluster) enter(namespace string) {
 	c.Put(simapi.Namespaces, namespace, `{"metadata":{"labels":{"team":"a"}}}`)
 }
 
-func (c *cluster) leave(namespace string) {
-	c.Put(simapi.Namespaces, namespace, `{"metadata":{"labels":{"team":"b"}}}`)
+func (c *cluster) leaveShop() {
+	c.Put(simapi.Namespaces, "shop", `{"metadata":{"labels":{"team":"b"}}}`)
 }
 
 func TestANamespaceThatComesBackHasNewEventIDs(t *testing.T) {
@@ -33,7 +33,7 @@ func TestANamespaceThatComesBackHasNewEventIDs(t *testing.T) {
 		f := follow(c, podOptions{NamespaceSelector: teamSelector})
 		f.expect("ADDED shop/a initial")
 		for range 3 {
-			c.leave("shop")
+			c.leaveShop()
 			pass(time.Second)
 			f.expect("DELETED shop/a inferred")
 			c.enter("shop")
@@ -49,7 +49,7 @@ func TestANamespaceThatComesBackHasNewEventIDs(t *testing.T) {
 }
 
 func TestANamespacesLastChangesComeBeforeItsDeletions(t *testing.T) {
-	simulate(t, func(t tb, c *cluster) {
+	simulate(t, func(_ tb, c *cluster) {
 		c.enter("shop")
 		f := start(c, podOptions{NamespaceSelector: teamSelector}, func(context.Context, podEvent) error {
 			time.Sleep(time.Second)
@@ -58,7 +58,7 @@ func TestANamespacesLastChangesComeBeforeItsDeletions(t *testing.T) {
 		f.awaitSync(promptly)
 		c.put("shop/a", "shop/b", "shop/a")
 		c.Delete(simapi.Pods, "shop/b")
-		c.leave("shop")
+		c.leaveShop()
 		c.put("shop/too-late")
 		pass(10 * time.Second)
 		f.expect("ADDED shop/a", "ADDED shop/b", "MODIFIED shop/a", "DELETED shop/b", "DELETED shop/a inferred")
@@ -66,7 +66,7 @@ func TestANamespacesLastChangesComeBeforeItsDeletions(t *testing.T) {
 }
 
 func TestANamespaceThatLeavesDuringABackoffHasItsLastChangesDelivered(t *testing.T) {
-	simulate(t, func(t tb, c *cluster) {
+	simulate(t, func(_ tb, c *cluster) {
 		c.enter("shop")
 		f := follow(c, podOptions{NamespaceSelector: teamSelector})
 		c.refuse(func(r simapi.Request) error {
@@ -78,7 +78,7 @@ func TestANamespaceThatLeavesDuringABackoffHasItsLastChangesDelivered(t *testing
 		pass(time.Minute)
 		c.put("shop/a", "shop/a")
 		c.refuse(nil)
-		c.leave("shop")
+		c.leaveShop()
 		pass(time.Second)
 		f.expect("ADDED shop/a", "MODIFIED shop/a", "DELETED shop/a inferred")
 	})
@@ -98,7 +98,7 @@ func TestANamespaceLeavesAndReturnsWhileTheHandlerFails(t *testing.T) {
 		f.slowHandler = true
 		f.awaitSync(promptly)
 		c.put("shop/a", "shop/a")
-		c.leave("shop")
+		c.leaveShop()
 		pass(time.Minute)
 		c.enter("shop")
 		c.put("bank/b")
@@ -113,7 +113,7 @@ func TestANamespaceLeavesAndReturnsWhileTheHandlerFails(t *testing.T) {
 }
 
 func TestNamespacesThatChangeDuringAGapAreCaughtUpWith(t *testing.T) {
-	eachWayToList(t, func(t tb, c *cluster) {
+	eachWayToList(t, func(_ tb, c *cluster) {
 		c.enter("shop")
 		c.put("shop/a", "bank/b")
 		f := follow(c, podOptions{NamespaceSelector: teamSelector})

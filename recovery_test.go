@@ -93,7 +93,7 @@ func TestABusyStreamResumesThoughItsAuditFails(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
 		st := newStore()
 		c.put("shop/a")
-		follow(c, podOptions{Store: st}).stop()
+		_ = follow(c, podOptions{Store: st}).stop()
 		var once atomic.Bool
 		c.refuse(func(r simapi.Request) error {
 			if r.Verb == simapi.List && !once.Swap(true) {
@@ -114,7 +114,7 @@ func TestABusyStreamResumesThoughItsAuditFails(t *testing.T) {
 }
 
 func TestPagesComeBackAfterAnUnpagedListFails(t *testing.T) {
-	simulate(t, func(t tb, c *cluster) {
+	simulate(t, func(_ tb, c *cluster) {
 		for i := range 200 {
 			c.put(fmt.Sprint("shop/pod-", i))
 		}
@@ -256,7 +256,7 @@ func TestAWithheldEventIsNoRollback(t *testing.T) {
 }
 
 func TestAGateways400DoesNotRuleOutStreamingLists(t *testing.T) {
-	simulate(t, func(t tb, c *cluster) {
+	simulate(t, func(_ tb, c *cluster) {
 		c.refuse(func(r simapi.Request) error {
 			if r.Verb == simapi.List {
 				return r.Forbidden()
@@ -269,7 +269,7 @@ func TestAGateways400DoesNotRuleOutStreamingLists(t *testing.T) {
 }
 
 func TestAnAuditGetsThroughFailingPages(t *testing.T) {
-	simulate(t, func(t tb, c *cluster) {
+	simulate(t, func(_ tb, c *cluster) {
 		for i := range 60 {
 			c.put(fmt.Sprint("shop/pod-", i))
 		}

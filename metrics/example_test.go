@@ -1,6 +1,7 @@
 package metrics_test
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"log"
@@ -33,7 +34,7 @@ func ExampleNewCollector() {
 	mux.Handle("/metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
 
 	scrape := httptest.NewRecorder()
-	mux.ServeHTTP(scrape, httptest.NewRequest(http.MethodGet, "/metrics", nil))
+	mux.ServeHTTP(scrape, httptest.NewRequestWithContext(context.Background(), http.MethodGet, "/metrics", nil))
 	for line := range strings.Lines(scrape.Body.String()) {
 		if strings.HasPrefix(line, "steadywatch_streams") {
 			fmt.Print(line)

@@ -52,10 +52,11 @@ func scrape(t *testing.T, collectors ...prometheus.Collector) map[string]float64
 	all := map[string]float64{}
 	for _, f := range families {
 		for _, m := range f.GetMetric() {
-			var labels string
+			values := []string{""}
 			for _, l := range m.GetLabel() {
-				labels += " " + l.GetValue()
+				values = append(values, l.GetValue())
 			}
+			labels := strings.Join(values, " ")
 			if s := m.GetSummary(); s != nil {
 				all[f.GetName()+"_sum"+labels], all[f.GetName()+"_count"+labels] = s.GetSampleSum(), float64(s.GetSampleCount())
 			} else {

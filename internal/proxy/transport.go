@@ -77,7 +77,7 @@ func (p *pipe) Flush() { p.WriteHeader(http.StatusOK) }
 // finish does what net/http does when a handler returns or aborts.
 func (p *pipe) finish(ctx context.Context) {
 	p.WriteHeader(http.StatusOK)
-	switch cause := recover(); cause { //nolint:revive // It is deferred itself.
+	switch cause := recover(); cause {
 	case nil:
 		p.body.CloseWithError(ctx.Err())
 	case http.ErrAbortHandler:

@@ -166,7 +166,7 @@ func (r *reporter) mention(level slog.Level, message string, attrs ...any) {
 		level = slog.LevelDebug
 	}
 	r.mu.Unlock()
-	r.logger.With("stream", r.name).Log(context.Background(), level, message, attrs...) //nolint:sloglint // The callers' messages are constant.
+	r.logger.With("stream", r.name).Log(context.Background(), level, message, attrs...)
 }
 
 // down makes the stream not live, and reports whether that is news.

@@ -100,7 +100,8 @@ func (j *jsonReader) addType(o *Object, parts *outline) {
 	if j.typ.Kind == "" || !kind && !version || parts.resourceVersion == (span{}) && parts.name == (span{}) {
 		return
 	}
-	b := append(j.scratch[:0], '{')
+	b := j.scratch[:0]
+	b = append(b, '{')
 	if kind {
 		b = appendMember(b, `"kind":`, j.typ.Kind)
 	}

@@ -33,17 +33,17 @@ func configMap(name, version string) *corev1.ConfigMap {
 }
 
 // encode uses apimachinery's encoders, so that the readers are held to them.
-func encode(t testing.TB, f Format, o runtime.Object) []byte {
-	t.Helper()
+func encode(tb testing.TB, f Format, o runtime.Object) []byte {
+	tb.Helper()
 	if f == JSON {
 		return must(json.Marshal(o))
 	}
 	return must(runtime.Encode(protobuf.NewSerializer(nil, nil), o))
 }
 
-func frame(t testing.TB, f Format, typ string, o runtime.Object) []byte {
-	t.Helper()
-	e := metav1.WatchEvent{Type: typ, Object: runtime.RawExtension{Raw: encode(t, f, o)}}
+func frame(tb testing.TB, f Format, typ string, o runtime.Object) []byte {
+	tb.Helper()
+	e := metav1.WatchEvent{Type: typ, Object: runtime.RawExtension{Raw: encode(tb, f, o)}}
 	if f == JSON {
 		return append(must(json.Marshal(e)), '\n')
 	}
@@ -87,6 +87,7 @@ func formats(t *testing.T, test func(*testing.T, Format)) {
 
 func TestEventsArriveWholeHoweverTheyAreSplit(t *testing.T) {
 	formats(t, func(t *testing.T, f Format) {
+		t.Helper()
 		end := &corev1.ConfigMap{TypeMeta: configMaps}
 		end.ResourceVersion, end.Annotations = "9", map[string]string{metav1.InitialEventsAnnotationKey: "true"}
 		gone := &metav1.Status{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Status"}, Code: 410, Reason: "Expired"}
@@ -106,6 +107,7 @@ func TestEventsArriveWholeHoweverTheyAreSplit(t *testing.T) {
 
 func TestACutInsideAnEventIsNeverACleanEnd(t *testing.T) {
 	formats(t, func(t *testing.T, f Format) {
+		t.Helper()
 		whole := bytes.TrimSuffix(frame(t, f, "ADDED", configMap("a", "7")), []byte("\n"))
 		for n := 1; n < len(whole); n += 1 + n/100 {
 			if got, err := readAll(bytes.NewReader(whole[:n]), f); len(got) > 0 || !errors.Is(err, io.ErrUnexpectedEOF) {
@@ -117,6 +119,7 @@ func TestACutInsideAnEventIsNeverACleanEnd(t *testing.T) {
 
 func TestListsAreReadWholeOrNotAtAll(t *testing.T) {
 	formats(t, func(t *testing.T, f Format) {
+		t.Helper()
 		list := &corev1.ConfigMapList{
 			TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "ConfigMapList"},
 			ListMeta: metav1.ListMeta{ResourceVersion: "100", Continue: "next"},
@@ -193,6 +196,7 @@ func (e *endless) Read(p []byte) (int, error) {
 
 func TestAFramePastTheLimitIsRefused(t *testing.T) {
 	formats(t, func(t *testing.T, f Format) {
+		t.Helper()
 		rest := new(endless)
 		_, err := readAll(io.MultiReader(strings.NewReader(`{"object":{"a":"`), rest), f)
 		if !errors.Is(err, errTooLarge) || rest.read > 2*MaxFrame {
@@ -203,6 +207,7 @@ func TestAFramePastTheLimitIsRefused(t *testing.T) {
 
 func TestReadingAnEventAllocatesNothing(t *testing.T) {
 	formats(t, func(t *testing.T, f Format) {
+		t.Helper()
 		reader := NewEventReader(bytes.NewReader(bytes.Repeat(frame(t, f, "MODIFIED", configMap("a", "7")), 1001)), f, configMaps)
 		if n := testing.AllocsPerRun(1000, func() { must(reader.Next()) }); n > 0 {
 			t.Errorf("%v allocations an event", n)

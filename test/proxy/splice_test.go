@@ -28,6 +28,7 @@ func eachShelf(t *testing.T, test func(*testing.T, *shelf)) {
 
 func TestASplicedWatchIsWhatTheServerGives(t *testing.T) {
 	eachShelf(t, func(t *testing.T, s *shelf) {
+		t.Helper()
 		direct := newClient(t, plane.Config())
 		path := rig.NewProxy(t, plane.Config(), faults.Options{})
 		keeping, forgetting := newHealer(t, path.Config(), roomy), newHealer(t, path.Config(), 0)
@@ -90,6 +91,7 @@ func TestASplicedWatchIsWhatTheServerGives(t *testing.T) {
 
 func TestAStreamingListEndsWhereTheServerHasNone(t *testing.T) {
 	eachShelf(t, func(t *testing.T, s *shelf) {
+		t.Helper()
 		healed, path := behindFaults(t, 0)
 		path.Inject(faults.NoStreamingLists())
 		compare := func(want ...string) {

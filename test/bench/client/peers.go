@@ -102,7 +102,7 @@ func discard(accept string) way {
 		if err != nil {
 			return err
 		}
-		defer resp.Body.Close() //nolint:errcheck // The process ends with it.
+		defer resp.Body.Close()
 		m.listed()
 		for in, protobuf := bufio.NewReaderSize(resp.Body, 64<<10), strings.Contains(accept, "protobuf"); ; m.saw("", "", true) {
 			if err := skipFrame(in, protobuf); err != nil {

@@ -96,9 +96,10 @@ func (b *bench) run(ctx context.Context, chart string) (err error) {
 	if b.kubectl, err = controlplane.Kubectl(ctx); err != nil {
 		return err
 	}
-	build := exec.CommandContext(ctx, "go", "build", "-o", b.dir, "./bench/replay", "./bench/client", "github.com/steadywatch/steadywatch/cmd/steadywatch")
-	if output, err := build.CombinedOutput(); err != nil {
-		return fmt.Errorf("%w: %s", err, output)
+	for _, args := range [][]string{{"build", "-o", b.dir, "./bench/replay", "./bench/client"}, {"-C", "..", "build", "-o", b.dir, "./cmd/steadywatch"}} {
+		if output, err := exec.CommandContext(ctx, "go", args...).CombinedOutput(); err != nil {
+			return fmt.Errorf("%w: %s", err, output)
+		}
 	}
 
 	all, err := b.measure()

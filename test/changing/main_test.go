@@ -6,12 +6,10 @@
 package changing
 
 import (
-	"context"
 	"flag"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
-	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -34,19 +32,11 @@ type (
 var plane *controlplane.ControlPlane
 
 func TestMain(m *testing.M) {
-	// The tests mostly wait, so more of them may run than there are cores.
-	err := flag.Set("test.parallel", "8")
-	if err == nil {
-		plane, err = controlplane.Start(context.Background(), controlplane.Options{})
-	}
-	if err == nil {
-		m.Run()
-		err = plane.Close()
-	}
-	if err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		os.Exit(1)
-	}
+	rig.Main(m, func(s *rig.Suite) {
+		// The tests mostly wait, so more of them may run than there are cores.
+		s.Must(flag.Set("test.parallel", "8"))
+		plane = s.Plane(controlplane.Options{})
+	})
 }
 
 func create(t *testing.T, kind rig.Kind, namespace, name string) {

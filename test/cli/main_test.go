@@ -2,10 +2,7 @@
 package cli_test
 
 import (
-	"context"
 	"fmt"
-	"os"
-	"os/exec"
 	"path/filepath"
 	"testing"
 
@@ -15,6 +12,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/steadywatch/steadywatch/test/controlplane"
+	"github.com/steadywatch/steadywatch/test/rig"
 )
 
 var (
@@ -24,32 +22,9 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	if err := runTests(context.Background(), m); err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		os.Exit(1)
-	}
-}
-
-func runTests(ctx context.Context, m *testing.M) error {
-	dir, err := os.MkdirTemp("", "steadywatch-cli-")
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(dir)
-
-	binary = filepath.Join(dir, "steadywatch")
-	build := exec.CommandContext(ctx, "go", "-C", "../..", "build", "-o", binary, "./cmd/steadywatch")
-	if out, err := build.CombinedOutput(); err != nil {
-		return fmt.Errorf("build the command: %w\n%s", err, out)
-	}
-	if kubectl, err = controlplane.Kubectl(ctx); err != nil {
-		return err
-	}
-	if cluster, err = controlplane.Start(ctx, controlplane.Options{}); err != nil {
-		return err
-	}
-	m.Run()
-	return cluster.Close()
+	rig.Main(m, func(s *rig.Suite) {
+		binary, kubectl, cluster = s.Command(), s.Kubectl(), s.Plane(controlplane.Options{})
+	})
 }
 
 func must(t *testing.T, err error) {

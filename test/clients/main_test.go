@@ -10,14 +10,11 @@ package clients
 import (
 	"context"
 	"flag"
-	"fmt"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"testing"
 
 	"github.com/steadywatch/steadywatch/test/controlplane"
 	"github.com/steadywatch/steadywatch/test/peers"
+	"github.com/steadywatch/steadywatch/test/rig"
 )
 
 var all = flag.Bool("all", false, "run every client, with and without steadywatch, and print the table")
@@ -29,38 +26,16 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	flag.Parse()
-	if err := installAndRun(context.Background(), m); err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		os.Exit(1)
-	}
-}
-
-func installAndRun(ctx context.Context, m *testing.M) error {
-	dir, err := os.MkdirTemp("", "steadywatch-clients-")
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(dir)
-
-	chosen := []peers.Peer{peers.Kubectl, peers.Informer, peers.Controller}
-	if *all {
-		chosen = append(chosen, peers.Python, peers.Node)
-	}
-	for _, peer := range chosen {
-		program, err := peer.Install(ctx, dir)
-		if err != nil {
-			return err
+	rig.Main(m, func(s *rig.Suite) {
+		chosen := []peers.Peer{peers.Kubectl, peers.Informer, peers.Controller}
+		if *all {
+			chosen = append(chosen, peers.Python, peers.Node)
 		}
-		programs = append(programs, program)
-	}
-	binary = filepath.Join(dir, "steadywatch")
-	if out, err := exec.CommandContext(ctx, "go", "-C", "../..", "build", "-o", binary, "./cmd/steadywatch").CombinedOutput(); err != nil {
-		return fmt.Errorf("build the command: %w\n%s", err, out)
-	}
-	if plane, err = controlplane.Start(ctx, controlplane.Options{}); err != nil {
-		return err
-	}
-	m.Run()
-	return plane.Close()
+		for _, peer := range chosen {
+			program, err := peer.Install(context.Background(), s.Dir)
+			s.Must(err)
+			programs = append(programs, program)
+		}
+		binary, plane = s.Command(), s.Plane(controlplane.Options{})
+	})
 }

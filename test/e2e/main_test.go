@@ -5,9 +5,7 @@
 package e2e
 
 import (
-	"context"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -22,15 +20,9 @@ import (
 var plane *controlplane.ControlPlane
 
 func TestMain(m *testing.M) {
-	var err error
-	if plane, err = controlplane.Start(context.Background(), controlplane.Options{}); err == nil {
-		m.Run()
-		err = plane.Close()
-	}
-	if err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		os.Exit(1)
-	}
+	rig.Main(m, func(s *rig.Suite) {
+		plane = s.Plane(controlplane.Options{})
+	})
 }
 
 func newTarget(t *testing.T, kind rig.Kind) (rig.Target, *rig.Writer) {

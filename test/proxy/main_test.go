@@ -6,13 +6,11 @@
 package proxy
 
 import (
-	"context"
 	"crypto/tls"
 	"fmt"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
-	"os"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -32,15 +30,9 @@ import (
 var plane *controlplane.ControlPlane
 
 func TestMain(m *testing.M) {
-	var err error
-	if plane, err = controlplane.Start(context.Background(), controlplane.Options{}); err == nil {
-		m.Run()
-		err = plane.Close()
-	}
-	if err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		os.Exit(1)
-	}
+	rig.Main(m, func(s *rig.Suite) {
+		plane = s.Plane(controlplane.Options{})
+	})
 }
 
 const roomy = 64 << 20

@@ -3,7 +3,6 @@
 package sinks_test
 
 import (
-	"context"
 	"fmt"
 	"io"
 	"net/http"
@@ -29,28 +28,10 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	if err := setUpAndRun(context.Background(), m); err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		os.Exit(1)
-	}
-}
-
-func setUpAndRun(ctx context.Context, m *testing.M) error {
-	dir, err := os.MkdirTemp("", "steadywatch-sinks-")
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(dir)
-	binary = filepath.Join(dir, "steadywatch")
-	if out, err := exec.CommandContext(ctx, "go", "-C", "../..", "build", "-o", binary, "./cmd/steadywatch").CombinedOutput(); err != nil {
-		return fmt.Errorf("build the command: %w\n%s", err, out)
-	}
-	// Without their cache, a compaction takes the history of Secrets at once.
-	if cluster, err = controlplane.Start(ctx, controlplane.Options{Flags: []string{"--watch-cache-sizes=secrets#0"}}); err != nil {
-		return err
-	}
-	m.Run()
-	return cluster.Close()
+	rig.Main(m, func(s *rig.Suite) {
+		// Without their cache, a compaction takes the history of Secrets at once.
+		binary, cluster = s.Command(), s.Plane(controlplane.Options{Flags: []string{"--watch-cache-sizes=secrets#0"}})
+	})
 }
 
 // A job is a namespace of Secrets, and a directory in which follow runs.

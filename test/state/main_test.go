@@ -3,15 +3,11 @@
 package state_test
 
 import (
-	"context"
 	"flag"
-	"fmt"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"testing"
 
 	"github.com/steadywatch/steadywatch/test/controlplane"
+	"github.com/steadywatch/steadywatch/test/rig"
 )
 
 var (
@@ -20,32 +16,10 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	flag.Parse()
-	if err := runTests(context.Background(), m); err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		os.Exit(1)
-	}
-}
-
-func runTests(ctx context.Context, m *testing.M) error {
-	dir, err := os.MkdirTemp("", "steadywatch-state-")
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(dir)
-
-	binary = filepath.Join(dir, "steadywatch")
-	build := exec.CommandContext(ctx, "go", "-C", "../..", "build", "-o", binary, "./cmd/steadywatch")
-	if out, err := build.CombinedOutput(); err != nil {
-		return fmt.Errorf("build the command: %w\n%s", err, out)
-	}
-	if flag.Lookup("test.run").Value.String() == "^$" { // The benchmarks have a server of their own.
-		m.Run()
-		return nil
-	}
-	if cluster, err = controlplane.Start(ctx, controlplane.Options{}); err != nil {
-		return err
-	}
-	m.Run()
-	return cluster.Close()
+	rig.Main(m, func(s *rig.Suite) {
+		binary = s.Command()
+		if flag.Lookup("test.run").Value.String() != "^$" { // The benchmarks have a server of their own.
+			cluster = s.Plane(controlplane.Options{})
+		}
+	})
 }

@@ -63,7 +63,13 @@ func (p *jsonPath) Print(e *Event) error {
 	return err
 }
 
-func (p *jsonPath) execute(body []byte) error {
+func (p *jsonPath) execute(body []byte) (err error) {
+	defer func() {
+		// client-go panics when a range indexes a null, or the stand-in for an empty list.
+		if recover() != nil {
+			err = errors.New("a null is indexed")
+		}
+	}()
 	var object map[string]tree
 	if err := json.Unmarshal(body, &object); err != nil {
 		return err

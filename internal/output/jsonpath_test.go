@@ -26,6 +26,18 @@ func TestJSONPath(t *testing.T) {
 	}
 }
 
+func TestJSONPathOutlivesAnyObject(t *testing.T) {
+	for _, object := range []string{`{}`, `{"l":[]}`, `{"l":[null]}`, `{"l":[[null]]}`} {
+		for _, template := range []string{`{range .l[*]}{@[0]}{end}`, `{range .l[*]}{@[?(@.k=="a")]}{end}`, `{range .l[*]}{[*]}{end}`} {
+			e := modified(`{}`, object)
+			got := printAll(t, "jsonpath="+template, Options{Logger: slog.New(slog.DiscardHandler)}, e, modified(`{}`, `{"l":[[{"k":"a"}]]}`))
+			if all := strings.Join(got, ""); !strings.HasSuffix(all, `{"k":"a"}`) {
+				t.Errorf("%s printed %q for %s and the object after it", template, all, object)
+			}
+		}
+	}
+}
+
 func TestBadFormatsFailAtStart(t *testing.T) {
 	for format, want := range map[string]string{
 		`yaml`:                      "choose from table|json|name|diff|jsonpath=TEMPLATE",

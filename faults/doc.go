@@ -17,12 +17,16 @@
 //   - [ExpiredContinue], [VersionTooLarge], [NoStreamingLists]
 //   - [StaleDiscovery], [FailingDiscovery], [HangingDiscovery]
 //
+// These too meet new requests only, and change what the server is asked or answers.
+//
+//   - [ShortTimeout], [EmptyPage], [EmptyContinue]
+//
 // These hit watches that are already open too, in JSON and protobuf alike.
 //
 //   - Connections: [Refuse], [Reset], [DeadConnection], [FrozenBackend]
 //   - Ends: [CleanClose], [ResetStream], [Cut], [Truncate], [ErrorEvent], [ExpiredEvent], [ExpiredStatus]
 //   - Silence: [Stall], [StallAfter], [Mute], [DropEvents]
-//   - Content: [Garbage], [RepeatEvents], [BareBookmark], [WrongType]
+//   - Content: [Garbage], [PartialEvent], [RepeatEvents], [BareBookmark], [WrongType]
 //   - Delivery: [SplitChunks], [Buffer], [Latency]
 //
 // Several may be injected at once. They meet a request in the order of their

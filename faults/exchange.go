@@ -6,6 +6,7 @@ import (
 	"io"
 	"maps"
 	"net/http"
+	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -122,6 +123,13 @@ func (x *exchange) conclude(err error) ending {
 }
 
 func (x *exchange) isUpgrade() bool { return x.client.Header.Get("Upgrade") != "" }
+
+// ask changes the query that goes to the server.
+func (x *exchange) ask(edit func(url.Values)) {
+	query := x.out.URL.Query()
+	edit(query)
+	x.out.URL.RawQuery = query.Encode()
+}
 
 func (x *exchange) isAimOf(in *Injection) bool {
 	return (in.fault.hits == nil || in.fault.hits(x.record)) && in.rules.match(x.record)

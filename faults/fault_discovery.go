@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	apidiscovery "k8s.io/api/apidiscovery/v2"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
@@ -34,10 +33,10 @@ func StaleDiscovery(names ...string) Fault {
 		editDiscovery(x, in, "APIResourceList", func(list *metav1.APIResourceList) {
 			list.APIResources = slices.DeleteFunc(list.APIResources, func(r metav1.APIResource) bool { return hides(asked, r.Name) })
 		})
-		editDiscovery(x, in, "APIGroupDiscoveryList", func(list *apidiscovery.APIGroupDiscoveryList) {
-			list.Items = slices.DeleteFunc(list.Items, func(g apidiscovery.APIGroupDiscovery) bool { return hidesGroup(g.Name) })
-			eachVersion(list, func(group string, v *apidiscovery.APIVersionDiscovery) {
-				v.Resources = slices.DeleteFunc(v.Resources, func(r apidiscovery.APIResourceDiscovery) bool { return hides(group, r.Resource) })
+		editDiscovery(x, in, "APIGroupDiscoveryList", func(list *aggregatedList) {
+			list.Items = slices.DeleteFunc(list.Items, func(g aggregatedGroup) bool { return hidesGroup(g.Metadata.Name) })
+			eachVersion(list, func(group string, v *aggregatedVersion) {
+				v.Resources = slices.DeleteFunc(v.Resources, func(r aggregatedResource) bool { return hides(group, r.name()) })
 			})
 		})
 		return nil
@@ -65,10 +64,10 @@ func brokenDiscovery(name string, groups []string, fail func(*exchange) error) F
 		if (len(groups) == 0 || !asked.Empty() && slices.Contains(groups, asked.Group)) && x.fire(in) {
 			return fail(x)
 		}
-		editDiscovery(x, in, "APIGroupDiscoveryList", func(list *apidiscovery.APIGroupDiscoveryList) {
-			eachVersion(list, func(group string, v *apidiscovery.APIVersionDiscovery) {
+		editDiscovery(x, in, "APIGroupDiscoveryList", func(list *aggregatedList) {
+			eachVersion(list, func(group string, v *aggregatedVersion) {
 				if slices.Contains(groups, group) {
-					v.Resources, v.Freshness = nil, apidiscovery.DiscoveryFreshnessStale
+					v.Resources, v.Freshness = nil, "Stale"
 				}
 			})
 		})
@@ -76,10 +75,10 @@ func brokenDiscovery(name string, groups []string, fail func(*exchange) error) F
 	}}
 }
 
-func eachVersion(list *apidiscovery.APIGroupDiscoveryList, visit func(group string, v *apidiscovery.APIVersionDiscovery)) {
+func eachVersion(list *aggregatedList, visit func(group string, v *aggregatedVersion)) {
 	for _, group := range list.Items {
 		for i := range group.Versions {
-			visit(group.Name, &group.Versions[i])
+			visit(group.Metadata.Name, &group.Versions[i])
 		}
 	}
 }

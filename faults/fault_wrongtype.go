@@ -13,14 +13,7 @@ func WrongType() Fault {
 		hits: isListOrWatch,
 		onRequest: func(x *exchange, in *Injection) error {
 			if isList(x.record) {
-				x.rewrites = append(x.rewrites, func(list []byte) []byte {
-					if x.codec != nil {
-						if damaged, ok := x.codec.MistypeList(list); ok && x.fire(in) {
-							return damaged
-						}
-					}
-					return list
-				})
+				x.editList(in, frame.Codec.MistypeList)
 			}
 			return nil
 		},

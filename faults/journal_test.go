@@ -23,7 +23,7 @@ func TestRecordOfAWatch(t *testing.T) {
 			Query:     url.Values{"watch": {"true"}, "timeoutSeconds": {"10"}, "resourceVersion": {"2"}},
 			Resource:  schema.GroupVersionResource{Version: "v1", Resource: "configmaps"},
 			Namespace: "shop", ResourceVersion: "2",
-			Status: 200, Events: 4, LastResourceVersion: "4", EndedBy: faults.ByServer,
+			Status: 200, Events: 4, LastResourceVersion: "4", NewestChange: "4", EndedBy: faults.ByServer,
 			Faults: []string{"repeat-events"}, FaultAt: began.Add(2 * time.Second),
 		})
 		equal(b.t, b.Requests()[0].LastResourceVersion, "2")

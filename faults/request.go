@@ -31,6 +31,7 @@ type Request struct {
 	Events              int           // how many were passed to the client, of any type
 	ErrorCode           int           // that of the last ERROR event passed to the client
 	LastResourceVersion string        // that of the last whole event or list passed to the client
+	NewestChange        string        // the highest version among the changes passed to the client
 	EndedBy             Side          // empty while it is open
 
 	Faults  []string  // the names of the faults that hit it, in order

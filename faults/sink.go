@@ -4,6 +4,8 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/steadywatch/steadywatch/faults/internal/frame"
 )
 
 // A piece is some bytes on their way to the client. One without data gives the
@@ -59,6 +61,9 @@ func (x *exchange) write(p piece) error {
 			x.record.ErrorCode = p.code
 		} else if p.version != "" {
 			x.record.LastResourceVersion = p.version
+		}
+		if (frame.Event{Type: p.event}).IsChange() && (x.record.NewestChange == "" || older(x.record.NewestChange, p.version)) {
+			x.record.NewestChange = p.version
 		}
 		x.proxy.journal.update(x.record)
 	}

@@ -49,6 +49,8 @@ type Codec interface {
 	Mistype(e Event) (Event, bool)
 	// MistypeList does so to the first item of a list.
 	MistypeList(list []byte) ([]byte, bool)
+	// EmptyPage takes the items out of a list, and gives it a continue token.
+	EmptyPage(list []byte, token string) ([]byte, bool)
 }
 
 // For returns the codec of a Content-Type, or nil if there is none.

@@ -126,6 +126,35 @@ func (JSON) MistypeList(list []byte) ([]byte, bool) {
 	})
 }
 
+// EmptyPage implements [Codec].
+func (JSON) EmptyPage(list []byte, token string) ([]byte, bool) {
+	var members map[string]json.RawMessage
+	if json.Unmarshal(list, &members) != nil {
+		return nil, false
+	}
+	for _, name := range []string{"items", "rows"} { // a Table has rows
+		if members[name] != nil {
+			members[name] = json.RawMessage("[]")
+		}
+	}
+	return editMember(must(json.Marshal(members)), "metadata", setContinue(token))
+}
+
+// EmptyContinue spells out the empty continue token of a list's last page.
+func (JSON) EmptyContinue(list []byte) ([]byte, bool) {
+	var page metav1.PartialObjectMetadataList
+	if json.Unmarshal(list, &page) != nil || page.Continue != "" {
+		return nil, false
+	}
+	return editMember(list, "metadata", setContinue(""))
+}
+
+func setContinue(token string) func(metadata []byte) ([]byte, bool) {
+	return func(metadata []byte) ([]byte, bool) {
+		return editMember(metadata, "continue", func([]byte) ([]byte, bool) { return must(json.Marshal(token)), true })
+	}
+}
+
 func mistypeJSON(object []byte) ([]byte, bool) {
 	return editMember(object, "metadata", func(metadata []byte) ([]byte, bool) {
 		return editMember(metadata, "generation", func([]byte) ([]byte, bool) {

@@ -131,6 +131,16 @@ func (Protobuf) MistypeList(list []byte) ([]byte, bool) {
 	return editWrapped(list, func(list []byte) ([]byte, bool) { return editField(list, itemsField, mistypeProtobuf) })
 }
 
+// EmptyPage implements [Codec].
+func (Protobuf) EmptyPage(list []byte, token string) ([]byte, bool) {
+	return editWrapped(list, func(list []byte) ([]byte, bool) {
+		var page metav1.List
+		_ = page.Unmarshal(list) // the metadata comes before any item that it cannot read
+		page.Items, page.Continue = nil, token
+		return must(page.Marshal()), page.ResourceVersion != ""
+	})
+}
+
 func mistypeProtobuf(object []byte) ([]byte, bool) {
 	return editField(object, metadataField, func(metadata []byte) ([]byte, bool) {
 		return slices.Concat(metadata, bytesField(generationField, []byte(notANumber))), true

@@ -1,0 +1,33 @@
+package faults_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/steadywatch/steadywatch/faults"
+)
+
+func TestShortTimeoutHasTheServerEndAWatch(t *testing.T) {
+	everyWay(t, func(b *bed) {
+		b.Inject(faults.ShortTimeout(3 * time.Second))
+		equal(b.t, b.watch("resourceVersion=2"), "end @3s")
+		equal(b.t, b.last().EndedBy, faults.ByServer)
+	})
+}
+
+func TestPartialEventNeedsNoChange(t *testing.T) {
+	everyWay(t, func(b *bed) {
+		b.Inject(faults.PartialEvent())
+		b.Inject(faults.CleanClose())
+		equal(b.t, b.watch("resourceVersion=2"), "undecodable @0s")
+	})
+}
+
+func TestEmptyPageComesBeforeTheWholeList(t *testing.T) {
+	everyWay(t, func(b *bed) {
+		b.Inject(faults.EmptyPage())
+		equal(b.t, b.list("limit=5"), "0 items at 2")
+		equal(b.t, b.list("limit=5&continue=faults-first-page"), "2 items at 2")
+		equal(b.t, b.list(""), "2 items at 2")
+	})
+}

@@ -64,6 +64,7 @@ func (a *app) rootCommand() *cobra.Command {
 	root.AddCommand(
 		a.followCommand(),
 		a.proxyCommand(),
+		a.drillCommand(),
 		a.versionCommand(),
 	)
 	return root

@@ -1,0 +1,164 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"golang.org/x/term"
+
+	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/internal/child"
+	"github.com/steadywatch/steadywatch/internal/drill"
+	"github.com/steadywatch/steadywatch/internal/output"
+)
+
+// statusNotTried says that a drill shows nothing, or not what was asked for.
+const statusNotTried = 3
+
+func (d *drillCommand) run(ctx context.Context) error {
+	ctx, stop := outlastSignals(ctx)
+	defer stop()
+	d.console.stderr.giveUpAfter(ctx)
+
+	// A path that cannot be written fails now, and no old report outlives this run.
+	if err := d.writeJUnit(nil); err != nil {
+		return err
+	}
+	log := os.Stderr
+	if d.commandLog != "" {
+		var err error
+		if log, err = os.OpenFile(d.commandLog, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|os.O_APPEND, 0o600); err != nil {
+			return fmt.Errorf("--command-log: %w", err)
+		}
+		defer func() { _ = log.Close() }() // Nothing is buffered.
+	}
+	caches, err := os.MkdirTemp("", "steadywatch-")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.RemoveAll(caches) }() // The command may have made that impossible.
+
+	d.options.Log = d.log
+	d.options.Start = func(name string, proxy *faults.Proxy) (drill.Client, error) { return d.start(name, proxy, log, caches) }
+	if term.IsTerminal(int(os.Stderr.Fd())) {
+		d.showProgress()
+	}
+	report, err := drill.Run(ctx, d.options)
+	return d.conclude(report, err)
+}
+
+// outlastSignals returns a context that a signal to stop cancels. No later one
+// ends this process, which would leave the command's processes behind.
+func outlastSignals(parent context.Context) (_ context.Context, stop func()) {
+	ctx, cancel := context.WithCancelCause(parent)
+	signals, release := child.Signals()
+	go func() {
+		for {
+			select {
+			case s := <-signals:
+				if s == syscall.SIGINT || s == syscall.SIGTERM || s == syscall.SIGHUP || s == syscall.SIGQUIT {
+					cancel(signalError{s.(syscall.Signal)})
+				}
+			case <-ctx.Done():
+				return
+			}
+		}
+	}()
+	return ctx, func() { cancel(nil); release() }
+}
+
+func (d *drillCommand) start(name string, proxy *faults.Proxy, log *os.File, caches string) (drill.Client, error) {
+	kubeconfig, err := proxy.Kubeconfig()
+	if err != nil {
+		return nil, err
+	}
+	name = cmp.Or(name, "no fault")
+	if d.commandLog != "" {
+		if _, err := fmt.Fprintf(log, "=== %s\n", name); err != nil {
+			return nil, fmt.Errorf("--command-log: %w", err)
+		}
+	}
+	return child.Command{
+		Args: d.command, Kubeconfig: kubeconfig, Grace: d.grace, Stdout: log, Stderr: log,
+		// kubectl would keep each proxy's discovery, damage included, in the user's home.
+		Env: []string{"KUBECACHEDIR=" + filepath.Join(caches, name)},
+	}.Start()
+}
+
+// showProgress writes whole lines, since the command may write between them.
+func (d *drillCommand) showProgress() {
+	say := func(format string, args ...any) {
+		_, _ = fmt.Fprintln(&d.console.stderr, output.Harmless(fmt.Sprintf(format, args...))) // The report does not depend on it.
+	}
+	drills, done := d.options.Drills, 0
+	announce := func() {
+		if done < len(drills) {
+			say("[%d/%d] %s", done+1, len(drills), drills[done].Name)
+		}
+	}
+	say("Starting %s to see what it watches", d.command[0])
+	d.options.Found = func(watches []drill.Watch) {
+		say("Drilling %s", drill.Join(watches))
+		announce()
+	}
+	d.options.Judged = func(r drill.Result) {
+		say("  %s in %.0fs. %s", r.Verdict.Words(), r.Took, r.Message)
+		done++
+		announce()
+	}
+}
+
+// conclude writes the reports, even of a run that err cut short, and chooses the exit status.
+func (d *drillCommand) conclude(report drill.Report, err error) error {
+	var table []byte
+	if len(report.Watches) > 0 {
+		table = report.Table()
+	}
+	junit, junitErr := report.JUnit()
+	if err := errors.Join(junitErr, d.writeJUnit(junit), d.print(report, table)); err != nil {
+		return err
+	}
+	if failure, ok := errors.AsType[*child.StartError](err); ok {
+		d.log.Error(failure.Error())
+		return statusError(failure.Status)
+	}
+	switch {
+	case errors.Is(err, drill.ErrNoWatch):
+		d.log.Error(err.Error())
+		return statusError(statusNotTried)
+	case err != nil:
+		return err
+	case report.Failed > 0:
+		return statusError(statusFailure)
+	case report.Passed == 0, len(d.only) > 0 && report.NotTried > 0:
+		return statusError(statusNotTried)
+	}
+	return nil
+}
+
+func (d *drillCommand) writeJUnit(text []byte) error {
+	if d.junit == "" {
+		return nil
+	}
+	if err := os.WriteFile(d.junit, text, 0o666); err != nil {
+		return fmt.Errorf("--junit: %w", err)
+	}
+	return nil
+}
+
+// print writes the table or, with -o json, the value that it was made from.
+func (d *drillCommand) print(value any, table []byte) error {
+	if d.format == "json" {
+		encoder := json.NewEncoder(&d.console.stdout)
+		encoder.SetIndent("", "  ")
+		return encoder.Encode(value)
+	}
+	_, err := d.console.stdout.Write(table)
+	return err
+}

@@ -1,0 +1,83 @@
+// Package drill puts a client's watches through faults and judges them on the
+// wire. It owns the table of drills, their verdicts and the reports.
+//
+// Each drill has a proxy and a run of the client to itself, so that no backoff
+// and no wreckage carries over. The package opens no socket and starts no process
+// itself, so it runs inside a testing/synctest bubble.
+package drill
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/steadywatch/steadywatch/faults"
+)
+
+// A Client is one run of the program under test.
+type Client interface {
+	Done() <-chan struct{}
+	Wait() (status int)
+	Stop() // returns when it is gone
+}
+
+// Options says what to drill, and how.
+type Options struct {
+	Upstream *rest.Config
+	Proxy    faults.Options
+
+	// Start starts the client against a proxy, for the drill of that name. The
+	// first run, which shows what the client watches, has no name.
+	Start func(drill string, proxy *faults.Proxy) (Client, error)
+
+	Drills    []Drill
+	Resources []string      // the plurals to drill, with or without the group; none means all
+	Patience  time.Duration // how long the client has for each step
+	Log       *slog.Logger  // gets the traffic, at the debug level
+
+	// Found and Judged, if set, hear of the watches and of each result.
+	Found  func([]Watch)
+	Judged func(Result)
+}
+
+// The bounds of [Options.Patience]. The default outlasts the 45 s that client-go
+// takes to find a dead connection.
+const (
+	DefaultPatience = time.Minute
+	LeastPatience   = 3 * time.Second
+)
+
+// ErrNoWatch says that there was nothing to drill.
+var ErrNoWatch = errors.New("no watch seen")
+
+// Run finds the client's watches and plays the drills. The report is whole even
+// with an error: the drills that were left are not tried.
+func Run(ctx context.Context, o Options) (Report, error) {
+	began := time.Now()
+	report := Report{Watches: []Watch{}}
+	seen, err := scout(ctx, o)
+	if err == nil {
+		report.Watches = seen.drilled
+		if o.Found != nil {
+			o.Found(seen.drilled)
+		}
+	}
+	for _, d := range o.Drills {
+		var result Result
+		if err == nil {
+			result, err = play(ctx, o, d, seen)
+		}
+		if err != nil {
+			result = Result{Fault: d.Name, Outcome: Outcome{Verdict: NotTried, Message: fmt.Sprintf("The drill was not run: %v.", err)}, Watches: []WatchResult{}}
+		} else if o.Judged != nil {
+			o.Judged(result)
+		}
+		report.add(result)
+	}
+	report.Seconds = seconds(time.Since(began))
+	return report, err
+}

@@ -1,0 +1,232 @@
+package drill
+
+import (
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/steadywatch/steadywatch/faults"
+)
+
+// A Drill is one fault, the way it is applied, and what a sound client does.
+// [flaw] makes the sentence for each way of failing from When and Should.
+type Drill struct {
+	Name   string `json:"fault"`
+	When   string `json:"when"`   // ends "The client exited …"
+	Should string `json:"should"` // ends "It should …"
+
+	needs   string // ends "The fault never reached the client: it needs …"
+	blows   []blow // in the order in which they meet a request
+	relapse []blow // dealt once the watch is back
+
+	atStart  bool // the blows await the client's first request
+	http1    bool
+	harmless bool // a watch that was hit may go on
+	relist   bool // only a list repairs the harm; that goes without saying after a 410
+	redial   bool // the connection is lost, and may hide that the client has left it
+}
+
+// All returns the drills in the order of play. Their names are kept for good.
+func All() []Drill { return slices.Clone(table) }
+
+const (
+	retry   = "keep trying, with a backoff"
+	resume  = "watch again from the last version"
+	persist = "retry with a backoff, from the last version"
+	relist  = "list again, and watch from the list's version"
+	giveUp  = "set a deadline of its own, and " + resume
+	redial  = "give up the connection and dial a new one"
+
+	aSecondWatch = "a client that asks again after a clean close"
+	aList        = "a client that lists"
+)
+
+var (
+	watches   = faults.Watches()
+	lists     = faults.Lists()
+	streaming = faults.StreamingLists()
+	interrupt = faults.Interrupt()
+
+	// The server sends bookmarks only to those who ask.
+	bookmarks = faults.Matching(func(r faults.Request) bool { return isTrue(r.Query.Get("allowWatchBookmarks")) })
+
+	inPages     = aside(throughout(faults.NoStreamingLists()))
+	halfAnEvent = aside(once(faults.PartialEvent()))
+	notServed   = awhile(faults.NotFound(), lists, watches, interrupt)
+	notListed   = blow{span: forAWhile, faultFor: func(w Watch, _ survey) faults.Fault { return faults.StaleDiscovery(w.Resource) }}
+	othersFail  = blow{span: forGood, faultFor: func(_ Watch, s survey) faults.Fault { return faults.FailingDiscovery(s.unrelatedGroups()...) }}
+)
+
+var table = []Drill{
+	// The start.
+	{
+		Name: "refused-at-start", When: "after its first connections were refused", Should: retry,
+		atStart: true, blows: []blow{awhile(faults.Refuse())},
+	},
+	{
+		Name: "reset-at-start", When: "after its first request was reset", Should: retry,
+		atStart: true, blows: []blow{once(faults.Reset(), lists, watches)},
+	},
+	{
+		Name: "500-at-start", When: "after its first requests got 500", Should: retry,
+		atStart: true, blows: []blow{awhile(faults.Status(http.StatusInternalServerError))},
+	},
+	{
+		Name: "first-watch-fails", When: "after its first watch got 503", Should: retry,
+		atStart: true, blows: []blow{awhile(faults.Status(http.StatusServiceUnavailable), watches)},
+	},
+	{
+		Name: "cut-list", When: "after its first list was cut short", Should: relist, needs: aList,
+		atStart: true, relist: true, blows: []blow{once(faults.Cut(20), lists, streaming)},
+	},
+	{
+		Name: "late-resource", When: "after its resource came late and discovery lagged", Should: "wait for the resource, and let no discovery stop a watch",
+		atStart: true, blows: []blow{notServed, notListed}, relapse: []blow{notListed},
+	},
+	{
+		Name: "failing-discovery", When: "after the discovery of unrelated groups failed", Should: "carry on without them", needs: "a client that reads the discovery of other groups",
+		atStart: true, harmless: true, blows: []blow{othersFail},
+	},
+
+	// Ends.
+	{
+		Name: "timeout", When: "after the server ended its watch at the timeout", Should: resume,
+		atStart: true, blows: []blow{awhile(faults.ShortTimeout(hold))},
+	},
+	{
+		Name: "clean-close", When: "after its watch was closed early, with no error", Should: resume,
+		blows: []blow{once(faults.CleanClose())},
+	},
+	{
+		Name: "reset", When: "after its connection was reset", Should: resume,
+		blows: []blow{once(faults.Reset(), watches)},
+	},
+	{
+		Name: "reset-http1", When: "after its HTTP/1.1 connection was reset", Should: resume,
+		http1: true, blows: []blow{once(faults.Reset(), watches)},
+	},
+	{
+		Name: "reset-stream", When: "after a gateway aborted its watch", Should: resume,
+		blows: []blow{once(faults.ResetStream(), watches)},
+	},
+	{
+		Name: "cut-event", When: "after its watch broke inside an event", Should: "drop the fragment, and " + resume,
+		blows: []blow{halfAnEvent, once(faults.ResetStream(), watches)},
+	},
+	{
+		Name: "truncated-event", When: "after its watch ended cleanly inside an event", Should: "drop the fragment, and " + resume,
+		blows: []blow{halfAnEvent, once(faults.CleanClose())},
+	},
+	{
+		Name: "error-event", When: "after ERROR events with code 500", Should: persist,
+		blows: []blow{awhile(faults.ErrorEvent(http.StatusInternalServerError))},
+	},
+
+	// Refusals.
+	{
+		Name: "refused", When: "after connections were refused", Should: persist,
+		blows: []blow{awhile(faults.Refuse())},
+	},
+	{
+		Name: "500", When: "after its requests got 500", Should: persist, needs: aSecondWatch,
+		blows: []blow{awhile(faults.Status(http.StatusInternalServerError), interrupt)},
+	},
+	{
+		Name: "503", When: "after its requests got 503", Should: persist, needs: aSecondWatch,
+		blows: []blow{awhile(faults.Status(http.StatusServiceUnavailable), interrupt)},
+	},
+	{
+		Name: "429", When: "after a 429 with Retry-After", Should: "wait that long, and " + resume, needs: aSecondWatch,
+		blows: []blow{awhile(faults.Throttle(3*time.Second), interrupt)},
+	},
+	{
+		Name: "401", When: "after its requests got 401", Should: "read its credentials again, and " + persist, needs: aSecondWatch,
+		blows: []blow{awhile(faults.Status(http.StatusUnauthorized), interrupt)},
+	},
+	{
+		Name: "403", When: "after its watches got 403", Should: persist, needs: aSecondWatch,
+		blows: []blow{awhile(faults.Status(http.StatusForbidden), watches, interrupt)},
+	},
+	{
+		Name: "empty-body", When: "after its watches got 200 and nothing else", Should: persist, needs: aSecondWatch,
+		blows: []blow{awhile(faults.EmptyBody(), watches, interrupt)},
+	},
+	{
+		Name: "resource-recreated", When: "after its resource was gone for a while", Should: "wait for the resource, and watch it again", needs: aSecondWatch,
+		blows: []blow{notListed, notServed},
+	},
+
+	// The position.
+	{
+		Name: "410-event", When: "after an ERROR event with code 410", Should: relist,
+		blows: []blow{throughout(faults.ExpiredEvent())},
+	},
+	{
+		Name: "410-status", When: "after its watch got HTTP status 410", Should: relist, needs: "a client that resumes from a version after a clean close",
+		blows: []blow{throughout(faults.ExpiredStatus())},
+	},
+	{
+		Name: "410-continue", When: "after a 410 on the second page of its list", Should: relist, needs: "a client that lists in pages",
+		atStart: true, blows: []blow{inPages, once(faults.ExpiredContinue()), aside(throughout(faults.EmptyPage()))},
+	},
+	{
+		Name: "failed-relist", When: "after the list that followed a 410 got 500", Should: "retry the list, with a backoff", needs: "a client that lists after a 410",
+		blows: []blow{awhile(faults.Status(http.StatusInternalServerError), lists, streaming), aside(throughout(faults.ExpiredEvent()))},
+	},
+	{
+		Name: "server-restart", When: "after the server went away and came back without its history", Should: "keep trying, and list again at the 410",
+		blows: []blow{awhile(faults.Refuse()), aside(throughout(faults.ExpiredEvent()))},
+	},
+	{
+		Name: "version-too-large", When: "after a 504 said that the server is behind it", Should: "list with no version, and watch from the list's", needs: "a client that resumes from a version after a clean close",
+		blows: []blow{{fault: faults.VersionTooLarge(), span: untilListed, rules: []faults.Rule{interrupt}}},
+	},
+
+	// Content.
+	{
+		Name: "bare-bookmark", When: "after a BOOKMARK with nothing but a version", Should: "take the version, and go on", needs: "a watch that asks for bookmarks and has a version",
+		harmless: true, blows: []blow{once(faults.BareBookmark(), bookmarks)},
+	},
+	{
+		Name: "garbage", When: "after a frame that is no event", Should: "skip it, or " + resume,
+		harmless: true, blows: []blow{once(faults.Garbage())},
+	},
+	{
+		Name: "split-chunks", When: "after an event came in several chunks", Should: "read on until the event is whole", needs: "an event, or a watch that asks for bookmarks",
+		atStart: true, harmless: true, blows: []blow{throughout(faults.SplitChunks(16), watches), aside(once(faults.BareBookmark(), bookmarks))},
+	},
+	{
+		Name: "wrong-type", When: "after an object had a string in an integer field", Should: "report that object, and follow the rest", needs: "an object in the collection",
+		atStart: true, harmless: true, blows: []blow{throughout(faults.WrongType())},
+	},
+	{
+		Name: "empty-continue", When: `after a list ended with "continue":""`, Should: "take that for the last page", needs: "a client that lists in JSON",
+		atStart: true, harmless: true, blows: []blow{inPages, throughout(faults.EmptyContinue())},
+	},
+
+	// Silence.
+	{
+		Name: "no-headers", When: "after its watch was accepted and never answered", Should: giveUp, needs: aSecondWatch,
+		blows: []blow{once(faults.NoHeaders(), watches, interrupt)},
+	},
+	{
+		Name: "stall", When: "after its watch went silent and never ended", Should: giveUp,
+		blows: []blow{once(faults.Stall(), watches)},
+	},
+	{
+		Name: "stall-in-event", When: "after its watch went silent inside an event", Should: giveUp,
+		blows: []blow{halfAnEvent, once(faults.Stall(), watches)},
+	},
+	{
+		Name: "dead-connection", When: "after its connection died with no FIN or RST", Should: redial,
+		redial: true, blows: []blow{once(faults.DeadConnection(), watches)},
+	},
+	{
+		Name: "dead-connection-http1", When: "after its HTTP/1.1 connection died with no FIN or RST", Should: redial,
+		http1: true, redial: true, blows: []blow{once(faults.DeadConnection(), watches)},
+	},
+	{
+		Name: "frozen-backend", When: "after the backend froze behind a connection that answers pings", Should: redial,
+		redial: true, blows: []blow{once(faults.FrozenBackend(), watches)},
+	},
+}

@@ -1,0 +1,77 @@
+package drill
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/steadywatch/steadywatch/faults"
+)
+
+// inFlight is how long a change may have been on its way to the client, or in its
+// hands, when the watch was lost. Asking for it again is no replay.
+const inFlight = time.Second
+
+// A request is the proxy's record, and what was learnt by looking at it over time.
+type request struct {
+	faults.Request
+	settled string // the newest change that the client has surely had
+
+	pending      string // the next such, and since when
+	pendingSince time.Time
+}
+
+// traffic keeps the requests of one run that a verdict can rest on.
+type traffic struct {
+	mu       sync.Mutex
+	requests map[int]request
+	groups   map[string]bool // those in which the client has used a resource
+}
+
+func newTraffic() *traffic { return &traffic{requests: map[int]request{}, groups: map[string]bool{}} }
+
+func (t *traffic) note(r faults.Request) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if r.Resource.Resource != "" {
+		t.groups[r.Resource.Group] = true
+	}
+	known := t.requests[r.ID]
+	if !isShared(r) && !isListOrWatch(r) || !known.End.IsZero() {
+		return
+	}
+	known.Request = r
+	if now := time.Now(); r.FaultAt.IsZero() {
+		if now.Sub(known.pendingSince) >= inFlight {
+			known.settled = known.pending
+		}
+		if known.settled == known.pending && known.pending != r.NewestChange {
+			known.pending, known.pendingSince = r.NewestChange, now
+		}
+	}
+	t.requests[r.ID] = known
+}
+
+// all returns the requests in the order of arrival.
+func (t *traffic) all() []request {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.SortedFunc(maps.Values(t.requests), func(a, b request) int { return cmp.Compare(a.ID, b.ID) })
+}
+
+func (t *traffic) usedGroups() map[string]bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return maps.Clone(t.groups)
+}
+
+func filter(requests []request, keep func(request) bool) (kept []request) {
+	for _, r := range requests {
+		if keep(r) {
+			kept = append(kept, r)
+		}
+	}
+	return kept
+}

@@ -104,7 +104,14 @@ func (n *ending) deliver(ctx context.Context, e *output.Event) error {
 func (n *ending) flush(ctx context.Context) error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return n.outbox.flush(ctx)
+	err := n.outbox.flush(ctx)
+	if errors.Is(err, errClosedPipe) {
+		// To the library a failed flush is a failed run. But this is a clean stop,
+		// and no state is saved for the events that nobody read.
+		n.cancel(errClosedPipe)
+		return nil
+	}
+	return err
 }
 
 func (n *ending) count(changes int) {
@@ -130,11 +137,18 @@ func (n *ending) pollSync(ctx context.Context) {
 		case <-time.After(syncPoll):
 		}
 		n.mu.Lock()
-		if n.synced() {
+		if n.synced() && n.printed(ctx) {
 			n.meet()
 		}
 		n.mu.Unlock()
 	}
+}
+
+// printed brings out the rest of a burst. Once the condition is met, a slow
+// reader would not be waited for. A failure lasts, so the library's flush reports it.
+func (n *ending) printed(ctx context.Context) bool {
+	burst, ok := n.outbox.sink.(*burstPrinting)
+	return !ok || burst.Flush(ctx) == nil
 }
 
 // synced reports whether --exit-on-sync is met once the events of these streams

@@ -46,6 +46,8 @@ func TestWhen(t *testing.T) {
 		`object.spec.containers[1] == {"name": "side"} && "a" in object.metadata.labels`: true,
 		`object.spec.?replicas.orValue(1) == 1 && !has(object.spec.replicas)`:            true,
 		`object.spec.nothing == null && !has(object.spec.nothing.below)`:                 true,
+		`!object.metadata.?annotations.?app.hasValue()`:                                  true,
+		`!has(object.metadata.annotations.app)`:                                          false,
 		`object.gone == 1 || object.metadata.name == "web"`:                              true,
 
 		// Absent, in each way.

@@ -15,7 +15,7 @@ import (
 func body(s string) *json.RawMessage { return new(json.RawMessage(s)) }
 
 var pod = body(`{"metadata": {"namespace":"shop","name":"web","resourceVersion":"7","labels":{"e":"5","b":"2","a":"1","d":"4","c":"3"}},
-	"spec": {"big":9007199254740993, "huge":18446744073709551615, "half":0.5, "round":1e3, "nothing":null, "password":"hunter2(",
+	"spec": {"big":9007199254740993, "huge":18446744073709551615, "half":0.5, "round":1e3, "nothing":null, "password":"hunter2(", "args":["b","a"],
 		"containers":[{"name":"app","image":"app:1"},{"name":"side"}]},
 	"status": {"phase":"Succeeded","conditions":[{"reason":"none"},{"type":"Ready","status":"True"}]}}`)
 
@@ -33,22 +33,25 @@ func must[T any](v T, err error) T {
 
 func TestWhen(t *testing.T) {
 	for source, want := range map[string]bool{
-		`object.status.phase == "Succeeded"`:                                             true,
-		`object.status.phase == "Failed"`:                                                false,
-		`object.status.conditions.exists(c, c.type == "Ready" && c.status == "True")`:    true,
-		`object.spec.big == 9007199254740993 && object.spec.big % 2 == 1`:                true,
-		`object.spec.big == 9007199254740992`:                                            false,
-		`object.spec.huge == 18446744073709551615u`:                                      true,
-		`object.spec.half < 1 && object.spec.round + 1 == 1001`:                          true,
-		`object.metadata.name.upperAscii() == "WEB"`:                                     true,
-		`object.spec.containers.map(c, c.name).sort().join(",") == "app,side"`:           true,
-		`object.metadata.labels.all(k, v, int(v) > 0)`:                                   true,
-		`object.spec.containers[1] == {"name": "side"} && "a" in object.metadata.labels`: true,
-		`object.spec.?replicas.orValue(1) == 1 && !has(object.spec.replicas)`:            true,
-		`object.spec.nothing == null && !has(object.spec.nothing.below)`:                 true,
-		`!object.metadata.?annotations.?app.hasValue()`:                                  true,
-		`!has(object.metadata.annotations.app)`:                                          false,
-		`object.gone == 1 || object.metadata.name == "web"`:                              true,
+		`object.status.phase == "Succeeded"`:                                                    true,
+		`object.status.phase == "Failed"`:                                                       false,
+		`object.status.conditions.exists(c, c.type == "Ready" && c.status == "True")`:           true,
+		`object.spec.big == 9007199254740993 && object.spec.big % 2 == 1`:                       true,
+		`object.spec.big == 9007199254740992`:                                                   false,
+		`object.spec.huge == 18446744073709551615u`:                                             true,
+		`object.spec.half < 1 && object.spec.round + 1 == 1001`:                                 true,
+		`object.metadata.name.upperAscii() == "WEB"`:                                            true,
+		`object.spec.containers.map(c, c.name).sort().join(",") == "app,side"`:                  true,
+		`object.metadata.labels.all(k, v, int(v) > 0)`:                                          true,
+		`object.spec.containers[1] == {"name": "side"} && "a" in object.metadata.labels`:        true,
+		`object.spec.?replicas.orValue(1) == 1 && !has(object.spec.replicas)`:                   true,
+		`object.spec.nothing == null && !has(object.spec.nothing.below)`:                        true,
+		`!object.metadata.?annotations.?app.hasValue()`:                                         true,
+		`!has(object.metadata.annotations.app)`:                                                 false,
+		`object.spec.args.join(" ") == "b a" && object.spec.args.sort() == ["a", "b"]`:          true,
+		`"a" in object.spec.args && object.spec.args + ["c"] == ["b", "a", "c"]`:                true,
+		`"%s".format([object.spec.args]) == "[b, a]" && [object.spec.args].flatten()[1] == "a"`: true,
+		`object.gone == 1 || object.metadata.name == "web"`:                                     true,
 
 		// Absent, in each way.
 		`object.spec.replicas != 1`:                 false,
@@ -116,6 +119,18 @@ func TestBadJSONIsLogged(t *testing.T) {
 		if must(When(`object.a == 1`, log))(body(bad)) || !strings.Contains(logged.String(), "not valid JSON") {
 			t.Errorf("%q: the log is %q", bad, logged)
 		}
+	}
+}
+
+// Each level that is decoded scans all that lies under it, and the cost limit
+// does not see that work.
+func TestNestedListsAreDecodedOnlyAsFarAsTheyAreRead(t *testing.T) {
+	const depth = 5000
+	object := body(`{"a":` + strings.Repeat("[", depth) + strings.Repeat("]", depth) + `}`)
+	when := must(When(`size(object.a[0]) == 1`, nil))
+	var holds bool
+	if n := testing.AllocsPerRun(1, func() { holds = when(object) }); !holds || n > depth/10 {
+		t.Errorf("%v after %v allocations, want true after at most %d", holds, n, depth/10)
 	}
 }
 

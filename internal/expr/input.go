@@ -128,15 +128,15 @@ func decodeMembers(d *jsontext.Decoder, raw []byte) (ref.Val, error) {
 }
 
 func decodeElements(d *jsontext.Decoder, raw []byte) (ref.Val, error) {
-	var elements []ref.Val
+	var elements []*node
 	for d.PeekKind() != ']' {
 		element, err := nextNode(d, raw)
 		if err != nil {
 			return nil, err
 		}
-		elements = append(elements, element.value())
+		elements = append(elements, element)
 	}
-	return types.NewRefValList(nodeAdapter{}, elements), nil
+	return types.NewDynamicList(nodeAdapter{}, elements), nil
 }
 
 // nextNode points into raw, which d reads: d's own buffer is not ours to keep.

@@ -39,28 +39,27 @@ type entry struct {
 }
 
 var (
-	usual  = plan{objects: 10_000, churn: 50_000, live: 2_000, relist: true}
-	slow   = plan{objects: 10_000, churn: 10_000, live: 2_000} // for clients that take a millisecond an event
-	narrow = plan{objects: 10_000, churn: 50_000, live: 2_000}
+	usual  = plan{objects: 10_000, churn: 50_000, live: 2_000, relist: true} // in protobuf
+	inJSON = plan{objects: 10_000, churn: 15_000, live: 2_000}               // the peers take a millisecond an event
 
 	entries = []entry{
 		{"`corev1.Pod`", "pod", usual},
 		{"`corev1.Pod`, `KeepObjects`", "pod-kept", usual},
 		{"typed informer", "typed-informer", usual},
-		{"`json.RawMessage`", "raw", usual},
-		{"dynamic informer", "dynamic-informer", slow},
-		{"custom resource, small struct", "widget", narrow},
-		{"dynamic informer, custom resource", "widget-informer", slow},
+		{"`json.RawMessage`", "raw", inJSON},
+		{"dynamic informer", "dynamic-informer", inJSON},
+		{"custom resource, small struct", "widget", inJSON},
+		{"dynamic informer, custom resource", "widget-informer", inJSON},
 		{"metadata only", "metadata", usual},
 		{"metadata informer", "metadata-informer", usual},
-		{"`follow -o json`", "follow", narrow},
-		{"`kubectl get -w -o json`", "kubectl", slow},
-		{"the limit, JSON", "limit-json", narrow},
-		{"the limit, protobuf", "limit-protobuf", narrow},
-		{"`proxy`, JSON", "proxy>limit-json", narrow},
-		{"`ReverseProxy`, JSON", "reverse-proxy>limit-json", narrow},
-		{"`proxy`, protobuf", "proxy>limit-protobuf", narrow},
-		{"`ReverseProxy`, protobuf", "reverse-proxy>limit-protobuf", narrow},
+		{"`follow -o json`", "follow", inJSON},
+		{"`kubectl get -w -o json`", "kubectl", inJSON},
+		{"the limit, JSON", "limit-json", inJSON},
+		{"the limit, protobuf", "limit-protobuf", inJSON},
+		{"`proxy`, JSON", "proxy>raw", inJSON},
+		{"`ReverseProxy`, JSON", "reverse-proxy>raw", inJSON},
+		{"`proxy`, protobuf", "proxy>pod", inJSON},
+		{"`ReverseProxy`, protobuf", "reverse-proxy>pod", inJSON},
 	}
 
 	// These take long, and are run once.
@@ -74,7 +73,7 @@ var (
 func main() {
 	log.SetFlags(0)
 	var b bench
-	flag.IntVar(&b.rounds, "rounds", 3, "report the median of this many")
+	flag.IntVar(&b.rounds, "rounds", 3, "report the best of this many")
 	flag.StringVar(&b.profiles, "profiles", "", "write a CPU profile of each library client to this `directory`")
 	only := flag.String("only", "", "measure only the clients that match this `regexp`; \"real\" and \"idle\" are the runs on a real server")
 	chart := flag.String("chart", "", "draw the results to this SVG `file`")
@@ -106,7 +105,7 @@ func (b *bench) run(ctx context.Context, chart string) (err error) {
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(os.Stdout, "%d cores of %s, %s; median of %d.\n", runtime.NumCPU(), procField("/proc/cpuinfo", "model name"), runtime.Version(), b.rounds)
+	fmt.Fprintf(os.Stdout, "%d cores of %s, %s; best of %d.\n", runtime.NumCPU(), procField("/proc/cpuinfo", "model name"), runtime.Version(), b.rounds)
 	all.print(os.Stdout)
 	if chart != "" {
 		if err := os.WriteFile(chart, all.chart(), 0o644); err != nil {

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"maps"
@@ -14,18 +15,14 @@ import (
 // results holds each client's figures.
 type results map[string]figures
 
-// summarize takes medians, and gives each informer its cheaper way to list.
+// summarize takes the least of each figure, since a busy machine only ever adds
+// to it, and gives each informer its cheaper way to list.
 func summarize(trials map[string][]figures) results {
 	all := results{}
 	for client, runs := range trials {
 		all[client] = figures{}
 		for name := range runs[0] {
-			var values []float64
-			for _, run := range runs {
-				values = append(values, run[name])
-			}
-			slices.Sort(values)
-			all[client][name] = values[len(values)/2]
+			all[client][name] = slices.MinFunc(runs, func(a, b figures) int { return cmp.Compare(a[name], b[name]) })[name]
 		}
 	}
 	for client, f := range all {
@@ -42,7 +39,7 @@ func summarize(trials map[string][]figures) results {
 type target struct {
 	job, client, peer string
 	figures           []string
-	least, most       float64 // of peer/client; and of client/peer, or of the figure itself
+	least, most       float64 // of client/peer, or of the figure itself; with no most, of peer/client
 }
 
 var (
@@ -62,10 +59,10 @@ var (
 		{"`follow -o json` on 100,000 Pods through a relist: peak MB resident", "follow-100k", "", []string{"resident"}, 0, 80},
 		{"a relist with no change: less CPU than the typed informer's", "pod", "typed-informer", []string{"relist"}, 5, 0},
 		{"write to handler, 99th percentile: quicker than the typed informer", "pod", "typed-informer", []string{"p99"}, 1, 0},
-		{"`json.RawMessage`: CPU at 1,000,000 objects over that at 10,000", "raw-1m", "raw", bulk, 0, 1.2},
-		{"`corev1.Pod`: the same", "pod-1m", "pod", bulk, 0, 1.2},
-		{"`proxy`, JSON: CPU over a plain `ReverseProxy`'s", "proxy>limit-json", "reverse-proxy>limit-json", []string{"churn", "live"}, 0, 2},
-		{"`proxy`, protobuf: the same", "proxy>limit-protobuf", "reverse-proxy>limit-protobuf", []string{"churn", "live"}, 0, 2},
+		{"`json.RawMessage`: CPU at 1,000,000 objects over that at 10,000", "raw-1m", "raw", bulk, 0.8, 1.2},
+		{"`corev1.Pod`: the same", "pod-1m", "pod", bulk, 0.8, 1.2},
+		{"`proxy`, JSON: CPU over a plain `ReverseProxy`'s", "proxy>raw", "reverse-proxy>raw", []string{"churn", "live"}, 0, 2},
+		{"`proxy`, protobuf: the same", "proxy>pod", "reverse-proxy>pod", []string{"churn", "live"}, 0, 2},
 	}
 )
 
@@ -106,12 +103,12 @@ func (t target) judge(all results) []string {
 		switch {
 		case t.peer == "":
 			unit = ""
-		case t.least > 0:
+		case t.most == 0:
 			value = peer / value
 		default:
 			value /= peer
 		}
-		if value < t.least || t.most > 0 && value > t.most {
+		if met := value > 0 && value >= t.least && (t.most == 0 || value <= t.most); !met {
 			verdict = "**missed**"
 		}
 		text := digits(value) + unit
@@ -123,6 +120,9 @@ func (t target) judge(all results) []string {
 	bound := fmt.Sprintf("≥ %v%s", t.least, unit)
 	if t.most > 0 {
 		bound = fmt.Sprintf("≤ %v%s", t.most, unit)
+	}
+	if t.most > 0 && t.least > 0 {
+		bound = fmt.Sprintf("%v to %v%s", t.least, t.most, unit)
 	}
 	return []string{bound, strings.Join(measured, ", "), verdict}
 }

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -39,7 +40,7 @@ type trial struct {
 	figures figures
 }
 
-// replay measures a client. A name such as "proxy>limit-json" measures a proxy in
+// replay measures a client. A name such as "proxy>raw" measures a proxy in
 // front of one.
 func (b *bench) replay(name string, p plan) (figures, error) {
 	server, err := start(nil, b.binary("replay"), "-objects", strconv.Itoa(p.objects))
@@ -124,6 +125,9 @@ func (t *trial) run(p plan) error {
 		if _, err := t.phase("relist", p.objects, 2, &load.Order{Expire: true}); err != nil {
 			return err
 		}
+	}
+	if last, err := t.subject.ask(load.Ask{Heap: true}); err != nil || last.Events != t.changes {
+		return errors.Join(err, fmt.Errorf("%d events in the end, want %d", last.Events, t.changes))
 	}
 	t.figures["resident"], err = peakResident(t.payer)
 	return err

@@ -69,13 +69,13 @@ func (c caseFile) absence() (flaw, bool) {
 		return f, true
 	}
 	hit, last := c.requests[c.first], c.requests[len(c.requests)-1]
-	switch {
+	switch idle := min(c.now.Sub(last.Start), c.patience); {
 	case c.redial && last.ID != hit.ID && last.Connection == hit.Connection && last.Start.After(c.reached):
 		return flawOf(SameConnection)
 	case c.wasHit(last) && last.End.IsZero():
 		return flawOf(Hung, c.patience)
-	case last.Start.Sub(c.calm) < min(c.patience/2, hold):
-		return flawOf(GaveUp, c.patience)
+	case idle >= c.patience/2:
+		return flawOf(GaveUp, idle.Round(time.Second))
 	}
 	return flawOf(NeverBack, c.patience)
 }

@@ -8,13 +8,8 @@ import (
 	"github.com/steadywatch/steadywatch/faults"
 )
 
-const (
-	// ripening takes a watch past its first second, in which client-go takes any end for a failure.
-	ripening = 200 * time.Millisecond
-
-	// aftermath is how long a client that is back is given to show what else it does.
-	aftermath = 750 * time.Millisecond
-)
+// ripening takes a watch past its first second, in which client-go takes any end for a failure.
+const ripening = 200 * time.Millisecond
 
 // play runs one drill.
 func play(ctx context.Context, o Options, d Drill, seen survey) (Result, error) {
@@ -49,21 +44,13 @@ func (s *stage) perform(ctx context.Context, d Drill, seen survey) ([]*trial, er
 		}
 		s.strike(trials, d.blows)
 	}
-	if err := s.judge(ctx, trials); err != nil {
-		return nil, err
+	if err := s.judge(ctx, trials); err != nil || d.relapse == nil {
+		return trials, err
 	}
-
-	wait := aftermath
-	if d.relapse != nil {
-		s.strike(trials, d.relapse)
-		wait = hold
+	for _, t := range trials {
+		t.reopen()
 	}
-	if !slices.ContainsFunc(trials, func(t *trial) bool { return t.outcome.Verdict == Passed }) {
-		return trials, nil
-	}
-	if err := s.pause(ctx, wait); err != nil {
-		return nil, err
-	}
+	s.strike(trials, d.relapse)
 	return trials, s.judge(ctx, trials)
 }
 
@@ -128,7 +115,7 @@ func (s *stage) aim(t *trial, span span) []faults.Rule {
 	}
 }
 
-// judge returns when every watch has a verdict at the same time.
+// judge returns when every watch has a verdict.
 func (s *stage) judge(ctx context.Context, trials []*trial) error {
 	_, err := s.until(ctx, func(v view) bool {
 		decided := true

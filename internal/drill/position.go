@@ -24,12 +24,12 @@ func (c caseFile) wrongVersion() (flaw, bool) {
 				return f, true
 			}
 		}
+		if c.copies() > 1 && i > c.first && broughtState(r.Request) {
+			break // There is no telling which copy has listed, and which is yet to hear that it must.
+		}
 		p.follow(r, c.copies() == 1)
 		if isExpired(r.Request) || c.relist && c.wasHit(r) {
 			p.listOwed = true
-		}
-		if c.copies() > 1 && p.listed && i > c.first {
-			break // There is no telling which copy has listed, and which is yet to hear that it must.
 		}
 	}
 	return flaw{}, false
@@ -40,7 +40,7 @@ func (p *position) check(r request, held bool) (flaw, bool) {
 	switch {
 	case p.listOwed && held:
 		return flawOf(NoRelist)
-	case p.listOwed, p.most == "", slices.Contains(p.lists, version):
+	case p.listOwed, p.most == "", slices.Contains(p.lists, version) && (p.listed || !older(version, p.least)):
 	case !namesVersion(r.Request) && !p.listed:
 		return flawOf(NoVersion, p.most)
 	case !namesVersion(r.Request):
@@ -64,14 +64,17 @@ func (p *position) follow(r request, alone bool) {
 			p.lists = append(p.lists, r.LastResourceVersion)
 		}
 	}
-	if r.Verb != faults.VerbWatch || r.Status != http.StatusOK {
+	if r.Verb != faults.VerbWatch {
 		return
 	}
-	// A client that was sent nothing is where it was, and may ask in the same way again.
-	if r.Events > 0 && r.ErrorCode == 0 || r.Faults == nil {
+	if alone && p.listed && slices.Contains(p.lists, r.ResourceVersion) {
+		p.least = r.ResourceVersion // It has taken that list up.
+	}
+	// A client that names no version after its list may do so again, until it is sent one.
+	if namesVersion(r.Request) || r.LastResourceVersion != "" {
 		p.listed = false
 	}
-	if namesVersion(r.Request) && !r.IsStreamingList() {
+	if r.Status == http.StatusOK && namesVersion(r.Request) && !r.IsStreamingList() {
 		p.most = newer(p.most, r.ResourceVersion)
 	}
 	p.most = newer(newer(p.most, r.NewestChange), r.LastResourceVersion)

@@ -12,7 +12,7 @@ import (
 
 // inFlight is how long a change may have been on its way to the client, or in its
 // hands, when the watch was lost. Asking for it again is no replay.
-const inFlight = time.Second
+const inFlight = 500 * time.Millisecond
 
 // A request is the proxy's record, and what was learnt by looking at it over time.
 type request struct {

@@ -8,6 +8,9 @@ import (
 	"github.com/steadywatch/steadywatch/faults"
 )
 
+// aftermath is how long a client that is back is given to show what else it does.
+const aftermath = 750 * time.Millisecond
+
 // A trial is one watch in one drill.
 type trial struct {
 	Drill
@@ -20,6 +23,8 @@ type trial struct {
 	struck  time.Time           // when the latest blows were dealt
 	reached time.Time           // when the first of all hit
 	calm    time.Time           // since when the client could have been back
+
+	backSince time.Time // when it was first seen to be back
 
 	outcome Outcome
 	closed  bool // the outcome stands, whatever follows
@@ -51,17 +56,25 @@ func (t *trial) update(v view) bool {
 
 	c := caseFile{trial: t, view: v, first: first}
 	back, isBack := c.back()
-	t.outcome = Outcome{Verdict: Passed, Requests: len(c.since())}
+	requests := len(c.since())
 	if f, found := c.flaw(isBack); found {
-		t.outcome.Verdict, t.outcome.Reason, t.outcome.Message = Failed, f.reason, f.sentence(t.Drill)
+		t.outcome = Outcome{Verdict: Failed, Seconds: t.outcome.Seconds, Requests: requests, Reason: f.reason, Message: f.sentence(t.Drill)}
 		t.lift(v.now) // Its loop must not crowd out the other watches.
 		t.closed = true
+	} else if isBack && len(t.passing) == 0 {
+		if t.outcome.Verdict != Passed {
+			t.outcome = Outcome{Verdict: Passed, Seconds: new(seconds(max(back.Sub(t.calm), 0))), Requests: requests}
+		}
+		if t.backSince.IsZero() {
+			t.backSince, t.calm = v.now, v.now
+		}
+		t.closed = v.now.Sub(t.backSince) >= aftermath
 	}
-	if isBack {
-		t.outcome.Seconds = new(seconds(max(back.Sub(t.calm), 0)))
-	}
-	return t.closed || isBack && len(t.passing) == 0
+	return t.closed
 }
+
+// reopen lets a watch that has passed meet more blows.
+func (t *trial) reopen() { t.closed, t.backSince = t.outcome.Verdict != Passed, time.Time{} }
 
 func (t *trial) lift(now time.Time) {
 	for _, in := range t.passing {

@@ -1,0 +1,219 @@
+package drill_test
+
+import (
+	"context"
+	"errors"
+	"os"
+	"regexp"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/steadywatch/steadywatch/internal/drill"
+	"github.com/steadywatch/steadywatch/internal/simapi"
+)
+
+// fails checks the one result of a drill. In the sentence, # stands for a number.
+func fails(t *testing.T, c cluster, p program, fault string, reason drill.Reason, sentence string) {
+	t.Helper()
+	got := run(t, c, p, only(fault)).Results[0]
+	pattern := "^" + strings.ReplaceAll(regexp.QuoteMeta(sentence), "#", `\d+`)
+	if got.Verdict != drill.Failed || got.Reason != reason || !regexp.MustCompile(pattern).MatchString(got.Message) {
+		t.Errorf("%s: %s (%s): %s\nwant failed (%s): %s", fault, got.Verdict, got.Reason, got.Message, reason, sentence)
+	}
+}
+
+const (
+	exited  = "The client exited with status 1 "
+	gaveUp  = "The client stopped asking, and did nothing for 1m0s "
+	hung    = "The client was still waiting on the same request 1m0s "
+	hotLoop = "The client made more than 20 requests in 2s "
+)
+
+var bugs = map[string]struct {
+	toy      toy
+	reason   drill.Reason
+	sentence string
+}{
+	"refused-at-start":      {toy{exitsOn: "list: refused"}, drill.Exited, exited + "after its first connections were refused; it should keep trying, with a backoff."},
+	"reset-at-start":        {toy{quitsOn: "list: broken"}, drill.GaveUp, gaveUp + "after its first request was reset;"},
+	"500-at-start":          {toy{spinsOn: "list: 500"}, drill.HotLoop, hotLoop + "after its first requests got 500; it should wait between attempts, and longer each time."},
+	"first-watch-fails":     {toy{quitsOn: "watch: 503"}, drill.GaveUp, gaveUp + "after its first watch got 503;"},
+	"cut-list":              {toy{takesPartForWhole: true}, drill.NoRelist, "The client watched again without a list after its first list was cut short; it should list first,"},
+	"late-resource":         {toy{exitsOn: "404"}, drill.Exited, exited + "after its resource came late"},
+	"failing-discovery":     {toy{exitsOn: "discovery: 503"}, drill.Exited, exited + "after the discovery of unrelated groups failed; it should carry on without them."},
+	"timeout":               {toy{exitsOn: "end"}, drill.Exited, exited + "after the server ended its watch at the timeout;"},
+	"clean-close":           {toy{watchesFromNothing: true}, drill.NoVersion, "The client watched again with no version after its watch was closed early, with no error; it should resume from # or list,"},
+	"reset":                 {toy{doublesWatches: true}, drill.Multiplied, "The client had 2 copies of the watch open after its connection was reset; it should have 1,"},
+	"reset-http1":           {toy{quitsOn: "broken"}, drill.GaveUp, gaveUp + "after its HTTP/1.1 connection was reset;"},
+	"reset-stream":          {toy{watchesFromItem: true}, drill.Replayed, "The client went back to version # after a gateway aborted its watch; it should resume from #,"},
+	"cut-event":             {toy{exitsOn: "broken"}, drill.Exited, exited + "after its watch broke inside an event;"},
+	"truncated-event":       {toy{exitsOn: "fragment"}, drill.Exited, exited + "after its watch ended cleanly inside an event;"},
+	"error-event":           {toy{spinsOn: "ERROR 500"}, drill.HotLoop, hotLoop + "after ERROR events with code 500;"},
+	"refused":               {toy{spinsOn: "refused"}, drill.HotLoop, hotLoop + "after connections were refused;"},
+	"500":                   {toy{exitsOn: "500"}, drill.Exited, exited + "after its requests got 500;"},
+	"503":                   {toy{spinsOn: "503"}, drill.HotLoop, hotLoop + "after its requests got 503;"},
+	"429":                   {toy{ignoresRetryAfter: true}, drill.TooSoon, "The client asked again 500ms after a 429 with Retry-After; it should wait the 3s that it was told to."},
+	"401":                   {toy{exitsOn: "401"}, drill.Exited, exited + "after its requests got 401;"},
+	"403":                   {toy{quitsOn: "403"}, drill.GaveUp, gaveUp + "after its watches got 403;"},
+	"empty-body":            {toy{spinsOn: "end"}, drill.HotLoop, hotLoop + "after its watches got 200 and nothing else;"},
+	"resource-recreated":    {toy{quitsOn: "404"}, drill.GaveUp, gaveUp + "after its resource was gone for a while;"},
+	"410-event":             {toy{repeatsOn: "ERROR 410"}, drill.SameVersion, "The client asked # more times for version # after an ERROR event with code 410; it should list again,"},
+	"410-status":            {toy{watchesAfter410: true}, drill.NoRelist, "The client watched again without a list after its watch got HTTP status 410;"},
+	"410-continue":          {toy{takesPartForWhole: true}, drill.NoRelist, "The client watched again without a list after a 410 on the second page of its list;"},
+	"failed-relist":         {toy{quitsOn: "list: 500"}, drill.GaveUp, gaveUp + "after the list that followed a 410 got 500; it should retry the list, with a backoff."},
+	"server-restart":        {toy{repeatsOn: "ERROR 410"}, drill.SameVersion, "The client asked # more times for version # after the server went away"},
+	"version-too-large":     {toy{repeatsOn: "504"}, drill.SameVersion, "The client asked # more times for version # after a 504 said that the server is behind it; it should list with no version,"},
+	"bare-bookmark":         {toy{exitsOn: "no name"}, drill.Exited, exited + "after a BOOKMARK with nothing but a version;"},
+	"garbage":               {toy{quitsOn: "garbage"}, drill.GaveUp, gaveUp + "after a frame that is no event;"},
+	"split-chunks":          {toy{parsesChunks: true, exitsOn: "garbage"}, drill.Exited, exited + "after an event came in several chunks;"},
+	"wrong-type":            {toy{repeatsOn: "wrong type"}, drill.NeverBack, "The client kept asking, but held no watch within 1m0s after an object had a string in an integer field;"},
+	"empty-continue":        {toy{listsOnAnyContinue: true}, drill.HotLoop, hotLoop + `after a list ended with "continue":"";`},
+	"no-headers":            {toy{hangsOn: "silence"}, drill.Hung, hung + "after its watch was accepted and never answered; it should set a deadline of its own,"},
+	"stall":                 {toy{hangsOn: "silence"}, drill.Hung, hung + "after its watch went silent and never ended;"},
+	"stall-in-event":        {toy{hangsOn: "silence"}, drill.Hung, hung + "after its watch went silent inside an event;"},
+	"dead-connection":       {toy{exitsOn: "silence"}, drill.Exited, exited + "after its connection died with no FIN or RST;"},
+	"dead-connection-http1": {toy{hangsOn: "silence"}, drill.Hung, hung + "after its HTTP/1.1 connection died"},
+	"frozen-backend":        {toy{keepsConnection: true}, drill.SameConnection, "The client sent its next request down the same connection after the backend froze"},
+}
+
+var sound = toy{}.on(simapi.Pods)
+
+func TestEachDrillCatchesItsBug(t *testing.T) {
+	for _, d := range drill.All() {
+		t.Run(d.Name, func(t *testing.T) {
+			t.Parallel()
+			bug, ok := bugs[d.Name]
+			if !ok {
+				t.Fatal("no client has this bug")
+			}
+			fails(t, quiet, bug.toy.on(simapi.Pods), d.Name, bug.reason, bug.sentence)
+		})
+	}
+}
+
+func TestTheSameClientWithNoBugPassesAll(t *testing.T) {
+	for c, notTried := range map[cluster][]string{quiet: nil, busy: nil, empty: {"wrong-type"}} {
+		t.Run(c.String(), func(t *testing.T) {
+			t.Parallel()
+			passesAll(t, run(t, c, sound), notTried...)
+		})
+	}
+}
+
+func TestF1LaggingDiscoveryStopsTheWatchOfALateResource(t *testing.T) {
+	fails(t, quiet, toy{obeysDiscovery: true}.on(simapi.Widgets), "late-resource", drill.GaveUp,
+		gaveUp+"after its resource came late and discovery lagged; it should wait for the resource, and let no discovery stop a watch.")
+}
+
+func TestF2AFailedFirstOpenIsNotRetried(t *testing.T) {
+	fails(t, empty, toy{quitsOn: "watch: 503"}.on(simapi.Pods), "first-watch-fails", drill.GaveUp, gaveUp)
+}
+
+func TestF2TheNaiveFixReplaysEveryObject(t *testing.T) {
+	fails(t, quiet, toy{watchesFromNothing: true}.on(simapi.Pods), "first-watch-fails", drill.NoVersion, "The client watched again with no version")
+}
+
+func TestF3AWatchIsNotReopenedAtItsTimeout(t *testing.T) {
+	fails(t, empty, toy{quitsOn: "end"}.on(simapi.Pods), "timeout", drill.GaveUp, gaveUp+"after the server ended its watch at the timeout;")
+}
+
+func TestF4AnExpiredVersionEndsTheLoopInSilence(t *testing.T) {
+	fails(t, empty, toy{quitsOn: "ERROR 410"}.on(simapi.Pods), "410-event", drill.GaveUp, gaveUp)
+	fails(t, empty, toy{quitsOn: "410"}.on(simapi.Pods), "410-status", drill.GaveUp, gaveUp)
+}
+
+func TestF5A410InTheStreamMakesALoop(t *testing.T) {
+	fails(t, empty, toy{spinsOn: "ERROR 410"}.on(simapi.Pods), "410-event", drill.SameVersion, "The client asked # more times for version #")
+}
+
+func TestAReplayAndASkipShowWhereThingsChange(t *testing.T) {
+	fails(t, busy, toy{neverAdvances: true}.on(simapi.Pods), "500", drill.Replayed, "The client went back to version #")
+	fails(t, busy, toy{watchesFromNewest: true}.on(simapi.Pods), "clean-close", drill.Skipped, "The client jumped to version #")
+}
+
+func together(programs ...program) program {
+	return func(ctx context.Context, cfg *rest.Config) error {
+		var all sync.WaitGroup
+		errs := make([]error, len(programs))
+		for i, p := range programs {
+			all.Go(func() { errs[i] = p(ctx, rest.CopyConfig(cfg)) })
+		}
+		all.Wait()
+		return errors.Join(errs...)
+	}
+}
+
+func TestEachWatchIsJudged(t *testing.T) {
+	p := together(sound, toy{quitsOn: "end"}.on(simapi.Widgets))
+	fails(t, quiet, p, "clean-close", drill.GaveUp, "widgets.example.com: "+gaveUp)
+
+	got := run(t, quiet, p, only("clean-close", "500")).Results
+	if pods := got[0].Watches[0]; pods.Resource != "pods" || pods.Verdict != drill.Passed {
+		t.Errorf("the sound watch: %+v", pods)
+	}
+	if got[1].Verdict != drill.Passed || got[1].Message != "Not tried on widgets.example.com." {
+		t.Errorf("a fault that reached one of the two: %+v", got[1])
+	}
+	passesAll(t, run(t, quiet, p, only("clean-close"), func(o *drill.Options) { o.Resources = []string{"pods"} }))
+}
+
+func TestAWatchThatHasPassedDoesNotShareALaterFate(t *testing.T) {
+	// Its end comes at its own timeout, while the drill waits for the other watch.
+	p := together(toy{quitsOn: "end"}.on(simapi.Pods), toy{quitsOn: "broken"}.on(simapi.Widgets))
+	got := run(t, quiet, p, only("reset-stream")).Results[0].Watches
+	if got[0].Verdict != drill.Passed || got[1].Verdict != drill.Failed {
+		t.Errorf("want pods to pass and widgets to fail: %+v", got)
+	}
+}
+
+func TestTwoCopiesOfASoundWatchPassAll(t *testing.T) {
+	passesAll(t, run(t, busy, together(sound, sound)))
+}
+
+func TestOneBugDecidesNoOtherVerdict(t *testing.T) {
+	report := run(t, quiet, toy{exitsOn: "401"}.on(simapi.Pods))
+	if report.Failed != 1 || report.NotTried != 0 {
+		t.Errorf("want only 401 to fail:\n%s", report.Table())
+	}
+}
+
+func TestAFaultThatNeverArrivesIsNotTried(t *testing.T) {
+	passesAll(t, run(t, quiet, toy{exitsOn: "end"}.on(simapi.Pods), only("429", "410-status")), "429", "410-status")
+}
+
+func TestNoWatchSeenSaysWhy(t *testing.T) {
+	idle := func(ctx context.Context, _ *rest.Config) error { sleep(ctx, time.Hour); return nil }
+	for want, test := range map[string]struct {
+		program   program
+		resources []string
+	}{
+		"check that it reads KUBECONFIG": {idle, nil},
+		"the server answered 404":        {toy{}.on(simapi.Resource{Plural: "absent"}), nil},
+		`watched pods, but not "nodes"`:  {sound, []string{"pods", "nodes"}},
+	} {
+		report, err := attempt(t, quiet, test.program, func(o *drill.Options) { o.Resources = test.resources })
+		if !errors.Is(err, drill.ErrNoWatch) || !strings.Contains(err.Error(), want) || report.NotTried != len(drill.All()) {
+			t.Errorf("got %v and %d not tried, want %q and all", err, report.NotTried, want)
+		}
+	}
+}
+
+func TestManualHasEveryDrillAndReason(t *testing.T) {
+	manual, err := os.ReadFile("../../docs/drill.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	names := []string{string(drill.Skipped)}
+	for name, bug := range bugs {
+		names = append(names, name, string(bug.reason))
+	}
+	for _, name := range names {
+		if !regexp.MustCompile("(?m)^\\| [^|]*`" + name + "`").Match(manual) {
+			t.Errorf("the manual has no row for %s", name)
+		}
+	}
+}

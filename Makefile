@@ -14,7 +14,7 @@ LINT := $(LINT_DIR)/bin/golangci-lint
 # The race detector needs a C compiler, and Go turns cgo off where there is none.
 RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 
-.PHONY: build test test-unit test-cluster kills clients bench bench-state demo lint vet
+.PHONY: build test test-unit test-cluster kills clients drills bench bench-state demo lint vet
 
 build:
 	go build -o bin/steadywatch ./cmd/steadywatch
@@ -37,6 +37,10 @@ kills:
 # test-cluster runs the clients that need only Go. The others need micromamba.
 clients:
 	go -C test test -count=1 -v -timeout 30m -run TestClients ./clients -all
+
+# Needs micromamba too. DRILLS='-only stall -traffic /tmp/traffic' shows what lies behind a verdict.
+drills:
+	go -C test test -count=1 -v -timeout 30m -run TestRealClients ./drills -all $(DRILLS)
 
 # About ten minutes, on an idle Linux machine.
 bench:

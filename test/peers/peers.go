@@ -36,11 +36,12 @@ type Peer struct {
 
 // The peers. Python and Node need micromamba; the others need only Go.
 var (
-	Kubectl    = Peer{Name: "kubectl", install: installKubectl}
-	Python     = Peer{Name: "python", install: installPython}
-	Node       = Peer{Name: "node", install: installNode}
-	Informer   = Peer{Name: "client-go", inProcess: true, install: installGo("informer")}
-	Controller = Peer{Name: "controller-runtime", inProcess: true, install: installGo("controller")}
+	Kubectl      = Peer{Name: "kubectl", install: installKubectl}
+	Python       = Peer{Name: "python", install: installPython}
+	Node         = Peer{Name: "node", install: installNode}
+	Informer     = Peer{Name: "client-go", inProcess: true, install: installGo("informer")}
+	Controller   = Peer{Name: "controller-runtime", inProcess: true, install: installGo("controller")}
+	RetryWatcher = Peer{Name: "RetryWatcher", inProcess: true, install: installGo("retrywatcher")}
 )
 
 const (

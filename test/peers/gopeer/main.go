@@ -1,6 +1,6 @@
-// Gopeer is the two Go clients of package peers.
+// Gopeer is the Go clients of package peers.
 //
-//	gopeer informer|controller NAMESPACE [MAX_SILENCE]
+//	gopeer informer|retrywatcher|controller NAMESPACE [MAX_SILENCE]
 //
 // With MAX_SILENCE, the client's configuration comes from a Healer.
 package main
@@ -21,8 +21,9 @@ import (
 )
 
 var clients = map[string]func(ctx context.Context, cfg *rest.Config, namespace string) error{
-	"informer":   runInformer,
-	"controller": runController,
+	"informer":     runInformer,
+	"controller":   runController,
+	"retrywatcher": runRetryWatcher,
 }
 
 func main() {
@@ -34,7 +35,7 @@ func main() {
 
 func run(ctx context.Context, args []string) error {
 	if len(args) < 2 || len(args) > 3 || clients[args[0]] == nil {
-		return errors.New("usage: gopeer informer|controller NAMESPACE [MAX_SILENCE]")
+		return errors.New("usage: gopeer informer|retrywatcher|controller NAMESPACE [MAX_SILENCE]")
 	}
 	cfg, err := clientcmd.BuildConfigFromFlags("", os.Getenv("KUBECONFIG"))
 	if err != nil {

@@ -23,6 +23,7 @@ func TestF2FailedFirstWatchIsRetriedWithoutReplay(t *testing.T) {
 	f := rig.Follow(t, proxy.Config(), rig.Options[corev1.ConfigMap](target))
 	proxy.AwaitFired(first, 1)
 	f.AwaitLive(t)
+	proxy.AwaitWatch()
 
 	synced := time.Now()
 	want := []string{"ADDED old initial"}
@@ -91,6 +92,7 @@ func TestF5StatusInTheStreamIsNotTakenForAnObject(t *testing.T) {
 	opts.SendSynced = true
 	f := rig.Follow(t, proxy.Config(), opts)
 	f.AwaitEvents(t, 2)
+	proxy.AwaitWatch()
 
 	proxy.Inject(faults.ExpiredEvent())
 	f.AwaitEvents(t, 3)

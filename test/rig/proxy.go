@@ -60,6 +60,20 @@ func (p *Proxy) AwaitRequests(n int, since time.Time, match func(faults.Request)
 	return p.Matching(since, match)
 }
 
+// AwaitWatch waits until a client is past its list. It says that it has synced
+// while the proxy may still have the streaming list open, and a fault would then
+// be spent on that.
+func (p *Proxy) AwaitWatch() {
+	p.tb.Helper()
+	p.AwaitRequests(1, time.Time{}, func(r faults.Request) bool { return IsServedWatch(r) && !r.IsStreamingList() })
+	Await(p.tb, func() error {
+		if open := p.Matching(time.Time{}, func(r faults.Request) bool { return r.IsStreamingList() && r.End.IsZero() }); len(open) > 0 {
+			return fmt.Errorf("%d streaming lists are open", len(open))
+		}
+		return nil
+	})
+}
+
 // AwaitFired waits until an injection has fired n times.
 func (p *Proxy) AwaitFired(in *faults.Injection, n int) {
 	p.tb.Helper()

@@ -27,7 +27,7 @@
 //   - Ends: [CleanClose], [ResetStream], [Cut], [Truncate], [ErrorEvent], [ExpiredEvent], [ExpiredStatus]
 //   - Silence: [Stall], [StallAfter], [Mute], [DropEvents]
 //   - Content: [Garbage], [PartialEvent], [RepeatEvents], [BareBookmark], [WrongType]
-//   - Delivery: [SplitChunks], [Buffer], [Latency]
+//   - Delivery: [SplitChunks], [Pause], [Buffer], [Latency]
 //
 // Several may be injected at once. They meet a request in the order of their
 // injection, until one of them ends it.
@@ -37,7 +37,7 @@
 // A fault hits every request that it can, writes included, until it is lifted.
 // A [Rule] narrows that. Lifting a fault spares later requests and mends
 // nothing: a stalled stream stays stalled and a dead connection dead, for the
-// client to find out. Only the three faults of delivery let go of a response.
+// client to find out. Only the faults of delivery let go of a response.
 //
 // # Simulated time
 //

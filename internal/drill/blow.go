@@ -16,6 +16,8 @@ type blow struct {
 	rules    []faults.Rule
 	span     span
 	aside    bool // it only sets the scene, so meeting it is not being tried
+	wide     bool // it hits the resource in any namespace and with any selector
+	late     bool // it spares what is open, where the client would never hear of it
 }
 
 // A span is how long a blow lasts.
@@ -38,6 +40,16 @@ func awhile(f faults.Fault, rules ...faults.Rule) blow {
 
 func throughout(f faults.Fault, rules ...faults.Rule) blow {
 	return blow{fault: f, rules: rules, span: forGood}
+}
+
+func everywhere(b blow) blow {
+	b.wide = true
+	return b
+}
+
+func afterwards(b blow) blow {
+	b.late = true
+	return b
 }
 
 func aside(b blow) blow {

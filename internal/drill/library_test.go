@@ -13,9 +13,11 @@ import (
 	"github.com/steadywatch/steadywatch"
 )
 
-func library[T any](resources ...string) program {
+func library[T any](resources ...string) program { return libraryIn[T](nil, resources...) }
+
+func libraryIn[T any](namespaces []string, resources ...string) program {
 	return func(ctx context.Context, cfg *rest.Config) error {
-		w, err := steadywatch.New(cfg, steadywatch.Options[T]{Resources: resources, Logger: slog.New(slog.DiscardHandler)})
+		w, err := steadywatch.New(cfg, steadywatch.Options[T]{Resources: resources, Namespaces: namespaces, Logger: slog.New(slog.DiscardHandler)})
 		if err != nil {
 			return err
 		}
@@ -32,6 +34,7 @@ func TestTheLibraryPassesAllInUnderFiveMinutes(t *testing.T) {
 		"a custom resource":   {quiet, library[json.RawMessage]("widgets"), nil},
 		"an empty collection": {empty, library[json.RawMessage]("widgets"), []string{"wrong-type"}},
 		"two busy watches":    {busy, library[json.RawMessage]("pods", "widgets"), nil},
+		"two namespaces":      {quiet, libraryIn[json.RawMessage]([]string{"shop", "lab"}, "widgets"), nil},
 		"protobuf":            {quiet, library[corev1.Pod]("pods"), []string{"failing-discovery", "empty-continue"}},
 		"metadata":            {quiet, library[metav1.PartialObjectMetadata]("widgets"), []string{"empty-continue"}},
 	} {

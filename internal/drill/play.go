@@ -88,7 +88,7 @@ func (s *stage) strike(trials []*trial, blows []blow) {
 			if b.faultFor != nil {
 				fault = b.faultFor(t.watch, t.seen)
 			}
-			in := s.inject(fault, slices.Concat(b.rules, s.aim(t, b.span))...)
+			in := s.inject(fault, slices.Concat(b.rules, s.aim(t, b))...)
 			if !b.aside {
 				t.names = append(t.names, fault.String())
 			}
@@ -99,13 +99,21 @@ func (s *stage) strike(trials []*trial, blows []blow) {
 	}
 }
 
-func (s *stage) aim(t *trial, span span) []faults.Rule {
-	rules := []faults.Rule{faults.Matching(t.watch.concerns)}
-	switch span {
+func (s *stage) aim(t *trial, b blow) []faults.Rule {
+	rules := []faults.Rule{faults.Matching(func(r faults.Request) bool {
+		// A resource that is missing from one namespace alone would look cluster-scoped.
+		// The client's other watches have blows of their own.
+		other := watchOf(r)
+		return t.watch.concerns(r) || b.wide && other.Resource == t.watch.Resource && t.seen.copies[other] == 0
+	})}
+	struck := t.struck
+	if b.late {
+		rules = append(rules, faults.Matching(func(r faults.Request) bool { return !r.Start.Before(struck) }))
+	}
+	switch b.span {
 	case oneRequest:
 		return append(rules, faults.Times(t.copies()))
 	case untilListed:
-		struck := t.struck
 		listed := func(r request) bool {
 			return t.watch.concerns(r.Request) && asksForState(r.Request) && r.ResourceVersion == "" && !r.Start.Before(struck)
 		}

@@ -52,7 +52,7 @@ var (
 
 	inPages     = aside(throughout(faults.NoStreamingLists()))
 	halfAnEvent = aside(once(faults.PartialEvent()))
-	notServed   = awhile(faults.NotFound(), lists, watches, interrupt)
+	notServed   = everywhere(awhile(faults.NotFound(), lists, watches, interrupt))
 	notListed   = blow{span: forAWhile, faultFor: func(w Watch, _ survey) faults.Fault { return faults.StaleDiscovery(w.Resource) }}
 	othersFail  = blow{span: forGood, faultFor: func(_ Watch, s survey) faults.Fault { return faults.FailingDiscovery(s.unrelatedGroups()...) }}
 )
@@ -175,7 +175,7 @@ var table = []Drill{
 	},
 	{
 		Name: "server-restart", When: "after the server went away and came back without its history", Should: "keep trying, and list again at the 410",
-		blows: []blow{awhile(faults.Refuse()), aside(throughout(faults.ExpiredEvent()))},
+		blows: []blow{awhile(faults.Refuse()), afterwards(aside(throughout(faults.ExpiredEvent())))},
 	},
 	{
 		Name: "version-too-large", When: "after a 504 said that the server is behind it", Should: "list with no version, and watch from the list's", needs: "a client that resumes from a version after a clean close",
@@ -193,10 +193,14 @@ var table = []Drill{
 	},
 	{
 		Name: "split-chunks", When: "after an event came in several chunks", Should: "read on until the event is whole", needs: "an event, or a watch that asks for bookmarks",
-		atStart: true, harmless: true, blows: []blow{throughout(faults.SplitChunks(16), watches), aside(once(faults.BareBookmark(), bookmarks))},
+		atStart: true, harmless: true, blows: []blow{
+			aside(throughout(faults.Pause(100*time.Millisecond), watches)),
+			throughout(faults.SplitChunks(16), watches),
+			aside(once(faults.BareBookmark(), bookmarks)),
+		},
 	},
 	{
-		Name: "wrong-type", When: "after an object had a string in an integer field", Should: "report that object, and follow the rest", needs: "an object in the collection",
+		Name: "wrong-type", When: "after an object had a string in an integer field", Should: "report that object, and follow the rest", needs: "an object in the collection, and a client that does not ask for tables",
 		atStart: true, harmless: true, blows: []blow{throughout(faults.WrongType())},
 	},
 	{

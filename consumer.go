@@ -70,11 +70,13 @@ func (c *consumer[T]) Advance(_ context.Context, checkpoint stream.Checkpoint) e
 	return nil
 }
 
-func (c *consumer[T]) Synced(ctx context.Context, r api.Resource, checkpoint stream.Checkpoint) error {
+func (c *consumer[T]) Synced(ctx context.Context, r api.Resource, checkpoint stream.Checkpoint, listed bool) error {
 	// Until a list's position is saved, a crash means another list. That would
 	// miss what came and went since, and SkipExisting would drop what stayed.
-	if err := c.dispatcher.Save(ctx); err != nil {
-		return err
+	if listed {
+		if err := c.dispatcher.Save(ctx); err != nil {
+			return err
+		}
 	}
 	if !c.opts.SendSynced {
 		return nil

@@ -74,7 +74,7 @@ type Options[T any] struct {
 
 	// FlushEvery is how long events gather, counted from the first, before Flush
 	// is called and they are committed. A batch ends early at 100,000 events or
-	// 32 MiB and, with a Store, when a stream has caught up. By default an event
+	// 32 MiB and, with a Store, at the end of a list. By default an event
 	// that comes alone is committed at once, and a busy stream every 10 to 100 ms.
 	FlushEvery time.Duration
 

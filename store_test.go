@@ -166,3 +166,17 @@ func TestAFailedFlushBringsItsEventsAgain(t *testing.T) {
 		f.expect("ADDED shop/a", "ADDED shop/b", "MODIFIED shop/a", "ADDED shop/b", "MODIFIED shop/a")
 	})
 }
+
+func TestAResumeDoesNotEndABatchEarly(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		store := newStore()
+		_ = follow(c, podOptions{Store: store}).stop()
+		c.put("shop/a")
+		follow(c, podOptions{Store: store, FlushEvery: time.Hour, Flush: func(context.Context) error { return nil }})
+		saved := func() bool { _, ok := store.clone().values["object/pods/shop/a"]; return ok }
+		pass(time.Minute)
+		equal(t, "saved inside the window", saved(), false)
+		pass(time.Hour)
+		equal(t, "saved after it", saved(), true)
+	})
+}

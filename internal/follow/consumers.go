@@ -15,11 +15,11 @@ type whenEmpty struct {
 	check  func(context.Context)
 }
 
-func (w whenEmpty) Synced(ctx context.Context, r api.Resource, c stream.Checkpoint) error {
+func (w whenEmpty) Synced(ctx context.Context, r api.Resource, c stream.Checkpoint, listed bool) error {
 	if w.ledger.Len() == 0 {
 		w.check(ctx)
 	}
-	return w.Consumer.Synced(ctx, r, c)
+	return w.Consumer.Synced(ctx, r, c, listed)
 }
 
 // clusterScoped holds back the objects that have a namespace, and calls strayed

@@ -87,7 +87,7 @@ func (s *selection) Deliver(_ context.Context, c *stream.Change) error {
 	return nil
 }
 
-func (s *selection) Synced(_ context.Context, _ api.Resource, c stream.Checkpoint) error {
+func (s *selection) Synced(_ context.Context, _ api.Resource, c stream.Checkpoint, _ bool) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.synced = true

@@ -286,5 +286,5 @@ func (s *splice) Advance(_ context.Context, c stream.Checkpoint) error {
 	return s.out.err
 }
 
-func (*splice) Restate(context.Context, *stream.Change) error                 { return nil }
-func (*splice) Synced(context.Context, api.Resource, stream.Checkpoint) error { return nil }
+func (*splice) Restate(context.Context, *stream.Change) error                       { return nil }
+func (*splice) Synced(context.Context, api.Resource, stream.Checkpoint, bool) error { return nil }

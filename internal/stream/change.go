@@ -26,8 +26,8 @@ type Consumer interface {
 	// Advance takes a checkpoint that moved without a change.
 	Advance(context.Context, Checkpoint) error
 
-	// Synced is told that the stream has caught up.
-	Synced(context.Context, api.Resource, Checkpoint) error
+	// Synced is told that the stream has caught up, by a list or by resuming.
+	Synced(ctx context.Context, r api.Resource, c Checkpoint, listed bool) error
 }
 
 // Origin says how a change came to light.
@@ -214,8 +214,8 @@ func (s *Stream) advance(ctx context.Context) error {
 	return s.consumer.Advance(ctx, s.checkpoint)
 }
 
-func (s *Stream) synced(ctx context.Context) error {
+func (s *Stream) synced(ctx context.Context, listed bool) error {
 	s.report.synced()
 	defer s.report.excuse()()
-	return s.consumer.Synced(ctx, s.resource, s.checkpoint)
+	return s.consumer.Synced(ctx, s.resource, s.checkpoint, listed)
 }

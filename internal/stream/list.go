@@ -62,7 +62,7 @@ func (s *Stream) list(ctx context.Context, o *outcome) error {
 		return err
 	}
 	s.shed()
-	return s.synced(ctx)
+	return s.synced(ctx, true)
 }
 
 func behind(server, client ledger.Version) *api.Error {

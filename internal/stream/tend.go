@@ -104,7 +104,7 @@ func (s *Stream) concludeAudit(ctx context.Context) error {
 	case pending, notBehind:
 	}
 	if caughtUp && !status.Synced {
-		return s.synced(ctx)
+		return s.synced(ctx, false)
 	}
 	return nil
 }

@@ -20,6 +20,7 @@ type Drill struct {
 	relapse []blow // dealt once the watch is back
 
 	atStart  bool // the blows await the client's first request
+	atDial   bool // only a dial is hit, and not the open watch that is reset to bring one about
 	http1    bool
 	harmless bool // a watch that was hit may go on
 	relist   bool // only a list repairs the harm; that goes without saying after a 410
@@ -124,8 +125,8 @@ var table = []Drill{
 
 	// Refusals.
 	{
-		Name: "refused", When: "after connections were refused", Should: persist,
-		blows: []blow{awhile(faults.Refuse())},
+		Name: "refused", When: "after connections were refused", Should: persist, needs: "a client that dials again after a reset",
+		atDial: true, blows: []blow{awhile(faults.Refuse())},
 	},
 	{
 		Name: "500", When: "after its requests got 500", Should: persist, needs: aSecondWatch,

@@ -26,6 +26,7 @@ import (
 type toy struct {
 	exitsOn, quitsOn, spinsOn, repeatsOn, hangsOn trouble
 
+	dawdles            bool // no bug: it waits for longer than a fault lasts
 	ignoresRetryAfter  bool
 	keepsConnection    bool // after a silence
 	watchesFromNothing bool // when it reconnects
@@ -81,6 +82,9 @@ func (s *session) run(ctx context.Context) error {
 	for ctx.Err() == nil {
 		f := s.step(ctx)
 		wait := 500 * time.Millisecond
+		if s.dawdles {
+			wait = 5 * time.Second
+		}
 		switch {
 		case f == nil:
 			continue

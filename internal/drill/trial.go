@@ -33,6 +33,9 @@ type trial struct {
 func (t *trial) copies() int { return t.seen.copies[t.watch] }
 
 func (t *trial) wasHit(r request) bool {
+	if t.atDial && r.Verb != faults.VerbDial {
+		return false
+	}
 	return slices.ContainsFunc(r.Faults, func(name string) bool { return slices.Contains(t.names, name) })
 }
 

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/steadywatch/steadywatch/internal/drill"
+	"github.com/steadywatch/steadywatch/test/controlplane"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
@@ -27,7 +28,13 @@ func TestRealClients(t *testing.T) {
 	folder := cmp.Or(*traffic, t.TempDir())
 	rig.Must(t, os.MkdirAll(folder, 0o755))
 
-	names, runs := []string{"follow"}, []*run{startFull(t, filepath.Join(folder, "follow"), follow(namespace))}
+	// For a built-in resource alone, follow reads no discovery that could fail.
+	crd := controlplane.NewCRD("Widget")
+	plane.InstallCRD(t, crd)
+	rig.Must(t, rig.NewWriter(plane, rig.Target{Kind: rig.Custom(crd), Namespace: namespace}).Seed(t.Context()))
+	ours := follow("configmaps,"+crd.Resource().Resource, namespace)
+
+	names, runs := []string{"follow"}, []*run{startFull(t, filepath.Join(folder, "follow"), ours)}
 	for _, p := range programs {
 		names, runs = append(names, p.Name), append(runs, startFull(t, filepath.Join(folder, p.Name), p.Command(namespace)))
 	}

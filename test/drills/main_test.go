@@ -47,8 +47,8 @@ func TestMain(m *testing.M) {
 	})
 }
 
-func follow(namespace string) []string {
-	return []string{binary, "follow", "configmaps", "-n", namespace}
+func follow(resources, namespace string) []string {
+	return []string{binary, "follow", resources, "-n", namespace}
 }
 
 // seeded returns a new namespace with a few ConfigMaps, and their writer.

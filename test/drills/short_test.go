@@ -32,7 +32,7 @@ func TestShortDrillJudgesAndOnlyReads(t *testing.T) {
 		status  int
 		want    []string
 	}{
-		"follow":  {follow(namespace), 0, []string{"clean-close passed", "410-event passed"}},
+		"follow":  {follow("configmaps", namespace), 0, []string{"clean-close passed", "410-event passed"}},
 		"kubectl": {programs[0].Command(namespace), 1, []string{"clean-close failed: exited", "410-event failed: exited"}},
 	} {
 		t.Run(name, func(t *testing.T) {

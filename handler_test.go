@@ -210,6 +210,7 @@ func TestAStuckHandlerFailsLivez(t *testing.T) {
 			time.Sleep(2 * maxSilence)
 			return nil
 		})
+		f.slowHandler = true
 		f.awaitSync(time.Second)
 		c.put("shop/a")
 		pass(maxSilence - time.Second)

@@ -206,3 +206,18 @@ func TestNamespacesThatCameAndWentLeaveNothingBehind(t *testing.T) {
 		}
 	})
 }
+
+func TestA404InTheNamespaceAloneChangesNoScope(t *testing.T) {
+	for name, existing := range map[string][]string{"empty": nil, "with objects": {"shop/a"}} {
+		simulateAs(t, name, func(_ tb, c *cluster) {
+			c.put(existing...)
+			f := follow(c, podOptions{Namespaces: []string{"shop"}})
+			f.news()
+			c.inject(faults.NotFound(), faults.Namespace("shop"), faults.Interrupt(), faults.For(time.Minute))
+			pass(30 * time.Second)
+			c.put("other/b", "shop/c")
+			pass(time.Minute)
+			f.expect("ADDED shop/c")
+		})
+	}
+}

@@ -106,20 +106,15 @@ func (f *Finder) probe(ctx context.Context, gvr schema.GroupVersionResource) (r 
 	return r, err
 }
 
-// probeScope takes a resource for cluster-scoped if it answers only outside the
-// namespace.
+// probeScope takes a resource for cluster-scoped only if it shows an object with
+// no namespace. A 404 in the namespace proves nothing, and a mistake would delete
+// every object and then follow all namespaces.
 func (f *Finder) probeScope(ctx context.Context, gvr schema.GroupVersionResource, namespace string) (api.Resource, error) {
 	r, err := f.probeIn(ctx, gvr, namespace)
 	if api.CauseOf(err) != api.NotFound {
 		return r, err
 	}
-	clusterWide, wideErr := f.probeIn(ctx, gvr, "")
-	if wideErr != nil {
-		return r, err
-	}
-	// It may have arrived between the two requests.
-	if r, err = f.probeIn(ctx, gvr, namespace); api.CauseOf(err) == api.NotFound {
-		clusterWide.Namespaced = false
+	if clusterWide, wideErr := f.probeIn(ctx, gvr, ""); wideErr == nil && !clusterWide.Namespaced {
 		return clusterWide, nil
 	}
 	return r, err
@@ -130,7 +125,10 @@ func (f *Finder) probeIn(ctx context.Context, gvr schema.GroupVersionResource, n
 	var list struct {
 		Kind  string `json:"kind"`
 		Items []struct {
-			Kind string `json:"kind"`
+			Kind     string `json:"kind"`
+			Metadata struct {
+				Namespace string `json:"namespace"`
+			} `json:"metadata"`
 		} `json:"items"`
 	}
 	request := api.Selection{Resource: r, Namespace: namespace, Media: api.JSON}.List(1, "")
@@ -142,6 +140,7 @@ func (f *Finder) probeIn(ctx context.Context, gvr schema.GroupVersionResource, n
 	switch {
 	case len(list.Items) > 0:
 		kind = cmp.Or(list.Items[0].Kind, kind)
+		r.Namespaced = namespace != "" || list.Items[0].Metadata.Namespace != ""
 	case !isList && list.Items == nil:
 		return api.Resource{}, api.Errorf(api.Malformed, "the answer to %s is not a list", request.Path)
 	case !isList:

@@ -123,7 +123,7 @@ func (s *Store) Scan(ctx context.Context, prefix string, fn func(key string, val
 				return err
 			}
 		}
-		return ctx.Err()
+		return context.Cause(ctx)
 	})
 }
 

@@ -2,6 +2,7 @@ package filestore
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -160,6 +161,17 @@ func TestAFullDiskLosesNothing(t *testing.T) {
 	s = must(Open(dir))
 	if got := contents(t, s); !maps.EqualFunc(got, objects(20_000), bytes.Equal) {
 		t.Errorf("%d keys after the retry", len(got))
+	}
+	ok(t, s.Close())
+}
+
+// The command tells a signal from a failure by the cause.
+func TestACancelledScanGivesTheCause(t *testing.T) {
+	s, signal := must(Open(t.TempDir())), errors.New("a signal")
+	ctx, cancel := context.WithCancelCause(t.Context())
+	cancel(signal)
+	if err := s.Scan(ctx, "", nil); !errors.Is(err, signal) {
+		t.Errorf("got %v", err)
 	}
 	ok(t, s.Close())
 }

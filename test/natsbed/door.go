@@ -1,0 +1,71 @@
+package natsbed
+
+import (
+	"context"
+	"io"
+	"net"
+	"sync/atomic"
+	"testing"
+)
+
+// A door holds a port for the whole test, and relays to wherever a server now
+// listens. A port that a stopped server gave up could go to another process.
+type door struct {
+	listener net.Listener
+	target   atomic.Pointer[string]
+	lose     atomic.Bool
+}
+
+func newDoor(tb testing.TB) *door {
+	tb.Helper()
+	listener, err := new(net.ListenConfig).Listen(tb.Context(), "tcp", loopback+":0")
+	if err != nil {
+		tb.Fatal(err)
+	}
+	tb.Cleanup(func() { listener.Close() })
+	d := &door{listener: listener}
+	d.leadTo("")
+	go func() {
+		for {
+			client, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			go d.relay(client)
+		}
+	}()
+	return d
+}
+
+func (d *door) address() string { return d.listener.Addr().String() }
+
+func (d *door) leadTo(address string) { d.target.Store(&address) }
+
+func (d *door) relay(client net.Conn) {
+	defer client.Close()
+	target := *d.target.Load()
+	if target == "" {
+		return
+	}
+	server, err := new(net.Dialer).DialContext(context.Background(), "tcp", target)
+	if err != nil {
+		return
+	}
+	go func() {
+		defer server.Close()
+		_, _ = io.Copy(server, client) // However it ends, both sides are closed.
+	}()
+	_, _ = io.Copy(lossy{client, &d.lose}, server)
+}
+
+type lossy struct {
+	w    io.Writer
+	lose *atomic.Bool
+}
+
+func (l lossy) Write(p []byte) (int, error) {
+	if l.lose.Load() {
+		return len(p), nil
+	}
+	return l.w.Write(p)
+}

@@ -1,0 +1,116 @@
+// Package leader owns the election of one replica among several, on a Lease.
+//
+// client-go holds the election. This package adds what a leader that must never
+// overlap with its successor needs beyond that: a [Term] that ends by the
+// replica's own clock, a release that waits for the work, and a return to
+// standing by after a loss.
+package leader
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"k8s.io/client-go/tools/leaderelection"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
+	"k8s.io/klog/v2"
+)
+
+// Timing is the pace of an election.
+type Timing struct {
+	// LeaseDuration is how long the others wait for a leader that has gone silent.
+	// A Lease holds it in whole seconds.
+	LeaseDuration time.Duration
+
+	// RenewDeadline is how long a leader works on after its last renewal.
+	RenewDeadline time.Duration
+
+	// RetryPeriod is the pause between renewals. A standby pauses for up to 2.2
+	// times as long between its looks at the Lease.
+	RetryPeriod time.Duration
+}
+
+// Status is what a candidate knows of the election.
+type Status struct {
+	Lease    string `json:"lease"`
+	Identity string `json:"identity"`
+	Holder   string `json:"holder,omitempty"` // as last seen
+	Leading  bool   `json:"leading"`
+	Error    string `json:"error,omitempty"` // why the Lease cannot be used
+}
+
+// A Candidate is one replica in an election.
+type Candidate struct {
+	lock   *witness
+	timing Timing
+	log    *slog.Logger
+}
+
+// New returns a candidate for lock, such as a [Lease]. It does no I/O.
+func New(lock resourcelock.Interface, timing Timing, log *slog.Logger) *Candidate {
+	log = log.With("lease", lock.Describe())
+	return &Candidate{lock: &witness{Interface: lock, tenure: timing.RenewDeadline, log: log}, timing: timing, log: log}
+}
+
+// Status may be called from any goroutine.
+func (c *Candidate) Status() Status { return c.lock.status() }
+
+// Run calls lead each time that the Lease is won, with a context that ends when
+// ctx or the term does. After a lost term it stands by again. Otherwise it
+// releases the Lease and returns lead's error, or ctx's cause.
+//
+// The Lease is renewed until lead returns, so lead can finish its work after ctx
+// has ended.
+func (c *Candidate) Run(ctx context.Context, lead func(context.Context, *Term) error) error {
+	defer c.lock.release(ctx)
+	for {
+		if lost, err := c.campaign(ctx, lead); !lost || ctx.Err() != nil {
+			return err
+		}
+	}
+}
+
+// campaign waits for one term, and serves it.
+func (c *Candidate) campaign(ctx context.Context, lead func(context.Context, *Term) error) (lost bool, _ error) {
+	won := c.lock.nextTerm()
+	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
+		Lock:          c.lock,
+		LeaseDuration: c.timing.LeaseDuration, RenewDeadline: c.timing.RenewDeadline, RetryPeriod: c.timing.RetryPeriod,
+		// The witness knows both sooner. client-go gives up only once a whole
+		// RenewDeadline of attempts has failed, which a frozen process has not made.
+		Callbacks: leaderelection.LeaderCallbacks{OnStartedLeading: func(context.Context) {}, OnStoppedLeading: func() {}},
+	})
+	if err != nil {
+		return false, err
+	}
+
+	// client-go would log an error for each attempt.
+	electing, stop := context.WithCancel(klog.NewContext(context.WithoutCancel(ctx), klog.Logger{}))
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	defer stop()
+	wg.Go(func() { elector.Run(electing) })
+
+	var term *Term
+	select {
+	case <-ctx.Done():
+		return false, context.Cause(ctx)
+	case term = <-won:
+	}
+	defer term.end(errFinished)
+	c.log.Info("leading", "identity", c.lock.Identity())
+
+	leading, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer term.AtEnd(func() {
+		stop() // Work that is slow to end must not keep the others waiting.
+		cancel(term.Check())
+	})()
+	err = lead(leading, term)
+	if cause := term.Check(); cause != nil {
+		c.log.Warn("lost the lead; delivery has stopped", "error", cause)
+		return true, err
+	}
+	return false, err
+}

@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"time"
 
 	"github.com/spf13/pflag"
 
+	"github.com/steadywatch/steadywatch/internal/natsconn"
 	"github.com/steadywatch/steadywatch/internal/output"
 	"github.com/steadywatch/steadywatch/internal/sink"
 )
@@ -24,6 +26,7 @@ type deliveryFlags struct {
 	execTimeout time.Duration
 	batch       time.Duration
 	webhook     webhookFlags
+	nats        natsFlags
 	maxAttempts int
 	deadLetter  string
 
@@ -37,17 +40,18 @@ func (d *deliveryFlags) addFlags(flags *pflag.FlagSet) {
 	flags.DurationVar(&d.execTimeout, "exec-timeout", defaultSinkTimeout, "Kill the command, and all that it started, after this long")
 	flags.DurationVar(&d.batch, "batch", 0, "Gather events for this long, and run the command once, with a line for each")
 	d.webhook.addFlags(flags)
+	d.nats.addFlags(flags)
 	flags.IntVar(&d.maxAttempts, "max-attempts", 0, "Set an event aside in --dead-letter after `N` failures (default: retry for ever)")
 	flags.StringVar(&d.deadLetter, "dead-letter", "", "Append the events that have used up --max-attempts to this `file`")
 }
 
 func (d *deliveryFlags) check(flags *pflag.FlagSet) error {
-	toExec, toWebhook := flags.Changed("exec"), flags.Changed("webhook")
+	sinks := slices.DeleteFunc([]string{"exec", "webhook", "nats"}, func(name string) bool { return !flags.Changed(name) })
 	switch {
-	case toExec && toWebhook:
-		return usagef("--exec and --webhook cannot be combined, since one sink acknowledges each event: run a command for each")
-	case (toExec || toWebhook) && flags.Changed("output"):
-		return usagef("--output cannot be combined with --exec or --webhook: they get each event as JSON, and nothing is printed")
+	case len(sinks) > 1:
+		return usagef("--%s and --%s cannot be combined, since one sink acknowledges each event: run a command for each", sinks[0], sinks[1])
+	case len(sinks) > 0 && flags.Changed("output"):
+		return usagef("--output cannot be combined with --%s: it gets each event as JSON, and nothing is printed", sinks[0])
 	case d.execTimeout <= 0:
 		return usagef("--exec-timeout is %v, and must be positive", d.execTimeout)
 	case flags.Changed("batch") && d.batch <= 0:
@@ -56,19 +60,25 @@ func (d *deliveryFlags) check(flags *pflag.FlagSet) error {
 		return usagef("--max-attempts is %d, and must be at least 1", d.maxAttempts)
 	case flags.Changed("max-attempts") != flags.Changed("dead-letter"):
 		return usagef("--max-attempts and --dead-letter go together: one says when an event is set aside, and the other where")
-	case flags.Changed("dead-letter") && !toExec && !toWebhook:
-		return usagef("--dead-letter needs --exec or --webhook")
+	case flags.Changed("dead-letter") && len(sinks) == 0:
+		return usagef("--dead-letter needs --exec, --webhook or --nats")
 	}
 	return cmp.Or(
 		refuseEmpty(flags, "exec", "dead-letter"),
 		refuseWithout(flags, "exec", "exec-timeout", "batch"),
 		d.webhook.check(flags),
+		d.nats.check(flags),
 	)
 }
 
 // complete makes the sink. It reads files, and writes none.
 func (d *deliveryFlags) complete() (err error) {
+	if err := d.nats.load(); err != nil {
+		return err
+	}
 	switch {
+	case d.nats.url != "":
+		d.sink, d.timeout = d.nats.newSink(), natsconn.Timeout
 	case d.webhook.address != "":
 		d.timeout = d.webhook.options.Timeout
 		d.sink, err = d.webhook.load()
@@ -87,7 +97,7 @@ func (d *deliveryFlags) complete() (err error) {
 
 // longestCall is how long the sink may work on one call without being stuck.
 func (d *deliveryFlags) longestCall() time.Duration {
-	if d.batch > 0 && d.deadLetter != "" {
+	if _, batches := d.sink.(sink.Flusher); batches && d.deadLetter != "" {
 		return siftingCalls * d.timeout
 	}
 	return d.timeout

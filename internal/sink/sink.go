@@ -1,5 +1,5 @@
 // Package sink owns the places that events are delivered to, other than standard
-// output: a command, a webhook, and the file for those that neither accepts.
+// output: a command, a webhook, NATS, and the file for those that are refused.
 //
 // A sink makes one attempt and says how it went. Retrying, in order, and showing
 // the failure is the library's work. No sink is for concurrent use.

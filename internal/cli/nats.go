@@ -1,0 +1,117 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+	"github.com/spf13/pflag"
+
+	"github.com/steadywatch/steadywatch/internal/natsconn"
+	"github.com/steadywatch/steadywatch/internal/sink"
+)
+
+const longestPrefix = 255
+
+// natsFlags are --nats and its companions. Those for credentials and TLS also
+// serve a --state on NATS. No error repeats a URL.
+type natsFlags struct {
+	url, stream, prefix  string
+	creds, ca, cert, key string
+
+	address natsconn.Address // set by check
+	options []nats.Option    // set by load
+}
+
+func (n *natsFlags) addFlags(flags *pflag.FlagSet) {
+	flags.StringVar(&n.url, "nats", "", "Publish each event to JetStream at this `URL`, or at several with commas between them")
+	flags.StringVar(&n.stream, "nats-stream", "STEADYWATCH", "Publish to the stream of this `name`, and create it if it is missing")
+	flags.StringVar(&n.prefix, "nats-prefix", "steadywatch", "Publish on `PREFIX`.RESOURCE.NAMESPACE.NAME")
+	flags.StringVar(&n.creds, "nats-creds", "", "Log in to NATS with this credentials `file`")
+	flags.StringVar(&n.ca, "nats-tlsca", "", "Require TLS of NATS, and trust the certificates in this PEM `file`")
+	flags.StringVar(&n.cert, "nats-tlscert", "", "Show NATS the client certificate in this PEM `file`")
+	flags.StringVar(&n.key, "nats-tlskey", "", "Read the key of --nats-tlscert from this PEM `file`")
+}
+
+func (n *natsFlags) check(flags *pflag.FlagSet) error {
+	access := []string{"nats-creds", "nats-tlsca", "nats-tlscert", "nats-tlskey"}
+	for _, name := range access {
+		if flags.Changed(name) && !flags.Changed("nats") && !isURL(flags.Lookup("state").Value.String()) {
+			return usagef("--%s needs --nats, or a --state on NATS", name)
+		}
+	}
+	err := cmp.Or(
+		refuseEmpty(flags, append(access, "nats")...),
+		refuseWithout(flags, "nats", "nats-stream", "nats-prefix"),
+		refuseWithout(flags, "nats-tlscert", "nats-tlskey"),
+		refuseWithout(flags, "nats-tlskey", "nats-tlscert"),
+	)
+	if err != nil || n.url == "" {
+		return err
+	}
+	var path string
+	if n.address, path, err = natsconn.ParseAddress(n.url); err != nil {
+		return usagef("--nats: %w", err)
+	}
+	if path != "" {
+		return usagef("--nats takes no path: name the stream with --nats-stream, and percent-encode a password or token")
+	}
+	if err := natsconn.CheckName(n.stream); err != nil {
+		return usagef("--nats-stream %w", err)
+	}
+	if len(n.prefix) > longestPrefix {
+		return usagef("--nats-prefix is longer than %d bytes", longestPrefix)
+	}
+	for token := range strings.SplitSeq(n.prefix, ".") {
+		if err := natsconn.CheckName(token); err != nil {
+			return usagef("--nats-prefix: each part between dots %w", err)
+		}
+	}
+	return nil
+}
+
+// load tries the files, so that a wrong one ends the command instead of being
+// retried. nats.go reads them again at each connection, so they can be rotated.
+func (n *natsFlags) load() error {
+	for _, setting := range []struct {
+		flag, path string
+		option     nats.Option
+	}{
+		{"--nats-creds", n.creds, signingWith(n.creds)},
+		{"--nats-tlsca", n.ca, nats.RootCAs(n.ca)},
+		{"--nats-tlscert", n.cert, nats.ClientCert(n.cert, n.key)},
+	} {
+		if setting.path == "" {
+			continue
+		}
+		// This bounds the size, which nats.go does not.
+		_, err := sink.ReadText(setting.path)
+		if err == nil {
+			err = setting.option(new(nats.Options))
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", setting.flag, err)
+		}
+		n.options = append(n.options, setting.option)
+	}
+	return nil
+}
+
+// signingWith also proves that the file holds a key. nats.go would send all of a
+// file that is no credentials file to the server, as the user's token.
+func signingWith(path string) nats.Option {
+	return func(o *nats.Options) error {
+		if err := nats.UserCredentials(path)(o); err != nil {
+			return err
+		}
+		_, err := o.SignatureCB(nil)
+		return err
+	}
+}
+
+func (n *natsFlags) link(address natsconn.Address) *natsconn.Link {
+	return natsconn.New(address, n.options...)
+}
+
+func (n *natsFlags) newSink() *sink.NATS { return sink.NewNATS(n.link(n.address), n.stream, n.prefix) }

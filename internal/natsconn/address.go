@@ -1,0 +1,46 @@
+package natsconn
+
+import (
+	"errors"
+	"net/url"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+)
+
+// Address names the servers of one NATS cluster. It prints without its password
+// or token, which nats.go gets apart from the URLs.
+type Address struct {
+	servers []string
+	user    *url.Userinfo
+}
+
+// ParseAddress reads URLs with commas between them, and returns the path of the
+// last without its first slash. No error repeats any part of text.
+func ParseAddress(text string) (a Address, path string, _ error) {
+	for part := range strings.SplitSeq(text, ",") {
+		u, err := url.Parse(strings.TrimSpace(part))
+		switch {
+		case err != nil, u.Scheme != "nats" && u.Scheme != "tls", u.Hostname() == "", strings.ContainsAny(part, "?#"), strings.Contains(u.Path, "@"):
+			return Address{}, "", errors.New("write nats://HOST:PORT or tls://HOST:PORT, with commas between several, and percent-encode a password or token")
+		case path != "":
+			return Address{}, "", errors.New("only the last URL may have a path")
+		case u.User != nil && a.user != nil && u.User.String() != a.user.String():
+			return Address{}, "", errors.New("the URLs have different credentials")
+		case u.User != nil:
+			a.user = u.User
+		}
+		a.servers, path = append(a.servers, u.Scheme+"://"+u.Host), strings.TrimPrefix(u.Path, "/")
+	}
+	return a, path, nil
+}
+
+func (a Address) String() string { return strings.Join(a.servers, ",") }
+
+// login reads a user without a password as a token, as all NATS clients do.
+func (a Address) login() nats.Option {
+	if password, ok := a.user.Password(); ok {
+		return nats.UserInfo(a.user.Username(), password)
+	}
+	return nats.Token(a.user.Username())
+}

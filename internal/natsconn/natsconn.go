@@ -1,0 +1,180 @@
+// Package natsconn owns what the NATS sink and store have in common: an address
+// that keeps its secrets, a connection that holds nothing back for later, and
+// the making of a stream.
+package natsconn
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// Timeout is how long a server gets to answer one message.
+const Timeout = 5 * time.Second
+
+// ErrClosed is what a [Link] answers once it has been closed.
+var ErrClosed = errors.New("the connection to NATS was closed for good")
+
+// Link connects when it is first used, and again whenever it must. What is sent
+// while it is down fails: there is no buffer that could publish it later.
+type Link struct {
+	address Address
+	options []nats.Option
+
+	mu     sync.Mutex
+	js     jetstream.JetStream
+	socket net.Conn
+	closed bool
+}
+
+// New does not connect yet. The options are for credentials and TLS.
+func New(address Address, options ...nats.Option) *Link {
+	l := &Link{address: address}
+	l.options = slices.Concat([]nats.Option{
+		address.login(), nats.Name("steadywatch"), nats.SetCustomDialer(dialer{l}),
+		nats.ReconnectBufSize(-1), nats.MaxReconnects(-1), nats.ReconnectWait(250 * time.Millisecond),
+		nats.Timeout(Timeout), nats.PingInterval(Timeout), nats.FlusherTimeout(Timeout),
+		// The default prints to standard error. Explain reports these instead.
+		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}),
+	}, options)
+	return l
+}
+
+func (l *Link) String() string { return l.address.String() }
+
+// JetStream returns the client, and makes one attempt to connect if there is
+// none. It is not for concurrent use, but [Link.Close] may interrupt it.
+func (l *Link) JetStream() (jetstream.JetStream, error) {
+	js, closed := l.current()
+	if closed {
+		return nil, ErrClosed
+	}
+	if js != nil && !js.Conn().IsClosed() { // nats.go gives up on a login that is refused twice.
+		return js, nil
+	}
+	conn, err := nats.Connect(l.address.String(), l.options...)
+	if err != nil {
+		return nil, fmt.Errorf("connect: %w", err)
+	}
+	js, err = jetstream.New(conn, jetstream.WithDefaultTimeout(Timeout), jetstream.WithPublishAsyncTimeout(Timeout))
+	if err == nil {
+		err = l.unlessClosed(func() { l.js = js })
+	}
+	if err != nil {
+		conn.Close()
+		return nil, err
+	}
+	return js, nil
+}
+
+// Explain names the servers in err, and what the connection knows of its cause.
+func (l *Link) Explain(err error) error {
+	js, closed := l.current()
+	switch {
+	case closed:
+		err = ErrClosed
+	case js == nil:
+	case errors.Is(err, nats.ErrReconnectBufExceeded):
+		err = errors.New("the connection is lost, and no server has taken a new one yet")
+	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, jetstream.ErrAsyncPublishTimeout):
+		err = fmt.Errorf("no answer in %v: %w", Timeout, err)
+		// A server refuses a subject apart from the message, which gets no answer.
+		if last := js.Conn().LastError(); last != nil {
+			err = fmt.Errorf("%w; the connection's last error: %w", err, last)
+		}
+	case errors.Is(err, nats.ErrNoResponders):
+		err = fmt.Errorf("%w; is JetStream enabled?", err)
+	}
+	return fmt.Errorf("NATS at %s: %w", l, err)
+}
+
+// Close may be called at any time, and more than once. When it returns, nothing
+// more is written, not even what nats.go had yet to flush.
+func (l *Link) Close() error {
+	l.mu.Lock()
+	l.closed = true
+	js, socket := l.js, l.socket
+	l.mu.Unlock()
+	if tcp, ok := socket.(*net.TCPConn); ok {
+		_, _ = tcp.SetLinger(0), tcp.Close() // The kernel, too, must drop what it has not sent.
+	}
+	if js != nil {
+		js.Conn().Close()
+	}
+	return nil
+}
+
+func (l *Link) current() (_ jetstream.JetStream, closed bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.js, l.closed
+}
+
+func (l *Link) unlessClosed(keep func()) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.closed {
+		return ErrClosed
+	}
+	keep()
+	return nil
+}
+
+// dialer lets a link close its socket under nats.go.
+type dialer struct{ link *Link }
+
+func (d dialer) Dial(network, address string) (net.Conn, error) {
+	socket, err := (&net.Dialer{Timeout: Timeout}).Dial(network, address)
+	if err != nil {
+		return nil, err
+	}
+	if err := d.link.unlessClosed(func() { d.link.socket = socket }); err != nil {
+		socket.Close()
+		return nil, err
+	}
+	return socket, nil
+}
+
+const codeNotClustered jetstream.ErrorCode = 10074
+
+// Stream returns the stream of that name as it is. If there is none it creates
+// one, with three replicas on a cluster.
+func Stream(ctx context.Context, js jetstream.JetStream, config jetstream.StreamConfig) (jetstream.Stream, error) {
+	ctx, cancel := context.WithTimeout(ctx, Timeout)
+	defer cancel()
+	stream, err := js.Stream(ctx, config.Name)
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		config.Replicas = 3
+		if stream, err = js.CreateStream(ctx, config); HasCode(err, codeNotClustered) {
+			config.Replicas = 1
+			stream, err = js.CreateStream(ctx, config)
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("find or create the stream %s: %w", config.Name, err)
+	}
+	return stream, nil
+}
+
+// HasCode reports whether JetStream answered with one of codes.
+func HasCode(err error, codes ...jetstream.ErrorCode) bool {
+	answer, ok := errors.AsType[*jetstream.APIError](err)
+	return ok && slices.Contains(codes, answer.ErrorCode)
+}
+
+// CheckName accepts what is safe both as a stream's name and as a subject's token.
+func CheckName(name string) error {
+	const allowed = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_"
+	if name == "" || len(name) > 200 || strings.Trim(name, allowed) != "" {
+		return errors.New("must be 1 to 200 letters, digits, - and _")
+	}
+	return nil
+}

@@ -1,0 +1,98 @@
+package natsstore
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// readAhead is how many messages are asked for at once. They are not read through
+// a consumer, which might be placed on a node that is behind or has just failed.
+const readAhead = 32
+
+// A replay works out the state from the log's messages, in order.
+type replay struct {
+	table  table
+	last   uint64 // the sequence number reached
+	weight int    // of the messages since the last snapshot began
+
+	// gap says what is missing since the last whole snapshot. It is damage only if
+	// none follows: a writer purges what is before one, even while this reads.
+	gap error
+
+	edits []byte // of the commit under way
+	part  uint32 // which that needs next
+}
+
+// advance reads from first, where the stream starts, up to and including last.
+func (r *replay) advance(ctx context.Context, stream jetstream.Stream, first, last uint64) error {
+	if first > r.last+1 {
+		r.miss(first - 1)
+	}
+	for r.last < last {
+		count := min(readAhead, last-r.last)
+		messages, failures := make([]*jetstream.RawStreamMsg, count), make([]error, count)
+		var wg sync.WaitGroup
+		for i := range count {
+			wg.Go(func() { messages[i], failures[i] = fetch(ctx, stream, r.last+1+i) })
+		}
+		wg.Wait()
+		if err := cmp.Or(failures...); err != nil {
+			return err
+		}
+		for _, m := range messages {
+			if m == nil {
+				r.miss(r.last + 1)
+			} else if err := r.take(m.Data); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// fetch returns nil for a message that the stream does not have.
+func fetch(ctx context.Context, stream jetstream.Stream, sequence uint64) (*jetstream.RawStreamMsg, error) {
+	ctx, cancel := bounded(ctx)
+	defer cancel()
+	m, err := stream.GetMsg(ctx, sequence)
+	if errors.Is(err, jetstream.ErrMsgNotFound) {
+		return nil, nil
+	}
+	return m, err
+}
+
+func (r *replay) miss(sequence uint64) {
+	r.last, r.part, r.gap = sequence, 0, fmt.Errorf("message %d is missing", sequence)
+}
+
+func (r *replay) take(data []byte) error {
+	rec, err := decode(data)
+	if err != nil {
+		return err
+	}
+	r.last, r.weight = r.last+1, r.weight+weigh(len(rec.body))
+	switch {
+	case rec.kind == claim:
+		return nil
+	case rec.part == 0: // Any commit before it that lacks parts was given up.
+		r.edits = r.edits[:0]
+	case rec.part != r.part:
+		r.miss(r.last)
+		return nil
+	}
+	if r.edits, r.part = append(r.edits, rec.body...), rec.part+1; r.part < rec.parts {
+		return nil
+	}
+	if r.part = 0; rec.kind == snapshot {
+		r.table, r.gap, r.weight = table{}, nil, weigh(len(r.edits))
+	}
+	if err := r.table.apply(r.edits); err != nil {
+		return damaged(err)
+	}
+	return nil
+}

@@ -19,6 +19,7 @@ type follow struct {
 	conditions conditions
 	state      savedState
 	delivery   deliveryFlags
+	election   leaderFlags
 	exit       exitFlags
 	listen     listenFlag
 	timing     timingFlags
@@ -31,6 +32,7 @@ type follow struct {
 
 	// Set by complete.
 	printing   sink.Sink
+	unprinted  *bufio.Writer // between printing and standard output
 	config     *rest.Config
 	namespaces []string
 }
@@ -75,6 +77,7 @@ func (f *follow) addFlags(flags *pflag.FlagSet) {
 	f.timing.addFlags(flags)
 	f.state.addFlags(flags)
 	f.delivery.addFlags(flags)
+	f.election.addFlags(flags)
 	f.listen.addFlags(flags)
 	f.exit.addFlags(flags)
 }
@@ -88,11 +91,12 @@ func (f *follow) complete(flags *pflag.FlagSet, args []string) error {
 	if err := f.selection.complete(args); err != nil {
 		return err
 	}
-	if err := cmp.Or(f.exit.check(flags), f.listen.check(), f.timing.complete(), f.state.check(flags), f.delivery.check(flags), f.conditions.complete(flags, f.log)); err != nil {
+	if err := cmp.Or(f.exit.check(flags), f.listen.check(), f.timing.complete(), f.state.check(flags), f.delivery.check(flags), f.election.check(flags), f.conditions.complete(flags, f.log)); err != nil {
 		return err
 	}
 
 	out := bufio.NewWriterSize(&f.console.stdout, burstBuffer)
+	f.unprinted = out
 	printer, err := output.New(f.format, lineWriter{out}, output.Options{
 		SeveralResources:  len(f.selection.resources) > 1,
 		SeveralNamespaces: f.selection.severalNamespaces(),
@@ -107,10 +111,12 @@ func (f *follow) complete(flags *pflag.FlagSet, args []string) error {
 	}
 	f.keepObjects = f.keepObjects || f.conditions.needObjects() || output.NeedsObjects(f.format)
 
+	f.state.nats, f.state.log = &f.delivery.nats, f.log
 	if err := f.delivery.complete(); err != nil {
 		return err
 	}
 	config, namespace, err := f.connection.load()
 	f.config, f.namespaces = config, f.selection.namespacesOr(namespace)
+	f.election.namespace = cmp.Or(f.election.namespace, namespace)
 	return err
 }

@@ -89,6 +89,9 @@ func newMonitor(log *slog.Logger, name string, m monitored) *http.Server {
 		collectors.NewGoCollector(),
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 	)
+	if r, ok := m.(*replica); ok {
+		registry.MustRegister(r.collector(name))
+	}
 	mux := http.NewServeMux()
 	mux.Handle("/", m.Handler())
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorLog: errorLog, MaxRequestsInFlight: maxScrapes}))

@@ -4,11 +4,14 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"io"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/internal/leader"
 	"github.com/steadywatch/steadywatch/internal/output"
 	"github.com/steadywatch/steadywatch/internal/sink"
 )
@@ -51,48 +54,83 @@ func watcherOptions[T any](f *follow, as form[T]) steadywatch.Options[T] {
 	}
 }
 
+// A job is one run of follow. With --leader-elect it has a watcher for each term.
+type job[T any] struct {
+	*follow
+	as      form[T]
+	end     *ending
+	watcher atomic.Pointer[steadywatch.Watcher[T]]
+	term    *leader.Term // nil without an election
+}
+
 // watch follows the selection until something ends it.
 func watch[T any](ctx context.Context, f *follow, as form[T]) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	end := newEnding(f.exit, f.showSynced, cancel)
-	opts := watcherOptions(f, as)
-	if _, batches := cmp.Or(f.delivery.sink, f.printing).(sink.Flusher); batches {
-		opts.Flush = end.flush
-	}
-	w, err := steadywatch.New(f.config, opts)
-	if err != nil {
+	j := &job[T]{follow: f, as: as, end: newEnding(f.exit, f.showSynced, cancel)}
+	j.end.status = func() []steadywatch.Status { return j.watcher.Load().Status() }
+	if err := j.prepare(); err != nil {
 		return err
 	}
-	end.status = w.Status
-	if f.selection.namespaceSelector != "" {
-		end.expectNoEventFrom(schema.GroupResource{Resource: "namespaces"})
-	}
-
-	handle := func(_ context.Context, typed steadywatch.Event[T]) error {
-		e := as.event(typed)
-		if !f.conditions.pass(&e) {
-			return nil
+	return j.end.verdict(f.supervise(ctx, j.end, func() error {
+		if f.election.lease != "" {
+			return j.compete(ctx)
 		}
-		return end.deliver(ctx, &e)
-	}
-	run := func() error {
-		release, err := f.state.open()
-		if err != nil {
-			return err
-		}
-		defer release()
-		if end.outbox.sink, err = f.openSink(end); err != nil {
-			return err
-		}
-		stop, err := f.listen.serve(ctx, f.log, "follow", w, cancel)
+		stop, err := f.listen.serve(ctx, f.log, "follow", j.watcher.Load(), cancel)
 		if err != nil {
 			return err
 		}
 		defer stop()
-		return w.Run(ctx, handle)
+		return j.work(ctx, f.delivery)
+	}))
+}
+
+// prepare makes a watcher, and forgets all that was on its way from the last.
+func (j *job[T]) prepare() error {
+	opts := watcherOptions(j.follow, j.as)
+	if _, batches := cmp.Or(j.delivery.sink, j.printing).(sink.Flusher); batches {
+		opts.Flush = func(ctx context.Context) error { return j.fenced(func() error { return j.end.flush(ctx) }) }
 	}
-	return end.verdict(f.supervise(ctx, end, run))
+	if opts.Store != nil {
+		opts.Store = fencedStore{opts.Store, j.fenced}
+	}
+	w, err := steadywatch.New(j.config, opts)
+	if err != nil {
+		return err
+	}
+
+	j.end.mu.Lock()
+	defer j.end.mu.Unlock()
+	j.watcher.Store(w)
+	j.unprinted.Reset(&j.console.stdout)
+	j.end.outbox = outbox{showSynced: j.showSynced, arrived: j.end.count, early: map[string]bool{}}
+	clear(j.end.announced)
+	if j.selection.namespaceSelector != "" {
+		j.end.expectNoEventFrom(schema.GroupResource{Resource: "namespaces"})
+	}
+	return nil
+}
+
+// work opens the sink and the state, and runs the watcher.
+func (j *job[T]) work(ctx context.Context, delivery deliveryFlags) error {
+	if closer, ok := delivery.sink.(io.Closer); ok {
+		defer j.atEnd(func() { _ = closer.Close() })() // What it had not flushed was not acknowledged.
+	}
+	release, err := j.state.open()
+	if err != nil {
+		return err
+	}
+	defer j.atEnd(release)()
+	if err := j.openSink(delivery); err != nil {
+		return err
+	}
+	return j.watcher.Load().Run(ctx, func(_ context.Context, typed steadywatch.Event[T]) error {
+		e := j.as.event(typed)
+		if !j.conditions.pass(&e) {
+			return nil
+		}
+		return j.fenced(func() error { return j.end.deliver(ctx, &e) })
+	})
 }
 
 // supervise calls run, with everything in place that can end it.
@@ -116,13 +154,17 @@ func (f *follow) supervise(ctx context.Context, end *ending, run func() error) e
 	return run()
 }
 
-func (f *follow) openSink(end *ending) (sink.Sink, error) {
-	if f.delivery.sink == nil {
-		return f.printing, nil
+func (j *job[T]) openSink(delivery deliveryFlags) (err error) {
+	j.end.mu.Lock()
+	defer j.end.mu.Unlock()
+	if delivery.sink == nil {
+		j.end.outbox.sink = j.printing
+		return nil
 	}
-	return f.delivery.open(func(e *output.Event, cause error) {
-		end.discount(e)
-		f.log.Warn("event set aside", "type", e.Type, "resource", e.Resource.GroupResource().String(),
-			"namespace", e.Namespace, "name", e.Name, "id", e.ID, "file", f.delivery.deadLetter, "error", cause)
+	j.end.outbox.sink, err = delivery.open(func(e *output.Event, cause error) {
+		j.end.discount(e)
+		j.log.Warn("event set aside", "type", e.Type, "resource", e.Resource.GroupResource().String(),
+			"namespace", e.Namespace, "name", e.Name, "id", e.ID, "file", delivery.deadLetter, "error", cause)
 	})
+	return err
 }

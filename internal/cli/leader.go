@@ -1,0 +1,149 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/tools/leaderelection"
+
+	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/internal/leader"
+	"github.com/steadywatch/steadywatch/internal/sink"
+)
+
+// leaderFlags make follow one of several replicas, of which one works.
+type leaderFlags struct {
+	lease  string
+	timing leader.Timing
+
+	// Set by check. The namespace is empty if it is left to the connection.
+	namespace, name string
+}
+
+func (l *leaderFlags) addFlags(flags *pflag.FlagSet) {
+	flags.StringVar(&l.lease, "leader-elect", "", "Work only while holding the Lease of this `[namespace/]name`, and stand by otherwise")
+	flags.DurationVar(&l.timing.LeaseDuration, "leader-elect-lease-duration", 15*time.Second, "Take over from a leader that has been silent for this long")
+	flags.DurationVar(&l.timing.RenewDeadline, "leader-elect-renew-deadline", 10*time.Second, "Stop leading this long after the last renewal")
+	// With the usual 2s, a standby could take 4.4 s to see a release.
+	flags.DurationVar(&l.timing.RetryPeriod, "leader-elect-retry-period", 750*time.Millisecond, "Renew the Lease, or try for it, this often")
+}
+
+func (l *leaderFlags) check(flags *pflag.FlagSet) error {
+	err := cmp.Or(
+		refuseEmpty(flags, "leader-elect"),
+		refuseWithout(flags, "leader-elect", "leader-elect-lease-duration", "leader-elect-renew-deadline", "leader-elect-retry-period"),
+	)
+	if err != nil || l.lease == "" {
+		return err
+	}
+	l.name = l.lease
+	if namespace, name, ok := strings.Cut(l.lease, "/"); ok {
+		if l.namespace, l.name = namespace, name; validation.IsDNS1123Label(namespace) != nil {
+			return usagef("--leader-elect: %q is not the name of a namespace", namespace)
+		}
+	}
+	switch t := l.timing; {
+	case validation.IsDNS1123Subdomain(l.name) != nil:
+		return usagef("--leader-elect: %q cannot name a Lease: use up to 253 lower-case letters, digits, - and .", l.name)
+	case t.LeaseDuration < time.Second || t.LeaseDuration > 24*time.Hour || t.LeaseDuration%time.Second != 0:
+		return usagef("--leader-elect-lease-duration is %v, and must be whole seconds, from 1s to 24h", t.LeaseDuration)
+	case t.RetryPeriod <= 0:
+		return usagef("--leader-elect-retry-period is %v, and must be positive", t.RetryPeriod)
+	case t.RenewDeadline >= t.LeaseDuration:
+		return usagef("--leader-elect-renew-deadline is %v, and must be less than --leader-elect-lease-duration, %v", t.RenewDeadline, t.LeaseDuration)
+	case t.RenewDeadline.Seconds() <= leaderelection.JitterFactor*t.RetryPeriod.Seconds():
+		return usagef("--leader-elect-renew-deadline is %v, and must be more than %v times --leader-elect-retry-period, %v", t.RenewDeadline, leaderelection.JitterFactor, t.RetryPeriod)
+	}
+	return nil
+}
+
+// compete works for each term that this replica wins.
+func (j *job[T]) compete(ctx context.Context) error {
+	lease, err := leader.NewLease(j.config, j.election.namespace, j.election.name, j.election.timing.RenewDeadline)
+	if err != nil {
+		return err
+	}
+	defer lease.Close()
+	r := &replica{candidate: leader.New(lease, j.election.timing, j.log)}
+	stop, err := j.listen.serve(ctx, j.log, "follow", r, j.end.cancel)
+	if err != nil {
+		return err
+	}
+	defer stop()
+	if cost := j.failoverCost(); cost != "" {
+		j.log.Warn("the state is not shared", "failover", cost, "hint", "use --state nats://HOST:PORT/BUCKET")
+	}
+
+	return r.candidate.Run(ctx, func(ctx context.Context, term *leader.Term) error {
+		j.term = term
+		// A sink that gathers events must not carry any into the next term.
+		delivery := j.delivery
+		if _, gathers := delivery.sink.(sink.Flusher); gathers {
+			if err := delivery.complete(); err != nil {
+				return err
+			}
+		}
+		r.working.Store(new(monitored(j.watcher.Load())))
+		err := j.fenced(func() error { return j.work(ctx, delivery) })
+		r.working.Store(nil)
+		if term.Check() != nil {
+			return cmp.Or(j.prepare(), err)
+		}
+		return err
+	})
+}
+
+// failoverCost says what a new leader gets wrong for want of its predecessor's state.
+func (f *follow) failoverCost() string {
+	switch {
+	case isURL(f.state.dir):
+		return ""
+	case f.state.dir != "":
+		return "unless all replicas have the same directory, a new leader repeats what was delivered since it last led, or starts afresh if it never has"
+	case f.skipExisting:
+		return "a new leader repeats nothing, and misses every change made while there was no leader"
+	}
+	return "a new leader repeats every object as ADDED, and misses the deletions made while there was no leader"
+}
+
+// fenced calls do unless the term is over. Then it ends the watcher's run, with
+// nothing more acknowledged.
+func (j *job[T]) fenced(do func() error) error {
+	if j.term == nil {
+		return do()
+	}
+	err := j.term.Check()
+	if err == nil {
+		if err = do(); err == nil {
+			return nil
+		}
+	}
+	if lost := j.term.Check(); lost != nil { // It also explains a call that was cut short.
+		return steadywatch.Abort(lost)
+	}
+	return err
+}
+
+// atEnd calls release once: when the term ends, or else when now is called.
+func (j *job[T]) atEnd(release func()) (now func()) {
+	if j.term == nil {
+		return release
+	}
+	release = sync.OnceFunc(release)
+	j.term.AtEnd(release)
+	return release
+}
+
+type fencedStore struct {
+	steadywatch.Store
+	fenced func(func() error) error
+}
+
+func (s fencedStore) Commit(ctx context.Context, puts map[string][]byte, deletes []string) error {
+	return s.fenced(func() error { return s.Store.Commit(ctx, puts, deletes) })
+}

@@ -15,6 +15,7 @@ LINT := $(LINT_DIR)/bin/golangci-lint
 RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 
 .PHONY: build test test-unit test-cluster kills clients drills bench bench-state demo lint vet
+.PHONY: build test test-unit test-cluster kills failovers clients bench bench-state demo lint vet
 
 build:
 	go build -o bin/steadywatch ./cmd/steadywatch
@@ -33,6 +34,10 @@ test-cluster:
 # test-cluster makes a few of these.
 kills:
 	go -C test test -count=1 -v -timeout 30m -run TestKill ./state -kills 200
+
+# test-cluster makes one of each kind, and does not time them.
+failovers:
+	go -C test test -count=1 -v -timeout 30m -run TestFailovers ./failover -long
 
 # test-cluster runs the clients that need only Go. The others need micromamba.
 clients:

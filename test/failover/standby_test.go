@@ -1,0 +1,84 @@
+//go:build unix
+
+package failover_test
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/steadywatch/steadywatch/test/controlplane"
+	"github.com/steadywatch/steadywatch/test/rig"
+)
+
+func TestStandbyIsHealthyAndOpensNothing(t *testing.T) {
+	t.Parallel()
+	ns := cluster.Namespace(t)
+	first := start(t, ns)
+	settle(t, first)
+	first.says("log", "the state is not shared")
+	first.serves("/metrics", `steadywatch_leader{lease="`+ns+`/follow",watcher="follow"} 1`)
+
+	second := start(t, ns, "--state", "state")
+	settle(t, first, second)
+	second.says("log", "standing by")
+	second.serves("/livez", "200 ok")
+	second.serves("/readyz", "200 ok")
+	second.serves("/metrics", `steadywatch_leader{lease="`+ns+`/follow",watcher="follow"} 0`)
+	if _, err := os.Stat(filepath.Join(second.dir, "state")); !os.IsNotExist(err) {
+		t.Errorf("the standby has opened its state: %v", err)
+	}
+
+	first.signal(syscall.SIGTERM)
+	rig.Must(t, first.Wait())
+	first.says("log", "released the Lease")
+	settle(t, second)
+}
+
+// Standard output drops no duplicate, so it shows all that a thawed leader does.
+func TestThawedLeaderDeliversNothing(t *testing.T) {
+	t.Parallel()
+	target := rig.NewTarget(t, cluster, rig.ConfigMaps)
+	writer := rig.NewWriter(cluster, target)
+	flags := slices.Concat(shortDurations, []string{"-o", "name"})
+	frozen := start(t, target.Namespace, flags...)
+	settle(t, frozen)
+	frozen.signal(syscall.SIGSTOP)
+	successor := start(t, target.Namespace, flags...)
+	settle(t, successor)
+	rig.Must(t, writer.Create(t.Context(), "meanwhile", nil))
+	successor.says("out", "meanwhile")
+
+	frozen.signal(syscall.SIGCONT)
+	frozen.says("log", "lost the lead")
+	// On a loaded machine it may win again later, and then has every right to print.
+	if out := frozen.read("out"); out != "" && strings.Count(frozen.read("log"), "leading") == 1 {
+		t.Errorf("after the thaw it printed %q", out)
+	}
+	successor.signal(syscall.SIGTERM)
+	frozen.says("out", "meanwhile")
+}
+
+func TestForbiddenLeaseIsExplainedAndRetried(t *testing.T) {
+	t.Parallel()
+	ns, user := cluster.Namespace(t), cluster.User(t)
+	user.Grant(t, ns, corev1.Resource("configmaps"), "list", "watch")
+	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
+	rig.Must(t, controlplane.WriteKubeconfig(kubeconfig, user.Config(t)))
+	r := start(t, ns, "--kubeconfig", kubeconfig)
+	r.says("log", "may get, create and update leases.coordination.k8s.io")
+	r.serves("/livez", "200 ok")
+	r.serves("/readyz", "is forbidden")
+
+	user.Grant(t, ns, coordinationv1.Resource("leases"), "get", "create", "update")
+	settle(t, r)
+	if log := r.read("log"); strings.Count(log, "cannot use the Lease") != 1 {
+		t.Errorf("the refusal should be logged once:\n%s", log)
+	}
+}

@@ -74,6 +74,7 @@ func (n *natsFlags) check(flags *pflag.FlagSet) error {
 // load tries the files, so that a wrong one ends the command instead of being
 // retried. nats.go reads them again at each connection, so they can be rotated.
 func (n *natsFlags) load() error {
+	n.options = nil
 	for _, setting := range []struct {
 		flag, path string
 		option     nats.Option

@@ -125,17 +125,17 @@ func (r *remoteState) open(ctx context.Context) (*natsstore.Store, error) {
 	for attempt := 1; ; attempt++ {
 		store, err := natsstore.Open(ctx, r.Link, r.bucket)
 		switch {
+		case ctx.Err() != nil:
+			return nil, context.Cause(ctx)
 		case err == nil, errors.Is(err, natsstore.ErrRefused), errors.Is(err, natsconn.ErrClosed):
 			return store, err
-		case ctx.Err() != nil:
-			return nil, ctx.Err()
 		}
 		delay := backoff.Delay(attempt, 2*time.Second)
 		reminder.Do(func() {
 			r.log.Warn("cannot open the state; retrying", "error", err, "attempt", attempt, "retry_in", delay.Round(time.Millisecond))
 		})
 		if backoff.Sleep(ctx, delay) != nil {
-			return nil, ctx.Err()
+			return nil, context.Cause(ctx)
 		}
 	}
 }

@@ -75,7 +75,7 @@ func (s *Store) Scan(ctx context.Context, prefix string, fn func(key string, val
 			return err
 		}
 	}
-	return ctx.Err()
+	return context.Cause(ctx)
 }
 
 // Commit applies all of puts and deletes or none. After a failure it may have

@@ -41,7 +41,7 @@ func (s *Store) open(ctx context.Context) error {
 		return err
 	}
 	var r replay
-	if err := verify(ctx, stream, &r); err != nil {
+	if err := s.verify(ctx, js, stream, &r); err != nil {
 		return err
 	}
 
@@ -74,18 +74,18 @@ func (s *Store) checkConfig(c *jetstream.StreamConfig) error {
 }
 
 // verify replays the whole log before anything is written to it.
-func verify(ctx context.Context, stream jetstream.Stream, r *replay) error {
+func (s *Store) verify(ctx context.Context, js jetstream.JetStream, stream jetstream.Stream, r *replay) error {
 	for state := stream.CachedInfo().State; ; {
 		if err := r.advance(ctx, stream, state.FirstSeq, state.LastSeq); err != nil || r.gap == nil {
 			return err
 		}
 		asking, cancel := bounded(ctx)
-		info, err := stream.Info(asking)
+		fresh, err := js.Stream(asking, s.name)
 		cancel()
 		if err != nil {
 			return err
 		}
-		if state = info.State; state.LastSeq <= r.last {
+		if state = fresh.CachedInfo().State; state.LastSeq <= r.last {
 			return damaged(r.gap)
 		}
 	}

@@ -16,6 +16,7 @@ RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 
 .PHONY: build test test-unit test-cluster kills clients drills bench bench-state demo lint vet
 .PHONY: build test test-unit test-cluster kills failovers clients bench bench-state demo lint vet
+.PHONY: build test test-unit test-cluster kills failovers clients bench bench-state bench-nats demo lint vet
 
 build:
 	go build -o bin/steadywatch ./cmd/steadywatch
@@ -53,6 +54,9 @@ bench:
 
 bench-state:
 	go -C test test -run '^$$' -bench . -benchtime 3x -timeout 30m ./state
+
+bench-nats:
+	go -C test test -run '^$$' -bench . -benchtime 25x ./nats
 
 demo: build
 	go -C test build -o ../bin/demo ./demo

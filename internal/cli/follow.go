@@ -32,7 +32,6 @@ type follow struct {
 
 	// Set by complete.
 	printing   sink.Sink
-	unprinted  *bufio.Writer // between printing and standard output
 	config     *rest.Config
 	namespaces []string
 }
@@ -96,7 +95,6 @@ func (f *follow) complete(flags *pflag.FlagSet, args []string) error {
 	}
 
 	out := bufio.NewWriterSize(&f.console.stdout, burstBuffer)
-	f.unprinted = out
 	printer, err := output.New(f.format, lineWriter{out}, output.Options{
 		SeveralResources:  len(f.selection.resources) > 1,
 		SeveralNamespaces: f.selection.severalNamespaces(),

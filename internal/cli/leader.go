@@ -91,10 +91,14 @@ func (j *job[T]) compete(ctx context.Context) error {
 		r.working.Store(new(monitored(j.watcher.Load())))
 		err := j.fenced(func() error { return j.work(ctx, delivery) })
 		r.working.Store(nil)
-		if term.Check() != nil {
-			return cmp.Or(j.prepare(), err)
+		if term.Check() == nil {
+			return err
 		}
-		return err
+		unprepared := j.prepare()
+		if burst, ok := j.printing.(*burstPrinting); ok {
+			burst.out.Reset(&j.console.stdout) // Its events are the successor's now.
+		}
+		return cmp.Or(unprepared, err)
 	})
 }
 

@@ -102,7 +102,6 @@ func (j *job[T]) prepare() error {
 	j.end.mu.Lock()
 	defer j.end.mu.Unlock()
 	j.watcher.Store(w)
-	j.unprinted.Reset(&j.console.stdout)
 	j.end.outbox = outbox{showSynced: j.showSynced, arrived: j.end.count, early: map[string]bool{}}
 	clear(j.end.announced)
 	if j.selection.namespaceSelector != "" {

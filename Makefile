@@ -14,9 +14,7 @@ LINT := $(LINT_DIR)/bin/golangci-lint
 # The race detector needs a C compiler, and Go turns cgo off where there is none.
 RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 
-.PHONY: build test test-unit test-cluster kills clients drills bench bench-state demo lint vet
-.PHONY: build test test-unit test-cluster kills failovers clients bench bench-state demo lint vet
-.PHONY: build test test-unit test-cluster kills failovers clients bench bench-state bench-nats demo lint vet
+.PHONY: build test test-unit test-cluster kills failovers clients drills bench bench-state bench-nats demo lint vet
 
 build:
 	go build -o bin/steadywatch ./cmd/steadywatch

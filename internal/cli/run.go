@@ -139,8 +139,8 @@ func (f *follow) supervise(ctx context.Context, end *ending, run func() error) e
 	}
 	go end.pollSync(ctx)
 	go func() {
-		// A command writes to standard output too, but a webhook has no use for it.
-		if f.delivery.webhook.address == "" && readerLeaves(ctx, f.console.stdoutFile) {
+		// A command writes to standard output too, but the other sinks have no use for it.
+		if (f.delivery.sink == nil || f.delivery.command != "") && readerLeaves(ctx, f.console.stdoutFile) {
 			end.cancel(errClosedPipe)
 		}
 	}()

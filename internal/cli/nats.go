@@ -2,7 +2,9 @@ package cli
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 
 	"github.com/nats-io/nats.go"
@@ -13,6 +15,8 @@ import (
 )
 
 const longestPrefix = 255
+
+var jwtShape = regexp.MustCompile(`^[\w-]+\.[\w-]+\.[\w-]+$`)
 
 // natsFlags are --nats and its companions. Those for credentials and TLS also
 // serve a --state on NATS. No error repeats a URL.
@@ -99,14 +103,25 @@ func (n *natsFlags) load() error {
 	return nil
 }
 
-// signingWith also proves that the file holds a key. nats.go would send all of a
-// file that is no credentials file to the server, as the user's token.
+// signingWith also proves that the file holds a key and, at each connection, a JWT.
+// nats.go would send whatever else it finds in the JWT's place, even the key.
 func signingWith(path string) nats.Option {
 	return func(o *nats.Options) error {
 		if err := nats.UserCredentials(path)(o); err != nil {
 			return err
 		}
-		_, err := o.SignatureCB(nil)
+		if _, err := o.SignatureCB(nil); err != nil {
+			return err
+		}
+		read := o.UserJWT
+		o.UserJWT = func() (string, error) {
+			token, err := read()
+			if err == nil && !jwtShape.MatchString(token) {
+				return "", errors.New("the file has no user JWT: it must be a credentials file, and not a key alone")
+			}
+			return token, err
+		}
+		_, err := o.UserJWT()
 		return err
 	}
 }

@@ -32,6 +32,7 @@ type Link struct {
 	mu     sync.Mutex
 	js     jetstream.JetStream
 	socket net.Conn
+	hangUp context.CancelFunc // ends the client's dialling for good
 	closed bool
 }
 
@@ -39,7 +40,7 @@ type Link struct {
 func New(address Address, options ...nats.Option) *Link {
 	l := &Link{address: address}
 	l.options = slices.Concat([]nats.Option{
-		address.login(), nats.Name("steadywatch"), nats.SetCustomDialer(dialer{l}),
+		address.login(), nats.Name("steadywatch"), nats.SkipHostLookup(), // The dialer's can be interrupted.
 		nats.ReconnectBufSize(-1), nats.MaxReconnects(-1), nats.ReconnectWait(250 * time.Millisecond),
 		nats.Timeout(Timeout), nats.PingInterval(Timeout), nats.FlusherTimeout(Timeout),
 		// The default prints to standard error. Explain reports these instead.
@@ -51,8 +52,8 @@ func New(address Address, options ...nats.Option) *Link {
 func (l *Link) String() string { return l.address.String() }
 
 // JetStream returns the client, and makes one attempt to connect if there is
-// none. It is not for concurrent use, but [Link.Close] may interrupt it.
-func (l *Link) JetStream() (jetstream.JetStream, error) {
+// none. It is not for concurrent use, but ctx or [Link.Close] may interrupt it.
+func (l *Link) JetStream(ctx context.Context) (jetstream.JetStream, error) {
 	js, closed := l.current()
 	if closed {
 		return nil, ErrClosed
@@ -60,7 +61,7 @@ func (l *Link) JetStream() (jetstream.JetStream, error) {
 	if js != nil && !js.Conn().IsClosed() { // nats.go gives up on a login that is refused twice.
 		return js, nil
 	}
-	conn, err := nats.Connect(l.address.String(), l.options...)
+	conn, err := l.connect(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("connect: %w", err)
 	}
@@ -73,6 +74,28 @@ func (l *Link) JetStream() (jetstream.JetStream, error) {
 		return nil, err
 	}
 	return js, nil
+}
+
+// connect lets ctx end the attempt, in which nats.go would wait for each silent
+// server in turn. The connection outlives ctx.
+func (l *Link) connect(ctx context.Context) (*nats.Conn, error) {
+	dialling, hangUp := context.WithCancel(context.WithoutCancel(ctx))
+	if err := l.unlessClosed(func() { l.hangUp = hangUp }); err != nil {
+		hangUp()
+		return nil, err
+	}
+	severed := make(chan struct{})
+	stop := context.AfterFunc(ctx, func() { l.sever(); close(severed) })
+	dial := dialer(func(network, address string) (net.Conn, error) { return l.dial(dialling, network, address) })
+	conn, err := nats.Connect(l.address.String(), append(slices.Clip(l.options), nats.SetCustomDialer(dial))...)
+	if stop() {
+		return conn, err
+	}
+	<-severed
+	if err == nil {
+		conn.Close()
+	}
+	return nil, context.Cause(ctx)
 }
 
 // Explain names the servers in err, and what the connection knows of its cause.
@@ -101,15 +124,25 @@ func (l *Link) Explain(err error) error {
 func (l *Link) Close() error {
 	l.mu.Lock()
 	l.closed = true
-	js, socket := l.js, l.socket
+	js := l.js
 	l.mu.Unlock()
-	if tcp, ok := socket.(*net.TCPConn); ok {
-		_, _ = tcp.SetLinger(0), tcp.Close() // The kernel, too, must drop what it has not sent.
-	}
+	l.sever()
 	if js != nil {
 		js.Conn().Close()
 	}
 	return nil
+}
+
+// sever closes the socket under nats.go, and lets that client have no other.
+func (l *Link) sever() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.hangUp != nil {
+		l.hangUp()
+	}
+	if tcp, ok := l.socket.(*net.TCPConn); ok {
+		_, _ = tcp.SetLinger(0), tcp.Close() // The kernel, too, must drop what it has not sent.
+	}
 }
 
 func (l *Link) current() (_ jetstream.JetStream, closed bool) {
@@ -128,18 +161,23 @@ func (l *Link) unlessClosed(keep func()) error {
 	return nil
 }
 
-// dialer lets a link close its socket under nats.go.
-type dialer struct{ link *Link }
+type dialer func(network, address string) (net.Conn, error)
 
-func (d dialer) Dial(network, address string) (net.Conn, error) {
-	socket, err := (&net.Dialer{Timeout: Timeout}).Dial(network, address)
+func (d dialer) Dial(network, address string) (net.Conn, error) { return d(network, address) }
+
+// dial keeps the socket for sever.
+func (l *Link) dial(ctx context.Context, network, address string) (net.Conn, error) {
+	socket, err := (&net.Dialer{Timeout: Timeout}).DialContext(ctx, network, address)
 	if err != nil {
 		return nil, err
 	}
-	if err := d.link.unlessClosed(func() { d.link.socket = socket }); err != nil {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if err := ctx.Err(); err != nil {
 		socket.Close()
 		return nil, err
 	}
+	l.socket = socket
 	return socket, nil
 }
 

@@ -25,6 +25,10 @@ const (
 	largestPart = 256 << 10
 	partMargin  = 256 // for the record's header and NATS's
 
+	// With smaller parts than leastWeight, a snapshot would be many times the
+	// messages that a successor should have to read.
+	leastMessageLimit = leastWeight
+
 	// The log is restated when it weighs twice the state and slack. A small message
 	// counts as leastWeight, which bounds how many a successor must read.
 	slack       = 4 << 20
@@ -36,9 +40,10 @@ func weigh(size int) int { return max(size, leastWeight) }
 // Store is a steadywatch.Store, with a copy of the state in memory. Scan and
 // Close may be called at any time.
 type Store struct {
-	link          *natsconn.Link
-	name, subject string // of the stream
-	writer        writerID
+	link           *natsconn.Link
+	name, subject  string // of the stream
+	writer         writerID
+	largestMessage int // that is written, given the stream's limit
 
 	// These belong to Commit.
 	last       uint64 // the sequence number of the last message known to be stored
@@ -94,7 +99,7 @@ func (s *Store) Commit(ctx context.Context, puts map[string][]byte, deletes []st
 }
 
 func (s *Store) commit(ctx context.Context, edits []byte) error {
-	js, err := s.link.JetStream()
+	js, err := s.link.JetStream(ctx)
 	if err != nil {
 		return err
 	}
@@ -117,7 +122,7 @@ func (s *Store) commit(ctx context.Context, edits []byte) error {
 }
 
 func (s *Store) write(ctx context.Context, js jetstream.JetStream, k kind, edits []byte) error {
-	size := max(min(largestPart, int(js.Conn().MaxPayload())-partMargin), 1)
+	size := max(min(s.largestMessage, int(js.Conn().MaxPayload()))-partMargin, 1)
 	parts := max((len(edits)+size-1)/size, 1)
 	first := s.last + 1
 	for i := range parts {

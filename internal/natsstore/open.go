@@ -29,7 +29,7 @@ func Open(ctx context.Context, link *natsconn.Link, bucket string) (*Store, erro
 }
 
 func (s *Store) open(ctx context.Context) error {
-	js, err := s.link.JetStream()
+	js, err := s.link.JetStream(ctx)
 	if err != nil {
 		return err
 	}
@@ -39,6 +39,10 @@ func (s *Store) open(ctx context.Context) error {
 	}
 	if err := s.checkConfig(&stream.CachedInfo().Config); err != nil {
 		return err
+	}
+	s.largestMessage = largestPart + partMargin
+	if limit := int(stream.CachedInfo().Config.MaxMsgSize); limit > 0 {
+		s.largestMessage = min(s.largestMessage, limit)
 	}
 	var r replay
 	if err := s.verify(ctx, js, stream, &r); err != nil {
@@ -67,6 +71,10 @@ func (s *Store) checkConfig(c *jetstream.StreamConfig) error {
 		return fmt.Errorf("%w: its subjects are %v, and must be %s alone", ErrRefused, c.Subjects, s.subject)
 	case c.Retention != jetstream.LimitsPolicy, c.MaxAge > 0, c.MaxMsgsPerSubject > 0, c.Discard == jetstream.DiscardOld && (c.MaxMsgs > 0 || c.MaxBytes > 0):
 		return fmt.Errorf("%w: the stream's retention or limits would discard parts of it", ErrRefused)
+	case c.SubjectTransform != nil, len(c.Sources) > 0:
+		return fmt.Errorf("%w: the stream must not have subject_transform or sources", ErrRefused)
+	case c.MaxMsgSize > 0 && c.MaxMsgSize < leastMessageLimit:
+		return fmt.Errorf("%w: the stream's max_msg_size is %d, and must be at least %d", ErrRefused, c.MaxMsgSize, leastMessageLimit)
 	case c.DenyPurge, c.NoAck, c.AllowDirect:
 		return fmt.Errorf("%w: the stream must not have deny_purge, no_ack or allow_direct", ErrRefused)
 	}

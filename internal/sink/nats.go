@@ -100,7 +100,7 @@ func inRounds(batch []message) []message {
 }
 
 func (n *NATS) publish(ctx context.Context, batch []message) error {
-	js, err := n.link.JetStream()
+	js, err := n.link.JetStream(ctx)
 	if err != nil {
 		return err
 	}

@@ -25,7 +25,7 @@ func BenchmarkPublish(b *testing.B) {
 	address := natsbed.Start(b, 1).Nodes[0].Server.ClientURL()
 	s := newSink(b, address)
 	rig.Must(b, flush(b, s, event("first", 0, 0)))
-	js, err := link(b, address).JetStream()
+	js, err := link(b, address).JetStream(b.Context())
 	rig.Must(b, err)
 
 	var ours, theirs time.Duration

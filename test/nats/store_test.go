@@ -69,6 +69,17 @@ func TestTheLargestCommitIsWhole(t *testing.T) {
 	}
 }
 
+func TestCommitsFitTheStreamsMessageLimit(t *testing.T) {
+	t.Parallel()
+	bed := natsbed.Start(t, 1)
+	_, err := bed.JetStream().CreateStream(t.Context(), jetstream.StreamConfig{Name: stateStream, Subjects: []string{stateSubject}, MaxMsgSize: 8 << 10})
+	rig.Must(t, err)
+	rig.Must(t, openStore(t, bed.URL(), "job").Commit(t.Context(), values{"a": make([]byte, 100<<10)}, nil))
+	if got := contents(t, openStore(t, bed.URL(), "job")); len(got["a"]) != 100<<10 {
+		t.Errorf("got %d bytes", len(got["a"]))
+	}
+}
+
 func TestTheLogStaysBounded(t *testing.T) {
 	t.Parallel()
 	bed := natsbed.Start(t, 1)
@@ -153,17 +164,24 @@ func TestUnusableStateIsRefusedUntouched(t *testing.T) {
 			return err
 		}
 	}
+	configure := func(edit func(*jetstream.StreamConfig)) func(jetstream.JetStream, jetstream.Stream) error {
+		return func(js jetstream.JetStream, s jetstream.Stream) error {
+			config := s.CachedInfo().Config
+			edit(&config)
+			_, err := js.UpdateStream(t.Context(), config)
+			return err
+		}
+	}
 	for want, spoil := range map[string]func(jetstream.JetStream, jetstream.Stream) error{
 		"has layout 2":         add(binary.BigEndian.AppendUint32([]byte{2}, crc32.ChecksumIEEE([]byte{2}))),
 		"wrong checksum":       add([]byte("something else")),
 		"message 2 is missing": func(_ jetstream.JetStream, s jetstream.Stream) error { return s.DeleteMsg(t.Context(), 2) },
 		"message 3 is missing": func(_ jetstream.JetStream, s jetstream.Stream) error { return s.Purge(t.Context()) },
-		"would discard": func(js jetstream.JetStream, s jetstream.Stream) error {
-			config := s.CachedInfo().Config
-			config.MaxMsgsPerSubject = 1000
-			_, err := js.UpdateStream(t.Context(), config)
-			return err
-		},
+		"would discard":        configure(func(c *jetstream.StreamConfig) { c.MaxMsgsPerSubject = 1000 }),
+		"max_msg_size":         configure(func(c *jetstream.StreamConfig) { c.MaxMsgSize = 300 }),
+		"subject_transform": configure(func(c *jetstream.StreamConfig) {
+			c.SubjectTransform = &jetstream.SubjectTransformConfig{Source: stateSubject, Destination: "elsewhere"}
+		}),
 	} {
 		t.Run(want, func(t *testing.T) {
 			bed := natsbed.Start(t, 1)

@@ -1,0 +1,35 @@
+package natsconn
+
+import (
+	"context"
+	"errors"
+	"net"
+	"testing"
+)
+
+func TestAContextEndsTheWaitForASilentServer(t *testing.T) {
+	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer listener.Close()
+	link := New(Address{servers: []string{"nats://" + listener.Addr().String()}})
+	defer link.Close()
+	for range 2 { // The link stays usable.
+		ctx, cancel := context.WithCancel(t.Context())
+		ended := make(chan error, 1)
+		go func() {
+			_, err := link.JetStream(ctx)
+			ended <- err
+		}()
+		socket, err := listener.Accept()
+		cancel()
+		if err != nil {
+			t.Fatal(err)
+		}
+		if err := <-ended; !errors.Is(err, context.Canceled) {
+			t.Errorf("got %v, want the context's error", err)
+		}
+		socket.Close()
+	}
+}

@@ -234,7 +234,7 @@ func TestARollbackBetweenAListAndItsWatchIsHealed(t *testing.T) {
 }
 
 func TestAHealedStreamingListHasItsEndBookmark(t *testing.T) {
-	eachForm(t, steadywatch.HealOptions{}, func(_ tb, c *cluster, h *healed) {
+	eachForm(t, steadywatch.HealOptions{}, func(_ tb, _ *cluster, h *healed) {
 		h.watch(metav1.ListOptions{SendInitialEvents: new(true), ResourceVersionMatch: metav1.ResourceVersionMatchNotOlderThan, AllowWatchBookmarks: true})
 		h.expect(time.Second, "BOOKMARK true")
 	})

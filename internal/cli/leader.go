@@ -80,6 +80,14 @@ func (j *job[T]) compete(ctx context.Context) error {
 	}
 
 	return r.candidate.Run(ctx, func(ctx context.Context, term *leader.Term) error {
+		if j.term != nil { // What the last term left undone was its successor's to do.
+			if err := j.prepare(); err != nil {
+				return err
+			}
+			if burst, ok := j.printing.(*burstPrinting); ok {
+				burst.out.Reset(&j.console.stdout)
+			}
+		}
 		j.term = term
 		// A sink that gathers events must not carry any into the next term.
 		delivery := j.delivery
@@ -89,16 +97,8 @@ func (j *job[T]) compete(ctx context.Context) error {
 			}
 		}
 		r.working.Store(new(monitored(j.watcher.Load())))
-		err := j.fenced(func() error { return j.work(ctx, delivery) })
-		r.working.Store(nil)
-		if term.Check() == nil {
-			return err
-		}
-		unprepared := j.prepare()
-		if burst, ok := j.printing.(*burstPrinting); ok {
-			burst.out.Reset(&j.console.stdout) // Its events are the successor's now.
-		}
-		return cmp.Or(unprepared, err)
+		defer r.working.Store(nil)
+		return j.fenced(func() error { return j.work(ctx, delivery) })
 	})
 }
 

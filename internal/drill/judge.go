@@ -114,8 +114,8 @@ func (c caseFile) hotLoop() (flaw, bool) {
 		if isShared(r.Request) {
 			limit = hotRequests * c.seen.total()
 		}
-		times := append(starts[r.Path], r.Start)
-		if starts[r.Path] = times; len(times) > limit && r.Start.Sub(times[len(times)-1-limit]) <= hotWindow {
+		starts[r.Path] = append(starts[r.Path], r.Start)
+		if times := starts[r.Path]; len(times) > limit && r.Start.Sub(times[len(times)-1-limit]) <= hotWindow {
 			return flawOf(HotLoop, limit, hotWindow)
 		}
 	}

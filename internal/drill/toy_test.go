@@ -262,7 +262,7 @@ func (s *session) readEvents(body io.Reader) (cause string, _ error) {
 	lines := bufio.NewReader(body)
 	for {
 		if _, err := lines.Peek(1); err == nil && s.parsesChunks && lines.Buffered() < 64 {
-			return "garbage", nil
+			return "garbage", nil //nolint:nilerr // To this client it is how the watch ended.
 		}
 		line, err := lines.ReadBytes('\n')
 		switch {

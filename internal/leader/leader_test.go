@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -98,13 +99,13 @@ func expectAfter(t *testing.T, d time.Duration, want string, replicas ...*replic
 	t.Helper()
 	time.Sleep(d)
 	synctest.Wait()
-	got := ""
+	var names []string
 	for _, r := range replicas {
 		if r.working.Load() {
-			got += r.name
+			names = append(names, r.name)
 		}
 	}
-	if got != want {
+	if got := strings.Join(names, ""); got != want {
 		t.Fatalf("working: %q, want %q", got, want)
 	}
 }

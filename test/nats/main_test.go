@@ -6,7 +6,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/steadywatch/steadywatch/internal/natsconn"
@@ -30,11 +29,11 @@ func failsWith(t *testing.T, err error, text string) {
 	}
 }
 
-func link(tb testing.TB, url string, options ...nats.Option) *natsconn.Link {
+func link(tb testing.TB, url string) *natsconn.Link {
 	tb.Helper()
 	address, _, err := natsconn.ParseAddress(url)
 	rig.Must(tb, err)
-	l := natsconn.New(address, options...)
+	l := natsconn.New(address)
 	tb.Cleanup(func() { l.Close() })
 	return l
 }

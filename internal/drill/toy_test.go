@@ -262,7 +262,7 @@ func (s *session) readEvents(body io.Reader) (cause string, _ error) {
 	lines := bufio.NewReader(body)
 	for {
 		if _, err := lines.Peek(1); err == nil && s.parsesChunks && lines.Buffered() < 64 {
-			return "garbage", nil //nolint:nilerr // To this client it is how the watch ended.
+			return "garbage", nil
 		}
 		line, err := lines.ReadBytes('\n')
 		switch {
@@ -282,7 +282,7 @@ func (s *session) readEvents(body io.Reader) (cause string, _ error) {
 		}
 		switch {
 		case json.Unmarshal(line, &e) != nil:
-			return "garbage", nil
+			return "garbage", nil //nolint:nilerr // To this client it is how the watch ended.
 		case e.Type == "ERROR":
 			return fmt.Sprint("ERROR ", e.Object.Code), nil
 		case e.Object.Metadata.Name == "" && s.exitsOn == "no name":

@@ -9,5 +9,6 @@ import (
 )
 
 func main() {
+	keepHeapFloor()
 	os.Exit(cli.Main())
 }

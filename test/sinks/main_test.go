@@ -76,7 +76,8 @@ func (j *job) update(name, phase string, data []byte) {
 func (j *job) follow(flags string, more ...string) *job {
 	args := append(strings.Fields("follow secrets --listen 127.0.0.1:0 -n "+j.ns+" "+flags), more...)
 	cmd := exec.CommandContext(j.t.Context(), binary, args...)
-	cmd.Dir, cmd.Env = j.dir, []string{"KUBECONFIG=" + cluster.Kubeconfig(), "PATH=" + os.Getenv("PATH")}
+	// GOGC turns off the heap floor, which would hide how much is live.
+	cmd.Dir, cmd.Env = j.dir, []string{"KUBECONFIG=" + cluster.Kubeconfig(), "PATH=" + os.Getenv("PATH"), "GOGC=100"}
 	cmd.Stdout, cmd.Stderr = j.open("out"), j.open("log")
 	process, err := controlplane.StartProcess(cmd)
 	rig.Must(j.t, err)

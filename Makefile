@@ -46,7 +46,7 @@ clients:
 drills:
 	go -C test test -count=1 -v -timeout 30m -run TestRealClients ./drills -all $(DRILLS)
 
-# About ten minutes, on an idle Linux machine.
+# About twenty minutes, on an idle Linux machine.
 bench:
 	go -C test run ./bench -chart ../docs/performance.svg $(BENCH)
 

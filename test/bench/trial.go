@@ -115,7 +115,7 @@ func (t *trial) run(p plan) error {
 	if err != nil {
 		return err
 	}
-	if !t.subject.command {
+	if t.inspected() {
 		t.figures["kept"] = (float64(full.Heap) - float64(empty.Heap)) / float64(p.objects)
 	}
 	if len(full.Times) > 0 {
@@ -151,11 +151,15 @@ func (t *trial) phase(name string, events, lists int, order *load.Order) (writte
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
-	if t.figures[name] = c.cpu; !t.subject.command {
+	if t.figures[name] = c.cpu; t.inspected() {
 		t.figures[name+" allocations"] = c.allocations
 	}
 	return receipt.Written, nil
 }
+
+// inspected reports whether the client's account of its heap is that of the
+// process being measured.
+func (t *trial) inspected() bool { return !t.subject.command && t.payer == t.subject.cmd.Process.Pid }
 
 // percentile99 is in microseconds.
 func percentile99(written, handled []int64) float64 {

@@ -19,9 +19,9 @@ type Report struct {
 	Alive bool `json:"alive"`
 	Ready bool `json:"ready"`
 
-	// Faults says why the process is not alive.
-	Faults  []string `json:"faults,omitempty"`
-	Streams []Stream `json:"streams"`
+	// Problems says why the process is not alive.
+	Problems []string `json:"problems,omitempty"`
+	Streams  []Stream `json:"streams"`
 }
 
 // Stream is one stream in a [Report].
@@ -40,12 +40,12 @@ type Stream struct {
 	Objects         int       `json:"objects"`
 }
 
-// Handler serves the three routes. faults says why the process is not alive. It
+// Handler serves the three routes. problems says why the process is not alive. It
 // is all that /livez calls, so that probe stays cheap with any number of streams.
-func Handler(faults func() []string, streams func() []Stream) http.Handler {
+func Handler(problems func() []string, streams func() []Stream) http.Handler {
 	mux := http.NewServeMux()
-	mux.HandleFunc("GET /livez", func(w http.ResponseWriter, _ *http.Request) { verdict(w, faults()) })
-	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) { verdict(w, unready(faults(), streams())) })
+	mux.HandleFunc("GET /livez", func(w http.ResponseWriter, _ *http.Request) { verdict(w, problems()) })
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) { verdict(w, unready(problems(), streams())) })
 	mux.HandleFunc("GET /statusz", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		w.Header().Set("X-Content-Type-Options", "nosniff")
@@ -53,15 +53,15 @@ func Handler(faults func() []string, streams func() []Stream) http.Handler {
 		encoder := json.NewEncoder(w)
 		encoder.SetIndent("", "  ")
 		encoder.SetEscapeHTML(false)
-		_ = encoder.Encode(newReport(faults(), streams())) // It fails only if the client has gone.
+		_ = encoder.Encode(newReport(problems(), streams())) // It fails only if the client has gone.
 	})
 	return mux
 }
 
-func newReport(faults []string, streams []Stream) Report {
-	r := Report{Alive: len(faults) == 0, Ready: len(unready(faults, streams)) == 0, Streams: make([]Stream, len(streams))}
-	for _, fault := range faults {
-		r.Faults = append(r.Faults, tidy(fault))
+func newReport(problems []string, streams []Stream) Report {
+	r := Report{Alive: len(problems) == 0, Ready: len(unready(problems, streams)) == 0, Streams: make([]Stream, len(streams))}
+	for _, problem := range problems {
+		r.Problems = append(r.Problems, tidy(problem))
 	}
 	for i, s := range streams {
 		s.Error = tidy(s.Error)
@@ -71,7 +71,7 @@ func newReport(faults []string, streams []Stream) Report {
 }
 
 // unready puts the reasons that say most first, since a long list is cut short.
-func unready(faults []string, streams []Stream) []string {
+func unready(problems []string, streams []Stream) []string {
 	var failing, waiting []string
 	for _, s := range streams {
 		switch {
@@ -82,7 +82,7 @@ func unready(faults []string, streams []Stream) []string {
 			waiting = append(waiting, fmt.Sprintf("%s is not live: not caught up (%s)", s.Name, s.State))
 		}
 	}
-	return slices.Concat(faults, failing, waiting)
+	return slices.Concat(problems, failing, waiting)
 }
 
 // These keep an answer readable when hundreds of streams fail at once, or a

@@ -20,8 +20,8 @@ var (
 	failing = health.Stream{Name: `jobs in "shop"`, State: "backing-off", Error: "forbidden"}
 )
 
-func handler(faults []string, streams ...health.Stream) http.Handler {
-	return health.Handler(func() []string { return faults }, func() []health.Stream { return streams })
+func handler(problems []string, streams ...health.Stream) http.Handler {
+	return health.Handler(func() []string { return problems }, func() []health.Stream { return streams })
 }
 
 // expect checks the status code and the body of a GET.
@@ -44,12 +44,12 @@ func TestVerdicts(t *testing.T) {
 		handler       http.Handler
 		livez, readyz string
 	}{
-		"well":              {handler(nil, live), "200 ok", "200 ok"},
-		"starting":          {handler(nil, live, listing), "200 ok", "503 nodes is not live: not caught up (listing)"},
-		"outage":            {handler(nil, live, failing), "200 ok", "503 " + forbidden},
-		"fault":             {handler(stuck, live), "503 stuck", "503 stuck"},
-		"fault and outage":  {handler(stuck, failing), "503 stuck", "503 stuck\n" + forbidden},
-		"control character": {handler([]string{"a\x1b[2J\nb\u009b"}), "503 a [2J b ", "503 a [2J b "},
+		"well":               {handler(nil, live), "200 ok", "200 ok"},
+		"starting":           {handler(nil, live, listing), "200 ok", "503 nodes is not live: not caught up (listing)"},
+		"outage":             {handler(nil, live, failing), "200 ok", "503 " + forbidden},
+		"problem":            {handler(stuck, live), "503 stuck", "503 stuck"},
+		"problem and outage": {handler(stuck, failing), "503 stuck", "503 stuck\n" + forbidden},
+		"control character":  {handler([]string{"a\x1b[2J\nb\u009b"}), "503 a [2J b ", "503 a [2J b "},
 	} {
 		t.Run(name, func(t *testing.T) {
 			expect(t, tc.handler, "/livez", tc.livez)
@@ -86,7 +86,7 @@ func TestStatusz(t *testing.T) {
 	}), "/statusz", `200 {
   "alive": false,
   "ready": false,
-  "faults": [
+  "problems": [
     "stuck "
   ],
   "streams": [

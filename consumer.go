@@ -2,9 +2,6 @@ package steadywatch
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/binary"
-	"encoding/hex"
 	"fmt"
 	"path"
 
@@ -81,10 +78,7 @@ func (c *consumer[T]) Synced(ctx context.Context, r api.Resource, checkpoint str
 	if !c.opts.SendSynced {
 		return nil
 	}
-	position := checkpoint.Position.String()
-	scope := ledger.AppendKey(nil, r.GroupResource().String(), c.namespace)
-	id := appendID(nil, scope, []byte(position), false, checkpoint.Epoch, "")
-	e := Event[T]{Type: Synced, ID: string(id), Resource: r.GroupVersionResource, Namespace: c.namespace, ResourceVersion: position}
+	e := Event[T]{Type: Synced, ID: randomID(), Resource: r.GroupVersionResource, Namespace: c.namespace, ResourceVersion: checkpoint.Position.String()}
 	return c.dispatcher.Deliver(ctx, c.trouble, e, 0, func() {})
 }
 
@@ -125,19 +119,6 @@ func (c *consumer[T]) event(change *stream.Change, object *T, err error) Event[T
 		e.Old, _ = c.codec.Decode(change.Old, change.Resource) // Its own event carried the error.
 	}
 	return e
-}
-
-// appendID appends an event's ID. Receivers store these, so the recipe is fixed.
-func appendID(b, subject, version []byte, deleted bool, epoch uint64, salt string) []byte {
-	start := len(b)
-	b = append(append(b, subject...), 0)
-	b = append(append(b, version...), 0, 0)
-	if deleted {
-		b[len(b)-1] = 1
-	}
-	b = append(binary.BigEndian.AppendUint64(b, epoch), salt...)
-	sum := sha256.Sum256(b[start:])
-	return hex.AppendEncode(b[:start], sum[:16])
 }
 
 func describe[T any](e Event[T]) string { return string(e.Type) + " " + subjectOf(e) }

@@ -27,7 +27,7 @@ type Event[T any] struct {
 	// ID is 32 hexadecimal digits. Equal IDs mean the same change, and a change
 	// seen on the watch has the same ID in every run and replica. An Initial or
 	// Inferred event may restate a change under another ID, so work that must
-	// happen once for each object keys on the UID.
+	// happen once for each object keys on the UID. Each Synced has a random ID.
 	ID string
 
 	// Attempt is 1 at the first delivery in this Run, and counts up.

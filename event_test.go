@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/faults"
 	"github.com/steadywatch/steadywatch/internal/check"
 	"github.com/steadywatch/steadywatch/internal/simapi"
 )
@@ -198,5 +199,17 @@ func TestAReusedNameIsDeletedThenAdded(t *testing.T) {
 		f.settles(recovery, check.Converged)
 		f.expect("DELETED shop/a inferred", "ADDED shop/a inferred")
 		equal(t, "objects", f.status().Objects, 2)
+	})
+}
+
+// A receiver that serves several clusters drops events by their IDs.
+func TestTwoClustersAtOnePositionShareNoSyncedID(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		options := podOptions{SendSynced: true}
+		one, other := follow(c, options).last(), follow(newCluster(t, faults.Options{}), options).last()
+		equal(t, "position", other.ResourceVersion, one.ResourceVersion)
+		if one.ID == other.ID || !regexp.MustCompile(`^[0-9a-f]{32}$`).MatchString(one.ID) {
+			t.Errorf("the IDs are %s and %s", one.ID, other.ID)
+		}
 	})
 }

@@ -105,9 +105,12 @@ func statusOf(s stream.Status) Status {
 	}
 }
 
-// hold shows a failure on the receiving side, if there is one.
+// hold shows a failure on the receiving side, or when the last one ended.
 func (s *Status) hold(since time.Time, err error) {
 	if err == nil {
+		if s.Live && since.After(s.Since) {
+			s.Since = since
+		}
 		return
 	}
 	if s.Live {
@@ -125,10 +128,10 @@ func (s *Status) hold(since time.Time, err error) {
 // has returned. The body of each failure says why. /statusz is [Watcher.Status]
 // as JSON.
 func (w *Watcher[T]) Handler() http.Handler {
-	return health.Handler(w.faults, func() []health.Stream { return healthOf(w.Status()) })
+	return health.Handler(w.problems, func() []health.Stream { return healthOf(w.Status()) })
 }
 
-func (w *Watcher[T]) faults() []string {
+func (w *Watcher[T]) problems() []string {
 	r := w.current.Load()
 	if r == nil {
 		return nil

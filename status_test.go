@@ -44,6 +44,41 @@ func TestStatusShowsTwoFailuresAtOnce(t *testing.T) {
 	})
 }
 
+func TestSinceIsWhenTroubleOnTheReceivingSideEnded(t *testing.T) {
+	const troubleEnds = 2 * maxSilence
+	for name, options := range map[string]func(receive func() error) (podOptions, handler[corev1.Pod]){
+		"handler": func(receive func() error) (podOptions, handler[corev1.Pod]) {
+			return podOptions{}, func(context.Context, podEvent) error { return receive() }
+		},
+		"flush": func(receive func() error) (podOptions, handler[corev1.Pod]) {
+			return podOptions{Flush: func(context.Context) error { return receive() }}, nil
+		},
+	} {
+		for how, until := range map[string]func(time.Time) error{
+			"stuck": func(end time.Time) error { time.Sleep(time.Until(end)); return nil },
+			"failing": func(end time.Time) error {
+				if time.Now().Before(end) {
+					return errors.New("not now")
+				}
+				return nil
+			},
+		} {
+			simulateAs(t, how+" "+name, func(t tb, c *cluster) {
+				end := time.Now().Add(troubleEnds)
+				opts, handle := options(func() error { return until(end) })
+				f := start(c, opts, handle)
+				f.slowHandler = true
+				f.awaitSync(time.Second)
+				c.put("shop/a")
+				pass(troubleEnds + 2*maxSilence)
+				if s := f.status(); !s.Live || s.Since.Before(end) {
+					t.Errorf("live: %v, since %v; the trouble lasted until %v", s.Live, s.Since, end)
+				}
+			})
+		}
+	}
+}
+
 func TestStatsCountCallsAndAreACopy(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
 		c.put("shop/a", "shop/b")

@@ -66,7 +66,7 @@ func New[E any](ctx context.Context, config Config[E]) (_ *Dispatcher[E], releas
 		cancel()
 	})
 	return &Dispatcher[E]{
-		config: config, patient: patient,
+		config: config, patient: patient, calls: calls{limit: config.MaxCallTime},
 		turn: make(lock, 1), committing: make(lock, 1), wake: make(chan struct{}, 1),
 		flushTrouble: newTrouble(config.Logger, "flush failed; its events will come again", "flush works again"),
 		storeTrouble: newTrouble(config.Logger, "cannot save the state; events wait", "state is saved again"),
@@ -136,15 +136,19 @@ func (d *Dispatcher[E]) retry(ctx context.Context, trouble *Trouble, err error, 
 	return nil
 }
 
-// Trouble returns what is holding up all streams, and since when.
-func (d *Dispatcher[E]) Trouble() (time.Time, error) {
-	if since, err := d.Stuck(); err != nil {
-		return since, err
+// Trouble returns what is holding up all streams, or nil, and since when that has
+// been so.
+func (d *Dispatcher[E]) Trouble() (latest time.Time, _ error) {
+	for _, current := range []func() (time.Time, error){d.Stuck, d.storeTrouble.Current, d.flushTrouble.Current} {
+		since, err := current()
+		if err != nil {
+			return since, err
+		}
+		if since.After(latest) {
+			latest = since
+		}
 	}
-	if since, err := d.storeTrouble.Current(); err != nil {
-		return since, err
-	}
-	return d.flushTrouble.Current()
+	return latest, nil
 }
 
 // lock is a mutex that can be given up on, and that serves in order.

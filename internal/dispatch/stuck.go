@@ -11,17 +11,32 @@ import (
 
 // calls knows since when the user's code has had the turn.
 type calls struct {
+	limit time.Duration
+
 	mu    sync.Mutex
 	began time.Time
+	freed time.Time // when a call that was stuck last returned
 }
 
-func (c *calls) begin() { c.set(time.Now()) }
-func (c *calls) end()   { c.set(time.Time{}) }
-
-func (c *calls) set(t time.Time) {
+func (c *calls) begin() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.began = t
+	c.began = time.Now()
+}
+
+func (c *calls) end() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if took := time.Since(c.began); took >= c.limit {
+		c.freed = c.began.Add(took)
+	}
+	c.began = time.Time{}
+}
+
+func (c *calls) lastFreed() time.Time {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.freed
 }
 
 func (c *calls) current() (began time.Time, running time.Duration) {
@@ -33,11 +48,12 @@ func (c *calls) current() (began time.Time, running time.Duration) {
 	return c.began, time.Since(c.began)
 }
 
-// Stuck returns an error while one call has been running for too long.
+// Stuck returns an error while one call has been running for too long, and since
+// when that has or has not been so.
 func (d *Dispatcher[E]) Stuck() (since time.Time, _ error) {
 	began, running := d.calls.current()
 	if running < d.config.MaxCallTime {
-		return time.Time{}, nil
+		return d.calls.lastFreed(), nil
 	}
 	return began.Add(d.config.MaxCallTime), fmt.Errorf("the handler is stuck: one call has been running for %v", running.Round(time.Second))
 }

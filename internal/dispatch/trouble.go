@@ -27,7 +27,7 @@ func newTrouble(logger *slog.Logger, failed, recovered string) *Trouble {
 	return &Trouble{logger: logger, failed: failed, recovered: recovered, budget: rate.NewLimiter(rate.Every(time.Minute), 10)}
 }
 
-// Current returns the failure and when the trouble began, or nil.
+// Current returns the failure, or nil, and since when that has been so.
 func (t *Trouble) Current() (since time.Time, _ error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -58,6 +58,9 @@ func (t *Trouble) fail(err error, attempt int, delay time.Duration) {
 func (t *Trouble) end() {
 	t.mu.Lock()
 	since, announced := t.since, !t.announced.IsZero()
+	if t.err != nil {
+		t.since = time.Now()
+	}
 	t.err, t.announced = nil, time.Time{}
 	t.mu.Unlock()
 	if announced {

@@ -200,7 +200,7 @@ func TestTimeInTheHandlerIsNotSilence(t *testing.T) {
 		f.awaitSync(time.Second)
 		c.put("shop/a", "shop/b")
 		f.settles(11*time.Minute, check.Lossless)
-		equal(t, "stalls", f.stats().Stalls, 0)
+		equal(t, "stalls", f.stats().Reconnects["stalled"], 0)
 	})
 }
 

@@ -10,7 +10,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/steadywatch/steadywatch/internal/api"
 	"github.com/steadywatch/steadywatch/internal/stream"
 )
 
@@ -28,7 +27,6 @@ type Stats struct {
 	Reconnects map[string]uint64
 
 	Relists      uint64 // complete lists after the first
-	Stalls       uint64 // requests given up for lack of progress
 	Rollbacks    uint64 // times that the server went back in time
 	Audits       uint64 // completed audits
 	AuditRepairs uint64 // objects that an audit found to differ
@@ -91,7 +89,7 @@ func (t *tallies) snapshot() []Stats {
 func byResource(a, b Stats) int { return cmp.Compare(a.Resource.String(), b.Resource.String()) }
 
 func (s *Stats) add(c stream.Counts) {
-	s.Relists, s.Stalls, s.Rollbacks = c.Relists, c.Failures[api.Stalled], c.Rollbacks
+	s.Relists, s.Rollbacks = c.Relists, c.Rollbacks
 	s.Audits, s.AuditRepairs = c.Audits, c.AuditRepairs
 	s.Reconnects = make(map[string]uint64, len(c.Failures))
 	for cause, n := range c.Failures {

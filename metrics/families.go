@@ -47,7 +47,7 @@ var families = []family{
 	},
 	{
 		name: "steadywatch_stalls_total", help: "Requests given up for lack of progress.",
-		collect: func(s series, r *resource) { s.counter(r.Stalls) },
+		collect: func(s series, r *resource) { s.counter(r.Reconnects[string(api.Stalled)]) },
 	},
 	{
 		name: "steadywatch_rollbacks_total", help: "Times that a stream found the server to have gone back in time.",

@@ -86,8 +86,8 @@ func TestEveryFigureReachesItsSeries(t *testing.T) {
 			stats: []steadywatch.Stats{{
 				Resource:   deployments.GroupResource(),
 				Events:     map[steadywatch.EventType]uint64{steadywatch.Added: 3, steadywatch.Deleted: 4},
-				Reconnects: map[string]uint64{"expired": 5, "novel": 6},
-				Relists:    7, Stalls: 8, Rollbacks: 9, Audits: 10, AuditRepairs: 11, Abandoned: 15,
+				Reconnects: map[string]uint64{"expired": 5, "novel": 6, "stalled": 8},
+				Relists:    7, Rollbacks: 9, Audits: 10, AuditRepairs: 11, Abandoned: 15,
 				HandlerCalls: 13, HandlerRetries: 12, HandlerTime: 1500 * time.Millisecond,
 			}},
 		}
@@ -100,6 +100,7 @@ func TestEveryFigureReachesItsSeries(t *testing.T) {
 			"steadywatch_events_total deployments.apps DELETED w":           4,
 			"steadywatch_reconnects_total expired deployments.apps w":       5,
 			"steadywatch_reconnects_total novel deployments.apps w":         6,
+			"steadywatch_reconnects_total stalled deployments.apps w":       8,
 			"steadywatch_relists_total deployments.apps w":                  7,
 			"steadywatch_stalls_total deployments.apps w":                   8,
 			"steadywatch_rollbacks_total deployments.apps w":                9,

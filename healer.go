@@ -14,6 +14,7 @@ import (
 	"github.com/steadywatch/steadywatch/internal/health"
 	"github.com/steadywatch/steadywatch/internal/proxy"
 	"github.com/steadywatch/steadywatch/internal/resolve"
+	"github.com/steadywatch/steadywatch/internal/stream"
 )
 
 // HealOptions configures a [Healer]. The zero value suits an informer.
@@ -40,8 +41,6 @@ type HealOptions struct {
 	Logger     *slog.Logger
 }
 
-const defaultAbandonAfter = 90 * time.Second
-
 // Healer keeps the lists and watches of a client-go or controller-runtime program
 // from failing, with no change to it but its configuration. To the program, a
 // watch opens at the first try and lasts as long as it asked.
@@ -56,18 +55,18 @@ func NewHealer(cfg *rest.Config, opts HealOptions) (*Healer, error) {
 	config := proxy.Config{
 		Upstream:     rest.CopyConfig(cfg),
 		MaxMemory:    opts.MaxMemory,
-		AbandonAfter: cmp.Or(opts.AbandonAfter, defaultAbandonAfter),
-		MaxSilence:   cmp.Or(opts.MaxSilence, defaultMaxSilence),
-		AuditEvery:   cmp.Or(opts.AuditEvery, defaultAuditEvery),
+		AbandonAfter: cmp.Or(opts.AbandonAfter, proxy.DefaultAbandonAfter),
+		MaxSilence:   cmp.Or(opts.MaxSilence, stream.DefaultMaxSilence),
+		AuditEvery:   cmp.Or(opts.AuditEvery, stream.DefaultAuditEvery),
 		Logger:       cmp.Or(opts.Logger, slog.Default()),
 	}
 	switch {
 	case config.MaxMemory < 0:
 		return nil, fmt.Errorf("MaxMemory is %d, and must not be negative", config.MaxMemory)
-	case config.AbandonAfter < time.Second:
-		return nil, fmt.Errorf("AbandonAfter is %v, and must be at least 1s", config.AbandonAfter)
-	case config.MaxSilence < leastMaxSilence:
-		return nil, fmt.Errorf("MaxSilence is %v, and must be at least %v", config.MaxSilence, leastMaxSilence)
+	case config.AbandonAfter < proxy.LeastAbandonAfter:
+		return nil, fmt.Errorf("AbandonAfter is %v, and must be at least %v", config.AbandonAfter, proxy.LeastAbandonAfter)
+	case config.MaxSilence < stream.LeastMaxSilence:
+		return nil, fmt.Errorf("MaxSilence is %v, and must be at least %v", config.MaxSilence, stream.LeastMaxSilence)
 	}
 	for _, spelling := range opts.Expect {
 		q, err := resolve.Parse(spelling)
@@ -123,7 +122,7 @@ func (h *Healer) Stats() []Stats {
 // Handler serves the routes of [Watcher.Handler]. /livez fails while an expected
 // watch is abandoned, and after Close.
 func (h *Healer) Handler() http.Handler {
-	faults := func() (all []string) {
+	problems := func() (all []string) {
 		if h.core().Closed() {
 			return []string{"the healer is closed"}
 		}
@@ -132,7 +131,7 @@ func (h *Healer) Handler() http.Handler {
 		}
 		return all
 	}
-	return health.Handler(faults, func() []health.Stream { return healthOf(h.Status()) })
+	return health.Handler(problems, func() []health.Stream { return healthOf(h.Status()) })
 }
 
 // Close ends the program's lists and watches, and later ones fail. It always

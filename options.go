@@ -13,6 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/validation"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/steadywatch/steadywatch/internal/stream"
 )
 
 // Options says what to follow and how. Only Resources is required.
@@ -97,15 +99,6 @@ type Options[T any] struct {
 	Logger *slog.Logger
 }
 
-const (
-	defaultMaxSilence = 30 * time.Second
-	defaultAuditEvery = time.Hour
-
-	// The server counts timeouts in whole seconds, and a watch lasts half of
-	// MaxSilence.
-	leastMaxSilence = 2 * time.Second
-)
-
 // withDefaults returns a copy that shares no slice with the caller.
 func (o Options[T]) withDefaults() Options[T] {
 	o.Resources = slices.Clone(o.Resources)
@@ -113,9 +106,9 @@ func (o Options[T]) withDefaults() Options[T] {
 	if slices.Equal(o.Namespaces, []string{""}) { // metav1.NamespaceAll
 		o.Namespaces = nil
 	}
-	o.MaxSilence = cmp.Or(o.MaxSilence, defaultMaxSilence)
+	o.MaxSilence = cmp.Or(o.MaxSilence, stream.DefaultMaxSilence)
 	o.MaxHandlerTime = cmp.Or(o.MaxHandlerTime, o.MaxSilence)
-	o.AuditEvery = cmp.Or(o.AuditEvery, defaultAuditEvery)
+	o.AuditEvery = cmp.Or(o.AuditEvery, stream.DefaultAuditEvery)
 	o.Logger = cmp.Or(o.Logger, slog.Default())
 	return o
 }
@@ -128,8 +121,8 @@ func (o Options[T]) validate() error {
 		return errors.New("the options Namespaces and NamespaceSelector cannot be combined")
 	case o.When != nil && o.OnChange != nil:
 		return errors.New("the options When and OnChange cannot be combined")
-	case o.MaxSilence < leastMaxSilence:
-		return fmt.Errorf("MaxSilence is %v, and must be at least %v", o.MaxSilence, leastMaxSilence)
+	case o.MaxSilence < stream.LeastMaxSilence:
+		return fmt.Errorf("MaxSilence is %v, and must be at least %v", o.MaxSilence, stream.LeastMaxSilence)
 	case o.MaxHandlerTime < 0:
 		return fmt.Errorf("MaxHandlerTime is %v, and must not be negative", o.MaxHandlerTime)
 	case o.FlushEvery < 0:

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"maps"
 	"net/http"
 	"net/url"
@@ -78,6 +79,14 @@ type Selection struct {
 type Extra struct {
 	Query  url.Values
 	Header http.Header
+}
+
+// Probe narrows the selection to almost nothing, for a request whose objects are
+// of no interest. A field selector stays, since the user's rights may be for one
+// name alone.
+func (s Selection) Probe() Selection {
+	s.Fields = cmp.Or(s.Fields, "metadata.name=steadywatch-probe")
+	return s
 }
 
 // List asks for a consistent page. A limit of zero means all.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/internal/guard"
+	"github.com/steadywatch/steadywatch/internal/proxy"
 	"github.com/steadywatch/steadywatch/internal/resolve"
 )
 
@@ -67,7 +68,7 @@ func (p *proxyCommand) addFlags(flags *pflag.FlagSet) {
 	flags.StringVarP(&p.namespace, "namespace", "n", "", "Give the program this default `namespace` (default: your own)")
 	flags.StringVar(&p.maxMemory, "max-memory", "256Mi", "Spend at most this `size` on remembering what clients have seen; with 0, every 410 reaches them")
 	flags.StringSliceVar(&p.heal.Expect, "expect", nil, "Fail /livez if the program abandons its watch of this `resource`; repeatable")
-	flags.DurationVar(&p.heal.AbandonAfter, "abandon-after", 90*time.Second, "Call a watch abandoned if it stays closed this long while its resource is served")
+	flags.DurationVar(&p.heal.AbandonAfter, "abandon-after", proxy.DefaultAbandonAfter, "Call a watch abandoned if it stays closed this long while its resource is served")
 	flags.BoolVar(&p.restart, "restart", false, "Start COMMAND again when it abandons an expected watch")
 	flags.DurationVar(&p.grace, "grace-period", 10*time.Second, "When ending COMMAND's processes, wait this long between SIGTERM and SIGKILL")
 	p.timing.addFlags(flags)
@@ -131,8 +132,8 @@ func (p *proxyCommand) completeLimits() error {
 	// To Kubernetes, 256m is a quarter of a byte.
 	case err != nil || size.Sign() < 0 || size.CmpInt64(p.heal.MaxMemory) != 0:
 		return usagef("--max-memory %q is not a size in bytes, such as 256Mi or 1G", p.maxMemory)
-	case p.heal.AbandonAfter < time.Second:
-		return usagef("--abandon-after is %v, and must be at least 1s", p.heal.AbandonAfter)
+	case p.heal.AbandonAfter < proxy.LeastAbandonAfter:
+		return usagef("--abandon-after is %v, and must be at least %v", p.heal.AbandonAfter, proxy.LeastAbandonAfter)
 	case p.grace < 0:
 		return usagef("--grace-period is %v, and must not be negative", p.grace)
 	}

@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -146,8 +145,8 @@ func (a *absences) served(ctx context.Context, s api.Selection) bool {
 	if a.healer.client.Pace(ctx) != nil {
 		return false
 	}
-	s.Media, s.Fields = api.Metadata, cmp.Or(s.Fields, "metadata.name=steadywatch-probe")
-	resp, err := a.healer.client.Do(ctx, s.Watch("", time.Second))
+	s.Media = api.Metadata
+	resp, err := a.healer.client.Do(ctx, s.Probe().Watch("", time.Second))
 	if err != nil {
 		return false
 	}

@@ -20,7 +20,13 @@ import (
 	"github.com/steadywatch/steadywatch/internal/stream"
 )
 
-// Config describes a [Healer]. It has no defaults.
+// The default and limit that the library and the command share.
+const (
+	DefaultAbandonAfter = 90 * time.Second
+	LeastAbandonAfter   = time.Second
+)
+
+// Config describes a [Healer]. Every field must be set.
 type Config struct {
 	Upstream *rest.Config
 

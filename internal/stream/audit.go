@@ -1,7 +1,6 @@
 package stream
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -111,7 +110,7 @@ func revision(ctx context.Context, from source) (ledger.Version, error) {
 	if api.CauseOf(err) != api.Forbidden {
 		return ledger.ParseVersion(page.ResourceVersion), err
 	}
-	from.selection.Fields = cmp.Or(from.selection.Fields, "metadata.name=steadywatch-probe")
+	from.selection = from.selection.Probe()
 	version, streamErr := from.streamingList(ctx, ignore)
 	if streamErr != nil {
 		return version, err

@@ -2,6 +2,16 @@ package stream
 
 import "time"
 
+// The defaults and limits that the library and the command share.
+const (
+	DefaultMaxSilence = 30 * time.Second
+	DefaultAuditEvery = time.Hour
+
+	// LeastMaxSilence is twice the shortest watch: the server counts timeouts in
+	// whole seconds.
+	LeastMaxSilence = 2 * time.Second
+)
+
 const (
 	// briefWatch is asked for after a failure: its punctual end is the quickest
 	// proof of life that a quiet resource can give.

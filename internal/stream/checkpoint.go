@@ -1,0 +1,79 @@
+package stream
+
+import "github.com/steadywatch/steadywatch/internal/ledger"
+
+// Origin says how a change came to light.
+type Origin string
+
+// The origins.
+const (
+	Watched  Origin = ""         // on the watch
+	Initial  Origin = "initial"  // in the list at the first start
+	Late     Origin = "late"     // in the first list of a stream that began later
+	Inferred Origin = "inferred" // in a list after a gap
+)
+
+// Checkpoint is all that a stream needs, beside its ledger, to resume.
+type Checkpoint struct {
+	// Position is where a watch resumes. A list moves it only when complete.
+	Position ledger.Version `json:"position"`
+
+	// Epoch counts rollbacks.
+	Epoch uint64 `json:"epoch,omitzero"`
+
+	// Rewinds counts the lists that were believed against the past. Each may have
+	// brought back a deleted object, whose next deletion needs an ID of its own.
+	Rewinds uint64 `json:"rewinds,omitzero"`
+
+	// Owed is the origin of the list that must be completed before any watch.
+	Owed Origin `json:"owed,omitzero"`
+
+	// Rewound says that the server contradicts what it sent before, and that the
+	// owed list is to be believed.
+	Rewound bool `json:"rewound,omitzero"`
+
+	// Restate says that the consumer needs to see every body again.
+	Restate bool `json:"restate,omitzero"`
+
+	// Unmarked says that the consumer's marks have lost their meaning. It comes
+	// with Restate.
+	Unmarked bool `json:"unmarked,omitzero"`
+
+	// Salt sets the owed list's changes apart from earlier ones for the same
+	// versions, as when a namespace is selected for a second time.
+	Salt string `json:"salt,omitzero"`
+}
+
+// Forget drops the position, which means nothing for another selection, and so
+// calls for a list.
+func (c *Checkpoint) Forget() {
+	c.resalt()
+	c.Position = ledger.Version{}
+}
+
+// listed notes that the owed list is complete, and was of the given version.
+func (c *Checkpoint) listed(version ledger.Version) {
+	if c.Rewound {
+		c.Rewinds++
+	}
+	*c = Checkpoint{Position: version, Epoch: c.Epoch, Rewinds: c.Rewinds}
+}
+
+func (c *Checkpoint) rewind() {
+	c.resalt()
+	c.Rewound = true
+}
+
+// resalt calls for a list whose changes may be to versions that were seen before.
+func (c *Checkpoint) resalt() {
+	if !c.Position.IsZero() {
+		c.Salt = c.Position.String()
+	}
+	c.owe()
+}
+
+func (c *Checkpoint) owe() {
+	if c.Owed == Watched {
+		c.Owed = Inferred
+	}
+}

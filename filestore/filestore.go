@@ -1,6 +1,6 @@
 // Package filestore keeps a watcher's state in one file, on bbolt.
 //
-//	store, err := filestore.Open("/var/lib/myapp")
+//	store, err := filestore.Open("./state")
 //	if err != nil {
 //		return err
 //	}

@@ -39,8 +39,8 @@ The program is started once for each fault, with a KUBECONFIG that points at a p
 in front of your cluster. The drill writes nothing to the cluster, but the program's
 own writes reach it.`,
 		Example: a.examples(
-			[2]string{"Drill an operator", "drill -- python operator.py"},
-			[2]string{"See the traffic behind one verdict", "drill -v --only 410-event -- python operator.py"},
+			[2]string{"Drill an operator", "drill -- python controller.py"},
+			[2]string{"See the traffic behind one verdict", "drill -v --only 410-event -- python controller.py"},
 			[2]string{"In CI", "drill --junit drill.xml --command-log operator.log -- ./operator"},
 		),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -85,11 +85,11 @@ func (d *drillCommand) complete(flags *pflag.FlagSet, args []string) error {
 func (d *drillCommand) checkMode(flags *pflag.FlagSet) error {
 	switch hasCommand := len(d.command) > 0; {
 	case hasCommand && flags.ArgsLenAtDash() != 0:
-		return usagef("unexpected argument %q: a command goes after --, as in: %s drill -- python operator.py", d.command[0], d.name)
+		return usagef("unexpected argument %q: a command goes after --, as in: %s drill -- python controller.py", d.command[0], d.name)
 	case d.list && (hasCommand || d.junit != ""):
 		return usagef("--list plays no drill, so it takes no command and no --junit")
 	case !d.list && !hasCommand:
-		return usagef("give a command after --, as in: %s drill -- python operator.py", d.name)
+		return usagef("give a command after --, as in: %s drill -- python controller.py", d.name)
 	}
 	return nil
 }

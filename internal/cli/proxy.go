@@ -46,8 +46,8 @@ The program keeps its own client, and gets a kubeconfig that points at the proxy
 as KUBECONFIG if it is the COMMAND, or as DIR/kubeconfig. To the program, a watch
 opens at the first try and lasts as long as it asked. All else passes through.`,
 		Example: a.examples(
-			[2]string{"Run an operator behind the proxy", "proxy -- python operator.py"},
-			[2]string{"Start it again if it stops watching its resource", "proxy --expect widgets.example.com --restart -- python operator.py"},
+			[2]string{"Run an operator behind the proxy", "proxy -- python controller.py"},
+			[2]string{"Start it again if it stops watching its resource", "proxy --expect widgets.example.com --restart -- python controller.py"},
 			[2]string{"Be a sidecar, whose /livez fails if the program stops watching pods", "proxy --dir /run/steadywatch --expect pods --listen :8080"},
 		),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -94,7 +94,7 @@ func (p *proxyCommand) checkMode(flags *pflag.FlagSet) error {
 	hasCommand := len(p.command) > 0
 	switch {
 	case hasCommand && flags.ArgsLenAtDash() != 0:
-		return usagef("unexpected argument %q: a command goes after --, as in: %s proxy -- python operator.py", p.command[0], p.name)
+		return usagef("unexpected argument %q: a command goes after --, as in: %s proxy -- python controller.py", p.command[0], p.name)
 	case !hasCommand && p.dir == "":
 		return usagef("give a command after --, or --dir: without either, no client could learn the proxy's token")
 	case !hasCommand && p.restart:

@@ -14,10 +14,15 @@ LINT := $(LINT_DIR)/bin/golangci-lint
 # The race detector needs a C compiler, and Go turns cgo off where there is none.
 RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 
-.PHONY: build test test-unit test-cluster kills failovers clients drills bench bench-state bench-nats demo lint vet
+.PHONY: build demo dist test test-unit test-cluster test-dist test-image matrix soak soak-simulated mutations fuzz
+.PHONY: kills failovers clients drills bench bench-state bench-nats lint vet vulncheck apidiff
 
 build:
 	go build -o bin/steadywatch ./cmd/steadywatch
+
+# PLATFORMS=linux/amd64 narrows it. VERSION=v1.2.3 stands in for git describe.
+dist:
+	go run ./internal/cmd/dist -version '$(VERSION)' -platforms '$(PLATFORMS)'
 
 test: test-unit test-cluster
 
@@ -29,6 +34,33 @@ test-unit:
 # results are not cached.
 test-cluster:
 	go -C test test $(RACE) -count=1 -p 1 -parallel 128 -timeout 15m ./...
+
+# Builds this machine's archive, and a program in a module cache of its own: minutes the first time.
+test-dist:
+	go -C test test -count=1 -v -timeout 30m -run 'TestArchive|TestLibrary' ./install -dist
+
+# Runs the manifests in the Containerfile's root file system, with the in-cluster default. Needs Linux with user namespaces.
+test-image:
+	go -C test test -count=1 -v -parallel 128 ./deploy -image
+
+# KUBEBUILDER_ASSETS would put one server in the place of all.
+KUBERNETES_VERSIONS := 1.24 1.30 1.34
+matrix:
+	@failed=; for version in $(KUBERNETES_VERSIONS); do \
+		echo "== Kubernetes $$version"; \
+		KUBEBUILDER_ASSETS= KUBERNETES_VERSION=$$version $(MAKE) --no-print-directory test-cluster RACE= || failed="$$failed $$version"; \
+	done; \
+	if [ -n "$$failed" ]; then echo "== failed on$$failed"; exit 1; fi
+
+# An hour. SOAK='-seed N' plays a failure's schedule again.
+soak:
+	go -C test test -count=1 -v -timeout 0 -run TestSoak ./soak -for 1h -faults 1000 $(SOAK)
+
+soak-simulated:
+	go test -count=1 -v -timeout 0 -run TestCampaign . -days 30 $(SOAK)
+
+mutations:
+	go -C test run ./mutate
 
 # test-cluster makes a few of these.
 kills:
@@ -67,6 +99,14 @@ lint: $(LINT)
 vet:
 	go vet ./...
 	go -C test vet ./...
+
+# Needs the Go vulnerability database, over the network.
+vulncheck:
+	go run golang.org/x/vuln/cmd/govulncheck@v1.11.0 ./...
+
+# Against the newest v* tag, or BASE=ref.
+apidiff:
+	.ci/apidiff $(BASE)
 
 # conda-forge has it built already; compiling it takes minutes.
 $(LINT):

@@ -1,0 +1,66 @@
+package soak
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/internal/check"
+	"github.com/steadywatch/steadywatch/test/rig"
+)
+
+// slack is added to MaxSilence, beside the measured lag: a subject may be kept
+// waiting for a core while the harness is not.
+const slack = time.Second
+
+// A span is a stretch of time.
+type span = check.Outage
+
+// loud also reports whether a blackout was sampled after it had to be known.
+func loud(samples []check.Sample, blackout span, limit time.Duration) (tried bool, _ error) {
+	timeline := check.Timeline{MaxSilence: limit, Samples: samples}
+	for _, s := range samples {
+		// A sample is dated before it is asked for, so the last may be of a later time.
+		if s.At.After(blackout.From.Add(limit)) && s.At.Before(blackout.To) && s.LastProof.Before(blackout.To) {
+			timeline.Outages = []check.Outage{{From: blackout.From, To: s.At}}
+		}
+	}
+	return timeline.Outages != nil, check.Loud(timeline)
+}
+
+// persistent checks that a stream is live again after a storm, and still is.
+func persistent(samples []check.Sample, storm span) error {
+	return check.Persistent(check.Timeline{Outages: []check.Outage{storm}, Samples: samples[max(0, len(samples)-1):]}, 3*rig.Patience)
+}
+
+// polite judges each stream's pace, and that of discovery and dials together.
+//
+// A stream's audit runs beside its watch, and each obeys the Retry-After that it was
+// given itself. heard says whether an answer is sure to have reached what made the
+// next request.
+func polite(requests []faults.Request, heard func(faults.Request) bool) error {
+	type lane struct {
+		resource string
+		verb     faults.Verb // empty for the pace of all verbs
+	}
+	lanes := map[lane][]faults.Request{}
+	for _, r := range slices.SortedFunc(slices.Values(requests), func(a, b faults.Request) int { return cmp.Compare(a.ID, b.ID) }) {
+		if !heard(r) {
+			r.RetryAfter = 0
+		}
+		own, all := lane{r.Resource.Resource, r.Verb}, lane{resource: r.Resource.Resource}
+		lanes[own] = append(lanes[own], r)
+		r.RetryAfter = 0
+		lanes[all] = append(lanes[all], r)
+	}
+	var verdict error
+	for l, requests := range lanes {
+		if err := check.Polite(rig.Cost(requests)); err != nil {
+			verdict = errors.Join(verdict, fmt.Errorf("%+v: %w", l, err))
+		}
+	}
+	return verdict
+}

@@ -1,0 +1,214 @@
+package soak
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/internal/check"
+	"github.com/steadywatch/steadywatch/internal/health"
+	"github.com/steadywatch/steadywatch/test/controlplane"
+	"github.com/steadywatch/steadywatch/test/rig"
+)
+
+const sampleEvery = 500 * time.Millisecond
+
+// A subject plays a role, in one process after another. It does not use
+// [rig.Process], which keeps every run's transcripts until the test ends.
+type subject struct {
+	role
+	record
+	orders  orders
+	dir     string
+	path    *faults.Proxy
+	clients map[string]*client // of the proxy, by resource
+
+	cmd     *exec.Cmd
+	process *controlplane.Process
+	address atomic.Pointer[string] // of its health and metrics, while it runs
+
+	usage []usage // after each round
+}
+
+func newSubject(t *testing.T, r role, namespace string, silence time.Duration) *subject {
+	t.Helper()
+	s := &subject{role: r, dir: t.TempDir(), clients: map[string]*client{}, orders: orders{
+		Program: r.program, Resources: r.resources, Namespace: namespace,
+		Store: r.store, Keep: r.keep, When: r.when, Silence: silence, Audit: silence * 3 / 2,
+	}}
+	s.streams = map[string]*stream{}
+	for _, resource := range r.resources {
+		s.streams[resource] = new(stream)
+	}
+	var err error
+	s.path, err = faults.Start(plane.Config(), faults.Options{HTTP1: r.http1, History: 1, Observe: s.addRequest})
+	rig.Must(t, err)
+	t.Cleanup(s.path.Close)
+	rig.Must(t, s.path.WriteKubeconfig(filepath.Join(s.dir, "kubeconfig")))
+
+	var helpers sync.WaitGroup
+	t.Cleanup(func() {
+		if helpers.Wait(); s.process != nil {
+			s.process.Kill()
+		}
+	})
+	rig.Must(t, s.start(t.Context()))
+	helpers.Go(func() {
+		for rig.Sleep(t.Context(), sampleEvery) == nil {
+			s.sample(t.Context())
+		}
+	})
+	if r.program == proxyCommand {
+		for _, resource := range r.resources {
+			c, err := newClient(s, resource)
+			rig.Must(t, err)
+			s.clients[resource] = c
+			helpers.Go(func() { c.run(t.Context()) })
+		}
+	}
+	return s
+}
+
+func (s *subject) command(ctx context.Context) (*exec.Cmd, error) {
+	o := s.orders
+	program, env := binary, []string{"HOME=" + s.dir, "GOGC=" + strconv.Itoa(gcPercent), "GORACE=halt_on_error=1 atexit_sleep_ms=0"}
+	args := []string{
+		string(s.program), "--kubeconfig=kubeconfig", "--listen=127.0.0.1:0", "--log-format=json", "-v",
+		"--max-silence=" + o.Silence.String(), "--audit-every=" + o.Audit.String(),
+	}
+	switch s.program {
+	case proxyCommand:
+		args = append(args, "--dir=door")
+	case followCommand:
+		args = append(args, strings.Join(o.Resources, ","), "-n", o.Namespace, "-l", selector, "-o=json", "--keep-objects="+strconv.FormatBool(o.Keep))
+		if o.Store {
+			args = append(args, "--state=state")
+		}
+	default:
+		encoded, err := json.Marshal(o)
+		if err != nil {
+			return nil, err
+		}
+		if program, err = os.Executable(); err != nil {
+			return nil, err
+		}
+		args, env = nil, append(env, ordersVariable+"="+string(encoded))
+	}
+	cmd := exec.CommandContext(ctx, program, args...)
+	cmd.Dir, cmd.Env = s.dir, env
+	return cmd, nil
+}
+
+var serving = regexp.MustCompile(`"serving health and metrics".*"address":"([^"]+)"`)
+
+// start returns once the process serves, and so heeds signals.
+func (s *subject) start(ctx context.Context) (err error) {
+	if s.cmd, err = s.command(ctx); err != nil {
+		return err
+	}
+	s.cmd.Stdout = &lines{each: s.addOutput}
+	s.cmd.Stderr = &lines{each: func(text []byte) {
+		s.locked(func() { s.log = append(s.log, string(text)) })
+		if found := serving.FindSubmatch(text); found != nil {
+			s.address.Store(new(string(found[1])))
+		}
+	}}
+	if s.process, err = controlplane.StartProcess(s.cmd); err != nil {
+		return err
+	}
+	return rig.Poll(ctx, func() error {
+		if s.address.Load() == nil {
+			return errors.Join(fmt.Errorf("%s does not serve", s.name), s.ended())
+		}
+		return nil
+	})
+}
+
+// ended says how the process has ended, if it has.
+func (s *subject) ended() error {
+	select {
+	case <-s.process.Done():
+		return fmt.Errorf("%s ended with %v", s.name, s.cmd.ProcessState)
+	default:
+		return nil
+	}
+}
+
+// receive sends the signal and, if that ends the process, starts the next.
+func (s *subject) receive(ctx context.Context, sig signal) error {
+	if err := s.cmd.Process.Signal(sig.Signal); err != nil || sig.Signal == syscall.SIGHUP {
+		return errors.Join(err, s.ended())
+	}
+	s.address.Store(nil)
+	select {
+	case <-s.process.Done():
+	case <-time.After(rig.Patience):
+		return fmt.Errorf("%s does not end", s.name)
+	}
+	switch status := s.cmd.ProcessState.ExitCode(); {
+	case sig.Signal == syscall.SIGKILL && status == rig.Killed:
+		if s.store {
+			s.noteCrash()
+		}
+	case status != 0:
+		return s.ended()
+	}
+	if err := rig.Sleep(ctx, sig.down); err != nil {
+		return err
+	}
+	return s.start(ctx)
+}
+
+func (s *subject) get(ctx context.Context, route string) ([]byte, error) {
+	address := s.address.Load()
+	if address == nil {
+		return nil, errors.New("it is not running")
+	}
+	ctx, cancel := context.WithTimeout(ctx, rig.Patience)
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+*address+route, nil)
+	if err != nil {
+		return nil, err
+	}
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	return io.ReadAll(response.Body)
+}
+
+// sample reads the time first, so that a delay here is not blamed on the subject.
+// A subject that never answers is never seen to be live.
+func (s *subject) sample(ctx context.Context) {
+	at := time.Now()
+	var report health.Report
+	if body, err := s.get(ctx, "/statusz"); err != nil || json.Unmarshal(body, &report) != nil {
+		return
+	}
+	s.locked(func() {
+		for _, status := range report.Streams {
+			if s.program == proxyCommand && status.LastProof.IsZero() && time.Since(status.Since) < s.orders.Silence {
+				continue // A client's new watch counts as live until it has failed.
+			}
+			if record := s.streams[status.Resource]; record != nil {
+				record.samples = append(record.samples, check.Sample{At: at, Live: status.Live, LastProof: status.LastProof, Cause: status.Error})
+			}
+		}
+	})
+}

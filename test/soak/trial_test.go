@@ -1,0 +1,197 @@
+package soak
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/internal/check"
+)
+
+// A trial is one subject in one round.
+type trial struct {
+	*subject
+	ordeal
+	campaign *campaign
+	round    *round
+
+	hits     []hit
+	restarts []span
+
+	verdict   error
+	judged    map[string]stream // by resource
+	void      int               // events that a crash undid
+	blackouts int               // streams that had to report one
+}
+
+func (t *trial) harm() harm {
+	worst := harmless
+	if t.round.upsets() || t.round.round == 0 {
+		worst = gap
+	}
+	for _, h := range t.hits {
+		if h.fired != nil {
+			worst = max(worst, h.harm)
+		}
+	}
+	return worst
+}
+
+// blind says that the proxy may be unable to mend this round. Once restarted it no
+// longer knows what a client has seen, so it cannot audit, nor find a restore that
+// new writes have hidden. Its clients then list again, and only their view is judged.
+func (t *trial) blind() bool {
+	return t.program == proxyCommand && t.ends != nil && (t.round.restores() || t.harm() == withheld)
+}
+
+func (t *trial) beginCalm() {
+	if t.blind() {
+		for _, c := range t.clients {
+			c.listAgain()
+		}
+	}
+}
+
+func (t *trial) lag() time.Duration { return time.Duration(t.campaign.lag.Load()) }
+
+func (t *trial) hearing(resource string) hearing {
+	h := hearing{truth: *t.campaign.world.truths[resource], harm: t.harm(), restoredAt: t.round.restoredAt, lag: t.lag(), keep: t.keep, when: t.when}
+	if t.program == proxyCommand && h.harm == gap {
+		h.harm = withheld // The protocol has no mark for an inferred event.
+	}
+	return h
+}
+
+// caughtUp is Complete, Ordered, Once, Truthful and Persistent.
+func (t *trial) caughtUp(ctx context.Context) error {
+	if err := t.ended(); err != nil {
+		return check.Persistent(check.Timeline{Ended: true, Err: err}, 0)
+	}
+	t.judged, t.void = map[string]stream{}, 0
+	for _, resource := range t.resources {
+		s := t.stream(resource)
+		t.judged[resource] = s
+		if err := persistent(s.samples, t.round.span); err != nil {
+			return fmt.Errorf("%s: %w", resource, err)
+		}
+		if t.blind() {
+			continue
+		}
+		void, err := t.hearing(resource).judge(s.events)
+		if err != nil {
+			return fmt.Errorf("%s: %w", resource, err)
+		}
+		t.void += void
+	}
+	return t.compareViews(ctx)
+}
+
+// compareViews checks the objects that a subject holds, where they can be seen.
+func (t *trial) compareViews(ctx context.Context) error {
+	views := map[string]map[string]string{}
+	for _, resource := range t.resources {
+		views[resource] = map[string]string{}
+	}
+	switch {
+	case t.program == proxyCommand:
+		for resource, c := range t.clients {
+			for name, o := range c.view() {
+				views[resource][name] = changeOf(check.Added, o).ResourceVersion
+			}
+		}
+	case t.keep && t.program != followCommand:
+		var objects []metav1.PartialObjectMetadata
+		body, err := t.get(ctx, "/objects")
+		if err := errors.Join(err, json.Unmarshal(body, &objects)); err != nil {
+			return err
+		}
+		for _, o := range objects {
+			kind := slices.IndexFunc(t.resources, func(resource string) bool { return kinds[resource].Name == o.Kind })
+			views[t.resources[max(kind, 0)]][o.Name] = changeOf(check.Added, &o).ResourceVersion // A typed object may lack its kind.
+		}
+	default:
+		return nil
+	}
+	for resource, got := range views {
+		if want := t.campaign.world.selection(resource); !maps.Equal(got, want) {
+			return fmt.Errorf("%w: it holds the %s %v, want %v", check.ErrComplete, resource, got, want)
+		}
+	}
+	return nil
+}
+
+// watching reports whether the last fences came on a watch.
+func (t *trial) watching() bool {
+	for _, s := range t.judged {
+		if last := s.events[len(s.events)-1]; last.Name != fence || last.Inferred || last.Initial {
+			return false
+		}
+	}
+	return true
+}
+
+// conclude adds Loud and Polite, and takes a sample for Bounded.
+func (t *trial) conclude(ctx context.Context) {
+	for resource, s := range t.judged {
+		var blackout span
+		if t.blackout && resource != t.renewed { // Each new watch of a client begins as live.
+			blackout = t.hits[0].span
+		}
+		tried, err := loud(s.samples, blackout, t.orders.Silence+slack+t.lag())
+		if err != nil {
+			t.complain(fmt.Errorf("%s: %w", resource, err))
+		} else if tried {
+			t.blackouts++
+		}
+	}
+	t.locked(func() { t.verdict = errors.Join(t.verdict, errors.Join(t.troubles...), polite(t.requests, t.heard)) })
+	if t.ends == nil {
+		metrics, err := t.get(ctx, "/metrics")
+		u, parseErr := usageOf(metrics)
+		t.verdict, t.usage = errors.Join(t.verdict, err, parseErr), append(t.usage, u)
+	}
+}
+
+// heard reports whether the Retry-After of an answer binds the next such request.
+func (t *trial) heard(r faults.Request) bool {
+	switch {
+	case r.Verb == faults.VerbDiscovery: // Several are asked for at once.
+		return false
+	case r.EndedBy == faults.ByClient, len(r.Faults) > 1:
+		return false
+	case r.Verb == faults.VerbList && t.harm() != harmless: // An audit's list looks like the stream's.
+		return false
+	case t.program == proxyCommand && (r.Resource.GroupResource().String() == t.renewed || t.ends != nil):
+		return false // The next request may be the client's own.
+	}
+	deaf := slices.Clone(t.restarts)
+	for _, h := range t.hits {
+		if h.severs {
+			deaf = append(deaf, span{From: h.From, To: h.To.Add(t.orders.Silence / 2)})
+		}
+	}
+	return !slices.ContainsFunc(deaf, func(s span) bool {
+		return r.Start.Add(r.RetryAfter+t.lag()).After(s.From) && r.Start.Before(s.To.Add(slack))
+	})
+}
+
+// forget keeps what has come since the verdict, for the next round to explain.
+func (t *trial) forget() {
+	t.locked(func() {
+		for resource, s := range t.streams {
+			judged := len(t.judged[resource].events)
+			if t.verdict != nil {
+				judged = len(s.events)
+			}
+			*s = stream{events: slices.Clone(s.events[judged:])}
+		}
+		t.requests, t.log, t.troubles = nil, nil, nil
+	})
+}

@@ -1,0 +1,243 @@
+package soak
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strconv"
+	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/steadywatch/steadywatch/internal/check"
+	"github.com/steadywatch/steadywatch/test/controlplane"
+	"github.com/steadywatch/steadywatch/test/rig"
+)
+
+const (
+	selector = "shown=true"
+	names    = 10 // of each resource, beside "still" and the fence
+	fence    = "fence"
+)
+
+var widgetCRD = controlplane.CRD{Group: "soak.example.com", Kind: "Widget", Versions: []string{"v1"}}
+
+var kinds = map[string]rig.Kind{
+	configMaps: rig.ConfigMaps,
+	widgets:    rig.Custom(widgetCRD),
+	secrets:    {Resource: rig.ConfigMaps.Resource.GroupVersion().WithResource(secrets), Name: "Secret"},
+}
+
+type verb int
+
+const (
+	update verb = iota
+	relabel
+	remove
+	recreate
+)
+
+var verbs = []verb{update, update, update, update, relabel, remove, recreate}
+
+// An intent is a write. Whatever its verb, it creates an object that is missing.
+type intent struct {
+	resource, name string
+	verb           verb
+	ready          bool // what When looks at
+}
+
+// Every body has a serial number that no other has. As part of the version that
+// the checkers compare, it shows that the right body came, and tells apart the
+// versions that a restore has the server use twice.
+func serialOf(o metav1.Object) string { return o.GetAnnotations()["serial"] }
+
+func isReady(o metav1.Object) bool { return o.GetAnnotations()["ready"] == "true" }
+
+// changeOf names a deletion by its last body, since the writer is not told its version.
+func changeOf(typ check.Type, o metav1.Object) check.Change {
+	version := o.GetResourceVersion()
+	if typ == check.Deleted {
+		version = "last"
+	}
+	return check.Change{Type: typ, Name: o.GetName(), UID: string(o.GetUID()), ResourceVersion: version + "#" + serialOf(o)}
+}
+
+// A write is a change to the selection.
+type write struct {
+	check.Change
+	ready    bool
+	restored bool // it was made after a restore, on the new timeline
+}
+
+// A truth is what has happened to one resource in this round.
+type truth struct {
+	writes []write
+	before int // so many only state what existed at the round's start
+}
+
+// shelf is the objects of one resource by name, whether selected or not.
+type shelf map[string]*unstructured.Unstructured
+
+// world writes straight to the server, and knows what that means to a subject.
+type world struct {
+	namespace string
+	shelves   map[string]shelf
+	truths    map[string]*truth
+	writes    int
+
+	backup   string
+	backedUp map[string]shelf
+	restored bool
+}
+
+func newWorld(t *testing.T) *world {
+	t.Helper()
+	plane.InstallCRD(t, widgetCRD)
+	w := &world{namespace: plane.Namespace(t), shelves: map[string]shelf{}, truths: map[string]*truth{}}
+	for _, resource := range resources {
+		w.shelves[resource], w.truths[resource] = shelf{}, new(truth)
+		for _, name := range []string{"still", "object-0", "object-1", "object-2"} {
+			rig.Must(t, w.write(t.Context(), intent{resource: resource, name: name}))
+		}
+	}
+	return w
+}
+
+// forget begins a round.
+func (w *world) forget() {
+	w.restored = false
+	for resource, objects := range w.shelves {
+		w.truths[resource] = new(truth)
+		w.recordAll(resource, nil, objects)
+		w.truths[resource].before = len(w.truths[resource].writes)
+	}
+}
+
+func (w *world) write(ctx context.Context, in intent) error {
+	kind, old := kinds[in.resource], w.shelves[in.resource][in.name]
+	client := plane.Dynamic.Resource(kind.Resource).Namespace(w.namespace)
+	if old != nil && (in.verb == remove || in.verb == recreate) {
+		if err := client.Delete(ctx, in.name, metav1.DeleteOptions{}); err != nil {
+			return fmt.Errorf("delete %+v: %w", in, err)
+		}
+		w.writes++
+		w.record(in.resource, old, nil)
+		delete(w.shelves[in.resource], in.name)
+		if old = nil; in.verb == remove {
+			return nil
+		}
+	}
+
+	w.writes++
+	next := new(unstructured.Unstructured)
+	next.SetGroupVersionKind(kind.Resource.GroupVersion().WithKind(kind.Name))
+	next.SetName(in.name)
+	next.SetLabels(map[string]string{"shown": strconv.FormatBool((old == nil || isShown(old)) != (in.verb == relabel))})
+	next.SetAnnotations(map[string]string{"serial": strconv.Itoa(w.writes), "ready": strconv.FormatBool(in.ready)})
+	var err error
+	if old == nil {
+		next, err = client.Create(ctx, next, metav1.CreateOptions{})
+	} else {
+		next.SetResourceVersion(old.GetResourceVersion())
+		next, err = client.Update(ctx, next, metav1.UpdateOptions{})
+	}
+	if err != nil {
+		return fmt.Errorf("write %+v: %w", in, err)
+	}
+	w.record(in.resource, old, next)
+	w.shelves[in.resource][in.name] = next
+	return nil
+}
+
+func isShown(o *unstructured.Unstructured) bool { return o != nil && o.GetLabels()["shown"] == "true" }
+
+// record notes how one name has changed, as seen through the selector.
+func (w *world) record(resource string, from, to *unstructured.Unstructured) {
+	note := func(typ check.Type, o *unstructured.Unstructured) {
+		t := w.truths[resource]
+		t.writes = append(t.writes, write{changeOf(typ, o), typ != check.Deleted && isReady(o), w.restored})
+	}
+	switch {
+	case from == to:
+	case isShown(from) && isShown(to) && from.GetUID() == to.GetUID():
+		note(check.Modified, to)
+	default:
+		if isShown(from) {
+			note(check.Deleted, from)
+		}
+		if isShown(to) {
+			note(check.Added, to)
+		}
+	}
+}
+
+func (w *world) recordAll(resource string, from, to shelf) {
+	all := slices.AppendSeq(slices.Collect(maps.Keys(from)), maps.Keys(to))
+	slices.Sort(all)
+	for _, name := range slices.Compact(all) {
+		w.record(resource, from[name], to[name])
+	}
+}
+
+// raiseFences makes a change to each resource that every subject must report.
+func (w *world) raiseFences(ctx context.Context) (err error) {
+	for _, resource := range resources {
+		err = errors.Join(err, w.write(ctx, intent{resource, fence, recreate, true}))
+	}
+	return err
+}
+
+func (w *world) suffer(ctx context.Context, u upset) (err error) {
+	switch u {
+	case snapshot:
+		w.backedUp = map[string]shelf{}
+		for resource, objects := range w.shelves {
+			w.backedUp[resource] = maps.Clone(objects)
+		}
+		w.backup, err = plane.Snapshot(ctx)
+		return err
+	case compaction:
+		// etcd refuses to compact one revision twice.
+		if err := w.write(ctx, intent{resource: secrets, name: "object-0"}); err != nil {
+			return err
+		}
+		return plane.Compact(ctx)
+	case restart:
+		err = plane.RestartAPIServer(ctx)
+	case restore:
+		err = w.restore(ctx, 0)
+	case bumpedRestore:
+		err = w.restore(ctx, 1<<16)
+	}
+	if err != nil {
+		return err
+	}
+	return rig.Poll(ctx, func() error { // A ready server may not serve its custom resources yet.
+		_, err := plane.Dynamic.Resource(widgetCRD.Resource()).Namespace(w.namespace).List(ctx, metav1.ListOptions{})
+		return err
+	})
+}
+
+// restore is recorded as the changes that undo what was lost.
+func (w *world) restore(ctx context.Context, bump uint64) error {
+	for resource, objects := range w.shelves {
+		w.recordAll(resource, objects, w.backedUp[resource])
+	}
+	w.shelves, w.restored = w.backedUp, true
+	return errors.Join(plane.Restore(ctx, w.backup, bump), os.Remove(w.backup))
+}
+
+// selection gives the version of each selected object, by name.
+func (w *world) selection(resource string) map[string]string {
+	versions := map[string]string{}
+	for name, o := range w.shelves[resource] {
+		if isShown(o) {
+			versions[name] = changeOf(check.Added, o).ResourceVersion
+		}
+	}
+	return versions
+}

@@ -61,7 +61,7 @@ func (c *client) run(ctx context.Context) {
 			c.subject.locked(func() {
 				c.subject.log = append(c.subject.log, fmt.Sprintf("%s the client of %s: %v", clock(time.Now()), c.resource, err))
 			})
-			_ = rig.Sleep(ctx, 2*time.Second) // The loop's condition sees the same.
+			_ = rig.Sleep(ctx, c.subject.orders.Silence/6) // The loop's condition sees the same.
 		}
 	}
 }

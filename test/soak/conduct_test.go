@@ -36,22 +36,22 @@ func persistent(samples []check.Sample, storm span) error {
 	return check.Persistent(check.Timeline{Outages: []check.Outage{storm}, Samples: samples[max(0, len(samples)-1):]}, 3*rig.Patience)
 }
 
-// polite judges each stream's pace, and that of discovery and dials together.
+// polite judges the pace of each stream, of each document of discovery, and of dials.
 //
 // A stream's audit runs beside its watch, and each obeys the Retry-After that it was
 // given itself. heard says whether an answer is sure to have reached what made the
 // next request.
 func polite(requests []faults.Request, heard func(faults.Request) bool) error {
 	type lane struct {
-		resource string
-		verb     faults.Verb // empty for the pace of all verbs
+		path string
+		verb faults.Verb // empty for the pace of all verbs
 	}
 	lanes := map[lane][]faults.Request{}
 	for _, r := range slices.SortedFunc(slices.Values(requests), func(a, b faults.Request) int { return cmp.Compare(a.ID, b.ID) }) {
 		if !heard(r) {
 			r.RetryAfter = 0
 		}
-		own, all := lane{r.Resource.Resource, r.Verb}, lane{resource: r.Resource.Resource}
+		own, all := lane{r.Path, r.Verb}, lane{path: r.Path}
 		lanes[own] = append(lanes[own], r)
 		r.RetryAfter = 0
 		lanes[all] = append(lanes[all], r)

@@ -35,6 +35,7 @@ func of(f ...faults.Fault) []faults.Fault { return f }
 var (
 	anew    = []faults.Rule{faults.Interrupt()}
 	watches = []faults.Rule{faults.Watches()}
+	custom  = []faults.Rule{faults.Resource(widgets)}
 )
 
 // mishaps has every fault but WrongType, which is a fault of an object and not of
@@ -76,7 +77,8 @@ var mishaps = []mishap{
 
 	{faults: of(faults.ExpiredEvent()), harm: gap},
 	{faults: of(faults.ExpiredStatus()), harm: gap},
-	{faults: of(faults.ExpiredEvent(), faults.NoStreamingLists(), faults.EmptyContinue()), harm: gap},
+	{faults: of(faults.ExpiredEvent(), faults.NoStreamingLists()), harm: gap},
+	{faults: of(faults.ExpiredEvent(), faults.NoStreamingLists(), faults.EmptyContinue()), aim: custom, harm: gap},
 	{faults: of(faults.ExpiredEvent(), faults.NoStreamingLists(), faults.ExpiredContinue(), faults.EmptyPage()), harm: gap},
 	{faults: of(faults.VersionTooLarge()), aim: anew, counted: true, harm: gap},
 	{faults: of(faults.Mute()), harm: gap},

@@ -162,8 +162,6 @@ func (t *trial) conclude(ctx context.Context) {
 // heard reports whether the Retry-After of an answer binds the next such request.
 func (t *trial) heard(r faults.Request) bool {
 	switch {
-	case r.Verb == faults.VerbDiscovery: // Several are asked for at once.
-		return false
 	case r.EndedBy == faults.ByClient, len(r.Faults) > 1:
 		return false
 	case r.Verb == faults.VerbList && t.harm() != harmless: // An audit's list looks like the stream's.

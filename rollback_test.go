@@ -76,6 +76,24 @@ func TestARollbackThatNewWritesHideIsFoundAfterAnyLongAbsence(t *testing.T) {
 	}
 }
 
+func TestARollbackIsFoundPromptlyHoweverLongTheOutage(t *testing.T) {
+	for _, fault := range []faults.Fault{faults.Refuse(), faults.Status(503)} {
+		simulateAs(t, fault.String(), func(_ tb, c *cluster) {
+			// Each stream has a backoff of its own, so that luck cannot pass the test.
+			f := follow(c, podOptions{Namespaces: []string{"a", "b", "c"}})
+			backup := c.Snapshot()
+			c.put("a/lost", "b/lost", "c/lost")
+			f.news()
+			away := c.inject(fault, faults.Interrupt())
+			c.Restore(backup)
+			pass(15 * time.Minute)
+			away.Lift()
+			pass(maxSilence / 2)
+			f.expectInAnyOrder("DELETED a/lost inferred", "DELETED b/lost inferred", "DELETED c/lost inferred")
+		})
+	}
+}
+
 func TestARollbackThatIsOvertakenBetweenTwoProbesIsFound(t *testing.T) {
 	simulate(t, func(_ tb, c *cluster) {
 		c.put("shop/a")

@@ -29,6 +29,7 @@ type auditor struct {
 	due     time.Time // of the routine audit; zero for none
 
 	notBefore     time.Time // after a failed audit
+	retryAfter    time.Time // the part of that wait which the server asked for
 	listNotBefore time.Time // so that a flapping path is not a string of lists
 	failures      int       // in a row
 	repairs       int       // in a row
@@ -37,6 +38,7 @@ type auditor struct {
 	pager   pager // what one audit learns of the path serves the next
 	garbled int   // answers; every other one changes the encoding
 
+	away   bool // the last watch failed
 	forced bool // by watches that lead nowhere
 	repair bool // a verdict that has yet to be acted on
 }
@@ -125,6 +127,14 @@ func (a *auditor) watchEnded(o outcome) {
 	punctual := o.err == nil && !o.interrupted
 	if punctual || o.progress {
 		a.forced = false
+		if a.away {
+			// The audits that failed in an outage say nothing of the server that is
+			// back, and that is when one is needed most.
+			a.failures, a.notBefore = min(a.failures, triesPerWay), a.retryAfter
+		}
+	}
+	if !o.interrupted || o.progress {
+		a.away = o.err != nil && !o.progress
 	}
 	c := a.current
 	switch {
@@ -222,5 +232,6 @@ func (a *auditor) retry(c *audit) {
 			a.garbled++
 		}
 	}
+	a.retryAfter = c.ended.Add(asked)
 	a.notBefore = c.ended.Add(max(backoff.Delay(a.failures+3, limit), asked))
 }

@@ -72,6 +72,9 @@ func (b *buffer) varint() (uint64, error) {
 			}
 			return 0, err
 		}
+		if i == binary.MaxVarintLen64-1 && c[0] > 1 {
+			break
+		}
 		v |= uint64(c[0]&0x7f) << (7 * i)
 		if c[0] < 0x80 {
 			return v, nil
@@ -83,7 +86,7 @@ func (b *buffer) varint() (uint64, error) {
 // frame returns the next n bytes, where the stream itself gave n.
 func (b *buffer) frame(n uint64) ([]byte, error) {
 	if n > MaxFrame {
-		return nil, errTooLarge
+		return nil, ErrTooLarge
 	}
 	run, err := b.take(int(n))
 	return run, unexpected(err)

@@ -2,82 +2,196 @@ package wire
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"io"
-	"strings"
+	"maps"
+	"reflect"
+	"slices"
 	"testing"
-	"testing/iotest"
-	"unicode/utf8"
 
+	"github.com/google/go-cmp/cmp"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	kjson "k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/apimachinery/pkg/watch"
 )
 
-func FuzzScannerAgreesWithEncodingJSON(f *testing.F) {
-	for _, seed := range []string{
-		`{"a":[1,-0.5e+10,true,false,null,{},[ ],{ "b" : "\u00e9\n\\" }],"c":"a long string with no escapes at all"}`,
-		`01`, `1.`, `-`, `1e`, `{"a":1,}`, `[1,]`, `{"a"}`, `{1:1}`, `[}`, `"\x"`, `"\u12g4"`, "\"a\tb        \"", "\"\xff\xa2\xdc        \"", `nul`, `" !#[]^ !#[]^"`,
-		strings.Repeat("[", MaxDepth) + strings.Repeat("]", MaxDepth), strings.Repeat("[", MaxDepth+1) + strings.Repeat("]", MaxDepth+1),
-	} {
-		f.Add([]byte(seed))
+// The fuzz targets hold each reader to an oracle made of apimachinery's decoders,
+// in both directions. This file has what the encodings share.
+
+// chunks hands out data in pieces of the given sizes, round and round. A size of
+// zero, or none, gives all that there is.
+type chunks struct {
+	data, sizes []byte
+	turn        int
+}
+
+func (c *chunks) Read(p []byte) (int, error) {
+	if len(c.data) == 0 {
+		return 0, io.EOF
 	}
-	f.Fuzz(func(t *testing.T, value []byte) {
-		const end = "\x01" // A number needs something after it.
-		stream := append(bytes.Clone(value), end...)
-		for _, s := range []*scanner{{data: stream}, {in: &buffer{r: iotest.OneByteReader(bytes.NewReader(stream))}}} {
-			after := s.space(s.value(0))
-			if got, want := s.err == nil && after == len(value), json.Valid(value); got != want {
-				t.Fatalf("valid is %v (%v), want %v", got, s.err, want)
-			}
+	if c.turn++; len(c.sizes) > 0 && c.sizes[c.turn%len(c.sizes)] > 0 {
+		p = p[:min(len(p), int(c.sizes[c.turn%len(c.sizes)]))]
+	}
+	n := copy(p, c.data)
+	c.data = c.data[n:]
+	return n, nil
+}
+
+// reading is what a reader and its oracle must agree on.
+type reading struct {
+	Type                          watch.EventType
+	APIVersion, Kind              string
+	Namespace, Name, UID, Version string
+	Body, Columns                 any // decoded JSON, or a string of protobuf
+	InitialEnd                    bool
+	Status                        *metav1.Status
+}
+
+func (r *reading) identify(o metav1.Object) {
+	r.Namespace, r.Name, r.UID, r.Version = o.GetNamespace(), o.GetName(), string(o.GetUID()), o.GetResourceVersion()
+}
+
+func readingOf(t *testing.T, f Format, o *Object) reading {
+	t.Helper()
+	r := reading{
+		APIVersion: string(o.APIVersion), Kind: string(o.Kind), Body: string(o.Body),
+		Namespace: string(o.Namespace), Name: string(o.Name), UID: string(o.UID), Version: string(o.ResourceVersion),
+	}
+	if BodyFormat(o.Body) != f {
+		t.Fatalf("the body would be taken for the other encoding: %q", o.Body)
+	}
+	if f == JSON {
+		r.Body = decodedLine(t, o.Body)
+	}
+	if o.Columns != nil {
+		r.Columns = decodedLine(t, o.Columns)
+	}
+	return r
+}
+
+var (
+	// errUseless is an oracle's answer to what decodes, but cannot be acted on.
+	// client-go hands that to its caller.
+	errUseless = errors.New("no name, no version or no Status")
+
+	// errNoVerdict is its answer to what only the body's own decoder can judge.
+	errNoVerdict = errors.New("the oracle cannot tell")
+)
+
+func (r *reading) usable() error {
+	switch {
+	case r.Type == watch.Error && r.Status != nil:
+		*r = reading{Type: r.Type, Status: r.Status}
+		return nil
+	case r.Type == watch.Bookmark && r.Version != "":
+		return nil
+	case (r.Type == watch.Added || r.Type == watch.Modified || r.Type == watch.Deleted) && r.Version != "" && r.Name != "":
+		return nil
+	}
+	return errUseless
+}
+
+// A verdict is an oracle's.
+type verdict[V any] struct {
+	want V
+	err  error
+
+	// odd says that no server spells it so, and that the reader may refuse it.
+	// Each oracle says why.
+	odd bool
+}
+
+// judge reports whether both have accepted, and fails if they disagree.
+func (v verdict[V]) judge(t *testing.T, err error, got func() V) bool {
+	t.Helper()
+	switch {
+	case err != nil && !errors.Is(err, ErrMalformed) && !errors.Is(err, io.ErrUnexpectedEOF) && !errors.Is(err, io.EOF):
+		t.Fatalf("an error of no known class: %v", err)
+	case errors.Is(v.err, errNoVerdict), v.odd && errors.Is(err, ErrMalformed):
+	case (err == nil) != (v.err == nil), errors.Is(err, io.EOF) != errors.Is(v.err, io.EOF):
+		t.Fatalf("the reader says %v, and the oracle %v", err, v.err)
+	case err == nil:
+		if got := got(); !reflect.DeepEqual(v.want, got) {
+			t.Fatalf("(-oracle +reader):\n%s", cmp.Diff(v.want, got))
 		}
+		return true
+	}
+	return false
+}
+
+func compareEvents(t *testing.T, f Format, stream, sizes []byte, oracle func() verdict[reading]) {
+	t.Helper()
+	reader := NewEventReader(&chunks{data: stream, sizes: sizes}, f, configMaps)
+	for more := true; more; {
+		e, err := reader.Next()
+		more = oracle().judge(t, err, func() reading {
+			var r reading
+			if e.Status == nil {
+				r = readingOf(t, f, &e.Object)
+			}
+			r.Type, r.InitialEnd, r.Status = e.Type, e.InitialEnd, e.Status
+			return r
+		})
+	}
+}
+
+type listing struct {
+	Page  Page
+	Items []reading
+}
+
+func compareLists(t *testing.T, f Format, list, sizes []byte, oracle verdict[listing]) {
+	t.Helper()
+	var items []Object
+	page, err := ReadList(&chunks{data: list, sizes: sizes}, f, configMaps, func(o *Object) error {
+		// An item's type and columns depend on what came before it.
+		items = append(items, Object{
+			Body: bytes.Clone(o.Body), Namespace: bytes.Clone(o.Namespace), Name: bytes.Clone(o.Name),
+			UID: bytes.Clone(o.UID), ResourceVersion: bytes.Clone(o.ResourceVersion),
+		})
+		return nil
+	})
+	oracle.err = unexpected(oracle.err) // A list has no clean end but its own.
+	oracle.judge(t, err, func() listing {
+		got := listing{Page: page}
+		for _, item := range items {
+			got.Items = append(got.Items, readingOf(t, f, &item))
+		}
+		return got
 	})
 }
 
-func FuzzJSONEventsAgreeWithApimachinery(f *testing.F) {
-	f.Add(frame(f, JSON, "ADDED", configMap("a<b", "7"))[:300])
-	f.Add([]byte(`{"object":{"kind":"K","metadata":{"labels":{"name":"x"},"n\u0061me":"a","resourceVersion":"1","uid":"u"}},"type":"DELETED"}`))
-	f.Add([]byte(`{"type":"ADDED","object":{"kind":"Table","apiVersion":"meta.k8s.io/v1","columnDefinitions":[],"rows":[{"object":{"metadata":{"name":"a","resourceVersion":"1"}}}]}}`))
-	f.Fuzz(func(t *testing.T, stream []byte) {
-		e, err := NewEventReader(bytes.NewReader(stream), JSON, configMaps).Next()
-		if err != nil {
-			if !errors.Is(err, ErrMalformed) && !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF) {
-				t.Fatalf("an error of no known class: %v", err)
-			}
-			return
-		}
-		if !json.Valid(e.Object.Body) || bytes.Contains(e.Object.Body, []byte("\n")) {
-			t.Fatalf("the body is not one line of JSON: %q", e.Object.Body)
-		}
-		var want struct {
-			Metadata metav1.ObjectMeta `json:"metadata"`
-		}
-		// Apimachinery replaces invalid UTF-8, and lets a second null leave the first value.
-		if e.Status != nil || e.Object.Columns != nil || !utf8.Valid(stream) || bytes.Contains(stream, []byte("null")) || kjson.Unmarshal(e.Object.Body, &want) != nil {
-			return
-		}
-		m := want.Metadata
-		if got, want := identity(&e.Object), strings.Join([]string{m.Namespace, m.Name, string(m.UID), m.ResourceVersion}, " "); got != want {
-			t.Fatalf("the identity is %q, want %q", got, want)
-		}
-	})
+// addSeeds gives each seed whole, and byte by byte, in the order of their names.
+func addSeeds(f *testing.F, seeds map[string]string) {
+	f.Helper()
+	for _, name := range slices.Sorted(maps.Keys(seeds)) {
+		f.Add([]byte(seeds[name]), []byte{})
+		f.Add([]byte(seeds[name]), []byte{1})
+	}
 }
 
-func FuzzListsAndProtobufNeverPanic(f *testing.F) {
-	f.Add(frame(f, Protobuf, "ADDED", &metav1.PartialObjectMetadata{TypeMeta: configMaps, ObjectMeta: metav1.ObjectMeta{Name: "a", ResourceVersion: "1"}}))
-	f.Add(encode(f, Protobuf, &metav1.PartialObjectMetadataList{TypeMeta: metav1.TypeMeta{Kind: "List"}, Items: []metav1.PartialObjectMetadata{{ObjectMeta: metav1.ObjectMeta{Name: "a"}}}}))
-	f.Add([]byte(`{"kind":"L","metadata":{"continue":"x"},"columnDefinitions":[1],"items":[{"metadata":{"name":"a"}}],"rows":[{"object":{"metadata":{"name":"a"}}}]}`))
-	f.Fuzz(func(t *testing.T, stream []byte) {
-		if events, _ := readAll(bytes.NewReader(stream), Protobuf); len(events) > len(stream)/4 {
-			t.Fatalf("%d events in %d bytes", len(events), len(stream))
+func FuzzStatus(f *testing.F) {
+	gone := &metav1.Status{
+		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Status"}, Code: 410, Reason: "Expired",
+		Details: &metav1.StatusDetails{RetryAfterSeconds: 1, Causes: []metav1.StatusCause{{Type: "T"}}},
+	}
+	f.Add(encode(f, JSON, gone))
+	f.Add(encode(f, Protobuf, gone))
+	f.Add([]byte(`{"kind":"Status","code":410,"code":null}`))
+	f.Add([]byte(`{"Kind":"Status","CODE":410}`))
+	f.Add([]byte(magic + field(1, field(2, "Status")) + field(1, field(1, "v1")) + field(2, field(3, "why"))))
+	f.Fuzz(func(t *testing.T, body []byte) {
+		want := verdict[*metav1.Status]{want: oracleJSONStatus(body)}
+		if bytes.HasPrefix(body, []byte(magic)) {
+			want.want, want.odd = oracleProtoStatus(body), oddProto(body, wrapperShape(nil))
 		}
-		for _, format := range []Format{JSON, Protobuf} {
-			_, _ = ReadList(bytes.NewReader(stream), format, configMaps, func(o *Object) error {
-				if format == JSON && !json.Valid(o.Body) {
-					t.Fatalf("an item is not JSON: %q", o.Body)
-				}
-				return nil
-			})
+		if want.want == nil {
+			want.err = errUseless
 		}
+		var err error
+		got, ok := DecodeStatus(body)
+		if !ok {
+			err = ErrMalformed
+		}
+		want.judge(t, err, func() *metav1.Status { return got })
 	})
 }

@@ -5,14 +5,11 @@ import (
 	"errors"
 	"io"
 
-	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/watch"
 )
-
-// lenient accepts what the scanner does.
-var lenient = json.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 
 var errNoObject = malformed("an object is missing")
 
@@ -47,6 +44,8 @@ func (s *scanner) outline(i int, o *outline) int {
 		case "kind":
 			return s.span(i, &o.kind)
 		case "metadata":
+			// Of a name that comes twice the last counts, as in an Unstructured.
+			o.namespace, o.name, o.uid, o.resourceVersion = span{}, span{}, span{}, span{}
 			if s.at(i) == '{' {
 				return s.outlineMetadata(i, o)
 			}
@@ -84,14 +83,23 @@ func (s *scanner) object(o *outline) Object {
 }
 
 // oneLine returns a valid value without line breaks, which in JSON are only ever
-// white space.
+// white space. The libraries' own compaction stops short of [MaxDepth].
 func oneLine(value []byte) []byte {
 	if bytes.IndexByte(value, '\n') < 0 {
 		return value
 	}
-	compact := jsontext.Value(bytes.Clone(value))
-	_ = compact.Compact(lenient) // It is valid.
-	return compact
+	s, line := scanner{data: value}, make([]byte, 0, len(value))
+	for i := 0; i < len(value); {
+		end := i + 1
+		if value[i] == '"' {
+			end = s.string(end)
+		}
+		if !isSpace(value[i]) {
+			line = append(line, value[i:end]...)
+		}
+		i = end
+	}
+	return line
 }
 
 // addType gives a list item the very bytes that it would have in a watch.
@@ -119,7 +127,7 @@ func appendMember(b []byte, name, value string) []byte {
 
 func jsonStatus(body []byte) (*metav1.Status, bool) {
 	status := new(metav1.Status)
-	if json.Unmarshal(body, status, lenient) != nil || status.Kind != "Status" && status.Code == 0 {
+	if json.Unmarshal(body, status) != nil || status.Kind != "Status" && status.Code == 0 {
 		return nil, false
 	}
 	return status, true
@@ -141,8 +149,14 @@ func (r *jsonEvents) Next() (*Event, error) {
 	end := r.members(i, func(name []byte, i int) int {
 		switch string(name) {
 		case "type":
+			if typ != (span{}) {
+				return r.fail(errRepeated)
+			}
 			return r.span(i, &typ)
 		case "object":
+			if parts.body != (span{}) {
+				return r.fail(errRepeated)
+			}
 			return r.outline(i, &parts)
 		}
 		return r.value(i)
@@ -168,7 +182,7 @@ func (r *jsonEvents) parse(name span, parts *outline) error {
 	case typ == watch.Error:
 		r.event.Status, _ = jsonStatus(o.Body)
 	case isTable(o):
-		return r.openTable(o)
+		return r.openTable(o, typ)
 	case typ == watch.Bookmark:
 		r.event.InitialEnd = string(text(member(o.Body, "metadata", "annotations", metav1.InitialEventsAnnotationKey))) == "true"
 	default:
@@ -185,6 +199,9 @@ func (j *jsonReader) readList(each func(*Object) error) (Page, error) {
 	j.members(j.space(0), func(name []byte, i int) int {
 		key := string(name)
 		if key == "items" || key == "rows" {
+			if hasItems {
+				return j.fail(errRepeated)
+			}
 			hasItems = true
 			return j.readItems(i, page, key == "rows", each)
 		}
@@ -210,7 +227,11 @@ func (j *jsonReader) describe(page *Page, name string, value []byte) {
 	case "kind":
 		page.Kind = string(text(value))
 	case "metadata":
-		page.ResourceVersion, page.Continue = string(text(member(value, "resourceVersion"))), string(text(member(value, "continue")))
+		version, token := member(value, "resourceVersion"), member(value, "continue")
+		if !isA('{', value) || !isA('"', version) || !isA('"', token) {
+			j.fail(errNotList) // Without its token, a first page would pass for the whole.
+		}
+		page.ResourceVersion, page.Continue = string(text(version)), string(text(token))
 	case "columnDefinitions":
 		j.keepColumns(value)
 	}

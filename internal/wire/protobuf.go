@@ -3,9 +3,6 @@ package wire
 import (
 	"bytes"
 	"encoding/binary"
-	"errors"
-	"io"
-	"strings"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -22,6 +19,8 @@ const (
 	extensionRaw     = 1 // RawExtension
 	wrapperType      = 1 // Unknown
 	wrapperRaw       = 2
+	wrapperEncoding  = 3
+	wrapperMedia     = 4
 	typeVersion      = 1 // TypeMeta
 	typeKind         = 2
 	metadataField    = 1 // every object and list
@@ -38,18 +37,43 @@ var errProto = malformed("invalid protobuf")
 // package reads has a small one.
 type fields [metaVersion + 1][]byte
 
-func (f *fields) split(message []byte) error {
-	*f = fields{}
+// A layout is what this package knows of a message.
+type layout struct {
+	delimited uint8            // a bit for each field that must be length-delimited
+	nested    protowire.Number // the field, if any, that holds an inner message
+	inner     *layout
+}
+
+var (
+	typeLayout    = layout{delimited: 1<<typeVersion | 1<<typeKind}
+	eventLayout   = layout{1<<eventTypeField | 1<<eventObjectField, eventObjectField, &layout{delimited: 1 << extensionRaw}}
+	wrapperLayout = layout{1<<wrapperType | 1<<wrapperRaw | 1<<wrapperEncoding | 1<<wrapperMedia, wrapperType, &typeLayout}
+	listLayout    = layout{delimited: 1<<metadataField | 1<<listItems}
+
+	// Damage to anything but the identity is for the body's own decoder to find.
+	objectLayout = layout{1 << metadataField, metadataField, &layout{delimited: 1<<metaName | 1<<metaNamespace | 1<<metaUID | 1<<metaVersion}}
+)
+
+func (l *layout) has(number protowire.Number) bool { return l.delimited>>uint(number)&1 != 0 }
+
+// split adds a message's fields to outer, and those of its inner message to inner.
+// As protobuf has it, the last of a string counts, and messages are merged.
+func (l *layout) split(message []byte, outer, inner *fields) error {
 	for len(message) > 0 {
 		number, typ, n := protowire.ConsumeTag(message)
 		if n < 0 || typ == protowire.StartGroupType {
 			return errProto
 		}
-		message = message[n:]
-		if typ == protowire.BytesType && int(number) < len(f) {
-			f[number], n = protowire.ConsumeBytes(message)
-		} else {
+		switch message = message[n:]; {
+		case !l.has(number):
 			n = protowire.ConsumeFieldValue(number, typ, message)
+		case typ != protowire.BytesType:
+			return errProto
+		default:
+			outer[number], n = protowire.ConsumeBytes(message)
+			if number == l.nested && l.inner.split(outer[number], inner, nil) != nil {
+				return errProto
+			}
 		}
 		if n < 0 {
 			return errProto
@@ -66,26 +90,16 @@ func unwrap(wrapped []byte) (Object, error) {
 		return Object{}, errProto
 	}
 	var wrapper, typ fields
-	if err := wrapper.split(wrapped); err != nil {
-		return Object{}, err
-	}
-	if err := typ.split(wrapper[wrapperType]); err != nil {
-		return Object{}, err
-	}
-	return Object{Body: wrapper[wrapperRaw], APIVersion: typ[typeVersion], Kind: typ[typeKind]}, nil
+	err := wrapperLayout.split(wrapped, &wrapper, &typ)
+	return Object{Body: wrapper[wrapperRaw], APIVersion: typ[typeVersion], Kind: typ[typeKind]}, err
 }
 
-// identifyProto fills in o from its body, and returns its ObjectMeta.
-func identifyProto(o *Object) (metadata []byte, err error) {
+// identifyProto fills in o from its body.
+func identifyProto(o *Object) error {
 	var object, meta fields
-	if err := object.split(o.Body); err != nil {
-		return nil, err
-	}
-	if err := meta.split(object[metadataField]); err != nil {
-		return nil, err
-	}
+	err := objectLayout.split(o.Body, &object, &meta)
 	o.Namespace, o.Name, o.UID, o.ResourceVersion = meta[metaNamespace], meta[metaName], meta[metaUID], meta[metaVersion]
-	return object[metadataField], nil
+	return err
 }
 
 func protoStatus(o Object) (*metav1.Status, bool) {
@@ -119,14 +133,11 @@ func (r *protoEvents) Next() (*Event, error) {
 
 func (r *protoEvents) parse(frame []byte) error {
 	var envelope, extension fields
-	if err := envelope.split(frame); err != nil {
+	if err := eventLayout.split(frame, &envelope, &extension); err != nil {
 		return err
 	}
 	typ, err := eventType(envelope[eventTypeField])
 	if err != nil {
-		return err
-	}
-	if err := extension.split(envelope[eventObjectField]); err != nil {
 		return err
 	}
 	object, err := unwrap(extension[extensionRaw])
@@ -139,105 +150,13 @@ func (r *protoEvents) parse(frame []byte) error {
 		r.event.Status, _ = protoStatus(object)
 		return nil
 	}
-	metadata, err := identifyProto(&r.event.Object)
-	if err != nil || typ != watch.Bookmark {
+	if err := identifyProto(&r.event.Object); err != nil || typ != watch.Bookmark {
 		return err
 	}
-	var meta metav1.ObjectMeta
-	if meta.Unmarshal(metadata) != nil {
+	var meta metav1.PartialObjectMetadata
+	if meta.Unmarshal(object.Body) != nil {
 		return errProto
 	}
 	r.event.InitialEnd = meta.Annotations[metav1.InitialEventsAnnotationKey] == "true"
 	return nil
-}
-
-// readProtoList walks into the wrapper and the list inside it, holding one item
-// at a time.
-func readProtoList(in *buffer, each func(*Object) error) (Page, error) {
-	prefix, err := in.frame(uint64(len(magic)))
-	if err != nil {
-		return Page{}, err
-	}
-	if string(prefix) != magic {
-		return Page{}, errProto
-	}
-	var page Page
-	for complete := false; ; {
-		number, length, err := nextField(in)
-		switch {
-		case errors.Is(err, io.EOF) && complete:
-			return page, nil
-		case err != nil:
-			return Page{}, unexpected(err)
-		case number == wrapperRaw && !strings.HasSuffix(page.Kind, "List"):
-			return Page{}, errNotList
-		case number == wrapperRaw:
-			err, complete = readProtoItems(in, length, &page, each), true
-		default:
-			err = readWrapperField(in, number, length, &page)
-		}
-		if err != nil {
-			return Page{}, err
-		}
-	}
-}
-
-func readWrapperField(in *buffer, number protowire.Number, length uint64, page *Page) error {
-	value, err := in.frame(length)
-	if err != nil || number != wrapperType {
-		return err
-	}
-	var typ fields
-	err = typ.split(value)
-	page.APIVersion, page.Kind = string(typ[typeVersion]), string(typ[typeKind])
-	return err
-}
-
-func readProtoItems(in *buffer, size uint64, page *Page, each func(*Object) error) error {
-	item := Object{APIVersion: []byte(page.APIVersion), Kind: []byte(page.ItemType().Kind)}
-	for start := in.offset; uint64(in.offset-start) < size; {
-		number, length, err := nextField(in)
-		if err != nil {
-			return unexpected(err)
-		}
-		value, err := in.frame(length)
-		if err != nil {
-			return err
-		}
-		if uint64(in.offset-start) > size {
-			return errProto
-		}
-		switch int(number) {
-		case metadataField:
-			var meta metav1.ListMeta
-			if meta.Unmarshal(value) != nil {
-				return errProto
-			}
-			page.ResourceVersion, page.Continue = meta.ResourceVersion, meta.Continue
-		case listItems:
-			item.Body = value
-			if _, err := identifyProto(&item); err != nil {
-				return err
-			}
-			if err := each(&item); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-// nextField reads a field's tag and length. Wrappers and lists have only
-// length-delimited fields.
-func nextField(in *buffer) (protowire.Number, uint64, error) {
-	tag, err := in.varint()
-	if err != nil {
-		return 0, 0, err
-	}
-	number, typ := protowire.DecodeTag(tag)
-	if typ != protowire.BytesType || number < protowire.MinValidNumber {
-		return 0, 0, errProto
-	}
-	length, err := in.varint()
-	return number, length, unexpected(err)
 }

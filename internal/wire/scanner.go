@@ -4,18 +4,12 @@ import (
 	"bytes"
 	"encoding/binary"
 	"math/bits"
+	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// MaxDepth is how deeply the JSON of one object may nest. The server's own
-// decoder has the same limit.
-const MaxDepth = 10_000
-
-var (
-	errSyntax  = malformed("invalid JSON")
-	errTooDeep = malformed("JSON is nested deeper than the limit of %d", MaxDepth)
-)
+var errSyntax = malformed("invalid JSON")
 
 // scanner validates JSON as it arrives. It accepts what the server's decoder
 // does, duplicate names and invalid UTF-8 included. It exists for speed alone: a
@@ -40,15 +34,27 @@ func (s *scanner) bytes(p span) []byte { return s.data[p.from:p.to:p.to] }
 
 // text returns the content of a string, and nil for any other value.
 func (s *scanner) text(p span) []byte {
-	quoted := s.bytes(p)
-	if len(quoted) == 0 || quoted[0] != '"' {
+	switch quoted := s.bytes(p); {
+	case len(quoted) == 0 || quoted[0] != '"':
 		return nil
+	case !utf8.Valid(quoted):
+		return unescape(quoted)
+	default:
+		return unquote(quoted)
 	}
+}
+
+// unquote may leave invalid UTF-8 as it is, which will do for comparing a name.
+func unquote(quoted []byte) []byte {
 	if bytes.IndexByte(quoted, '\\') < 0 {
 		return quoted[1 : len(quoted)-1 : len(quoted)-1]
 	}
-	unquoted, _ := jsontext.AppendUnquote(nil, quoted) // Invalid UTF-8 is replaced.
-	return unquoted
+	return unescape(quoted)
+}
+
+func unescape(quoted []byte) []byte {
+	content, _ := jsontext.AppendUnquote(nil, quoted) // Invalid UTF-8 is replaced.
+	return content
 }
 
 func (s *scanner) fail(err error) int {
@@ -79,8 +85,8 @@ func (s *scanner) read(i int) byte {
 		switch {
 		case s.in == nil:
 			s.fail(errSyntax)
-		case i > MaxFrame:
-			s.fail(errTooLarge)
+		case i >= MaxFrame:
+			s.fail(ErrTooLarge)
 		default:
 			err := s.in.fill(i + 1)
 			if s.data = s.in.unread(); err != nil {
@@ -135,7 +141,7 @@ func (s *scanner) members(i int, visit func(name []byte, i int) int) int {
 		if i = s.space(s.expect(name.to, ':')); s.err != nil {
 			return stop
 		}
-		return visit(s.text(name), i)
+		return visit(unquote(s.bytes(name)), i)
 	})
 }
 
@@ -330,6 +336,10 @@ func member(object []byte, path ...string) []byte {
 	}
 	return object
 }
+
+// isA reports whether a valid value opens with c. One that is absent or null is
+// of every type.
+func isA(c byte, value []byte) bool { return len(value) == 0 || value[0] == c || value[0] == 'n' }
 
 // text returns the content of a valid string, and nil for any other value.
 func text(value []byte) []byte { return (&scanner{data: value}).text(span{0, len(value)}) }

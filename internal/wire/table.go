@@ -1,6 +1,10 @@
 package wire
 
-import "bytes"
+import (
+	"bytes"
+
+	"k8s.io/apimachinery/pkg/watch"
+)
 
 // A Table is the server's rendering of objects for kubectl. Each row carries its
 // object's metadata, so a row is read as an object, with the row for its body.
@@ -16,14 +20,15 @@ func (j *jsonReader) keepColumns(value []byte) {
 	}
 }
 
-// openTable replaces a watch event's Table with its one row.
-func (j *jsonReader) openTable(o *Object) error {
+// openTable replaces a watch event's Table with its one row. A bookmark may have
+// none.
+func (j *jsonReader) openTable(o *Object, typ watch.EventType) error {
 	j.keepColumns(member(o.Body, "columnDefinitions"))
 	rows := scanner{data: member(o.Body, "rows")}
 	var row span
 	var count int
 	rows.each(0, '[', ']', func(i int) int { count++; return rows.span(i, &row) })
-	if count > 1 {
+	if count > 1 || count == 0 && (typ != watch.Bookmark || !isA('[', rows.data)) {
 		return malformed("an event has a Table of %d rows", count)
 	}
 	if row != (span{}) {

@@ -18,18 +18,14 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 )
 
-// MaxFrame is the largest event or list item, in bytes. etcd stores 1.5 MiB an
-// object by default, and JSON's escapes can make that six times longer.
-const MaxFrame = 64 << 20
-
 // ErrMalformed is wrapped by every error that the bytes themselves caused, as
 // opposed to the connection that carried them.
 var ErrMalformed = errors.New("malformed response")
 
 var (
-	errTooLarge = malformed("an object is larger than the limit of %d MiB", MaxFrame>>20)
 	errNoType   = malformed("an event has no known type")
 	errNotList  = malformed("the answer is not a list")
+	errRepeated = malformed("an event or a list has one of its parts twice")
 )
 
 // malformed takes care never to be handed the bytes, which may be a Secret's.
@@ -133,7 +129,7 @@ func ReadList(r io.Reader, f Format, typ metav1.TypeMeta, each func(*Object) err
 		return each(o)
 	}
 	if f == Protobuf {
-		return readProtoList(&buffer{r: r}, checked)
+		return (&protoList{in: buffer{r: r}}).read(checked)
 	}
 	return newJSONReader(r, typ).readList(checked)
 }

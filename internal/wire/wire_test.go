@@ -171,7 +171,7 @@ func TestNonsenseIsMalformedAndNotQuoted(t *testing.T) {
 		`{"type":"ADDED","object":{"metadata":{"name":"a"}}}`, `{"type":"ADDED","object":{"metadata":{"resourceVersion":"1"}}}`,
 		`{"type":"ADDED","object":{"metadata":7}}`, `{"type":"BOOKMARK","object":7}`, `{"type":"ERROR","object":{}}`,
 		`{"type":"ADDED","object":{"kind":"Table","apiVersion":"meta.k8s.io/v1","rows":[{},{"object":{"metadata":{"name":"a","resourceVersion":"1"}}}]}}`,
-		`{"type":"ADDED","object":{"data":hunter2}}`, `{"type":"ADDED","object":{"a":` + strings.Repeat("[", 20_000),
+		`{"type":"ADDED","object":{"data":hunter2}}`, `{"type":"ADDED","object":{"a":` + strings.Repeat("[", MaxDepth),
 	} {
 		if got, err := readAll(strings.NewReader(stream), JSON); !errors.Is(err, ErrMalformed) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%.60s: got %v and %v", stream, got, err)
@@ -182,27 +182,6 @@ func TestNonsenseIsMalformedAndNotQuoted(t *testing.T) {
 			t.Errorf("list %s: got %v", list, err)
 		}
 	}
-}
-
-type endless struct{ read int }
-
-func (e *endless) Read(p []byte) (int, error) {
-	for i := range p {
-		p[i] = 'x'
-	}
-	e.read += len(p)
-	return len(p), nil
-}
-
-func TestAFramePastTheLimitIsRefused(t *testing.T) {
-	formats(t, func(t *testing.T, f Format) {
-		t.Helper()
-		rest := new(endless)
-		_, err := readAll(io.MultiReader(strings.NewReader(`{"object":{"a":"`), rest), f)
-		if !errors.Is(err, errTooLarge) || rest.read > 2*MaxFrame {
-			t.Errorf("got %v after %d bytes", err, rest.read)
-		}
-	})
 }
 
 func TestReadingAnEventAllocatesNothing(t *testing.T) {

@@ -22,8 +22,15 @@ func (a *app) versionCommand() *cobra.Command {
 	}
 }
 
-// version is the tag or commit that the go command stamped into the binary.
+// release is set by the linker, for the archives.
+var release string
+
+// version is the release, or else the tag or commit that the go command stamped
+// into the binary.
 func version() string {
+	if release != "" {
+		return release
+	}
 	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" && info.Main.Version != "(devel)" {
 		return info.Main.Version
 	}

@@ -34,7 +34,11 @@ func Main() int {
 		connection: newConnection(),
 	}
 	a.log = slog.New(newTextHandler(&a.console.stderr, slog.LevelInfo))
-	cmd, err := a.rootCommand().ExecuteContextC(ctx)
+	root := a.rootCommand()
+	if strings.HasPrefix(filepath.Base(os.Args[0]), pluginCompleter) {
+		root.SetArgs(append([]string{cobra.ShellCompRequestCmd}, os.Args[1:]...))
+	}
+	cmd, err := root.ExecuteContextC(ctx)
 	return a.exit(ctx, cmd, err)
 }
 
@@ -65,8 +69,10 @@ func (a *app) rootCommand() *cobra.Command {
 		a.followCommand(),
 		a.proxyCommand(),
 		a.drillCommand(),
+		a.completionCommand(),
 		a.versionCommand(),
 	)
+	a.addCompletions(root)
 	return root
 }
 

@@ -58,7 +58,6 @@ a stream stops being live and why, and when it is live again.`,
 			}
 			return f.run(cmd.Context())
 		},
-		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	f.addFlags(cmd.Flags())
 	return cmd

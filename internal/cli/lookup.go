@@ -1,0 +1,145 @@
+package cli
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/steadywatch/steadywatch/internal/api"
+	"github.com/steadywatch/steadywatch/internal/resolve"
+	"github.com/steadywatch/steadywatch/internal/wire"
+)
+
+const (
+	// lookupPatience is how long a Tab may hold up the shell. A cloud's credential
+	// plugin takes a second or two of it.
+	lookupPatience = 3 * time.Second
+	lookupPage     = 2000
+)
+
+// lookup asks the cluster for the words of one completion. There is nowhere to
+// report a failure, which only means fewer words.
+type lookup struct {
+	client    *api.Client
+	discovery *resolve.Discovery
+	selection selection // as far as it has been typed
+	namespace string    // the context's
+}
+
+// A finder returns at least those of its words that start with what was typed.
+type finder func(ctx context.Context, l *lookup, typed string) []string
+
+func (a *app) fromCluster(find finder) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
+		ctx, cancel := context.WithTimeout(cmd.Context(), lookupPatience)
+		defer cancel()
+		config, namespace, err := a.connection.load()
+		if err != nil {
+			return offer(nil, typed)
+		}
+		if config.ExecProvider != nil {
+			config.ExecProvider.StdinUnavailable = true // Its prompt would not be seen.
+		}
+		client, err := api.New(config, lookupPatience)
+		if err != nil {
+			return offer(nil, typed)
+		}
+		defer client.Close()
+		discovery := resolve.NewDiscovery(ctx, client, lookupPatience)
+		defer discovery.Close()
+		return offer(find(ctx, &lookup{client, discovery, typedSelection(cmd.Flags()), namespace}, typed), typed)
+	}
+}
+
+// typedSelection is empty for a command that has other flags than follow.
+func typedSelection(flags *pflag.FlagSet) (s selection) {
+	s.namespaces, _ = flags.GetStringSlice("namespace")
+	s.allNamespaces, _ = flags.GetBool("all-namespaces")
+	s.namespaceSelector, _ = flags.GetString("namespace-selector")
+	s.labelSelector, _ = flags.GetString("selector")
+	s.fieldSelector, _ = flags.GetString("field-selector")
+	s.namespaces = slices.Compact(slices.Sorted(slices.Values(s.namespaces))) // To complete, cobra parses twice.
+	return s
+}
+
+func findResources(ctx context.Context, l *lookup, typed string) []string {
+	return slices.Collect(maps.Values(l.discovery.Spellings(ctx, typed)))
+}
+
+// findPlurals is findResources without the short names.
+func findPlurals(ctx context.Context, l *lookup, typed string) (names []string) {
+	for resource, name := range l.discovery.Spellings(ctx, typed) {
+		if name == resource.Resource || name == resource.String() {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+func findNamespaces(ctx context.Context, l *lookup, _ string) []string {
+	return l.names(ctx, api.Selection{Resource: resolve.Namespaces})
+}
+
+// objects returns the names of what the flags select of a list of resources.
+func (l *lookup) objects(ctx context.Context, resources string) (names []string) {
+	for spelling := range strings.SplitSeq(resources, ",") {
+		query, err := resolve.Parse(spelling)
+		if err != nil {
+			continue
+		}
+		namespaces := l.selection.namespacesOr(l.namespace)
+		resource, err := l.discovery.Finder(query, resolve.Type{}, func() []string { return namespaces }).Find(ctx)
+		if err != nil {
+			continue
+		}
+		if !resource.Namespaced || l.selection.allNamespaces || len(namespaces) == 0 {
+			namespaces = []string{""}
+		}
+		for _, namespace := range namespaces {
+			names = append(names, l.names(ctx, api.Selection{
+				Resource: resource, Namespace: namespace, Labels: l.selection.labelSelector, Fields: l.selection.fieldSelector,
+			})...)
+		}
+	}
+	return slices.DeleteFunc(names, func(name string) bool { return checkName(name) != nil })
+}
+
+// names asks for metadata only, so that no Secret's values travel for a Tab.
+func (l *lookup) names(ctx context.Context, s api.Selection) (names []string) {
+	s.Media = api.Metadata
+	for token := ""; ; {
+		resp, err := l.client.Do(ctx, s.List(lookupPage, token))
+		if err != nil {
+			return names
+		}
+		page, err := wire.ReadList(resp.Body, resp.Format, s.Resource.TypeMeta(), func(o *wire.Object) error {
+			names = append(names, string(o.Name))
+			return nil
+		})
+		resp.Close()
+		if token = page.Continue; err != nil || token == "" {
+			return names
+		}
+	}
+}
+
+func (a *app) fromKubeconfig(names func(clientcmdapi.Config) []string) cobra.CompletionFunc {
+	return func(_ *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
+		loader, err := a.connection.loader()
+		if err != nil {
+			return offer(nil, typed)
+		}
+		raw, _ := loader.RawConfig() // What cannot be read has no names.
+		return offer(names(raw), typed)
+	}
+}
+
+func contextNames(c clientcmdapi.Config) []string { return slices.Collect(maps.Keys(c.Contexts)) }
+func clusterNames(c clientcmdapi.Config) []string { return slices.Collect(maps.Keys(c.Clusters)) }
+func userNames(c clientcmdapi.Config) []string    { return slices.Collect(maps.Keys(c.AuthInfos)) }

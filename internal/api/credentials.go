@@ -9,6 +9,8 @@ import (
 	"sync"
 
 	"github.com/cespare/xxhash/v2"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 	"k8s.io/client-go/rest"
 )
 
@@ -27,6 +29,9 @@ func (t *tokenFile) read() (string, error) {
 		return "", nil
 	}
 	content, err := os.ReadFile(t.path)
+	// Windows may add a byte order mark, and PowerShell writes UTF-16. What does not
+	// decode is replaced, so there is no error.
+	content, _, _ = transform.Bytes(unicode.BOMOverride(transform.Nop), content)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if token := strings.TrimSpace(string(content)); token != "" {

@@ -4,13 +4,17 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net/url"
 	"os/exec"
+	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
 	_ "k8s.io/client-go/plugin/pkg/client/auth" // the auth providers that kubectl has
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/steadywatch/steadywatch/internal/api"
 )
 
 // connection is kubectl's connection flags, and its rules for the kubeconfig.
@@ -67,7 +71,7 @@ func (c *connection) load() (cfg *rest.Config, namespace string, err error) {
 	}
 	cfg, err = loader.ClientConfig()
 	if err != nil {
-		if why := c.whyNoServer(loader); why != nil {
+		if why := cmp.Or(c.whyNoServer(loader), c.whyNoProxy(loader)); why != nil {
 			return nil, "", why
 		}
 	}
@@ -113,6 +117,24 @@ func (c *connection) whyNoServer(loader clientcmd.ClientConfig) error {
 	return nil
 }
 
+// whyNoProxy reports a bad proxy-url, which client-go would repeat with its
+// password. It returns nil if the mistake lies elsewhere.
+func (c *connection) whyNoProxy(loader clientcmd.ClientConfig) error {
+	raw, _ := loader.RawConfig() // The caller has that error already.
+	name := c.overrides.Context.Cluster
+	if current := raw.Contexts[cmp.Or(c.overrides.CurrentContext, raw.CurrentContext)]; current != nil {
+		name = cmp.Or(name, current.Cluster)
+	}
+	address := c.overrides.ClusterInfo.ProxyURL
+	if cluster := raw.Clusters[name]; cluster != nil {
+		address = cmp.Or(address, cluster.ProxyURL)
+	}
+	if u, err := url.Parse(address); address == "" || err == nil && slices.Contains([]string{"http", "https", "socks5"}, u.Scheme) {
+		return nil
+	}
+	return fmt.Errorf("the proxy-url of cluster %q is not an http://, https:// or socks5:// URL; percent-encode a password in it", name)
+}
+
 // checkUser refuses a context whose user is not defined, where client-go would
 // go on as nobody. Flags may stand in for the user, and plain HTTP needs none.
 func (c *connection) checkUser(loader clientcmd.ClientConfig, cfg *rest.Config) error {
@@ -133,14 +155,16 @@ func (c *connection) checkUser(loader clientcmd.ClientConfig, cfg *rest.Config) 
 
 // checkConfig finds what client-go would find only at the first request.
 func checkConfig(cfg *rest.Config) error {
-	server, _, err := rest.DefaultServerUrlFor(cfg)
+	server, err := api.ServerURL(cfg)
 	if err != nil {
-		return fmt.Errorf("server: %w", err)
+		return err
 	}
 	if server.Scheme != "https" && server.Scheme != "http" {
 		return fmt.Errorf("server %q is not an https or http address", server.Redacted())
 	}
-	if plugin := cfg.ExecProvider; plugin != nil {
+	// Any other credential, such as --token, keeps the plugin from being run.
+	other := cfg.BearerToken != "" || cfg.Username != "" || cfg.CertFile != "" || len(cfg.CertData) > 0
+	if plugin := cfg.ExecProvider; plugin != nil && !other {
 		if _, err := exec.LookPath(plugin.Command); err != nil {
 			return fmt.Errorf("credential plugin: %w; %s", err, cmp.Or(plugin.InstallHint, "install it"))
 		}

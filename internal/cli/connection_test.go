@@ -19,7 +19,9 @@ contexts:
 - {name: lost, context: {cluster: gone, user: token}}
 - {name: stranger, context: {cluster: one, user: gone}}
 - {name: plugin, context: {cluster: one, user: plugin}}
+- {name: proxied, context: {cluster: proxied, user: token}}
 clusters:
+- {name: proxied, cluster: {server: "https://one.invalid", proxy-url: "http://me:hunter2%@proxy.invalid"}}
 - {name: one, cluster: {server: "https://one.invalid"}}
 - {name: two, cluster: {server: "https://two.invalid"}}
 users:
@@ -61,6 +63,7 @@ func TestKubeconfigRules(t *testing.T) {
 		{"config", "--request-timeout 1s", "https://one.invalid", "shop"},
 		{"config", "--context two", "https://two.invalid", "default"},
 		{"config", "--context stranger --token mine", "https://one.invalid", "default"},
+		{"config", "--context plugin --token mine", "https://one.invalid", "default"},
 		{"config", "--cluster two", "https://two.invalid", "shop"},
 		{"missing:current:config", "", "https://two.invalid", "default"},
 		{"garbage", "--kubeconfig config", "https://one.invalid", "shop"},
@@ -93,6 +96,9 @@ func TestKubeconfigMistakes(t *testing.T) {
 		{"config", "--context stranger", `no user "gone", which context "stranger" names`},
 		{"config", "--context plugin", "no-plugin: no such file or directory; ask for it"},
 		{"config", "--server ftp://me:hunter2@one.invalid", "not an https or http address"},
+		{"config", "--server https://me:hunter2%@one.invalid", "neither a URL nor a host:port pair"},
+		{"config", "--proxy-url me:hunter2@proxy.invalid", `proxy-url of cluster "one" is not`},
+		{"config", "--context proxied", `proxy-url of cluster "proxied" is not`},
 		{"config", "--certificate-authority missing", "unable to read certificate-authority"},
 		{"config", "--certificate-authority garbage", "certificate authority garbage"},
 		{"config", "--client-certificate garbage --client-key garbage", "client certificate garbage with key garbage"},

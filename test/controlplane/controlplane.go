@@ -37,6 +37,10 @@ type Options struct {
 	// ProgressNotify is how often etcd tells the apiserver's caches its revision
 	// while nothing changes. The default is etcd's own, ten minutes.
 	ProgressNotify time.Duration
+
+	// EtcdRequestBytes is the largest write that etcd takes. The default is etcd's
+	// own, 1.5 MiB.
+	EtcdRequestBytes uint
 }
 
 // ControlPlane is one kube-apiserver and its etcd. Methods that stop or start a
@@ -80,7 +84,7 @@ func (c *ControlPlane) start(ctx context.Context, opts Options) error {
 	if err != nil {
 		return err
 	}
-	c.etcd = &etcd{dir: filepath.Join(c.dir, "etcd"), progressNotify: opts.ProgressNotify}
+	c.etcd = &etcd{dir: filepath.Join(c.dir, "etcd"), progressNotify: opts.ProgressNotify, requestBytes: opts.EtcdRequestBytes}
 	if err := c.etcd.start(ctx); err != nil {
 		return err
 	}

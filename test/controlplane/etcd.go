@@ -1,6 +1,7 @@
 package controlplane
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/url"
@@ -22,6 +23,7 @@ const (
 type etcd struct {
 	dir            string
 	progressNotify time.Duration
+	requestBytes   uint
 
 	port   port
 	server *embed.Etcd // nil while stopped
@@ -65,6 +67,7 @@ func (e *etcd) config() *embed.Config {
 	cfg.UnsafeNoFsync = true
 	cfg.TickMs, cfg.ElectionMs = 20, 200 // the start waits for one election
 	cfg.WatchProgressNotifyInterval = e.progressNotify
+	cfg.MaxRequestBytes = cmp.Or(e.requestBytes, cfg.MaxRequestBytes)
 	cfg.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.NewNop())
 	return cfg
 }

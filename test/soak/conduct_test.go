@@ -36,18 +36,23 @@ func persistent(samples []check.Sample, storm span) error {
 	return check.Persistent(check.Timeline{Outages: []check.Outage{storm}, Samples: samples[max(0, len(samples)-1):]}, 3*rig.Patience)
 }
 
-// polite judges the pace of each stream, of each document of discovery, and of dials.
+// polite judges the pace of each stream, and of each document of discovery. A
+// refused dial does not say what it was for, so the streams share those evenly.
 //
 // A stream's audit runs beside its watch, and each obeys the Retry-After that it was
 // given itself. heard says whether an answer is sure to have reached what made the
 // next request.
-func polite(requests []faults.Request, heard func(faults.Request) bool) error {
+func polite(requests []faults.Request, streams int, heard func(faults.Request) bool) error {
 	type lane struct {
 		path string
 		verb faults.Verb // empty for the pace of all verbs
 	}
 	lanes := map[lane][]faults.Request{}
+	dials := 0
 	for _, r := range slices.SortedFunc(slices.Values(requests), func(a, b faults.Request) int { return cmp.Compare(a.ID, b.ID) }) {
+		if r.Verb == faults.VerbDial {
+			r.Path, dials = fmt.Sprint("dial ", dials%streams), dials+1
+		}
 		if !heard(r) {
 			r.RetryAfter = 0
 		}

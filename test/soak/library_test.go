@@ -147,6 +147,7 @@ func serve[T any](w *steadywatch.Watcher[T], log *slog.Logger) error {
 	mux.Handle("/", w.Handler())
 	mux.Handle("/metrics", promhttp.Handler())
 	mux.HandleFunc("/objects", func(to http.ResponseWriter, _ *http.Request) { _ = json.NewEncoder(to).Encode(w.List()) })
+	mux.HandleFunc("/leak/{what}", leak)
 	go func() { _ = http.Serve(listener, mux) }() // The harness notices if nothing answers.
 	log.Info("serving health and metrics", "address", listener.Addr().String())
 	return nil

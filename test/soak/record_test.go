@@ -39,6 +39,8 @@ type stream struct {
 
 // A record is what a subject has done in this round.
 type record struct {
+	reported chan struct{} // wakes whoever waits for the next event
+
 	mu       sync.Mutex
 	streams  map[string]*stream
 	requests []faults.Request // that have ended
@@ -63,6 +65,10 @@ func (r *record) complain(err error) { r.locked(func() { r.troubles = append(r.t
 
 func (r *record) addEvent(resource string, e event) {
 	e.at = time.Now()
+	select {
+	case r.reported <- struct{}{}:
+	default:
+	}
 	r.locked(func() { r.streams[resource].events = append(r.streams[resource].events, e) })
 }
 

@@ -113,9 +113,13 @@ func (p planner) ordeal(r *rand.Rand, role role) (o ordeal) {
 	if lasts := p.storm * 9 / 10; lasts > p.silence+slack && r.IntN(8) == 0 {
 		return ordeal{blackout: true, blows: []blow{{mishap: pick(r, blackouts), at: p.storm - lasts, lasts: lasts}}}
 	}
+	choice := mishaps
+	if r.IntN(2) == 0 { // Otherwise few rounds would have to bring every change.
+		choice = slices.DeleteFunc(slices.Clone(mishaps), func(m mishap) bool { return m.harm != harmless })
+	}
 	for _, at := range moments(r, 2+r.IntN(4), 0, p.storm*3/4) {
 		lasts := min(between(r, time.Second, p.storm*2/5), p.storm-at)
-		o.blows = append(o.blows, blow{pick(r, mishaps), at, lasts, 1 + r.IntN(3)})
+		o.blows = append(o.blows, blow{pick(r, choice), at, lasts, 1 + r.IntN(3)})
 	}
 	down := func() time.Duration { return between(r, 0, p.storm/5) }
 	switch {

@@ -51,7 +51,7 @@ func newSubject(t *testing.T, r role, namespace string, silence time.Duration) *
 		Program: r.program, Resources: r.resources, Namespace: namespace,
 		Store: r.store, Keep: r.keep, When: r.when, Silence: silence, Audit: silence * 3 / 2,
 	}}
-	s.streams = map[string]*stream{}
+	s.streams, s.reported = map[string]*stream{}, make(chan struct{})
 	for _, resource := range r.resources {
 		s.streams[resource] = new(stream)
 	}
@@ -151,6 +151,12 @@ func (s *subject) ended() error {
 
 // receive sends the signal and, if that ends the process, starts the next.
 func (s *subject) receive(ctx context.Context, sig signal) error {
+	if s.store { // The worst moment is between an event and its commit.
+		select {
+		case <-s.reported:
+		case <-time.After(time.Second):
+		}
+	}
 	if err := s.cmd.Process.Signal(sig.Signal); err != nil || sig.Signal == syscall.SIGHUP {
 		return errors.Join(err, s.ended())
 	}

@@ -151,11 +151,11 @@ func (t *trial) conclude(ctx context.Context) {
 			t.blackouts++
 		}
 	}
-	t.locked(func() { t.verdict = errors.Join(t.verdict, errors.Join(t.troubles...), polite(t.requests, t.heard)) })
+	t.locked(func() {
+		t.verdict = errors.Join(t.verdict, errors.Join(t.troubles...), polite(t.requests, len(t.resources), t.heard))
+	})
 	if t.ends == nil {
-		metrics, err := t.get(ctx, "/metrics")
-		u, parseErr := usageOf(metrics)
-		t.verdict, t.usage = errors.Join(t.verdict, err, parseErr), append(t.usage, u)
+		t.verdict = errors.Join(t.verdict, t.measure(ctx))
 	}
 }
 

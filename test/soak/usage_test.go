@@ -1,6 +1,7 @@
 package soak
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -30,8 +31,12 @@ func (u usage) String() string {
 	return fmt.Sprintf("%d goroutines, %d descriptors, %d KiB", u.goroutines, u.descriptors, u.heap>>10)
 }
 
-// usageOf reads the answer to /metrics.
-func usageOf(metrics []byte) (u usage, err error) {
+// measure adds to the subject's series.
+func (s *subject) measure(ctx context.Context) error {
+	metrics, err := s.get(ctx, "/metrics")
+	if err != nil {
+		return err
+	}
 	gauge := func(name string) int64 {
 		_, rest, _ := strings.Cut(string(metrics), "\n"+name+" ")
 		text, _, _ := strings.Cut(rest, "\n")
@@ -41,8 +46,9 @@ func usageOf(metrics []byte) (u usage, err error) {
 		}
 		return int64(value)
 	}
-	u = usage{gauge("go_goroutines"), gauge("process_open_fds"), gauge("go_memstats_next_gc_bytes") * 100 / (100 + gcPercent)}
-	return u, err
+	heap := gauge("go_memstats_next_gc_bytes") * 100 / (100 + gcPercent)
+	s.usage = append(s.usage, usage{gauge("go_goroutines"), gauge("process_open_fds"), heap})
+	return err
 }
 
 // trend returns the medians of the second fifth of a series, when all has warmed

@@ -87,6 +87,22 @@ func TestAFullNameNeedsNoDiscovery(t *testing.T) {
 	}
 }
 
+func TestDiscoveryThatHangsDoesNotSlowTheSearch(t *testing.T) {
+	eachDiscovery(t, "hanging", func(t tb, c *cluster) {
+		c.inject(faults.HangingDiscovery("example.com"))
+		start(c, objectOptions{Resources: []string{"widgets.example.com"}}, nil)
+		pass(time.Minute)
+		probes := slices.DeleteFunc(c.Requests(), func(r simapi.Request) bool { return r.Resource != simapi.Widgets.GVR() })
+		equal(t, "it probes", len(probes) > 20, true)
+		for i, r := range probes[1:] {
+			// The server may ask the first watch of a new resource to wait for a second.
+			if pause := r.At.Sub(probes[i].At); pause > promptly-time.Second {
+				t.Fatalf("no probe for %v", pause)
+			}
+		}
+	})
+}
+
 func TestAnotherGroupsTroubleDelaysNoSpelling(t *testing.T) {
 	for _, fault := range []faults.Fault{faults.FailingDiscovery(gears.Group), faults.HangingDiscovery(gears.Group)} {
 		eachDiscovery(t, fault.String(), func(t tb, c *cluster) {

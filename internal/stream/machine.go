@@ -271,7 +271,9 @@ func (m *machine) delay(o outcome) time.Duration {
 	failures, limit := m.failures, m.timing.backoff()
 	switch {
 	case o.err.Cause == api.NotFound:
-		return backoff.Stretch(max(min(backoff.Delay(m.failures, 2*missingPoll), missingPoll), o.err.RetryAfter))
+		// A search that had to wait for discovery has used up a part of the pause.
+		poll := max(missingPoll-o.ended.Sub(o.began), missingPoll/8)
+		return backoff.Stretch(max(min(backoff.Delay(m.failures, 2*missingPoll), poll), o.err.RetryAfter))
 	case o.err.Cause == api.Expired && o.state == Watching:
 		// The first is an answer, not a failure. But a loop of them is all lists.
 		failures, limit = m.expiries+1, 3*limit

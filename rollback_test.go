@@ -1,6 +1,7 @@
 package steadywatch_test
 
 import (
+	"context"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -92,6 +93,25 @@ func TestARollbackIsFoundPromptlyHoweverLongTheOutage(t *testing.T) {
 			f.expectInAnyOrder("DELETED a/lost inferred", "DELETED b/lost inferred", "DELETED c/lost inferred")
 		})
 	}
+}
+
+func TestARollbackThatNewWritesHideIsFoundAfterTheHandlerWasStuck(t *testing.T) {
+	eachWayToList(t, func(_ tb, c *cluster) {
+		c.put("shop/a")
+		backup := c.Snapshot()
+		c.put("shop/lost")
+		f := start(c, podOptions{}, func(_ context.Context, e podEvent) error {
+			if e.Name == "a" {
+				time.Sleep(2 * maxSilence) // The rest of the list waits in a buffer.
+			}
+			return nil
+		})
+		pass(time.Second)
+		c.Restore(backup)
+		c.putElsewhere(5)
+		pass(recovery)
+		f.expect("ADDED shop/a initial", "ADDED shop/lost initial", "DELETED shop/lost inferred")
+	})
 }
 
 func TestARollbackThatIsOvertakenBetweenTwoProbesIsFound(t *testing.T) {

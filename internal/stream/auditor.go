@@ -29,7 +29,7 @@ type auditor struct {
 	due     time.Time // of the routine audit; zero for none
 
 	notBefore     time.Time // after a failed audit
-	retryAfter    time.Time // the part of that wait which the server asked for
+	soonest       time.Time // the same, if the server turns out to have been away
 	listNotBefore time.Time // so that a flapping path is not a string of lists
 	failures      int       // in a row
 	repairs       int       // in a row
@@ -130,7 +130,7 @@ func (a *auditor) watchEnded(o outcome) {
 		if a.away {
 			// The audits that failed in an outage say nothing of the server that is
 			// back, and that is when one is needed most.
-			a.failures, a.notBefore = min(a.failures, triesPerWay), a.retryAfter
+			a.failures, a.notBefore = min(a.failures, triesPerWay), a.soonest
 		}
 	}
 	if !o.interrupted || o.progress {
@@ -232,6 +232,6 @@ func (a *auditor) retry(c *audit) {
 			a.garbled++
 		}
 	}
-	a.retryAfter = c.ended.Add(asked)
-	a.notBefore = c.ended.Add(max(backoff.Delay(a.failures+3, limit), asked))
+	wait := backoff.Delay(a.failures+3, limit)
+	a.notBefore, a.soonest = c.ended.Add(max(wait, asked)), c.ended.Add(max(min(wait, a.timing.grace()), asked))
 }

@@ -41,6 +41,9 @@ type reporter struct {
 	quiet   time.Time // when the silence began; zero while the consumer has the goroutine
 	outage  outage
 
+	excused time.Time // what quiet was when the consumer took the goroutine
+	overdue bool      // it has kept that for longer than maxSilence
+
 	withheld bool
 	mentions map[string]*rate.Limiter // by message
 
@@ -200,7 +203,7 @@ func (r *reporter) hint(o outcome) string {
 func (r *reporter) excuse() (resume func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.quiet = time.Time{}
+	r.excused, r.quiet = r.quiet, time.Time{}
 	return r.resume
 }
 
@@ -208,6 +211,16 @@ func (r *reporter) endExcuse() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.quiet = time.Now()
+	r.overdue = r.overdue || !r.excused.IsZero() && r.quiet.Sub(r.excused) > r.maxSilence
+}
+
+// heldUp reports whether, since it was last asked, one call of the consumer has
+// taken longer than MaxSilence.
+func (r *reporter) heldUp() (overdue bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	overdue, r.overdue = r.overdue, false
+	return overdue
 }
 
 // guard reports the stream as not live after MaxSilence without proof, whatever

@@ -193,6 +193,9 @@ func (s *Stream) take(ctx context.Context, o outcome, st step) error {
 		s.auditor.watchEnded(o)
 	}
 	s.auditor.doubt(st.doubt)
+	if s.report.heldUp() {
+		s.auditor.doubt(doubtLedger) // What it read was buffered, and a whole restore may have passed unseen.
+	}
 	if o.err == nil {
 		return nil
 	}

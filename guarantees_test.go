@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
-	"runtime"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -262,11 +261,7 @@ func TestBounded(t *testing.T) {
 		}
 		var samples []check.Heap
 		measure := func() {
-			var m runtime.MemStats
-			runtime.GC()
-			runtime.GC() // a sync.Pool lets go at the second
-			runtime.ReadMemStats(&m)
-			samples = append(samples, check.Heap{Objects: w.Status()[0].Objects, Bytes: int64(m.HeapAlloc)})
+			samples = append(samples, check.Heap{Objects: w.Status()[0].Objects, Bytes: liveHeap()})
 		}
 		measure()
 		c.Set(func(b *simapi.Behavior) { b.MuteWatches = false })

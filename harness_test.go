@@ -185,18 +185,22 @@ func (f *follower[T]) begin(handle handler[T]) {
 				}
 			}
 			f.events.add(e)
-			f.delivered.add(check.Event{
-				Change: check.Change{
-					Type: check.Type(e.Type), Namespace: e.Namespace, Name: e.Name,
-					UID: string(e.UID), ResourceVersion: e.ResourceVersion,
-				},
-				ID: e.ID, Initial: e.Initial, Inferred: e.Inferred,
-			})
+			f.delivered.add(eventOf(e))
 			return nil
 		})
 	}()
 	go f.sample()
 	f.c.t.Cleanup(f.finish)
+}
+
+func eventOf[T any](e steadywatch.Event[T]) check.Event {
+	return check.Event{
+		Change: check.Change{
+			Type: check.Type(e.Type), Namespace: e.Namespace, Name: e.Name,
+			UID: string(e.UID), ResourceVersion: e.ResourceVersion,
+		},
+		ID: e.ID, Initial: e.Initial, Inferred: e.Inferred,
+	}
 }
 
 // last returns the latest event.

@@ -1,6 +1,7 @@
 package steadywatch_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -43,7 +44,7 @@ type healed struct {
 const roomy = 64 << 20
 
 func heal(c *cluster, form string, opts steadywatch.HealOptions) *healed {
-	opts.Logger = slog.New(slog.DiscardHandler)
+	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
 	healer, err := steadywatch.NewHealer(c.config, opts)
 	holds(c.t, err)
 	ctx, cancel := context.WithCancel(context.Background())

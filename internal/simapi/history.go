@@ -63,3 +63,18 @@ func (s *Server) Restore(backup Snapshot) {
 	s.revision, s.compacted = backup.revision, backup.revision
 	s.restart()
 }
+
+// Forget frees what the server has recorded, so that a long test can watch the
+// heap. The history up to the snapshot expires, [Server.Requests] is emptied, and
+// [Server.Written] begins again, with an addition for each present object.
+func (s *Server) Forget(upTo Snapshot) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.requests, s.compacted = nil, max(s.compacted, upTo.revision)
+	for _, c := range s.collections {
+		c.log, c.oldest, c.journal = slices.Clone(c.since(upTo.revision)), max(c.oldest, upTo.revision), nil
+		for _, o := range sorted(c.objects) {
+			c.journal = append(c.journal, write{key: o.key, after: o})
+		}
+	}
+}

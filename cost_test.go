@@ -105,3 +105,25 @@ func TestARelistDecodesNoUnchangedBody(t *testing.T) {
 	spend(t, newCanned(false), steadywatch.Options[counted]{}, cannedObjects+2)
 	equal(t, "bodies decoded", decodings.Load(), cannedObjects)
 }
+
+func TestARelistNeedsNoMemoryForItsObjects(t *testing.T) {
+	server := newCanned(false)
+	w, err := steadywatch.New(&rest.Config{Host: "https://canned.invalid", Transport: server},
+		steadywatch.Options[json.RawMessage]{Resources: []string{"pods"}, SkipExisting: true, SendSynced: true, Logger: slog.New(slog.DiscardHandler)})
+	holds(t, err)
+	var allocated []uint64 // by the end of each list
+	err = w.Run(t.Context(), func(context.Context, steadywatch.Event[json.RawMessage]) error {
+		var m runtime.MemStats
+		runtime.ReadMemStats(&m)
+		if allocated = append(allocated, m.TotalAlloc); len(allocated) < 2 {
+			return nil
+		}
+		return steadywatch.Abort(errSink)
+	})
+	if !errors.Is(err, errSink) {
+		t.Fatal(err)
+	}
+	if spent := allocated[1] - allocated[0]; spent > uint64(len(server.list)/20) {
+		t.Errorf("%d bytes were allocated to read %d again", spent, len(server.list))
+	}
+}

@@ -1,0 +1,199 @@
+package main
+
+// mutation is one plausible mistake. Paths are from the root of the repository.
+type mutation struct {
+	name     string
+	file     string
+	old, new string
+	packages []string // to test, the likeliest first
+	likely   string   // a test of the root package to run before all others, which only saves time
+}
+
+var (
+	root       = []string{"."}
+	streamRoot = []string{"./internal/stream", "."}
+	ledgerRoot = []string{"./internal/ledger", "."}
+)
+
+var mutations = []mutation{
+	// Watching.
+	{
+		"deliver-repeats", "internal/stream/watch.go",
+		`repeated := same && !deleted && entry.Version == previous.Version`,
+		`repeated := false`, root, "TestHarmlessHabitsOfAPathChangeNothing",
+	},
+	{
+		"revive-on-replay", "internal/stream/watch.go",
+		`bygone := !same && entry.Version.AtMost(s.checkpoint.Position)`,
+		`bygone := false`, root, "TestAReplicaThatReplaysThePastStepsNothingBack",
+	},
+	{
+		"watch-ignores-uid", "internal/stream/watch.go",
+		`known && previous.UID == entry.UID, e.Type == watch.Deleted`,
+		`known, e.Type == watch.Deleted`, root, "TestAnAggregatedAPIConvergesWithoutRepeats",
+	},
+	{
+		"position-moves-back", "internal/stream/watch.go",
+		`if version.AtMost(s.checkpoint.Position) {`,
+		`if version == s.checkpoint.Position {`, root, "TestAReplicaThatReplaysThePastStepsNothingBack",
+	},
+	{
+		"early-close-proves-life", "internal/stream/machine.go",
+		`return lasted >= o.timeout*9/10 && !imitation`,
+		`return !imitation`, streamRoot, "TestASlowEmptyAnswerIsNoProofOfLife",
+	},
+	{
+		"handler-time-is-silence", "internal/stream/source.go",
+		"s.dog.rest()\n\t\t\tbegan := time.Now()",
+		`began := time.Now()`, root, "TestTimeInTheHandlerIsNotSilence",
+	},
+
+	// Listing.
+	{
+		"diff-partial-list", "internal/stream/list.go",
+		"case err != nil:\n\t\treturn err",
+		"case err != nil:\n\t\t_ = s.sweep(ctx, s.ledger.Unvisited())\n\t\treturn err", root, "TestTruthful",
+	},
+	{
+		"empty-page-is-last", "internal/stream/pager.go",
+		`if page.Continue == "" {`,
+		`if page.Continue == "" || items == 0 {`, root, "TestAnEmptyPageIsNotTheLast",
+	},
+	{
+		"keep-abandoned-pages", "internal/stream/watch.go",
+		`s.pager.restart()`,
+		``, root, "TestAListThatWasGivenUpInfersNoDeletionLater",
+	},
+	{
+		"resume-at-last-item", "internal/stream/list.go",
+		`s.checkpoint.listed(version)`,
+		"if last := s.change.Entry.Version; !last.IsZero() {\nversion = last\n}\ns.checkpoint.listed(version)", root, "TestTheWatchResumesFromTheListsVersion",
+	},
+	{
+		"list-ignores-uid", "internal/stream/list.go",
+		`same := known && previous.UID == entry.UID`,
+		`same := known`, root, "TestAReusedNameIsDeletedThenAdded",
+	},
+	{
+		"not-found-is-empty", "internal/stream/stream.go",
+		`resource, err := s.config.Relocate(ctx, s.resource)`,
+		"_ = s.sweep(ctx, s.ledger.Keys())\nresource, err := s.config.Relocate(ctx, s.resource)", root, "TestTruthful",
+	},
+	{
+		"list-from-cache", "internal/api/request.go",
+		`r.Query.Set("continue", token)`,
+		"r.Query.Set(\"continue\", token)\n} else {\nr.Query.Set(\"resourceVersion\", \"0\")", root, "TestTheWatchResumesFromTheListsVersion",
+	},
+
+	// Rollbacks.
+	{
+		"skip-rollback-check", "internal/stream/audit.go",
+		`a.rolledBack = true`,
+		``, root, "TestARollbackIsFoundAndSaid",
+	},
+	{
+		"believe-one-replica", "internal/stream/machine.go",
+		`m.sightings >= confirmations`,
+		`m.sightings >= 1`, streamRoot, "TestOneListFromALaggingReplicaIsNotBelieved",
+	},
+	{
+		"keep-epoch", "internal/stream/stream.go",
+		`s.checkpoint.Epoch++`,
+		``, root, "TestARollbackIsFoundAndSaid",
+	},
+	{
+		"audit-backoff-outlives-outage", "internal/stream/auditor.go",
+		`if a.away {`,
+		`if false {`, root, "TestARollbackIsFoundPromptlyHoweverLongTheOutage",
+	},
+	{
+		"no-audit-after-stuck-handler", "internal/stream/stream.go",
+		`if s.report.heldUp() {`,
+		`if false {`, root, "TestARollbackThatNewWritesHideIsFoundAfterTheHandlerWasStuck",
+	},
+
+	// Retrying.
+	{
+		"slow-search-adds-to-poll", "internal/stream/machine.go",
+		`missingPoll-o.ended.Sub(o.began)`,
+		`missingPoll`, streamRoot, "TestDiscoveryThatHangsDoesNotSlowTheSearch",
+	},
+	{
+		"ignore-retry-after", "internal/stream/machine.go",
+		`return max(backoff.Delay(failures, limit), backoff.Stretch(o.err.RetryAfter))`,
+		`return backoff.Delay(failures, limit)`, streamRoot, "TestRetryAfterIsObeyed",
+	},
+	{
+		"never-reset-backoff", "internal/stream/machine.go",
+		`m.failures, m.expiries = 0, 0`,
+		``, streamRoot, "TestAHealthyPeriodResetsTheBackoff",
+	},
+	{
+		"no-jitter", "internal/backoff/backoff.go",
+		`return d/2 + rand.N(d/2+1)`,
+		`return d`, []string{"./internal/backoff", "."}, "",
+	},
+	{
+		"reuse-stalled-connection", "internal/api/client.go",
+		`c.abandon(p, 0)`,
+		``, root, "TestSilenceEndsInTime",
+	},
+
+	// The ledger.
+	{
+		"keep-visited-marks", "internal/ledger/ledger.go",
+		`l.table.rows[i].visited = false`,
+		`_ = i`, ledgerRoot, "",
+	},
+	{
+		"compare-versions-as-text", "internal/ledger/version.go",
+		`v.Ordered() && v.number < w.number`,
+		`v.Ordered() && w.Ordered() && v.String() < w.String()`, ledgerRoot, "",
+	},
+
+	// Acknowledging and saving.
+	{
+		"save-before-acknowledgement", "consumer.go",
+		`return c.dispatcher.Deliver(ctx, c.trouble, e, size, func() { c.writer.Change(change) })`,
+		"c.writer.Change(change)\nreturn c.dispatcher.Deliver(ctx, c.trouble, e, size, func() {})", root, "TestAStopCommitsWhatWasAcknowledgedAndNoMore",
+	},
+	{
+		"commit-before-flush", "internal/dispatch/commit.go",
+		"return early, nil\n\t\t}",
+		"return early, nil\n}\nd.unsaved.puts, d.unsaved.deletes = d.config.Book.Take()\n_ = d.save(ctx)", root, "TestALastFlushThatFailsCommitsNothing",
+	},
+	{
+		"redeliver-all-but-first", "internal/dispatch/commit.go",
+		`for i := range d.batch.events {`,
+		`for i := 1; i < len(d.batch.events); i++ {`, root, "TestAFailedFlushBringsItsEventsAgain",
+	},
+	{
+		"save-deleted-objects", "internal/state/journal.go",
+		`if c.Type != watch.Deleted {`,
+		`if c.Type != watch.Error {`, root, "TestACleanRestartDeliversExactlyWhatWasMissed",
+	},
+	{
+		"resume-across-field-selectors", "internal/state/edit.go",
+		`if from.Labels != to.Labels || from.Fields != to.Fields {`,
+		`if from.Labels != to.Labels {`, root, "TestAnEditedSelectorGivesTheDifferenceUnderNewIDs",
+	},
+
+	// Namespaces.
+	{
+		"use-partial-namespace-list", "internal/follow/selection.go",
+		`return maps.Clone(s.namespaces), s.asOf, s.synced`,
+		`return maps.Clone(s.namespaces), s.asOf, true`, root, "TestNamespacesLeaveAndJoinTheSelectionMeanwhile",
+	},
+
+	// The proxy.
+	{
+		"heal-newest-first", "internal/proxy/difference.go",
+		`return a.version.Compare(b.version)`,
+		`return b.version.Compare(a.version)`, root, "TestLostHistoryIsHealedWhenTheClientsViewIsKnown",
+	},
+	{
+		"take-any-view", "internal/proxy/views.go",
+		`if v.scope == s && v.marked(mark) && !v.disputed {`,
+		`if v.scope == s && !v.disputed {`, root, "TestAVersionThatStandsForSeveralStatesIsNotHealed",
+	},
+}

@@ -1,28 +1,29 @@
-package recipes_test
+package manual_test
 
 import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"testing"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/steadywatch/steadywatch/test/rig"
 )
 
-// server reads its configuration on SIGHUP, by copying it to "loaded".
-const server = `trap 'rm -rf loaded; cp -R conf loaded' HUP; echo $$ >server.pid; while :; do sleep 1; done`
+// reloader is a server that reads its configuration on SIGHUP, by copying it to "loaded".
+const reloader = `trap 'rm -rf loaded; cp -R conf loaded' HUP; echo $$ >server.pid; while :; do sleep 1; done`
 
-func TestMirrorConfigMaps(t *testing.T) {
-	t.Parallel()
-	r := load(t, "Mirror ConfigMaps")
-	ctx, configMaps := t.Context(), cluster.Client.CoreV1().ConfigMaps(r.namespace)
+func mirrorsConfigMaps(r *reader, s sample) {
+	t := r.t
+	r.save(r.with[0])
+	ctx, configMaps := t.Context(), cluster.Client.CoreV1().ConfigMaps(r.shop)
 	type files = map[string]string
 	put := func(name, mirror string, data files) {
 		configMap := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"mirror": mirror}}, Data: data}
 		if _, err := configMaps.Update(ctx, configMap, metav1.UpdateOptions{}); err != nil {
 			_, err = configMaps.Create(ctx, configMap, metav1.CreateOptions{})
-			must(t, err)
+			rig.Must(t, err)
 		}
 	}
 	loaded := func() files {
@@ -51,8 +52,8 @@ func TestMirrorConfigMaps(t *testing.T) {
 		}
 	}
 
-	r.background(server)
-	mirror := r.start()
+	r.shell(reloader).Start()
+	mirror := r.start(s.text)
 	eventually(t, files{"site/a.conf": awkward, "site/-n": "", "site/.hidden": "1", "extra/b.conf": "1"}, loaded)
 
 	put("site", "true", files{"a.conf": "2"})
@@ -60,9 +61,9 @@ func TestMirrorConfigMaps(t *testing.T) {
 	eventually(t, files{"site/a.conf": "2"}, loaded)
 
 	mirror.Kill()
-	must(t, configMaps.Delete(ctx, "site", metav1.DeleteOptions{}))
+	rig.Must(t, configMaps.Delete(ctx, "site", metav1.DeleteOptions{}))
 	put("other", "true", files{"c.conf": "1"})
-	mirror = r.start()
+	mirror = r.start(s.text)
 	eventually(t, files{"other/c.conf": "1"}, loaded)
-	mirror.stop()
+	stop(mirror)
 }

@@ -1,37 +1,27 @@
-package recipes_test
+package manual_test
 
 import (
-	"testing"
-
 	appsv1 "k8s.io/api/apps/v1"
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/steadywatch/steadywatch/test/rig"
 )
 
-// The test does the work of the Deployment controller.
-func TestWaitForARollout(t *testing.T) {
-	t.Parallel()
-	r := load(t, "Wait for a rollout")
-	ctx, deployments := t.Context(), cluster.Client.AppsV1().Deployments(r.namespace)
-	waiter := r.start()
+// waitsForARollout does the work of the Deployment controller.
+func waitsForARollout(r *reader, s sample) {
+	t := r.t
+	ctx, deployments := t.Context(), cluster.Client.AppsV1().Deployments(r.shop)
+	waiter := r.start(s.text)
 
-	labels := map[string]string{"app": "web"}
-	web, err := deployments.Create(ctx, &appsv1.Deployment{
-		ObjectMeta: metav1.ObjectMeta{Name: "web"},
-		Spec: appsv1.DeploymentSpec{
-			Replicas: new(int32(2)),
-			Selector: &metav1.LabelSelector{MatchLabels: labels},
-			Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: podSpec},
-		},
-	}, metav1.CreateOptions{})
-	must(t, err)
+	web := r.createDeployment(r.shop)
+	var err error
 	check := func(stage string, generation int64, all, updated, available int32, done bool) {
 		web.Status = appsv1.DeploymentStatus{
 			ObservedGeneration: generation, Replicas: all, UpdatedReplicas: updated, ReadyReplicas: available, AvailableReplicas: available,
 		}
 		web, err = deployments.UpdateStatus(ctx, web, metav1.UpdateOptions{})
-		must(t, err)
-		if got := r.catchUp(); (got == "deployment.apps/web") != done {
+		rig.Must(t, err)
+		if got := r.catchUp(s.text); (got == "deployment.apps/web") != done {
 			t.Errorf("%s: it printed %q", stage, got)
 		}
 	}
@@ -46,11 +36,11 @@ func TestWaitForARollout(t *testing.T) {
 	default:
 	}
 	check("rolled out", 1, 2, 2, 2, true)
-	waiter.succeeds()
+	waiter.Exits(0)
 
 	web.Spec.Replicas = new(int32(0))
 	web, err = deployments.Update(ctx, web, metav1.UpdateOptions{})
-	must(t, err)
+	rig.Must(t, err)
 	check("the spec is not yet seen", 1, 0, 0, 0, false)
 	check("scaled to zero", 2, 0, 0, 0, true)
 }

@@ -1,4 +1,4 @@
-package recipes_test
+package manual_test
 
 import (
 	"encoding/base64"
@@ -14,6 +14,8 @@ import (
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/steadywatch/steadywatch/test/rig"
 )
 
 // A receiver checks signatures, and refuses the first request of its namespace.
@@ -60,42 +62,48 @@ func (r *receiver) received() []string {
 	return slices.Clone(r.accepted)
 }
 
-func TestShipWarningEvents(t *testing.T) {
-	t.Parallel()
-	r := load(t, "Ship Warning Events")
-	secret := "whsec_" + base64.StdEncoding.EncodeToString([]byte("a secret of at least 24 bytes"))
+// receive starts a receiver, and returns it and its address.
+func (r *reader) receive(secret string) (*receiver, string) {
+	r.t.Helper()
 	verifier, err := standardwebhooks.NewWebhook(secret)
-	must(t, err)
-	hook := &receiver{t: t, verifier: verifier, namespace: r.namespace}
+	rig.Must(r.t, err)
+	hook := &receiver{t: r.t, verifier: verifier, namespace: r.shop}
 	server := httptest.NewServer(hook)
-	t.Cleanup(server.Close)
-	r.env = append(r.env, "URL="+server.URL, "STEADYWATCH_WEBHOOK_SECRET="+secret)
+	r.t.Cleanup(server.Close)
+	return hook, server.URL
+}
 
-	ctx, events := t.Context(), cluster.Client.CoreV1().Events(r.namespace)
-	record := func(name, eventType string) *corev1.Event {
-		event, err := events.Create(ctx, &corev1.Event{
-			ObjectMeta:     metav1.ObjectMeta{Name: name},
-			InvolvedObject: corev1.ObjectReference{Kind: "Pod", Namespace: r.namespace, Name: "web"},
-			Type:           eventType,
-			Count:          1,
-		}, metav1.CreateOptions{})
-		must(t, err)
-		return event
-	}
+// postsEvents makes its secret as the manual says.
+func postsEvents(r *reader, s sample) {
+	secret := r.output(r.with[0].text + " | tee secret")
+	hook, url := r.receive(secret)
+	r.replace("https://example.com", url)
+	r.createEvent("pulled", corev1.EventTypeNormal)
+	poster := r.start(s.text)
+	eventually(r.t, []string{"ADDED pulled 1"}, hook.received)
+	stop(poster)
+}
 
-	record("pulled", corev1.EventTypeNormal)
-	backoff := record("backoff", corev1.EventTypeWarning)
-	shipper := r.start()
+func shipsWarnings(r *reader, s sample) {
+	t := r.t
+	secret := "whsec_" + base64.StdEncoding.EncodeToString([]byte("a secret of at least 24 bytes"))
+	hook, url := r.receive(secret)
+	r.env = append(r.env, "URL="+url, "STEADYWATCH_WEBHOOK_SECRET="+secret)
+	ctx, events := t.Context(), cluster.Client.CoreV1().Events(r.shop)
+
+	r.createEvent("pulled", corev1.EventTypeNormal)
+	backoff := r.createEvent("backoff", corev1.EventTypeWarning)
+	shipper := r.start(s.text)
 	eventually(t, []string{"ADDED backoff 1"}, hook.received)
 	backoff.Count++
-	_, err = events.Update(ctx, backoff, metav1.UpdateOptions{})
-	must(t, err)
+	_, err := events.Update(ctx, backoff, metav1.UpdateOptions{})
+	rig.Must(t, err)
 	eventually(t, []string{"ADDED backoff 1", "MODIFIED backoff 2"}, hook.received)
 
-	shipper.stop()
-	must(t, events.Delete(ctx, "backoff", metav1.DeleteOptions{}))
-	record("evicted", corev1.EventTypeWarning)
-	shipper = r.start()
+	stop(shipper)
+	rig.Must(t, events.Delete(ctx, "backoff", metav1.DeleteOptions{}))
+	r.createEvent("evicted", corev1.EventTypeWarning)
+	shipper = r.start(s.text)
 	eventually(t, []string{"ADDED backoff 1", "MODIFIED backoff 2", "ADDED evicted 1"}, hook.received)
-	shipper.stop()
+	stop(shipper)
 }

@@ -1,0 +1,126 @@
+package manual_test
+
+import (
+	"go/ast"
+	"go/parser"
+	"go/token"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/test/rig"
+)
+
+// startGo runs a function of package samples, which must hold the sample word for word.
+func (r *reader) startGo(function string, s sample) *rig.Process {
+	r.t.Helper()
+	for _, name := range files(r.t, ".go") {
+		if !strings.HasPrefix(name, "test/manual/samples/") {
+			continue
+		}
+		source := read(r.t, name)
+		file, err := parser.ParseFile(token.NewFileSet(), name, source, 0)
+		rig.Must(r.t, err)
+		for _, declaration := range file.Decls {
+			if f, ok := declaration.(*ast.FuncDecl); ok && f.Name.Name == function {
+				body := strings.ReplaceAll(source[f.Body.Pos()-file.FileStart:f.Body.End()-file.FileStart], "\n\t", "\n")
+				if !strings.Contains(body, "\n"+s.text+"\n") {
+					r.t.Fatalf("the sample at %s is not in %s of %s:\n%s", s.place, function, name, s.text)
+				}
+				return r.start("samples " + function)
+			}
+		}
+	}
+	r.t.Fatal("package samples has no function ", function)
+	return nil
+}
+
+// goPrints returns a check that a function prints this, given one Pod.
+func goPrints(function, pattern string) func(*reader, sample) {
+	return func(r *reader, s sample) {
+		r.createPod("web-0", appWeb)
+		r.prints(r.startGo(function, s), pattern)
+	}
+}
+
+func resumes(r *reader, s sample) {
+	r.createPod("web-0", nil)
+	first := r.startGo("resume", s)
+	r.prints(first, "ADDED shop web-0")
+	stop(first)
+
+	r.deletePod("web-0")
+	second := r.startGo("resume", s)
+	r.prints(second, "DELETED shop web-0")
+	if again := second.Stdout.Lines("ADDED " + r.shop); len(again) > 0 {
+		r.t.Errorf("the second run repeated %q", again)
+	}
+}
+
+func movesALoop(r *reader, before sample) {
+	r.createPod("web-0", appWeb)
+	r.createPod("other", nil)
+	proxy := r.throughFaults()
+	programs := []*rig.Process{r.startGo("loopBefore", before), r.startGo("loopAfter", r.with[0])}
+	var want string
+	expect := func(lines string) {
+		want += lines
+		for _, p := range programs {
+			eventually(r.t, want, p.Stdout.String)
+		}
+	}
+	expect("ADDED web-0 Pending\n")
+	r.setStatus("web-0", ready)
+	r.deletePod("web-0")
+	expect("MODIFIED web-0 Running\nMODIFIED web-0 Running\nDELETED web-0 Running\n")
+
+	// Here they part.
+	proxy.Away(func() {
+		programs[0].Exits(1)
+		r.createPod("web-1", appWeb)
+	})
+	programs = programs[1:]
+	expect("ADDED web-1 Pending\n")
+}
+
+func movesAnInformer(r *reader, before sample) {
+	r.createPod("web-0", nil)
+	r.createPod("web-1", nil)
+	var proxies []*rig.Proxy
+	var programs []*rig.Process
+	for i, s := range append([]sample{before}, r.with...) {
+		proxies = append(proxies, r.throughFaults())
+		programs = append(programs, r.startGo([]string{"informerBefore", "informerAfter", "informerHealed"}[i], s))
+	}
+	var want []string
+	expect := func(lines ...string) { // in any order, as an informer's lists have none
+		want = slices.Sorted(slices.Values(append(want, lines...)))
+		for _, p := range programs {
+			eventually(r.t, want, func() []string {
+				return slices.Sorted(strings.SplitSeq(strings.TrimSpace(p.Stdout.String()), "\n"))
+			})
+		}
+	}
+	expect("added web-0", "added web-1", "synced with 2 pods")
+	r.setStatus("web-0", ready)
+	r.setStatus("web-0", notReady)
+	r.createPod("web-2", nil)
+	r.deletePod("web-2")
+	expect("changed web-0 from Pending to Running", "added web-2", "deleted web-2 while Pending")
+
+	// A deletion in a gap of the history gives the informer its tombstone.
+	var outages []*faults.Injection
+	for _, proxy := range proxies {
+		outage := proxy.Inject(faults.Status(http.StatusServiceUnavailable), faults.Interrupt())
+		proxy.AwaitFired(outage, 1)
+		outages = append(outages, outage)
+	}
+	r.deletePod("web-0")
+	r.setStatus("web-1", failed)
+	for i, proxy := range proxies {
+		proxy.Inject(faults.ExpiredEvent())
+		outages[i].Lift()
+	}
+	expect("deleted web-0 while Running", "changed web-1 from Pending to Failed")
+}

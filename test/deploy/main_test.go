@@ -1,0 +1,50 @@
+//go:build unix
+
+// Package deploy_test applies the manifests of deploy/ to a real kube-apiserver,
+// and plays the kubelet for their Pods.
+//
+// With -image it also lays out the Containerfile's image, and runs the command
+// in that root, where it finds the cluster as it would in a Pod.
+package deploy_test
+
+import (
+	"flag"
+	"os"
+	"testing"
+
+	"k8s.io/apimachinery/pkg/util/version"
+
+	"github.com/steadywatch/steadywatch/test/controlplane"
+	"github.com/steadywatch/steadywatch/test/rig"
+)
+
+var inImage = flag.Bool("image", false, "run in the Containerfile's root file system; needs Linux with user namespaces")
+
+var (
+	cluster         *controlplane.ControlPlane
+	binary, kubectl string
+)
+
+func TestMain(m *testing.M) {
+	rig.Main(m, func(s *rig.Suite) {
+		if *inImage {
+			binary = buildAsTheContainerfileDoes(s)
+		} else {
+			binary = s.Command()
+		}
+		// Where a watch can stream a list, follow gets by without the right to list.
+		// The manifests must serve the other servers too.
+		var flags []string
+		if version.MustParseMajorMinor(controlplane.Version()).AtLeast(version.MajorMinor(1, 27)) {
+			flags = []string{"--feature-gates=WatchList=false"}
+		}
+		kubectl, cluster = s.Kubectl(), s.Plane(controlplane.Options{Flags: flags})
+	})
+}
+
+func read(t *testing.T, path string) string {
+	t.Helper()
+	data, err := os.ReadFile(path)
+	rig.Must(t, err)
+	return string(data)
+}

@@ -46,9 +46,8 @@ var checks = []check{
 	{match: `client := .*\.Watch\(`, with: []string{`w, err := .*LabelSelector`}, run: movesALoop},
 	{match: `client := .*AddEventHandler`, with: []string{`w, err := .*KeepObjects`, `healer, err := `}, run: movesAnInformer},
 
-	// Operating and deploying
+	// Prometheus
 	{match: `groups:`, run: alertsOnRealSeries},
-	{match: `kubectl apply .*-f deploy/`, run: applies},
 
 	// Installing
 	{match: `steadywatch version$`, run: printsTheVersion},
@@ -72,6 +71,8 @@ var checks = []check{
 
 	// What another suite runs
 	{page: "docs/expressions.md", match: `at 1:1: `, run: runBy("internal/expr", "TestManual")},
+	{match: `kubectl apply -f deploy/follow.yaml$`, run: isAppliedBy("TestFollowPublishesThroughATakeover")},
+	{match: `kubectl apply -n shop -f deploy/sidecar.yaml$`, run: isAppliedBy("TestSidecarServesItsProgram")},
 	{page: "README.md", match: `go install `, run: isInInstall},
 	{page: "docs/install.md", run: runBy("test/install", "TestManualHasNoCommandThatIsNotRun")},
 }

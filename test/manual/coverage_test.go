@@ -75,11 +75,15 @@ var widgets = controlplane.CRD{Group: "example.com", Kind: "Widget", Versions: [
 func TestSamples(t *testing.T) {
 	t.Parallel()
 	cluster.InstallCRD(t, widgets)
+	// A hundred at once would overload a small server, and put its troubles in their output.
+	turns := make(chan struct{}, 16)
 	for _, trial := range plan(t, allSamples(t), checks) {
 		t.Run(strings.TrimPrefix(trial.place, "docs/"), func(t *testing.T) {
-			t.Parallel()
 			t.Log(trial.text)
 			r := newReader(t, trial.with)
+			t.Parallel()
+			turns <- struct{}{}
+			defer func() { <-turns }()
 			trial.run(r, trial.sample)
 			if trial.shows != "" && !r.compared {
 				t.Error("the check did not compare the output with the page's")

@@ -1,29 +1,19 @@
 package manual_test
 
 import (
-	"path/filepath"
+	"path"
 	"regexp"
 	"strings"
-
-	"k8s.io/apimachinery/pkg/util/version"
-
-	"github.com/steadywatch/steadywatch/test/rig"
 )
 
-// applies runs the page's kubectl. What the manifests then do is for test/deploy.
-func applies(r *reader, s sample) {
-	folder, err := filepath.Abs(filepath.Join(root, "deploy"))
-	rig.Must(r.t, err)
-	r.replace("deploy/", folder+"/")
-	server, err := cluster.Client.Discovery().ServerVersion()
-	rig.Must(r.t, err)
-
-	kubectl := r.start(s.text)
-	if s.starts(".*sidecar") && version.MustParseGeneric(server.GitVersion).LessThan(version.MajorMinor(1, 29)) {
-		kubectl.Exits(1).Await(kubectl.Stderr, "restartPolicy") // as the page warns
-		return
+// isAppliedBy names the test of test/deploy that gives the same file to kubectl apply.
+func isAppliedBy(test string) func(*reader, sample) {
+	return func(r *reader, s sample) {
+		_, manifest, _ := strings.Cut(s.text, " -f ")
+		if read(r.t, manifest) == "" || !r.hasTest("test/deploy", "^"+test+"$") || !strings.Contains(r.testsOf("test/deploy"), path.Base(manifest)) {
+			r.t.Errorf("test/deploy has no %s, or does not read %s", test, manifest)
+		}
 	}
-	r.prints(kubectl.Exits(0), `deployment.apps/\S+ created`)
 }
 
 // namesAStage is all that can be done without a container engine.

@@ -82,7 +82,10 @@ func (c *connection) load() (cfg *rest.Config, namespace string, err error) {
 		err = cmp.Or(checkConfig(cfg), c.checkUser(loader, cfg))
 	}
 	if err != nil {
-		return nil, "", fmt.Errorf("cannot use the kubeconfig: %w", err)
+		// Of a name that is there twice, client-go goes on to print every entry, with its
+		// token and key.
+		reason, _, _ := strings.Cut(err.Error(), " in list: ")
+		return nil, "", errors.New("cannot use the kubeconfig: " + reason)
 	}
 	if user := c.overrides.AuthInfo.Impersonate; user != "" && cfg.Impersonate.UserName != user {
 		// client-go drops it from an in-cluster config, without a word.

@@ -39,6 +39,7 @@ func loadConnection(t *testing.T, env, args string) (*rest.Config, string, error
 		"config":      kubeconfig,
 		"no-current":  strings.Replace(kubeconfig, "current-context: one", "", 1),
 		"bad-current": strings.Replace(kubeconfig, "current-context: one", "current-context: old", 1),
+		"twice":       kubeconfig + "- {name: token, user: {}}",
 		"current":     "current-context: two",
 		"garbage":     "]not what was meant",
 	} {
@@ -88,6 +89,8 @@ func TestKubeconfigMistakes(t *testing.T) {
 		{"missing", "--insecure-skip-tls-verify", "no kubeconfig"},
 		{"config", "--kubeconfig missing", "missing: no such file"},
 		{"garbage", "", `error loading config file "garbage"`},
+		{"twice", "", `duplicate name "token"`},
+		{"twice:config", "--server https://three.invalid", `duplicate name "token"`},
 		{"no-current", "", "has no current context"},
 		{"bad-current", "", `has no context "old"`},
 		{"config", "--context nope", `context "nope"`},

@@ -208,6 +208,9 @@ func (c *Client) failure(ctx context.Context, p *pool, err *Error) error {
 		return err
 	case CauseOf(cause) == Stalled:
 		c.abandon(p, 0)
+		if errors.Is(err, errPluginHangs) {
+			return Errorf(Stalled, "%w, as %w", cause, errPluginHangs)
+		}
 	}
 	return cause
 }

@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"errors"
 	"net"
 	"net/http"
 	"net/http/httptrace"
@@ -158,9 +159,14 @@ func (p *pool) RoundTrip(req *http.Request) (resp *http.Response, err error) {
 	return resp, err
 }
 
+var errPluginHangs = errors.New("the credential plugin has not answered")
+
 // interruptible returns when the request's context ends, even if a credentials
 // plugin hangs.
 func interruptible(next http.RoundTripper, req *http.Request) (*http.Response, error) {
+	var pastPlugin atomic.Bool
+	trace := &httptrace.ClientTrace{GetConn: func(string) { pastPlugin.Store(true) }}
+	req = req.WithContext(httptrace.WithClientTrace(req.Context(), trace))
 	type result struct {
 		resp *http.Response
 		err  error
@@ -180,6 +186,9 @@ func interruptible(next http.RoundTripper, req *http.Request) (*http.Response, e
 	case r := <-done:
 		return r.resp, r.err
 	case <-req.Context().Done():
+		if !pastPlugin.Load() {
+			return nil, errPluginHangs
+		}
 		return nil, req.Context().Err()
 	}
 }

@@ -16,7 +16,10 @@ import (
 
 const longestPrefix = 255
 
-var jwtShape = regexp.MustCompile(`^[\w-]+\.[\w-]+\.[\w-]+$`)
+var (
+	jwtShape = regexp.MustCompile(`^[\w-]+\.[\w-]+\.[\w-]+$`)
+	lineEnd  = regexp.MustCompile(`[ \t]*(\r\n?|\n|$)`) // with the blanks that a paste may leave
+)
 
 // natsFlags are --nats and its companions. Those for credentials and TLS also
 // serve a --state on NATS. No error repeats a URL.
@@ -103,27 +106,41 @@ func (n *natsFlags) load() error {
 	return nil
 }
 
-// signingWith also proves that the file holds a key and, at each connection, a JWT.
-// nats.go would send whatever else it finds in the JWT's place, even the key.
+// signingWith reads the file at each connection, and once now, to prove that it
+// holds a key and a JWT.
 func signingWith(path string) nats.Option {
 	return func(o *nats.Options) error {
-		if err := nats.UserCredentials(path)(o); err != nil {
-			return err
-		}
-		if _, err := o.SignatureCB(nil); err != nil {
-			return err
-		}
-		read := o.UserJWT
 		o.UserJWT = func() (string, error) {
-			token, err := read()
-			if err == nil && !jwtShape.MatchString(token) {
-				return "", errors.New("the file has no user JWT: it must be a credentials file, and not a key alone")
-			}
+			token, _, err := readCredentials(path, nil)
 			return token, err
+		}
+		o.SignatureCB = func(nonce []byte) ([]byte, error) {
+			_, signature, err := readCredentials(path, nonce)
+			return signature, err
 		}
 		_, err := o.UserJWT()
 		return err
 	}
+}
+
+// readCredentials returns the JWT of a credentials file, and the nonce signed with
+// its key. nats.go would send whatever it finds in the JWT's place, even the key.
+func readCredentials(path string, nonce []byte) (token string, signature []byte, _ error) {
+	text, err := sink.ReadText(path)
+	if err != nil {
+		return "", nil, err
+	}
+	var parsed nats.Options
+	if err := nats.UserCredentialBytes([]byte(lineEnd.ReplaceAllString(text, "\n")))(&parsed); err != nil {
+		return "", nil, err
+	}
+	if signature, err = parsed.SignatureCB(nonce); err != nil {
+		return "", nil, fmt.Errorf("%s has no usable key: %w", path, err)
+	}
+	if token, err = parsed.UserJWT(); err != nil || !jwtShape.MatchString(token) {
+		return "", nil, errors.New("the file has no user JWT: it must be a credentials file, and not a key alone")
+	}
+	return token, signature, nil
 }
 
 func (n *natsFlags) link(address natsconn.Address) *natsconn.Link {

@@ -74,6 +74,7 @@ func (t *trial) caughtUp(ctx context.Context) error {
 	if err := t.ended(); err != nil {
 		return check.Persistent(check.Timeline{Ended: true, Err: err}, 0)
 	}
+	views := t.compareViews(ctx) // First, so that the events taken next include all that led there.
 	t.judged, t.void = map[string]stream{}, 0
 	for _, resource := range t.resources {
 		s := t.stream(resource)
@@ -90,7 +91,7 @@ func (t *trial) caughtUp(ctx context.Context) error {
 		}
 		t.void += void
 	}
-	return t.compareViews(ctx)
+	return views
 }
 
 // compareViews checks the objects that a subject holds, where they can be seen.

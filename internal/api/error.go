@@ -88,11 +88,17 @@ func StatusError(status *metav1.Status) *Error {
 // maxMessage bounds how much of a server's words goes into a log line.
 const maxMessage = 1 << 10
 
+// maxRefusal bounds how much is read of an answer that is not a 200.
+const maxRefusal = 64 << 10
+
 func responseError(resp *http.Response) *Error {
 	// The status code says enough if the body cannot be read.
-	body, _ := io.ReadAll(io.LimitReader(resp.Body, 64<<10))
+	body, _ := io.ReadAll(io.LimitReader(resp.Body, maxRefusal+1))
 	status, _ := wire.DecodeStatus(body)
 	e := refusal(resp.StatusCode, status, backoff.RetryAfter(resp.Header))
+	if len(body) > maxRefusal {
+		e.Err = fmt.Errorf("%w; the answer is longer than the limit of %d KiB", e.Err, maxRefusal>>10)
+	}
 	e.Header, e.Body = resp.Header, body
 	return e
 }

@@ -1,7 +1,6 @@
 package expr
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"math"
@@ -11,7 +10,8 @@ import (
 	"cel.dev/cel-go/common/types/ref"
 	"cel.dev/cel-go/common/types/traits"
 	"cel.dev/cel-go/interpreter"
-	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/steadywatch/steadywatch/internal/wire"
 )
 
 // input holds the variables of one evaluation.
@@ -54,10 +54,15 @@ func member(parent ref.Val, name string) ref.Val {
 
 var errBadJSON = errors.New("the object is not valid JSON")
 
+// lazyLevels is how far down decoding is put off. Each such level reads all below
+// it once more, which for thousands of levels would take minutes.
+const lazyLevels = 8
+
 // A node is JSON that is decoded one level deep, when it is first read. Most
 // expressions read a field or two of a large object.
 type node struct {
 	raw     []byte
+	level   int
 	decoded ref.Val
 }
 
@@ -71,8 +76,8 @@ func lazily(body *json.RawMessage) node {
 
 func (n *node) value() ref.Val {
 	if n.decoded == nil {
-		var err error
-		if n.decoded, err = decode(n.raw); err != nil {
+		c := wire.NewCursor(n.raw)
+		if n.decoded = decode(c, n.level); c.Err() != nil {
 			n.decoded = types.WrapErr(errBadJSON)
 		}
 	}
@@ -90,63 +95,35 @@ func (nodeAdapter) NativeToValue(native any) ref.Val {
 	return types.DefaultTypeAdapter.NativeToValue(native)
 }
 
-func decode(raw []byte) (ref.Val, error) {
-	d := jsontext.NewDecoder(bytes.NewBuffer(raw), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
-	token, err := d.ReadToken()
-	if err != nil {
-		return nil, err
-	}
-	switch token.Kind() {
+func decode(c *wire.Cursor, level int) ref.Val {
+	switch c.Peek() {
 	case '{':
-		return decodeMembers(d, raw)
+		members := map[string]any{}
+		c.Each(func(name string) { members[name] = nextNode(c, level+1) })
+		return types.NewStringInterfaceMap(nodeAdapter{}, members)
 	case '[':
-		return decodeElements(d, raw)
+		var elements []*node
+		c.Each(func(string) { elements = append(elements, nextNode(c, level+1)) })
+		return types.NewDynamicList(nodeAdapter{}, elements)
 	case '"':
-		return types.String(token.String()), nil
-	case '0':
-		return number(token.String()), nil
-	case 't', 'f':
-		return types.Bool(token.Bool()), nil
+		return types.String(c.Text())
+	}
+	switch text := string(c.Raw()); text {
+	case "null":
+		return types.NullValue
+	case "true", "false":
+		return types.Bool(text == "true")
 	default:
-		return types.NullValue, nil
+		return number(text)
 	}
 }
 
-func decodeMembers(d *jsontext.Decoder, raw []byte) (ref.Val, error) {
-	members := map[string]any{}
-	for d.PeekKind() != '}' {
-		token, err := d.ReadToken()
-		if err != nil {
-			return nil, err
-		}
-		name := token.String()
-		if members[name], err = nextNode(d, raw); err != nil {
-			return nil, err
-		}
+func nextNode(c *wire.Cursor, level int) *node {
+	// A number's end shows only by what follows it, so it cannot be put off.
+	if first := c.Peek(); level < lazyLevels && (first == '{' || first == '[' || first == '"') {
+		return &node{raw: c.Raw(), level: level}
 	}
-	return types.NewStringInterfaceMap(nodeAdapter{}, members), nil
-}
-
-func decodeElements(d *jsontext.Decoder, raw []byte) (ref.Val, error) {
-	var elements []*node
-	for d.PeekKind() != ']' {
-		element, err := nextNode(d, raw)
-		if err != nil {
-			return nil, err
-		}
-		elements = append(elements, element)
-	}
-	return types.NewDynamicList(nodeAdapter{}, elements), nil
-}
-
-// nextNode points into raw, which d reads: d's own buffer is not ours to keep.
-func nextNode(d *jsontext.Decoder, raw []byte) (*node, error) {
-	value, err := d.ReadValue()
-	if err != nil {
-		return nil, err
-	}
-	end := int(d.InputOffset())
-	return &node{raw: raw[end-len(value) : end]}, nil
+	return &node{decoded: decode(c, level)}
 }
 
 // number makes an int of a whole number, without a detour through float64.

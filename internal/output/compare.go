@@ -7,7 +7,6 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
-	"strings"
 )
 
 // A tree is decoded JSON, whose shape no type can know, or one of the two below.
@@ -30,17 +29,24 @@ type change struct {
 // listKeys are the fields by which Kubernetes' lists usually tell their elements apart.
 var listKeys = []string{"name", "type"}
 
-// compare returns the differences at and under path. What one side lacks is
-// listed field by field.
-func compare(path string, before, after tree) []change {
+// deepestPath is how many levels are told apart. Each compares all below it once
+// more, and a custom resource may have thousands.
+const deepestPath = 32
+
+// compare returns the differences at and under path, which has depth steps. What
+// one side lacks is listed field by field.
+func compare(path string, depth int, before, after tree) []change {
 	if reflect.DeepEqual(before, after) {
 		return nil
 	}
+	if depth == deepestPath {
+		return []change{{path, before, after}}
+	}
 	if b, a, ok := both[map[string]tree](before, after); ok && len(b)+len(a) > 0 {
-		return compareMaps(path, b, a)
+		return compareMaps(path, depth+1, b, a)
 	}
 	if b, a, ok := both[[]tree](before, after); ok && len(b)+len(a) > 0 {
-		return compareLists(path, b, a)
+		return compareLists(path, depth+1, b, a)
 	}
 	return []change{{path, before, after}}
 }
@@ -54,7 +60,7 @@ func both[T any](before, after tree) (b, a T, ok bool) {
 
 var plainKey = regexp.MustCompile(`^[\w-]+$`)
 
-func compareMaps(path string, before, after map[string]tree) (changes []change) {
+func compareMaps(path string, depth int, before, after map[string]tree) (changes []change) {
 	keys := slices.AppendSeq(slices.Collect(maps.Keys(before)), maps.Keys(after))
 	slices.Sort(keys)
 	for _, key := range slices.Compact(keys) {
@@ -64,7 +70,7 @@ func compareMaps(path string, before, after map[string]tree) (changes []change) 
 		} else if path == "" {
 			step = key
 		}
-		changes = append(changes, compare(path+step, lookUp(before, key), lookUp(after, key))...)
+		changes = append(changes, compare(path+step, depth, lookUp(before, key), lookUp(after, key))...)
 	}
 	return changes
 }
@@ -76,18 +82,18 @@ func lookUp(m map[string]tree, key string) tree {
 	return missing{}
 }
 
-func compareLists(path string, before, after []tree) (changes []change) {
+func compareLists(path string, depth int, before, after []tree) (changes []change) {
 	for _, field := range listKeys {
 		b, wasKeyed := keyBy(field, before)
 		a, isKeyed := keyBy(field, after)
 		if wasKeyed && isKeyed {
-			return compareKeyed(path, field, b, a)
+			return compareKeyed(path, field, depth, b, a)
 		}
 	}
 	// Without the trimming, one removal would show as a change to all that follow.
 	skipped, before, after := trimCommon(before, after)
 	for i := range max(len(before), len(after)) {
-		changes = append(changes, compare(fmt.Sprintf("%s[%d]", path, skipped+i), at(before, i), at(after, i))...)
+		changes = append(changes, compare(fmt.Sprintf("%s[%d]", path, skipped+i), depth, at(before, i), at(after, i))...)
 	}
 	return changes
 }
@@ -143,7 +149,7 @@ func (l keyedList) split(other keyedList) (shared, own []string) {
 	return shared, own
 }
 
-func compareKeyed(path, field string, before, after keyedList) (changes []change) {
+func compareKeyed(path, field string, depth int, before, after keyedList) (changes []change) {
 	oldOrder, removed := before.split(after)
 	newOrder, _ := after.split(before)
 	if !slices.Equal(oldOrder, newOrder) { // it matters, as for init containers
@@ -151,34 +157,42 @@ func compareKeyed(path, field string, before, after keyedList) (changes []change
 	}
 	for _, key := range slices.Concat(removed, after.keys) {
 		element := fmt.Sprintf("%s[%s=%s]", path, field, key)
-		changes = append(changes, compare(element, lookUp(before.elements, key), lookUp(after.elements, key))...)
+		changes = append(changes, compare(element, depth, lookUp(before.elements, key), lookUp(after.elements, key))...)
 	}
 	return changes
 }
 
-// spell writes a value on one line. Only a change of type gets here with a map
-// or a list that is not empty.
-func spell(value tree) string {
+// spell writes a value on one line. Only a change of type, or one at deepestPath,
+// gets here with a map or a list that is not empty.
+func spell(value tree) string { return string(appendSpelled(nil, value)) }
+
+func appendSpelled(b []byte, value tree) []byte {
 	switch value := value.(type) {
 	case nil:
-		return "null"
+		return append(b, "null"...)
 	case concealed:
-		return "(hidden)"
+		return append(b, "(hidden)"...)
 	case string, []string:
-		return fmt.Sprintf("%q", value)
+		return fmt.Appendf(b, "%q", value)
 	case map[string]tree:
-		var fields []string
-		for _, key := range slices.Sorted(maps.Keys(value)) {
-			fields = append(fields, spell(key)+": "+spell(value[key]))
+		b = append(b, '{')
+		for i, key := range slices.Sorted(maps.Keys(value)) {
+			if i > 0 {
+				b = append(b, ", "...)
+			}
+			b = appendSpelled(append(appendSpelled(b, key), ": "...), value[key])
 		}
-		return "{" + strings.Join(fields, ", ") + "}"
+		return append(b, '}')
 	case []tree:
-		var elements []string
-		for _, element := range value {
-			elements = append(elements, spell(element))
+		b = append(b, '[')
+		for i, element := range value {
+			if i > 0 {
+				b = append(b, ", "...)
+			}
+			b = appendSpelled(b, element)
 		}
-		return "[" + strings.Join(elements, ", ") + "]"
+		return append(b, ']')
 	default:
-		return fmt.Sprint(value)
+		return fmt.Append(b, value)
 	}
 }

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/steadywatch/steadywatch"
 )
@@ -58,7 +57,7 @@ func (d *diff) changes(e *Event) {
 		d.line(faint, "  (the versions cannot be compared)")
 		return
 	}
-	changes := compare("", before, after)
+	changes := compare("", 0, before, after)
 	if len(changes) == 0 {
 		d.line(faint, "  (no change but to resourceVersion or managedFields)")
 	}
@@ -96,8 +95,8 @@ func (d *diff) text(before, after string) {
 
 // shownFields decodes a body, without the fields that change on every write.
 func shownFields(body []byte, secret bool) (map[string]tree, error) {
-	var object map[string]tree
-	if err := json.Unmarshal(body, &object); err != nil {
+	object, err := decodeObject(body)
+	if err != nil {
 		return nil, err
 	}
 	metadata, _ := object["metadata"].(map[string]tree)

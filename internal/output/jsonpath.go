@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
-	"k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/client-go/util/jsonpath"
 
 	"github.com/steadywatch/steadywatch"
@@ -70,8 +69,8 @@ func (p *jsonPath) execute(body []byte) (err error) {
 			err = errors.New("a null is indexed")
 		}
 	}()
-	var object map[string]tree
-	if err := json.Unmarshal(body, &object); err != nil {
+	object, err := decodeObject(body)
+	if err != nil {
 		return err
 	}
 	// A JSONPath keeps the state of its ranges from one run to the next, so each

@@ -2,6 +2,7 @@ package resolve
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"net/http"
 	"slices"
@@ -228,7 +229,10 @@ func (d *Discovery) get(ctx context.Context, r api.Request, patience time.Durati
 	if resp.Code == http.StatusNotModified {
 		return r.ETag, nil
 	}
-	body, err := io.ReadAll(io.LimitReader(resp.Body, wire.MaxFrame))
+	body, err := io.ReadAll(io.LimitReader(resp.Body, wire.MaxFrame+1))
+	if len(body) > wire.MaxFrame {
+		err = fmt.Errorf("the answer to %s: %w", r.Path, wire.ErrTooLarge)
+	}
 	if err != nil {
 		return "", resp.Failure(ctx, err)
 	}

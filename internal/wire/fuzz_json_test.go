@@ -259,6 +259,18 @@ func FuzzScanner(f *testing.F) {
 				t.Fatalf("the scanner says %v at %d, and encoding/json %v", s.err, after, want)
 			}
 		}
+		c := NewCursor(stream)
+		var walk func()
+		walk = func() {
+			if first := c.Peek(); first == '{' || first == '[' {
+				c.Each(func(string) { walk() })
+			} else {
+				c.Raw()
+			}
+		}
+		if walk(); (c.Err() == nil && c.s.space(c.at) == len(value)) != (want == nil) {
+			t.Fatalf("the cursor says %v at %d, and encoding/json %v", c.Err(), c.at, want)
+		}
 		if want == nil {
 			if got := oneLine(append(bytes.Clone(value), '\n')); !bytes.Equal(got, compact.Bytes()) {
 				t.Fatalf("one line is %q, want %q", got, &compact)

@@ -5,6 +5,7 @@ package frame
 
 import (
 	"bufio"
+	"fmt"
 	"io"
 	"mime"
 
@@ -63,6 +64,12 @@ func For(contentType string) Codec {
 	}
 	return nil
 }
+
+// maxFrame bounds what is held of one event, or of one value in a list. It is far
+// above what a server sends.
+const maxFrame = 64 << 20
+
+var errTooLarge = fmt.Errorf("a frame is larger than the limit of %d MiB", maxFrame>>20)
 
 const (
 	garbage    = "\xff\xfe<html>upstream connect error</html>"

@@ -4,11 +4,13 @@ import (
 	"bufio"
 	"bytes"
 	"encoding/json"
+	"errors"
 	"io"
 	"strconv"
 
 	"github.com/go-json-experiment/json/jsontext"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	kjson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/watch"
 )
 
@@ -34,10 +36,13 @@ type jsonObject struct {
 func (JSON) ReadEvent(r *bufio.Reader) (Event, error) {
 	var wire []byte
 	for {
-		line, err := r.ReadBytes('\n')
-		wire = append(wire, line...)
+		part, err := r.ReadSlice('\n')
+		switch wire = append(wire, part...); {
+		case len(wire) > maxFrame:
+			return Event{Wire: wire}, errTooLarge
+		case errors.Is(err, bufio.ErrBufferFull):
 		// With ?pretty an event spans lines, of which only the last is a lone brace.
-		if err != nil || !bytes.HasPrefix(wire, []byte("{\n")) || string(line) == "}\n" {
+		case err != nil || !bytes.HasPrefix(wire, []byte("{\n")) || bytes.HasSuffix(wire, []byte("\n}\n")):
 			return parseJSON(wire), err
 		}
 	}
@@ -45,11 +50,11 @@ func (JSON) ReadEvent(r *bufio.Reader) (Event, error) {
 
 func parseJSON(wire []byte) Event {
 	var envelope jsonEvent
-	if json.Unmarshal(wire, &envelope) != nil {
+	if kjson.Unmarshal(wire, &envelope) != nil {
 		return Event{Wire: wire}
 	}
 	var o jsonObject
-	_ = json.Unmarshal(envelope.Object, &o) // a field of another type is skipped, and the rest filled in
+	_ = kjson.Unmarshal(envelope.Object, &o) // a field of another type is skipped, and the rest filled in
 	e := Event{
 		Header: Header{o.APIVersion, o.Kind, o.Metadata.ResourceVersion},
 		Type:   envelope.Type, Object: envelope.Object, Wire: wire,
@@ -67,8 +72,10 @@ func (JSON) ListHeader(r io.Reader) (Header, error) {
 	wanted := map[jsontext.Pointer]*string{
 		"/apiVersion": &h.APIVersion, "/kind": &h.Kind, "/metadata/resourceVersion": &h.ResourceVersion,
 	}
-	dec := jsontext.NewDecoder(r, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+	rest := &io.LimitedReader{R: r}
+	dec := jsontext.NewDecoder(rest, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 	for len(wanted) > 0 {
+		rest.N = maxFrame // for each token, since the decoder holds one whole
 		token, err := dec.ReadToken()
 		if err != nil || dec.StackDepth() == 0 {
 			return h, err
@@ -143,7 +150,7 @@ func (JSON) EmptyPage(list []byte, token string) ([]byte, bool) {
 // EmptyContinue spells out the empty continue token of a list's last page.
 func (JSON) EmptyContinue(list []byte) ([]byte, bool) {
 	var page metav1.PartialObjectMetadataList
-	if json.Unmarshal(list, &page) != nil || page.Continue != "" {
+	if kjson.Unmarshal(list, &page) != nil || page.Continue != "" {
 		return nil, false
 	}
 	return editMember(list, "metadata", setContinue(""))

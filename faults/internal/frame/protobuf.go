@@ -33,12 +33,19 @@ func (Protobuf) ReadEvent(r *bufio.Reader) (Event, error) {
 	var wire bytes.Buffer
 	_, err := io.CopyN(&wire, r, 4)
 	if err == nil {
-		_, err = io.CopyN(&wire, r, int64(binary.BigEndian.Uint32(wire.Bytes())))
+		err = copyFrame(&wire, r, uint64(binary.BigEndian.Uint32(wire.Bytes())))
 	}
 	if err != nil {
 		return Event{Wire: wire.Bytes()}, err
 	}
 	return parseProtobuf(wire.Bytes()), nil
+}
+
+func copyFrame(to *bytes.Buffer, from io.Reader, length uint64) error {
+	if _, err := io.CopyN(to, from, int64(min(length, maxFrame))); err != nil || length <= maxFrame {
+		return err
+	}
+	return errTooLarge
 }
 
 func parseProtobuf(wire []byte) Event {
@@ -70,10 +77,10 @@ func parseProtobuf(wire []byte) Event {
 // wrapper's type, then the list, which begins with its metadata.
 func (Protobuf) ListHeader(r io.Reader) (Header, error) {
 	br := bufio.NewReader(r)
-	length := func() (int64, error) {
+	length := func() (uint64, error) {
 		_, tagErr := br.ReadByte()
 		n, err := binary.ReadUvarint(br)
-		return int64(n), errors.Join(tagErr, err)
+		return n, errors.Join(tagErr, err)
 	}
 	message := func(unmarshal func([]byte) error) error {
 		n, err := length()
@@ -81,7 +88,7 @@ func (Protobuf) ListHeader(r io.Reader) (Header, error) {
 			return err
 		}
 		var data bytes.Buffer
-		if _, err := io.CopyN(&data, br, n); err != nil {
+		if err := copyFrame(&data, br, n); err != nil {
 			return err
 		}
 		return unmarshal(data.Bytes())
@@ -155,7 +162,8 @@ func editField(message []byte, number protowire.Number, edit func([]byte) ([]byt
 			break
 		}
 		if found == number && wireType == protowire.BytesType {
-			value, _ := protowire.ConsumeBytes(message[at+protowire.SizeTag(number):])
+			_, _, tag := protowire.ConsumeTag(message[at:])
+			value, _ := protowire.ConsumeBytes(message[at+tag:])
 			value, ok := edit(value)
 			return slices.Concat(message[:at], bytesField(number, value), message[at+size:]), ok
 		}

@@ -1,0 +1,33 @@
+// Package limits_test shows that the limits on size and nesting are above what a
+// real kube-apiserver sends, and what happens past them.
+package limits_test
+
+import (
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/steadywatch/steadywatch/test/controlplane"
+	"github.com/steadywatch/steadywatch/test/rig"
+)
+
+var (
+	plane  *controlplane.ControlPlane
+	binary string
+)
+
+func TestMain(m *testing.M) {
+	rig.Main(m, func(s *rig.Suite) {
+		binary, plane = s.Command(), s.Plane(controlplane.Options{EtcdRequestBytes: 100 << 20})
+	})
+}
+
+// start runs the command against one server.
+func start(t *testing.T, server *rest.Config, args ...string) *rig.Process {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "kubeconfig")
+	rig.Must(t, controlplane.WriteKubeconfig(path, server))
+	return rig.Command(t, binary, slices.Concat(args, []string{"--kubeconfig", path})...).Start()
+}

@@ -3,6 +3,7 @@ package backoff
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
 	"net/http"
 	"strconv"
@@ -32,7 +33,8 @@ func Stretch(d time.Duration) time.Duration {
 // RetryAfter returns the wait that a Retry-After header asks for, or zero.
 func RetryAfter(h http.Header) time.Duration {
 	value := h.Get("Retry-After")
-	if seconds, err := strconv.ParseUint(value, 10, 32); err == nil {
+	// Of a number that is too large, ParseUint gives the largest.
+	if seconds, err := strconv.ParseUint(value, 10, 32); err == nil || errors.Is(err, strconv.ErrRange) {
 		return min(time.Duration(seconds)*time.Second, LongestRetryAfter)
 	}
 	when, err := http.ParseTime(value)

@@ -99,7 +99,9 @@ func (c Codec[T]) decode(object *T, body []byte, r api.Resource) (err error) {
 	case *stdjson.RawMessage:
 		*object = bytes.Clone(body)
 	case *unstructured.Unstructured:
-		return object.UnmarshalJSON(body)
+		if object.UnmarshalJSON(body) != nil { // The error would quote the body.
+			return errors.New("the object has no kind, or has a number or a depth that an Unstructured cannot hold")
+		}
 	default:
 		return unmarshalJSON(body, object)
 	}

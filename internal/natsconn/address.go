@@ -30,7 +30,8 @@ func ParseAddress(text string) (a Address, path string, _ error) {
 		case u.User != nil:
 			a.user = u.User
 		}
-		a.servers, path = append(a.servers, u.Scheme+"://"+u.Host), strings.TrimPrefix(u.Path, "/")
+		server := url.URL{Scheme: u.Scheme, Host: u.Host} // nats.go parses it again, so a zone's % is escaped.
+		a.servers, path = append(a.servers, server.String()), strings.TrimPrefix(u.Path, "/")
 	}
 	return a, path, nil
 }

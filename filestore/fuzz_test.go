@@ -1,0 +1,63 @@
+package filestore
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"maps"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	bolt "go.etcd.io/bbolt"
+)
+
+// intactFile returns a file with leaves, a branch and a free list.
+func intactFile(f *testing.F, want map[string][]byte) []byte {
+	f.Helper()
+	dir := f.TempDir()
+	s := must(Open(dir))
+	var used int64
+	// bbolt takes a bad header for a torn commit, and uses the one before.
+	err := errors.Join(s.Commit(f.Context(), want, nil), s.Commit(f.Context(), nil, nil),
+		s.db.View(func(tx *bolt.Tx) error { used = tx.Size(); return nil }), s.Close())
+	if err != nil {
+		f.Fatal(err)
+	}
+	return must(os.ReadFile(filepath.Join(dir, fileName)))[:used]
+}
+
+// FuzzDamage takes four bytes for each blow: a page, a place in it, and a value.
+// The file is refused, or else holds what was written and can be written to.
+func FuzzDamage(f *testing.F) {
+	want := objects(100)
+	intact, pageSize := intactFile(f, want), os.Getpagesize()
+	f.Add([]byte{})
+	for page := range byte(len(intact) / pageSize) {
+		f.Add([]byte{page, 24, 0, page + 1})
+	}
+	f.Fuzz(func(t *testing.T, blows []byte) {
+		file := bytes.Clone(intact)
+		for ; len(blows) >= 4; blows = blows[4:] {
+			file[(int(blows[0])*pageSize+int(binary.LittleEndian.Uint16(blows[1:]))%pageSize)%len(file)] = blows[3]
+		}
+		dir := t.TempDir()
+		path := filepath.Join(dir, fileName)
+		ok(t, os.WriteFile(path, file, 0o600))
+		s, err := Open(dir)
+		if err != nil {
+			refused := errors.Is(err, ErrDamaged) || strings.Contains(err.Error(), "upgrade")
+			if !refused || bytes.Equal(file, intact) || !bytes.Equal(must(os.ReadFile(path)), file) {
+				t.Fatalf("a wrong refusal, or one that changed the file: %v", err)
+			}
+			return
+		}
+		defer s.Close()
+		s.db.NoSync = true
+		ok(t, s.Commit(t.Context(), objects(1), nil))
+		if !maps.EqualFunc(contents(t, s), want, bytes.Equal) {
+			t.Fatal("it opened with other contents")
+		}
+	})
+}

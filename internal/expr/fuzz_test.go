@@ -1,0 +1,120 @@
+package expr
+
+import (
+	"encoding/json"
+	"log/slog"
+	"math"
+	"strings"
+	"testing"
+
+	"cel.dev/cel-go/cel"
+	"cel.dev/cel-go/common/types"
+	"cel.dev/cel-go/common/types/ref"
+	"cel.dev/cel-go/common/types/traits"
+	kjson "k8s.io/apimachinery/pkg/util/json"
+)
+
+// same compares a value with what apimachinery has decoded. That keeps no uint,
+// and a number that is written 1.0 stays a float there.
+func same(got ref.Val, want any) bool {
+	switch want := want.(type) {
+	case map[string]any:
+		m, ok := got.(traits.Mapper)
+		for name, value := range want {
+			ok = ok && same(m.Get(types.String(name)), value)
+		}
+		return ok && m.Size() == types.Int(len(want))
+	case []any:
+		l, ok := got.(traits.Lister)
+		for i, value := range want {
+			ok = ok && same(l.Get(types.Int(i)), value)
+		}
+		return ok && l.Size() == types.Int(len(want))
+	case float64:
+		return got.Type() != types.StringType && got.ConvertToType(types.DoubleType) == types.Double(want)
+	}
+	return got == types.DefaultTypeAdapter.NativeToValue(want)
+}
+
+// equal is CEL's equality, without its rounding of a large int to a double.
+func equal(a, b ref.Val) (equal, certain bool) {
+	text := canonical(a) + canonical(b)
+	digits := 0
+	for _, c := range text {
+		if digits++; c < '0' || c > '9' {
+			digits = 0
+		}
+		if float64(digits) > math.Log10(1<<53) {
+			return false, false
+		}
+	}
+	return a.Equal(b) == types.True, true
+}
+
+func FuzzInput(f *testing.F) {
+	f.Add([]byte(*pod), []byte(`{}`))
+	f.Add([]byte(`{"a":1.0,"b":[null,"\ud83d",-0],"a":2e0}`), []byte(`{"b":[null,"\ufffd",0],"\u0061":2}`))
+	f.Add([]byte(`{"a":"1"}`), []byte(`{"a":1}`))
+	f.Add([]byte(`{"a":`+strings.Repeat(`[{"b":`, lazyLevels)+"\"\xff\""+strings.Repeat("}]", lazyLevels)+"}"), []byte(`{"a":[1,]}`))
+	f.Fuzz(func(t *testing.T, a, b []byte) {
+		var values []ref.Val
+		for _, raw := range []json.RawMessage{a, b} {
+			n := lazily(&raw)
+			got := n.value()
+			var want map[string]any
+			if err := kjson.Unmarshal(raw, &want); err != nil || want == nil {
+				// A body has passed package wire, so only its own end is looked for.
+				if _, ok := got.(traits.Mapper); ok && !strings.Contains(err.Error(), "depth") && json.NewDecoder(strings.NewReader(string(raw))).Decode(new(json.RawMessage)) != nil {
+					t.Fatalf("%q was taken for an object", raw)
+				}
+				return
+			}
+			if values = append(values, got); !same(got, want) {
+				t.Fatalf("%q reads as %s, want %v", raw, canonical(got), want)
+			}
+		}
+		if want, certain := equal(values[0], values[1]); certain && want != (canonical(values[0]) == canonical(values[1])) {
+			t.Fatalf("%s and %s: want equal to be %v", canonical(values[0]), canonical(values[1]), want)
+		}
+	})
+}
+
+// FuzzRewrite sees that an expression which plain cel-go can evaluate keeps its
+// value, also in the layout that [FilterVersion] hashes.
+func FuzzRewrite(f *testing.F) {
+	for _, seed := range []string{
+		`[object.a, {"k": object.b}] + (object.a > 0 ? [1] : [])`, `object.l.map(x, [x, x * 2]).filter(p, p[0] > 1 || object.none)`,
+		`object.l.exists(x, x == 2) && !has(object.m.z)`, `cel.bind(v, object.m, [v.k, v.?z.orValue(1.5)])`, `object.l.transformMap(i, x, [x])`,
+		`[?object.?z, ?object.?a]`, `{?"k": object.?z}`,
+	} {
+		f.Add(seed)
+	}
+	object, env := body(`{"a":1,"b":"two","l":[1,2,3],"m":{"k":null}}`), must(onChangeRole.environment())
+	f.Fuzz(func(t *testing.T, source string) {
+		if len(source) > 200 {
+			return
+		}
+		checked, issues := env.Compile(source)
+		if issues.Err() != nil {
+			return
+		}
+		plain, err := env.Program(checked, cel.CostLimit(costLimit/100), cel.EvalOptions(cel.OptOptimize))
+		if err != nil {
+			return
+		}
+		want, _, err := plain.Eval(&input{object: lazily(object)})
+		// Plain cel-go takes a map's keys in Go's random order.
+		if err != nil || strings.Contains(source, "{") && strings.Contains(source, "(") || strings.Contains(strings.ReplaceAll(source, "object.", ""), "object") {
+			return
+		}
+		for _, source := range []string{source, normalize(source)} {
+			value, err := OnChange(source, slog.New(slog.DiscardHandler))
+			if err != nil {
+				t.Fatalf("%s: %v", source, err)
+			}
+			if got := value(object); got != canonical(want) {
+				t.Fatalf("%s is %v, want %s", source, got, canonical(want))
+			}
+		}
+	})
+}

@@ -1,0 +1,111 @@
+package output
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"log/slog"
+	"reflect"
+	"strings"
+	"testing"
+	"unicode/utf8"
+
+	kjson "k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/client-go/util/jsonpath"
+
+	"github.com/steadywatch/steadywatch"
+)
+
+const fuzzedPod = `{"kind":"Pod","metadata":{"name":"a","deletionTimestamp":"t"},"spec":{"n":[1,-0,1.5,1e2,9223372036854775808,null,"\ud83d\u001b"],"n":[]},` +
+	`"status":{"phase":"Running","conditions":[{"type":"Ready","status":"True"}],"containerStatuses":[{"state":{"waiting":{"reason":"\u202e\n"}}}]}}`
+
+func printed(t *testing.T, format string, e *Event) (string, error) {
+	t.Helper()
+	var out strings.Builder
+	p, err := New(format, &out, Options{Logger: slog.New(slog.DiscardHandler)})
+	if err == nil {
+		err = p.Print(e)
+	}
+	return out.String(), err
+}
+
+func FuzzFormats(f *testing.F) {
+	f.Add([]byte(fuzzedPod), []byte(`{"spec":{"n":[{"name":"a"},{"name":"\u001b"}]},"status":7}`), "a\"\n\xff")
+	f.Add([]byte(`{"a":[1,-0,1.5,1e2,9223372036854775808,true,null,{}]}`), []byte(`{"a":"1\n2"}`), "")
+	f.Fuzz(func(t *testing.T, object, old []byte, text string) {
+		var trees [2]map[string]tree
+		for i, body := range [][]byte{object, old} {
+			got, err := decodeObject(body)
+			if kjson.Unmarshal(body, &trees[i]) != nil || body[0] != '{' || bytes.Contains(body, []byte("\n")) {
+				return // Package wire lets no such body through.
+			}
+			if err != nil || !reflect.DeepEqual(got, trees[i]) {
+				t.Fatalf("got %v and %v, want %v", got, err, trees[i])
+			}
+		}
+		if got, want := len(compare("", 0, trees[0], trees[1])) == 0, reflect.DeepEqual(trees[0], trees[1]); got != want {
+			t.Fatalf("no change is %v, want %v", got, want)
+		}
+
+		e := &Event{Type: steadywatch.Modified, ID: text, Name: text, Object: new(json.RawMessage(object)), Old: new(json.RawMessage(old))}
+		for _, format := range []string{"table", "name", "diff"} {
+			out, err := printed(t, format, e)
+			if err != nil || !utf8.ValidString(out) || strings.ContainsFunc(strings.ReplaceAll(out, "\n", ""), hidden) ||
+				format != "diff" && strings.Count(out, "\n") != map[string]int{"table": 2, "name": 1}[format] {
+				t.Fatalf("%s printed %q, %v", format, out, err)
+			}
+		}
+		if summary := summarize(object, false); utf8.RuneCountInString(summary) > longestSummary {
+			t.Fatalf("the summary is %q", summary)
+		}
+
+		e.Err = errors.New(text)
+		line, _ := printed(t, "json", e)
+		valid := string([]rune(text))
+		want := map[string]tree{"type": "MODIFIED", "id": valid, "resource": "", "initial": false, "inferred": false, "error": valid, "object": trees[0], "oldObject": trees[1]}
+		var got map[string]tree
+		if err := kjson.Unmarshal([]byte(line), &got); err != nil || !reflect.DeepEqual(got, want) || strings.Count(line, "\n") != 1 {
+			t.Fatalf("json printed %q: %v", line, err)
+		}
+	})
+}
+
+// FuzzJSONPath sees that a template which is accepted prints what it does in
+// kubectl, and that no template or object makes it panic.
+func FuzzJSONPath(f *testing.F) {
+	for _, template := range []string{
+		`{.metadata.name}{"\n"}`, `{range .status.conditions[?(@.type=="Ready")]}{.status}{end}`, `{.spec.n[0:1]}{.none}`, `{range .spec.n[*]}{[0]}{end}`, `{end}`, `{.a['b','c']}`,
+	} {
+		f.Add(template, []byte(fuzzedPod))
+	}
+	f.Fuzz(func(t *testing.T, template string, body []byte) {
+		var object map[string]tree
+		if kjson.Unmarshal(body, &object) != nil || object == nil || len(template) > 100 {
+			return
+		}
+		got, err := printed(t, "jsonpath="+template, &Event{Object: new(json.RawMessage(body))})
+		if err != nil || strings.Contains(template, "*") || strings.Contains(template, "..") {
+			return // These take a map's keys in Go's random order.
+		}
+		var want strings.Builder
+		func() {
+			defer func() { _ = recover() }()
+			var out strings.Builder
+			if kubectl := jsonpath.New("").AllowMissingKeys(true); kubectl.Parse(template) == nil && kubectl.Execute(&out, object) == nil {
+				want.WriteString(out.String())
+			}
+		}()
+		if got != want.String() {
+			t.Fatalf("got %q, want %q", got, &want)
+		}
+	})
+}
+
+func TestADiffStopsTellingLevelsApart(t *testing.T) {
+	nest := func(leaf string) string { return strings.Repeat(`{"a":[`, deepestPath) + leaf + strings.Repeat("]}", deepestPath) }
+	e := modified(nest("1"), nest("2"))
+	got, err := printed(t, "diff", &e)
+	if path := strings.Repeat(".a[0]", deepestPath/2)[1:]; err != nil || !strings.Contains(got, "~ "+path+`: {"a": [`) || !strings.Contains(got, "[2]") {
+		t.Errorf("got %.300q, %v", got, err)
+	}
+}

@@ -67,6 +67,36 @@ func TestASlowEmptyAnswerIsNoProofOfLife(t *testing.T) {
 	}
 }
 
+func TestAPathThatIsNoLongerSlowIsBelievedAfterAnEarlyClose(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		f := follow(c, podOptions{})
+		slow := c.inject(faults.Latency(4 * time.Second))
+		pass(time.Minute)
+		asked := len(c.Requests())
+		within(t, maxSilence, "a watch begins", func() bool { return len(c.Requests()) > asked })
+		slow.Lift()
+		c.inject(faults.CleanClose(), faults.Once())
+		pass(recovery)
+		equal(t, "live", f.live(), true)
+		equal(t, "closes", f.stats().Reconnects["closed"], 1)
+	})
+}
+
+func TestAnAuditThatIsRefusedMakesNoBurstOfRequests(t *testing.T) {
+	for _, code := range []int{401, 403} {
+		simulateAs(t, fmt.Sprint(code), func(t tb, c *cluster) {
+			follow(c, podOptions{})
+			c.inject(faults.Status(code), faults.Lists(), faults.StreamingLists())
+			c.inject(faults.Status(503), faults.Times(4), faults.Interrupt())
+			pass(time.Minute)
+			holds(t, check.Polite(c.asked()))
+			for _, r := range c.proxy.Requests() {
+				equal(t, "a probe follows a refusal", r.Query.Get("limit") == "1", false)
+			}
+		})
+	}
+}
+
 func TestAnEventInTheHandlerIsNoDifferenceToTheAudit(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
 		f := start(c, podOptions{AuditEvery: time.Minute}, func(context.Context, podEvent) error { time.Sleep(300 * time.Millisecond); return nil })

@@ -70,12 +70,17 @@ func (a *audit) run(ctx context.Context, from *source) {
 	if a.err == nil && a.version.Before(a.position) {
 		a.err = behind(a.version, a.position)
 	}
-	if failure, ok := errors.AsType[*api.Error](a.err); ok && failure.RetryAfter == 0 {
+	if failure, ok := errors.AsType[*api.Error](a.err); ok && !refuses(failure) {
 		// The most urgent question may yet be answered.
 		if a.probe(ctx, from) == nil && a.rolledBack {
 			a.err = nil
 		}
 	}
+}
+
+// refuses reports whether a smaller request would get the same answer.
+func refuses(failure *api.Error) bool {
+	return failure.RetryAfter > 0 || failure.Cause == api.Forbidden || failure.Cause == api.Unauthorized
 }
 
 // probe asks where the server is, as cheaply as it can.

@@ -333,7 +333,10 @@ func (m *machine) watchTimeout() time.Duration {
 // that takes its time over an empty answer ends every watch at the same age,
 // whatever was asked.
 func (m *machine) punctual(o outcome, lasted time.Duration) bool {
-	imitation := !o.progress && m.closedAfter > 0 && (lasted-m.closedAfter).Abs() < (lasted-o.timeout-m.lateness).Abs()
+	late := lasted - o.timeout
+	// The path may have stopped being slow since its lateness was measured.
+	off := min((late - m.lateness).Abs(), max(late.Abs(), briefWatch/2))
+	imitation := !o.progress && m.closedAfter > 0 && (lasted-m.closedAfter).Abs() < off
 	return lasted >= o.timeout*9/10 && !imitation
 }
 

@@ -15,7 +15,10 @@ import (
 // when it was asked to, which is the proof of life that a quiet resource gives.
 func (s *Stream) watch(ctx context.Context, o *outcome) error {
 	s.pager.restart() // The pages of a list that was given up are now out of date.
-	o.timeout = s.auditor.limit(s.machine.watchTimeout())
+	// A watch that is to prove life needs the very length that the machine chose.
+	if o.timeout = s.machine.watchTimeout(); !s.machine.unproven {
+		o.timeout = s.auditor.limit(o.timeout)
+	}
 	from := s.source(limits{o.timeout, s.machine.watchPatience()})
 	err := from.events(ctx, from.selection.Watch(s.checkpoint.Position.String(), o.timeout), func(e *wire.Event) error {
 		return s.observe(ctx, e, o)

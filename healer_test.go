@@ -284,6 +284,16 @@ func TestAnAbandonedWatchFailsLivez(t *testing.T) {
 	})
 }
 
+func TestTheLookForAnAbandonedWatchObeysRetryAfter(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		heal(c, "metadata", steadywatch.HealOptions{}).watch(metav1.ListOptions{}).Stop()
+		pass(time.Second)
+		throttle := c.inject(faults.Throttle(2 * time.Minute))
+		pass(3 * time.Minute)
+		equal(t, "requests", throttle.Fired(), 2)
+	})
+}
+
 func TestAClientThatComesStraightBackIsStillKnown(t *testing.T) {
 	eachForm(t, steadywatch.HealOptions{MaxMemory: roomy}, func(t tb, c *cluster, h *healed) {
 		populate(c)

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -31,6 +32,8 @@ type absences struct {
 	healer *Healer
 	fatal  chan struct{}
 	warned map[resolve.Query]bool // that it is not found
+
+	notBefore time.Time // as the server has asked, of the next look
 
 	mu        sync.Mutex
 	interests map[subject]*interest
@@ -142,11 +145,14 @@ func (a *absences) missing() map[subject]interest {
 func (a *absences) served(ctx context.Context, s api.Selection) bool {
 	ctx, cancel := context.WithTimeout(ctx, a.healer.config.MaxSilence/3)
 	defer cancel()
-	if a.healer.client.Pace(ctx) != nil {
+	if time.Now().Before(a.notBefore) || a.healer.client.Pace(ctx) != nil {
 		return false
 	}
 	s.Media = api.Metadata
 	resp, err := a.healer.client.Do(ctx, s.Probe().Watch("", time.Second))
+	if failure, ok := errors.AsType[*api.Error](err); ok {
+		a.notBefore = time.Now().Add(failure.RetryAfter)
+	}
 	if err != nil {
 		return false
 	}

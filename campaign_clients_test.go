@@ -353,7 +353,7 @@ func (r *reflector) apply(change check.Change) {
 // what is remembered can be audited, and nothing else finds a dropped event or a
 // hidden restore.
 func (r *reflector) harms() []harm {
-	spared := []string{"wrong-type", "stale-discovery", "failing-discovery", "hanging-discovery", "empty-continue"}
+	spared := []string{wrongType, "stale-discovery", "failing-discovery", "hanging-discovery", "empty-continue"}
 	if !r.remembered {
 		spared = append(spared, "drop-events", "restore", "expired-continue", "empty-page")
 	}

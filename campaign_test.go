@@ -95,6 +95,8 @@ const (
 	auditEvery = time.Hour
 
 	visible = "!hidden" // the label selector
+
+	wrongType = "wrong-type"
 )
 
 // A soak is one campaign: rounds of a storm and a lull, on one client that runs
@@ -113,6 +115,8 @@ type soak struct {
 	requests  record[faults.Request]
 	restarts  record[time.Time] // at which a client forgets what the server asked of it
 	diary     logLines          // the client's log, and what was done to it
+
+	mistyped bool // the client may remember a body that the path has spoilt
 
 	jobs, writes, events int
 	tally                map[string]int // of the harms that took effect
@@ -176,8 +180,9 @@ func (s *soak) run(length time.Duration) {
 func (s *soak) play() {
 	began, gaps, before := s.c.Snapshot(), s.client.gaps(), s.histories()
 	s.round = round{backup: began, injections: map[*faults.Injection]string{}}
-	gentle := s.dice.IntN(4) == 0
+	gentle, spoilt := s.dice.IntN(4) == 0, s.tally[wrongType]
 	s.storm(gentle)
+	s.mistyped = s.mistyped || s.tally[wrongType] > spoilt
 
 	over := time.Now()
 	s.outages = append(s.outages, check.Outage{From: over, To: over})
@@ -195,6 +200,9 @@ func (s *soak) play() {
 	holds(s.t, check.Loud(line))
 	s.judgeRequests()
 	s.judge(before, gentle || s.client.gaps() == gaps)
+	if s.client.gaps() > gaps && s.tally[wrongType] == spoilt && len(s.namespaces) == 1 {
+		s.mistyped = false // A list has shown every body again.
+	}
 	if !s.t.Failed() {
 		s.forget(began)
 	}
@@ -254,6 +262,9 @@ func (s *soak) histories() []check.History {
 func (s *soak) judge(before []check.History, whole bool) {
 	for i, h := range s.histories() {
 		h.Before = len(before[i].Written)
+		if s.restored && s.mistyped {
+			h.Delivered = withoutRestatements(h.Delivered)
+		}
 		// A watch that goes on past a restore or a dropped event cannot know it.
 		unaware := s.restored || s.withheld
 		if whole && !unaware {
@@ -267,6 +278,17 @@ func (s *soak) judge(before []check.History, whole bool) {
 	}
 }
 
+// withoutRestatements drops each Modified that has its object's last version. After
+// a restore, a body that the path had spoilt is rightly delivered again.
+func withoutRestatements(events []check.Event) []check.Event {
+	versions := map[string]string{}
+	return slices.DeleteFunc(events, func(e check.Event) bool {
+		same := versions[e.UID] == e.ResourceVersion
+		versions[e.UID] = e.ResourceVersion
+		return same && e.Type == check.Modified
+	})
+}
+
 // judgeRequests judges the requests of each stream, from one restart to the next.
 func (s *soak) judgeRequests() {
 	// A missing resource must be found within 3 s of being served, which takes a
@@ -276,10 +298,12 @@ func (s *soak) judgeRequests() {
 	for _, to := range append(s.restarts.all(), time.Now()) {
 		for _, namespace := range s.namespaces {
 			own := func(r faults.Request) bool { return r.Namespace == namespace && r.Verb != faults.VerbDiscovery }
-			watches := s.asked(from, to, func(r faults.Request) bool { return own(r) && r.Verb == faults.VerbWatch && !r.IsStreamingList() })
-			holds(s.t, check.Polite(watches))
-
-			// An audit runs beside the watch, and neither hears the other's Retry-After.
+			// Audits and probes run beside the watch, and none hears another's Retry-After.
+			for _, probe := range []bool{false, true} {
+				holds(s.t, check.Polite(s.asked(from, to, func(r faults.Request) bool {
+					return own(r) && r.Verb == faults.VerbWatch && !r.IsStreamingList() && r.Query.Has("fieldSelector") == probe
+				})))
+			}
 			all := s.asked(from, to, func(r faults.Request) bool { return own(r) && (!missing || r.Verb == faults.VerbList) })
 			for i := range all {
 				all[i].RetryAfter = 0

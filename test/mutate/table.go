@@ -43,6 +43,11 @@ var mutations = []mutation{
 		`return !imitation`, streamRoot, "TestASlowEmptyAnswerIsNoProofOfLife",
 	},
 	{
+		"lateness-never-ends", "internal/stream/machine.go",
+		`, max(late.Abs(), briefWatch/2))`,
+		`)`, streamRoot, "TestAPathThatIsNoLongerSlowIsBelievedAfterAnEarlyClose",
+	},
+	{
 		"handler-time-is-silence", "internal/stream/source.go",
 		"s.dog.rest()\n\t\t\tbegan := time.Now()",
 		`began := time.Now()`, root, "TestTimeInTheHandlerIsNotSilence",
@@ -124,6 +129,11 @@ var mutations = []mutation{
 		`return backoff.Delay(failures, limit)`, streamRoot, "TestRetryAfterIsObeyed",
 	},
 	{
+		"probe-after-refusal", "internal/stream/audit.go",
+		`ok && !refuses(failure)`,
+		`ok && failure.RetryAfter == 0`, root, "TestAnAuditThatIsRefusedMakesNoBurstOfRequests",
+	},
+	{
 		"never-reset-backoff", "internal/stream/machine.go",
 		`m.failures, m.expiries = 0, 0`,
 		``, streamRoot, "TestAHealthyPeriodResetsTheBackoff",
@@ -190,6 +200,11 @@ var mutations = []mutation{
 		"heal-newest-first", "internal/proxy/difference.go",
 		`return a.version.Compare(b.version)`,
 		`return b.version.Compare(a.version)`, root, "TestLostHistoryIsHealedWhenTheClientsViewIsKnown",
+	},
+	{
+		"look-ignores-retry-after", "internal/proxy/absence.go",
+		`time.Now().Before(a.notBefore) || `,
+		``, root, "TestTheLookForAnAbandonedWatchObeysRetryAfter",
 	},
 	{
 		"take-any-view", "internal/proxy/views.go",

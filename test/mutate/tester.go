@@ -67,7 +67,8 @@ func (t tester) try(ctx context.Context, m mutation) (result, error) {
 		return result{}, err
 	}
 	if m.likely != "" {
-		if r, err := t.goTest(ctx, ".", "-overlay", overlay, "-run", "^"+m.likely+"$"); err != nil || r.verdict != survived {
+		// Optimizing the package would take longer than running one of its tests.
+		if r, err := t.goTest(ctx, ".", "-overlay", overlay, "-gcflags=-N -l", "-run", "^"+m.likely+"$"); err != nil || r.verdict != survived {
 			return r, err
 		}
 	}

@@ -1,3 +1,4 @@
+//nolint:forbidigo // The samples print, as a first program does.
 package main
 
 import (

@@ -9,6 +9,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"log"
 	"os"
 	"os/signal"
@@ -54,7 +55,7 @@ func run(name string) error {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	if err := samples[name](ctx, cfg, namespace); ctx.Err() == nil {
+	if err := samples[name](ctx, cfg, namespace); !errors.Is(err, context.Canceled) {
 		return err
 	}
 	return nil

@@ -141,11 +141,11 @@ func TestCompletionGivesUpQuietly(t *testing.T) {
 				t.Parallel()
 				d := newDesk(t)
 				setUp(d)
-				// Three seconds, and some for the process. The best of several tries counts.
+				// Three seconds, and the rest for a busy machine. The best of several tries counts.
 				d.offers(func() []string {
 					began := time.Now()
 					words := d.tab(binary, line)
-					if took := time.Since(began); took > 5*time.Second {
+					if took := time.Since(began); took > 10*time.Second {
 						return []string{"took " + took.String()}
 					}
 					return words

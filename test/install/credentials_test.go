@@ -29,7 +29,7 @@ var (
 func (d *desk) usePlugin() {
 	d.write("plugin.sh", `cd "$DESK" || exit
 printf %s "$KUBERNETES_EXEC_INFO" > "info.$$" && mv "info.$$" info
-while [ -e hang ]; do exec 2>/dev/null; sleep 0.1; done
+while [ -e hang ]; do exec 2>/dev/null; sleep 0.5; done
 cat answer 2>/dev/null || { echo "please log in" >&2; exit 7; }`)
 	rig.Must(d, os.Symlink("/bin/sh", d.path("sh")))
 	d.use(direct(), []string{

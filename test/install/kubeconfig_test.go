@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"encoding/pem"
 	"fmt"
+	"io"
+	"log"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -188,6 +190,7 @@ func useGateway(d *desk) {
 	server, err := url.Parse(plane.Config().Host)
 	rig.Must(d, err)
 	forward := &httputil.ReverseProxy{Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(server) }, FlushInterval: -1}
+	forward.ErrorLog = log.New(io.Discard, "", 0) // Every watch ends with its client leaving.
 	forward.Transport, err = rest.TransportFor(rest.AnonymousClientConfig(plane.Config()))
 	rig.Must(d, err)
 	gateway := httptest.NewTLSServer(http.StripPrefix(prefix, forward))

@@ -38,6 +38,9 @@ var (
 
 func TestMain(m *testing.M) {
 	rig.Main(m, func(s *rig.Suite) {
+		// Each of these tests starts processes. A hundred at once would starve the server.
+		s.Must(flag.Set("test.parallel", "12"))
+
 		ctx := context.Background()
 		tools, err := newToolchain(ctx, s.Dir)
 		s.Must(err)

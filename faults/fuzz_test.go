@@ -19,6 +19,7 @@ func FuzzDescribe(f *testing.F) {
 	f.Fuzz(func(t *testing.T, group, namespace, resource, name, subresource, query string) {
 		describe(&http.Request{URL: &url.URL{Path: query}}) // Any path at all must not panic.
 
+		resource = strings.ToLower(resource) // as client-go does
 		for _, part := range []string{group, namespace, resource, name, subresource} {
 			if len(rest.IsValidPathSegmentName(part)) > 0 {
 				return

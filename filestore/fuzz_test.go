@@ -13,7 +13,6 @@ import (
 	bolt "go.etcd.io/bbolt"
 )
 
-// intactFile returns a file with leaves, a branch and a free list.
 func intactFile(f *testing.F, want map[string][]byte) []byte {
 	f.Helper()
 	dir := f.TempDir()
@@ -31,13 +30,24 @@ func intactFile(f *testing.F, want map[string][]byte) []byte {
 // FuzzDamage takes four bytes for each blow: a page, a place in it, and a value.
 // The file is refused, or else holds what was written and can be written to.
 func FuzzDamage(f *testing.F) {
-	want := objects(100)
-	intact, pageSize := intactFile(f, want), os.Getpagesize()
-	f.Add([]byte{})
-	for page := range byte(len(intact) / pageSize) {
-		f.Add([]byte{page, 24, 0, page + 1})
+	states := map[bool]map[string][]byte{false: objects(100), true: objects(1)}
+	files, pageSize := map[bool][]byte{false: intactFile(f, states[false]), true: intactFile(f, states[true])}, os.Getpagesize()
+	f.Add([]byte{}, false)
+	for page := range byte(len(files[false]) / pageSize) {
+		f.Add([]byte{page, 24, 0, page}, false) // A branch becomes its own first child.
 	}
-	f.Fuzz(func(t *testing.T, blows []byte) {
+	// A small bucket lies inside its parent's page, after its name. Wiped out, it is
+	// such a branch too.
+	var wipe []byte
+	for at := range files[true] {
+		for i := 0; i < 48 && bytes.HasPrefix(files[true][at:], dataBucket); i++ {
+			place := at + len(dataBucket) + i
+			wipe = append(binary.LittleEndian.AppendUint16(append(wipe, byte(place/pageSize)), uint16(place%pageSize)), 0)
+		}
+	}
+	f.Add(wipe, true)
+	f.Fuzz(func(t *testing.T, blows []byte, small bool) {
+		intact, want := files[small], states[small]
 		file := bytes.Clone(intact)
 		for ; len(blows) >= 4; blows = blows[4:] {
 			file[(int(blows[0])*pageSize+int(binary.LittleEndian.Uint16(blows[1:]))%pageSize)%len(file)] = blows[3]

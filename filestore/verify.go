@@ -34,10 +34,18 @@ func verify(path string) (err error) {
 			err = damaged("a page is unreadable")
 		}
 	}()
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
 	return view(path, func(tx *bolt.Tx) error {
 		// bbolt checks on a goroutine of its own, where a fault would be fatal. So
 		// see first that the pages can be reached.
-		if err := verifyExtents(tx, path); err != nil {
+		if err := verifyExtents(tx, file); err != nil {
+			return err
+		}
+		if err := verifyTrees(tx, file); err != nil {
 			return err
 		}
 		if err := verifyContent(tx); err != nil {
@@ -59,14 +67,26 @@ func view(path string, fn func(*bolt.Tx) error) error {
 	return db.View(fn)
 }
 
+// pageHeader begins each of bbolt's pages. A branch's elements follow it.
+type pageHeader struct {
+	ID           int64
+	Flags, Count uint16
+	Overflow     uint32
+}
+
+type branchElement struct {
+	KeyAt, KeySize uint32
+	Child          uint64
+}
+
+const (
+	branchPage = 1
+	leafPage   = 2
+)
+
 // verifyExtents sees that no page claims to reach beyond the file. bbolt's own
 // check would follow such a claim for minutes.
-func verifyExtents(tx *bolt.Tx, path string) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
+func verifyExtents(tx *bolt.Tx, file *os.File) error {
 	size, err := file.Seek(0, io.SeekEnd)
 	if err != nil {
 		return err
@@ -76,11 +96,7 @@ func verifyExtents(tx *bolt.Tx, path string) error {
 	}
 	pageSize := int64(tx.DB().Info().PageSize)
 	for at := int64(0); at < tx.Size(); at += pageSize {
-		var page struct {
-			ID           int64
-			Flags, Count uint16
-			Overflow     uint32
-		}
+		var page pageHeader
 		if err := binary.Read(io.NewSectionReader(file, at, pageSize), binary.NativeEndian, &page); err != nil {
 			return err
 		}
@@ -91,6 +107,52 @@ func verifyExtents(tx *bolt.Tx, path string) error {
 		}
 	}
 	return nil
+}
+
+// verifyTrees sees that every way down ends at a leaf. bbolt would follow a circle
+// until memory ran out.
+func verifyTrees(tx *bolt.Tx, file *os.File) error {
+	errNoTree := damaged("its pages form no tree")
+	pageSize, seen := int64(tx.DB().Info().PageSize), map[uint64]bool{}
+	walk := func(root uint64) error {
+		for pending := []uint64{root}; len(pending) > 0; pending = pending[1:] {
+			id := pending[0]
+			if seen[id] || id >= uint64(tx.Size()/pageSize) {
+				return errNoTree
+			}
+			seen[id] = true
+			var page pageHeader
+			r := io.NewSectionReader(file, int64(id)*pageSize, tx.Size())
+			if err := binary.Read(r, binary.NativeEndian, &page); err != nil {
+				return err
+			}
+			if page.Flags == leafPage {
+				continue
+			}
+			elements := make([]branchElement, page.Count)
+			if page.Flags != branchPage || page.Count == 0 || binary.Read(r, binary.NativeEndian, elements) != nil {
+				return errNoTree
+			}
+			for _, e := range elements {
+				pending = append(pending, e.Child)
+			}
+		}
+		return nil
+	}
+	if err := walk(uint64(tx.Cursor().Bucket().Root())); err != nil {
+		return err
+	}
+	return tx.ForEach(func(_ []byte, b *bolt.Bucket) error {
+		switch {
+		case b == nil:
+			return errNoTree
+		case b.Root() != 0:
+			return walk(uint64(b.Root()))
+		case b.Stats().InlineBucketInuse == 0: // It lies inside its parent, and is no leaf.
+			return errNoTree
+		}
+		return nil
+	})
 }
 
 func verifyContent(tx *bolt.Tx) error {

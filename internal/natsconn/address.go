@@ -21,7 +21,7 @@ func ParseAddress(text string) (a Address, path string, _ error) {
 	for part := range strings.SplitSeq(text, ",") {
 		u, err := url.Parse(strings.TrimSpace(part))
 		switch {
-		case err != nil, u.Scheme != "nats" && u.Scheme != "tls", u.Hostname() == "", strings.ContainsAny(part, "?#"), strings.Contains(u.Path, "@"):
+		case err != nil, u.Scheme != "nats" && u.Scheme != "tls", serverOf(u) == "", strings.ContainsAny(part, "?#"), strings.Contains(u.Path, "@"):
 			return Address{}, "", errors.New("write nats://HOST:PORT or tls://HOST:PORT, with commas between several, and percent-encode a password or token")
 		case path != "":
 			return Address{}, "", errors.New("only the last URL may have a path")
@@ -30,10 +30,19 @@ func ParseAddress(text string) (a Address, path string, _ error) {
 		case u.User != nil:
 			a.user = u.User
 		}
-		server := url.URL{Scheme: u.Scheme, Host: u.Host} // nats.go parses it again, so a zone's % is escaped.
-		a.servers, path = append(a.servers, server.String()), strings.TrimPrefix(u.Path, "/")
+		a.servers, path = append(a.servers, serverOf(u)), strings.TrimPrefix(u.Path, "/")
 	}
 	return a, path, nil
+}
+
+// serverOf spells u's server so that nats.go can parse it again, or returns "". An
+// IPv6 zone needs escapes, and not every one has them.
+func serverOf(u *url.URL) string {
+	server := (&url.URL{Scheme: u.Scheme, Host: u.Host}).String()
+	if again, err := url.Parse(server); err != nil || again.Hostname() == "" {
+		return ""
+	}
+	return server
 }
 
 func (a Address) String() string { return strings.Join(a.servers, ",") }

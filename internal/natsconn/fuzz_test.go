@@ -11,6 +11,7 @@ import (
 func FuzzAddress(f *testing.F) {
 	f.Add("nats://a:4222, tls://u:p@[::1]/bucket", "p@ss,/word")
 	f.Add("nats://[fe80::1%25eth0]:4222", "")
+	f.Add("nats://[::%25\x97]", "") // a zone that has no escape
 	f.Fuzz(func(t *testing.T, text, password string) {
 		// What is printed is also what nats.go gets, and parses again.
 		if a, _, err := ParseAddress(text); err == nil {

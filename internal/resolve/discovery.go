@@ -236,7 +236,7 @@ func (d *Discovery) get(ctx context.Context, r api.Request, patience time.Durati
 	if err != nil {
 		return "", resp.Failure(ctx, err)
 	}
-	if json.Unmarshal(body, document) != nil {
+	if json.Unmarshal(body, document, lenient) != nil {
 		return "", api.Errorf(api.Malformed, "the answer to %s is not the JSON that was asked for", r.Path)
 	}
 	return resp.Header.Get("ETag"), nil

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 	apidiscoveryv2 "k8s.io/api/apidiscovery/v2"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -44,6 +45,7 @@ func FuzzDiscovery(f *testing.F) {
 	f.Add([]byte(`{"kind":"APIGroupDiscoveryList","items":[{"metadata":{"name":"g"},"versions":[{"version":"v2","freshness":"Stale"},{"version":"v1","resources":[` +
 		`{"resource":"ws","singularResource":"w","responseKind":{"kind":"W"},"scope":"Namespaced","verbs":["watch"],"shortNames":["x"]},{"resource":"holder","responseKind":null}]}]}]}`))
 	f.Add([]byte(`{"kind":"APIGroupList","groups":[{"name":"g","versions":[{"version":"v1"},{"version":"v2"}],"preferredVersion":{"version":"v2"}}]}`))
+	f.Add([]byte("{\"kind\":\"\xff\",\"twice\":1,\"twice\":2}"))
 	f.Fuzz(func(t *testing.T, body []byte) {
 		var aggregated apidiscoveryv2.APIGroupDiscoveryList
 		var plain metav1.APIGroupList
@@ -51,8 +53,11 @@ func FuzzDiscovery(f *testing.F) {
 		if kjson.Unmarshal(body, &aggregated) != nil || kjson.Unmarshal(body, &plain) != nil {
 			return // The lean form does not look at every field.
 		}
-		if err := json.Unmarshal(body, &document); err != nil {
+		if err := json.Unmarshal(body, &document, lenient); err != nil {
 			t.Fatalf("apimachinery reads it: %v", err)
+		}
+		if !jsontext.Value(body).IsValid(jsontext.AllowInvalidUTF8(true)) {
+			return // The two libraries merge a name that comes twice in different ways.
 		}
 		x := document.index()
 		for _, group := range plain.Groups {

@@ -10,14 +10,16 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/steadywatch/steadywatch/test/rig"
 )
 
 func pipe(t *testing.T) (r, w *os.File) {
 	t.Helper()
 	r, w, err := os.Pipe()
-	must(t, err)
+	rig.Must(t, err)
 	t.Cleanup(func() { r.Close() })
-	must(t, r.SetReadDeadline(time.Now().Add(patience)))
+	rig.Must(t, r.SetReadDeadline(time.Now().Add(rig.Patience)))
 	return r, w
 }
 
@@ -32,7 +34,7 @@ func overfull(t *testing.T) string {
 func TestExitAfterPrintsNothingMore(t *testing.T) {
 	t.Parallel()
 	ns := namespaceWith(t, "a", "b", "c", "d")
-	follow(t, "cm -o name --exit-after 2 -n "+ns).exits(0).quietly().printed("configmap/a", "configmap/b")
+	follow(t, "cm -o name --exit-after 2 -n "+ns).exitsQuietly(0).printed("configmap/a", "configmap/b")
 }
 
 func TestExitOnSyncShowsEveryStream(t *testing.T) {
@@ -42,7 +44,7 @@ func TestExitOnSyncShowsEveryStream(t *testing.T) {
 		namespaces = append(namespaces, "-n", namespaceWith(t, "a"))
 	}
 	for range 10 { // the streams race to the end
-		out := follow(t, "cm,secrets,pods -o json --show-synced --exit-on-sync", namespaces...).exits(0).quietly().stdout.String()
+		out := follow(t, "cm,secrets,pods -o json --show-synced --exit-on-sync", namespaces...).exitsQuietly(0).Stdout.String()
 		if synced, added := strings.Count(out, `"SYNCED"`), strings.Count(out, `"ADDED"`); synced != 12 || added != 4 {
 			t.Fatalf("%d SYNCED and %d ADDED, want 12 and 4", synced, added)
 		}
@@ -64,15 +66,17 @@ func TestSignals(t *testing.T) {
 	} {
 		t.Run(fmt.Sprint("quiet ", tc.signal, tc.flags), func(t *testing.T) {
 			p := follow(t, "cm --show-synced --max-silence 1h -n "+quiet+" "+tc.flags)
-			p.await(&p.stdout, "SYNCED")
-			p.signal(tc.signal).exits(tc.want).quietly()
+			p.Await(p.Stdout, "SYNCED")
+			p.Signal(tc.signal)
+			p.exitsQuietly(tc.want)
 		})
 		t.Run(fmt.Sprint("blocked ", tc.signal, tc.flags), func(t *testing.T) {
 			r, w := pipe(t)
 			p := followInto(t, w, "cm -o json -n "+full+" "+tc.flags)
 			_, err := r.Read(make([]byte, 1))
-			must(t, err)
-			p.signal(tc.signal).exits(tc.want).quietly()
+			rig.Must(t, err)
+			p.Signal(tc.signal)
+			p.exitsQuietly(tc.want)
 		})
 	}
 }
@@ -94,40 +98,40 @@ func TestClosedPipe(t *testing.T) {
 			r, w := pipe(t)
 			p := followInto(t, w, "cm -o json "+tc.args)
 			_, err := bufio.NewReader(r).ReadByte()
-			must(t, err)
-			must(t, r.Close())
-			p.exits(tc.want).quietly()
+			rig.Must(t, err)
+			rig.Must(t, r.Close())
+			p.exitsQuietly(tc.want)
 		})
 	}
 }
 
 func TestTimeout(t *testing.T) {
 	t.Parallel()
-	p := follow(t, "cm --exit-after 1 --timeout 1s -n "+namespaceWith(t)).exits(1)
-	p.await(&p.stderr, "error: timed out after 1s, with 0 of 1 changes")
+	p := follow(t, "cm --exit-after 1 --timeout 1s -n "+namespaceWith(t)).Exits(1)
+	p.Await(p.Stderr, "error: timed out after 1s, with 0 of 1 changes")
 
 	_, w := pipe(t)
-	followInto(t, w, "cm -o json --timeout 2s -n "+overfull(t)).exits(1)
+	followInto(t, w, "cm -o json --timeout 2s -n "+overfull(t)).Exits(1)
 }
 
 func TestFailedWriteIsAFailure(t *testing.T) {
 	t.Parallel()
 	// Every system has a file that is open for reading only; few have /dev/full.
 	readOnly, err := os.Open(binary)
-	must(t, err)
-	p := followInto(t, readOnly, "cm --exit-after 1 -n "+namespaceWith(t, "a")).exits(1)
-	p.await(&p.stderr, "error: cannot print the event: .*bad file descriptor")
+	rig.Must(t, err)
+	p := followInto(t, readOnly, "cm --exit-after 1 -n "+namespaceWith(t, "a")).Exits(1)
+	p.Await(p.Stderr, "error: cannot print the event: .*bad file descriptor")
 }
 
 func TestSecondSignalEndsWhatTheFirstCannot(t *testing.T) {
 	t.Parallel()
 	// Reading a kubeconfig that never comes is a wait that nothing cancels.
 	fifo := t.TempDir() + "/kubeconfig"
-	must(t, syscall.Mkfifo(fifo, 0o600))
+	rig.Must(t, syscall.Mkfifo(fifo, 0o600))
 	p := follow(t, "pods --kubeconfig "+fifo)
 	w, err := os.OpenFile(fifo, os.O_WRONLY, 0) // returns once the command is reading
-	must(t, err)
+	rig.Must(t, err)
 	defer w.Close()
-	p.signal(syscall.SIGINT).signal(syscall.SIGTERM)
-	p.exits(130, 143) // they may arrive in either order
+	p.Signal(syscall.SIGINT).Signal(syscall.SIGTERM)
+	p.Exits(130, 143) // they may arrive in either order
 }

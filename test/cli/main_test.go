@@ -27,18 +27,11 @@ func TestMain(m *testing.M) {
 	})
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // kubeconfigFlag saves cfg, and returns the flag that selects it.
 func kubeconfigFlag(t *testing.T, cfg *rest.Config) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "kubeconfig")
-	must(t, controlplane.WriteKubeconfig(path, cfg))
+	rig.Must(t, controlplane.WriteKubeconfig(path, cfg))
 	return "--kubeconfig=" + path
 }
 
@@ -59,17 +52,17 @@ func create(t *testing.T, ns, name, value string) {
 		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"app": name}},
 		Data:       map[string]string{"key": value},
 	}, metav1.CreateOptions{})
-	must(t, err)
+	rig.Must(t, err)
 }
 
 func update(t *testing.T, ns, name, value string) {
 	t.Helper()
 	patch := fmt.Appendf(nil, `{"data":{"key":%q}}`, value)
 	_, err := cluster.Client.CoreV1().ConfigMaps(ns).Patch(t.Context(), name, types.MergePatchType, patch, metav1.PatchOptions{})
-	must(t, err)
+	rig.Must(t, err)
 }
 
 func remove(t *testing.T, ns, name string) {
 	t.Helper()
-	must(t, cluster.Client.CoreV1().ConfigMaps(ns).Delete(t.Context(), name, metav1.DeleteOptions{}))
+	rig.Must(t, cluster.Client.CoreV1().ConfigMaps(ns).Delete(t.Context(), name, metav1.DeleteOptions{}))
 }

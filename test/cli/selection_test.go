@@ -10,20 +10,21 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/steadywatch/steadywatch/test/controlplane"
+	"github.com/steadywatch/steadywatch/test/rig"
 )
 
 // Whatever kubectl takes, follow takes, and it names the same objects alike.
 func TestSelectsAndNamesAsKubectl(t *testing.T) {
 	t.Parallel()
 	ns := namespaceWith(t, "a", "b")
-	run := func(args string) { command(t, kubectl, strings.Fields(args+" -n "+ns)...).start().exits(0) }
+	run := func(args string) { command(t, kubectl, strings.Fields(args+" -n "+ns)...).Start().Exits(0) }
 	run("create deployment a --image=none")
 	crd := controlplane.NewCRD("Widget")
 	cluster.InstallCRD(t, crd)
 	_, err := cluster.Dynamic.Resource(crd.Resource()).Namespace(ns).Create(t.Context(), &unstructured.Unstructured{Object: map[string]any{
 		"apiVersion": crd.Group + "/v1", "kind": "Widget", "metadata": map[string]any{"name": "w"},
 	}}, metav1.CreateOptions{})
-	must(t, err)
+	rig.Must(t, err)
 
 	for _, args := range []string{
 		"configmaps", "configmap", "cm", "ConfigMap",
@@ -36,18 +37,18 @@ func TestSelectsAndNamesAsKubectl(t *testing.T) {
 	} {
 		t.Run(args, func(t *testing.T) {
 			get := "get -o name -n " + ns + " " + strings.TrimSuffix(args, "--metadata-only")
-			want := command(t, kubectl, strings.Fields(get)...).start().exits(0).stdout.lines()
+			want := lines(command(t, kubectl, strings.Fields(get)...).Start().Exits(0).Stdout)
 			if len(want) == 0 {
 				t.Fatal("kubectl found nothing")
 			}
-			follow(t, args+" -o name --exit-on-sync -n "+ns).exits(0).quietly().printed(want...)
+			follow(t, args+" -o name --exit-on-sync -n "+ns).exitsQuietly(0).printed(want...)
 		})
 	}
 }
 
 func TestOneResourceSpelledTwiceIsFollowedOnce(t *testing.T) {
 	t.Parallel()
-	follow(t, "cm,configmaps -o name --exit-on-sync -n "+namespaceWith(t, "a")).exits(0).printed("configmap/a")
+	follow(t, "cm,configmaps -o name --exit-on-sync -n "+namespaceWith(t, "a")).exitsQuietly(0).printed("configmap/a")
 }
 
 func TestNamespaces(t *testing.T) {
@@ -57,10 +58,10 @@ func TestNamespaces(t *testing.T) {
 	create(t, two, one, "")
 
 	config, err := clientcmd.LoadFromFile(cluster.Kubeconfig())
-	must(t, err)
+	rig.Must(t, err)
 	config.Contexts[config.CurrentContext].Namespace = two
 	inTwo := t.TempDir() + "/kubeconfig"
-	must(t, clientcmd.WriteToFile(*config, inTwo))
+	rig.Must(t, clientcmd.WriteToFile(*config, inTwo))
 
 	byName := "--namespace-selector=" + corev1.LabelMetadataName
 	for name, tc := range map[string]struct {
@@ -75,14 +76,15 @@ func TestNamespaces(t *testing.T) {
 		"with no object":      {[]string{"-n", empty}, nil},
 	} {
 		t.Run(name, func(t *testing.T) {
-			follow(t, "cm -o name --exit-on-sync", tc.args...).exits(0).quietly().printed(tc.want...)
+			follow(t, "cm -o name --exit-on-sync", tc.args...).exitsQuietly(0).printed(tc.want...)
 		})
 	}
 }
 
 func TestSelectorThatTheServerRefusesFailsAtOnce(t *testing.T) {
 	t.Parallel()
-	p := follow(t, "pods --field-selector spec.colour=red").exits(1)
-	p.await(&p.stderr, `error: .*spec\.colour`)
+	p := follow(t, "pods --field-selector spec.colour=red")
+	p.Exits(1)
+	p.Await(p.Stderr, `error: .*spec\.colour`)
 	p.printed()
 }

@@ -5,17 +5,17 @@ import (
 	"os"
 	"strings"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/test/rig"
 )
 
 func startProxy(t *testing.T) (proxy *faults.Proxy, flag string) {
 	t.Helper()
 	proxy, err := faults.Start(cluster.Config(), faults.Options{})
-	must(t, err)
+	rig.Must(t, err)
 	t.Cleanup(func() { proxy.Close() })
 	return proxy, kubeconfigFlag(t, proxy.Config())
 }
@@ -23,11 +23,12 @@ func startProxy(t *testing.T) (proxy *faults.Proxy, flag string) {
 // awaitFired waits until the client has met the fault n times.
 func awaitFired(t *testing.T, fault *faults.Injection, n int) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); fault.Fired() < n; time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("%d attempts, want %d", fault.Fired(), n)
+	rig.Await(t, func() error {
+		if fault.Fired() < n {
+			return fmt.Errorf("%d attempts, want %d", fault.Fired(), n)
 		}
-	}
+		return nil
+	})
 }
 
 func TestUnreachableServerIsSaidAndRetried(t *testing.T) {
@@ -35,24 +36,26 @@ func TestUnreachableServerIsSaidAndRetried(t *testing.T) {
 	proxy, flag := startProxy(t)
 	outage := proxy.Inject(faults.Refuse())
 	p := follow(t, "cm -o name --exit-on-sync -n "+namespaceWith(t, "a"), flag)
-	p.await(&p.stderr, `warning: .*not live: .*127\.0\.0\.1.*; retrying in `)
+	p.Await(p.Stderr, `warning: .*not live: .*127\.0\.0\.1.*; retrying in `)
 	outage.Lift()
-	p.exits(0).printed("configmap/a")
+	p.Exits(0)
+	p.printed("configmap/a")
 }
 
 func TestForbiddenUserIsSaidAndRetried(t *testing.T) {
 	t.Parallel()
 	ns, user := namespaceWith(t, "a"), cluster.User(t)
 	p := follow(t, "cm -o name --exit-on-sync -n "+ns, kubeconfigFlag(t, user.Config(t)))
-	p.await(&p.stderr, fmt.Sprintf(`warning: .*forbidden.*; retrying in .*can-i (list|watch) configmaps -n %s\n`, ns))
+	p.Await(p.Stderr, fmt.Sprintf(`warning: .*forbidden.*; retrying in .*can-i (list|watch) configmaps -n %s\n`, ns))
 	user.Grant(t, ns, corev1.Resource("configmaps"), "list", "watch")
-	p.exits(0).printed("configmap/a")
+	p.Exits(0)
+	p.printed("configmap/a")
 }
 
 func TestImpersonationApplies(t *testing.T) {
 	t.Parallel()
 	p := follow(t, "cm --as nobody")
-	p.await(&p.stderr, `User "nobody" cannot`)
+	p.Await(p.Stderr, `User "nobody" cannot`)
 }
 
 func TestAnOutageIsTwoLines(t *testing.T) {
@@ -60,19 +63,20 @@ func TestAnOutageIsTwoLines(t *testing.T) {
 	ns := namespaceWith(t, "a")
 	proxy, flag := startProxy(t)
 	p := follow(t, "cm -o name -n "+ns, flag)
-	p.await(&p.stdout, "configmap/a\n")
+	p.Await(p.Stdout, "configmap/a\n")
 	create(t, ns, "before", "")
-	p.await(&p.stdout, "configmap/before\n")
+	p.Await(p.Stdout, "configmap/before\n")
 
 	outage := proxy.Inject(faults.Refuse())
 	create(t, ns, "during", "")
 	awaitFired(t, outage, 4)
 	outage.Lift()
-	p.await(&p.stdout, "configmap/during\n")
-	p.await(&p.stderr, "live again.*\n")
+	p.Await(p.Stdout, "configmap/during\n")
+	p.Await(p.Stderr, "live again.*\n")
 
-	p.signal(os.Interrupt).exits(0).printed("configmap/a", "configmap/before", "configmap/during")
-	if log := p.stderr.lines(); len(log) != 2 || !strings.Contains(log[0], fmt.Sprintf("not live: watch configmaps in %q: ", ns)) {
+	p.Signal(os.Interrupt).Exits(0)
+	p.printed("configmap/a", "configmap/before", "configmap/during")
+	if log := lines(p.Stderr); len(log) != 2 || !strings.Contains(log[0], fmt.Sprintf("not live: watch configmaps in %q: ", ns)) {
 		t.Error("want one line that says which stream is not live, and one when it is again")
 	}
 }
@@ -80,5 +84,5 @@ func TestAnOutageIsTwoLines(t *testing.T) {
 func TestMisspeltResourceGetsASuggestion(t *testing.T) {
 	t.Parallel()
 	p := follow(t, "confgmaps")
-	p.await(&p.stderr, `warning: .*confgmaps.*configmaps`)
+	p.Await(p.Stderr, `warning: .*confgmaps.*configmaps`)
 }

@@ -78,18 +78,18 @@ type fleet struct {
 	js          jetstream.JetStream
 	writer      *rig.Writer
 	stopWriting func() error
-	replicas    []*replica
-	start       func() *replica
+	replicas    []*rig.Process
+	start       func() *rig.Process
 }
 
 func newFleet(t *testing.T, durations []string) *fleet {
 	t.Helper()
 	target, bed := rig.NewTarget(t, cluster, rig.ConfigMaps), natsbed.Start(t, 3)
 	f := &fleet{t: t, bed: bed, js: bed.JetStream(), writer: rig.NewWriter(cluster, target)}
-	f.start = func() *replica {
+	f.start = func() *rig.Process {
 		return start(t, target.Namespace, slices.Concat(durations, []string{"--nats", bed.URL(), "--state", bed.URL() + "/follow"})...)
 	}
-	f.replicas = []*replica{f.start(), f.start(), f.start()}
+	f.replicas = []*rig.Process{f.start(), f.start(), f.start()}
 	settle(t, f.replicas...)
 	rig.Must(t, f.writer.Seed(t.Context()))
 	f.catchUp()
@@ -103,19 +103,19 @@ func newFleet(t *testing.T, durations []string) *fleet {
 func (f *fleet) failOver(b blow) time.Duration {
 	i := settle(f.t, f.replicas...)
 	victim, began := f.replicas[i], time.Now()
-	victim.signal(b.signal)
+	victim.Signal(b.signal)
 	settle(f.t, slices.Delete(slices.Clone(f.replicas), i, i+1)...)
 	f.catchUp()
 	took := time.Since(began)
 	f.t.Logf("%s: taken over in %v", b.name, took.Round(10*time.Millisecond))
 
 	if b == freeze {
-		victim.signal(syscall.SIGCONT)
-		victim.says("log", "lost the lead")
+		victim.Signal(syscall.SIGCONT)
+		victim.Await(victim.Stderr, "lost the lead")
 		return took
 	}
-	if err := victim.Wait(); b == terminate && err != nil {
-		f.t.Errorf("after SIGTERM: %v", err)
+	if status := victim.Wait(); b == terminate && status != 0 {
+		f.t.Errorf("after SIGTERM, the status is %d", status)
 	}
 	f.replicas[i] = f.start()
 	return took

@@ -6,16 +6,8 @@ package failover_test
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io"
-	"net/http"
-	"os"
-	"os/exec"
-	"path/filepath"
-	"regexp"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/steadywatch/steadywatch/test/controlplane"
@@ -33,85 +25,11 @@ func TestMain(m *testing.M) {
 
 var shortDurations = strings.Fields("--leader-elect-lease-duration 3s --leader-elect-renew-deadline 2500ms --leader-elect-retry-period 200ms")
 
-// A replica is one process, with its output in the files "out" and "log".
-type replica struct {
-	*controlplane.Process
-	t   *testing.T
-	cmd *exec.Cmd
-	dir string
-}
-
-// start follows the ConfigMaps of a namespace, with a Lease there.
-func start(t *testing.T, namespace string, flags ...string) *replica {
+// start runs a replica that follows the ConfigMaps of a namespace, with a Lease there.
+func start(t *testing.T, namespace string, flags ...string) *rig.Process {
 	t.Helper()
 	args := append(strings.Fields("follow configmaps --listen 127.0.0.1:0 --leader-elect "+namespace+"/follow -n "+namespace), flags...)
-	r := &replica{t: t, dir: t.TempDir(), cmd: exec.CommandContext(t.Context(), binary, args...)}
-	r.cmd.Env = []string{"KUBECONFIG=" + cluster.Kubeconfig(), "PATH=" + os.Getenv("PATH")}
-	r.cmd.Dir, r.cmd.Stdout, r.cmd.Stderr = r.dir, r.create("out"), r.create("log")
-	var err error
-	r.Process, err = controlplane.StartProcess(r.cmd)
-	rig.Must(t, err)
-	t.Cleanup(func() {
-		if r.Kill(); t.Failed() {
-			t.Logf("process %d:\n%s", r.cmd.Process.Pid, r.read("log"))
-		}
-	})
-	return r
-}
-
-func (r *replica) create(name string) *os.File {
-	f, err := os.Create(filepath.Join(r.dir, name))
-	rig.Must(r.t, err)
-	r.t.Cleanup(func() { f.Close() })
-	return f
-}
-
-func (r *replica) read(name string) string {
-	text, err := os.ReadFile(filepath.Join(r.dir, name))
-	rig.Must(r.t, err)
-	return string(text)
-}
-
-func (r *replica) signal(s syscall.Signal) { rig.Must(r.t, r.cmd.Process.Signal(s)) }
-
-// says waits for text in a file.
-func (r *replica) says(name, text string) {
-	r.t.Helper()
-	rig.Await(r.t, func() error { return contains(r.read(name), text) })
-}
-
-// serves waits for text in a route's answer, which begins with its status.
-func (r *replica) serves(route, text string) {
-	r.t.Helper()
-	rig.Await(r.t, func() error {
-		code, body, err := r.get(route)
-		return errors.Join(err, contains(fmt.Sprintf("%d %s", code, body), text))
-	})
-}
-
-func contains(text, part string) error {
-	if !strings.Contains(text, part) {
-		return fmt.Errorf("no %q in:\n%.2000s", part, text)
-	}
-	return nil
-}
-
-var listening = regexp.MustCompile(`serving health and metrics.*?(127\.0\.0\.1:\d+)`)
-
-func (r *replica) get(route string) (code int, body []byte, _ error) {
-	address := listening.FindStringSubmatch(r.read("log"))
-	if address == nil {
-		return 0, nil, errors.New("it does not listen yet")
-	}
-	request, err := http.NewRequestWithContext(r.t.Context(), http.MethodGet, "http://"+address[1]+route, nil)
-	rig.Must(r.t, err)
-	response, err := http.DefaultClient.Do(request)
-	if err != nil {
-		return 0, nil, err
-	}
-	defer response.Body.Close()
-	body, err = io.ReadAll(response.Body)
-	return response.StatusCode, body, err
+	return rig.Command(t, binary, args...).In(t.TempDir()).Env("KUBECONFIG=" + cluster.Kubeconfig()).Start()
 }
 
 type role string
@@ -122,7 +40,7 @@ const (
 	unsettled  role = "unsettled"
 )
 
-func (r *replica) role() role {
+func roleOf(r *rig.Process) role {
 	var status struct {
 		Ready    bool
 		Streams  []struct{}
@@ -131,9 +49,9 @@ func (r *replica) role() role {
 			Holder  string
 		}
 	}
-	_, body, err := r.get("/statusz")
+	_, body := r.Get("/statusz")
 	switch {
-	case err != nil || json.Unmarshal(body, &status) != nil || !status.Ready:
+	case json.Unmarshal([]byte(body), &status) != nil || !status.Ready:
 	case status.Election.Leading && len(status.Streams) == 1:
 		return leading
 	case !status.Election.Leading && status.Election.Holder != "" && len(status.Streams) == 0:
@@ -144,12 +62,12 @@ func (r *replica) role() role {
 
 // settle waits until one of the replicas leads and the rest stand by, and
 // returns the leader's index.
-func settle(t *testing.T, replicas ...*replica) (leader int) {
+func settle(t *testing.T, replicas ...*rig.Process) (leader int) {
 	t.Helper()
 	rig.Await(t, func() error {
 		count := map[role]int{}
 		for i, r := range replicas {
-			role := r.role()
+			role := roleOf(r)
 			if count[role]++; role == leading {
 				leader = i
 			}

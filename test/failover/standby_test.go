@@ -3,6 +3,7 @@
 package failover_test
 
 import (
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -22,22 +23,22 @@ func TestStandbyIsHealthyAndOpensNothing(t *testing.T) {
 	ns := cluster.Namespace(t)
 	first := start(t, ns)
 	settle(t, first)
-	first.says("log", "the state is not shared")
-	first.serves("/metrics", `steadywatch_leader{lease="`+ns+`/follow",watcher="follow"} 1`)
+	first.Await(first.Stderr, "the state is not shared")
+	first.Answers("/metrics", http.StatusOK, `steadywatch_leader{lease="`+ns+`/follow",watcher="follow"} 1`)
 
 	second := start(t, ns, "--state", "state")
 	settle(t, first, second)
-	second.says("log", "standing by")
-	second.serves("/livez", "200 ok")
-	second.serves("/readyz", "200 ok")
-	second.serves("/metrics", `steadywatch_leader{lease="`+ns+`/follow",watcher="follow"} 0`)
-	if _, err := os.Stat(filepath.Join(second.dir, "state")); !os.IsNotExist(err) {
+	second.Await(second.Stderr, "standing by")
+	second.Answers("/livez", http.StatusOK, "ok")
+	second.Answers("/readyz", http.StatusOK, "ok")
+	second.Answers("/metrics", http.StatusOK, `steadywatch_leader{lease="`+ns+`/follow",watcher="follow"} 0`)
+	if _, err := os.Stat(filepath.Join(second.Cmd.Dir, "state")); !os.IsNotExist(err) {
 		t.Errorf("the standby has opened its state: %v", err)
 	}
 
-	first.signal(syscall.SIGTERM)
-	rig.Must(t, first.Wait())
-	first.says("log", "released the Lease")
+	first.Signal(syscall.SIGTERM)
+	first.Exits(0)
+	first.Await(first.Stderr, "released the Lease")
 	settle(t, second)
 }
 
@@ -49,20 +50,20 @@ func TestThawedLeaderDeliversNothing(t *testing.T) {
 	flags := slices.Concat(shortDurations, []string{"-o", "name"})
 	frozen := start(t, target.Namespace, flags...)
 	settle(t, frozen)
-	frozen.signal(syscall.SIGSTOP)
+	frozen.Signal(syscall.SIGSTOP)
 	successor := start(t, target.Namespace, flags...)
 	settle(t, successor)
 	rig.Must(t, writer.Create(t.Context(), "meanwhile", nil))
-	successor.says("out", "meanwhile")
+	successor.Await(successor.Stdout, "meanwhile")
 
-	frozen.signal(syscall.SIGCONT)
-	frozen.says("log", "lost the lead")
+	frozen.Signal(syscall.SIGCONT)
+	frozen.Await(frozen.Stderr, "lost the lead")
 	// On a loaded machine it may win again later, and then has every right to print.
-	if out := frozen.read("out"); out != "" && strings.Count(frozen.read("log"), "leading") == 1 {
+	if out := frozen.Stdout.String(); out != "" && strings.Count(frozen.Stderr.String(), "leading") == 1 {
 		t.Errorf("after the thaw it printed %q", out)
 	}
-	successor.signal(syscall.SIGTERM)
-	frozen.says("out", "meanwhile")
+	successor.Signal(syscall.SIGTERM)
+	frozen.Await(frozen.Stdout, "meanwhile")
 }
 
 func TestForbiddenLeaseIsExplainedAndRetried(t *testing.T) {
@@ -72,13 +73,13 @@ func TestForbiddenLeaseIsExplainedAndRetried(t *testing.T) {
 	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
 	rig.Must(t, controlplane.WriteKubeconfig(kubeconfig, user.Config(t)))
 	r := start(t, ns, "--kubeconfig", kubeconfig)
-	r.says("log", "may get, create and update leases.coordination.k8s.io")
-	r.serves("/livez", "200 ok")
-	r.serves("/readyz", "is forbidden")
+	r.Await(r.Stderr, "may get, create and update leases.coordination.k8s.io")
+	r.Answers("/livez", http.StatusOK, "ok")
+	r.Answers("/readyz", http.StatusServiceUnavailable, "is forbidden")
 
 	user.Grant(t, ns, coordinationv1.Resource("leases"), "get", "create", "update")
 	settle(t, r)
-	if log := r.read("log"); strings.Count(log, "cannot use the Lease") != 1 {
+	if log := r.Stderr.String(); strings.Count(log, "cannot use the Lease") != 1 {
 		t.Errorf("the refusal should be logged once:\n%s", log)
 	}
 }

@@ -2,9 +2,7 @@ package nats_test
 
 import (
 	"crypto/tls"
-	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -19,7 +17,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/cert"
 
-	"github.com/steadywatch/steadywatch/test/controlplane"
 	"github.com/steadywatch/steadywatch/test/natsbed"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
@@ -86,42 +83,28 @@ func TestTheCommandWaitsForNATSAndResumesFromIt(t *testing.T) {
 		_, err := secrets.Create(t.Context(), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
 		rig.Must(t, err)
 	}
-	follow := func(awaited string, flags ...string) (*exec.Cmd, *controlplane.Process) {
-		log, err := os.Create(save(t, nil))
-		rig.Must(t, err)
-		defer log.Close()
-		cmd := exec.CommandContext(t.Context(), command, append([]string{
+	follow := func(flags ...string) *rig.Process {
+		return rig.Command(t, command, append([]string{
 			"follow", "secrets", "--kubeconfig", cluster.Kubeconfig(), "-n", namespace, "--nats", bed.URL(), "--state", bed.URL() + "/job",
 			"--nats-creds", creds, "--nats-tlsca", certFile, "--nats-tlscert", certFile, "--nats-tlskey", keyFile,
-		}, flags...)...)
-		cmd.Stderr = log
-		process, err := controlplane.StartProcess(cmd)
-		rig.Must(t, err)
-		t.Cleanup(process.Kill)
-		rig.Await(t, func() error {
-			if text, _ := os.ReadFile(log.Name()); !strings.Contains(string(text), awaited) {
-				return fmt.Errorf("the log is %q", text)
-			}
-			return nil
-		})
-		return cmd, process
+		}, flags...)...).Start()
 	}
 
 	create("a")
 	bed.Nodes[0].Stop()
-	cmd, process := follow("cannot open the state")
-	rig.Must(t, cmd.Process.Signal(syscall.SIGTERM))
-	rig.Must(t, process.Wait())
+	p := follow()
+	p.Await(p.Stderr, "cannot open the state")
+	p.Signal(syscall.SIGTERM).Exits(0)
 
-	_, process = follow("cannot open the state", "--exit-on-sync", "--timeout=1m")
+	p = follow("--exit-on-sync", "--timeout=1m")
+	p.Await(p.Stderr, "cannot open the state")
 	bed.Nodes[0].Start()
-	rig.Must(t, process.Wait())
+	p.Exits(0)
 
 	// Only a run that resumes can know of the deletion.
 	rig.Must(t, secrets.Delete(t.Context(), "a", metav1.DeleteOptions{}))
 	create("b")
-	_, process = follow("", "--exit-after=2", "--timeout=1m")
-	rig.Must(t, process.Wait())
+	follow("--exit-after=2", "--timeout=1m").Exits(0)
 
 	var got []string
 	js := bed.JetStream(nats.UserCredentials(creds), nats.RootCAs(certFile), nats.ClientCert(certFile, keyFile))

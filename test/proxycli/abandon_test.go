@@ -5,15 +5,17 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
 	"github.com/steadywatch/steadywatch/test/controlplane"
+	"github.com/steadywatch/steadywatch/test/rig"
 )
 
 const abandonAfter = 4 * time.Second
 
-func expecting(t *testing.T, resource string, flags ...string) (*process, *client) {
+func expecting(t *testing.T, resource string, flags ...string) (*rig.Process, *client) {
 	t.Helper()
 	return sidecar(t, append(flags, "--expect", resource, "--abandon-after", abandonAfter.String(), "--listen=127.0.0.1:0")...)
 }
@@ -23,24 +25,24 @@ func abandoned(resource string, n int) string {
 }
 
 // staysAlive lets time pass. The log would show a failure that has since ended.
-func (p *process) staysAlive(d time.Duration) {
-	p.t.Helper()
+func staysAlive(t *testing.T, p *rig.Process, d time.Duration) {
+	t.Helper()
 	time.Sleep(d)
-	if code, body := p.monitor("/livez"); code != http.StatusOK || strings.Contains(p.output(), "was abandoned") {
-		p.t.Fatalf("a watch was called abandoned; /livez: %d %s", code, body)
+	if code, body := p.Get("/livez"); code != http.StatusOK || strings.Contains(p.Stderr.String(), "was abandoned") {
+		t.Fatalf("a watch was called abandoned; /livez: %d %s", code, body)
 	}
 }
 
 // diesAfter checks that /livez fails, and no sooner than the flag says.
-func (p *process) diesAfter(since time.Time, resource string) {
-	p.t.Helper()
-	p.answers("/livez", http.StatusServiceUnavailable, "watch of "+resource)
+func diesAfter(t *testing.T, p *rig.Process, since time.Time, resource string) {
+	t.Helper()
+	p.Answers("/livez", http.StatusServiceUnavailable, "watch of "+resource)
 	if took := time.Since(since); took < abandonAfter {
-		p.t.Errorf("/livez failed after only %v", took)
+		t.Errorf("/livez failed after only %v", took)
 	}
-	p.answers("/readyz", http.StatusServiceUnavailable, resource)
-	p.answers("/statusz", http.StatusOK, `"state": "abandoned"`)
-	p.answers("/metrics", http.StatusOK, abandoned(resource, 1))
+	p.Answers("/readyz", http.StatusServiceUnavailable, resource)
+	p.Answers("/statusz", http.StatusOK, `"state": "abandoned"`)
+	p.Answers("/metrics", http.StatusOK, abandoned(resource, 1))
 }
 
 func watchOf(crd controlplane.CRD) string {
@@ -51,35 +53,35 @@ func TestWatchDroppedAfterALateCRDFailsLivez(t *testing.T) {
 	t.Parallel()
 	crd := controlplane.NewCRD("Widget")
 	p, c := expecting(t, crd.Name())
-	p.await("expected resource is not found yet")
+	says(p, "expected resource is not found yet")
 	cluster.InstallCRD(t, crd)
 	began := time.Now()
 	c.touch(watchOf(crd))
-	p.diesAfter(began, crd.Name())
+	diesAfter(t, p, began, crd.Name())
 
 	defer c.open(watchOf(crd)).Close()
-	p.answers("/livez", http.StatusOK, "ok")
+	p.Answers("/livez", http.StatusOK, "ok")
 }
 
 func TestWatchNotReopenedAfterItsTimeoutFailsLivez(t *testing.T) {
 	t.Parallel()
 	p, c := expecting(t, "cm")
-	p.staysAlive(abandonAfter * 3 / 2) // as a standby replica
+	staysAlive(t, p, abandonAfter*3/2) // as a standby replica
 
 	began := time.Now()
 	watch := c.open(configMaps("default") + "?watch=1&timeoutSeconds=1")
 	defer watch.Close()
 	_, err := io.Copy(io.Discard, watch)
-	must(t, err)
-	p.diesAfter(began.Add(time.Second), "configmaps")
+	rig.Must(t, err)
+	diesAfter(t, p, began.Add(time.Second), "configmaps")
 }
 
 func TestUnexpectedWatchIsOnlyCounted(t *testing.T) {
 	t.Parallel()
 	p, c := expecting(t, "pods")
 	c.touch(configMaps("default") + "?watch=1")
-	p.answers("/metrics", http.StatusOK, abandoned("configmaps", 1))
-	p.answers("/livez", http.StatusOK, "ok")
+	p.Answers("/metrics", http.StatusOK, abandoned("configmaps", 1))
+	p.Answers("/livez", http.StatusOK, "ok")
 }
 
 func TestClientThatBacksOffStaysAlive(t *testing.T) {
@@ -87,9 +89,9 @@ func TestClientThatBacksOffStaysAlive(t *testing.T) {
 	p, c := expecting(t, "cm")
 	for range 8 {
 		c.touch(configMaps("default") + "?watch=1")
-		p.staysAlive(abandonAfter / 4)
+		staysAlive(t, p, abandonAfter/4)
 	}
-	p.answers("/metrics", http.StatusOK, abandoned("configmaps", 0))
+	p.Answers("/metrics", http.StatusOK, abandoned("configmaps", 0))
 }
 
 func TestClientThatSitsOutAnOutageStaysAlive(t *testing.T) {
@@ -98,11 +100,11 @@ func TestClientThatSitsOutAnOutageStaysAlive(t *testing.T) {
 	p, c := expecting(t, "cm", g.flag)
 	watch := c.open(configMaps("default") + "?watch=1")
 	g.down.Store(true)
-	must(t, watch.Close())
-	p.staysAlive(2 * abandonAfter)
+	rig.Must(t, watch.Close())
+	staysAlive(t, p, 2*abandonAfter)
 
 	g.down.Store(false)
-	p.answers("/livez", http.StatusServiceUnavailable, "configmaps")
+	p.Answers("/livez", http.StatusServiceUnavailable, "configmaps")
 }
 
 func TestClientWhoseCRDIsGoneStaysAlive(t *testing.T) {
@@ -112,12 +114,12 @@ func TestClientWhoseCRDIsGoneStaysAlive(t *testing.T) {
 	p, c := expecting(t, crd.Name())
 	watch := c.open(watchOf(crd))
 	cluster.RemoveCRD(t, crd)
-	must(t, watch.Close())
-	p.staysAlive(2 * abandonAfter)
+	rig.Must(t, watch.Close())
+	staysAlive(t, p, 2*abandonAfter)
 
 	began := time.Now()
 	cluster.InstallCRD(t, crd)
-	p.diesAfter(began, crd.Name())
+	diesAfter(t, p, began, crd.Name())
 }
 
 func TestMaxMemoryBoundsWhatIsRemembered(t *testing.T) {
@@ -127,7 +129,8 @@ func TestMaxMemoryBoundsWhatIsRemembered(t *testing.T) {
 	for size, fits := range map[string]bool{"64Ki": false, "1Mi": true} {
 		p, c := sidecar(t, "--max-memory", size)
 		c.touch(configMaps(ns))
-		if strings.Contains(p.output(), "no memory is left") == fits {
+		p.Signal(syscall.SIGTERM).Exits(0)
+		if strings.Contains(p.Stderr.String(), "no memory is left") == fits {
 			t.Errorf("with %s, the list fits: got %v, want %v", size, !fits, fits)
 		}
 	}

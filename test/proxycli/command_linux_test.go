@@ -8,35 +8,37 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/steadywatch/steadywatch/test/rig"
 )
 
 // attachTerminal makes a new terminal the proxy's own, and returns its keyboard.
-func (p *process) attachTerminal() *os.File {
-	p.t.Helper()
+func attachTerminal(t *testing.T, p *rig.Process) *os.File {
+	t.Helper()
 	keyboard, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
-	must(p.t, err)
-	must(p.t, unix.IoctlSetPointerInt(int(keyboard.Fd()), unix.TIOCSPTLCK, 0))
+	rig.Must(t, err)
+	rig.Must(t, unix.IoctlSetPointerInt(int(keyboard.Fd()), unix.TIOCSPTLCK, 0))
 	n, err := unix.IoctlGetUint32(int(keyboard.Fd()), unix.TIOCGPTN)
-	must(p.t, err)
+	rig.Must(t, err)
 	terminal, err := os.OpenFile(fmt.Sprint("/dev/pts/", n), os.O_RDWR|unix.O_NOCTTY, 0)
-	must(p.t, err)
-	p.t.Cleanup(func() { _, _ = terminal.Close(), keyboard.Close() })
-	p.cmd.Stdin, p.cmd.SysProcAttr.Setctty = terminal, true
+	rig.Must(t, err)
+	t.Cleanup(func() { _, _ = terminal.Close(), keyboard.Close() })
+	p.Cmd.Stdin, p.Cmd.SysProcAttr.Setctty = terminal, true
 	return keyboard
 }
 
 func TestCtrlCArrivesOnce(t *testing.T) {
 	t.Parallel()
 	p := script(t, `trap 'echo INT' INT; trap 'exit 7' TERM; test -t 0 && read line && echo "$line"`+idle)
-	keyboard := p.attachTerminal()
+	keyboard := attachTerminal(t, p)
 	fmt.Fprintln(keyboard, "typed")
-	p.start().await("ready")
+	says(p.Start(), "ready")
 
 	// Two signals in quick succession would merge, so the proxy gets its own late.
-	p.signal(syscall.SIGSTOP)
+	p.Signal(syscall.SIGSTOP)
 	fmt.Fprint(keyboard, "\x03")
-	p.await("INT")
-	p.signal(syscall.SIGCONT).signal(syscall.SIGTERM).exits(7).wrote("typed\nready\nINT\n")
+	says(p, "INT")
+	checkOutput(t, p.Signal(syscall.SIGCONT).Signal(syscall.SIGTERM).Exits(7), "typed\nready\nINT\n")
 }
 
 // brood starts processes that are hard to end, and prints their numbers: one that
@@ -57,42 +59,47 @@ func TestNoProcessIsLeftBehind(t *testing.T) {
 	for _, atTerminal := range []bool{false, true} {
 		p := script(t, `trap '' HUP TERM; sleep 100 & a=$!; setsid sleep 100 & echo "pids $a $!"`, "--grace-period=200ms")
 		if atTerminal {
-			p.attachTerminal()
+			attachTerminal(t, p)
 		}
-		checkGone(t, p.start().exits(0).await(`pids (.+)\n`)[0])
+		checkGone(t, says(p.Start().Exits(0), `pids (.+)\n`)[0])
 	}
 }
 
 func TestCommandDiesWithTheProxy(t *testing.T) {
 	t.Parallel()
-	p := script(t, `echo "pid $$"; exec sleep 100`).start()
-	pid := p.await(`pid (\d+)\n`)[0]
-	p.signal(syscall.SIGKILL).exits(killed)
-	eventually(t, "the command to end", func() bool { return !alive(pid) })
+	p := script(t, `echo "pid $$"; exec sleep 100`).Start()
+	pid := says(p, `pid (\d+)\n`)[0]
+	p.Signal(syscall.SIGKILL).Exits(rig.Killed)
+	rig.Await(t, func() error {
+		if alive(pid) {
+			return fmt.Errorf("the command, %s, is still there", pid)
+		}
+		return nil
+	})
 }
 
 func TestRestart(t *testing.T) {
 	t.Parallel()
 	const run = `pids (.+)\n(.+)\nready\n`
 	p := script(t, `trap 'echo asked' TERM; trap 'exit 7' USR1; `+brood+`; echo "$KUBECONFIG"`+idle,
-		"--restart", "--expect=cm", "--abandon-after=1s", "--grace-period=2s", "--listen=127.0.0.1:0").start()
+		"--restart", "--expect=cm", "--abandon-after=1s", "--grace-period=2s", "--listen=127.0.0.1:0").Start()
 	pattern := run
 	for range 2 {
-		groups := p.await(pattern)
+		groups := says(p, pattern)
 		pids, kubeconfig := groups[len(groups)-2], groups[len(groups)-1]
 		newClient(t, kubeconfig).touch(configMaps("default") + "?watch=1")
 		pattern += `(?s:.*?)restarting the command(?s:.*?)asked\n(?s:.*?)` + run
-		p.await(pattern)
+		says(p, pattern)
 		checkGone(t, pids)
-		p.answers("/livez", 200, "ok")
+		p.Answers("/livez", 200, "ok")
 	}
 
 	// One that has been told to go is not started again.
-	groups := p.await(pattern)
-	p.signal(syscall.SIGTERM).await(pattern + "asked")
+	groups := says(p, pattern)
+	says(p.Signal(syscall.SIGTERM), pattern+"asked")
 	newClient(t, groups[len(groups)-1]).touch(configMaps("default") + "?watch=1")
-	p.answers("/livez", 503, "configmaps")
-	if n := strings.Count(p.signal(syscall.SIGUSR1).exits(7).output(), "restarting the command"); n != 2 {
+	p.Answers("/livez", 503, "configmaps")
+	if n := strings.Count(p.Signal(syscall.SIGUSR1).Exits(7).Stderr.String(), "restarting the command"); n != 2 {
 		t.Errorf("%d restarts, want 2", n)
 	}
 }

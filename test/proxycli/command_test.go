@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/steadywatch/steadywatch/test/rig"
 )
 
 func TestCommandReachesTheClusterInTheUsersNamespace(t *testing.T) {
@@ -15,26 +17,26 @@ func TestCommandReachesTheClusterInTheUsersNamespace(t *testing.T) {
 	ns := cluster.Namespace(t)
 	create(t, ns, "mine", 1)
 	own, err := clientcmd.LoadFromFile(cluster.Kubeconfig())
-	must(t, err)
+	rig.Must(t, err)
 	own.Contexts[own.CurrentContext].Namespace = ns
 	path := filepath.Join(t.TempDir(), "kubeconfig")
-	must(t, clientcmd.WriteToFile(*own, path))
+	rig.Must(t, clientcmd.WriteToFile(*own, path))
 
 	for _, flag := range []string{"--kubeconfig=" + path, "--namespace=" + ns} {
-		proxy(t, flag, "--", kubectl, "get", "configmaps", "-o", "name").start().exits(0).wrote("configmap/mine\n")
+		checkOutput(t, proxy(t, flag, "--", kubectl, "get", "configmaps", "-o", "name").Start().Exits(0), "configmap/mine\n")
 	}
 }
 
 func TestCommandsKubeconfigIsPrivateAndRemoved(t *testing.T) {
 	t.Parallel()
-	p := script(t, `echo "$KUBECONFIG"`+idle).start()
-	path := p.await(`(.+)\nready`)[0]
+	p := script(t, `echo "$KUBECONFIG"`+idle).Start()
+	path := says(p, `(.+)\nready`)[0]
 	checkPrivate(t, path)
 	c := newClient(t, path)
 	if c.touch("/api"); c.config.BearerToken == "" || strings.Contains(read(t, path), cluster.Config().BearerToken) {
 		t.Error("the kubeconfig has no inline token, or has the user's own")
 	}
-	p.signal(syscall.SIGTERM).exits(128 + int(syscall.SIGTERM))
+	p.Signal(syscall.SIGTERM).Exits(128 + int(syscall.SIGTERM))
 	if _, err := os.Stat(filepath.Dir(path)); !os.IsNotExist(err) {
 		t.Errorf("its directory is still there: %v", err)
 	}
@@ -43,32 +45,32 @@ func TestCommandsKubeconfigIsPrivateAndRemoved(t *testing.T) {
 func TestCommandHasItsInputAndNoWayRoundTheProxy(t *testing.T) {
 	t.Parallel()
 	p := script(t, `cat; echo "${KUBERNETES_SERVICE_HOST-unset} ${KUBERNETES_SERVICE_PORT-unset} $no_proxy $OTHER" >&2`)
-	p.cmd.Env = append(p.cmd.Env, "KUBERNETES_SERVICE_HOST=127.0.0.1", "KUBERNETES_SERVICE_PORT=1",
+	p.Env("KUBERNETES_SERVICE_HOST=127.0.0.1", "KUBERNETES_SERVICE_PORT=1",
 		"HTTPS_PROXY=http://127.0.0.1:1", "NO_PROXY=.internal", "OTHER=kept")
-	p.cmd.Stdin = strings.NewReader("input\n")
-	p.start().exits(0).wrote("input\nunset unset .internal,127.0.0.1,::1 kept\n")
+	p.Cmd.Stdin = strings.NewReader("input\n")
+	checkOutput(t, p.Start().Exits(0), "input\nunset unset .internal,127.0.0.1,::1 kept\n")
 }
 
 func TestExitStatusIsAShells(t *testing.T) {
 	t.Parallel()
 	for text, status := range map[string]int{"exit 1": 1, "exit 2": 2, "exit 255": 255, "kill -KILL $$": 137} {
-		script(t, text).start().exits(status).wrote("")
+		checkOutput(t, script(t, text).Start().Exits(status), "")
 	}
 	for program, status := range map[string]int{"no-such-program": 127, "./no-such-file": 127, "": 127, cluster.Kubeconfig(): 126, t.TempDir(): 126} {
-		proxy(t, "--", program).start().exits(status).await("cannot run the command")
+		says(proxy(t, "--", program).Start().Exits(status), "cannot run the command")
 	}
 }
 
 func TestSignalsAreForwardedAndTheProxyServesToTheEnd(t *testing.T) {
 	t.Parallel()
-	p := script(t, `for s in HUP INT QUIT TERM USR1; do trap "echo $s" $s; done; trap 'exit 7' USR2; echo "$KUBECONFIG"`+idle).start()
-	c, want := newClient(t, p.await(`(.+)\nready`)[0]), "ready\n"
+	p := script(t, `for s in HUP INT QUIT TERM USR1; do trap "echo $s" $s; done; trap 'exit 7' USR2; echo "$KUBECONFIG"`+idle).Start()
+	c, want := newClient(t, says(p, `(.+)\nready`)[0]), "ready\n"
 	for range 2 { // The second time must not end the proxy either.
 		for name, s := range map[string]os.Signal{"HUP": syscall.SIGHUP, "INT": syscall.SIGINT, "QUIT": syscall.SIGQUIT, "TERM": syscall.SIGTERM, "USR1": syscall.SIGUSR1} {
 			want += name + "\n"
-			p.signal(s).await(want + "$")
+			says(p.Signal(s), want+"$")
 		}
 	}
 	c.touch(configMaps("default"))
-	p.signal(syscall.SIGUSR2).exits(7)
+	p.Signal(syscall.SIGUSR2).Exits(7)
 }

@@ -12,6 +12,8 @@ import (
 	"testing"
 
 	"k8s.io/client-go/rest"
+
+	"github.com/steadywatch/steadywatch/test/rig"
 )
 
 // gateway serves the real server under a path, and notes what reaches it.
@@ -30,9 +32,9 @@ func newGateway(t *testing.T) *gateway {
 	t.Helper()
 	config := cluster.Config()
 	server, err := url.Parse(config.Host)
-	must(t, err)
+	rig.Must(t, err)
 	transport, err := rest.TransportFor(rest.AnonymousClientConfig(config))
-	must(t, err)
+	rig.Must(t, err)
 	forward := http.StripPrefix(gatewayPrefix, &httputil.ReverseProxy{
 		Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(server) }, Transport: transport, FlushInterval: -1,
 	})

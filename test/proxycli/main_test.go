@@ -23,31 +23,24 @@ func TestMain(m *testing.M) {
 	})
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func kubeconfigFlag(t *testing.T, cfg *rest.Config) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "kubeconfig")
-	must(t, controlplane.WriteKubeconfig(path, cfg))
+	rig.Must(t, controlplane.WriteKubeconfig(path, cfg))
 	return "--kubeconfig=" + path
 }
 
 func read(t *testing.T, path string) string {
 	t.Helper()
 	data, err := os.ReadFile(path)
-	must(t, err)
+	rig.Must(t, err)
 	return string(data)
 }
 
 func checkPrivate(t *testing.T, path string) {
 	t.Helper()
 	info, err := os.Stat(path)
-	must(t, err)
+	rig.Must(t, err)
 	if info.Mode().Perm()&0o077 != 0 {
 		t.Errorf("%s has mode %v", path, info.Mode())
 	}

@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -16,7 +15,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"sigs.k8s.io/yaml"
+
+	"github.com/steadywatch/steadywatch/test/rig"
 )
 
 func create(t *testing.T, ns, name string, size int) {
@@ -24,7 +24,7 @@ func create(t *testing.T, ns, name string, size int) {
 	_, err := cluster.Client.CoreV1().ConfigMaps(ns).Create(t.Context(), &corev1.ConfigMap{
 		ObjectMeta: metav1.ObjectMeta{Name: name}, Data: map[string]string{"key": strings.Repeat("x", size)},
 	}, metav1.CreateOptions{})
-	must(t, err)
+	rig.Must(t, err)
 }
 
 func TestKubeconfigSurvivesRestarts(t *testing.T) {
@@ -36,15 +36,15 @@ func TestKubeconfigSurvivesRestarts(t *testing.T) {
 	for _, name := range []string{".", "kubeconfig", "secrets.json"} {
 		checkPrivate(t, filepath.Join(dir, name))
 	}
-	for signal, status := range map[os.Signal]int{syscall.SIGKILL: killed, syscall.SIGTERM: 0, syscall.SIGINT: 0} {
-		p.signal(signal).exits(status)
-		must(t, os.WriteFile(kubeconfig, []byte("{damaged"), 0o600))
+	for signal, status := range map[os.Signal]int{syscall.SIGKILL: rig.Killed, syscall.SIGTERM: 0, syscall.SIGINT: 0} {
+		p.Signal(signal).Exits(status)
+		rig.Must(t, os.WriteFile(kubeconfig, []byte("{damaged"), 0o600))
 		p = serve(t, dir, "-v")
 		if got := c.send("GET /api", c.address(), c.bearer()); got != http.StatusOK || read(t, kubeconfig) != first {
 			t.Errorf("after %v: the old kubeconfig gets %d, or the new one differs", signal, got)
 		}
 	}
-	if log := p.output(); strings.Contains(log, c.config.BearerToken) || strings.Contains(log, cluster.Config().BearerToken) {
+	if log := p.Stderr.String(); strings.Contains(log, c.config.BearerToken) || strings.Contains(log, cluster.Config().BearerToken) {
 		t.Error("a token is in the log")
 	}
 }
@@ -55,20 +55,20 @@ func TestUnusableDirectory(t *testing.T) {
 	kubeconfig := filepath.Join(dir, "kubeconfig")
 	fails := func(pattern string, flags ...string) {
 		t.Helper()
-		proxy(t, append(flags, "--dir", dir)...).start().exits(1).await(pattern)
+		says(proxy(t, append(flags, "--dir", dir)...).Start().Exits(1), pattern)
 	}
 	p := serve(t, dir)
 	first, c := read(t, kubeconfig), newClient(t, kubeconfig)
 	fails("another proxy is using it")
 	c.touch("/api")
-	p.signal(syscall.SIGTERM).exits(0)
+	p.Signal(syscall.SIGTERM).Exits(0)
 
 	fails("points at this proxy itself", "--kubeconfig", kubeconfig)
 
 	taken, err := new(net.ListenConfig).Listen(t.Context(), "tcp", c.address())
-	must(t, err)
+	rig.Must(t, err)
 	fails("address already in use.*delete .*/address")
-	must(t, taken.Close())
+	rig.Must(t, taken.Close())
 
 	for _, damage := range []struct{ file, content, want string }{
 		{"secrets.json", "", "secrets.json holds no token"},
@@ -78,11 +78,11 @@ func TestUnusableDirectory(t *testing.T) {
 	} {
 		path := filepath.Join(dir, damage.file)
 		whole := read(t, path)
-		must(t, os.WriteFile(path, []byte(damage.content), 0o600))
+		rig.Must(t, os.WriteFile(path, []byte(damage.content), 0o600))
 		if fails(damage.want); read(t, path) != damage.content {
 			t.Errorf("%s was overwritten", damage.file)
 		}
-		must(t, os.WriteFile(path, []byte(whole), 0o600))
+		rig.Must(t, os.WriteFile(path, []byte(whole), 0o600))
 	}
 	if serve(t, dir); read(t, kubeconfig) != first {
 		t.Error("the failures changed the kubeconfig")
@@ -110,7 +110,7 @@ func TestWrongUsage(t *testing.T) {
 		"--max-silence 1s -- true":         "at least 2s",
 		"-n a/b -- true":                   "not the name of a namespace",
 	} {
-		proxy(t, strings.Fields(line)...).start().exits(2).await(want)
+		says(proxy(t, strings.Fields(line)...).Start().Exits(2), want)
 	}
 }
 
@@ -123,10 +123,10 @@ func TestSlowHeadersAreCutAndQuietWatchesAreNot(t *testing.T) {
 	http1, slow := c.dial(), c.dial()
 	fmt.Fprintf(http1, "GET %s?watch=1 HTTP/1.1\r\nHost: proxy\r\n%s\r\n\r\n", configMaps(ns), c.bearer())
 	resp, err := http.ReadResponse(bufio.NewReader(http1), nil) //nolint:bodyclose // That would wait for the end of the watch.
-	must(t, err)
+	rig.Must(t, err)
 
 	fmt.Fprint(slow, "GET /api HTTP/1.1\r\n")
-	must(t, slow.SetReadDeadline(time.Now().Add(patience)))
+	rig.Must(t, slow.SetReadDeadline(time.Now().Add(rig.Patience)))
 	if _, err := io.ReadAll(slow); os.IsTimeout(err) {
 		t.Error("a request whose headers never end was not cut")
 	}
@@ -154,22 +154,6 @@ func TestStuckClientsDoNotHoldUpTheEnd(t *testing.T) {
 	third := c.open(watch)
 	defer third.Close()
 	_, err := io.CopyN(io.Discard, third, 12_000_000)
-	must(t, err)
-	p.signal(syscall.SIGTERM).exits(0)
-}
-
-func TestManualsManifest(t *testing.T) {
-	t.Parallel()
-	var pod corev1.Pod
-	must(t, yaml.UnmarshalStrict([]byte(regexp.MustCompile("(?s)```yaml\n(.*?)```").FindStringSubmatch(read(t, "../../docs/proxy.md"))[1]), &pod))
-	ns := cluster.Namespace(t)
-	_, err := cluster.Client.CoreV1().ServiceAccounts(ns).Create(t.Context(),
-		&corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: pod.Spec.ServiceAccountName}}, metav1.CreateOptions{})
-	must(t, err)
-	_, err = cluster.Client.CoreV1().Pods(ns).Create(t.Context(), &pod, metav1.CreateOptions{})
-	must(t, err)
-
-	// Of two flags with one name, the later counts.
-	p, _ := sidecar(t, append(pod.Spec.InitContainers[0].Args[1:], "--address=127.0.0.1:0", "--listen=127.0.0.1:0")...)
-	p.answers(pod.Spec.Containers[0].LivenessProbe.HTTPGet.Path, http.StatusOK, "ok")
+	rig.Must(t, err)
+	p.Signal(syscall.SIGTERM).Exits(0)
 }

@@ -4,16 +4,12 @@ package sinks_test
 
 import (
 	"fmt"
-	"io"
-	"net/http"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -39,9 +35,7 @@ type job struct {
 	t       *testing.T
 	ns, dir string
 
-	// Of the latest start.
-	cmd     *exec.Cmd
-	process *controlplane.Process
+	*rig.Process // the latest run
 }
 
 func newJob(t *testing.T, secrets ...string) *job {
@@ -72,21 +66,14 @@ func (j *job) update(name, phase string, data []byte) {
 	rig.Must(j.t, err)
 }
 
-// follow starts the command, with its output in the files "out" and "log".
-func (j *job) follow(flags string, more ...string) *job {
+func (j *job) command(flags string, more ...string) *rig.Process {
 	args := append(strings.Fields("follow secrets --listen 127.0.0.1:0 -n "+j.ns+" "+flags), more...)
-	cmd := exec.CommandContext(j.t.Context(), binary, args...)
 	// GOGC turns off the heap floor, which would hide how much is live.
-	cmd.Dir, cmd.Env = j.dir, []string{"KUBECONFIG=" + cluster.Kubeconfig(), "PATH=" + os.Getenv("PATH"), "GOGC=100"}
-	cmd.Stdout, cmd.Stderr = j.open("out"), j.open("log")
-	process, err := controlplane.StartProcess(cmd)
-	rig.Must(j.t, err)
-	j.cmd, j.process = cmd, process
-	j.t.Cleanup(func() {
-		if process.Kill(); j.t.Failed() {
-			j.t.Logf("%s\nout:\n%.2000s\nlog:\n%s", cmd, j.read("out"), j.read("log"))
-		}
-	})
+	return rig.Command(j.t, binary, args...).In(j.dir).Env("KUBECONFIG="+cluster.Kubeconfig(), "GOGC=100")
+}
+
+func (j *job) follow(flags string, more ...string) *job {
+	j.Process = j.command(flags, more...).Start()
 	return j
 }
 
@@ -111,15 +98,8 @@ func (j *job) read(name string) string {
 
 // get returns the status and the body of one of the routes of --listen.
 func (j *job) get(route string) string {
-	address := j.await(j.read, "log", `127\.0\.0\.1:\d+`)[0]
-	request, err := http.NewRequestWithContext(j.t.Context(), http.MethodGet, "http://"+address+route, nil)
-	rig.Must(j.t, err)
-	response, err := http.DefaultClient.Do(request)
-	rig.Must(j.t, err)
-	defer response.Body.Close()
-	body, err := io.ReadAll(response.Body)
-	rig.Must(j.t, err)
-	return fmt.Sprintf("%d %s", response.StatusCode, body)
+	code, body := j.Get(route)
+	return fmt.Sprintf("%d %s", code, body)
 }
 
 func (j *job) metric(name string) float64 {
@@ -145,13 +125,7 @@ func (j *job) await(fetch func(string) string, name, pattern string) (found []st
 // succeeds waits for status 0, and returns standard output.
 func (j *job) succeeds() string {
 	j.t.Helper()
-	select {
-	case <-j.process.Done():
-		rig.Must(j.t, j.process.Wait())
-	case <-time.After(rig.Patience):
-		j.t.Fatal("it did not end")
-	}
-	return j.read("out")
+	return j.Exits(0).Stdout.String()
 }
 
 func equal[T comparable](t *testing.T, got, want T) {

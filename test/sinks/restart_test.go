@@ -16,8 +16,6 @@ import (
 
 const addedCount = `steadywatch_events_total\{.*type="ADDED".*\}`
 
-func (j *job) terminate() { rig.Must(j.t, j.cmd.Process.Signal(syscall.SIGTERM)) }
-
 func TestAKillInsideTheBatchWindowLosesNone(t *testing.T) {
 	j := newJob(t, "old")
 	j.follow("--state state --exit-on-sync").succeeds()
@@ -26,11 +24,11 @@ func TestAKillInsideTheBatchWindowLosesNone(t *testing.T) {
 	j.create("a", "b", "c")
 	j.remove("a")
 	j.await(j.get, "/metrics", `steadywatch_events_total\{.*type="DELETED".*\} 1\n`)
-	j.process.Kill()
-	equal(t, j.read("out"), "")
+	j.Kill()
+	equal(t, j.Stdout.String(), "")
 
 	j.follow("--state state --batch 1h --exit-after 4 --exec cat").succeeds()
-	j.await(j.read, "out", `\A.*ADDED.*"name":"a".*\n.*ADDED.*"name":"b".*\n.*ADDED.*"name":"c".*\n.*DELETED.*"name":"a".*\n\z`)
+	j.Await(j.Stdout, `\A.*ADDED.*"name":"a".*\n.*ADDED.*"name":"b".*\n.*ADDED.*"name":"c".*\n.*DELETED.*"name":"a".*\n\z`)
 	equal(t, j.follow("--state state --exit-on-sync -o name").succeeds(), "")
 }
 
@@ -38,7 +36,7 @@ func TestSIGTERMFlushesTheBatch(t *testing.T) {
 	j := newJob(t, "a", "b")
 	j.follow("--state state --batch 1h --exec", "echo $STEADYWATCH_COUNT")
 	j.await(j.get, "/metrics", addedCount+" 2\n")
-	j.terminate()
+	j.Signal(syscall.SIGTERM)
 	equal(t, j.succeeds(), "2\n")
 	equal(t, j.follow("--state state --exit-on-sync -o name").succeeds(), "")
 }
@@ -47,8 +45,8 @@ func TestSIGTERMLetsASlowCommandFinish(t *testing.T) {
 	j := newJob(t, "a", "b")
 	// This is longer than the library waits for a store.
 	j.follow("--state state --exec", "echo began; sleep 11; echo $STEADYWATCH_NAME")
-	j.await(j.read, "out", "began")
-	j.terminate()
+	j.Await(j.Stdout, "began")
+	j.Signal(syscall.SIGTERM)
 	equal(t, j.succeeds(), "began\na\n")
 	equal(t, j.follow("--state state --exit-on-sync -o name").succeeds(), "secret/b\n")
 }
@@ -56,20 +54,21 @@ func TestSIGTERMLetsASlowCommandFinish(t *testing.T) {
 func TestSIGTERMCommitsWhileTheOutputIsBlocked(t *testing.T) {
 	j := newJob(t, "a", "big")
 	j.update("big", "", make([]byte, 900<<10))
-	rig.Must(t, syscall.Mkfifo(j.path("out"), 0o600))
-	j.follow("--state state -o json")
-
-	// Once the second line has begun, its write is stuck.
-	pipe, err := os.Open(j.path("out"))
+	pipe, w, err := os.Pipe()
 	rig.Must(t, err)
 	defer pipe.Close()
-	rig.Must(t, os.Remove(j.path("out")))
+	j.Process = j.command("--state state -o json")
+	j.Cmd.Stdout = w
+	j.Start()
+	rig.Must(t, w.Close())
+
+	// Once the second line has begun, its write is stuck.
 	for seen, chunk := "", make([]byte, 512); !strings.Contains(seen, "\n{"); {
 		n, err := pipe.Read(chunk)
 		rig.Must(t, err)
 		seen += string(chunk[:n])
 	}
-	j.terminate()
+	j.Signal(syscall.SIGTERM)
 	j.succeeds()
 	equal(t, j.follow("--state state --exit-on-sync -o name").succeeds(), "secret/big\n")
 }

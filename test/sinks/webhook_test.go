@@ -93,15 +93,15 @@ func TestAFailingSinkShowsEverywhereAndItsURLNowhere(t *testing.T) {
 		}
 	})
 	j.follow("-v --max-silence 2s --webhook", strings.Replace(url, "//", "//me:hunter2@", 1)+"/hunter2?key=hunter2")
-	j.await(j.read, "log", `warning: .*delivery failed.*502 Bad Gateway`)
+	j.Await(j.Stderr, `warning: .*delivery failed.*502 Bad Gateway`)
 	j.await(j.get, "/readyz", `(?s)^503 .*502 Bad Gateway`)
 	j.await(j.get, "/metrics", `steadywatch_handler_retries_total\{.*\} [1-9]`)
 	equal(t, j.metric(`steadywatch_streams\{live="false".*\}`), 1)
 	equal(t, j.get("/livez")[:3], "200")
-	equal(t, strings.Contains(j.read("log")+j.get("/readyz")+j.get("/statusz")+j.get("/metrics"), "hunter2"), false)
+	equal(t, strings.Contains(j.Stderr.String()+j.get("/readyz")+j.get("/statusz")+j.get("/metrics"), "hunter2"), false)
 
 	mended.Store(true)
-	j.await(j.read, "log", "delivery works again")
+	j.Await(j.Stderr, "delivery works again")
 	j.await(j.get, "/readyz", "^200 ")
 }
 
@@ -126,7 +126,7 @@ func TestASinkThatOutstaysTheHistoryGetsTheNetDifference(t *testing.T) {
 	j.await(j.read, "got", "SYNCED")
 	down.Store(true)
 	j.update("busy", "first", nil)
-	j.await(j.read, "log", "delivery failed")
+	j.Await(j.Stderr, "delivery failed")
 
 	const writes, size = 128, 512 << 10
 	const heap = "go_memstats_heap_inuse_bytes"

@@ -84,8 +84,11 @@ func (f *firehose) send(ctx context.Context, out *bufio.Writer, typ string, afte
 	}
 }
 
-func (r *run) cpu() time.Duration {
-	return r.cmd.ProcessState.UserTime() + r.cmd.ProcessState.SystemTime()
+// cpuOf waits for a run to succeed, however long it takes.
+func cpuOf(r *rig.Process) time.Duration {
+	<-r.Done()
+	state := r.Exits(0).Cmd.ProcessState
+	return state.UserTime() + state.SystemTime()
 }
 
 // BenchmarkEvents times the whole process as it prints a list of 8.7 KB Pods, and
@@ -106,7 +109,7 @@ func BenchmarkEvents(b *testing.B) {
 			var cpu time.Duration
 			for b.Loop() {
 				rig.Must(b, os.RemoveAll(filepath.Join(j.dir, "state")))
-				cpu += j.start().exits(0).cpu()
+				cpu += cpuOf(j.start())
 			}
 			b.ReportMetric(float64(b.N*events)/b.Elapsed().Seconds(), "events/s")
 			b.ReportMetric(float64(cpu.Microseconds())/float64(b.N*events), "cpu-µs/event")
@@ -120,12 +123,12 @@ func BenchmarkStart(b *testing.B) {
 	server := &firehose{pods: 1_000_000, rest: "}}}\n"} // No body is saved, so none need be sent.
 	server.revision.Store(int64(server.pods))
 	j := newJob(b, server.start(b), "pods", "-A", "-o=json", "--state=state", "--skip-existing")
-	j.start("--exit-on-sync").exits(0)
+	cpuOf(j.start("--exit-on-sync"))
 
 	var cpu time.Duration
 	for b.Loop() {
 		server.revision.Add(1)
-		cpu += j.start("--exit-after=1").exits(0).cpu()
+		cpu += cpuOf(j.start("--exit-after=1"))
 	}
 	if events := j.events(); len(events) != b.N || events[0].Type != "MODIFIED" || events[0].Inferred {
 		b.Fatalf("the runs did not resume: %d events", len(events))

@@ -1,20 +1,15 @@
 package state_test
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
-	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
@@ -31,31 +26,7 @@ type job struct {
 	args     []string
 	launcher []string  // goes before the command
 	stdout   io.Writer // by default, a transcript for each run
-	runs     []*run
-}
-
-type run struct {
-	*controlplane.Process
-	tb             testing.TB
-	cmd            *exec.Cmd
-	stdout, stderr transcript
-}
-
-type transcript struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (s *transcript) Write(p []byte) (int, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.text.Write(p)
-}
-
-func (s *transcript) String() string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.text.String()
+	runs     []*rig.Process
 }
 
 func newJob(tb testing.TB, cfg *rest.Config, args ...string) *job {
@@ -65,56 +36,15 @@ func newJob(tb testing.TB, cfg *rest.Config, args ...string) *job {
 	return j
 }
 
-func (j *job) start(more ...string) *run {
+func (j *job) start(more ...string) *rig.Process {
 	j.tb.Helper()
 	words := slices.Concat(j.launcher, []string{binary, "follow", "--kubeconfig=kubeconfig"}, j.args, more)
-	r := &run{tb: j.tb, cmd: exec.CommandContext(j.tb.Context(), words[0], words[1:]...)}
-	r.cmd.Dir, r.cmd.Env = j.dir, []string{"HOME=" + j.dir, "PATH=" + os.Getenv("PATH")}
-	r.cmd.Stdout, r.cmd.Stderr = &r.stdout, &r.stderr
+	r := rig.Command(j.tb, words[0], words[1:]...).In(j.dir)
 	if j.stdout != nil {
-		r.cmd.Stdout = j.stdout
+		r.Cmd.Stdout = j.stdout
 	}
-	var err error
-	r.Process, err = controlplane.StartProcess(r.cmd)
-	rig.Must(j.tb, err)
-	j.tb.Cleanup(func() {
-		if r.Kill(); j.tb.Failed() && r.stderr.String() != "" {
-			j.tb.Logf("standard error of one run:\n%s", &r.stderr)
-		}
-	})
 	j.runs = append(j.runs, r)
-	return r
-}
-
-// await waits until s contains text.
-func (r *run) await(s *transcript, text string) *run {
-	r.tb.Helper()
-	for deadline := time.Now().Add(rig.Patience); !strings.Contains(s.String(), text); time.Sleep(time.Millisecond) {
-		if time.Now().After(deadline) {
-			r.tb.Fatalf("it never wrote %q", text)
-		}
-	}
-	return r
-}
-
-func (r *run) terminate() *run {
-	r.tb.Helper()
-	rig.Must(r.tb, r.cmd.Process.Signal(syscall.SIGTERM))
-	return r
-}
-
-// exits waits for the end. A death by a signal has the status -1.
-func (r *run) exits(status int) *run {
-	r.tb.Helper()
-	select {
-	case <-r.Done():
-	case <-time.After(3 * rig.Patience):
-		r.tb.Fatal("it did not end")
-	}
-	if r.cmd.ProcessState.ExitCode() != status {
-		r.tb.Fatalf("it ended with %v, want status %d", r.cmd.ProcessState, status)
-	}
-	return r
+	return r.Start()
 }
 
 // events returns what all runs have printed. A line that a kill cut short was
@@ -123,7 +53,7 @@ func (j *job) events() []check.Event {
 	j.tb.Helper()
 	var events []check.Event
 	for _, r := range j.runs {
-		for line := range strings.Lines(r.stdout.String()) {
+		for line := range strings.Lines(r.Stdout.String()) {
 			if !strings.HasSuffix(line, "\n") {
 				break
 			}
@@ -161,7 +91,7 @@ func newMirror(t *testing.T, args ...string) *mirror {
 	}
 	rig.Must(t, m.writer.Seed(t.Context()))
 	m.before = len(m.writer.Written())
-	m.start("--exit-on-sync").exits(0)
+	m.start("--exit-on-sync").Exits(0)
 	return m
 }
 
@@ -171,7 +101,8 @@ func (m *mirror) finish() (repeats int) {
 	m.tb.Helper()
 	rig.Must(m.tb, m.writer.Create(m.tb.Context(), "the-last", nil))
 	last := m.start()
-	last.await(&last.stdout, "the-last").terminate().exits(0)
+	last.Await(last.Stdout, "the-last")
+	last.Signal(syscall.SIGTERM).Exits(0)
 
 	history := check.History{Written: m.writer.Written(), Before: m.before}
 	seen := map[check.Change]string{}

@@ -3,6 +3,7 @@ package state_test
 import (
 	"fmt"
 	"slices"
+	"syscall"
 	"testing"
 	"time"
 
@@ -54,10 +55,10 @@ func TestF4FinishedPodsAreCountedOnce(t *testing.T) {
 		})
 	}
 
-	j.start("--exit-on-sync").exits(0)
+	j.start("--exit-on-sync").Exits(0)
 	r := j.start()
 	restart := func(meanwhile func()) {
-		r.terminate().exits(0)
+		r.Signal(syscall.SIGTERM).Exits(0)
 		meanwhile()
 		r = j.start()
 	}
@@ -95,7 +96,8 @@ func TestF4FinishedPodsAreCountedOnce(t *testing.T) {
 
 	// Whatever was going to repeat has done so before one more Pod is reported.
 	finish("the-last")
-	r.await(&r.stdout, "the-last").terminate().exits(0)
+	r.Await(r.Stdout, "the-last")
+	r.Signal(syscall.SIGTERM).Exits(0)
 	events := slices.DeleteFunc(j.events(), func(e check.Event) bool { return e.Name == "the-last" })
 	names, inferred := map[string]bool{}, 0
 	for _, e := range events {

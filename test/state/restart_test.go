@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -24,12 +25,12 @@ func TestKillsLoseNothing(t *testing.T) {
 		if i%4 == 3 { // while it opens the state or connects
 			time.Sleep(rand.N(startup))
 		} else {
-			r.await(&r.stdout, "\n")
+			r.Await(r.Stdout, "\n")
 			startup = time.Since(began)
 			time.Sleep(rand.N(150 * time.Millisecond))
 		}
 		r.Kill()
-		r.exits(-1)
+		r.Exits(rig.Killed)
 	}
 	rig.Must(t, stop())
 	if repeats := m.finish(); repeats == 0 && *kills >= 100 {
@@ -42,7 +43,7 @@ func TestAKillBeforeTheAcknowledgementRepeatsTheID(t *testing.T) {
 	m := newMirror(t, "--exec", `cat; if rm fuse 2>/dev/null; then kill -9 $PPID; fi`)
 	rig.Must(t, m.writer.Round(t.Context()))
 	rig.Must(t, os.WriteFile(filepath.Join(m.dir, "fuse"), nil, 0o600))
-	m.start().exits(-1)
+	m.start().Exits(rig.Killed)
 	if repeats := m.finish(); repeats != 1 {
 		t.Errorf("%d events came again, want 1", repeats)
 	}
@@ -61,9 +62,9 @@ func TestNothingRepeatsAfterSIGTERM(t *testing.T) {
 			stop := m.writer.Churn(t.Context(), 150*time.Millisecond)
 			for range 5 {
 				r := m.start()
-				r.await(&r.stdout, "\n")
+				r.Await(r.Stdout, "\n")
 				time.Sleep(rand.N(30 * time.Millisecond))
-				r.terminate().exits(0)
+				r.Signal(syscall.SIGTERM).Exits(0)
 			}
 			rig.Must(t, stop())
 			if repeats := m.finish(); repeats > 0 {
@@ -81,9 +82,9 @@ func TestAFullDiskLosesNothing(t *testing.T) {
 	for _, name := range []string{"changing", "still-a", "still-b"} {
 		rig.Must(t, m.writer.Modify(t.Context(), name, 200<<10))
 	}
-	r.await(&r.stderr, "cannot save the state")
+	r.Await(r.Stderr, "cannot save the state")
 	rig.Must(t, m.writer.Round(t.Context()))
-	r.terminate().exits(1).await(&r.stderr, "file too large")
+	r.Signal(syscall.SIGTERM).Exits(1).Await(r.Stderr, "file too large")
 
 	m.launcher = nil
 	if m.finish() == 0 {
@@ -97,16 +98,16 @@ func TestStateThatIsInUseOrDamagedIsLeftAlone(t *testing.T) {
 	path := filepath.Join(m.dir, "state", "state.db")
 	refused := func(words string) {
 		t.Helper()
-		r := m.start().exits(1)
-		if !strings.Contains(r.stderr.String(), words) || r.stdout.String() != "" {
-			t.Errorf("want an error with %q and no events, got %q and %q", words, &r.stderr, &r.stdout)
+		r := m.start().Exits(1)
+		if !strings.Contains(r.Stderr.String(), words) || r.Stdout.String() != "" {
+			t.Errorf("want an error with %q and no events, got %q and %q", words, r.Stderr, r.Stdout)
 		}
 	}
 	rig.Must(t, m.writer.Round(t.Context()))
 	first := m.start()
-	first.await(&first.stdout, "\n")
+	first.Await(first.Stdout, "\n")
 	refused("in use by another process")
-	first.terminate().exits(0)
+	first.Signal(syscall.SIGTERM).Exits(0)
 
 	intact, err := os.ReadFile(path)
 	rig.Must(t, err)

@@ -121,7 +121,7 @@ func (f *flooder) check(t *testing.T, p *rig.Process) {
 	t.Helper()
 	p.Await(p.Stderr, f.logged)
 	if f.logged != sizeLimit || f.media != "" {
-		const tries, leastWait = 6, 500 * time.Millisecond
+		const tries, leastWait = 4, 250 * time.Millisecond
 		var took time.Duration
 		rig.Await(t, func() error {
 			f.mu.Lock()
@@ -146,6 +146,7 @@ func (f *flooder) check(t *testing.T, p *rig.Process) {
 }
 
 func TestFollowRefusesAFlood(t *testing.T) {
+	t.Parallel()
 	for name, f := range floods {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -160,6 +161,7 @@ func TestFollowRefusesAFlood(t *testing.T) {
 }
 
 func TestTheProxyRefusesAFlood(t *testing.T) {
+	t.Parallel()
 	for name, f := range floods {
 		if f.to == "discovery" || strings.TrimSpace(f.again) == "" {
 			continue // It passes discovery on unread, and white space is the scanner's affair.

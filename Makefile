@@ -62,6 +62,18 @@ soak-simulated:
 mutations:
 	go -C test run ./mutate
 
+# Go fuzzes one target at a time. test-unit runs only the seeds.
+FUZZTIME ?= 30s
+FUZZ_PACKAGES ?= ./...
+fuzz:
+	@set -e; for package in $$(go list $(FUZZ_PACKAGES)); do \
+		targets=$$(go test -list '^Fuzz' $$package); \
+		for target in $$(echo "$$targets" | grep '^Fuzz'); do \
+			echo "== $$package $$target"; \
+			go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) $$package; \
+		done; \
+	done
+
 # test-cluster makes a few of these.
 kills:
 	go -C test test -count=1 -v -timeout 30m -run TestKill ./state -kills 200

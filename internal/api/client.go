@@ -37,6 +37,7 @@ type Client struct {
 	maxSilence time.Duration
 	pace       *rate.Limiter
 	token      tokenFile
+	plugin     *plugin // nil without one
 
 	mu    sync.Mutex
 	pools map[bool]*pool // the current ones, by whether they avoid HTTP/2
@@ -76,10 +77,13 @@ func New(config *rest.Config, maxSilence time.Duration) (*Client, error) {
 	if c.config.UserAgent == "" {
 		c.config.UserAgent = rest.DefaultKubernetesUserAgent() + " steadywatch"
 	}
+	if config.ExecProvider != nil || config.AuthProvider != nil {
+		c.plugin = new(plugin)
+	}
 	if _, err := c.token.read(); err != nil {
 		return nil, err
 	}
-	if c.pools[false], err = newPool(c.config, false, maxSilence); err != nil {
+	if c.pools[false], err = newPool(c.config, c.plugin, false, maxSilence); err != nil {
 		return nil, fmt.Errorf("unusable client configuration: %w", err)
 	}
 	return c, nil
@@ -236,7 +240,7 @@ func (c *Client) acquire(http1 bool) (*pool, error) {
 	p := c.pools[http1]
 	if p == nil {
 		var err error
-		if p, err = newPool(c.config, http1, c.maxSilence); err != nil {
+		if p, err = newPool(c.config, c.plugin, http1, c.maxSilence); err != nil {
 			return nil, err
 		}
 		c.pools[http1] = p

@@ -2,7 +2,6 @@ package api
 
 import (
 	"context"
-	"errors"
 	"net"
 	"net/http"
 	"net/http/httptrace"
@@ -32,14 +31,13 @@ type pool struct {
 	// current. The last one out closes the connections.
 	users atomic.Int32
 
-	// plugin says that next may block in code that ignores the context.
-	plugin bool
+	plugin *plugin // nil unless next runs one
 
 	dialing  chan struct{} // held by the request whose turn it is to connect
 	unshared atomic.Bool   // each request needs its own connection, or none
 }
 
-func newPool(config *rest.Config, http1 bool, maxSilence time.Duration) (*pool, error) {
+func newPool(config *rest.Config, plugin *plugin, http1 bool, maxSilence time.Duration) (*pool, error) {
 	tc, err := config.TransportConfig()
 	if err != nil {
 		return nil, err
@@ -51,7 +49,7 @@ func newPool(config *rest.Config, http1 bool, maxSilence time.Duration) (*pool, 
 		http1:   http1,
 		created: time.Now(),
 		close:   func() {},
-		plugin:  config.ExecProvider != nil || config.AuthProvider != nil,
+		plugin:  plugin,
 		dialing: make(chan struct{}, 1),
 	}
 	p.unshared.Store(http1)
@@ -148,8 +146,8 @@ func (p *pool) RoundTrip(req *http.Request) (resp *http.Response, err error) {
 		trace := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { yield() }}
 		req = req.WithContext(httptrace.WithClientTrace(req.Context(), trace))
 	}
-	if p.plugin {
-		resp, err = interruptible(p.next, req)
+	if p.plugin != nil {
+		resp, err = p.plugin.roundTrip(p.next, req)
 	} else {
 		resp, err = p.next.RoundTrip(req)
 	}
@@ -157,38 +155,4 @@ func (p *pool) RoundTrip(req *http.Request) (resp *http.Response, err error) {
 		p.unshared.Store(true)
 	}
 	return resp, err
-}
-
-var errPluginHangs = errors.New("the credential plugin has not answered")
-
-// interruptible returns when the request's context ends, even if a credentials
-// plugin hangs.
-func interruptible(next http.RoundTripper, req *http.Request) (*http.Response, error) {
-	var pastPlugin atomic.Bool
-	trace := &httptrace.ClientTrace{GetConn: func(string) { pastPlugin.Store(true) }}
-	req = req.WithContext(httptrace.WithClientTrace(req.Context(), trace))
-	type result struct {
-		resp *http.Response
-		err  error
-	}
-	done := make(chan result)
-	go func() {
-		resp, err := next.RoundTrip(req)
-		select {
-		case done <- result{resp, err}:
-		case <-req.Context().Done():
-			if err == nil {
-				_ = resp.Body.Close()
-			}
-		}
-	}()
-	select {
-	case r := <-done:
-		return r.resp, r.err
-	case <-req.Context().Done():
-		if !pastPlugin.Load() {
-			return nil, errPluginHangs
-		}
-		return nil, req.Context().Err()
-	}
 }

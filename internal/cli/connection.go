@@ -19,7 +19,7 @@ import (
 
 // connection is kubectl's connection flags, and its rules for the kubeconfig.
 // They come from clientcmd, as kubectl's do in the end: cli-runtime would link
-// kustomize and every API type, and double the memory of an idle process.
+// kustomize, and double the memory of an idle process.
 type connection struct {
 	kubeconfig string
 	overrides  clientcmd.ConfigOverrides // no ClusterDefaults, which would mean localhost:8080

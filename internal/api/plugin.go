@@ -1,0 +1,59 @@
+package api
+
+import (
+	"errors"
+	"net/http"
+	"net/http/httptrace"
+	"sync/atomic"
+)
+
+var errPluginHangs = errors.New("the credential plugin has not answered")
+
+// plugin guards against a credential plugin that hangs. client-go runs one under a
+// lock and without a context, so a request can only leave it behind.
+type plugin struct {
+	// leftBehind is closed when the last such request has returned. Later ones wait
+	// for that, or each retry would leave a goroutine at the lock.
+	leftBehind atomic.Pointer[chan struct{}]
+}
+
+// roundTrip returns when the request's context ends, even if next does not.
+func (p *plugin) roundTrip(next http.RoundTripper, req *http.Request) (*http.Response, error) {
+	ctx := req.Context()
+	if returned := p.leftBehind.Load(); returned != nil {
+		select {
+		case <-*returned:
+		case <-ctx.Done():
+			return nil, errPluginHangs
+		}
+	}
+
+	var pastPlugin atomic.Bool
+	trace := &httptrace.ClientTrace{GetConn: func(string) { pastPlugin.Store(true) }}
+	type result struct {
+		resp *http.Response
+		err  error
+	}
+	done, returned := make(chan result), make(chan struct{})
+	go func() {
+		defer close(returned)
+		resp, err := next.RoundTrip(req.WithContext(httptrace.WithClientTrace(ctx, trace)))
+		select {
+		case done <- result{resp, err}:
+		case <-ctx.Done():
+			if err == nil {
+				_ = resp.Body.Close()
+			}
+		}
+	}()
+	select {
+	case r := <-done:
+		return r.resp, r.err
+	case <-ctx.Done():
+		if pastPlugin.Load() {
+			return nil, ctx.Err()
+		}
+		p.leftBehind.Store(&returned)
+		return nil, errPluginHangs
+	}
+}

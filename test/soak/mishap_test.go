@@ -36,6 +36,9 @@ var (
 	anew    = []faults.Rule{faults.Interrupt()}
 	watches = []faults.Rule{faults.Watches()}
 	custom  = []faults.Rule{faults.Resource(widgets)}
+
+	// A streaming list that ends well and lacks an object is a lie that nobody can see through.
+	noList = []faults.Rule{faults.Matching(func(r faults.Request) bool { return !r.IsStreamingList() })}
 )
 
 // mishaps has every fault but WrongType, which is a fault of an object and not of
@@ -82,7 +85,7 @@ var mishaps = []mishap{
 	{faults: of(faults.ExpiredEvent(), faults.NoStreamingLists(), faults.ExpiredContinue(), faults.EmptyPage()), harm: gap},
 	{faults: of(faults.VersionTooLarge()), aim: anew, counted: true, harm: gap},
 	{faults: of(faults.Mute()), harm: gap},
-	{faults: of(faults.DropEvents()), counted: true, harm: withheld},
+	{faults: of(faults.DropEvents()), aim: noList, counted: true, harm: withheld},
 }
 
 // blackouts let no sign of life through, so they must be reported.

@@ -204,6 +204,22 @@ func TestTimeInTheHandlerIsNotSilence(t *testing.T) {
 	})
 }
 
+func TestASlowHandlerCutsNoAnswerShort(t *testing.T) {
+	eachWayToList(t, func(t tb, c *cluster) {
+		c.config = c.Config() // no buffers on the way, so that the answer is still open
+		c.put("shop/a", "shop/b")
+		f := start(c, podOptions{MaxHandlerTime: time.Hour}, func(context.Context, podEvent) error {
+			time.Sleep(time.Minute)
+			return nil
+		})
+		f.slowHandler = true
+		f.awaitSync(3 * time.Minute)
+		c.put("shop/a", "shop/b")
+		f.settles(3*time.Minute, check.Lossless)
+		equal(t, "stalls", f.stats().Reconnects["stalled"], 0)
+	})
+}
+
 func TestAStuckHandlerFailsLivez(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
 		f := start(c, podOptions{}, func(context.Context, podEvent) error {

@@ -308,6 +308,16 @@ func TestAClientThatComesStraightBackIsStillKnown(t *testing.T) {
 	})
 }
 
+func TestAWatchIsNotGivenTheViewOfAnotherVersion(t *testing.T) {
+	eachForm(t, steadywatch.HealOptions{MaxMemory: roomy}, func(_ tb, c *cluster, h *healed) {
+		before := c.Put(simapi.Pods, "shop/a")
+		c.put("shop/b")
+		h.listed()
+		h.watch(metav1.ListOptions{ResourceVersion: before})
+		h.expect(time.Minute, "ADDED b")
+	})
+}
+
 func TestAVersionThatStandsForSeveralStatesIsNotHealed(t *testing.T) {
 	eachForm(t, steadywatch.HealOptions{MaxMemory: roomy}, func(_ tb, c *cluster, h *healed) {
 		last := c.Put(simapi.Pods, "shop/z")

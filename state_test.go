@@ -199,6 +199,22 @@ func TestAnEditedSelectorGivesTheDifferenceUnderNewIDs(t *testing.T) {
 	})
 }
 
+// A watch from the old position would leave the difference to an audit, which
+// would blame the server for it.
+func TestAnEditedSelectorBeginsWithAList(t *testing.T) {
+	for name, narrow := range map[string]podOptions{"labels": {LabelSelector: "team=a"}, "fields": {FieldSelector: "spec.nodeName=north"}} {
+		simulateAs(t, name, func(t tb, c *cluster) {
+			narrow.Store = newStore()
+			c.put("shop/a")
+			runOnce(c, podOptions{Store: narrow.Store}, "ADDED shop/a initial")
+			before := len(c.Requests())
+			f := runOnce(c, narrow, "DELETED shop/a inferred")
+			equal(t, "the first request lists", c.Requests()[before].Lists(), true)
+			equal(t, "warnings", f.warnings(), nil)
+		})
+	}
+}
+
 func TestAnotherVersionKeepsTheStateAndShowsNoOldShape(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
 		opts := objectOptions{Store: newStore(), Resources: []string{"widgets.v1.example.com"}, KeepObjects: true}
@@ -410,6 +426,23 @@ func TestABatchIsCommittedOnlyOnceItIsFlushed(t *testing.T) {
 		runOnce(c, podOptions{Store: insideWindow}, "ADDED shop/a", "ADDED shop/b", "ADDED shop/c")
 		runOnce(c, podOptions{Store: afterWindow}, "ADDED shop/c")
 		runOnce(c, podOptions{Store: store})
+	})
+}
+
+func TestNothingIsCommittedWhileFlushFails(t *testing.T) {
+	simulate(t, func(_ tb, c *cluster) {
+		store := newStore()
+		var failing atomic.Bool
+		follow(c, podOptions{Store: store, Flush: func(context.Context) error {
+			if failing.Load() {
+				return errSink
+			}
+			return nil
+		}})
+		failing.Store(true)
+		c.put("shop/a")
+		pass(time.Minute)
+		runOnce(c, podOptions{Store: store.clone()}, "ADDED shop/a")
 	})
 }
 

@@ -50,7 +50,7 @@ var mutations = []mutation{
 	{
 		"handler-time-is-silence", "internal/stream/source.go",
 		"s.dog.rest()\n\t\t\tbegan := time.Now()",
-		`began := time.Now()`, root, "TestTimeInTheHandlerIsNotSilence",
+		`began := time.Now()`, root, "TestASlowHandlerCutsNoAnswerShort",
 	},
 
 	// Listing.
@@ -170,7 +170,7 @@ var mutations = []mutation{
 	{
 		"commit-before-flush", "internal/dispatch/commit.go",
 		"return early, nil\n\t\t}",
-		"return early, nil\n}\nd.unsaved.puts, d.unsaved.deletes = d.config.Book.Take()\n_ = d.save(ctx)", root, "TestALastFlushThatFailsCommitsNothing",
+		"return early, nil\n}\nd.unsaved.puts, d.unsaved.deletes = d.config.Book.Take()\n_ = d.save(ctx)", root, "TestNothingIsCommittedWhileFlushFails",
 	},
 	{
 		"redeliver-all-but-first", "internal/dispatch/commit.go",
@@ -185,7 +185,7 @@ var mutations = []mutation{
 	{
 		"resume-across-field-selectors", "internal/state/edit.go",
 		`if from.Labels != to.Labels || from.Fields != to.Fields {`,
-		`if from.Labels != to.Labels {`, root, "TestAnEditedSelectorGivesTheDifferenceUnderNewIDs",
+		`if from.Labels != to.Labels {`, root, "TestAnEditedSelectorBeginsWithAList",
 	},
 
 	// Namespaces.
@@ -209,6 +209,6 @@ var mutations = []mutation{
 	{
 		"take-any-view", "internal/proxy/views.go",
 		`if v.scope == s && v.marked(mark) && !v.disputed {`,
-		`if v.scope == s && !v.disputed {`, root, "TestAVersionThatStandsForSeveralStatesIsNotHealed",
+		`if v.scope == s && !v.disputed {`, root, "TestAWatchIsNotGivenTheViewOfAnotherVersion",
 	},
 }

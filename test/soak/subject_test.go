@@ -191,6 +191,7 @@ func (s *subject) get(ctx context.Context, route string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+	request.Header.Set("Accept-Encoding", "identity") // A pooled compressor would come and go in the heap.
 	response, err := http.DefaultClient.Do(request)
 	if err != nil {
 		return nil, err

@@ -42,12 +42,12 @@ spec:
           args:
             - proxy
             - --dir=/run/steadywatch
-            - --address=127.0.0.1:8443
+            - --address=127.0.0.1:17443 # The program shares the Pod's ports, and often wants 8080 or 8443.
             - --expect=configmaps
-            - --listen=:8080
+            - --listen=:17080
             - --log-format=json
           ports:
-            - {name: health, containerPort: 8080}
+            - {name: health, containerPort: 17080}
           startupProbe: # passes once the kubeconfig is written
             httpGet: {path: /livez, port: health}
             periodSeconds: 1
@@ -71,7 +71,7 @@ spec:
             - {name: KUBECONFIG, value: /run/steadywatch/kubeconfig}
             - {name: KUBERNETES_SERVICE_HOST, value: ""} # for clients that take it to mean "in a cluster"
           livenessProbe: # the sidecar answers, and this container is restarted
-            httpGet: {path: /livez, port: 8080}
+            httpGet: {path: /livez, port: 17080}
             initialDelaySeconds: 60 # /livez fails until the new run has opened its watch
             failureThreshold: 6 # a restart of the sidecar should not restart the program
           resources:
@@ -82,9 +82,12 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: proxy, mountPath: /run/steadywatch, readOnly: true}
+            - {name: namespace, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
       volumes:
         - name: proxy
           emptyDir: {medium: Memory}
+        - name: namespace # without the token; controller-runtime's leader election reads it
+          downwardAPI: {items: [{path: namespace, fieldRef: {fieldPath: metadata.namespace}}]}
         - name: token
           projected:
             sources:

@@ -31,9 +31,8 @@ func newConnection() *connection { return new(connection) }
 func (c *connection) addFlags(flags *pflag.FlagSet) {
 	names := clientcmd.RecommendedConfigOverrideFlags("")
 	names.ClusterOverrideFlags.APIServer.ShortName = "s"
-	// -n belongs to the commands, since follow takes several. kubectl has dropped the others.
+	// -n belongs to the commands, since follow takes several.
 	names.ContextOverrideFlags.Namespace.LongName = ""
-	names.AuthOverrideFlags.Username.LongName, names.AuthOverrideFlags.Password.LongName = "", ""
 	// This one and --cache-dir are accepted so that a kubectl command line works as it is.
 	names.Timeout.Description = "Accepted and ignored: it would cut watches, and --max-silence bounds every request"
 	clientcmd.BindOverrideFlags(&c.overrides, flags, names)

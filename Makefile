@@ -1,5 +1,5 @@
-# Every target needs only Go and make. What else it needs, it installs in the
-# user's cache. KUBERNETES_VERSION=1.30 chooses the server for test and demo.
+# The tests need Go, make, git, bash and openssl. What else a target needs, it installs
+# in the user's cache. KUBERNETES_VERSION=1.30 chooses the server for test and demo.
 
 GOLANGCI_LINT_VERSION := 2.12.2
 
@@ -35,9 +35,9 @@ test-unit:
 test-cluster:
 	go -C test test $(RACE) -count=1 -p 1 -parallel 128 -timeout 15m ./...
 
-# Builds this machine's archive, and a program in a module cache of its own: minutes the first time.
+# Builds and checks every archive, and a program in a module cache of its own: minutes the first time.
 test-dist:
-	go -C test test -count=1 -v -timeout 30m -run 'TestArchive|TestLibrary' ./install -dist
+	go -C test test -count=1 -v -timeout 60m -run 'TestArchive|TestLibrary' ./install -dist -platforms all
 
 # Runs the manifests in the Containerfile's root file system, with the in-cluster default. Needs Linux with user namespaces.
 test-image:

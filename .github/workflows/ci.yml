@@ -24,6 +24,16 @@ jobs:
         with: {purpose: test}
       - run: .ci/run
 
+  other-systems:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v5
+        with: {persist-credentials: false}
+      - uses: actions/setup-go@v6
+        with: {go-version-file: go.mod}
+      - run: make dist PLATFORMS=darwin/arm64,windows/amd64
+
   vulncheck:
     runs-on: ubuntu-latest
     timeout-minutes: 15

@@ -50,7 +50,7 @@ type scene struct {
 	writer    *rig.Writer
 	proxy     *rig.Proxy
 	config    *rest.Config // a play may change its credentials before the launch
-	client    *peers.Process
+	client    peers.Process
 
 	missed bool // the client never made the request that the fault was waiting for
 }
@@ -97,11 +97,6 @@ func (s *scene) launch() {
 		argv = s.program.Healed(s.namespace, binary, maxSilence)
 	}
 	s.client = peers.Start(s.t, kubeconfig, argv)
-	s.t.Cleanup(func() {
-		if s.t.Failed() {
-			s.t.Logf("%v printed:\n%s\nand logged:\n%s", s.column, s.client.Stdout(), s.client.Stderr())
-		}
-	})
 }
 
 // start launches the client and sees one change arrive, so that it is sure to be
@@ -201,7 +196,7 @@ func (s *scene) judge() string {
 	case s.healed:
 		s.t.Errorf("%v has\n%v, want\n%v", s.column, s.client.State(), s.written())
 	default:
-		s.t.Logf("%v logged:\n%s", s.column, s.client.Stderr())
+		s.t.Logf("%v logged:\n%s", s.column, s.client.Stderr)
 	}
 	if s.missed {
 		verdict += " †"

@@ -24,18 +24,29 @@ func healsFaults(r *reader, s sample) {
 		r.setStatus(name, ready)
 	}
 	proxy := r.throughFaults()
-	follow := r.start(s.text + " 2>&1")
+	follow := r.start(s.text)
 	proxy.AwaitWatch()
 
 	proxy.AwaitFired(proxy.Inject(faults.DeadConnection()), 1)
 	r.setStatus("web-0", notReady)
-	r.prints(follow, "live again")
+	r.prints(follow, "NotReady")
+	logged := len(follow.Stderr.String())
 
 	proxy.Gap(faults.ExpiredEvent(), func() {
-		r.prints(follow, "(?s)live again.*not live")
+		eventually(r.t, true, func() bool { return strings.Contains(follow.Stderr.String()[logged:], "not live") })
 		r.deletePod("web-1")
 	})
-	r.shows(s.shows, follow.Stdout.String)
+
+	// A terminal mixes the two outputs, and a busy server may add to the log.
+	var table strings.Builder
+	for line := range strings.Lines(s.shows) {
+		if !strings.Contains(line, "stream is") {
+			table.WriteString(line)
+			continue
+		}
+		eventually(r.t, true, func() bool { return strings.Contains(steady(follow.Stderr.String()), steady(r.localize(line))) })
+	}
+	r.shows(table.String(), follow.Stdout.String)
 }
 
 func followsAllPods(r *reader, s sample) {

@@ -159,7 +159,6 @@ var varying = regexp.MustCompile(`\d{4}-\d\d-\d\d[ T]|\d\d:\d\d:\d\d(\.\d+)?|\b[
 func (r *reader) shows(manuals string, output func() string) {
 	r.t.Helper()
 	r.compared = true
-	steady := func(text string) string { return varying.ReplaceAllString(strings.TrimSpace(text), "#") }
 	want := regexp.MustCompile(`^` + strings.ReplaceAll(regexp.QuoteMeta(steady(r.localize(manuals))), "…", ".*") + `$`)
 	rig.Await(r.t, func() error {
 		if got := output(); !want.MatchString(steady(got)) {
@@ -168,6 +167,8 @@ func (r *reader) shows(manuals string, output func() string) {
 		return nil
 	})
 }
+
+func steady(text string) string { return varying.ReplaceAllString(strings.TrimSpace(text), "#") }
 
 // eventually waits until got returns want.
 func eventually[T any](t *testing.T, want T, got func() T) {

@@ -108,7 +108,7 @@ func TestAReplicaThatReplaysThePastStepsNothingBack(t *testing.T) {
 	})
 }
 
-func TestOneListFromALaggingReplicaIsNotBelieved(t *testing.T) {
+func TestAListFromALaggingReplicaIsNotBelieved(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
 		c.Set(func(b *simapi.Behavior) { b.NoStreamingLists = true })
 		answer := c.lagsOnce(false)
@@ -116,7 +116,7 @@ func TestOneListFromALaggingReplicaIsNotBelieved(t *testing.T) {
 		c.put("shop/a", "shop/a", "shop/b")
 		f.news()
 
-		// A second replica lags as well, so that the first list must change nothing at all.
+		// The answer comes twice, which is once less than it takes to be believed.
 		old := f.history().Written[0]
 		past := fmt.Sprintf(`{"kind":"PodList","metadata":{"resourceVersion":%q},"items":[%s]}`, old.ResourceVersion, podJSON(old))
 		answer(past)

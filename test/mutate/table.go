@@ -99,7 +99,7 @@ var mutations = []mutation{
 	{
 		"believe-one-replica", "internal/stream/machine.go",
 		`m.sightings >= confirmations`,
-		`m.sightings >= 1`, streamRoot, "TestOneListFromALaggingReplicaIsNotBelieved",
+		`m.sightings >= 1`, streamRoot, "TestAListFromALaggingReplicaIsNotBelieved",
 	},
 	{
 		"keep-epoch", "internal/stream/stream.go",

@@ -29,11 +29,11 @@ test: test-unit test-cluster
 test-unit:
 	go test $(RACE) ./...
 
-# These tests mostly wait, so many share a server at once. Each package starts
-# its own, so packages take turns. The server is no input that Go can see, so
-# results are not cached.
+# These tests mostly wait, so many share a server at once. Packages take turns
+# at having one, while the next is built. The server is no input that Go can see,
+# so results are not cached.
 test-cluster:
-	go -C test test $(RACE) -count=1 -p 1 -parallel 128 -timeout 15m ./...
+	go -C test test $(RACE) -count=1 -p 2 -parallel 128 -timeout 15m ./...
 
 # Builds and checks every archive, and a program in a module cache of its own: minutes the first time.
 test-dist:

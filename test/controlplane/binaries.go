@@ -54,7 +54,7 @@ func install(ctx context.Context, dir, version string) error {
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return err
 	}
-	unlock, err := lock(ctx, filepath.Join(dir, "lock"))
+	unlock, err := lock(ctx, dir)
 	if err != nil {
 		return err
 	}

@@ -5,13 +5,27 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
+	"sync"
 	"syscall"
+	"testing"
 )
 
-// lock excludes other processes, and other goroutines, that lock the same path.
+// takeTurn waits until no other package of the same go test command has a server,
+// and keeps the turn until the process ends. Two at once would spoil the tests of
+// time, but go test can build the next while one runs.
+var takeTurn = sync.OnceValues(func() (keep func(), _ error) {
+	if !testing.Testing() {
+		return nil, nil
+	}
+	// Each package's binary is in a folder of its own, under one for the command.
+	return lock(context.Background(), filepath.Dir(filepath.Dir(os.Args[0])))
+})
+
+// lock excludes other processes, and other goroutines, that lock the same folder.
 // The kernel lets go when the holder dies, so a lock is never stale.
-func lock(ctx context.Context, path string) (unlock func(), err error) {
-	file, err := os.OpenFile(path, os.O_CREATE|os.O_RDWR, 0o644)
+func lock(ctx context.Context, dir string) (unlock func(), err error) {
+	file, err := os.Open(dir)
 	if err != nil {
 		return nil, err
 	}
@@ -25,7 +39,7 @@ func lock(ctx context.Context, path string) (unlock func(), err error) {
 	})
 	if err != nil {
 		unlock()
-		return nil, fmt.Errorf("lock %s: %w", path, err)
+		return nil, fmt.Errorf("lock %s: %w", dir, err)
 	}
 	return unlock, nil
 }

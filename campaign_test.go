@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
-	"net/http"
 	"runtime"
 	"runtime/debug"
 	"slices"
@@ -291,9 +290,6 @@ func withoutRestatements(events []check.Event) []check.Event {
 
 // judgeRequests judges the requests of each stream, from one restart to the next.
 func (s *soak) judgeRequests() {
-	// A missing resource must be found within 3 s of being served, which takes a
-	// probe beside each watch. So the two then have a budget each.
-	missing := slices.ContainsFunc(s.requests.all(), func(r faults.Request) bool { return r.Status == http.StatusNotFound })
 	var from time.Time
 	for _, to := range append(s.restarts.all(), time.Now()) {
 		for _, namespace := range s.namespaces {
@@ -304,11 +300,13 @@ func (s *soak) judgeRequests() {
 					return own(r) && r.Verb == faults.VerbWatch && !r.IsStreamingList() && r.Query.Has("fieldSelector") == probe
 				})))
 			}
-			all := s.asked(from, to, func(r faults.Request) bool { return own(r) && (!missing || r.Verb == faults.VerbList) })
-			for i := range all {
-				all[i].RetryAfter = 0
+			for _, lists := range []bool{false, true} { // They have a budget of their own, too.
+				all := s.asked(from, to, func(r faults.Request) bool { return own(r) && (r.Verb == faults.VerbList || r.IsStreamingList()) == lists })
+				for i := range all {
+					all[i].RetryAfter = 0
+				}
+				holds(s.t, check.Polite(all))
 			}
-			holds(s.t, check.Polite(all))
 		}
 		from = to
 	}

@@ -54,7 +54,7 @@ func TestSoak(t *testing.T) {
 	switch {
 	case p.seed != 0:
 	case brief:
-		p.seed = 1
+		p.seed = 284 // Its restore undoes writes to every resource.
 	default:
 		p.seed = 1 + rand.Uint64N(1<<32)
 	}

@@ -301,7 +301,9 @@ func (s *soak) judgeRequests() {
 				})))
 			}
 			for _, lists := range []bool{false, true} { // They have a budget of their own, too.
-				all := s.asked(from, to, func(r faults.Request) bool { return own(r) && (r.Verb == faults.VerbList || r.IsStreamingList()) == lists })
+				all := s.asked(from, to, func(r faults.Request) bool {
+					return own(r) && (r.Verb == faults.VerbList || r.IsStreamingList()) == lists
+				})
 				for i := range all {
 					all[i].RetryAfter = 0
 				}

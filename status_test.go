@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"strings"
 	"testing"
 	"time"
 
@@ -45,37 +46,31 @@ func TestStatusShowsTwoFailuresAtOnce(t *testing.T) {
 }
 
 func TestSinceIsWhenTroubleOnTheReceivingSideEnded(t *testing.T) {
-	const troubleEnds = 2 * maxSilence
-	for name, options := range map[string]func(receive func() error) (podOptions, handler[corev1.Pod]){
-		"handler": func(receive func() error) (podOptions, handler[corev1.Pod]) {
-			return podOptions{}, func(context.Context, podEvent) error { return receive() }
-		},
-		"flush": func(receive func() error) (podOptions, handler[corev1.Pod]) {
-			return podOptions{Flush: func(context.Context) error { return receive() }}, nil
-		},
-	} {
-		for how, until := range map[string]func(time.Time) error{
-			"stuck": func(end time.Time) error { time.Sleep(time.Until(end)); return nil },
-			"failing": func(end time.Time) error {
-				if time.Now().Before(end) {
+	const trouble = 2 * maxSilence
+	for _, name := range []string{"stuck handler", "failing handler", "stuck flush", "failing flush"} {
+		how, who, _ := strings.Cut(name, " ")
+		simulateAs(t, name, func(t tb, c *cluster) {
+			end := time.Now().Add(trouble)
+			receive := func(as string) error {
+				switch {
+				case as != who || !time.Now().Before(end):
+				case how == "failing":
 					return errors.New("not now")
+				default:
+					time.Sleep(time.Until(end))
 				}
 				return nil
-			},
-		} {
-			simulateAs(t, how+" "+name, func(t tb, c *cluster) {
-				end := time.Now().Add(troubleEnds)
-				opts, handle := options(func() error { return until(end) })
-				f := start(c, opts, handle)
-				f.slowHandler = true
-				f.awaitSync(time.Second)
-				c.put("shop/a")
-				pass(troubleEnds + 2*maxSilence)
-				if s := f.status(); !s.Live || s.Since.Before(end) {
-					t.Errorf("live: %v, since %v; the trouble lasted until %v", s.Live, s.Since, end)
-				}
-			})
-		}
+			}
+			f := start(c, podOptions{Flush: func(context.Context) error { return receive("flush") }},
+				func(context.Context, podEvent) error { return receive("handler") })
+			f.slowHandler = true
+			f.awaitSync(time.Second)
+			c.put("shop/a")
+			pass(trouble + 2*maxSilence)
+			if s := f.status(); !s.Live || s.Since.Before(end) {
+				t.Errorf("live: %v, since %v; the trouble lasted until %v", s.Live, s.Since, end)
+			}
+		})
 	}
 }
 

@@ -102,7 +102,9 @@ func FuzzJSONPath(f *testing.F) {
 }
 
 func TestADiffStopsTellingLevelsApart(t *testing.T) {
-	nest := func(leaf string) string { return strings.Repeat(`{"a":[`, deepestPath) + leaf + strings.Repeat("]}", deepestPath) }
+	nest := func(leaf string) string {
+		return strings.Repeat(`{"a":[`, deepestPath) + leaf + strings.Repeat("]}", deepestPath)
+	}
 	e := modified(nest("1"), nest("2"))
 	got, err := printed(t, "diff", &e)
 	if path := strings.Repeat(".a[0]", deepestPath/2)[1:]; err != nil || !strings.Contains(got, "~ "+path+`: {"a": [`) || !strings.Contains(got, "[2]") {

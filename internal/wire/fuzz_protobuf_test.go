@@ -84,7 +84,7 @@ func oracleIdentity(body []byte) (reading, error) {
 	var object metav1.PartialObjectMetadata
 	err := object.Unmarshal(body)
 	if err != nil && !oddProto(body, objectShape) {
-		var bare string
+		var bare []byte
 		outer, _ := fieldsOf(body)
 		for _, f := range outer {
 			if f.number == 1 && f.content == nil {
@@ -93,12 +93,12 @@ func oracleIdentity(body []byte) (reading, error) {
 			inner, _ := fieldsOf(f.content)
 			for _, g := range inner {
 				if f.number == 1 && slices.Contains([]protowire.Number{1, 3, 5, 6}, g.number) {
-					bare += string(g.whole)
+					bare = append(bare, g.whole...)
 				}
 			}
 		}
 		object = metav1.PartialObjectMetadata{}
-		err = object.Unmarshal([]byte(field(1, bare)))
+		err = object.Unmarshal([]byte(field(1, string(bare))))
 	}
 	r := reading{Body: string(body)}
 	r.identify(&object)

@@ -9,10 +9,12 @@ import (
 	"io"
 	"maps"
 	"net/http"
+	"net/http/httptrace"
 	"net/url"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -153,12 +155,19 @@ func (c *Client) Do(ctx context.Context, r Request) (*Response, error) {
 	if err != nil {
 		return nil, c.unreachable(err)
 	}
-	req := c.newRequest(ctx, r)
+	var connected atomic.Bool
+	connected.Store(c.config.Transport != nil) // Such a one need not tell.
+	trace := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }}
+	req := c.newRequest(httptrace.WithClientTrace(ctx, trace), r)
 	token := c.token.authorize(req)
 	resp, err := p.RoundTrip(req) //nolint:bodyclose // Response.Close does.
 	if err != nil {
 		defer p.release()
-		return nil, c.failure(ctx, p, c.unreachable(err))
+		err = c.failure(ctx, p, c.unreachable(err))
+		if CauseOf(err) == Stalled && !connected.Load() {
+			err = &Error{Cause: Stalled, Err: fmt.Errorf("no connection to %s: %w", c.Server(), err), Unsent: true}
+		}
+		return nil, err
 	}
 	response := &Response{
 		Body: resp.Body, Format: wire.FormatOf(resp.Header.Get("Content-Type")), Header: resp.Header, Code: resp.StatusCode,

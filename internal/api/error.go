@@ -49,6 +49,9 @@ type Error struct {
 
 	RetryAfter time.Duration
 
+	// Unsent says that the request stalled before it had a connection.
+	Unsent bool
+
 	// Header and Body are the answer as it came, if it had a status of its own.
 	Header http.Header
 	Body   []byte

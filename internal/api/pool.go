@@ -138,8 +138,13 @@ func (p *pool) RoundTrip(req *http.Request) (resp *http.Response, err error) {
 		case p.dialing <- struct{}{}:
 		}
 		yield := sync.OnceFunc(func() { <-p.dialing })
-		defer yield()
-		defer time.AfterFunc(dialTurn, yield).Stop()
+		turn := time.AfterFunc(dialTurn, yield)
+		defer func() {
+			if req.Context().Err() == nil { // The dial of one that was given up goes on, and so does its turn.
+				turn.Stop()
+				yield()
+			}
+		}()
 		if p.unshared.Load() {
 			yield()
 		}

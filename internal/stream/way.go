@@ -46,6 +46,9 @@ func (w *way) garbled(o outcome) {
 	switch cause := o.err.Cause; {
 	case o.progress:
 		w.fruitless = 0
+	case o.err.Unsent:
+		// The way is not to blame, and HTTP/1.1 would have every stream dial a server
+		// that cannot even shake one hand.
 	case cause == api.Malformed, cause == api.Broken, cause == api.Closed, cause == api.Stalled,
 		cause == api.Invalid && !o.streamed:
 		if w.fruitless++; w.fruitless < triesPerWay {

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"pgregory.net/rapid"
@@ -58,6 +59,7 @@ func TestARollbackThatNewWritesHideIsFoundAfterAnyLongAbsence(t *testing.T) {
 		"401":         faults.Status(401),
 		"reset":       faults.ResetStream(),
 		"clean close": faults.EmptyBody(),
+		"dead path":   faults.DeadConnection(),
 	} {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, func(_ tb, c *cluster) {
@@ -73,6 +75,27 @@ func TestARollbackThatNewWritesHideIsFoundAfterAnyLongAbsence(t *testing.T) {
 				away.Lift()
 				f.settles(maxSilence, check.Converged)
 			})
+		})
+	}
+}
+
+// A gateway may notice only late that its backend has gone, and answer at once
+// from the one that has come since.
+func TestARollbackThatNewWritesHideIsFoundAfterASilenceThatEndsEarly(t *testing.T) {
+	for _, end := range []faults.Fault{faults.Reset(), faults.CleanClose()} {
+		simulateAs(t, end.String(), func(_ tb, c *cluster) {
+			c.put("shop/a")
+			f := follow(c, podOptions{})
+			backup := c.Snapshot()
+			c.put("shop/lost")
+			f.expect("ADDED shop/a initial", "ADDED shop/lost")
+			pass(8 * time.Second)
+			c.inject(end, faults.Once())
+			synctest.Wait()
+			c.Restore(backup)
+			c.putElsewhere(5)
+			pass(maxSilence)
+			f.expect("DELETED shop/lost inferred")
 		})
 	}
 }

@@ -159,10 +159,12 @@ func (a *audit) list(ctx context.Context, from *source) (err error) {
 		switch {
 		case ok && failure.Cause == api.Forbidden && a.pager.token == "":
 			// The user may have the right to watch and not to list.
-			if version, streamErr := from.streamingList(ctx, each); streamErr == nil {
-				a.version, err = version, nil
+			version, streamErr := from.streamingList(ctx, each)
+			if api.CauseOf(streamErr) == api.Invalid {
+				return err // The server has no streaming lists.
 			}
-			return err
+			a.version = version
+			return streamErr
 		case !ok || a.pager.token == "" || failures > 2*triesPerWay:
 			return err
 		}

@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"cmp"
 	"strings"
 	"time"
 
@@ -33,6 +34,7 @@ type outcome struct {
 	streamed bool          // the list was asked for as a watch
 	timeout  time.Duration // that the watch asked for
 	busy     time.Duration // spent in the consumer during the watch
+	heard    time.Time     // when the watch last had an event, if it had any
 	opened   bool          // the watch was answered with 200
 	progress bool          // the position moved, or the list got further
 	changes  bool          // the watch brought a change
@@ -86,7 +88,7 @@ type machine struct {
 	lateness     time.Duration // of the last watch that ended by itself
 	closedAfter  time.Duration // the age of the last watch that was closed with nothing in it
 	healthySince time.Time
-	absentSince  time.Time // when watches began to fail
+	absentSince  time.Time // the last sign of life before watches began to fail
 	stuckSince   time.Time
 }
 
@@ -195,7 +197,9 @@ func (m *machine) alive(since time.Time) {
 func (m *machine) watchFailed(o outcome, st *step) {
 	m.way.watchFailed(o)
 	if m.absentSince.IsZero() {
-		m.absentSince = o.ended.Add(-o.busy)
+		// The server may have gone long before the watch failed. Round leaves the wall
+		// clock alone, which also counts while the machine sleeps.
+		m.absentSince = cmp.Or(o.heard, o.began).Add(-o.busy).Round(0)
 	}
 	if st.doubt == doubtPosition && o.ended.Add(st.delay).Sub(m.absentSince) > m.timing.grace() {
 		// That is time enough for a restore, and for new writes to hide it from a probe.

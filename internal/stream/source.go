@@ -24,6 +24,7 @@ type source struct {
 
 	opened bool          // a watch was answered with 200
 	busy   time.Duration // spent on the events of watches
+	heard  time.Time     // when the last of them was done with
 }
 
 func (s *source) fetch(ctx context.Context, r api.Request, read func(io.Reader, wire.Format) (own, failure error)) error {
@@ -61,9 +62,9 @@ func (s *source) events(ctx context.Context, r api.Request, each func(*wire.Even
 			if err := each(e); err != nil {
 				return err, nil
 			}
-			now := time.Now()
-			s.busy += now.Sub(began)
-			s.dog.wait(now)
+			s.heard = time.Now()
+			s.busy += s.heard.Sub(began)
+			s.dog.wait(s.heard)
 		}
 	})
 }

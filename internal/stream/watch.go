@@ -23,7 +23,7 @@ func (s *Stream) watch(ctx context.Context, o *outcome) error {
 	err := from.events(ctx, from.selection.Watch(s.checkpoint.Position.String(), o.timeout), func(e *wire.Event) error {
 		return s.observe(ctx, e, o)
 	})
-	o.opened, o.busy = from.opened, from.busy
+	o.opened, o.busy, o.heard = from.opened, from.busy, from.heard
 	if err != nil {
 		return err
 	}

@@ -20,6 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 	"pgregory.net/rapid"
@@ -291,6 +292,25 @@ func TestTheLookForAnAbandonedWatchObeysRetryAfter(t *testing.T) {
 		throttle := c.inject(faults.Throttle(2 * time.Minute))
 		pass(3 * time.Minute)
 		equal(t, "requests", throttle.Fired(), 2)
+	})
+}
+
+func TestAThrottledResourceHidesNoOtherAbandonedWatch(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		h, err := steadywatch.NewHealer(c.config, steadywatch.HealOptions{Expect: []string{"pods"}, Logger: slog.New(slog.DiscardHandler)})
+		holds(t, err)
+		defer h.Close()
+		for _, resource := range []simapi.Resource{simapi.Pods, simapi.ConfigMaps} {
+			w, err := dynamic.NewForConfigOrDie(h.Config()).Resource(resource.GVR()).Watch(t.Context(), metav1.ListOptions{})
+			holds(t, err)
+			pass(time.Second)
+			w.Stop()
+		}
+		c.inject(faults.Throttle(30*time.Second), faults.Resource("configmaps"))
+		pass(2 * time.Minute)
+		if all := h.Status(); len(all) != 1 || all[0].Name != "pods" || all[0].State != steadywatch.Abandoned {
+			t.Errorf("want pods to be abandoned, got %+v", all)
+		}
 	})
 }
 

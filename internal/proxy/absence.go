@@ -33,7 +33,7 @@ type absences struct {
 	fatal  chan struct{}
 	warned map[resolve.Query]bool // that it is not found
 
-	notBefore time.Time // as the server has asked, of the next look
+	notBefore map[subject]time.Time // the next look at a place, as the server has asked
 
 	mu        sync.Mutex
 	interests map[subject]*interest
@@ -63,7 +63,7 @@ func subjectOf(c *call) subject {
 
 func newAbsences(h *Healer) *absences {
 	return &absences{
-		healer: h, fatal: make(chan struct{}, 1), warned: map[resolve.Query]bool{},
+		healer: h, fatal: make(chan struct{}, 1), warned: map[resolve.Query]bool{}, notBefore: map[subject]time.Time{},
 		interests: map[subject]*interest{}, expected: map[schema.GroupResource]bool{},
 	}
 }
@@ -115,11 +115,12 @@ func (a *absences) run(ctx context.Context) {
 		pending = a.resolve(ctx, pending)
 
 		wait = after / looks
+		maps.DeleteFunc(a.notBefore, func(_ subject, t time.Time) bool { return !time.Now().Before(t) })
 		served := map[subject]bool{}
 		for s, in := range a.missing() {
 			place := subject{resource: s.resource, namespace: s.namespace}
 			if _, asked := served[place]; !asked {
-				served[place] = a.served(ctx, in.call.selection)
+				served[place] = a.served(ctx, place, in.call.selection)
 			}
 			if left := a.judge(s, served[place]); left > 0 {
 				wait = min(wait, max(left, after/(4*looks)))
@@ -142,16 +143,16 @@ func (a *absences) missing() map[subject]interest {
 }
 
 // served reports whether the client's watch would work, if it made it now.
-func (a *absences) served(ctx context.Context, s api.Selection) bool {
+func (a *absences) served(ctx context.Context, place subject, s api.Selection) bool {
 	ctx, cancel := context.WithTimeout(ctx, a.healer.config.MaxSilence/3)
 	defer cancel()
-	if time.Now().Before(a.notBefore) || a.healer.client.Pace(ctx) != nil {
+	if time.Now().Before(a.notBefore[place]) || a.healer.client.Pace(ctx) != nil {
 		return false
 	}
 	s.Media = api.Metadata
 	resp, err := a.healer.client.Do(ctx, s.Probe().Watch("", time.Second))
 	if failure, ok := errors.AsType[*api.Error](err); ok {
-		a.notBefore = time.Now().Add(failure.RetryAfter)
+		a.notBefore[place] = time.Now().Add(failure.RetryAfter)
 	}
 	if err != nil {
 		return false

@@ -203,7 +203,7 @@ var mutations = []mutation{
 	},
 	{
 		"look-ignores-retry-after", "internal/proxy/absence.go",
-		`time.Now().Before(a.notBefore) || `,
+		`time.Now().Before(a.notBefore[place]) || `,
 		``, root, "TestTheLookForAnAbandonedWatchObeysRetryAfter",
 	},
 	{

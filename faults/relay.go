@@ -1,6 +1,7 @@
 package faults
 
 import (
+	"bufio"
 	"bytes"
 	"errors"
 	"io"
@@ -70,9 +71,12 @@ func (x *exchange) rewrite(r io.Reader) (io.Reader, error) {
 // relayBody streams anything but a watch, and notes a list's version on the way.
 func (x *exchange) relayBody(body io.Reader, list bool) error {
 	t := &tap{x: x, body: body, arrived: time.Now()}
-	var header frame.Header
 	if list && x.codec != nil {
-		header, _ = x.codec.ListHeader(t) // what is not a list passes all the same
+		// A client may hang up at the list's last byte, so the receipt must go with it.
+		t.ahead = bufio.NewReader(body)
+		t.body = t.ahead
+		header, _ := x.codec.ListHeader(t) // what is not a list passes all the same
+		t.whole.version = header.ResourceVersion
 		x.noteKind(header)
 		if !x.record.IsContinuePage() && x.record.Query.Get("resourceVersionMatch") != "Exact" {
 			x.announce(header.ResourceVersion)
@@ -81,7 +85,7 @@ func (x *exchange) relayBody(body io.Reader, list bool) error {
 	if _, err := io.Copy(io.Discard, t); err != nil {
 		return err
 	}
-	return x.sink(piece{receipt: receipt{version: header.ResourceVersion}})
+	return x.sink(piece{receipt: t.whole})
 }
 
 // A tap passes what is read through it to the client, one read late. So the
@@ -92,6 +96,9 @@ type tap struct {
 	arrived time.Time
 	held    []byte
 	err     error
+
+	ahead *bufio.Reader // of a list, to see whether what is held is its end
+	whole receipt
 }
 
 func (t *tap) Read(p []byte) (int, error) {
@@ -116,9 +123,16 @@ func (t *tap) pass() error {
 	if _, err := t.x.meet(); err != nil {
 		return err
 	}
-	held := t.held
+	p := piece{data: t.held, arrived: t.arrived}
 	t.held = nil
-	return t.x.sink(piece{data: held, arrived: t.arrived})
+	if t.ahead != nil && len(p.data) > 0 {
+		if _, err := t.ahead.Peek(1); errors.Is(err, io.EOF) {
+			p.receipt, t.err = t.whole, err
+		} else if err != nil {
+			t.err = errBroken
+		}
+	}
+	return t.x.sink(p)
 }
 
 // upgrade joins client and server for exec, attach and port-forward.

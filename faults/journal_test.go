@@ -1,13 +1,17 @@
 package faults_test
 
 import (
+	"encoding/json"
 	"errors"
+	"io"
+	"net/http"
 	"net/url"
 	"testing"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/rest"
 
 	"github.com/steadywatch/steadywatch/faults"
 )
@@ -27,6 +31,36 @@ func TestRecordOfAWatch(t *testing.T) {
 			Faults: []string{"repeat-events"}, FaultAt: began.Add(2 * time.Second),
 		})
 		equal(b.t, b.Requests()[0].LastResourceVersion, "2")
+	})
+}
+
+// lateEnd is a server whose answers end a second after their last byte.
+type lateEnd struct{ *server }
+
+func (s lateEnd) RoundTrip(r *http.Request) (*http.Response, error) {
+	response, err := s.server.RoundTrip(r)
+	if err != nil {
+		return nil, err
+	}
+	end, w := io.Pipe()
+	go func() {
+		time.Sleep(time.Second)
+		w.CloseWithError(r.Context().Err())
+	}()
+	response.Body = io.NopCloser(io.MultiReader(response.Body, end))
+	return response, nil
+}
+
+func TestAClientThatHangsUpAtAListsLastByteHasHadIt(t *testing.T) {
+	oneWay(t, func(b *bed) {
+		b.Proxy = start(b.t, &rest.Config{Host: b.server.config().Host, Transport: lateEnd{b.server}}, faults.Options{InMemory: true})
+		b.client = clientFor(b.t, b.Config())
+		b.ask(configMaps, func(body io.Reader) string {
+			check(b.t, json.NewDecoder(body).Decode(new(json.RawMessage)))
+			return ""
+		})
+		time.Sleep(time.Minute)
+		equal(b.t, b.last().LastResourceVersion, "2")
 	})
 }
 

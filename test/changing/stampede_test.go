@@ -121,7 +121,9 @@ func (c *crowd) measure(t *testing.T, phase string, since time.Time) {
 
 func TestManyStreamsStartAndRecoverWithoutAStampede(t *testing.T) {
 	crds, names := manyCRDs(50)
-	installAll(t, crds)
+	for some := range slices.Chunk(crds, 5) { // An old server is slow to serve each, and slower when polled for fifty.
+		installAll(t, some)
+	}
 	team := rand.String(8)
 	var creating errgroup.Group
 	creating.SetLimit(16)

@@ -32,7 +32,7 @@ var plays = map[string]play{
 	"500 at the start":         atStart(faults.Status(http.StatusInternalServerError)),
 	"503 on the first watches": atStart(faults.Status(http.StatusServiceUnavailable), faults.Watches()),
 	// Python's first list is a watch that names no version.
-	"cut in the first list": atStart(faults.Cut(700), faults.Lists(), faults.Watches()),
+	"cut in the first list": atStart(faults.Cut(300), faults.Lists(), faults.Watches()),
 
 	"refused":    lasting(outage, faults.Refuse()),
 	"500":        lasting(outage, faults.Status(http.StatusInternalServerError), faults.Interrupt()),
@@ -45,7 +45,7 @@ var plays = map[string]play{
 	"reset on HTTP1":        repeated(faults.Reset()),
 	"reset stream":          repeated(faults.ResetStream()),
 	"clean close":           repeated(faults.CleanClose()),
-	"cut in an event":       repeated(faults.Cut(700)),
+	"cut in an event":       repeated(faults.Cut(300)),
 	"clean end in an event": repeated(faults.Truncate(700)),
 	"garbage":               repeated(faults.Garbage()),
 

@@ -28,6 +28,7 @@ func TestCtrlCLeavesNothingBehind(t *testing.T) {
 	}
 	files, err := filepath.Glob(filepath.Join(s.home, "*"))
 	rig.Must(t, err)
+	files = slices.DeleteFunc(files, func(file string) bool { return filepath.Base(file) == ".kube" }) // an older kubectl's cache
 	if want := []string{filepath.Join(s.home, "runs")}; !slices.Equal(files, want) {
 		t.Errorf("the files %v are left, want only %v", files, want)
 	}

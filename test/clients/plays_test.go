@@ -46,7 +46,7 @@ var plays = map[string]play{
 	"reset stream":          repeated(faults.ResetStream()),
 	"clean close":           repeated(faults.CleanClose()),
 	"cut in an event":       repeated(faults.Cut(300)),
-	"clean end in an event": repeated(faults.Truncate(700)),
+	"clean end in an event": repeated(faults.Truncate(300)),
 	"garbage":               repeated(faults.Garbage()),
 
 	"passing 403":                      passing403,

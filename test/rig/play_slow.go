@@ -1,10 +1,14 @@
 package rig
 
 import (
+	"fmt"
 	"math"
 	"runtime"
+	"slices"
 	"strings"
+	"sync"
 
+	"github.com/steadywatch/steadywatch/faults"
 	"github.com/steadywatch/steadywatch/internal/check"
 )
 
@@ -24,14 +28,12 @@ func slowHandler(s *Scene) {
 	s.Start()
 	dropped := s.droppedWatches()
 	heap := []check.Heap{{Bytes: clientHeap()}}
-	release := s.Client.Block()
+	release := sync.OnceFunc(s.Client.Block())
 	defer release()
 	s.Churn()
 
-	for backlog := 0; backlog < leastBacklog || !s.Target.Kind.Uncached && s.droppedWatches() == dropped; {
-		if backlog >= mostBacklog {
-			s.T.Fatalf("%v: the blocked client has taken %d MiB", check.ErrBounded, backlog>>20)
-		}
+	uncounted := func() bool { return !s.Target.Kind.Uncached && s.droppedWatches() == dropped }
+	for backlog := 0; backlog < leastBacklog || backlog < mostBacklog && uncounted(); {
 		for range 40 {
 			Must(s.T, s.Writer.Modify(s.T.Context(), "changing", padding))
 			backlog += padding
@@ -41,6 +43,17 @@ func slowHandler(s *Scene) {
 	s.Round()
 	s.T.Logf("the heap, at each 8 MiB of backlog: %v", heap)
 	Must(s.T, check.Bounded(heap, 0, heapSlack))
+
+	if uncounted() {
+		// Kubernetes 1.24 shows no such count, but the watch's end is behind the backlog.
+		release()
+		Await(s.T, func() error {
+			if !slices.ContainsFunc(s.Proxy.Requests(), func(r faults.Request) bool { return r.Events > 0 && r.EndedBy == faults.ByServer }) {
+				return fmt.Errorf("%w: the blocked client has taken %d MiB", check.ErrBounded, mostBacklog>>20)
+			}
+			return nil
+		})
+	}
 }
 
 // droppedWatches returns the server's counts of watches dropped for slowness, as

@@ -13,7 +13,7 @@ var Faults = []Fault{
 	{Name: "reset at the start", Play: atStart(faults.Reset())},
 	{Name: "500 at the start", Play: atStart(faults.Status(http.StatusInternalServerError))},
 	{Name: "503 on the first watches", Play: atStart(faults.Status(http.StatusServiceUnavailable), faults.Watches())},
-	{Name: "cut in the first list", Play: atStart(faults.Cut(700), faults.Lists(), faults.StreamingLists())},
+	{Name: "cut in the first list", Play: atStart(faults.Cut(300), faults.Lists(), faults.StreamingLists())},
 
 	{Name: "refused", Play: lasting(3*time.Second, faults.Refuse())},
 	{Name: "500", Play: lasting(3*time.Second, faults.Status(http.StatusInternalServerError), faults.Interrupt())},
@@ -23,8 +23,8 @@ var Faults = []Fault{
 	{Name: "reset on HTTP1", HTTP1: true, Play: repeated(faults.Reset())},
 	{Name: "reset stream", Play: repeated(faults.ResetStream())},
 	{Name: "clean close", Play: repeated(faults.CleanClose())},
-	{Name: "cut in an event", Play: repeated(faults.Cut(700))},
-	{Name: "clean end in an event", Play: repeated(faults.Truncate(700))},
+	{Name: "cut in an event", Play: repeated(faults.Cut(300))},
+	{Name: "clean end in an event", Play: repeated(faults.Truncate(300))},
 	{Name: "garbage", Play: repeated(faults.Garbage())},
 
 	// The outage outlasts MaxSilence, so a 200 that passed for proof would show.

@@ -6,7 +6,6 @@ import (
 	"runtime"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/steadywatch/steadywatch/faults"
 	"github.com/steadywatch/steadywatch/internal/check"
@@ -28,7 +27,7 @@ func slowHandler(s *Scene) {
 	s.Start()
 	dropped := s.droppedWatches()
 	heap := []check.Heap{{Bytes: clientHeap()}}
-	release := sync.OnceFunc(s.Client.Block())
+	release := s.Client.Block()
 	defer release()
 	s.Churn()
 

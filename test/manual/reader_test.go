@@ -150,7 +150,7 @@ func (r *reader) prints(p *rig.Process, pattern string) []string {
 	return p.Await(p.Stdout, r.localize(pattern))
 }
 
-func stop(p *rig.Process) *rig.Process { return p.Signal(syscall.SIGTERM).Exits(0) }
+func stop(p *rig.Process) { p.Signal(syscall.SIGTERM).Exits(0) }
 
 // What differs from run to run: dates, times, durations, versions and ports.
 var varying = regexp.MustCompile(`\d{4}-\d\d-\d\d[ T]|\d\d:\d\d:\d\d(\.\d+)?|\b[\d.]+m?s\b|\b\d+\.\d +|resource version: \d+|127\.0\.0\.1:\d+`)

@@ -141,7 +141,9 @@ var mutations = []mutation{
 	{
 		"no-jitter", "internal/backoff/backoff.go",
 		`return d/2 + rand.N(d/2+1)`,
-		`return d`, []string{"./internal/backoff", "."}, "",
+		`return d`,
+		[]string{"./internal/backoff", "."},
+		"",
 	},
 	{
 		"reuse-stalled-connection", "internal/api/client.go",

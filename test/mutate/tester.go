@@ -111,15 +111,15 @@ func (t tester) goTest(ctx context.Context, pkg string, flags ...string) (result
 
 // explain finds the first thing that went wrong in the output of go test -json.
 func explain(out []byte) (_ result, ok bool) {
-	var compiler string
+	var compiler strings.Builder
 	for line := range bytes.Lines(out) {
 		var e struct{ Action, Test, Output string }
 		switch {
 		case json.Unmarshal(line, &e) != nil:
 		case e.Action == "build-output":
-			compiler += e.Output
+			compiler.WriteString(e.Output)
 		case e.Action == "build-fail":
-			return result{unbuilt, strings.TrimSpace(compiler)}, true
+			return result{unbuilt, strings.TrimSpace(compiler.String())}, true
 		case strings.HasPrefix(e.Output, "panic: test timed out"):
 			return result{timedOut, e.Test}, true
 		case e.Test != "" && (e.Action == "fail" || strings.HasPrefix(e.Output, "panic: ")):

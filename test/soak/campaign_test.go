@@ -102,7 +102,7 @@ func (c *campaign) storm(ctx context.Context, r *round) error {
 				return err
 			}
 		}
-		until(r.schedule.storm)
+		until(r.storm)
 		return nil
 	})
 	for _, trial := range r.trials {

@@ -5,7 +5,7 @@ import (
 	"log/slog"
 	"path"
 	"strings"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -46,24 +46,38 @@ const (
 )
 
 type failureLog struct {
-	log      *slog.Logger
-	role     role
+	log  *slog.Logger
+	role role
+
+	mu       sync.Mutex
 	limiter  *rate.Limiter
-	unlogged atomic.Int64
+	unlogged int
 }
 
 func newFailureLog(log *slog.Logger, r role) *failureLog {
 	return &failureLog{log: cmp.Or(log, slog.Default()), role: r, limiter: rate.NewLimiter(rate.Every(failureInterval), failureBurst)}
 }
 
-func (f *failureLog) report(in *input, cause string) {
+// admit reports whether a failure may be logged, and how many before it were not.
+func (f *failureLog) admit() (unlogged int, ok bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
 	if !f.limiter.Allow() {
-		f.unlogged.Add(1)
+		f.unlogged++
+		return 0, false
+	}
+	unlogged, f.unlogged = f.unlogged, 0
+	return unlogged, true
+}
+
+func (f *failureLog) report(in *input, cause string) {
+	unlogged, ok := f.admit()
+	if !ok {
 		return
 	}
 	log := f.log.With("flag", f.role.flag, "object", path.Join(in.metadata("namespace"), in.metadata("name")), "error", cause, "outcome", f.role.onFailure)
-	if n := f.unlogged.Swap(0); n > 0 {
-		log = log.With("unlogged", n)
+	if unlogged > 0 {
+		log = log.With("unlogged", unlogged)
 	}
 	log.Warn("expression failed")
 }

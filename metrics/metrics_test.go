@@ -203,6 +203,7 @@ func TestManualMatchesTheMetrics(t *testing.T) {
 		}
 	}
 
+	names = append(names, "steadywatch_leader") // the command's own
 	rules := findAll(manual, `(?m)^ +expr: (.+)$`)
 	if alerts := strings.Count(manual, "- alert:"); len(rules) == 0 || len(rules) != alerts {
 		t.Fatalf("%d expressions for %d alerts", len(rules), alerts)

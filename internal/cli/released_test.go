@@ -18,7 +18,7 @@ import (
 )
 
 // An API diff sees only Go. Scripts depend on these just as much, so a line of
-// testdata/released.txt is added with its feature, and never changed or removed.
+// testdata/released.list is added with its feature, and never changed or removed.
 func TestReleasedFlagsAndFieldsStay(t *testing.T) {
 	a := &app{name: "steadywatch", console: newConsole(os.Stdout, os.Stderr), connection: newConnection()}
 	root := a.rootCommand()
@@ -41,12 +41,12 @@ func TestReleasedFlagsAndFieldsStay(t *testing.T) {
 	}
 	slices.Sort(surface)
 
-	released, err := os.ReadFile("testdata/released.txt")
+	released, err := os.ReadFile("testdata/released.list")
 	if err != nil {
 		t.Fatal(err)
 	}
 	if diff := cmp.Diff(strings.Split(strings.TrimSpace(string(released)), "\n"), surface); diff != "" {
-		t.Errorf("a - line breaks users, and a + line belongs in testdata/released.txt:\n%s", diff)
+		t.Errorf("a - line breaks users, and a + line belongs in testdata/released.list:\n%s", diff)
 	}
 }
 

@@ -31,8 +31,8 @@ test-unit:
 
 # These tests mostly wait, so many share a server at once. Packages take turns
 # at having one, while the next is built. The server is no input that Go can see,
-# so results are not cached.
-test-cluster:
+# so results are not cached. build keeps two packages from compiling the command at once.
+test-cluster: build
 	go -C test test $(RACE) -count=1 -p 2 -parallel 128 -timeout 15m ./...
 
 # Builds and checks every archive, and a program in a module cache of its own: minutes the first time.

@@ -1,9 +1,12 @@
 package steadywatch_test
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
+	"io"
 	"log/slog"
 	"maps"
 	"net/http"
@@ -183,6 +186,39 @@ func TestLostHistoryIsHealedWhenTheClientsViewIsKnown(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAHealedClientCanDecodeWhatAGatewayHasSorted(t *testing.T) {
+	simulate(t, func(_ tb, c *cluster) {
+		c.Set(func(b *simapi.Behavior) { b.NoStreamingLists = true })
+		c.config.Wrap(func(next http.RoundTripper) http.RoundTripper { return sorting{next} })
+		populate(c)
+		listed, bare := heal(c, runtime.ContentTypeJSON, steadywatch.HealOptions{MaxMemory: roomy}), heal(c, runtime.ContentTypeJSON, steadywatch.HealOptions{})
+		listed.watch(metav1.ListOptions{ResourceVersion: listed.listed()})
+		bare.watch(metav1.ListOptions{})
+		bare.expect(time.Second, "ADDED again", "ADDED changed", "ADDED gone+body", "ADDED still")
+		lose(c)
+		listed.expect(time.Minute, netDifference...)
+	})
+}
+
+// sorting is a gateway that decodes each list into a map, and so sorts its members.
+type sorting struct{ next http.RoundTripper }
+
+func (s sorting) RoundTrip(r *http.Request) (*http.Response, error) {
+	resp, err := s.next.RoundTrip(r)
+	if err != nil || r.URL.Query().Has("watch") {
+		return resp, err
+	}
+	defer resp.Body.Close()
+	var members map[string]json.RawMessage
+	if err := json.NewDecoder(resp.Body).Decode(&members); err != nil {
+		return nil, err
+	}
+	sorted, err := json.Marshal(members)
+	resp.Body, resp.ContentLength = io.NopCloser(bytes.NewReader(sorted)), -1
+	resp.Header.Del("Content-Length")
+	return resp, err
 }
 
 func TestLostHistoryIsA410WhenItWouldTakeAGuess(t *testing.T) {

@@ -19,6 +19,7 @@ type jsonReader struct {
 	typ     metav1.TypeMeta
 	scratch []byte
 	columns []byte // of a Table
+	waiting []byte // a list's items, end to end, until it has named their type
 }
 
 func newJSONReader(r io.Reader, typ metav1.TypeMeta) *jsonReader {
@@ -189,83 +190,4 @@ func (r *jsonEvents) parse(name span, parts *outline) error {
 		r.addType(o, parts)
 	}
 	return nil
-}
-
-// readList takes the members in any order: a custom resource's items come before
-// its kind and metadata.
-func (j *jsonReader) readList(each func(*Object) error) (Page, error) {
-	var page Page
-	var hasItems bool
-	j.members(j.space(0), func(name []byte, i int) int {
-		key := string(name)
-		if key == "items" || key == "rows" {
-			if hasItems {
-				return j.fail(errRepeated)
-			}
-			hasItems = true
-			return j.readItems(i, page, key == "rows", each)
-		}
-		var value span
-		if i = j.span(i, &value); j.err == nil {
-			j.describe(&page, key, j.bytes(value))
-		}
-		return i
-	})
-	switch {
-	case j.err != nil:
-		return Page{}, j.err
-	case !hasItems:
-		return Page{}, errNotList
-	}
-	return page, nil
-}
-
-func (j *jsonReader) describe(page *Page, name string, value []byte) {
-	switch name {
-	case "apiVersion":
-		page.APIVersion = string(text(value))
-	case "kind":
-		page.Kind = string(text(value))
-	case "metadata":
-		version, token := member(value, "resourceVersion"), member(value, "continue")
-		if !isA('{', value) || !isA('"', version) || !isA('"', token) {
-			j.fail(errNotList) // Without its token, a first page would pass for the whole.
-		}
-		page.ResourceVersion, page.Continue = string(text(version)), string(text(token))
-	case "columnDefinitions":
-		j.keepColumns(value)
-	}
-}
-
-// readItems makes each item a frame of its own.
-func (j *jsonReader) readItems(i int, page Page, rows bool, each func(*Object) error) int {
-	switch j.at(i) {
-	case 'n':
-		return j.value(i)
-	case '[':
-	default:
-		return j.fail(errNotList)
-	}
-	if j.typ.Kind == "" {
-		j.typ = page.ItemType()
-	}
-	var parts outline
-	var item Object
-	return j.each(i, '[', ']', func(i int) int {
-		j.discard(min(i, len(j.data)))
-		end := j.outline(0, &parts)
-		if j.err != nil {
-			return stop
-		}
-		if item = j.object(&parts); rows {
-			item.APIVersion, item.Kind = []byte(page.APIVersion), []byte(page.Kind)
-			j.identifyRow(&item, item.Body)
-		} else {
-			j.addType(&item, &parts)
-		}
-		if err := each(&item); err != nil {
-			return j.fail(err)
-		}
-		return end
-	})
 }

@@ -6,6 +6,8 @@ import (
 	"io"
 	"strings"
 	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // drain reads a list or a watch until it fails, and returns the buffer's size.
@@ -55,6 +57,16 @@ func TestPastALimitTheRefusalIsQuickAndMemoryIsBounded(t *testing.T) {
 				t.Errorf("got %v after %d bytes, with a buffer of %d", err, read, held)
 			}
 		})
+	}
+}
+
+func TestItemsDoNotWaitForTheirTypeWithoutEnd(t *testing.T) {
+	item := `{"metadata":{"name":"a"},"data":"` + strings.Repeat("x", 1<<20) + `"},`
+	rest := &io.LimitedReader{R: &loop{data: []byte(item)}, N: MaxFrame + 4<<20}
+	first := errors.New("the first item")
+	_, err := ReadList(io.MultiReader(strings.NewReader(`{"items":[`), rest), JSON, metav1.TypeMeta{}, func(*Object) error { return first })
+	if !errors.Is(err, first) {
+		t.Errorf("got %v, with %d bytes left", err, rest.N)
 	}
 }
 

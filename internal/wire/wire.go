@@ -121,6 +121,7 @@ func (p Page) ItemType() metav1.TypeMeta {
 // ReadList calls each for every item as it arrives, and stops at its first
 // error. It succeeds only if the whole list was there. JSON items that lack
 // apiVersion or kind get them from typ or, if that has no kind, from the list.
+// They wait for a list that names its type last, up to [MaxFrame] bytes of them.
 func ReadList(r io.Reader, f Format, typ metav1.TypeMeta, each func(*Object) error) (Page, error) {
 	checked := func(o *Object) error {
 		if len(o.Name) == 0 {

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"slices"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -162,6 +163,34 @@ func TestJSONMembersComeInAnyOrderAndLayout(t *testing.T) {
 	page, err := ReadList(strings.NewReader(`{"items":[`+item+`],"kind":"Ws","metadata":{"continue":"","resourceVersion":"5"}}`), JSON, configMaps, func(*Object) error { return nil })
 	if err != nil || page != (Page{TypeMeta: metav1.TypeMeta{Kind: "Ws"}, ResourceVersion: "5"}) {
 		t.Fatalf("got %+v, %v", page, err)
+	}
+}
+
+// A gateway that decodes into a map writes "items" before "kind".
+func TestItemsGetTheTypeThatTheirListNamesAfterThem(t *testing.T) {
+	const bare, typed = `{"metadata":{"name":"a"}}`, `{"kind":"Pod","apiVersion":"v1","metadata":{"name":"a"}}`
+	const own = `{"apiVersion":"x/v1","kind":"W","metadata":{"name":"b"}}`
+	for name, c := range map[string]struct {
+		list string
+		want []string
+		cut  bool
+	}{
+		"sorted":            {list: `{"apiVersion":"v1","items":[` + bare + `,` + own + `,` + bare + `],"kind":"PodList"}`, want: []string{typed, own, typed}},
+		"the version last":  {list: `{"kind":"PodList","items":[` + bare + `],"apiVersion":"v1"}`, want: []string{typed}},
+		"never named":       {list: `{"items":[` + bare + `]}`, want: []string{bare}},
+		"cut before named":  {list: `{"items":[` + bare + `],"ki`, cut: true},
+		"no reason to wait": {list: `{"items":[` + own + `],"ki`, want: []string{own}, cut: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			var got []string
+			_, err := ReadList(strings.NewReader(c.list), JSON, metav1.TypeMeta{}, func(o *Object) error {
+				got = append(got, string(o.Body))
+				return nil
+			})
+			if !slices.Equal(got, c.want) || (err != nil) != c.cut {
+				t.Errorf("got %s and %v, want %s", got, err, c.want)
+			}
+		})
 	}
 }
 

@@ -85,6 +85,11 @@ func CauseOf(err error) Cause {
 
 // StatusError classifies the Status of an ERROR event.
 func StatusError(status *metav1.Status) *Error {
+	if status.Code == http.StatusInternalServerError && strings.Contains(status.Message, "PrevKv=nil") {
+		// etcd was compacted at the watch's next change, and has lost the object as it
+		// was before. No retry can bring it back.
+		status = &metav1.Status{Status: metav1.StatusFailure, Code: http.StatusGone, Reason: metav1.StatusReasonExpired, Message: status.Message}
+	}
 	return refusal(int(status.Code), status, 0)
 }
 

@@ -19,8 +19,11 @@ func (c *ControlPlane) Revision() int64 { return c.etcd.server.Server.KV().Rev()
 // Compact discards etcd's history before its current revision. That expires
 // older watches and continue tokens, unless the apiserver's watch cache can
 // still serve them: see --watch-cache and --watch-cache-sizes.
-func (c *ControlPlane) Compact(ctx context.Context) error {
-	request := &etcdserverpb.CompactionRequest{Revision: c.Revision(), Physical: true}
+func (c *ControlPlane) Compact(ctx context.Context) error { return c.CompactBefore(ctx, c.Revision()) }
+
+// CompactBefore is [ControlPlane.Compact] that keeps the history from a revision on.
+func (c *ControlPlane) CompactBefore(ctx context.Context, revision int64) error {
+	request := &etcdserverpb.CompactionRequest{Revision: revision, Physical: true}
 	if _, err := c.etcd.server.Server.Compact(ctx, request); err != nil {
 		return fmt.Errorf("compact etcd: %w", err)
 	}

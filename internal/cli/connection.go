@@ -13,6 +13,7 @@ import (
 	_ "k8s.io/client-go/plugin/pkg/client/auth" // the auth providers that kubectl has
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/steadywatch/steadywatch/internal/api"
 )
@@ -95,6 +96,15 @@ func (c *connection) load() (cfg *rest.Config, namespace string, err error) {
 	return cfg, namespace, nil
 }
 
+// chosen returns the names of the context and the cluster in use. Neither need exist.
+func (c *connection) chosen(raw clientcmdapi.Config) (context, cluster string) {
+	context = cmp.Or(c.overrides.CurrentContext, raw.CurrentContext)
+	if current := raw.Contexts[context]; current != nil {
+		cluster = current.Cluster
+	}
+	return context, cmp.Or(c.overrides.Context.Cluster, cluster)
+}
+
 // whyNoServer tells apart the mistakes that client-go reports as an empty
 // configuration. It returns nil if the mistake lies elsewhere.
 func (c *connection) whyNoServer(loader clientcmd.ClientConfig) error {
@@ -103,7 +113,7 @@ func (c *connection) whyNoServer(loader clientcmd.ClientConfig) error {
 		return nil //nolint:nilerr // The caller has that error already.
 	}
 	files := strings.Join(loader.ConfigAccess().GetLoadingPrecedence(), ", ")
-	name := cmp.Or(c.overrides.CurrentContext, raw.CurrentContext)
+	name, cluster := c.chosen(raw)
 	switch {
 	case len(raw.Clusters) == 0 && len(raw.Contexts) == 0:
 		return fmt.Errorf("no kubeconfig: found no cluster in %s; set KUBECONFIG, pass --kubeconfig, or run in a pod with a service account", files)
@@ -112,7 +122,6 @@ func (c *connection) whyNoServer(loader clientcmd.ClientConfig) error {
 	case raw.Contexts[name] == nil:
 		return fmt.Errorf("the kubeconfig %s has no context %q", files, name)
 	}
-	cluster := cmp.Or(c.overrides.Context.Cluster, raw.Contexts[name].Cluster)
 	if raw.Clusters[cluster] == nil || raw.Clusters[cluster].Server == "" {
 		return fmt.Errorf("the kubeconfig %s has no server for cluster %q of context %q", files, cluster, name)
 	}
@@ -123,10 +132,7 @@ func (c *connection) whyNoServer(loader clientcmd.ClientConfig) error {
 // password. It returns nil if the mistake lies elsewhere.
 func (c *connection) whyNoProxy(loader clientcmd.ClientConfig) error {
 	raw, _ := loader.RawConfig() // The caller has that error already.
-	name := c.overrides.Context.Cluster
-	if current := raw.Contexts[cmp.Or(c.overrides.CurrentContext, raw.CurrentContext)]; current != nil {
-		name = cmp.Or(name, current.Cluster)
-	}
+	_, name := c.chosen(raw)
 	address := c.overrides.ClusterInfo.ProxyURL
 	if cluster := raw.Clusters[name]; cluster != nil {
 		address = cmp.Or(address, cluster.ProxyURL)
@@ -144,7 +150,7 @@ func (c *connection) checkUser(loader clientcmd.ClientConfig, cfg *rest.Config) 
 	if err != nil {
 		return err
 	}
-	name := cmp.Or(c.overrides.CurrentContext, raw.CurrentContext)
+	name, _ := c.chosen(raw)
 	current := raw.Contexts[name]
 	if current == nil || current.AuthInfo == "" || raw.AuthInfos[current.AuthInfo] != nil {
 		return nil

@@ -13,15 +13,13 @@ import (
 
 	"github.com/steadywatch/steadywatch/internal/api"
 	"github.com/steadywatch/steadywatch/internal/resolve"
+	"github.com/steadywatch/steadywatch/internal/stream"
 	"github.com/steadywatch/steadywatch/internal/wire"
 )
 
-const (
-	// lookupPatience is how long a Tab may hold up the shell. A cloud's credential
-	// plugin takes a second or two of it.
-	lookupPatience = 3 * time.Second
-	lookupPage     = 2000
-)
+// lookupPatience is how long a Tab may hold up the shell. A cloud's credential
+// plugin takes a second or two of it.
+const lookupPatience = 3 * time.Second
 
 // lookup asks the cluster for the words of one completion. There is nowhere to
 // report a failure, which only means fewer words.
@@ -110,23 +108,14 @@ func (l *lookup) objects(ctx context.Context, resources string) (names []string)
 	return slices.DeleteFunc(names, func(name string) bool { return checkName(name) != nil })
 }
 
-// names asks for metadata only, so that no Secret's values travel for a Tab.
+// names returns those that came before any failure. It asks for metadata only,
+// so that no Secret's values travel for a Tab.
 func (l *lookup) names(ctx context.Context, s api.Selection) (names []string) {
-	s.Media = api.Metadata
-	for token := ""; ; {
-		resp, err := l.client.Do(ctx, s.List(lookupPage, token))
-		if err != nil {
-			return names
-		}
-		page, err := wire.ReadList(resp.Body, resp.Format, s.Resource.TypeMeta(), func(o *wire.Object) error {
-			names = append(names, string(o.Name))
-			return nil
-		})
-		resp.Close()
-		if token = page.Continue; err != nil || token == "" {
-			return names
-		}
-	}
+	_ = stream.Scan(ctx, l.client, s, lookupPatience, func(o *wire.Object) error {
+		names = append(names, string(o.Name))
+		return nil
+	})
+	return names
 }
 
 func (a *app) fromKubeconfig(names func(clientcmdapi.Config) []string) cobra.CompletionFunc {

@@ -14,8 +14,8 @@ LINT := $(LINT_DIR)/bin/golangci-lint
 # The race detector needs a C compiler, and Go turns cgo off where there is none.
 RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 
-.PHONY: build demo dist test test-unit test-cluster test-dist test-image matrix soak soak-simulated mutations fuzz
-.PHONY: kills failovers clients drills bench bench-state bench-nats lint vet vulncheck apidiff
+.PHONY: build demo dist test test-unit test-cluster test-cluster-race test-dist test-image matrix soak soak-simulated
+.PHONY: mutations fuzz kills failovers clients drills bench bench-state bench-nats lint vet vulncheck apidiff
 
 build:
 	go build -o bin/steadywatch ./cmd/steadywatch
@@ -26,14 +26,18 @@ dist:
 
 test: test-unit test-cluster
 
+# It gives way to the tests on a real server, which keep real time, under make --jobs.
 test-unit:
-	go test $(RACE) ./...
+	nice go test $(RACE) -vet=off ./...
 
 # These tests mostly wait, so many share a server at once. Packages take turns
 # at having one, while the next is built. The server is no input that Go can see,
 # so results are not cached. build keeps two packages from compiling the command at once.
 test-cluster: build
-	go -C test test $(RACE) -count=1 -p 2 -parallel 128 -timeout 15m ./...
+	go -C test test $(CLUSTER) -vet=off -count=1 -p 2 -parallel 128 -timeout 15m ./...
+
+test-cluster-race: CLUSTER += -race
+test-cluster-race: test-cluster
 
 # Builds and checks every archive, and a program in a module cache of its own: minutes the first time.
 test-dist:
@@ -48,7 +52,7 @@ KUBERNETES_VERSIONS := 1.24 1.30 1.34
 matrix:
 	@failed=; for version in $(KUBERNETES_VERSIONS); do \
 		echo "== Kubernetes $$version"; \
-		KUBEBUILDER_ASSETS= KUBERNETES_VERSION=$$version $(MAKE) --no-print-directory test-cluster RACE= || failed="$$failed $$version"; \
+		KUBEBUILDER_ASSETS= KUBERNETES_VERSION=$$version $(MAKE) --no-print-directory test-cluster || failed="$$failed $$version"; \
 	done; \
 	if [ -n "$$failed" ]; then echo "== failed on$$failed"; exit 1; fi
 

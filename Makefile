@@ -28,7 +28,7 @@ test: test-unit test-cluster
 
 # It gives way to the tests on a real server, which keep real time, under make --jobs.
 test-unit:
-	nice go test $(RACE) -vet=off ./...
+	nice go test $(RACE) -vet=off -timeout 20m ./...
 
 # These tests mostly wait, so many share a server at once. Packages take turns
 # at having one, while the next is built. The server is no input that Go can see,

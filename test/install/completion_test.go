@@ -52,9 +52,9 @@ func TestCompletionKnowsTheCluster(t *testing.T) {
 	other.create("elsewhere")
 	plane.CreateNamespace(t, metav1.ObjectMeta{Name: "shop-" + d.namespace})
 
-	gizmos, left, right, ownPods := controlplane.NewCRD("Gizmo"), controlplane.NewCRD("Twin"), controlplane.NewCRD("Twin"), controlplane.NewCRD("Pod")
-	gizmos.ShortNames, gizmos.Group, left.Group, right.Group, ownPods.Group = []string{"gzm"}, "a.example.com", "a.example.com", "b.example.com", "b.example.com"
-	for _, crd := range []controlplane.CRD{gizmos, left, right, ownPods} {
+	gizmos, left, right, ownNodes := controlplane.NewCRD("Gizmo"), controlplane.NewCRD("Twin"), controlplane.NewCRD("Twin"), controlplane.NewCRD("Node")
+	gizmos.ShortNames, gizmos.Group, left.Group, right.Group, ownNodes.Group = []string{"gzm"}, "a.example.com", "a.example.com", "b.example.com", "b.example.com"
+	for _, crd := range []controlplane.CRD{gizmos, left, right, ownNodes} {
 		plane.InstallCRD(t, crd)
 	}
 	gizmo := &unstructured.Unstructured{Object: map[string]any{"apiVersion": "a.example.com/v1", "kind": "Gizmo", "metadata": map[string]any{"name": "gadget"}}}
@@ -66,7 +66,7 @@ func TestCompletionKnowsTheCluster(t *testing.T) {
 		"follow gz":                 "gzm",
 		"follow gizmos.":            "gizmos.a.example.com",
 		"follow twi":                "twins.a.example.com twins.b.example.com",
-		"follow pods":               "pods pods.b.example.com",
+		"follow nodes":              "nodes nodes.b.example.com",
 		"follow deplo":              "deployments",
 		"follow pods,sv":            "pods,svc",
 		"follow secrets,sec":        "",

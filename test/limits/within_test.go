@@ -33,8 +33,8 @@ type specimen struct {
 
 var specimens = map[string]specimen{
 	"largest":                 {revisions, escapable(serverStored - 1<<10), 6 * (serverStored - 1<<10), 0, true},
-	"deepest custom resource": {widgets, lists(serverDepth - 1), 0, serverDepth, true},
-	"deepest managedFields":   {widgets, maps(serverDepth - managedLevels - 1), 0, serverDepth, true},
+	"deepest custom resource": {widgets, lists(listedDepth() - 1), 0, listedDepth(), true},
+	"deepest managedFields":   {widgets, maps(managedDepth() - managedLevels - 1), 0, managedDepth(), true},
 	"deepest raw field":       {revisions, lists(serverDepth), 0, serverDepth + 1, false},
 }
 
@@ -169,12 +169,12 @@ func throughProxy(t *testing.T, s shelf, want []byte, embeddable bool) {
 
 func TestAChangeAtTheBottomOfTheDeepestObjectIsShown(t *testing.T) {
 	t.Parallel()
-	s, content := widgets(t), lists(serverDepth-1)
+	s, content := widgets(t), lists(listedDepth()-1)
 	rig.Must(t, s.create("edge", content))
 	p := start(t, plane.Config(), "follow", s.resource.GroupResource().String(), "-n", s.namespace, "--exit-after=2", "-o", "diff",
 		"--on-change", "object.data", "--filter", `type == "ADDED" || object.data != oldObject.data`)
 	p.Await(p.Stdout, "ADDED")
-	patch := `[{"op":"replace","path":"/data/a","value":` + strings.Repeat("[", serverDepth-2) + "2" + strings.Repeat("]", serverDepth-2) + "}]"
+	patch := `[{"op":"replace","path":"/data/a","value":` + strings.Repeat("[", listedDepth()-2) + "2" + strings.Repeat("]", listedDepth()-2) + "}]"
 	rig.Must(t, plane.Client.AppsV1().RESTClient().Patch(types.JSONPatchType).AbsPath(s.path(), "edge").Body([]byte(patch)).Do(t.Context()).Error())
 	if got := p.Exits(0).Stdout.String(); !strings.Contains(got, "[[1]]") || !strings.Contains(got, "[[2]]") {
 		t.Errorf("printed %.300q", got)

@@ -16,9 +16,12 @@ const (
 
 	// The backlog is well above the slack, which is for HTTP/2's windows of 4 MiB
 	// in the client and the proxy.
-	leastBacklog = 32 << 20
-	mostBacklog  = 96 << 20
-	heapSlack    = 16 << 20
+	backlog   = 32 << 20
+	heapSlack = 16 << 20
+
+	// Behind full buffers the server queues events for a watch, whatever their
+	// size: in Kubernetes 1.24, 2,000 of them.
+	mostQueued = 2200
 )
 
 // slowHandler writes to a blocked client until all buffers on the way are full
@@ -31,16 +34,21 @@ func slowHandler(s *Scene) {
 	defer release()
 	s.Churn()
 
-	uncounted := func() bool { return !s.Target.Kind.Uncached && s.droppedWatches() == dropped }
-	for backlog := 0; backlog < leastBacklog || backlog < mostBacklog && uncounted(); {
-		for range 40 {
+	write := func(times, padding int) {
+		for range times {
 			Must(s.T, s.Writer.Modify(s.T.Context(), "changing", padding))
-			backlog += padding
 		}
 		heap = append(heap, check.Heap{Bytes: clientHeap()})
 	}
+	uncounted := func() bool { return !s.Target.Kind.Uncached && s.droppedWatches() == dropped }
+	for written := 0; written < backlog; written += 40 * padding {
+		write(40, padding)
+	}
+	for queued := 0; queued < mostQueued && uncounted(); queued += 200 {
+		write(200, 0)
+	}
 	s.Round()
-	s.T.Logf("the heap, at each 8 MiB of backlog: %v", heap)
+	s.T.Logf("the heap, as the backlog grew: %v", heap)
 	Must(s.T, check.Bounded(heap, 0, heapSlack))
 
 	if uncounted() {
@@ -48,7 +56,7 @@ func slowHandler(s *Scene) {
 		release()
 		Await(s.T, func() error {
 			if !slices.ContainsFunc(s.Proxy.Requests(), func(r faults.Request) bool { return r.Events > 0 && r.EndedBy == faults.ByServer }) {
-				return fmt.Errorf("%w: the blocked client has taken %d MiB", check.ErrBounded, mostBacklog>>20)
+				return fmt.Errorf("%w: the blocked client has taken %d MiB, and kept its watch", check.ErrBounded, backlog>>20)
 			}
 			return nil
 		})

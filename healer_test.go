@@ -188,6 +188,19 @@ func TestLostHistoryIsHealedWhenTheClientsViewIsKnown(t *testing.T) {
 	}
 }
 
+// A refusal of streaming lists is no failure to back off from, and every watch meets it.
+func TestAHealedWatchBeginsAtOnce(t *testing.T) {
+	eachForm(t, steadywatch.HealOptions{}, func(t tb, c *cluster, h *healed) {
+		began := time.Now()
+		h.watch(metav1.ListOptions{})
+		if took := time.Since(began); took > 0 {
+			t.Errorf("it took %v", took)
+		}
+		c.put("shop/a")
+		h.expect(time.Second, "ADDED a")
+	})
+}
+
 func TestAHealedClientCanDecodeWhatAGatewayHasSorted(t *testing.T) {
 	simulate(t, func(_ tb, c *cluster) {
 		c.Set(func(b *simapi.Behavior) { b.NoStreamingLists = true })

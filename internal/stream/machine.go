@@ -251,6 +251,9 @@ func (m *machine) listFailed(o outcome, st *step) {
 		// is more to it.
 		m.streak--
 		st.quiet, st.doubt = true, doubtNothing
+		if m.failures == 1 {
+			st.delay = backoff.Stretch(o.err.RetryAfter) // Every start on such a server comes this way.
+		}
 		return
 	case cause == api.Behind && o.err.Code == 0:
 		m.sightings++

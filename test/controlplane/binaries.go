@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+
+	utilversion "k8s.io/apimachinery/pkg/util/version"
 )
 
 const setupEnvtest = "sigs.k8s.io/controller-runtime/tools/setup-envtest@v0.25.3"
@@ -18,6 +20,12 @@ var versionPattern = regexp.MustCompile(`^1\.\d+$`)
 // Version is the Kubernetes minor version to test against: KUBERNETES_VERSION,
 // or else 1.34. It has no say over the binaries in KUBEBUILDER_ASSETS.
 func Version() string { return cmp.Or(os.Getenv("KUBERNETES_VERSION"), "1.34") }
+
+// Before reports whether [Version] is older than a minor version, such as "1.30".
+func Before(minor string) bool {
+	version, err := utilversion.ParseMajorMinor(Version()) // Start reports that error.
+	return err == nil && version.LessThan(utilversion.MustParseMajorMinor(minor))
+}
 
 // Kubectl returns the path of a kubectl of [Version], installing it if need be.
 func Kubectl(ctx context.Context) (string, error) { return find(ctx, "kubectl", "") }

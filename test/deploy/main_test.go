@@ -12,7 +12,6 @@ import (
 	"os"
 	"testing"
 
-	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/steadywatch/steadywatch/test/controlplane"
 	"github.com/steadywatch/steadywatch/test/rig"
@@ -35,7 +34,7 @@ func TestMain(m *testing.M) {
 		// Where a watch can stream a list, follow gets by without the right to list.
 		// The manifests must serve the other servers too.
 		var flags []string
-		if version.MustParseMajorMinor(controlplane.Version()).AtLeast(version.MajorMinor(1, 27)) {
+		if !controlplane.Before("1.27") {
 			flags = []string{"--feature-gates=WatchList=false"}
 		}
 		kubectl, cluster = s.Kubectl(), s.Plane(controlplane.Options{Flags: flags})

@@ -32,7 +32,7 @@ func (d *desk) checkPlugin() {
 	if help := d.command(kubectl, "steadywatch", "follow", "--help").Output(); !strings.Contains(help, "\n  kubectl steadywatch follow RESOURCE") {
 		d.Errorf("the help does not speak of kubectl steadywatch:\n%s", help)
 	}
-	if controlplane.Version() >= "1.26" { // Older ones complete no plugin.
+	if !controlplane.Before("1.26") { // Older ones complete no plugin.
 		d.offers(func() []string { return d.tab(kubectl, "steadywatch follow cm fi") }, "first")
 	}
 	d.checkInstalled(kubectl, "steadywatch")

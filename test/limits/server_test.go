@@ -29,7 +29,7 @@ const (
 // listedDepth is that of the deepest custom resource that the server can list. Before
 // 1.33 it encodes a list whole, and the list's own two levels count.
 func listedDepth() int {
-	if controlplane.Version() < "1.33" {
+	if controlplane.Before("1.33") {
 		return serverDepth - 2
 	}
 	return serverDepth
@@ -38,7 +38,7 @@ func listedDepth() int {
 // managedDepth is that of the deepest managedFields to try. Kubernetes 1.24 runs out
 // of time for the request while it works out the deepest.
 func managedDepth() int {
-	if controlplane.Version() < "1.30" {
+	if controlplane.Before("1.30") {
 		return serverDepth / 10
 	}
 	return listedDepth()

@@ -24,6 +24,7 @@ import (
 	"k8s.io/streaming/pkg/httpstream/spdy"
 
 	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/test/controlplane"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
@@ -168,7 +169,11 @@ func TestLogsExecAndPortForwardPassThrough(t *testing.T) {
 		rig.Must(t, err)
 		overWebSocket, err := remotecommand.NewWebSocketExecutor(config, http.MethodGet, exec.String())
 		rig.Must(t, err)
-		for protocol, executor := range map[string]remotecommand.Executor{"SPDY": overSPDY, "WebSocket": overWebSocket} {
+		executors := map[string]remotecommand.Executor{"SPDY": overSPDY, "WebSocket": overWebSocket}
+		if controlplane.Before("1.30") { // It leaves WebSocket to the kubelet, and this one speaks only SPDY.
+			delete(executors, "WebSocket")
+		}
+		for protocol, executor := range executors {
 			t.Run(name+"/exec/"+protocol, func(t *testing.T) {
 				var output strings.Builder
 				rig.Must(t, executor.StreamWithContext(ctx, remotecommand.StreamOptions{Stdin: strings.NewReader(input), Stdout: &output}))
@@ -181,7 +186,11 @@ func TestLogsExecAndPortForwardPassThrough(t *testing.T) {
 		tunnel, err := portforward.NewSPDYOverWebsocketDialerForStreaming(pod("portforward").URL(), config)
 		rig.Must(t, err)
 		plain := spdyclient.NewDialerForStreaming(upgrader, &http.Client{Transport: transport}, http.MethodPost, pod("portforward").URL())
-		for protocol, dialer := range map[string]httpstream.Dialer{"SPDY": plain, "WebSocket": tunnel} {
+		dialers := map[string]httpstream.Dialer{"SPDY": plain, "WebSocket": tunnel}
+		if controlplane.Before("1.31") {
+			delete(dialers, "WebSocket")
+		}
+		for protocol, dialer := range dialers {
 			t.Run(name+"/port-forward/"+protocol, func(t *testing.T) {
 				conn, _, err := dialer.Dial(portforward.PortForwardProtocolV1Name)
 				rig.Must(t, err)

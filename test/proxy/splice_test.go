@@ -10,10 +10,15 @@ import (
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/faults"
 	"github.com/steadywatch/steadywatch/internal/api"
+	"github.com/steadywatch/steadywatch/test/controlplane"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
 const streamingList = "?watch=1&sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true"
+
+// serverStreams reports whether the server has streaming lists by default. Kubernetes
+// 1.32 had them, and 1.33 turned them off again.
+func serverStreams() bool { return !controlplane.Before("1.34") }
 
 func eachShelf(t *testing.T, test func(*testing.T, *shelf)) {
 	t.Helper()
@@ -51,8 +56,11 @@ func TestASplicedWatchIsWhatTheServerGives(t *testing.T) {
 			s.pathUnder("/watch") + "/a":                     {"ADDED a", "MODIFIED a", "MODIFIED a", "MODIFIED a"},
 		} {
 			for name, form := range forms {
-				if name == "table" && strings.HasSuffix(target, streamingList) || s.kind != "ConfigMap" && strings.Contains(target, "/watch/") {
-					continue // The first is passed through, and the second is not served.
+				if strings.HasSuffix(target, streamingList) && (name == "table" || !serverStreams()) {
+					continue // It is passed through, or there is nothing to compare it with.
+				}
+				if s.kind != "ConfigMap" && strings.Contains(target, "/watch/") {
+					continue // It is not served.
 				}
 				trios = append(trios, trio{name + " " + target, [3]*watch{direct.watch(target, form), served.watch(target, form), inProcess.watch(target, form).readAhead()}, want})
 			}
@@ -99,8 +107,11 @@ func TestAStreamingListEndsWhereTheServerHasNone(t *testing.T) {
 				if name == "table" {
 					continue
 				}
-				direct := newClient(t, plane.Config()).watch(s.path()+streamingList, form).want(want...)
 				got := healed.watch(s.path()+streamingList, form).want(want...)
+				if !serverStreams() {
+					continue
+				}
+				direct := newClient(t, plane.Config()).watch(s.path()+streamingList, form).want(want...)
 				last := len(want) - 1
 				wantEqual(t, name+": objects", got[:last], direct[:last])
 				wantEqual(t, name+": bookmark", got[last].Object.GroupVersionKind(), direct[last].Object.GroupVersionKind())
@@ -183,9 +194,12 @@ func TestAMistakeGetsTheServersAnswer(t *testing.T) {
 	for _, verb := range []string{"?", "?watch=1&", "?watch=1&resourceVersion=5&"} {
 		for _, query := range []string{
 			"labelSelector=a%20b", "fieldSelector=nonsense", "fieldSelector=spec.nothing%3Dx", "timeoutSeconds=soon", "limit=many",
-			"resourceVersionMatch=Roughly", "sendInitialEvents=true",
+			"resourceVersionMatch=Roughly",
 		} {
 			compare(admin, s.path()+verb+query, usual...)
+		}
+		if !controlplane.Before("1.27") { // An older one ignores the parameter.
+			compare(admin, s.path()+verb+"sendInitialEvents=true", usual...)
 		}
 		compare(admin, s.path()+verb, "text/html", "application/json;as=Table;g=nowhere;v=v1")
 		compare(admin, s.path()+verb+"includeObject=Most", asTable)

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -198,6 +199,40 @@ func TestAHealedWatchBeginsAtOnce(t *testing.T) {
 		}
 		c.put("shop/a")
 		h.expect(time.Second, "ADDED a")
+	})
+}
+
+func TestAHealedClientLearnsThatAResourceCannotBeWatched(t *testing.T) {
+	eachForm(t, steadywatch.HealOptions{}, func(t tb, c *cluster, h *healed) {
+		unwatchable := simapi.Pods
+		unwatchable.Unwatchable = true
+		c.Install(unwatchable)
+		c.put("shop/a")
+		w, err := h.open(metav1.ListOptions{})
+		if err == nil {
+			w.Stop()
+		}
+		if !apierrors.IsMethodNotSupported(err) {
+			t.Errorf("got %v, want a 405", err)
+		}
+	})
+}
+
+// Kubernetes 1.30 answers such a list with a 500.
+func TestAHealedListAtANonsenseVersionIsNotRetried(t *testing.T) {
+	eachForm(t, steadywatch.HealOptions{}, func(t tb, c *cluster, h *healed) {
+		for version, retried := range map[string]bool{"new": false, "-1": false, "": true, "0": true, "1": true} {
+			until := time.Now().Add(time.Minute)
+			c.refuse(func(simapi.Request) error {
+				if time.Now().Before(until) {
+					return apierrors.NewInternalError(errors.New("invalid value"))
+				}
+				return nil
+			})
+			if _, err := h.list(metav1.ListOptions{ResourceVersion: version}); apierrors.IsInternalError(err) == retried {
+				t.Errorf("at version %q: got %v", version, err)
+			}
+		}
 	})
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"sync"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -26,6 +27,8 @@ type splice struct {
 	began  time.Time
 	out    frames
 	opened bool // the client has its 200
+
+	unwatchable func() bool // asks the server
 
 	view    *view
 	kept    bool // the view has all that the client was given, within the budget
@@ -60,10 +63,13 @@ func (h *Healer) splice(w http.ResponseWriter, r *http.Request, c call) bool {
 	}
 	// The engine would begin these with another request, to which the server may
 	// give another answer.
-	if (c.single || c.shape == tables && c.version == "") && h.refuses(ctx, c.request(r)) {
+	if (c.single || c.shape == tables && c.version == "") && h.refusal(ctx, c.request(r)) != nil {
 		return false
 	}
 	s := &splice{call: c, healer: h, began: time.Now(), out: frames{w: w}, listing: c.version == ""}
+	s.unwatchable = sync.OnceValue(func() bool {
+		return api.CauseOf(h.refusal(ctx, c.selection.Probe().Watch("", time.Second))) == api.Unsupported
+	})
 	if !s.prepare() {
 		return false
 	}
@@ -89,16 +95,18 @@ func (h *Healer) splice(w http.ResponseWriter, r *http.Request, c call) bool {
 	return true
 }
 
-// refuses reports whether the server, asked once, refuses a watch for good.
-func (h *Healer) refuses(ctx context.Context, r api.Request) bool {
+// refusal asks once for a watch, and returns the answer if it is refused for good.
+func (h *Healer) refusal(ctx context.Context, r api.Request) error {
 	ctx, cancel := context.WithTimeout(ctx, h.config.MaxSilence/6)
 	defer cancel()
 	resp, err := h.client.Do(ctx, r)
 	if err == nil {
 		resp.Close()
 	}
-	failure, ok := errors.AsType[*api.Error](err)
-	return ok && answers(failure) && failure.Cause != api.Expired
+	if failure, ok := errors.AsType[*api.Error](err); ok && answers(failure) && failure.Cause != api.Expired {
+		return failure
+	}
+	return nil
 }
 
 // expired tells a client to begin again.
@@ -220,6 +228,8 @@ func (s *splice) Failed(verb string, failure *api.Error) error {
 		return errUnspliced // The client did not ask for a list.
 	case verb == "list":
 		return stream.ErrGap
+	case failure.Cause == api.Invalid && s.listing && s.unwatchable():
+		return errUnspliced // A server without streaming lists has not said so yet, and would list.
 	case failure.Cause == api.Invalid && (s.listing || s.stream.Status().State == stream.Listing):
 		return nil // The server may only lack streaming lists.
 	}

@@ -25,11 +25,11 @@ func (s *soak) histories() []check.History {
 func (s *soak) judge(before []check.History, whole bool) {
 	for i, h := range s.histories() {
 		h.Before = len(before[i].Written)
-		if s.restored && s.mistyped {
-			h.Delivered = withoutRestatements(h.Delivered)
-		}
 		// A watch that goes on past a restore or a dropped event cannot know it.
 		unaware := s.restored || s.withheld
+		if unaware && s.mistyped {
+			h.Delivered = withoutRestatements(h.Delivered)
+		}
 		if whole && !unaware {
 			holds(s.t, check.Lossless(h))
 			continue
@@ -42,7 +42,8 @@ func (s *soak) judge(before []check.History, whole bool) {
 }
 
 // withoutRestatements drops each Modified that has its object's last version. After
-// a restore, a body that the path had spoilt is rightly delivered again.
+// a restore, or a dropped event that looks like one, a body that the path had spoilt is
+// rightly delivered again.
 func withoutRestatements(events []check.Event) []check.Event {
 	versions := map[string]string{}
 	return slices.DeleteFunc(events, func(e check.Event) bool {

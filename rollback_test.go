@@ -244,6 +244,27 @@ func TestARepairWhoseListFailsIsCountedOnce(t *testing.T) {
 	})
 }
 
+// Together they are all that a hidden restore leaves, and that must not lose a change.
+func TestAWithheldEventAndAnAlteredBodyAreTakenForARestore(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		c.Install(simapi.Widgets)
+		f := follow(c, objectOptions{Resources: []string{"widgets"}, AuditEvery: time.Minute})
+		c.inject(faults.WrongType(), faults.Watches(), faults.Once())
+		c.Put(simapi.Widgets, "shop/altered")
+		f.expect("ADDED shop/altered")
+
+		c.Set(func(b *simapi.Behavior) { b.LoseChanges = true })
+		c.Put(simapi.Widgets, "shop/withheld")
+		c.Set(func(b *simapi.Behavior) { b.LoseChanges = false })
+		c.Put(simapi.Widgets, "shop/later")
+		f.expect("ADDED shop/later")
+
+		pass(recovery)
+		f.expectInAnyOrder("MODIFIED shop/altered inferred", "ADDED shop/withheld inferred")
+		equal(t, "rollbacks", f.stats().Rollbacks, 1)
+	})
+}
+
 // Versions are reused here, so that events cannot be matched with writes. They
 // must add up to the server's state, each in its turn and with an ID of its own.
 func TestRandomRestoresAndWithheldEvents(t *testing.T) {

@@ -36,10 +36,10 @@ func listedDepth() int {
 }
 
 // managedDepth is that of the deepest managedFields to try. Kubernetes 1.24 runs out
-// of time for the request while it works out the deepest.
+// of time for the request while it works out a hundred levels.
 func managedDepth() int {
 	if controlplane.Before("1.30") {
-		return serverDepth / 10
+		return 16
 	}
 	return listedDepth()
 }

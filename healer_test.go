@@ -202,12 +202,16 @@ func TestAHealedWatchBeginsAtOnce(t *testing.T) {
 	})
 }
 
+func installUnwatchablePods(c *cluster) {
+	unwatchable := simapi.Pods
+	unwatchable.Unwatchable = true
+	c.Install(unwatchable)
+	c.put("shop/a")
+}
+
 func TestAHealedClientLearnsThatAResourceCannotBeWatched(t *testing.T) {
 	eachForm(t, steadywatch.HealOptions{}, func(t tb, c *cluster, h *healed) {
-		unwatchable := simapi.Pods
-		unwatchable.Unwatchable = true
-		c.Install(unwatchable)
-		c.put("shop/a")
+		installUnwatchablePods(c)
 		w, err := h.open(metav1.ListOptions{})
 		if err == nil {
 			w.Stop()
@@ -215,6 +219,28 @@ func TestAHealedClientLearnsThatAResourceCannotBeWatched(t *testing.T) {
 		if !apierrors.IsMethodNotSupported(err) {
 			t.Errorf("got %v, want a 405", err)
 		}
+	})
+}
+
+func TestAFaultOnlyDelaysTheNewsThatAResourceCannotBeWatched(t *testing.T) {
+	eachForm(t, steadywatch.HealOptions{}, func(_ tb, c *cluster, h *healed) {
+		installUnwatchablePods(c)
+		c.inject(faults.Status(503), faults.Watches(), faults.For(time.Second))
+		h.watch(metav1.ListOptions{})
+		h.expect(time.Minute, "ADDED a", "ERROR 405", "END")
+	})
+}
+
+func TestAHealerAsksOnlyOnceWhetherAResourceCanBeWatched(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		c.Set(func(b *simapi.Behavior) { b.NoStreamingLists = true })
+		h := heal(c, runtime.ContentTypeJSON, steadywatch.HealOptions{})
+		for range 5 {
+			h.watch(metav1.ListOptions{})
+		}
+		pass(time.Second)
+		probes := slices.DeleteFunc(c.proxy.Requests(), func(r faults.Request) bool { return !r.Query.Has("fieldSelector") })
+		equal(t, "probes", len(probes), 1)
 	})
 }
 
@@ -229,7 +255,7 @@ func TestAHealedListAtANonsenseVersionIsNotRetried(t *testing.T) {
 				}
 				return nil
 			})
-			if _, err := h.list(metav1.ListOptions{ResourceVersion: version}); apierrors.IsInternalError(err) == retried {
+			if _, err := h.list(metav1.ListOptions{ResourceVersion: version}); retried && err != nil || !retried && !apierrors.IsInternalError(err) {
 				t.Errorf("at version %q: got %v", version, err)
 			}
 		}

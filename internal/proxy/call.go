@@ -162,9 +162,8 @@ func (c *call) parseWatchQuery(query url.Values) bool {
 
 	match := query.Get("resourceVersionMatch")
 	if c.version = query.Get("resourceVersion"); c.initialEvents {
-		_, err := strconv.ParseUint("0"+c.version, 10, 64)
 		c.version = ""
-		if err != nil || match != "NotOlderThan" || c.shape == tables {
+		if !versionIsNumeric(query) || match != "NotOlderThan" || c.shape == tables {
 			return false
 		}
 	} else if match != "" || query.Has("sendInitialEvents") {
@@ -174,6 +173,12 @@ func (c *call) parseWatchQuery(query url.Values) bool {
 		c.version = ""
 	}
 	return timeoutOK && limitOK && c.token == ""
+}
+
+// versionIsNumeric reports whether the resourceVersion, if there is one, is a number.
+func versionIsNumeric(query url.Values) bool {
+	_, err := strconv.ParseUint("0"+query.Get("resourceVersion"), 10, 64)
+	return err == nil
 }
 
 // truthy reads a boolean as the server does.

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"strconv"
 	"strings"
 	"time"
 
@@ -102,18 +101,13 @@ func (f *fetch) final(failure *api.Error) bool {
 		return f.healer.unrenewed(f.began)
 	case failure.Cause == api.Behind:
 		return true // The client must ask for another version.
-	case failure.Code == http.StatusInternalServerError && failure.Explained != nil && f.versionIsNoNumber():
+	case failure.Code == http.StatusInternalServerError && failure.Explained != nil && !versionIsNumeric(f.request.Query):
 		return true // That is how an older server refuses it.
 	case f.verb == discoverGroup:
 		// One broken aggregated API must not hold up a client that asks about all.
 		return failure.Cause != api.Throttled
 	}
 	return answers(failure)
-}
-
-func (f *fetch) versionIsNoNumber() bool {
-	_, err := strconv.ParseUint("0"+f.request.Query.Get("resourceVersion"), 10, 64)
-	return err != nil
 }
 
 // unrenewed reports whether credentials that have been refused since a time have

@@ -47,6 +47,7 @@ type Healer struct {
 	views     views
 	absences  *absences
 	tallies   tallies
+	watchable sync.Map // the resources of which the server has accepted a probe
 
 	complaints rate.Sometimes
 

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"sync"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -28,7 +27,7 @@ type splice struct {
 	out    frames
 	opened bool // the client has its 200
 
-	unwatchable func() bool // asks the server
+	unwatchable func(failure *api.Error) *api.Error // [Healer.unwatchable], in the request's context
 
 	view    *view
 	kept    bool // the view has all that the client was given, within the budget
@@ -63,13 +62,11 @@ func (h *Healer) splice(w http.ResponseWriter, r *http.Request, c call) bool {
 	}
 	// The engine would begin these with another request, to which the server may
 	// give another answer.
-	if (c.single || c.shape == tables && c.version == "") && h.refusal(ctx, c.request(r)) != nil {
+	if (c.single || c.shape == tables && c.version == "") && h.refuses(ctx, c.request(r)) {
 		return false
 	}
 	s := &splice{call: c, healer: h, began: time.Now(), out: frames{w: w}, listing: c.version == ""}
-	s.unwatchable = sync.OnceValue(func() bool {
-		return api.CauseOf(h.refusal(ctx, c.selection.Probe().Watch("", time.Second))) == api.Unsupported
-	})
+	s.unwatchable = func(failure *api.Error) *api.Error { return h.unwatchable(ctx, c.selection, failure) }
 	if !s.prepare() {
 		return false
 	}
@@ -93,20 +90,6 @@ func (h *Healer) splice(w http.ResponseWriter, r *http.Request, c call) bool {
 		s.open(nil, wire.JSON) // To the client, a watch in which nothing happened.
 	}
 	return true
-}
-
-// refusal asks once for a watch, and returns the answer if it is refused for good.
-func (h *Healer) refusal(ctx context.Context, r api.Request) error {
-	ctx, cancel := context.WithTimeout(ctx, h.config.MaxSilence/6)
-	defer cancel()
-	resp, err := h.client.Do(ctx, r)
-	if err == nil {
-		resp.Close()
-	}
-	if failure, ok := errors.AsType[*api.Error](err); ok && answers(failure) && failure.Cause != api.Expired {
-		return failure
-	}
-	return nil
 }
 
 // expired tells a client to begin again.
@@ -215,6 +198,11 @@ func (s *splice) Idle() bool { return s.out.flush() }
 
 func (s *splice) Failed(verb string, failure *api.Error) error {
 	s.out.flush()
+	if s.listing {
+		if answer := s.unwatchable(failure); answer != nil {
+			return refusedError{answer}
+		}
+	}
 	switch {
 	case s.opened && !s.listing && s.ends(failure):
 		return refusedError{failure}
@@ -228,8 +216,6 @@ func (s *splice) Failed(verb string, failure *api.Error) error {
 		return errUnspliced // The client did not ask for a list.
 	case verb == "list":
 		return stream.ErrGap
-	case failure.Cause == api.Invalid && s.listing && s.unwatchable():
-		return errUnspliced // A server without streaming lists has not said so yet, and would list.
 	case failure.Cause == api.Invalid && (s.listing || s.stream.Status().State == stream.Listing):
 		return nil // The server may only lack streaming lists.
 	}

@@ -44,7 +44,11 @@ func (s *Server) serveList(ctx context.Context, w http.ResponseWriter, q query) 
 		objects = objects[:size]
 		next = fmt.Sprintf("%d+%s", revision, objects[size-1].key)
 	}
-	q.format.write(w, http.StatusOK, q.format.list(q.resource, objects, q.resource.version(revision), next))
+	version := q.resource.version(revision)
+	if q.resource.Unwatchable {
+		version = ""
+	}
+	q.format.write(w, http.StatusOK, q.format.list(q.resource, objects, version, next))
 	return nil
 }
 

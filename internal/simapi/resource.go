@@ -19,7 +19,7 @@ type Resource struct {
 	// by replaying all objects as ADDED.
 	Aggregated bool
 
-	// Unwatchable makes a watch fail with 405, as it does for metrics.
+	// Unwatchable makes a watch fail with 405 and leaves lists without a version, as for metrics.
 	Unwatchable bool
 }
 

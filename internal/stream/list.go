@@ -2,6 +2,7 @@ package stream
 
 import (
 	"context"
+	"errors"
 
 	"k8s.io/apimachinery/pkg/watch"
 
@@ -22,6 +23,9 @@ const (
 	alteredHarmless
 )
 
+// ErrUnversioned is the failure of a list that no watch can follow.
+var ErrUnversioned = errors.New("the list has no resourceVersion to watch from")
+
 // list reads all objects and delivers how they differ from the ledger. Deletions
 // follow only a complete list, and only then does the position move.
 func (s *Stream) list(ctx context.Context, o *outcome) error {
@@ -40,7 +44,7 @@ func (s *Stream) list(ctx context.Context, o *outcome) error {
 	case err != nil:
 		return err
 	case version.IsZero():
-		return api.Errorf(api.Malformed, "the list has no resourceVersion to watch from")
+		return &api.Error{Cause: api.Malformed, Err: ErrUnversioned}
 	case version.Before(s.checkpoint.Position) && !s.checkpoint.Rewound:
 		return behind(version, s.checkpoint.Position)
 	case version.Before(s.checkpoint.Position):

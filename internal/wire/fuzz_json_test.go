@@ -229,6 +229,7 @@ func FuzzJSONList(f *testing.F) {
 	addSeeds(f, map[string]string{
 		"built in":                  `{"kind":"KList","apiVersion":"v1","metadata":{"resourceVersion":"2","continue":"t"},"items":[{"metadata":{"name":"a"}} , ` + jsonObject + `]}`,
 		"custom":                    "{\"items\":[\n" + jsonObject + "\n],\"kind\":\"Ks\",\"metadata\":{\"continue\":null}}\n",
+		"sorted":                    `{"apiVersion":"v1","items":[{"metadata":{"name":"a"}} , {"kind":"K","metadata":{"name":"b"}}],"kind":"KList"}`,
 		"empty":                     `{"items":null,"metadata":null}`,
 		"a Table":                   `{` + jsonTable + `,"columnDefinitions":[1],"rows":[{"cells":[],"object":` + jsonObject + `}]}`,
 		"items twice":               `{"items":[` + jsonObject + `],"items":[]}`,

@@ -141,15 +141,29 @@ type listing struct {
 
 func compareLists(t *testing.T, f Format, list, sizes []byte, oracle verdict[listing]) {
 	t.Helper()
-	var items []Object
-	page, err := ReadList(&chunks{data: list, sizes: sizes}, f, configMaps, func(o *Object) error {
-		// An item's type and columns depend on what came before it.
-		items = append(items, Object{
-			Body: bytes.Clone(o.Body), Namespace: bytes.Clone(o.Namespace), Name: bytes.Clone(o.Name),
-			UID: bytes.Clone(o.UID), ResourceVersion: bytes.Clone(o.ResourceVersion),
+	read := func(typ metav1.TypeMeta) (page Page, items []Object, err error) {
+		page, err = ReadList(&chunks{data: list, sizes: sizes}, f, typ, func(o *Object) error {
+			// An item's type and columns depend on what came before it.
+			items = append(items, Object{
+				Body: bytes.Clone(o.Body), Namespace: bytes.Clone(o.Namespace), Name: bytes.Clone(o.Name),
+				UID: bytes.Clone(o.UID), ResourceVersion: bytes.Clone(o.ResourceVersion),
+			})
+			return nil
 		})
-		return nil
-	})
+		return page, items, err
+	}
+	page, items, err := read(configMaps)
+
+	// With no type given, items may wait for the list's. Only their bodies may differ.
+	_, untyped, untypedErr := read(metav1.TypeMeta{})
+	sameObject := func(a, b Object) bool {
+		a.Body, b.Body = nil, nil
+		return reflect.DeepEqual(a, b)
+	}
+	if (err == nil) != (untypedErr == nil) || err == nil && !slices.EqualFunc(items, untyped, sameObject) {
+		t.Fatalf("with a type: %q and %v; without: %q and %v", items, err, untyped, untypedErr)
+	}
+
 	oracle.err = unexpected(oracle.err) // A list has no clean end but its own.
 	oracle.judge(t, err, func() listing {
 		got := listing{Page: page}

@@ -33,10 +33,11 @@ test-unit:
 # These tests mostly wait, so many share a server at once. Packages take turns
 # at having one, while the next is built. The server is no input that Go can see,
 # so results are not cached. build keeps two packages from compiling the command at once.
+CLUSTER_FLAGS :=
 test-cluster: build
-	go -C test test $(CLUSTER) -vet=off -count=1 -p 2 -parallel 128 -timeout 15m ./...
+	go -C test test $(CLUSTER_FLAGS) -vet=off -count=1 -p 2 -parallel 128 -timeout 15m ./...
 
-test-cluster-race: CLUSTER += -race
+test-cluster-race: CLUSTER_FLAGS := -race
 test-cluster-race: test-cluster
 
 # Builds and checks every archive, and a program in a module cache of its own: minutes the first time.

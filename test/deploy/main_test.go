@@ -12,7 +12,6 @@ import (
 	"os"
 	"testing"
 
-
 	"github.com/steadywatch/steadywatch/test/controlplane"
 	"github.com/steadywatch/steadywatch/test/rig"
 )

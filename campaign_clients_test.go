@@ -351,7 +351,8 @@ func (r *reflector) apply(change check.Change) {
 
 // A body of the wrong type is passed on, and breaks the client's own decoder. Only
 // what is remembered can be audited, and nothing else finds a dropped event or a
-// hidden restore. Without memory the Healer makes no list of its own.
+// hidden restore. This client always names a version, so a Healer without memory
+// makes no list of its own.
 func (r *reflector) harms() []harm {
 	spared := []string{wrongType, "stale-discovery", "failing-discovery", "hanging-discovery", "empty-continue"}
 	if !r.remembered {

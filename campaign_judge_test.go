@@ -41,15 +41,15 @@ func (s *soak) judge(before []check.History, whole bool) {
 	}
 }
 
-// withoutRestatements drops each Modified that has its object's last version. After
-// a restore, or a dropped event that looks like one, a body that the path had spoilt is
-// rightly delivered again.
+// withoutRestatements drops each inferred Modified that has its object's last version.
+// After a restore, or a dropped event that looks like one, a body that the path had
+// spoilt is rightly delivered again.
 func withoutRestatements(events []check.Event) []check.Event {
 	versions := map[string]string{}
 	return slices.DeleteFunc(events, func(e check.Event) bool {
 		same := versions[e.UID] == e.ResourceVersion
 		versions[e.UID] = e.ResourceVersion
-		return same && e.Type == check.Modified
+		return same && e.Type == check.Modified && e.Inferred
 	})
 }
 

@@ -26,19 +26,27 @@ func processes(mark string) ([]member, error) {
 		if err != nil {
 			continue
 		}
-		// The fields after the name, which may hold anything. See proc_pid_stat(5).
-		const state, parent, group, threads, birth = 0, 1, 2, 17, 19
 		stat, _ := os.ReadFile("/proc/" + entry.Name() + "/stat") // It may have ended since.
-		fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
-		if len(fields) <= birth || fields[state] == "Z" && fields[threads] == "1" {
+		m, alive := parseStat(pid, stat)
+		if !alive {
 			continue
 		}
-		m := member{identity: identity{pid, fields[birth]}}
-		m.parent, _ = strconv.Atoi(fields[parent])
-		m.group, _ = strconv.Atoi(fields[group])
 		environ, _ := os.ReadFile("/proc/" + entry.Name() + "/environ") // Another user's cannot be read.
 		m.marked = bytes.Contains(environ, []byte(mark))
 		all = append(all, m)
 	}
 	return all, nil
+}
+
+func parseStat(pid int, stat []byte) (m member, alive bool) {
+	// The fields after the name, which may hold anything. See proc_pid_stat(5).
+	const state, parent, group, threads, birth = 0, 1, 2, 17, 19
+	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
+	if len(fields) <= birth || fields[state] == "Z" && fields[threads] == "1" {
+		return member{}, false
+	}
+	m.identity = identity{pid, fields[birth]}
+	m.parent, _ = strconv.Atoi(fields[parent])
+	m.group, _ = strconv.Atoi(fields[group])
+	return m, true
 }

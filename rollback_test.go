@@ -244,6 +244,27 @@ func TestARepairWhoseListFailsIsCountedOnce(t *testing.T) {
 	})
 }
 
+// Each event out of sequence calls for an audit, and here each audit takes three tries.
+func TestAPathThatRepeatsEveryEventIsNotAStringOfAudits(t *testing.T) {
+	eachWayToList(t, func(t tb, c *cluster) {
+		c.put("shop/a", "shop/b")
+		f := follow(c, podOptions{MaxSilence: 12 * time.Second})
+		for _, fault := range []faults.Fault{faults.RepeatEvents(), faults.EmptyPage(), faults.ExpiredContinue()} {
+			c.inject(fault)
+		}
+		c.inject(faults.Reset(), faults.Once(), faults.Interrupt())
+		for range 600 {
+			c.put("shop/a")
+			pass(200 * time.Millisecond)
+		}
+		holds(t, check.Polite(c.asked()))
+		if audits := f.stats().Audits; audits < 4 {
+			t.Errorf("%d audits in two minutes", audits)
+		}
+		f.settles(recovery, check.Lossless)
+	})
+}
+
 // Together they are all that a hidden restore leaves, and that must not lose a change.
 func TestAWithheldEventAndAnAlteredBodyAreTakenForARestore(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {

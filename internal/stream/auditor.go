@@ -26,11 +26,13 @@ type auditor struct {
 
 	current *audit
 	owed    doubt
+	pressed bool      // by more than events out of sequence
 	due     time.Time // of the routine audit; zero for none
 
 	notBefore     time.Time // after a failed audit
 	soonest       time.Time // the same, if the server turns out to have been away
 	listNotBefore time.Time // so that a flapping path is not a string of lists
+	restUntil     time.Time // the same, for a path that keeps the events out of sequence
 	failures      int       // in a row
 	repairs       int       // in a row
 	unmended      int       // differences that are counted, and wait for a list
@@ -43,7 +45,13 @@ type auditor struct {
 	repair bool // a verdict that has yet to be acted on
 }
 
-func (a *auditor) doubt(d doubt) { a.owed = max(a.owed, d) }
+func (a *auditor) doubt(d doubt) {
+	a.owed, a.pressed = max(a.owed, d), a.pressed || d != doubtNothing
+}
+
+// disorder notes an event out of sequence. Unlike other doubts, it waits for the
+// rest that follows an audit which found nothing.
+func (a *auditor) disorder() { a.owed = doubtLedger }
 
 func (a *auditor) force() {
 	if !a.forced {
@@ -63,7 +71,7 @@ func (a *auditor) schedule(every time.Duration) {
 // settle notes that ledger and server agree. A server that has withheld events
 // may go on doing so, and is checked again soon.
 func (a *auditor) settle() {
-	a.owed, a.forced, a.unmended = doubtNothing, false, 0
+	a.owed, a.pressed, a.forced, a.unmended = doubtNothing, false, false, 0
 	every := a.every
 	if soon := a.timing.watch() << min(max(a.repairs-1, 0), 2); a.repairs > 0 && (every <= 0 || soon < every) {
 		every = soon
@@ -87,15 +95,21 @@ func (a *auditor) next() (time.Time, doubt) {
 	switch {
 	case a.owed == doubtPosition:
 		return a.notBefore, doubtPosition
-	case a.owed == doubtLedger:
+	case a.owed == doubtLedger && a.pressed:
 		at = a.listNotBefore
+	case a.owed == doubtLedger:
+		at = later(a.listNotBefore, a.restUntil)
 	case at.IsZero():
 		return at, doubtNothing
 	}
-	if at.Before(a.notBefore) {
-		at = a.notBefore
+	return later(at, a.notBefore), doubtLedger
+}
+
+func later(t, u time.Time) time.Time {
+	if t.Before(u) {
+		return u
 	}
-	return at, doubtLedger
+	return t
 }
 
 // limit shortens a watch so that it ends when the auditor has something to do.
@@ -197,11 +211,13 @@ func (a *auditor) close(v verdict) {
 		a.retry(c)
 		return
 	}
+	tries := min(a.failures+1, 4)
 	a.failures = 0
 	if c.depth == doubtLedger {
 		a.listNotBefore = c.ended.Add(max(a.timing.grace(), 4*c.ended.Sub(c.began)))
 	}
 	if v == agreed {
+		a.restUntil = c.began.Add(time.Duration(tries) * a.timing.watch())
 		if a.repairs = 0; a.owed == doubtNothing {
 			a.settle()
 		}

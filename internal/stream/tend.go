@@ -50,7 +50,7 @@ func (s *Stream) startAudit(ctx context.Context, depth doubt) {
 	if depth == doubtLedger {
 		c.touched, c.suspects = map[string]touch{}, map[string]suspect{}
 	}
-	a.current, a.owed = c, doubtNothing
+	a.current, a.owed, a.pressed = c, doubtNothing, false
 
 	from := s.source(limits{patience: a.timing.progress() << min(a.failures, 3)})
 	from.dog, from.relay, from.selection.Media = new(watchdog), nil, api.Metadata

@@ -84,7 +84,7 @@ func (s *Stream) applyEvent(ctx context.Context, e *wire.Event, o *outcome) erro
 	bygone := !same && entry.Version.AtMost(s.checkpoint.Position)
 	if superseded || repeated || bygone {
 		// A server that repeats itself may also leave deletions out.
-		s.auditor.doubt(doubtLedger)
+		s.auditor.disorder()
 		return nil
 	}
 	// An ADDED for a known object is a replay, and anything else for an unknown
@@ -94,7 +94,7 @@ func (s *Stream) applyEvent(ctx context.Context, e *wire.Event, o *outcome) erro
 		origin = Inferred
 	}
 	if origin == Inferred || known && !same {
-		s.auditor.doubt(doubtLedger)
+		s.auditor.disorder()
 	}
 	if !o.changes {
 		o.changes = true

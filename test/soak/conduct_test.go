@@ -36,6 +36,16 @@ func persistent(samples []check.Sample, storm span) error {
 	return check.Persistent(check.Timeline{Outages: []check.Outage{storm}, Samples: samples[max(0, len(samples)-1):]}, 3*rig.Patience)
 }
 
+// byRun divides requests at each restart, after which a subject knows nothing of its backoff.
+func byRun(requests []faults.Request, restarts []span) [][]faults.Request {
+	runs := make([][]faults.Request, len(restarts)+1)
+	for _, r := range requests {
+		run, _ := slices.BinarySearchFunc(restarts, r.Start, func(s span, t time.Time) int { return s.To.Compare(t) })
+		runs[run] = append(runs[run], r)
+	}
+	return runs
+}
+
 // polite judges the pace of each stream, and of each document of discovery. A
 // refused dial does not say what it was for, so the streams share those evenly.
 //

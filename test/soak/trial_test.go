@@ -153,7 +153,10 @@ func (t *trial) conclude(ctx context.Context) {
 		}
 	}
 	t.locked(func() {
-		t.verdict = errors.Join(t.verdict, errors.Join(t.troubles...), polite(t.requests, len(t.resources), t.heard))
+		t.verdict = errors.Join(t.verdict, errors.Join(t.troubles...))
+		for _, run := range byRun(t.requests, t.restarts) {
+			t.verdict = errors.Join(t.verdict, polite(run, len(t.resources), t.heard))
+		}
 	})
 	if t.ends == nil {
 		t.verdict = errors.Join(t.verdict, t.measure(ctx))

@@ -197,6 +197,14 @@ func TestAResourceThatCannotBeWatchedIsAClearError(t *testing.T) {
 	})
 }
 
+// Pods are known without discovery, so only the watch itself can tell.
+func TestAResourceThatCannotBeWatchedIsAClearErrorWithoutDiscovery(t *testing.T) {
+	eachWayToList(t, func(t tb, c *cluster) {
+		installUnwatchablePods(c)
+		mentions(t, start(c, podOptions{}, nil).awaitEnd(), "pods", "cannot be watched")
+	})
+}
+
 func TestAnUnrelatedGroupThatFailsDiscoveryStopsNothing(t *testing.T) {
 	for name, legacy := range map[string]bool{"aggregated": false, "legacy": true} {
 		simulateAs(t, name, func(_ tb, c *cluster) {

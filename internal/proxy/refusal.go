@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/steadywatch/steadywatch/internal/api"
-	"github.com/steadywatch/steadywatch/internal/stream"
 )
 
 // ask opens a watch once, only to see what the server answers.
@@ -27,12 +26,11 @@ func (h *Healer) refuses(ctx context.Context, r api.Request) bool {
 }
 
 // unwatchable returns the server's 405 if that lies behind the failure of a watch's
-// first list. The engine would not come to it: a server refuses a streaming list
-// before it looks at the resource, whose plain list then has no version.
+// first list. A server refuses a streaming list before it looks at the resource, and
+// the engine comes to the 405 only after a plain list, when the client has its 200.
 func (h *Healer) unwatchable(ctx context.Context, s api.Selection, failure *api.Error) *api.Error {
 	resource := s.Resource.GroupVersionResource
-	_, known := h.watchable.Load(resource)
-	if suspect := failure.Cause == api.Invalid && !known || errors.Is(failure, stream.ErrUnversioned); !suspect {
+	if _, known := h.watchable.Load(resource); known || failure.Cause != api.Invalid {
 		return nil
 	}
 	err := h.ask(ctx, s.Probe().Watch("", time.Second))

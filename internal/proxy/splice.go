@@ -204,7 +204,7 @@ func (s *splice) Failed(verb string, failure *api.Error) error {
 		}
 	}
 	switch {
-	case s.opened && !s.listing && s.ends(failure):
+	case s.opened && s.ends(verb, failure):
 		return refusedError{failure}
 	case s.opened:
 		return nil
@@ -223,9 +223,12 @@ func (s *splice) Failed(verb string, failure *api.Error) error {
 }
 
 // ends reports whether a failure of an open watch is the server's last word on it.
-func (s *splice) ends(failure *api.Error) bool {
-	if failure.Explained == nil {
+func (s *splice) ends(verb string, failure *api.Error) bool {
+	switch {
+	case failure.Explained == nil:
 		return false
+	case s.listing:
+		return failure.Cause == api.Unsupported && verb == "watch"
 	}
 	return failure.Cause == api.Expired && !s.kept ||
 		failure.Cause == api.Unsupported || // The list worked, but there is no watch.

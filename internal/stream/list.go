@@ -3,6 +3,7 @@ package stream
 import (
 	"context"
 	"errors"
+	"io"
 
 	"k8s.io/apimachinery/pkg/watch"
 
@@ -23,9 +24,6 @@ const (
 	alteredHarmless
 )
 
-// ErrUnversioned is the failure of a list that no watch can follow.
-var ErrUnversioned = errors.New("the list has no resourceVersion to watch from")
-
 // list reads all objects and delivers how they differ from the ledger. Deletions
 // follow only a complete list, and only then does the position move.
 func (s *Stream) list(ctx context.Context, o *outcome) error {
@@ -44,7 +42,7 @@ func (s *Stream) list(ctx context.Context, o *outcome) error {
 	case err != nil:
 		return err
 	case version.IsZero():
-		return &api.Error{Cause: api.Malformed, Err: ErrUnversioned}
+		return s.unversioned(ctx, o)
 	case version.Before(s.checkpoint.Position) && !s.checkpoint.Rewound:
 		return behind(version, s.checkpoint.Position)
 	case version.Before(s.checkpoint.Position):
@@ -67,6 +65,21 @@ func (s *Stream) list(ctx context.Context, o *outcome) error {
 	}
 	s.shed()
 	return s.synced(ctx, true)
+}
+
+// unversioned explains a list that no watch can follow. Either the path has spoilt
+// it or the resource cannot be watched, and only a watch can tell which.
+func (s *Stream) unversioned(ctx context.Context, o *outcome) error {
+	from := s.source(limits{patience: s.machine.listPatience()})
+	from.relay = nil
+	err := from.fetch(ctx, from.selection.Probe().Watch("", briefWatch), func(io.Reader, wire.Format) (own, failure error) {
+		return nil, nil
+	})
+	if failure, ok := errors.AsType[*api.Error](err); ok && (failure.Cause == api.Unsupported || failure.RetryAfter > 0) {
+		o.probed = true
+		return failure
+	}
+	return api.Errorf(api.Malformed, "the list has no resourceVersion to watch from")
 }
 
 func behind(server, client ledger.Version) *api.Error {

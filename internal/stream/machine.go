@@ -32,6 +32,7 @@ type outcome struct {
 	interrupted bool // by the stream itself
 
 	streamed bool          // the list was asked for as a watch
+	probed   bool          // the failure is that of a watch, tried after the list
 	timeout  time.Duration // that the watch asked for
 	busy     time.Duration // spent in the consumer during the watch
 	heard    time.Time     // when the watch last had an event, if it had any
@@ -47,7 +48,7 @@ func (o outcome) verb() string {
 	switch {
 	case o.state == Resolving:
 		return "find"
-	case o.state == Listing && !o.streamed:
+	case o.state == Listing && !o.streamed && !o.probed:
 		return "list"
 	}
 	return "watch"

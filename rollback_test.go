@@ -265,6 +265,22 @@ func TestAPathThatRepeatsEveryEventIsNotAStringOfAudits(t *testing.T) {
 	})
 }
 
+func TestRepeatedEventsDoNotPutOffTheRoutineAudit(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		c.put("shop/a")
+		f := follow(c, podOptions{MaxSilence: 10 * time.Minute, AuditEvery: time.Minute})
+		c.inject(faults.RepeatEvents())
+		c.inject(faults.Reset(), faults.Once(), faults.Interrupt())
+		for range 120 {
+			c.put("shop/a")
+			pass(5 * time.Second)
+		}
+		if audits := f.stats().Audits; audits < 5 {
+			t.Errorf("%d audits in ten minutes", audits)
+		}
+	})
+}
+
 // Together they are all that a hidden restore leaves, and that must not lose a change.
 func TestAWithheldEventAndAnAlteredBodyAreTakenForARestore(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {

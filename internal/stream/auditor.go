@@ -217,7 +217,11 @@ func (a *auditor) close(v verdict) {
 		a.listNotBefore = c.ended.Add(max(a.timing.grace(), 4*c.ended.Sub(c.began)))
 	}
 	if v == agreed {
-		a.restUntil = c.began.Add(time.Duration(tries) * a.timing.watch())
+		rest := time.Duration(tries) * a.timing.watch()
+		if a.every > 0 {
+			rest = min(rest, a.every)
+		}
+		a.restUntil = c.began.Add(rest)
 		if a.repairs = 0; a.owed == doubtNothing {
 			a.settle()
 		}

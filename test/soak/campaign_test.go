@@ -122,6 +122,7 @@ func (c *campaign) storm(ctx context.Context, r *round) error {
 					return fmt.Errorf("signal %q: %w", signal.Signal, err)
 				}
 				trial.restarts = append(trial.restarts, span{From: from, To: time.Now()})
+				trial.runs = append(trial.runs, trial.began)
 			}
 			return nil
 		})

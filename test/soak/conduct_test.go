@@ -37,10 +37,10 @@ func persistent(samples []check.Sample, storm span) error {
 }
 
 // byRun divides requests at each restart, after which a subject knows nothing of its backoff.
-func byRun(requests []faults.Request, restarts []span) [][]faults.Request {
+func byRun(requests []faults.Request, restarts []time.Time) [][]faults.Request {
 	runs := make([][]faults.Request, len(restarts)+1)
 	for _, r := range requests {
-		run, _ := slices.BinarySearchFunc(restarts, r.Start, func(s span, t time.Time) int { return s.To.Compare(t) })
+		run, _ := slices.BinarySearchFunc(restarts, r.Start, time.Time.Compare)
 		runs[run] = append(runs[run], r)
 	}
 	return runs

@@ -40,6 +40,7 @@ type subject struct {
 
 	cmd     *exec.Cmd
 	process *controlplane.Process
+	began   time.Time              // the present run
 	address atomic.Pointer[string] // of its health and metrics, while it runs
 
 	usage []usage // after each round
@@ -128,6 +129,7 @@ func (s *subject) start(ctx context.Context) (err error) {
 			s.address.Store(new(string(found[1])))
 		}
 	}}
+	s.began = time.Now()
 	if s.process, err = controlplane.StartProcess(s.cmd); err != nil {
 		return err
 	}
@@ -157,6 +159,7 @@ func (s *subject) receive(ctx context.Context, sig signal) error {
 		case <-time.After(time.Second):
 		}
 	}
+	s.began = time.Now() // At SIGHUP the process stays, and calls Run again.
 	if err := s.cmd.Process.Signal(sig.Signal); err != nil || sig.Signal == syscall.SIGHUP {
 		return errors.Join(err, s.ended())
 	}

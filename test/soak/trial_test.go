@@ -24,6 +24,7 @@ type trial struct {
 
 	hits     []hit
 	restarts []span
+	runs     []time.Time // when each began, but for the first
 
 	verdict   error
 	judged    map[string]stream // by resource
@@ -154,7 +155,7 @@ func (t *trial) conclude(ctx context.Context) {
 	}
 	t.locked(func() {
 		t.verdict = errors.Join(t.verdict, errors.Join(t.troubles...))
-		for _, run := range byRun(t.requests, t.restarts) {
+		for _, run := range byRun(t.requests, t.runs) {
 			t.verdict = errors.Join(t.verdict, polite(run, len(t.resources), t.heard))
 		}
 	})

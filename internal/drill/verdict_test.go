@@ -104,29 +104,29 @@ func TestTheSameClientWithNoBugPassesAll(t *testing.T) {
 	}
 }
 
-func TestF1LaggingDiscoveryStopsTheWatchOfALateResource(t *testing.T) {
+func TestLaggingDiscoveryStopsTheWatchOfALateResource(t *testing.T) {
 	fails(t, quiet, toy{obeysDiscovery: true}.on(simapi.Widgets), "late-resource", drill.GaveUp,
 		gaveUp+"after its resource came late and discovery lagged; it should wait for the resource, and let no discovery stop a watch.")
 }
 
-func TestF2AFailedFirstOpenIsNotRetried(t *testing.T) {
+func TestAFailedFirstOpenIsNotRetried(t *testing.T) {
 	fails(t, empty, toy{quitsOn: "watch: 503"}.on(simapi.Pods), "first-watch-fails", drill.GaveUp, gaveUp)
 }
 
-func TestF2TheNaiveFixReplaysEveryObject(t *testing.T) {
+func TestTheNaiveFixReplaysEveryObject(t *testing.T) {
 	fails(t, quiet, toy{watchesFromNothing: true}.on(simapi.Pods), "first-watch-fails", drill.NoVersion, "The client watched again with no version")
 }
 
-func TestF3AWatchIsNotReopenedAtItsTimeout(t *testing.T) {
+func TestAWatchIsNotReopenedAtItsTimeout(t *testing.T) {
 	fails(t, empty, toy{quitsOn: "end"}.on(simapi.Pods), "timeout", drill.GaveUp, gaveUp+"after the server ended its watch at the timeout;")
 }
 
-func TestF4AnExpiredVersionEndsTheLoopInSilence(t *testing.T) {
+func TestAnExpiredVersionEndsTheLoopInSilence(t *testing.T) {
 	fails(t, empty, toy{quitsOn: "ERROR 410"}.on(simapi.Pods), "410-event", drill.GaveUp, gaveUp)
 	fails(t, empty, toy{quitsOn: "410"}.on(simapi.Pods), "410-status", drill.GaveUp, gaveUp)
 }
 
-func TestF5A410InTheStreamMakesALoop(t *testing.T) {
+func TestA410InTheStreamMakesALoop(t *testing.T) {
 	fails(t, empty, toy{spinsOn: "ERROR 410"}.on(simapi.Pods), "410-event", drill.SameVersion, "The client asked # more times for version #")
 }
 

@@ -21,7 +21,7 @@ import (
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
-func TestF1AWatchStartedBeforeItsCRDDeliversThoughDiscoveryLags(t *testing.T) {
+func TestAWatchStartedBeforeItsCRDDeliversThoughDiscoveryLags(t *testing.T) {
 	t.Parallel()
 	crds, names := manyCRDs(10)
 	crd, namespace, user := crds[5], plane.Namespace(t), plane.User(t)

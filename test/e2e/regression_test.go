@@ -14,7 +14,7 @@ import (
 
 // Each test here is a failure that users of another client met in the field.
 
-func TestF2FailedFirstWatchIsRetriedWithoutReplay(t *testing.T) {
+func TestFailedFirstWatchIsRetriedWithoutReplay(t *testing.T) {
 	t.Parallel()
 	target, w := newTarget(t, rig.ConfigMaps)
 	proxy := rig.NewProxy(t, plane.Config(), faults.Options{})
@@ -40,7 +40,7 @@ func TestF2FailedFirstWatchIsRetriedWithoutReplay(t *testing.T) {
 	}
 }
 
-func TestF3MetadataOnlyWatchIsReopenedAfterTheServersTimeout(t *testing.T) {
+func TestMetadataOnlyWatchIsReopenedAfterTheServersTimeout(t *testing.T) {
 	t.Parallel()
 	target, w := newWidgets(t)
 	proxy := rig.NewProxy(t, plane.Config(), faults.Options{})
@@ -53,7 +53,7 @@ func TestF3MetadataOnlyWatchIsReopenedAfterTheServersTimeout(t *testing.T) {
 	wantEvents(t, f, "ADDED late")
 }
 
-func TestF4ExpiredVersionIsHealedAndDoesNotEndRun(t *testing.T) {
+func TestExpiredVersionIsHealedAndDoesNotEndRun(t *testing.T) {
 	t.Parallel()
 	ctx := t.Context()
 	namespace := plane.Namespace(t)
@@ -79,7 +79,7 @@ func TestF4ExpiredVersionIsHealedAndDoesNotEndRun(t *testing.T) {
 	wantEvents(t, f, "ADDED first initial", "ADDED second inferred", "DELETED first inferred", "ADDED third")
 }
 
-func TestF5StatusInTheStreamIsNotTakenForAnObject(t *testing.T) {
+func TestStatusInTheStreamIsNotTakenForAnObject(t *testing.T) {
 	t.Parallel()
 	// A Status has "status": "Failure", which does not decode as this.
 	type widgetWithStatus struct {

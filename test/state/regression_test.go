@@ -18,7 +18,7 @@ import (
 
 // Deleting a finished Pod writes it once more, and a relist shows it again. A
 // client that counts those counts too many; one that stops at a 410, too few.
-func TestF4FinishedPodsAreCountedOnce(t *testing.T) {
+func TestFinishedPodsAreCountedOnce(t *testing.T) {
 	t.Parallel()
 	const rounds, perRound = 10, 20
 	ctx, namespace := t.Context(), cluster.Namespace(t)

@@ -25,7 +25,8 @@ type Event[T any] struct {
 	Type EventType
 
 	// ID is 32 hexadecimal digits. Equal IDs mean the same change, and a change
-	// seen on the watch has the same ID in every run and replica. An Initial or
+	// seen on the watch has the same ID in every run and replica. Across a restore
+	// of the server, both hold only among runs that share a Store. An Initial or
 	// Inferred event may restate a change under another ID, so work that must
 	// happen once for each object keys on the UID. Each Synced has a random ID.
 	ID string
@@ -51,8 +52,9 @@ type Event[T any] struct {
 	// Initial marks an object that existed at the first start.
 	Initial bool
 
-	// Inferred marks a change that was worked out from a list, because the
-	// server no longer had the history. It may stand for several changes.
+	// Inferred marks a change that was worked out by comparison, and not seen as
+	// it happened: the history was gone, the server withheld it or was restored,
+	// or the selection changed. It may stand for several changes.
 	Inferred bool
 
 	// Err says why the body did not decode as T. The stream goes on.

@@ -13,7 +13,7 @@ type timingFlags struct{ maxSilence, auditEvery time.Duration }
 
 func (f *timingFlags) addFlags(flags *pflag.FlagSet) {
 	flags.DurationVar(&f.maxSilence, "max-silence", stream.DefaultMaxSilence, "Report a dead stream within this long")
-	flags.DurationVar(&f.auditEvery, "audit-every", stream.DefaultAuditEvery, "Compare each stream with a list this often; 0 leaves only the audits after an outage")
+	flags.DurationVar(&f.auditEvery, "audit-every", stream.DefaultAuditEvery, "Compare each stream with a list this often; 0 leaves only the audits that have a cause, such as an outage")
 }
 
 func (f *timingFlags) complete() error {

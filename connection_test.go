@@ -156,6 +156,24 @@ func TestAPathThatKeepsCuttingIsOutwitted(t *testing.T) {
 	}
 }
 
+// To wait long for each event would lose the history, so the watches are spared check.Polite.
+func TestAPathThatCutsAfterEveryEventIsNoStringOfLists(t *testing.T) {
+	const period = time.Minute
+	simulate(t, func(t tb, c *cluster) {
+		f := follow(c, podOptions{})
+		cut := c.inject(faults.Cut(300), faults.Interrupt())
+		for end := time.Now().Add(period); time.Now().Before(end); pass(200 * time.Millisecond) {
+			c.put("shop/busy")
+		}
+		if watches, most := len(c.asked(faults.VerbList)), int(5*period/time.Second); watches < most/2 || watches > most {
+			t.Errorf("%d watches in %v, want %d to %d", watches, period, most/2, most)
+		}
+		holds(t, check.Polite(c.asked(faults.VerbWatch)))
+		cut.Lift()
+		f.settles(recovery, check.Lossless)
+	})
+}
+
 func TestAPathThatBuffersDelaysButLosesNothing(t *testing.T) {
 	eachRepresentation(t, func(t tb, c *cluster, start func() *run) {
 		c.shuffle()

@@ -90,8 +90,8 @@ type Options[T any] struct {
 	MaxHandlerTime time.Duration
 
 	// AuditEvery is how often each stream is compared with a metadata-only list.
-	// The default is 1 h. A negative value leaves only the audits that have a
-	// cause, such as an outage or a resume.
+	// The default is 1 h, and audits are always at least 1 s apart. A negative
+	// value leaves only those that have a cause, such as an outage or a resume.
 	AuditEvery time.Duration
 
 	// Logger is told when trouble starts, changes and ends. The default is

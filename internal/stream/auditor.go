@@ -32,6 +32,7 @@ type auditor struct {
 	notBefore     time.Time // after a failed audit
 	soonest       time.Time // the same, if the server turns out to have been away
 	listNotBefore time.Time // so that a flapping path is not a string of lists
+	lastBegan     time.Time // nor of probes: see auditGap
 	restUntil     time.Time // the same, for a path that keeps the events out of sequence
 	failures      int       // in a row
 	repairs       int       // in a row
@@ -91,10 +92,10 @@ func (a *auditor) stop() {
 
 // next returns when the next audit should start, and how deep it should go.
 func (a *auditor) next() (time.Time, doubt) {
-	at := a.due
+	at, earliest := a.due, later(a.notBefore, a.lastBegan.Add(auditGap))
 	switch {
 	case a.owed == doubtPosition:
-		return a.notBefore, doubtPosition
+		return earliest, doubtPosition
 	case a.owed == doubtLedger && a.pressed:
 		at = a.listNotBefore
 	case a.owed == doubtLedger:
@@ -102,7 +103,7 @@ func (a *auditor) next() (time.Time, doubt) {
 	case at.IsZero():
 		return at, doubtNothing
 	}
-	return later(at, a.notBefore), doubtLedger
+	return later(at, earliest), doubtLedger
 }
 
 func later(t, u time.Time) time.Time {
@@ -204,6 +205,7 @@ func (a *auditor) verdict(position ledger.Version, synced bool) verdict {
 func (a *auditor) close(v verdict) {
 	c := a.current
 	a.current, a.repair = nil, v == differs || v == watchIsDead || v == wentBack
+	a.lastBegan = c.began
 	if c.seenBehind && !c.rolledBack {
 		a.doubt(doubtLedger) // A lagging replica, or a restore that new writes have just hidden.
 	}

@@ -17,6 +17,10 @@ const (
 	// proof of life that a quiet resource can give.
 	briefWatch = time.Second
 
+	// auditGap is the least time between the starts of two audits. It holds back
+	// only those that follow a fresh event: a quiet watch takes as long to prove itself.
+	auditGap = briefWatch
+
 	// missingPoll keeps a resource that appears from waiting more than 3 s, even
 	// though its first watch may be told to retry after 1 s.
 	missingPoll = 1600 * time.Millisecond

@@ -49,13 +49,13 @@ func byRun(requests []faults.Request, restarts []time.Time) [][]faults.Request {
 // polite judges the pace of each stream, and of each document of discovery. A
 // refused dial does not say what it was for, so the streams share those evenly.
 //
-// A stream's audit runs beside its watch, and each obeys the Retry-After that it was
-// given itself. heard says whether an answer is sure to have reached what made the
-// next request.
+// A stream's audit runs beside its watch, so each has a pace of its own, and obeys the
+// Retry-After that it was given itself. heard says whether an answer is sure to have
+// reached what made the next request.
 func polite(requests []faults.Request, streams int, heard func(faults.Request) bool) error {
 	type lane struct {
 		path string
-		verb faults.Verb // empty for the pace of all verbs
+		verb faults.Verb
 	}
 	lanes := map[lane][]faults.Request{}
 	dials := 0
@@ -66,10 +66,8 @@ func polite(requests []faults.Request, streams int, heard func(faults.Request) b
 		if !heard(r) {
 			r.RetryAfter = 0
 		}
-		own, all := lane{r.Path, r.Verb}, lane{path: r.Path}
+		own := lane{r.Path, r.Verb}
 		lanes[own] = append(lanes[own], r)
-		r.RetryAfter = 0
-		lanes[all] = append(lanes[all], r)
 	}
 	var verdict error
 	for l, requests := range lanes {

@@ -1,6 +1,7 @@
 package steadywatch_test
 
 import (
+	"net/http"
 	"slices"
 	"time"
 
@@ -80,11 +81,29 @@ func (s *soak) judgeRequests() {
 }
 
 func (s *soak) asked(from, to time.Time, match func(faults.Request) bool) (asked []check.Request) {
-	for _, r := range s.requests.all() {
+	for _, r := range s.withSearchesShared(s.requests.all()) {
 		if r.Start.After(from) && r.Start.Before(to) && !r.IsContinuePage() && match(r) {
 			asked = append(asked, check.Request{At: r.Start, RetryAfter: r.RetryAfter})
 		}
 	}
 	slices.SortStableFunc(asked, func(a, b check.Request) int { return a.At.Compare(b.At) })
 	return asked
+}
+
+// withSearchesShared charges the one-object lists that follow a 404 to the streams by
+// turns. All of them search for their resource in the same namespace.
+func (s *soak) withSearchesShared(requests []faults.Request) []faults.Request {
+	const longestPause = 4 * time.Second
+	var lost time.Time
+	searches := 0
+	for i, r := range requests {
+		if r.Namespace != "" && r.Query.Get("limit") == "1" && r.Start.Sub(lost) < longestPause {
+			requests[i].Namespace = s.namespaces[searches%len(s.namespaces)]
+			searches++
+		}
+		if r.Status == http.StatusNotFound || r.ErrorCode == http.StatusNotFound {
+			lost = r.End
+		}
+	}
+	return requests
 }

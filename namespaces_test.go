@@ -172,6 +172,26 @@ func TestSelectedNamespacesShareTheWaitForADeletedResource(t *testing.T) {
 	})
 }
 
+func TestStreamsWhoseWatchesAloneAreNotFoundShareTheSearch(t *testing.T) {
+	const period = 2 * time.Minute
+	for streams, pace := range map[int]time.Duration{1: 1500 * time.Millisecond, 2: 750 * time.Millisecond, 30: 500 * time.Millisecond} {
+		simulateAs(t, fmt.Sprint(streams), func(t tb, c *cluster) {
+			for i := range streams {
+				c.enter(fmt.Sprint("team-", i))
+			}
+			f := follow(c, podOptions{NamespaceSelector: teamSelector})
+			pass(time.Second)
+			c.inject(faults.NotFound(), faults.Watches(), faults.Resource("pods"), faults.Interrupt(), faults.For(period))
+			c.put("team-0/a")
+			pass(period)
+			if lists, most := len(c.asked(faults.VerbWatch)), int(period/pace)+streams+5; lists < most/4 || lists > most {
+				t.Errorf("%d lists in %v, want %d to %d", lists, period, most/4, most)
+			}
+			within(t, promptly, "the object is delivered", func() bool { return len(f.events.all()) == 1 })
+		})
+	}
+}
+
 // bubbleGoroutines counts those of simulations. Its caller must not be parallel.
 func bubbleGoroutines() int {
 	stacks := make([]byte, 16<<20)

@@ -262,7 +262,7 @@ func (s *soak) forget(began simapi.Snapshot) {
 
 // measure samples less and less often, since a collection costs more than a round.
 func (s *soak) measure() {
-	s.goroutines = append(s.goroutines, runtime.NumGoroutine())
+	s.goroutines = append(s.goroutines, bubbleGoroutines())
 	if n := len(s.heap); len(s.goroutines) > n*n {
 		s.heap = append(s.heap, check.Heap{Objects: len(s.delivered.all()), Bytes: liveHeap()})
 	}

@@ -1,12 +1,14 @@
 package steadywatch_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -69,6 +71,17 @@ func mentions(t tb, err error, words ...string) {
 func pass(d time.Duration) {
 	time.Sleep(d)
 	synctest.Wait()
+}
+
+// bubbleGoroutines counts those of simulations. Its caller must not be parallel.
+// runtime.NumGoroutine would add dead ones while the collector frees their stacks.
+func bubbleGoroutines() int {
+	for size := 1 << 17; ; size *= 2 {
+		stacks := make([]byte, size)
+		if n := runtime.Stack(stacks, true); n < size {
+			return bytes.Count(stacks[:n], []byte("synctest bubble"))
+		}
+	}
 }
 
 // within lets time go by until done, and fails if that takes longer than limit.

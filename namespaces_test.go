@@ -4,9 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"runtime"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -190,12 +188,6 @@ func TestStreamsWhoseWatchesAloneAreNotFoundShareTheSearch(t *testing.T) {
 			within(t, promptly, "the object is delivered", func() bool { return len(f.events.all()) == 1 })
 		})
 	}
-}
-
-// bubbleGoroutines counts those of simulations. Its caller must not be parallel.
-func bubbleGoroutines() int {
-	stacks := make([]byte, 16<<20)
-	return strings.Count(string(stacks[:runtime.Stack(stacks, true)]), "synctest bubble")
 }
 
 func TestNamespacesThatCameAndWentLeaveNothingBehind(t *testing.T) {

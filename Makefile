@@ -67,7 +67,8 @@ soak-simulated:
 mutations:
 	go -C test run ./mutate
 
-# Go fuzzes one target at a time. test-unit runs only the seeds.
+# Go fuzzes one target at a time. test-unit runs only the seeds. Unless told otherwise,
+# Go spends up to a minute shrinking each input that reaches new code.
 FUZZTIME ?= 30s
 FUZZ_PACKAGES ?= ./...
 fuzz:
@@ -75,7 +76,7 @@ fuzz:
 		targets=$$(go test -list '^Fuzz' $$package); \
 		for target in $$(echo "$$targets" | grep '^Fuzz'); do \
 			echo "== $$package $$target"; \
-			go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) $$package; \
+			go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 100x $$package; \
 		done; \
 	done
 

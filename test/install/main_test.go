@@ -48,7 +48,9 @@ func TestMain(m *testing.M) {
 
 		clone, binary = filepath.Join(s.Dir, "clone"), filepath.Join(s.Dir, "gobin", "steadywatch")
 		s.Must(cloneWorkingTree(ctx, s.Dir))
-		_, err = shell(ctx, clone, manual(withGo), "GOBIN="+filepath.Dir(binary), "GOFLAGS=-buildvcs=true")
+		// Without the caller's compiler flags, every package would be compiled again.
+		flags := "GOFLAGS=" + os.Getenv("GOFLAGS") + " -buildvcs=true"
+		_, err = shell(ctx, clone, manual(withGo), "GOBIN="+filepath.Dir(binary), flags)
 		s.Must(err)
 
 		issuer, err = newAuthority()

@@ -82,11 +82,11 @@ fuzz:
 
 # test-cluster makes a few of these.
 kills:
-	go -C test test -count=1 -v -timeout 30m -run TestKill ./state -kills 200
+	go -C test test -count=1 -v -timeout 30m -run TestKill ./command -kills 200
 
 # test-cluster makes one of each kind, and does not time them.
 failovers:
-	go -C test test -count=1 -v -timeout 30m -run TestFailovers ./failover -long
+	go -C test test -count=1 -v -timeout 30m -run TestFailovers ./command -long
 
 # test-cluster runs the clients that need only Go. The others need micromamba.
 clients:
@@ -101,10 +101,10 @@ bench:
 	go -C test run ./bench -chart ../docs/performance.svg $(BENCH)
 
 bench-state:
-	go -C test test -run '^$$' -bench . -benchtime 3x -timeout 30m ./state
+	go -C test test -run '^$$' -bench 'Events|Start' -benchtime 3x -timeout 30m ./command
 
 bench-nats:
-	go -C test test -run '^$$' -bench . -benchtime 25x ./nats
+	go -C test test -run '^$$' -bench Publish -benchtime 25x ./command
 
 demo: build
 	go -C test build -o ../bin/demo ./demo

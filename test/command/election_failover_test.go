@@ -1,0 +1,188 @@
+//go:build unix
+
+package command_test
+
+import (
+	"context"
+	"encoding/json"
+	"flag"
+	"fmt"
+	"slices"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/steadywatch/steadywatch/internal/check"
+	"github.com/steadywatch/steadywatch/test/natsbed"
+	"github.com/steadywatch/steadywatch/test/rig"
+)
+
+var long = flag.Bool("long", false, "make 30 failovers, and hold those with the default durations to the promised times")
+
+const streamName = "STEADYWATCH"
+
+// A blow takes the leader away.
+type blow struct {
+	name     string
+	signal   syscall.Signal
+	promised time.Duration // with the default durations
+}
+
+var (
+	crash     = blow{"SIGKILL", syscall.SIGKILL, 20 * time.Second}
+	terminate = blow{"SIGTERM", syscall.SIGTERM, 3 * time.Second}
+	freeze    = blow{"SIGSTOP", syscall.SIGSTOP, 20 * time.Second}
+)
+
+func TestFailovers(t *testing.T) {
+	t.Parallel()
+	rounds := 1
+	if *long {
+		rounds = 6
+		t.Run("default durations", func(t *testing.T) {
+			f := newFleet(t, nil)
+			for _, b := range slices.Repeat([]blow{terminate, crash, terminate, freeze}, 3) {
+				if took := f.failOver(b); took > b.promised {
+					t.Errorf("the takeover after %s took %v, and is promised within %v", b.name, took, b.promised)
+				}
+			}
+			f.judge()
+		})
+	}
+	t.Run("short durations", func(t *testing.T) {
+		f := newFleet(t, shortDurations)
+		for round := range rounds {
+			f.failOver(terminate)
+			f.failOver(freeze)
+			if round%3 != 0 {
+				f.failOver(crash)
+				continue
+			}
+			node := f.bed.Leader(streamName)
+			node.Stop()
+			t.Log("the NATS node that led the stream is lost")
+			f.failOver(crash)
+			node.Start()
+		}
+		f.judge()
+	})
+}
+
+// A fleet is three replicas that publish to three NATS nodes, under steady writes.
+type fleet struct {
+	t           *testing.T
+	bed         *natsbed.Bed
+	js          jetstream.JetStream
+	writer      *rig.Writer
+	stopWriting func() error
+	replicas    []*rig.Process
+	start       func() *rig.Process
+}
+
+func newFleet(t *testing.T, durations []string) *fleet {
+	t.Helper()
+	target, bed := rig.NewTarget(t, cluster, rig.ConfigMaps), natsbed.Start(t, 3)
+	f := &fleet{t: t, bed: bed, js: bed.JetStream(), writer: rig.NewWriter(cluster, target)}
+	f.start = func() *rig.Process {
+		return startReplica(t, target.Namespace, slices.Concat(durations, []string{"--nats", bed.URL(), "--state", bed.URL() + "/follow"})...)
+	}
+	f.replicas = []*rig.Process{f.start(), f.start(), f.start()}
+	settle(t, f.replicas...)
+	rig.Must(t, f.writer.Seed(t.Context()))
+	f.catchUp()
+	f.stopWriting = f.writer.Churn(t.Context(), 50*time.Millisecond)
+	t.Cleanup(func() { _ = f.stopWriting() }) // judge reports it.
+	return f
+}
+
+// failOver returns how long it was until another replica had published all that
+// was written meanwhile.
+func (f *fleet) failOver(b blow) time.Duration {
+	i := settle(f.t, f.replicas...)
+	victim, began := f.replicas[i], time.Now()
+	victim.Signal(b.signal)
+	settle(f.t, slices.Delete(slices.Clone(f.replicas), i, i+1)...)
+	f.catchUp()
+	took := time.Since(began)
+	f.t.Logf("%s: taken over in %v", b.name, took.Round(10*time.Millisecond))
+
+	if b == freeze {
+		victim.Signal(syscall.SIGCONT)
+		victim.Await(victim.Stderr, "lost the lead")
+		return took
+	}
+	if status := victim.Wait(); b == terminate && status != 0 {
+		f.t.Errorf("after SIGTERM, the status is %d", status)
+	}
+	f.replicas[i] = f.start()
+	return took
+}
+
+// catchUp waits until the stream has as many messages as there are writes now.
+func (f *fleet) catchUp() (stream jetstream.Stream) {
+	want := uint64(len(f.writer.Written()))
+	rig.Await(f.t, func() (err error) {
+		// A request to a cluster that is choosing a leader gets no answer.
+		ctx, cancel := context.WithTimeout(f.t.Context(), 2*time.Second)
+		defer cancel()
+		if stream, err = f.js.Stream(ctx, streamName); err == nil && stream.CachedInfo().State.Msgs < want {
+			err = fmt.Errorf("the stream has %d messages for %d writes", stream.CachedInfo().State.Msgs, want)
+		}
+		return err
+	})
+	return stream
+}
+
+// judge takes each object apart, since only its own order is promised.
+func (f *fleet) judge() {
+	rig.Must(f.t, f.stopWriting())
+	settle(f.t, f.replicas...)
+	f.catchUp()
+	for _, r := range f.replicas {
+		r.Kill()
+	}
+
+	histories := map[string]check.History{}
+	written := f.writer.Written()
+	for _, w := range written {
+		h := histories[w.Name]
+		h.Written = append(h.Written, w)
+		histories[w.Name] = h
+	}
+	stream := f.catchUp()
+	messages := stream.CachedInfo().State.LastSeq
+	for sequence := range messages {
+		e := f.event(stream, sequence+1)
+		h := histories[e.Name]
+		h.Delivered = append(h.Delivered, e)
+		histories[e.Name] = h
+	}
+	for _, h := range histories {
+		rig.Must(f.t, check.Lossless(h))
+	}
+	f.t.Logf("%d changes, %d messages", len(written), messages)
+}
+
+func (f *fleet) event(stream jetstream.Stream, sequence uint64) check.Event {
+	var e struct {
+		Type              check.Type
+		ID                string
+		Initial, Inferred bool
+		Object            metav1.PartialObjectMetadata
+	}
+	rig.Await(f.t, func() error {
+		m, err := stream.GetMsg(f.t.Context(), sequence)
+		if err != nil {
+			return err
+		}
+		return json.Unmarshal(m.Data, &e)
+	})
+	o := &e.Object
+	return check.Event{
+		Change: check.Change{Type: e.Type, Namespace: o.Namespace, Name: o.Name, UID: string(o.UID), ResourceVersion: o.ResourceVersion},
+		ID:     e.ID, Initial: e.Initial, Inferred: e.Inferred,
+	}
+}

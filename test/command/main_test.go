@@ -1,0 +1,91 @@
+// Package command_test runs the built command against a real kube-apiserver, and
+// holds the NATS sink and store to their promises on real NATS servers.
+//
+// All tests share one control plane and call t.Parallel, so that their waits
+// overlap. A test that restarts or compacts a server starts its own.
+package command_test
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+
+	"github.com/steadywatch/steadywatch/test/controlplane"
+	"github.com/steadywatch/steadywatch/test/rig"
+)
+
+var (
+	cluster    *controlplane.ControlPlane
+	executable string
+	kubectl    string
+)
+
+func TestMain(m *testing.M) {
+	rig.Main(m, func(s *rig.Suite) {
+		executable = s.Command()
+		if flag.Lookup("test.run").Value.String() != "^$" { // The benchmarks have servers of their own.
+			kubectl, cluster = s.Kubectl(), s.Plane(controlplane.Options{})
+		}
+	})
+}
+
+// kubeconfigFlag saves cfg, and returns the flag that selects it.
+func kubeconfigFlag(t *testing.T, cfg *rest.Config) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "kubeconfig")
+	rig.Must(t, controlplane.WriteKubeconfig(path, cfg))
+	return "--kubeconfig=" + path
+}
+
+// namespaceWith returns a new namespace that holds ConfigMaps of these names,
+// each labelled app=NAME.
+func namespaceWith(t *testing.T, names ...string) string {
+	t.Helper()
+	ns := cluster.Namespace(t)
+	for _, name := range names {
+		create(t, ns, name, "1")
+	}
+	return ns
+}
+
+func create(t *testing.T, ns, name, value string) {
+	t.Helper()
+	_, err := cluster.Client.CoreV1().ConfigMaps(ns).Create(t.Context(), &corev1.ConfigMap{
+		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"app": name}},
+		Data:       map[string]string{"key": value},
+	}, metav1.CreateOptions{})
+	rig.Must(t, err)
+}
+
+func update(t *testing.T, ns, name, value string) {
+	t.Helper()
+	patch := fmt.Appendf(nil, `{"data":{"key":%q}}`, value)
+	_, err := cluster.Client.CoreV1().ConfigMaps(ns).Patch(t.Context(), name, types.MergePatchType, patch, metav1.PatchOptions{})
+	rig.Must(t, err)
+}
+
+func remove(t *testing.T, ns, name string) {
+	t.Helper()
+	rig.Must(t, cluster.Client.CoreV1().ConfigMaps(ns).Delete(t.Context(), name, metav1.DeleteOptions{}))
+}
+
+func read(t *testing.T, path string) string {
+	t.Helper()
+	data, err := os.ReadFile(path)
+	rig.Must(t, err)
+	return string(data)
+}
+
+func equal[T comparable](t *testing.T, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Errorf("got %#v, want %#v", got, want)
+	}
+}

@@ -1,0 +1,45 @@
+package command_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/steadywatch/steadywatch/internal/natsconn"
+	"github.com/steadywatch/steadywatch/test/rig"
+)
+
+func failsWith(t *testing.T, err error, text string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), text) {
+		t.Fatalf("got %v, want an error with %q", err, text)
+	}
+}
+
+func link(tb testing.TB, url string) *natsconn.Link {
+	tb.Helper()
+	address, _, err := natsconn.ParseAddress(url)
+	rig.Must(tb, err)
+	l := natsconn.New(address)
+	tb.Cleanup(func() { l.Close() })
+	return l
+}
+
+func streamOf(t *testing.T, js jetstream.JetStream, name string) jetstream.Stream {
+	t.Helper()
+	stream, err := js.Stream(t.Context(), name)
+	rig.Must(t, err)
+	return stream
+}
+
+func messages(t *testing.T, stream jetstream.Stream) (all []*jetstream.RawStreamMsg) {
+	t.Helper()
+	state := stream.CachedInfo().State
+	for sequence := max(state.FirstSeq, 1); sequence <= state.LastSeq; sequence++ {
+		m, err := stream.GetMsg(t.Context(), sequence)
+		rig.Must(t, err)
+		all = append(all, m)
+	}
+	return all
+}

@@ -1,0 +1,124 @@
+package command_test
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/steadywatch/steadywatch/internal/check"
+	"github.com/steadywatch/steadywatch/test/controlplane"
+	"github.com/steadywatch/steadywatch/test/rig"
+)
+
+// A job is one command line, run again and again in one directory.
+type job struct {
+	tb       testing.TB
+	dir      string
+	args     []string
+	launcher []string  // goes before the command
+	stdout   io.Writer // by default, a transcript for each run
+	runs     []*rig.Process
+}
+
+func newJob(tb testing.TB, cfg *rest.Config, args ...string) *job {
+	tb.Helper()
+	j := &job{tb: tb, dir: tb.TempDir(), args: args}
+	rig.Must(tb, controlplane.WriteKubeconfig(filepath.Join(j.dir, "kubeconfig"), cfg))
+	return j
+}
+
+func (j *job) start(more ...string) *rig.Process {
+	j.tb.Helper()
+	words := slices.Concat(j.launcher, []string{executable, "follow", "--kubeconfig=kubeconfig"}, j.args, more)
+	r := rig.Command(j.tb, words[0], words[1:]...).In(j.dir)
+	if j.stdout != nil {
+		r.Cmd.Stdout = j.stdout
+	}
+	j.runs = append(j.runs, r)
+	return r.Start()
+}
+
+// events returns what all runs have printed. A line that a kill cut short was
+// never acknowledged.
+func (j *job) events() []check.Event {
+	j.tb.Helper()
+	var events []check.Event
+	for _, r := range j.runs {
+		for line := range strings.Lines(r.Stdout.String()) {
+			if !strings.HasSuffix(line, "\n") {
+				break
+			}
+			var e struct {
+				Type              check.Type
+				ID                string
+				Initial, Inferred bool
+				Object            metav1.PartialObjectMetadata
+			}
+			rig.Must(j.tb, json.Unmarshal([]byte(line), &e))
+			o := &e.Object
+			events = append(events, check.Event{
+				Change: check.Change{Type: e.Type, Namespace: o.Namespace, Name: o.Name, UID: string(o.UID), ResourceVersion: o.ResourceVersion},
+				ID:     e.ID, Initial: e.Initial, Inferred: e.Inferred,
+			})
+		}
+	}
+	return events
+}
+
+// A mirror is a job that follows all that a writer does.
+type mirror struct {
+	*job
+	writer *rig.Writer
+	before int
+}
+
+// newMirror returns one that has had its first start.
+func newMirror(t *testing.T, args ...string) *mirror {
+	t.Helper()
+	target := rig.NewTarget(t, cluster, rig.ConfigMaps)
+	m := &mirror{
+		job:    newJob(t, cluster.Config(), append([]string{"configmaps", "-n", target.Namespace, "--state=state"}, args...)...),
+		writer: rig.NewWriter(cluster, target),
+	}
+	rig.Must(t, m.writer.Seed(t.Context()))
+	m.before = len(m.writer.Written())
+	m.start("--exit-on-sync").Exits(0)
+	return m
+}
+
+// finish runs once more until all has come, and checks that every change came,
+// in order, and under one ID. It returns how many events were repeats.
+func (m *mirror) finish() (repeats int) {
+	m.tb.Helper()
+	rig.Must(m.tb, m.writer.Create(m.tb.Context(), "the-last", nil))
+	last := m.start()
+	last.Await(last.Stdout, "the-last")
+	last.Signal(syscall.SIGTERM).Exits(0)
+
+	history := check.History{Written: m.writer.Written(), Before: m.before}
+	seen := map[check.Change]string{}
+	var faults []error
+	for _, e := range m.events() {
+		id, repeat := seen[e.Change]
+		switch {
+		case !repeat:
+			seen[e.Change], history.Delivered = e.ID, append(history.Delivered, e)
+		case id != e.ID:
+			faults = append(faults, fmt.Errorf("%v came as %s, and again as %s", e.Change, id, e.ID))
+		default:
+			repeats++
+		}
+	}
+	rig.Must(m.tb, errors.Join(append(faults, check.Lossless(history))...))
+	m.tb.Logf("%d runs, %d changes, %d repeats", len(m.runs), len(history.Delivered), repeats)
+	return repeats
+}

@@ -1,0 +1,134 @@
+package library_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/internal/api"
+	"github.com/steadywatch/steadywatch/test/rig"
+)
+
+// A viewer has seen a shelf through a Healer. Its function gives its next watch.
+type viewer struct {
+	name  string
+	watch func() *watch
+}
+
+// viewers see the objects in every form, and in every way that makes their view
+// known. Each has a Healer of its own.
+func viewers(t *testing.T, s *shelf, path *rig.Proxy, objects ...string) (all []viewer) {
+	t.Helper()
+	for name, form := range forms {
+		from := func(c *client, version string) func() *watch {
+			return func() *watch { return c.watch(s.path()+"?watch=1&resourceVersion="+version, form) }
+		}
+		newcomer := func() *client { return newClient(t, serve(t, newHealer(t, path.Config(), roomy))) }
+
+		c := newcomer()
+		all = append(all, viewer{name + ", listed", from(c, c.list(s.path(), form))})
+
+		c = newcomer()
+		open := from(c, c.list(s.path(), form))()
+		all = append(all, viewer{name + ", watching", func() *watch { return open }})
+
+		c = newcomer()
+		first := c.watch(s.path()+"?watch=1", form)
+		events := first.want(objects...)
+		rig.Must(t, first.body.Close())
+		all = append(all, viewer{name + ", back with its last version", from(c, events[len(events)-1].subject().GetResourceVersion())})
+	}
+	return all
+}
+
+// wantDifference also checks that deletions have their last bodies, and that
+// nothing follows.
+func wantDifference(t *testing.T, s *shelf, all []viewer, want ...string) {
+	t.Helper()
+	var watches []*watch
+	for _, w := range all {
+		watches = append(watches, w.watch())
+	}
+	for i, w := range watches {
+		for n, e := range w.want(want...) {
+			wantEqual(t, all[i].name+": label", e.subject().GetLabels()["of"], e.subject().GetName())
+			wantEqual(t, all[i].name+": has a kind", e.Object.GetKind() != "", true)
+			wantEqual(t, all[i].name+": has columns", e.Object.Object["columnDefinitions"] != nil, n == 0 && e.Object.GetKind() == "Table")
+		}
+	}
+	s.put("last")
+	for _, w := range watches {
+		w.want("ADDED last")
+	}
+}
+
+func TestLostHistoryAndARestoreAreHealed(t *testing.T) {
+	path := rig.NewProxy(t, plane.Config(), faults.Options{})
+	builtIn, custom := configMaps(t), widgets(t)
+	shelves, seen := []*shelf{builtIn, custom}, map[*shelf][]viewer{}
+	unknown := newClient(t, serve(t, newHealer(t, path.Config(), 0)))
+
+	t.Log("a restart, which empties the watch cache")
+	for _, s := range shelves {
+		s.put("again", "changed", "gone", "still")
+		seen[s] = viewers(t, s, path, "ADDED again", "ADDED changed", "ADDED gone", "ADDED still")
+	}
+	expired := builtIn.path() + "?watch=1&resourceVersion=" + unknown.list(builtIn.path(), api.JSON)
+	path.Away(func() {
+		for _, s := range shelves {
+			s.remove("again", "gone")
+			s.put("changed", "again")
+		}
+		rig.Must(t, plane.RestartAPIServer(t.Context()))
+	})
+	for _, s := range shelves {
+		wantDifference(t, s, seen[s], "DELETED again", "DELETED gone", "MODIFIED changed", "ADDED again")
+	}
+	for name, form := range forms {
+		want := newClient(t, plane.Config()).watch(expired, form).want("ERROR 410", "END")
+		wantEqual(t, name+", with no memory", unknown.watch(expired, form).want("ERROR 410", "END"), want)
+	}
+
+	t.Log("a restore")
+	s := configMaps(t)
+	s.put("changed", "revived", "still")
+	backup, err := plane.Snapshot(t.Context())
+	rig.Must(t, err)
+	for range 30 { // So that the server's own writes do not catch up.
+		s.put("changed")
+	}
+	s.remove("revived")
+	s.put("undone")
+	all := viewers(t, s, path, "ADDED changed", "ADDED still", "ADDED undone")
+	blind := unknown.watch(s.path()+"?watch=1&resourceVersion="+unknown.list(s.path(), api.JSON), api.JSON)
+	rig.Must(t, plane.Restore(t.Context(), backup, 0))
+	blind.want("ERROR 410", "END")
+	wantDifference(t, s, all, "DELETED undone", "MODIFIED changed", "ADDED revived")
+}
+
+func TestHistoryPastTheMemoryIsA410(t *testing.T) {
+	t.Parallel()
+	healed, path := behindFaults(t, 100<<10)
+	small, large, growing := configMaps(t), configMaps(t), configMaps(t)
+	bulk := strings.Repeat("x", 200<<10)
+	large.putData("bulk", bulk)
+	watches := map[*shelf]*watch{}
+	for _, s := range []*shelf{small, large, growing} {
+		s.put("gone")
+		watches[s] = healed.watch(s.path()+"?watch=1&resourceVersion="+healed.list(s.path(), api.JSON), api.JSON)
+	}
+	growing.putData("bulk", bulk)
+	watches[growing].want("ADDED bulk")
+
+	path.Away(func() {
+		for s := range watches {
+			s.remove("gone")
+			path.Inject(faults.ExpiredEvent(), faults.Namespace(s.namespace), faults.Once(), faults.Matching(func(r faults.Request) bool {
+				return r.Verb == faults.VerbWatch && r.ResourceVersion != ""
+			}))
+		}
+	})
+	watches[small].want("DELETED gone")
+	watches[large].want("ERROR 410", "END")
+	watches[growing].want("ERROR 410", "END")
+}

@@ -1,0 +1,115 @@
+package library_test
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"runtime/pprof"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/steadywatch/steadywatch/internal/api"
+	"github.com/steadywatch/steadywatch/test/rig"
+)
+
+func TestAStuckClientDelaysNoOther(t *testing.T) {
+	t.Parallel()
+	s := configMaps(t)
+	healer := newHealer(t, plane.Config(), roomy)
+	target := s.path() + "?watch=1&resourceVersion=" + s.put("a")
+	config := serve(t, healer)
+	http1 := rest.CopyConfig(config)
+	http1.NextProtos = []string{"http/1.1"}
+	var stuck []*watch
+	for _, config := range []*rest.Config{config, http1, healer.Config()} {
+		stuck = append(stuck, newClient(t, config).watch(target, api.Protobuf))
+	}
+
+	// That is more than all the buffers on the way can hold.
+	const writes, size = 24, 512 << 10
+	reading := newClient(t, config).watch(target, api.Protobuf)
+	for i := range writes {
+		s.putData("a", fmt.Sprint(i, strings.Repeat("x", size)))
+		reading.want("MODIFIED a")
+	}
+	s.put("last")
+	reading.want("ADDED last")
+	for _, w := range stuck {
+		for range writes {
+			w.want("MODIFIED a")
+		}
+		w.want("ADDED last")
+	}
+}
+
+type countedConn struct {
+	net.Conn
+	closed func()
+}
+
+func (c countedConn) Close() error {
+	c.closed()
+	return c.Conn.Close()
+}
+
+// goroutines counts those whose stack has the text.
+func goroutines(t *testing.T, text string) (n int) {
+	t.Helper()
+	var dump strings.Builder
+	rig.Must(t, pprof.Lookup("goroutine").WriteTo(&dump, 2))
+	for stack := range strings.SplitSeq(dump.String(), "\n\n") {
+		if strings.Contains(stack, text) {
+			n++
+		}
+	}
+	return n
+}
+
+func TestAThousandWatchesLeaveNothingBehind(t *testing.T) {
+	const n = 1000
+	s := configMaps(t)
+	var connections atomic.Int32
+	upstream := plane.Config()
+	upstream.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, address)
+		if err != nil {
+			return nil, err
+		}
+		connections.Add(1)
+		return countedConn{conn, sync.OnceFunc(func() { connections.Add(-1) })}, nil
+	}
+	healer := newHealer(t, upstream, roomy)
+	healed := newClient(t, serve(t, healer))
+	s.put("a")
+	const ours, requests = "steadywatch/internal/", "clientStream).doRequest"
+	oursBefore, requestsBefore := goroutines(t, ours), goroutines(t, requests)
+
+	watches := make([]*watch, n)
+	for i := range watches {
+		watches[i] = healed.watch(s.path()+"?watch=1", api.Protobuf)
+	}
+	s.put("b")
+	for _, w := range watches {
+		w.want("ADDED a", "ADDED b")
+	}
+	wantEqual(t, "open watches", len(healer.Status()), n)
+	wantEqual(t, "their goroutines are seen", goroutines(t, ours) >= n && goroutines(t, requests) >= n, true)
+	t.Logf("%d watches use %d connections", n, connections.Load())
+
+	for _, w := range watches {
+		rig.Must(t, w.body.Close())
+	}
+	rig.Await(t, func() error {
+		if open := len(healer.Status()); open > 0 {
+			return fmt.Errorf("%d watches are open", open) // And a dump of their stacks is dear.
+		}
+		if g, r := goroutines(t, ours)-oursBefore, goroutines(t, requests)-requestsBefore; g > 0 || r > 0 || connections.Load() > 0 {
+			return fmt.Errorf("%d goroutines, %d requests and %d connections are left", g, r, connections.Load())
+		}
+		return nil
+	})
+}

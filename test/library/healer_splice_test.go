@@ -1,0 +1,220 @@
+package library_test
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/internal/api"
+	"github.com/steadywatch/steadywatch/test/controlplane"
+	"github.com/steadywatch/steadywatch/test/rig"
+)
+
+const streamingList = "?watch=1&sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true"
+
+// serverStreams reports whether the server has streaming lists by default. Kubernetes
+// 1.32 had them, and 1.33 turned them off again.
+func serverStreams() bool { return !controlplane.Before("1.34") }
+
+func eachShelf(t *testing.T, test func(*testing.T, *shelf)) {
+	t.Helper()
+	t.Parallel()
+	for name, newShelf := range map[string]func(*testing.T) *shelf{"built-in": configMaps, "custom": widgets} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t, newShelf(t))
+		})
+	}
+}
+
+func TestASplicedWatchIsWhatTheServerGives(t *testing.T) {
+	eachShelf(t, func(t *testing.T, s *shelf) {
+		t.Helper()
+		direct := newClient(t, plane.Config())
+		path := rig.NewProxy(t, plane.Config(), faults.Options{})
+		keeping, forgetting := newHealer(t, path.Config(), roomy), newHealer(t, path.Config(), 0)
+		served, inProcess := newClient(t, serve(t, keeping)), newClient(t, forgetting.Config())
+		version := s.put("a")
+
+		type trio struct {
+			name    string
+			watches [3]*watch
+			want    []string
+		}
+		var trios []trio
+		changes := []string{"MODIFIED a", "ADDED b", "DELETED b", "MODIFIED a", "ADDED b", "DELETED b", "MODIFIED a", "ADDED b", "DELETED b"}
+		for target, want := range map[string][]string{
+			s.path() + "?watch=true":                         append([]string{"ADDED a"}, changes...),
+			s.path() + "?watch=1&resourceVersion=" + version: changes,
+			s.path() + "?watch=1&labelSelector=of%3Db":       slices.Repeat(changes[1:3], 3),
+			s.path() + streamingList:                         append([]string{"ADDED a", "end of the list"}, changes...),
+			s.pathUnder("/watch"):                            append([]string{"ADDED a"}, changes...),
+			s.pathUnder("/watch") + "/a":                     {"ADDED a", "MODIFIED a", "MODIFIED a", "MODIFIED a"},
+		} {
+			for name, form := range forms {
+				if strings.HasSuffix(target, streamingList) && (name == "table" || !serverStreams()) {
+					continue // It is passed through, or there is nothing to compare it with.
+				}
+				if s.kind != "ConfigMap" && strings.Contains(target, "/watch/") {
+					continue // It is not served.
+				}
+				trios = append(trios, trio{name + " " + target, [3]*watch{direct.watch(target, form), served.watch(target, form), inProcess.watch(target, form).readAhead()}, want})
+			}
+		}
+		rig.Await(t, func() error {
+			for _, status := range slices.Concat(keeping.Status(), forgetting.Status()) {
+				if status.State != steadywatch.Watching {
+					return fmt.Errorf("a watch is still %v", status.State)
+				}
+			}
+			return nil
+		})
+
+		for _, fault := range []faults.Fault{faults.Cut(200), faults.RepeatEvents(), faults.Status(503)} {
+			injection := path.Inject(fault, faults.Watches(), faults.Interrupt())
+			s.put("a", "b")
+			s.remove("b")
+			path.AwaitFired(injection, len(trios))
+			injection.Lift()
+		}
+		for _, trio := range trios {
+			var events [3][]event
+			for i, w := range trio.watches {
+				events[i] = slices.DeleteFunc(w.want(trio.want...), func(e event) bool { return e.Type == "BOOKMARK" })
+				for _, e := range events[i][1:] {
+					if i == 0 && e.Object.GetKind() == "Table" {
+						e.Object.Object["columnDefinitions"] = nil // The server's cache repeats them at times.
+					}
+				}
+				wantEqual(t, trio.name+": type", w.contentType, trio.watches[0].contentType)
+				wantEqual(t, trio.name, events[i], events[0])
+			}
+		}
+	})
+}
+
+func TestAStreamingListEndsWhereTheServerHasNone(t *testing.T) {
+	eachShelf(t, func(t *testing.T, s *shelf) {
+		t.Helper()
+		healed, path := behindFaults(t, 0)
+		path.Inject(faults.NoStreamingLists())
+		compare := func(want ...string) {
+			for name, form := range forms {
+				if name == "table" {
+					continue
+				}
+				got := healed.watch(s.path()+streamingList, form).want(want...)
+				if !serverStreams() {
+					continue
+				}
+				direct := newClient(t, plane.Config()).watch(s.path()+streamingList, form).want(want...)
+				last := len(want) - 1
+				wantEqual(t, name+": objects", got[:last], direct[:last])
+				wantEqual(t, name+": bookmark", got[last].Object.GroupVersionKind(), direct[last].Object.GroupVersionKind())
+			}
+		}
+		compare("end of the list")
+		s.put("a")
+		compare("ADDED a", "end of the list")
+	})
+}
+
+func TestAWatchEndsWhenItAskedAndHasBookmarksIfItAsked(t *testing.T) {
+	t.Parallel()
+	s := configMaps(t)
+	healed, path := behindFaults(t, roomy)
+	target := s.path() + "?watch=1&resourceVersion=" + s.put("a")
+	endless := healed.watch(target, api.JSON)
+
+	began, watches := time.Now(), map[*watch]bool{}
+	for _, form := range forms {
+		for _, asked := range []bool{true, false} {
+			watches[healed.watch(fmt.Sprint(s.path(), "?watch=1&timeoutSeconds=4&allowWatchBookmarks=", asked), form)] = asked
+		}
+	}
+	path.Inject(faults.CleanClose(), faults.Once(), faults.Interrupt())
+	for w, asked := range watches {
+		first, bookmarks := w.want("ADDED a")[0], 0
+		for e, ok := w.next(); ok; e, ok = w.next() {
+			wantEqual(t, "event", e.Type+" "+e.Object.GetKind(), "BOOKMARK "+first.Object.GetKind())
+			bookmarks++
+		}
+		wantEqual(t, "has bookmarks", bookmarks > 0, asked)
+		if lasted := time.Since(began); lasted < 4*time.Second {
+			t.Errorf("a watch of 4 s ended after %v", lasted)
+		}
+	}
+	s.put("b")
+	e, _ := endless.next()
+	wantEqual(t, "with no timeout", e.String(), "ADDED b")
+}
+
+func TestAClientThatNamesEveryEncodingIsSpliced(t *testing.T) {
+	t.Parallel()
+	s := configMaps(t)
+	healed, path := behindFaults(t, 0)
+	w := healed.watch(s.path()+"?watch=1&resourceVersion="+s.put("a"), api.Media{
+		Watch: "application/json, application/yaml, application/vnd.kubernetes.protobuf, application/cbor, application/json;stream=watch",
+	})
+	path.Inject(faults.Reset(), faults.Once(), faults.Interrupt())
+	s.put("b")
+	w.want("ADDED b")
+}
+
+func TestAMistakeGetsTheServersAnswer(t *testing.T) {
+	t.Parallel()
+	s := configMaps(t)
+	s.put("a")
+	user := plane.User(t)
+	lister := plane.User(t)
+	lister.Grant(t, s.namespace, s.resource.GroupResource(), "list")
+	type pair struct{ direct, healed *client }
+	admin := pair{newClient(t, plane.Config()), newClient(t, serve(t, newHealer(t, plane.Config(), roomy)))}
+	nobody := pair{newClient(t, user.Config(t)), newClient(t, serve(t, newHealer(t, user.Config(t), roomy)))}
+	listOnly := pair{newClient(t, lister.Config(t)), newClient(t, serve(t, newHealer(t, lister.Config(t), roomy)))}
+
+	compare := func(as pair, target string, accepts ...string) {
+		for _, accept := range accepts {
+			t.Run(target+" "+accept, func(t *testing.T) {
+				direct, healed := *as.direct, *as.healed
+				direct.t, healed.t = t, t
+				want := direct.answer(target, accept)
+				if want.Code < 400 && !strings.Contains(want.Body, "ERROR") {
+					t.Errorf("the server sees no mistake: %v", want)
+				}
+				wantEqual(t, "answer", healed.answer(target, accept), want)
+			})
+		}
+	}
+	usual := []string{api.JSON.Watch, api.Protobuf.Watch, asTable}
+	for _, verb := range []string{"?", "?watch=1&", "?watch=1&resourceVersion=5&"} {
+		for _, query := range []string{
+			"labelSelector=a%20b", "fieldSelector=nonsense", "fieldSelector=spec.nothing%3Dx", "timeoutSeconds=soon", "limit=many",
+			"resourceVersionMatch=Roughly",
+		} {
+			compare(admin, s.path()+verb+query, usual...)
+		}
+		if !controlplane.Before("1.27") { // An older one ignores the parameter.
+			compare(admin, s.path()+verb+"sendInitialEvents=true", usual...)
+		}
+		compare(admin, s.path()+verb, "text/html", "application/json;as=Table;g=nowhere;v=v1")
+		compare(admin, s.path()+verb+"includeObject=Most", asTable)
+		for _, unknown := range []string{"/api/v1/nothings", "/apis/nowhere.example.com/v1/things", "/api/v1/namespaces/default/nodes", "/api/v1/bindings"} {
+			compare(admin, unknown+verb, usual...)
+		}
+		compare(nobody, s.path()+verb, usual...)
+	}
+	for _, target := range []string{
+		s.path() + "?resourceVersion=new", s.path() + "?watch=1&resourceVersion=new", s.path() + "?watch=1&resourceVersion=-1",
+		s.path() + "?continue=nonsense", s.path() + "?timeout=soon", s.path() + streamingList + "&labelSelector=a%20b",
+		"/api/v1/componentstatuses?watch=1", "/api/v1/componentstatuses?watch=1&resourceVersion=5",
+		"/api/v1/watch/configmaps/a", s.pathUnder("/watch") + "/a?fieldSelector=metadata.name%3Db",
+	} {
+		compare(admin, target, usual...)
+	}
+	compare(listOnly, s.path()+"?watch=1", usual...)
+}

@@ -26,17 +26,6 @@ type Entry struct {
 	Body []byte
 }
 
-// AppendKey appends the key of an object.
-func AppendKey[S string | []byte](b []byte, namespace, name S) []byte {
-	return append(append(append(b, namespace...), '/'), name...)
-}
-
-// SplitKey is the reverse of [AppendKey].
-func SplitKey(key []byte) (namespace, name []byte) {
-	namespace, name, _ = bytes.Cut(key, []byte{'/'})
-	return namespace, name
-}
-
 // Ledger maps keys to entries. The zero value is empty, and it is safe for
 // concurrent use.
 type Ledger struct {
@@ -55,7 +44,7 @@ func (l *Ledger) Len() int {
 func (l *Ledger) Size() int64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return int64(len(l.table.rows))*rowCost + l.table.bodyBytes
+	return int64(len(l.table.rows))*rowCost + int64(len(l.table.keys)) + l.table.bodyBytes
 }
 
 // DropBodies forgets all bodies.

@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"bytes"
+	"encoding/binary"
 	"hash/maphash"
 	"math/bits"
 	"slices"
@@ -12,7 +13,7 @@ import (
 type table struct {
 	rows   []row    // dense, in no order
 	slots  []uint32 // open addressing: 1 + the index of a row, or 0
-	keys   []byte   // all keys end to end; only ever appended to, or replaced
+	keys   []byte   // each after its length; only ever appended to, or replaced
 	unused int      // bytes of keys that belong to deleted rows
 
 	bodies    [][]byte // beside rows, once there is a body
@@ -20,8 +21,8 @@ type table struct {
 	odd       map[string]odd // by key: what does not fit a row
 }
 
-// rowCost is about what a row takes with its key, its slot and room to grow.
-const rowCost = 128
+// rowCost is about what a row takes with its slot and room to grow.
+const rowCost = 96
 
 // row is 48 bytes.
 type row struct {
@@ -30,25 +31,29 @@ type row struct {
 	mark    uint64
 	digest  uint32
 	hash    uint32
-	keyAt   uint32
-	keyLen  uint16
+	keyAt   [6]byte // a number of 48 bits, little-endian
 	visited bool
 	odd     bool
 }
 
 type odd struct{ uid, version string }
 
-// MaxKey is the length of the longest key. kube-apiserver's are below 320 bytes
-// for nearly all resources.
-const MaxKey = 1<<16 - 1
-
 var seed = maphash.MakeSeed()
 
 func hash(key []byte) uint32 { return uint32(maphash.Bytes(seed, key)) }
 
 func (t *table) key(r *row) []byte {
-	end := int(r.keyAt) + int(r.keyLen)
-	return t.keys[r.keyAt:end:end]
+	at := uint64(binary.LittleEndian.Uint32(r.keyAt[:])) | uint64(binary.LittleEndian.Uint16(r.keyAt[4:]))<<32
+	key, _, _ := cutText(t.keys[at:])
+	return slices.Clip(key)
+}
+
+// appendKey appends the row's key to keys, and notes where it is.
+func (r *row) appendKey(keys, key []byte) []byte {
+	at := uint64(len(keys))
+	binary.LittleEndian.PutUint32(r.keyAt[:], uint32(at))
+	binary.LittleEndian.PutUint16(r.keyAt[4:], uint16(at>>32))
+	return appendText(keys, key)
 }
 
 func (t *table) mask() uint32 { return uint32(len(t.slots) - 1) }
@@ -116,8 +121,9 @@ func (t *table) insert(key []byte) (index int) {
 	}
 	h := hash(key)
 	t.slots[t.slot(key, h)] = uint32(len(t.rows) + 1)
-	t.rows = append(t.rows, row{hash: h, keyAt: uint32(len(t.keys)), keyLen: uint16(len(key))})
-	t.keys = append(t.keys, key...)
+	r := row{hash: h}
+	t.keys = r.appendKey(t.keys, key)
+	t.rows = append(t.rows, r)
 	if t.bodies != nil {
 		t.bodies = append(t.bodies, nil)
 	}
@@ -131,7 +137,7 @@ func (t *table) delete(key []byte) {
 	}
 	t.vacate(t.slot(key, t.rows[i].hash))
 	delete(t.odd, string(key))
-	t.unused += len(key)
+	t.unused += 1 + len(key) // A long key's length takes a little more.
 
 	// The last row fills the hole.
 	last := len(t.rows) - 1
@@ -179,8 +185,7 @@ func (t *table) compact() {
 	keys := make([]byte, 0, len(t.keys)-t.unused)
 	for i := range t.rows {
 		r := &t.rows[i]
-		key := t.key(r)
-		r.keyAt, keys = uint32(len(keys)), append(keys, key...)
+		keys = r.appendKey(keys, t.key(r))
 	}
 	t.keys, t.unused = keys, 0
 	if len(t.rows) < cap(t.rows)/2 {

@@ -151,14 +151,12 @@ func (f *fetch) readList(body io.Reader, format wire.Format) (wire.Page, error) 
 		if f.view == nil {
 			return nil
 		}
-		key = ledger.AppendKey(key[:0], o.Namespace, o.Name)
+		key = f.view.ledger.KeyOf(key, o)
 		entry := stream.Identify(o)
 		entry.Body = bytes.Clone(o.Body)
-		if len(key) <= ledger.MaxKey {
-			f.view.ledger.Put(key, entry)
-			f.view.learn(o)
-		}
-		if len(key) > ledger.MaxKey || !views.fits(f.view) {
+		f.view.ledger.Put(key, entry)
+		f.view.learn(o)
+		if !views.fits(f.view) {
 			f.healer.complain(f.name())
 			views.drop(f.view)
 			f.view = nil

@@ -143,7 +143,7 @@ func (a *audit) compare(ctx context.Context, from *source) error {
 func (a *audit) list(ctx context.Context, from *source) (err error) {
 	var key []byte
 	each := func(o *wire.Object) error {
-		key = ledger.AppendKey(key[:0], o.Namespace, o.Name)
+		key = a.ledger.KeyOf(key, o)
 		a.listed(key, ledger.ParseUID(o.UID), ledger.ParseVersion(o.ResourceVersion))
 		return nil
 	}

@@ -55,9 +55,9 @@ type Change struct {
 
 // entryOf identifies an object, and leaves its key in s.key.
 func (s *Stream) entryOf(o *wire.Object) (ledger.Entry, error) {
-	s.key = ledger.AppendKey(s.key[:0], o.Namespace, o.Name)
-	if len(s.key) > ledger.MaxKey || bytes.IndexByte(o.Namespace, '/') >= 0 {
-		return ledger.Entry{}, api.Errorf(api.Malformed, "an object has an impossible name")
+	s.key = s.ledger.KeyOf(s.key, o)
+	if bytes.IndexByte(o.Namespace, '/') >= 0 {
+		return ledger.Entry{}, api.Errorf(api.Malformed, "the object %s has an impossible namespace", wire.Shorten(s.key))
 	}
 	if k := string(o.Kind); k != "" && s.resource.Kind != "" && k != s.resource.Kind && k != "PartialObjectMetadata" {
 		return ledger.Entry{}, api.Errorf(api.NotFound, "the server sent a %.100s, not a %s", o.Kind, s.resource.Kind)

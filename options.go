@@ -84,9 +84,9 @@ type Options[T any] struct {
 	// not live. The default is 30 s, and the least is 2 s.
 	MaxSilence time.Duration
 
-	// MaxHandlerTime is how long one call of the handler or Flush may take
-	// before it is reported as stuck and /livez fails. The call is not
-	// interrupted. The default is MaxSilence.
+	// MaxHandlerTime is how long one call of the handler, Flush or the Store's
+	// Commit may take before it is reported as stuck and /livez fails. The call
+	// is not interrupted. The default is MaxSilence.
 	MaxHandlerTime time.Duration
 
 	// AuditEvery is how often each stream is compared with a metadata-only list.

@@ -10,6 +10,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/steadywatch/steadywatch/internal/dispatch"
 	"github.com/steadywatch/steadywatch/internal/stream"
 )
 
@@ -43,8 +44,21 @@ type Stats struct {
 // Package metrics gives them to Prometheus.
 func (w *Watcher[T]) Stats() []Stats { return w.tallies.snapshot() }
 
+// BusyTime is how long a [Watcher] has spent in each kind of call since [New], the
+// calls under way included. The handler and Flush take turns, and the Store's
+// commits run beside the handler.
+type BusyTime struct{ Handler, Flush, Commit time.Duration }
+
+// BusyTime is for all resources together, since they share each Flush and commit.
+func (w *Watcher[T]) BusyTime() BusyTime {
+	t := &w.tallies.timers
+	return BusyTime{Handler: t.Handler.Total(), Flush: t.Flush.Total(), Commit: t.Commit.Total()}
+}
+
 // tallies outlive streams and runs.
 type tallies struct {
+	timers dispatch.Timers
+
 	mu         sync.Mutex
 	byResource map[schema.GroupResource]*tally
 }

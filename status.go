@@ -124,9 +124,9 @@ func (s *Status) hold(since time.Time, err error) {
 }
 
 // Handler serves three routes. /readyz fails while any stream is not live.
-// /livez fails only for what a restart can mend: a stuck handler, or a Run that
-// has returned. The body of each failure says why. /statusz is [Watcher.Status]
-// as JSON.
+// /livez fails only for what a restart can mend: a stuck handler or Store, or a
+// Run that has returned. The body of each failure says why. /statusz is
+// [Watcher.Status] as JSON.
 func (w *Watcher[T]) Handler() http.Handler {
 	return health.Handler(w.problems, func() []health.Stream { return healthOf(w.Status()) })
 }

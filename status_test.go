@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -90,5 +91,60 @@ func TestStatsCountCallsAndAreACopy(t *testing.T) {
 		equal(t, "events", s.Events, map[steadywatch.EventType]uint64{steadywatch.Added: 2})
 		equal(t, "calls and retries", []uint64{s.HandlerCalls, s.HandlerRetries}, []uint64{4, 2})
 		equal(t, "time", s.HandlerTime, 4*time.Second)
+	})
+}
+
+// hookedStore calls before at the start of each commit.
+type hookedStore struct {
+	*memoryStore
+	before func()
+}
+
+func (s hookedStore) Commit(ctx context.Context, puts map[string][]byte, deletes []string) error {
+	s.before()
+	return s.memoryStore.Commit(ctx, puts, deletes)
+}
+
+// The handler goes on taking events, but none is flushed or saved.
+func TestAStuckStoreFailsBothProbes(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		var delay atomic.Int64
+		f := follow(c, podOptions{Store: hookedStore{newStore(), func() { time.Sleep(time.Duration(delay.Swap(0))) }}})
+		probes := func() []int { return []int{f.probe("/livez"), f.probe("/readyz")} }
+		delay.Store(int64(10 * maxSilence))
+		c.put("shop/a")
+		pass(maxSilence - time.Second)
+		equal(t, "while it is slow", probes(), []int{http.StatusOK, http.StatusOK})
+		pass(2 * time.Second)
+		equal(t, "while it is stuck", probes(), []int{http.StatusServiceUnavailable, http.StatusServiceUnavailable})
+		mentions(t, f.status().Err, "the store is stuck")
+		pass(10 * maxSilence)
+		equal(t, "afterwards", probes(), []int{http.StatusOK, http.StatusOK})
+		equal(t, "warnings", strings.Count(strings.Join(f.warnings(), ""), "store is stuck"), 1)
+	})
+}
+
+func TestBusyTimeCoversEveryCallAsItRuns(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		var slow atomic.Bool
+		take := func(d time.Duration) {
+			if slow.Load() {
+				time.Sleep(d)
+			}
+		}
+		f := start(c, podOptions{
+			Flush: func(context.Context) error { take(2 * time.Second); return nil },
+			Store: hookedStore{newStore(), func() { take(4 * time.Second) }},
+		}, func(context.Context, podEvent) error { take(time.Second); return nil })
+		f.awaitSync(time.Second)
+		pass(time.Second)
+		slow.Store(true)
+		c.put("shop/a")
+		pass(500 * time.Millisecond)
+		equal(t, "in the first call", f.BusyTime(), steadywatch.BusyTime{Handler: 500 * time.Millisecond})
+		pass(5 * time.Second)
+		slow.Store(false)
+		pass(5 * time.Second)
+		equal(t, "afterwards", f.BusyTime(), steadywatch.BusyTime{Handler: time.Second, Flush: 2 * time.Second, Commit: 4 * time.Second})
 	})
 }

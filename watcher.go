@@ -120,7 +120,8 @@ func (w *Watcher[T]) run(parent context.Context, handler func(context.Context, E
 		Handle: w.counted(handler), Describe: describe[T],
 		Flush: w.opts.Flush, FlushEvery: w.opts.FlushEvery,
 		Book: book, Commit: commitTo(w.opts.Store), Stop: stop,
-		MaxBackoff: min(w.opts.MaxSilence, stream.DefaultMaxSilence), MaxCallTime: w.opts.MaxHandlerTime, Logger: w.opts.Logger,
+		MaxBackoff: min(w.opts.MaxSilence, stream.DefaultMaxSilence), MaxCallTime: w.opts.MaxHandlerTime,
+		Timers: &w.tallies.timers, Logger: w.opts.Logger,
 	})
 	defer release()
 	group := w.newGroup(client, book, dispatcher)

@@ -2,6 +2,7 @@ package metrics
 
 import (
 	"slices"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -54,6 +55,10 @@ var families = []family{
 		collect: func(s series, r *resource) { s.counter(r.Rollbacks) },
 	},
 	{
+		name: "steadywatch_last_rollback_timestamp_seconds", help: "When a scrape first showed the last rollback, or 0.",
+		collect: func(s series, r *resource) { s.lastIncrease(r.Rollbacks) },
+	},
+	{
 		name: "steadywatch_audits_total", help: "Completed audits.",
 		collect: func(s series, r *resource) { s.counter(r.Audits) },
 	},
@@ -62,8 +67,16 @@ var families = []family{
 		collect: func(s series, r *resource) { s.counter(r.AuditRepairs) },
 	},
 	{
+		name: "steadywatch_last_audit_repair_timestamp_seconds", help: "When a scrape first showed the last repair by an audit, or 0.",
+		collect: func(s series, r *resource) { s.lastIncrease(r.AuditRepairs) },
+	},
+	{
 		name: "steadywatch_abandoned_watches_total", help: "Watches that the client of a proxy or a Healer did not open again.",
 		collect: func(s series, r *resource) { s.counter(r.Abandoned) },
+	},
+	{
+		name: "steadywatch_last_abandoned_watch_timestamp_seconds", help: "When a scrape first showed the last abandoned watch, or 0.",
+		collect: func(s series, r *resource) { s.lastIncrease(r.Abandoned) },
 	},
 	{
 		name: "steadywatch_handler_duration_seconds", help: "Time spent in calls of the handler that have returned.",
@@ -91,9 +104,26 @@ var (
 
 // series sends the samples of one family for one resource.
 type series struct {
-	out      chan<- prometheus.Metric
-	desc     *prometheus.Desc
-	resource string
+	out       chan<- prometheus.Metric
+	desc      *prometheus.Desc
+	resource  string
+	increases map[string]increase // of this family, by resource
+}
+
+// An increase is a count, and when it was first seen.
+type increase struct {
+	count uint64
+	at    float64 // in Unix time
+}
+
+// lastIncrease sends the time at which a scrape first saw count. A rare event
+// needs that beside its counter: increase() misses what was counted before the
+// first scrape, and a restart that comes back to the same count.
+func (s series) lastIncrease(count uint64) {
+	if count > 0 && count != s.increases[s.resource].count {
+		s.increases[s.resource] = increase{count, float64(time.Now().UnixMilli()) / 1000}
+	}
+	s.gauge(s.increases[s.resource].at)
 }
 
 func (s series) gauge(value float64, label ...string) { s.sample(prometheus.GaugeValue, value, label) }

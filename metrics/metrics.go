@@ -1,10 +1,9 @@
 // Package metrics gives a watcher's status and counts to Prometheus. It stands
 // apart so that the root package does not import the Prometheus client.
 //
-// Every series has the labels watcher and resource, and none has a namespace or
-// an object's name, so their number does not grow with the cluster. All of a
-// resource's series exist, at 0, from the moment it is known. docs/operating.md
-// lists them, with alert rules.
+// No series has a namespace or an object's name, so their number does not grow
+// with the cluster. All of a resource's series exist, at 0, from the moment it is
+// known. docs/operating.md lists them, with alert rules.
 package metrics
 
 import (
@@ -18,7 +17,7 @@ import (
 
 // Source is what is measured, such as a [steadywatch.Watcher] or a
 // [steadywatch.Healer]. Its methods are called once for each scrape, from any
-// goroutine.
+// goroutine. So is [steadywatch.Watcher.BusyTime], if the source has that method.
 type Source interface {
 	Status() []steadywatch.Status
 	Stats() []steadywatch.Stats
@@ -28,37 +27,51 @@ type Source interface {
 // value of the label watcher: collectors with different names can share a
 // registry.
 func NewCollector(name string, source Source) prometheus.Collector {
-	c := &collector{source: source}
+	watcher := prometheus.Labels{"watcher": name}
+	c := &collector{source: source, busy: prometheus.NewDesc("steadywatch_busy_seconds_total",
+		"Time spent in the handler, in Flush and in commits to the store, the calls under way included.", []string{"in"}, watcher)}
 	for _, f := range families {
 		labels := []string{"resource"}
 		if f.label != "" {
 			labels = append(labels, f.label)
 		}
-		c.descs = append(c.descs, prometheus.NewDesc(f.name, f.help, labels, prometheus.Labels{"watcher": name}))
+		c.series = append(c.series, series{desc: prometheus.NewDesc(f.name, f.help, labels, watcher), increases: map[string]increase{}})
 	}
 	return c
 }
 
 type collector struct {
 	source Source
-	descs  []*prometheus.Desc // of families, in order
+	busy   *prometheus.Desc
 
-	mu       sync.Mutex
+	mu       sync.Mutex           // held for a whole scrape, so that none sees older counts than the last
+	series   []series             // of families, in order
 	unproven map[string]time.Time // when a scrape first saw the resource with no proof of life
 }
 
 func (c *collector) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range c.descs {
-		out <- desc
+	out <- c.busy
+	for _, s := range c.series {
+		out <- s.desc
 	}
 }
 
 func (c *collector) Collect(out chan<- prometheus.Metric) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	resources := summarize(c.source.Status(), c.source.Stats())
 	c.measureSilence(resources)
 	for name, r := range resources {
 		for i, f := range families {
-			f.collect(series{out: out, desc: c.descs[i], resource: name}, r)
+			s := c.series[i]
+			s.out, s.resource = out, name
+			f.collect(s, r)
+		}
+	}
+	if source, ok := c.source.(interface{ BusyTime() steadywatch.BusyTime }); ok {
+		busy := source.BusyTime()
+		for in, spent := range map[string]time.Duration{"handler": busy.Handler, "flush": busy.Flush, "commit": busy.Commit} {
+			series{out: out, desc: c.busy}.send(prometheus.NewConstMetric(c.busy, prometheus.CounterValue, spent.Seconds(), in))
 		}
 	}
 }
@@ -66,8 +79,6 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 // measureSilence counts from the oldest proof of life. A resource that has had
 // none must not look as if it had just had one, so it counts from the first scrape.
 func (c *collector) measureSilence(resources map[string]*resource) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	now, unproven := time.Now(), map[string]time.Time{}
 	for name, r := range resources {
 		switch {

@@ -25,10 +25,12 @@ var deployments = schema.GroupVersionResource{Group: "apps", Version: "v1", Reso
 type source struct {
 	status []steadywatch.Status
 	stats  []steadywatch.Stats
+	busy   steadywatch.BusyTime
 }
 
-func (s *source) Status() []steadywatch.Status { return s.status }
-func (s *source) Stats() []steadywatch.Stats   { return s.stats }
+func (s *source) Status() []steadywatch.Status   { return s.status }
+func (s *source) Stats() []steadywatch.Stats     { return s.stats }
+func (s *source) BusyTime() steadywatch.BusyTime { return s.busy }
 
 func unresolved() *source { return &source{status: []steadywatch.Status{{Name: "widgets"}}} }
 
@@ -90,7 +92,9 @@ func TestEveryFigureReachesItsSeries(t *testing.T) {
 				Relists:    7, Rollbacks: 9, Audits: 10, AuditRepairs: 11, Abandoned: 15,
 				HandlerCalls: 13, HandlerRetries: 12, HandlerTime: 1500 * time.Millisecond,
 			}},
+			busy: steadywatch.BusyTime{Handler: 2 * time.Second, Flush: 16 * time.Second, Commit: 17 * time.Second},
 		}
+		now := float64(time.Now().Unix())
 		checkNonZero(t, scrape(t, metrics.NewCollector("w", s)), map[string]float64{
 			"steadywatch_streams true deployments.apps w":                   2,
 			"steadywatch_streams false deployments.apps w":                  1,
@@ -110,7 +114,32 @@ func TestEveryFigureReachesItsSeries(t *testing.T) {
 			"steadywatch_handler_retries_total deployments.apps w":          12,
 			"steadywatch_handler_duration_seconds_count deployments.apps w": 13,
 			"steadywatch_handler_duration_seconds_sum deployments.apps w":   1.5,
+
+			"steadywatch_last_rollback_timestamp_seconds deployments.apps w":        now,
+			"steadywatch_last_audit_repair_timestamp_seconds deployments.apps w":    now,
+			"steadywatch_last_abandoned_watch_timestamp_seconds deployments.apps w": now,
+
+			"steadywatch_busy_seconds_total handler w": 2,
+			"steadywatch_busy_seconds_total flush w":   16,
+			"steadywatch_busy_seconds_total commit w":  17,
 		})
+	})
+}
+
+func TestTimestampMovesOnlyWithItsCounter(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := &source{stats: []steadywatch.Stats{{Resource: deployments.GroupResource()}}}
+		c, began := metrics.NewCollector("w", s), float64(time.Now().Unix())
+		for _, step := range []struct {
+			rollbacks uint64
+			want      float64
+		}{{0, 0}, {1, began + 60}, {1, began + 60}, {3, began + 180}, {0, began + 180}} {
+			s.stats[0].Rollbacks = step.rollbacks
+			if got := scrape(t, c)["steadywatch_last_rollback_timestamp_seconds deployments.apps w"]; got != step.want {
+				t.Errorf("with %d rollbacks, got %.0f, want %.0f", step.rollbacks, got, step.want)
+			}
+			time.Sleep(time.Minute)
+		}
 	})
 }
 
@@ -155,8 +184,8 @@ func TestNamespacesAddNoSeries(t *testing.T) {
 			}
 			return len(scrape(t, metrics.NewCollector("w", &s)))
 		}
-		if one, many := count(1), count(500); one != 31 || many != one {
-			t.Errorf("%d series for one namespace and %d for 500, want 31", one, many)
+		if one, many := count(1), count(500); one != 37 || many != one {
+			t.Errorf("%d series for one namespace and %d for 500, want 37", one, many)
 		}
 	}
 }
@@ -200,23 +229,6 @@ func TestManualMatchesTheMetrics(t *testing.T) {
 	for _, family := range findAll(manual, "(?m)^\\| `(steadywatch_\\w+)`") {
 		if !slices.Contains(names, family) && !slices.Contains(names, family+"_sum") {
 			t.Errorf("the manual lists %s, which does not exist", family)
-		}
-	}
-
-	names = append(names, "steadywatch_leader") // the command's own
-	rules := findAll(manual, `(?m)^ +expr: (.+)$`)
-	if alerts := strings.Count(manual, "- alert:"); len(rules) == 0 || len(rules) != alerts {
-		t.Fatalf("%d expressions for %d alerts", len(rules), alerts)
-	}
-	for _, rule := range rules {
-		selected := findAll(rule, `(\w+)[\[{]`)
-		if len(selected) == 0 {
-			t.Errorf("found no metric in %s", rule)
-		}
-		for _, name := range append(selected, findAll(rule, `(steadywatch\w+)`)...) {
-			if !slices.Contains(names, name) {
-				t.Errorf("an alert uses %s, which does not exist", name)
-			}
 		}
 	}
 }

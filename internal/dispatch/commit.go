@@ -88,7 +88,9 @@ func (d *Dispatcher[E]) Save(ctx context.Context) error {
 func (d *Dispatcher[E]) Run(ctx context.Context) {
 	var wg sync.WaitGroup
 	defer wg.Wait()
-	wg.Go(func() { d.announceStuck(ctx) })
+	for _, timer := range [...]*Timer{&d.config.Timers.Handler, &d.config.Timers.Flush, &d.config.Timers.Commit} {
+		wg.Go(func() { d.announceStuck(ctx, timer) })
+	}
 
 	for {
 		select {
@@ -152,9 +154,9 @@ func (d *Dispatcher[E]) flush(ctx context.Context) error {
 		return nil
 	}
 	for attempt := 1; ; attempt++ {
-		d.calls.begin()
+		d.config.Timers.Flush.begin()
 		err := d.config.Flush(d.patient)
-		d.calls.end()
+		d.config.Timers.Flush.end(d.config.MaxCallTime)
 		if err == nil {
 			d.batch = batch[E]{}
 			d.flushTrouble.end()
@@ -200,7 +202,9 @@ func (d *Dispatcher[E]) save(ctx context.Context) error {
 	}
 	for attempt := 1; ; attempt++ {
 		began := time.Now()
+		d.config.Timers.Commit.begin()
 		err := d.config.Commit(d.patient, d.unsaved.puts, d.unsaved.deletes)
+		d.config.Timers.Commit.end(d.config.MaxCallTime)
 		if err == nil {
 			d.lastSave.Store(int64(time.Since(began)))
 			d.unsaved = commit{}

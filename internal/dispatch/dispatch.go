@@ -29,6 +29,7 @@ type Config[E any] struct {
 
 	MaxBackoff  time.Duration
 	MaxCallTime time.Duration
+	Timers      *Timers
 	Logger      *slog.Logger
 }
 
@@ -37,7 +38,6 @@ type Config[E any] struct {
 type Dispatcher[E any] struct {
 	config Config[E]
 	turn   lock // held for each call of the handler or Flush
-	calls  calls
 
 	// patient outlives the run by a little, so that what has been acknowledged
 	// can still be flushed and committed.
@@ -66,7 +66,7 @@ func New[E any](ctx context.Context, config Config[E]) (_ *Dispatcher[E], releas
 		cancel()
 	})
 	return &Dispatcher[E]{
-		config: config, patient: patient, calls: calls{limit: config.MaxCallTime},
+		config: config, patient: patient,
 		turn: make(lock, 1), committing: make(lock, 1), wake: make(chan struct{}, 1),
 		flushTrouble: newTrouble(config.Logger, "flush failed; its events will come again", "flush works again"),
 		storeTrouble: newTrouble(config.Logger, "cannot save the state; events wait", "state is saved again"),
@@ -106,9 +106,9 @@ func (d *Dispatcher[E]) Deliver(ctx context.Context, trouble *Trouble, event E, 
 }
 
 func (d *Dispatcher[E]) call(ctx context.Context, event E, attempt int) error {
-	d.calls.begin()
+	d.config.Timers.Handler.begin()
 	err := d.config.Handle(ctx, event, attempt)
-	d.calls.end()
+	d.config.Timers.Handler.end(d.config.MaxCallTime)
 	if err == nil || d.abort(err) {
 		return err
 	}

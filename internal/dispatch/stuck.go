@@ -9,66 +9,95 @@ import (
 	"github.com/steadywatch/steadywatch/internal/backoff"
 )
 
-// calls knows since when the user's code has had the turn.
-type calls struct {
-	limit time.Duration
+// Timers measure the calls of the user's code. They may outlive a run, and the
+// zero value is ready.
+type Timers struct{ Handler, Flush, Commit Timer }
 
+// A Timer measures calls that never overlap.
+type Timer struct {
 	mu    sync.Mutex
-	began time.Time
+	began time.Time // zero between calls
+	total time.Duration
 	freed time.Time // when a call that was stuck last returned
 }
 
-func (c *calls) begin() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.began = time.Now()
+func (t *Timer) begin() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.began = time.Now()
 }
 
-func (c *calls) end() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if took := time.Since(c.began); took >= c.limit {
-		c.freed = c.began.Add(took)
+func (t *Timer) end(limit time.Duration) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	took := time.Since(t.began)
+	if took >= limit {
+		t.freed = t.began.Add(took)
 	}
-	c.began = time.Time{}
+	t.began, t.total = time.Time{}, t.total+took
 }
 
-func (c *calls) lastFreed() time.Time {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.freed
-}
-
-func (c *calls) current() (began time.Time, running time.Duration) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.began.IsZero() {
-		return c.began, 0
+// running needs t.mu.
+func (t *Timer) running() time.Duration {
+	if t.began.IsZero() {
+		return 0
 	}
-	return c.began, time.Since(c.began)
+	return time.Since(t.began)
+}
+
+// Total is the time in all calls, the one under way included.
+func (t *Timer) Total() time.Duration {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.total + t.running()
+}
+
+// stuck returns how long the present call has run, and since when that has or has
+// not been over the limit.
+func (t *Timer) stuck(limit time.Duration) (running time.Duration, since time.Time) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if running = t.running(); running < limit {
+		return running, t.freed
+	}
+	return running, t.began.Add(limit)
 }
 
 // Stuck returns an error while one call has been running for too long, and since
 // when that has or has not been so.
-func (d *Dispatcher[E]) Stuck() (since time.Time, _ error) {
-	began, running := d.calls.current()
-	if running < d.config.MaxCallTime {
-		return d.calls.lastFreed(), nil
+func (d *Dispatcher[E]) Stuck() (latest time.Time, _ error) {
+	timers := d.config.Timers
+	for _, timer := range [...]*Timer{&timers.Handler, &timers.Flush, &timers.Commit} {
+		running, since := timer.stuck(d.config.MaxCallTime)
+		switch {
+		case running < d.config.MaxCallTime:
+			if since.After(latest) {
+				latest = since
+			}
+		case timer == &timers.Commit:
+			return since, fmt.Errorf("the store is stuck: one commit has been running for %v", running.Round(time.Second))
+		default:
+			return since, fmt.Errorf("the handler is stuck: one call has been running for %v", running.Round(time.Second))
+		}
 	}
-	return began.Add(d.config.MaxCallTime), fmt.Errorf("the handler is stuck: one call has been running for %v", running.Round(time.Second))
+	return latest, nil
 }
 
-// announceStuck logs each call that gets stuck, once, until ctx ends.
-func (d *Dispatcher[E]) announceStuck(ctx context.Context) {
+// announceStuck logs each of timer's calls that gets stuck, once, until ctx ends.
+func (d *Dispatcher[E]) announceStuck(ctx context.Context, timer *Timer) {
 	var announced time.Time
 	for wait := d.config.MaxCallTime; backoff.Sleep(ctx, wait) == nil; {
-		began, running := d.calls.current()
+		running, since := timer.stuck(d.config.MaxCallTime)
 		if wait = d.config.MaxCallTime - running; wait > 0 {
 			continue
 		}
-		if wait = d.config.MaxCallTime; !began.Equal(announced) {
-			announced = began
+		switch wait = d.config.MaxCallTime; {
+		case since.Equal(announced):
+		case timer == &d.config.Timers.Commit:
+			d.config.Logger.Warn("store is stuck; no stream is live", "running", running.Round(time.Second))
+		default:
 			d.config.Logger.Warn("handler is stuck; no stream is live", "running", running.Round(time.Second))
 		}
+		announced = since
 	}
 }

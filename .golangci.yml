@@ -65,6 +65,8 @@ linters:
             - { pkg: k8s.io/cli-runtime, desc: it belongs to the command }
             - { pkg: github.com/spf13, desc: it belongs to the command }
             - { pkg: cel.dev, desc: CEL belongs to internal/expr }
+            - { pkg: github.com/google/cel-go, desc: CEL belongs to internal/expr }
+            - { pkg: k8s.io/apiserver, desc: its CEL libraries belong to internal/expr }
             - { pkg: go.etcd.io/bbolt, desc: bbolt belongs to filestore }
             - { pkg: github.com/nats-io, desc: NATS belongs to the sinks and internal/natsstore }
             - { pkg: github.com/prometheus, desc: Prometheus belongs to metrics }

@@ -4,12 +4,17 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
+	"regexp"
+	"slices"
 	"strings"
 
-	"cel.dev/cel-go/cel"
-	"cel.dev/cel-go/common"
-	"cel.dev/cel-go/common/types"
-	"cel.dev/cel-go/ext"
+	"github.com/agnivade/levenshtein"
+	"github.com/google/cel-go/cel"
+	"github.com/google/cel-go/common"
+	"github.com/google/cel-go/common/types"
+	"github.com/google/cel-go/ext"
+	"k8s.io/apiserver/pkg/cel/library"
 )
 
 // costLimit bounds one evaluation. It is what Kubernetes allows one expression.
@@ -45,6 +50,8 @@ func (r role) environment() (*cel.Env, error) {
 		cel.EnableMacroCallTracking(), // to print an expression as it was written
 		cel.ASTValidators(cel.ValidateDurationLiterals(), cel.ValidateTimestampLiterals(), cel.ValidateRegexLiterals()),
 		ext.Strings(), ext.Lists(), ext.Sets(), ext.Math(), ext.Encoders(), ext.Bindings(), ext.TwoVarComprehensions(),
+		library.URLs(), library.Regex(), library.Lists(), library.Quantity(), library.IP(), library.CIDR(), library.Format(),
+		library.SemverLib(library.SemverVersion(1)),
 		rangeFunction, partFunction, noteFunction, cel.Variable(witnessName, cel.DynType),
 	}
 	if r.event {
@@ -66,18 +73,18 @@ func compile(source string, r role, log *slog.Logger) (*program, error) {
 	// Mistakes are looked for in what the user wrote, before it is rewritten.
 	checked, issues := env.Compile(source)
 	if issues.Err() != nil {
-		return nil, explain(issues)
+		return nil, explain(issues, env)
 	}
 	if result := checked.OutputType(); r.condition && result.Kind() != types.BoolKind && result.Kind() != types.DynKind {
 		issues = cel.NewIssuesWithSourceInfo(common.NewErrors(checked.Source()), checked.NativeRep().SourceInfo())
 		issues.ReportErrorAtID(checked.NativeRep().Expr().ID(), "a condition must be a bool, and this is of type %s", cel.FormatCELType(result))
-		return nil, explain(issues)
+		return nil, explain(issues, env)
 	}
 
 	parsed, _ := env.Parse(source) // it has just parsed
 	rewrite(parsed.NativeRep(), r)
 	if checked, issues = env.Check(parsed); issues.Err() != nil {
-		return nil, explain(issues)
+		return nil, explain(issues, env)
 	}
 	runnable, err := env.Program(checked, cel.CostLimit(costLimit), cel.EvalOptions(cel.OptOptimize))
 	if err != nil {
@@ -86,8 +93,27 @@ func compile(source string, r role, log *slog.Logger) (*program, error) {
 	return &program{runnable: runnable, tree: checked.NativeRep(), failures: newFailureLog(log, r)}, nil
 }
 
+var undeclared = regexp.MustCompile(`undeclared reference to '(.*)' \(in container ''\)`)
+
 // explain keeps the first mistake: those after it mostly follow from it.
-func explain(issues *cel.Issues) error {
+func explain(issues *cel.Issues, env *cel.Env) error {
 	first, _, _ := strings.Cut(issues.String(), "\nERROR: ")
-	return errors.New("at " + strings.Replace(strings.TrimPrefix(first, "ERROR: <input>:"), " (in container '')", "", 1))
+	if match := undeclared.FindStringSubmatch(first); match != nil {
+		first = strings.Replace(first, " (in container '')", suggestion(match[1], env), 1)
+	}
+	return errors.New("at " + strings.TrimPrefix(first, "ERROR: <input>:"))
+}
+
+// suggestion offers the variable or function whose name is nearest, if one is near.
+func suggestion(name string, env *cel.Env) string {
+	known := slices.Sorted(maps.Keys(env.Functions()))
+	for _, v := range env.Variables() {
+		known = append(known, v.Name())
+	}
+	distance := func(to string) int { return levenshtein.ComputeDistance(name, to) }
+	nearest := slices.MinFunc(known, func(a, b string) int { return distance(a) - distance(b) })
+	if d := distance(nearest); d == 0 || d > min(2, len(name)/3) {
+		return ""
+	}
+	return fmt.Sprintf(" (did you mean '%s'?)", nearest)
 }

@@ -11,8 +11,8 @@ import (
 	"encoding/json"
 	"log/slog"
 
-	"cel.dev/cel-go/cel"
-	"cel.dev/cel-go/common/types"
+	"github.com/google/cel-go/cel"
+	"github.com/google/cel-go/common/types"
 
 	"github.com/steadywatch/steadywatch"
 )

@@ -9,9 +9,11 @@ import (
 // ColorOn reports whether colour is welcome on f: it is a terminal, and the user
 // has not declined (https://no-color.org).
 func ColorOn(f *os.File) bool {
-	if os.Getenv("NO_COLOR") != "" || os.Getenv("TERM") == "dumb" {
-		return false
-	}
+	return os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb" && IsTerminal(f)
+}
+
+// IsTerminal reports whether f is a terminal.
+func IsTerminal(f *os.File) bool {
 	// f.Fd would change the file's blocking mode.
 	raw, err := f.SyscallConn()
 	if err != nil {

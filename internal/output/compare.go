@@ -1,12 +1,15 @@
 package output
 
 import (
+	"cmp"
 	"fmt"
+	"iter"
 	"maps"
-	"reflect"
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
+	"sync"
 )
 
 // A tree is decoded JSON, whose shape no type can know, or one of the two below.
@@ -29,26 +32,93 @@ type change struct {
 // listKeys are the fields by which Kubernetes' lists usually tell their elements apart.
 var listKeys = []string{"name", "type"}
 
-// deepestPath is how many levels are told apart. Each compares all below it once
-// more, and a custom resource may have thousands.
-const deepestPath = 32
+const (
+	// deepestPath is how many levels are told apart. Each compares all below it once
+	// more, and a custom resource may have thousands.
+	deepestPath = 32
 
-// compare returns the differences at and under path, which has depth steps. What
-// one side lacks is listed field by field.
-func compare(path string, depth int, before, after tree) []change {
-	if reflect.DeepEqual(before, after) {
-		return nil
+	// pathAllowance is by how many bytes the paths of a value's changes may be longer
+	// than the value. Each change repeats its path, so a long key above many fields
+	// would take the product of the two.
+	pathAllowance = 1 << 20
+)
+
+// compare returns the differences, field by field, also for what one side lacks.
+func compare(before, after tree) []change {
+	var c comparison
+	c.compare(0, before, after)
+	return c.changes
+}
+
+type comparison struct {
+	path      []byte // of the values at hand
+	changes   []change
+	pathBytes int // of all changes
+}
+
+// A part is a field or an element, and the step that leads to it.
+type part struct {
+	step          string
+	before, after tree
+}
+
+func (c *comparison) compare(depth int, before, after tree) {
+	if equal(before, after) || depth < deepestPath && c.compareParts(depth+1, before, after) {
+		return
 	}
-	if depth == deepestPath {
-		return []change{{path, before, after}}
+	path := cmp.Or(strings.TrimPrefix(string(c.path), "."), ".")
+	c.changes = append(c.changes, change{path, before, after})
+	c.pathBytes += len(path)
+}
+
+// compareParts adds nothing, and returns false, for values that are better shown whole.
+func (c *comparison) compareParts(depth int, before, after tree) bool {
+	parts := partsOf(before, after)
+	if parts == nil {
+		return false
 	}
+	start := *c
+	size := sync.OnceValue(func() int { return len(spell(before)) + len(spell(after)) })
+	for p := range parts {
+		c.path = append(c.path, p.step...)
+		c.compare(depth, p.before, p.after)
+		c.path = c.path[:len(start.path)]
+		if excess := c.pathBytes - start.pathBytes - len(c.path) - pathAllowance; excess > 0 && excess > size() {
+			*c = start
+			return false
+		}
+	}
+	return true
+}
+
+// equal is reflect.DeepEqual for trees, without its record of all that it has seen.
+func equal(a, b tree) bool {
+	switch a := a.(type) {
+	case map[string]tree:
+		b, ok := b.(map[string]tree)
+		return ok && maps.EqualFunc(a, b, equal)
+	case []tree:
+		b, ok := b.([]tree)
+		return ok && slices.EqualFunc(a, b, equal)
+	case []string:
+		b, ok := b.([]string)
+		return ok && slices.Equal(a, b)
+	case concealed:
+		b, ok := b.(concealed)
+		return ok && equal(a.value, b.value)
+	}
+	return a == b
+}
+
+// partsOf returns nil unless the values have parts of the same kind.
+func partsOf(before, after tree) iter.Seq[part] {
 	if b, a, ok := both[map[string]tree](before, after); ok && len(b)+len(a) > 0 {
-		return compareMaps(path, depth+1, b, a)
+		return fields(b, a)
 	}
 	if b, a, ok := both[[]tree](before, after); ok && len(b)+len(a) > 0 {
-		return compareLists(path, depth+1, b, a)
+		return elements(b, a)
 	}
-	return []change{{path, before, after}}
+	return nil
 }
 
 // both reports whether each side is a T, or is missing and counts as an empty one.
@@ -60,19 +130,20 @@ func both[T any](before, after tree) (b, a T, ok bool) {
 
 var plainKey = regexp.MustCompile(`^[\w-]+$`)
 
-func compareMaps(path string, depth int, before, after map[string]tree) (changes []change) {
+func fields(before, after map[string]tree) iter.Seq[part] {
 	keys := slices.AppendSeq(slices.Collect(maps.Keys(before)), maps.Keys(after))
 	slices.Sort(keys)
-	for _, key := range slices.Compact(keys) {
-		step := "." + key
-		if !plainKey.MatchString(key) {
-			step = "[" + strconv.Quote(key) + "]"
-		} else if path == "" {
-			step = key
+	return func(yield func(part) bool) {
+		for _, key := range slices.Compact(keys) {
+			step := "." + key
+			if !plainKey.MatchString(key) {
+				step = "[" + strconv.Quote(key) + "]"
+			}
+			if !yield(part{step, lookUp(before, key), lookUp(after, key)}) {
+				return
+			}
 		}
-		changes = append(changes, compare(path+step, depth, lookUp(before, key), lookUp(after, key))...)
 	}
-	return changes
 }
 
 func lookUp(m map[string]tree, key string) tree {
@@ -82,20 +153,23 @@ func lookUp(m map[string]tree, key string) tree {
 	return missing{}
 }
 
-func compareLists(path string, depth int, before, after []tree) (changes []change) {
+func elements(before, after []tree) iter.Seq[part] {
 	for _, field := range listKeys {
 		b, wasKeyed := keyBy(field, before)
 		a, isKeyed := keyBy(field, after)
 		if wasKeyed && isKeyed {
-			return compareKeyed(path, field, depth, b, a)
+			return keyedElements(field, b, a)
 		}
 	}
 	// Without the trimming, one removal would show as a change to all that follow.
 	skipped, before, after := trimCommon(before, after)
-	for i := range max(len(before), len(after)) {
-		changes = append(changes, compare(fmt.Sprintf("%s[%d]", path, skipped+i), depth, at(before, i), at(after, i))...)
+	return func(yield func(part) bool) {
+		for i := range max(len(before), len(after)) {
+			if !yield(part{"[" + strconv.Itoa(skipped+i) + "]", at(before, i), at(after, i)}) {
+				return
+			}
+		}
 	}
-	return changes
 }
 
 func at(list []tree, i int) tree {
@@ -108,10 +182,10 @@ func at(list []tree, i int) tree {
 // trimCommon drops the start and the end that the lists share, and says how long
 // the start was.
 func trimCommon[T any](a, b []T) (skipped int, restOfA, restOfB []T) {
-	for len(a) > 0 && len(b) > 0 && reflect.DeepEqual(a[0], b[0]) {
+	for len(a) > 0 && len(b) > 0 && equal(a[0], b[0]) {
 		skipped, a, b = skipped+1, a[1:], b[1:]
 	}
-	for len(a) > 0 && len(b) > 0 && reflect.DeepEqual(a[len(a)-1], b[len(b)-1]) {
+	for len(a) > 0 && len(b) > 0 && equal(a[len(a)-1], b[len(b)-1]) {
 		a, b = a[:len(a)-1], b[:len(b)-1]
 	}
 	return skipped, a, b
@@ -149,21 +223,22 @@ func (l keyedList) split(other keyedList) (shared, own []string) {
 	return shared, own
 }
 
-func compareKeyed(path, field string, depth int, before, after keyedList) (changes []change) {
+func keyedElements(field string, before, after keyedList) iter.Seq[part] {
 	oldOrder, removed := before.split(after)
 	newOrder, _ := after.split(before)
-	if !slices.Equal(oldOrder, newOrder) { // it matters, as for init containers
-		changes = append(changes, change{path + " (order)", oldOrder, newOrder})
+	return func(yield func(part) bool) {
+		if !yield(part{" (order)", oldOrder, newOrder}) { // it matters, as for init containers
+			return
+		}
+		for _, key := range slices.Concat(removed, after.keys) {
+			if !yield(part{"[" + field + "=" + key + "]", lookUp(before.elements, key), lookUp(after.elements, key)}) {
+				return
+			}
+		}
 	}
-	for _, key := range slices.Concat(removed, after.keys) {
-		element := fmt.Sprintf("%s[%s=%s]", path, field, key)
-		changes = append(changes, compare(element, depth, lookUp(before.elements, key), lookUp(after.elements, key))...)
-	}
-	return changes
 }
 
-// spell writes a value on one line. Only a change of type, or one at deepestPath,
-// gets here with a map or a list that is not empty.
+// spell writes a value on one line.
 func spell(value tree) string { return string(appendSpelled(nil, value)) }
 
 func appendSpelled(b []byte, value tree) []byte {

@@ -57,7 +57,7 @@ func (d *diff) changes(e *Event) {
 		d.line(faint, "  (the versions cannot be compared)")
 		return
 	}
-	changes := compare("", 0, before, after)
+	changes := compare(before, after)
 	if len(changes) == 0 {
 		d.line(faint, "  (no change but to resourceVersion or managedFields)")
 	}

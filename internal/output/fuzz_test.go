@@ -43,7 +43,7 @@ func FuzzFormats(f *testing.F) {
 				t.Fatalf("got %v and %v, want %v", got, err, trees[i])
 			}
 		}
-		if got, want := len(compare("", 0, trees[0], trees[1])) == 0, reflect.DeepEqual(trees[0], trees[1]); got != want {
+		if got, want := len(compare(trees[0], trees[1])) == 0, reflect.DeepEqual(trees[0], trees[1]); got != want {
 			t.Fatalf("no change is %v, want %v", got, want)
 		}
 

@@ -1,24 +1,49 @@
 package output
 
 import (
+	"fmt"
+	"io"
 	"strconv"
 	"strings"
+	"unicode/utf16"
 	"unicode/utf8"
 )
 
 // Harmless returns s with everything that a terminal would act on, rather than
 // show, spelled as a Go escape: control characters, line breaks, marks that
 // reverse the direction of text, and bytes that are not UTF-8.
-func Harmless(s string) string {
-	if utf8.ValidString(s) && !strings.ContainsFunc(s, hidden) {
+func Harmless(s string) string { return escape(s, "", goEscape) }
+
+// harmlessLines is [Harmless] for text that keeps its lines and tabs.
+func harmlessLines(s string) string { return escape(s, "\n\t", goEscape) }
+
+// HarmlessJSON returns a writer for whole lines of JSON, which escapes the rest of
+// what [Harmless] would. JSON itself asks for that only below U+0020, which leaves
+// U+009B, a terminal's "ESC [" in one character. The values stay the same.
+func HarmlessJSON(w io.Writer) io.Writer { return harmlessJSON{w} }
+
+type harmlessJSON struct{ w io.Writer }
+
+func (h harmlessJSON) Write(lines []byte) (int, error) {
+	const whiteSpace = "\n\t\r" // Raw, these stand only between values.
+	if _, err := io.WriteString(h.w, escape(string(lines), whiteSpace, jsonEscape)); err != nil {
+		return 0, err
+	}
+	return len(lines), nil
+}
+
+// escape spells each hidden character that is not one of kept.
+func escape(s, kept string, spell func(char string) string) string {
+	unwanted := func(r rune) bool { return hidden(r) && !strings.ContainsRune(kept, r) }
+	if utf8.ValidString(s) && !strings.ContainsFunc(s, unwanted) {
 		return s
 	}
 	var b strings.Builder
 	for len(s) > 0 {
 		r, size := utf8.DecodeRuneInString(s)
 		char := s[:size]
-		if hidden(r) || !utf8.ValidString(char) {
-			char = strings.Trim(strconv.Quote(char), `"`)
+		if unwanted(r) || !utf8.ValidString(char) {
+			char = spell(char)
 		}
 		b.WriteString(char)
 		s = s[size:]
@@ -27,3 +52,12 @@ func Harmless(s string) string {
 }
 
 func hidden(r rune) bool { return !strconv.IsGraphic(r) }
+
+func goEscape(char string) string { return strings.Trim(strconv.Quote(char), `"`) }
+
+func jsonEscape(char string) (escaped string) {
+	for _, unit := range utf16.Encode([]rune(char)) {
+		escaped += fmt.Sprintf(`\u%04x`, unit)
+	}
+	return escaped
+}

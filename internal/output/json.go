@@ -7,6 +7,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/internal/wire"
 )
 
 // jsonLines prints a line of JSON for each event.
@@ -15,7 +16,12 @@ type jsonLines struct {
 	line []byte
 }
 
-func newJSONLines(w io.Writer, _ Options) Printer { return &jsonLines{w: w} }
+func newJSONLines(w io.Writer, opts Options) Printer {
+	if opts.Terminal {
+		w = HarmlessJSON(w)
+	}
+	return &jsonLines{w: w}
+}
 
 func (p *jsonLines) Print(e *Event) error {
 	p.line = append(AppendJSON(p.line[:0], e), '\n')
@@ -24,8 +30,9 @@ func (p *jsonLines) Print(e *Event) error {
 }
 
 // AppendJSON appends e as one JSON object, with no newline. The bodies are
-// copied as they are: an encoder would parse them again, and that would cost as
-// much as everything else that happens to an event.
+// copied: an encoder would parse them again, and that would cost as much as
+// everything else that happens to an event. But in a field of raw JSON the server
+// passes on bytes that are not UTF-8, which many readers would stop at.
 func AppendJSON(b []byte, e *Event) []byte {
 	b = appendString(b, `{"type":`, string(e.Type))
 	b = appendString(b, `,"id":`, e.ID)
@@ -40,10 +47,10 @@ func AppendJSON(b []byte, e *Event) []byte {
 		b = appendString(b, `,"error":`, e.Err.Error())
 	}
 	if e.Object != nil {
-		b = append(append(b, `,"object":`...), *e.Object...)
+		b = wire.AppendUTF8(append(b, `,"object":`...), *e.Object)
 	}
 	if e.Old != nil {
-		b = append(append(b, `,"oldObject":`...), *e.Old...)
+		b = wire.AppendUTF8(append(b, `,"oldObject":`...), *e.Old)
 	}
 	return append(b, '}')
 }

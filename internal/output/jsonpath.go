@@ -1,7 +1,6 @@
 package output
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -15,30 +14,43 @@ import (
 	"k8s.io/client-go/util/jsonpath"
 
 	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/internal/wire"
 )
+
+// longestWrite is how much of one event's text is held. A template that descends
+// with ".." prints a nested value once for each level above it.
+const longestWrite = 16 << 20
 
 // jsonPath applies a template to each event's object, as kubectl get -w does: a
 // missing key prints nothing, and nothing is added, not even a newline.
 type jsonPath struct {
 	w          io.Writer
 	template   string
+	literals   []string // the template's own text, which may hold escape codes
+	terminal   bool
 	log        *slog.Logger
 	complaints rate.Sometimes
-	buf        bytes.Buffer
+
+	buf     []byte
+	failure error // of w
 }
 
 func newJSONPath(w io.Writer, template string, opts Options) (Printer, error) {
 	if template == "" {
 		return nil, errors.New(`jsonpath needs a template, as in jsonpath='{.metadata.name}{"\n"}'`)
 	}
+	var check templateCheck
 	parsed, err := jsonpath.Parse("", template)
 	if err == nil {
-		err = new(templateCheck).node(parsed.Root)
+		err = check.node(parsed.Root)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("invalid jsonpath template %q: %w", template, err)
 	}
-	return &jsonPath{w: w, template: template, log: opts.Logger, complaints: rate.Sometimes{First: 10, Interval: 10 * time.Second}}, nil
+	return &jsonPath{
+		w: w, template: template, literals: check.literals, terminal: opts.Terminal,
+		log: opts.Logger, complaints: rate.Sometimes{First: 10, Interval: 10 * time.Second},
+	}, nil
 }
 
 // Print logs an object that the template does not fit. kubectl would exit, but
@@ -48,18 +60,41 @@ func (p *jsonPath) Print(e *Event) error {
 		logSynced(p.log, e)
 		return nil
 	}
-	if err := p.execute(*e.Object); err != nil {
+	p.buf, p.failure = p.buf[:0], nil
+	err := p.execute(*e.Object)
+	if p.failure != nil {
+		return p.failure
+	}
+	if err != nil {
 		cause := "a value has the wrong type" // client-go's text may quote it
 		if strings.HasPrefix(err.Error(), "array index out of bounds") {
 			cause = err.Error()
 		}
 		p.complaints.Do(func() {
-			p.log.Warn("the jsonpath template does not fit; nothing is printed", "object", path.Join(e.Namespace, e.Name), "error", cause)
+			p.log.Warn("the jsonpath template does not fit; nothing is printed", "object", wire.Shorten(path.Join(e.Namespace, e.Name)), "error", cause)
 		})
 		return nil
 	}
-	_, err := p.w.Write(p.buf.Bytes())
-	return err
+	return p.flush()
+}
+
+// Write takes the text of one result.
+func (p *jsonPath) Write(text []byte) (int, error) {
+	if p.terminal && !slices.Contains(p.literals, string(text)) {
+		p.buf = append(p.buf, harmlessLines(string(text))...)
+	} else {
+		p.buf = append(p.buf, text...)
+	}
+	if len(p.buf) > longestWrite {
+		return len(text), p.flush()
+	}
+	return len(text), nil
+}
+
+func (p *jsonPath) flush() error {
+	_, p.failure = p.w.Write(p.buf)
+	p.buf = p.buf[:0]
+	return p.failure
 }
 
 func (p *jsonPath) execute(body []byte) (err error) {
@@ -79,13 +114,15 @@ func (p *jsonPath) execute(body []byte) (err error) {
 	if err := template.Parse(p.template); err != nil {
 		return err
 	}
-	p.buf.Reset()
-	return template.Execute(&p.buf, object)
+	return template.Execute(p, object)
 }
 
 // templateCheck finds the mistakes that client-go only finds once an object
 // leads it there.
-type templateCheck struct{ openRanges int }
+type templateCheck struct {
+	openRanges int
+	literals   []string
+}
 
 func (c *templateCheck) node(node jsonpath.Node) error {
 	switch node := node.(type) {
@@ -100,6 +137,8 @@ func (c *templateCheck) node(node jsonpath.Node) error {
 			return fmt.Errorf("unknown operator %q", node.Operator)
 		}
 		return errors.Join(c.node(node.Left), c.node(node.Right))
+	case *jsonpath.TextNode:
+		c.literals = append(c.literals, node.Text)
 	case *jsonpath.IdentifierNode:
 		return c.word(node.Name)
 	}

@@ -5,10 +5,10 @@ import (
 	"log/slog"
 	"strings"
 
-	"github.com/go-json-experiment/json"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/internal/wire"
 )
 
 // names prints what kubectl's -o name prints: "deployment.apps/web". Every line
@@ -30,7 +30,7 @@ func (p *names) Print(e *Event) error {
 	}
 	name := p.kind(e) + "/" + e.Name
 	if e.Err != nil {
-		p.log.Warn("object does not decode", "object", name, "namespace", e.Namespace, "error", e.Err)
+		p.log.Warn("object does not decode", "object", wire.Shorten(name), "namespace", e.Namespace, "error", e.Err)
 	}
 	_, err := io.WriteString(p.w, Harmless(name)+"\n")
 	return err
@@ -41,13 +41,19 @@ func (p *names) kind(e *Event) string {
 	if kind, ok := p.kinds[e.Resource]; ok {
 		return kind
 	}
-	var body struct {
-		Kind string `json:"kind"`
-	}
-	if err := json.Unmarshal(*e.Object, &body, lenient); err != nil || body.Kind == "" {
+	var kind string
+	c := wire.NewCursor(*e.Object)
+	c.Each(func(name string) {
+		if name == "kind" {
+			kind = c.Text()
+		} else {
+			c.Raw()
+		}
+	})
+	if kind == "" {
 		return e.Resource.GroupResource().String() // kubectl takes this spelling too
 	}
-	kind := schema.GroupKind{Group: e.Resource.Group, Kind: strings.ToLower(body.Kind)}.String()
+	kind = schema.GroupKind{Group: e.Resource.Group, Kind: strings.ToLower(kind)}.String()
 	p.kinds[e.Resource] = kind
 	return kind
 }

@@ -15,8 +15,9 @@ import (
 // Event is an event whose bodies are each one line of valid JSON.
 type Event = steadywatch.Event[json.RawMessage]
 
-// A Printer writes each event at once, in a single write, and returns the
-// writer's error unwrapped. It is not for concurrent use.
+// A Printer writes each event at once, in a single write unless a template makes
+// it many times larger, and returns the writer's error unwrapped. It is not for
+// concurrent use.
 type Printer interface {
 	Print(e *Event) error
 }
@@ -27,6 +28,9 @@ type Options struct {
 	// these, so that a name alone does not identify an object.
 	SeveralResources  bool
 	SeveralNamespaces bool
+
+	// Terminal makes the formats for programs harmless too. Those for people always are.
+	Terminal bool
 
 	// Color lets a format use colour. See [ColorOn].
 	Color bool

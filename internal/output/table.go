@@ -10,7 +10,13 @@ import (
 	"github.com/steadywatch/steadywatch"
 )
 
-const columnGap = 2
+const (
+	columnGap = 2
+
+	// widestColumn holds the longest name of most resources. A longer cell shifts
+	// its own row, and not all that follow.
+	widestColumn = 253
+)
 
 // table prints a row for each event. It cannot wait for later rows to measure
 // them, so a column starts at a likely width and only ever grows.
@@ -39,7 +45,9 @@ func (t *table) Print(e *Event) error {
 	for i := range t.columns {
 		c := &t.columns[i]
 		titles[i], cells[i] = c.title, Harmless(c.cell(e))
-		c.width = max(c.width, utf8.RuneCountInString(cells[i]))
+		if width := utf8.RuneCountInString(cells[i]); width <= widestColumn {
+			c.width = max(c.width, width)
+		}
 	}
 	t.buf = t.buf[:0]
 	if first {
@@ -53,7 +61,7 @@ func (t *table) Print(e *Event) error {
 func (t *table) appendRow(cells []string) {
 	for i, cell := range cells {
 		t.buf = append(t.buf, cell...)
-		for range t.columns[i].width + columnGap - utf8.RuneCountInString(cell) {
+		for range columnGap + max(t.columns[i].width-utf8.RuneCountInString(cell), 0) {
 			t.buf = append(t.buf, ' ')
 		}
 	}

@@ -58,6 +58,9 @@ func (l *leaderFlags) check(flags *pflag.FlagSet) error {
 		return usagef("--leader-elect-renew-deadline is %v, and must be less than --leader-elect-lease-duration, %v", t.RenewDeadline, t.LeaseDuration)
 	case t.RenewDeadline.Seconds() <= leaderelection.JitterFactor*t.RetryPeriod.Seconds():
 		return usagef("--leader-elect-renew-deadline is %v, and must be more than %v times --leader-elect-retry-period, %v", t.RenewDeadline, leaderelection.JitterFactor, t.RetryPeriod)
+	case !flags.Changed("state"):
+		return usagef("--leader-elect needs --state, or a new leader would miss the deletions made while nobody led: " +
+			"share the state with --state nats://HOST/BUCKET or a directory that all replicas mount, or accept that loss with --state none")
 	}
 	return nil
 }
@@ -69,17 +72,24 @@ func (j *job[T]) compete(ctx context.Context) error {
 		return err
 	}
 	defer lease.Close()
-	r := &replica{candidate: leader.New(lease, j.election.timing, j.log)}
+	checks, release, err := j.standbyChecks(ctx, lease)
+	if err != nil {
+		return err
+	}
+	defer release()
+	candidate := leader.New(lease, j.election.timing, j.log)
+	r := &replica{candidate: candidate, standby: &standby{checks: checks, every: j.timing.maxSilence, election: candidate.Status, log: j.log}}
 	stop, err := j.listen.serve(ctx, j.log, "follow", r, j.end.cancel)
 	if err != nil {
 		return err
 	}
 	defer stop()
-	if cost := j.failoverCost(); cost != "" {
-		j.log.Warn("the state is not shared", "failover", cost, "hint", "use --state nats://HOST:PORT/BUCKET")
-	}
 
-	return r.candidate.Run(ctx, func(ctx context.Context, term *leader.Term) error {
+	r.standby.start(ctx)
+	defer r.standby.stop()
+	return candidate.Run(ctx, func(leading context.Context, term *leader.Term) error {
+		r.standby.stop()
+		defer r.standby.start(ctx)
 		if j.term != nil { // What the last term left undone was its successor's to do.
 			if err := j.prepare(); err != nil {
 				return err
@@ -96,23 +106,9 @@ func (j *job[T]) compete(ctx context.Context) error {
 				return err
 			}
 		}
-		r.working.Store(new(monitored(j.watcher.Load())))
-		defer r.working.Store(nil)
-		return j.fenced(func() error { return j.work(ctx, delivery) })
+		defer r.show(j.watcher.Load())()
+		return j.fenced(func() error { return j.work(leading, delivery) })
 	})
-}
-
-// failoverCost says what a new leader gets wrong for want of its predecessor's state.
-func (f *follow) failoverCost() string {
-	switch {
-	case isURL(f.state.dir):
-		return ""
-	case f.state.dir != "":
-		return "unless all replicas have the same directory, a new leader repeats what was delivered since it last led, or starts afresh if it never has"
-	case f.skipExisting:
-		return "a new leader repeats nothing, and misses every change made while there was no leader"
-	}
-	return "a new leader repeats every object as ADDED, and misses the deletions made while there was no leader"
 }
 
 // fenced calls do unless the term is over. Then it ends the watcher's run, with

@@ -90,7 +90,7 @@ func newMonitor(log *slog.Logger, name string, m monitored) *http.Server {
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 	)
 	if r, ok := m.(*replica); ok {
-		registry.MustRegister(r.collector(name))
+		registry.MustRegister(r.collectors(name)...)
 	}
 	mux := http.NewServeMux()
 	mux.Handle("/", m.Handler())

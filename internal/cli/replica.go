@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"net/http"
-	"sync/atomic"
+	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -13,45 +13,91 @@ import (
 	"github.com/steadywatch/steadywatch/internal/leader"
 )
 
-// A replica is what --listen shows with --leader-elect: the election, and the
-// watcher while there is one at work.
+// A replica is what --listen shows with --leader-elect: the election, the watcher
+// while there is one at work, and the counts of all its terms.
 type replica struct {
 	candidate *leader.Candidate
-	working   atomic.Pointer[monitored]
+	standby   *standby
+
+	mu      sync.Mutex
+	working worker // nil between terms
+	past    []steadywatch.Stats
+	busy    steadywatch.BusyTime
+}
+
+// A worker is a [steadywatch.Watcher] of any type.
+type worker interface {
+	monitored
+	BusyTime() steadywatch.BusyTime
+}
+
+// show shows w until done is called, and its counts from then on: what a term has
+// found may not have been scraped yet.
+func (r *replica) show(w worker) (done func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.working = w
+	return func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.past, r.busy, r.working = addStats(r.past, w.Stats()), addBusy(r.busy, w.BusyTime()), nil
+	}
+}
+
+func (r *replica) worker() worker {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.working
 }
 
 func (r *replica) Status() []steadywatch.Status {
-	if w := r.working.Load(); w != nil {
-		return (*w).Status()
+	if w := r.worker(); w != nil {
+		return w.Status()
 	}
 	return nil
 }
 
 func (r *replica) Stats() []steadywatch.Stats {
-	if w := r.working.Load(); w != nil {
-		return (*w).Stats()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.working == nil {
+		return r.past
 	}
-	return nil
+	return addStats(r.past, r.working.Stats())
 }
 
-func (r *replica) collector(name string) prometheus.Collector {
-	return prometheus.NewGaugeFunc(prometheus.GaugeOpts{
-		Name:        "steadywatch_leader",
-		Help:        "1 while this replica leads, and 0 while it stands by.",
-		ConstLabels: prometheus.Labels{"watcher": name, "lease": r.candidate.Status().Lease},
-	}, func() float64 {
-		if r.candidate.Status().Leading {
-			return 1
-		}
-		return 0
-	})
+func (r *replica) BusyTime() steadywatch.BusyTime {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.working == nil {
+		return r.busy
+	}
+	return addBusy(r.busy, r.working.BusyTime())
+}
+
+func (r *replica) collectors(name string) []prometheus.Collector {
+	labels := prometheus.Labels{"watcher": name, "lease": r.candidate.Status().Lease}
+	gauge := func(name, help string, holds func() bool) prometheus.Collector {
+		return prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help, ConstLabels: labels}, func() float64 {
+			if holds() {
+				return 1
+			}
+			return 0
+		})
+	}
+	return []prometheus.Collector{
+		gauge("steadywatch_leader", "1 while this replica leads, and 0 while it stands by.",
+			func() bool { return r.candidate.Status().Leading }),
+		gauge("steadywatch_standby_not_ready", "1 while this replica stands by and could not take over.",
+			func() bool { return r.worker() == nil && len(r.standby.obstacles()) > 0 }),
+	}
 }
 
 func (r *replica) Handler() http.Handler {
-	standby := health.Handler(func() []string { return nil }, r.leaseTrouble)
+	standby := health.Handler(func() []string { return nil }, r.standby.obstacles)
 	routes := http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		if working := r.working.Load(); working != nil {
-			(*working).Handler().ServeHTTP(w, req)
+		if working := r.worker(); working != nil {
+			working.Handler().ServeHTTP(w, req)
 		} else {
 			standby.ServeHTTP(w, req)
 		}
@@ -76,15 +122,6 @@ func (r *replica) Handler() http.Handler {
 		_ = encoder.Encode(report) // It fails only if the client has gone.
 	})
 	return mux
-}
-
-// leaseTrouble keeps a standby that could not take over from being ready.
-func (r *replica) leaseTrouble() []health.Stream {
-	s := r.candidate.Status()
-	if s.Error == "" {
-		return nil
-	}
-	return []health.Stream{{Name: "Lease " + s.Lease, State: string(steadywatch.BackingOff), Error: s.Error}}
 }
 
 type heldBody struct {

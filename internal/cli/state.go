@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"os"
 	"strings"
 	"sync"
 	"time"
@@ -42,10 +43,17 @@ type closableStore interface {
 func isURL(text string) bool { return strings.Contains(text, "://") }
 
 func (s *savedState) addFlags(flags *pflag.FlagSet) {
-	flags.StringVar(&s.dir, "state", "", "Save the position in this `directory`, or in nats://HOST/BUCKET, and resume from it after a restart")
+	flags.StringVar(&s.dir, "state", "", "Save the position in this `directory`, or in nats://HOST/BUCKET, and resume from it after a restart; none saves nothing")
 }
 
 func (s *savedState) check(flags *pflag.FlagSet) (err error) {
+	if s.dir == "none" {
+		if _, err := os.Stat(stateFile(s.dir)); err == nil {
+			return usagef("--state none saves nothing, but the directory none holds a state: write --state ./none to resume from it, or move it away")
+		}
+		s.dir = ""
+		return nil
+	}
 	if !isURL(s.dir) {
 		return refuseEmpty(flags, "state")
 	}

@@ -4,7 +4,6 @@ package command_test
 
 import (
 	"net/http"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -20,26 +19,27 @@ import (
 
 func TestStandbyIsHealthyAndOpensNothing(t *testing.T) {
 	t.Parallel()
-	ns := cluster.Namespace(t)
-	first := startReplica(t, ns)
+	ns := namespaceWith(t, "a")
+	shared := t.TempDir()
+	first := startReplica(t, ns, "--state", shared)
 	settle(t, first)
-	first.Await(first.Stderr, "the state is not shared")
 	first.Answers("/metrics", http.StatusOK, `steadywatch_leader{lease="`+ns+`/follow",watcher="follow"} 1`)
 
-	second := startReplica(t, ns, "--state", "state")
+	second := startReplica(t, ns, "--state", shared)
 	settle(t, first, second)
 	second.Await(second.Stderr, "standing by")
 	second.Answers("/livez", http.StatusOK, "ok")
 	second.Answers("/readyz", http.StatusOK, "ok")
 	second.Answers("/metrics", http.StatusOK, `steadywatch_leader{lease="`+ns+`/follow",watcher="follow"} 0`)
-	if _, err := os.Stat(filepath.Join(second.Cmd.Dir, "state")); !os.IsNotExist(err) {
-		t.Errorf("the standby has opened its state: %v", err)
+	if out := second.Stdout.String(); out != "" {
+		t.Errorf("the standby has printed %q", out)
 	}
 
 	first.Signal(syscall.SIGTERM)
 	first.Exits(0)
 	first.Await(first.Stderr, "released the Lease")
 	settle(t, second)
+	equal(t, second.Stdout.String(), "") // It has resumed.
 }
 
 // Standard output drops no duplicate, so it shows all that a thawed leader does.

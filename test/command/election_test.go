@@ -5,6 +5,7 @@ package command_test
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -17,6 +18,9 @@ var shortDurations = strings.Fields("--leader-elect-lease-duration 3s --leader-e
 func startReplica(t *testing.T, namespace string, flags ...string) *rig.Process {
 	t.Helper()
 	args := append(strings.Fields("follow configmaps --listen 127.0.0.1:0 --leader-elect "+namespace+"/follow -n "+namespace), flags...)
+	if !slices.Contains(flags, "--state") {
+		args = append(args, "--state", "none")
+	}
 	return command(t, executable, args...).In(t.TempDir()).Start()
 }
 

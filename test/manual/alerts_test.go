@@ -29,7 +29,7 @@ func alertsOnRealSeries(r *reader, s sample) {
 	rig.Must(r.t, yaml.UnmarshalStrict([]byte(s.text), &file))
 
 	address := r.address(":8080")
-	follow := r.start("steadywatch follow pods --leader-elect pods --show-synced --listen :8080")
+	follow := r.start("steadywatch follow pods --leader-elect pods --state none --show-synced --listen :8080")
 	r.prints(follow, "SYNCED")
 	status, metrics := r.get(address + "/metrics")
 	if status != http.StatusOK {

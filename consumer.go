@@ -15,6 +15,7 @@ import (
 	"github.com/steadywatch/steadywatch/internal/ledger"
 	"github.com/steadywatch/steadywatch/internal/state"
 	"github.com/steadywatch/steadywatch/internal/stream"
+	"github.com/steadywatch/steadywatch/internal/wire"
 )
 
 // consumer turns one stream's changes into events.
@@ -97,7 +98,8 @@ func (c *consumer[T]) event(change *stream.Change, object *T, err error) Event[T
 
 	// All five strings share one allocation.
 	b := appendID(c.scratch[:0], subject, o.ResourceVersion, change.Type == watch.Deleted, change.Checkpoint.Epoch, change.Salt)
-	c.scratch = append(append(append(append(b, o.Namespace...), o.Name...), o.UID...), o.ResourceVersion...)
+	_, name := ledger.SplitKey(change.Key) // as an inferred deletion will spell it
+	c.scratch = append(append(append(append(b, o.Namespace...), name...), o.UID...), o.ResourceVersion...)
 	rest := string(c.scratch)
 	next := func(n int) (s string) {
 		s, rest = rest[:n], rest[n:]
@@ -105,7 +107,7 @@ func (c *consumer[T]) event(change *stream.Change, object *T, err error) Event[T
 	}
 	e := Event[T]{
 		Type: EventType(change.Type), ID: next(len(b)), Resource: change.Resource.GroupVersionResource,
-		Namespace: next(len(o.Namespace)), Name: next(len(o.Name)), UID: types.UID(next(len(o.UID))), ResourceVersion: rest,
+		Namespace: next(len(o.Namespace)), Name: next(len(name)), UID: types.UID(next(len(o.UID))), ResourceVersion: rest,
 		Object: object, Initial: change.Origin == stream.Initial, Inferred: change.Origin == stream.Inferred,
 	}
 
@@ -124,5 +126,5 @@ func (c *consumer[T]) event(change *stream.Change, object *T, err error) Event[T
 func describe[T any](e Event[T]) string { return string(e.Type) + " " + subjectOf(e) }
 
 func subjectOf[T any](e Event[T]) string {
-	return path.Join(e.Resource.GroupResource().String(), e.Namespace, e.Name)
+	return wire.Shorten(path.Join(e.Resource.GroupResource().String(), e.Namespace, e.Name))
 }

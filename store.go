@@ -7,7 +7,8 @@ import (
 
 // Store saves state between runs, as opaque keys and values. Package filestore
 // has one on a local file. A Watcher never calls Commit concurrently, but it may
-// call Scan at any time.
+// call Scan at any time. Whatever an object is named, a key is at most 700 bytes
+// of UTF-8 with no control characters.
 type Store interface {
 	// Scan calls fn for every key that starts with prefix, in any order, and
 	// stops at the first error. The value is valid only during the call.

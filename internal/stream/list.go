@@ -172,7 +172,7 @@ func (s *Stream) contradiction(previous, entry ledger.Entry) error {
 	certain := entry.Version.Ordered() && entry.Version.AtMost(previous.Version)
 	if certain || position.Ordered() && entry.Version.AtMost(position) {
 		// Short of certainty, the server may merely have withheld an event.
-		evidence = api.Errorf(api.Behind, "%s has a state at resourceVersion %v that the server did not report", s.key, entry.Version)
+		evidence = api.Errorf(api.Behind, "%s has a state at resourceVersion %v that the server did not report", wire.Shorten(s.key), entry.Version)
 	}
 	if !s.checkpoint.Rewound {
 		return evidence

@@ -3,12 +3,19 @@ package steadywatch
 import (
 	"context"
 	"errors"
+
+	"github.com/steadywatch/steadywatch/internal/dispatch"
 )
 
 // Store saves state between runs, as opaque keys and values. Package filestore
 // has one on a local file. A Watcher never calls Commit concurrently, but it may
 // call Scan at any time. Whatever an object is named, a key is at most 700 bytes
 // of UTF-8 with no control characters.
+//
+// A store that can lose what it has saved, and has a copy, may also have the method
+// Mend(context.Context) error, which saves it again if need be. That is called every
+// two seconds, even during a Commit, and at the end of Run. While it fails no stream
+// is live, and [ErrSuperseded] ends Run.
 type Store interface {
 	// Scan calls fn for every key that starts with prefix, in any order, and
 	// stops at the first error. The value is valid only during the call.
@@ -30,10 +37,21 @@ func commitTo(store Store) func(context.Context, map[string][]byte, []string) er
 		return nil
 	}
 	return func(ctx context.Context, puts map[string][]byte, deletes []string) error {
-		err := store.Commit(ctx, puts, deletes)
-		if errors.Is(err, ErrSuperseded) {
-			return Abort(err)
-		}
-		return err
+		return abortIfSuperseded(store.Commit(ctx, puts, deletes))
 	}
+}
+
+func mendOf(store Store) func(context.Context) error {
+	mender, ok := store.(dispatch.Mender)
+	if !ok {
+		return nil
+	}
+	return func(ctx context.Context) error { return abortIfSuperseded(mender.Mend(ctx)) }
+}
+
+func abortIfSuperseded(err error) error {
+	if errors.Is(err, ErrSuperseded) {
+		return Abort(err)
+	}
+	return err
 }

@@ -120,7 +120,7 @@ func (w *Watcher[T]) run(parent context.Context, handler func(context.Context, E
 	dispatcher, release := dispatch.New(ctx, dispatch.Config[Event[T]]{
 		Handle: w.counted(handler), Describe: describe[T],
 		Flush: w.opts.Flush, FlushEvery: w.opts.FlushEvery,
-		Book: book, Commit: commitTo(store), Stop: stop,
+		Book: book, Commit: commitTo(store), Mend: mendOf(w.opts.Store), Stop: stop,
 		MaxBackoff: min(w.opts.MaxSilence, stream.DefaultMaxSilence), MaxCallTime: w.opts.MaxHandlerTime,
 		Timers: &w.tallies.timers, Logger: w.opts.Logger,
 	})

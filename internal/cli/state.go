@@ -2,22 +2,17 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"io"
 	"log/slog"
 	"os"
 	"strings"
-	"sync"
-	"time"
 
 	"github.com/spf13/pflag"
-	"golang.org/x/time/rate"
 
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/filestore"
-	"github.com/steadywatch/steadywatch/internal/backoff"
+	"github.com/steadywatch/steadywatch/internal/leader"
 	"github.com/steadywatch/steadywatch/internal/natsconn"
-	"github.com/steadywatch/steadywatch/internal/natsstore"
 )
 
 // savedState is --state, and the store that it names. It is handed to the library
@@ -75,12 +70,12 @@ func (s *savedState) option() steadywatch.Store {
 
 // open does not wait for the network. release may be called more than once, and
 // while a commit is under way.
-func (s *savedState) open() (release func(), err error) {
+func (s *savedState) open(term *leader.Term) (release func(), err error) {
 	switch {
 	case s.dir == "":
 		return func() {}, nil
 	case s.bucket != "":
-		s.closableStore = &remoteState{Link: s.nats.link(s.address), bucket: s.bucket, log: s.log}
+		s.closableStore = newRemoteState(s.nats.link(s.address), s.bucket, term, s.log)
 	default:
 		if s.closableStore, err = filestore.Open(s.dir); err != nil {
 			return nil, err
@@ -95,55 +90,4 @@ func (s *savedState) open() (release func(), err error) {
 // has a timeout of its own.
 func (s *savedState) Commit(ctx context.Context, puts map[string][]byte, deletes []string) error {
 	return s.closableStore.Commit(context.WithoutCancel(ctx), puts, deletes)
-}
-
-// remoteState takes over the state on NATS when the library first reads it, so
-// that --listen and signals work while NATS is away.
-type remoteState struct {
-	*natsconn.Link
-	bucket string
-	log    *slog.Logger
-
-	once  sync.Once
-	store *natsstore.Store
-	err   error
-}
-
-func (r *remoteState) Scan(ctx context.Context, prefix string, fn func(string, []byte) error) error {
-	if err := r.await(ctx); err != nil {
-		return err
-	}
-	return r.store.Scan(ctx, prefix, fn)
-}
-
-func (r *remoteState) Commit(ctx context.Context, puts map[string][]byte, deletes []string) error {
-	if err := r.await(ctx); err != nil {
-		return err
-	}
-	return r.store.Commit(ctx, puts, deletes)
-}
-
-func (r *remoteState) await(ctx context.Context) error {
-	r.once.Do(func() { r.store, r.err = r.open(ctx) })
-	return r.err
-}
-
-func (r *remoteState) open(ctx context.Context) (*natsstore.Store, error) {
-	reminder := rate.Sometimes{Interval: time.Minute}
-	for attempt := 1; ; attempt++ {
-		store, err := natsstore.Open(ctx, r.Link, r.bucket)
-		switch {
-		case ctx.Err() != nil:
-			return nil, context.Cause(ctx)
-		case err == nil, errors.Is(err, natsstore.ErrRefused), errors.Is(err, natsconn.ErrClosed):
-			return store, err
-		}
-		delay := backoff.Delay(attempt, 2*time.Second)
-		reminder.Do(func() {
-			r.log.Warn("cannot open the state; retrying", "error", err, "attempt", attempt, "retry_in", delay.Round(time.Millisecond))
-		})
-		if backoff.Sleep(ctx, delay) != nil {
-			return nil, context.Cause(ctx)
-		}
-	}
 }

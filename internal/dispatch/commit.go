@@ -1,6 +1,7 @@
 package dispatch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -88,6 +89,7 @@ func (d *Dispatcher[E]) Save(ctx context.Context) error {
 func (d *Dispatcher[E]) Run(ctx context.Context) {
 	var wg sync.WaitGroup
 	defer wg.Wait()
+	wg.Go(func() { d.keepMending(ctx) })
 	for _, timer := range [...]*Timer{&d.config.Timers.Handler, &d.config.Timers.Flush, &d.config.Timers.Commit} {
 		wg.Go(func() { d.announceStuck(ctx, timer) })
 	}
@@ -225,9 +227,17 @@ func (d *Dispatcher[E]) save(ctx context.Context) error {
 // Close makes one last attempt to flush and commit, once ctx has ended and all
 // streams and Run have returned.
 func (d *Dispatcher[E]) Close(ctx context.Context) error {
-	if d.refused != nil {
-		return d.refused
+	if err := cmp.Or(d.refused, d.unmendable); err != nil {
+		return err
 	}
+	err := d.finish(ctx)
+	if len(d.unsaved.puts)+len(d.unsaved.deletes) > 0 {
+		return err // The store has just failed.
+	}
+	return cmp.Or(err, d.mend(d.patient))
+}
+
+func (d *Dispatcher[E]) finish(ctx context.Context) error {
 	if err := d.save(ctx); err != nil {
 		return err
 	}

@@ -23,6 +23,7 @@ type Config[E any] struct {
 
 	Book   *state.Book
 	Commit func(ctx context.Context, puts map[string][]byte, deletes []string) error // nil without a store
+	Mend   func(context.Context) error                                               // nil unless the store is a [Mender]
 
 	// Stop ends the run, after an [AbortError] and before any other call.
 	Stop context.CancelCauseFunc
@@ -47,11 +48,12 @@ type Dispatcher[E any] struct {
 	batch      batch[E]
 	unsaved    commit
 	refused    error // by a store that will take no more
+	unmendable error // likewise, but from Mend
 	wake       chan struct{}
 	mustCommit atomic.Bool  // streams must wait for a commit
 	lastSave   atomic.Int64 // how long it took
 
-	flushTrouble, storeTrouble *Trouble
+	flushTrouble, storeTrouble, mendTrouble *Trouble
 }
 
 // shutdownTime is how long Flush and the store get once the run has ended.
@@ -70,6 +72,7 @@ func New[E any](ctx context.Context, config Config[E]) (_ *Dispatcher[E], releas
 		turn: make(lock, 1), committing: make(lock, 1), wake: make(chan struct{}, 1),
 		flushTrouble: newTrouble(config.Logger, "flush failed; its events will come again", "flush works again"),
 		storeTrouble: newTrouble(config.Logger, "cannot save the state; events wait", "state is saved again"),
+		mendTrouble:  newTrouble(config.Logger, "cannot check the saved state; retrying", "the saved state is whole"),
 	}, func() { stop(); cancel() }
 }
 
@@ -139,7 +142,7 @@ func (d *Dispatcher[E]) retry(ctx context.Context, trouble *Trouble, err error, 
 // Trouble returns what is holding up all streams, or nil, and since when that has
 // been so.
 func (d *Dispatcher[E]) Trouble() (latest time.Time, _ error) {
-	for _, current := range []func() (time.Time, error){d.Stuck, d.storeTrouble.Current, d.flushTrouble.Current} {
+	for _, current := range []func() (time.Time, error){d.Stuck, d.storeTrouble.Current, d.flushTrouble.Current, d.mendTrouble.Current} {
 		since, err := current()
 		if err != nil {
 			return since, err

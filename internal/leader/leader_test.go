@@ -153,11 +153,28 @@ func TestTakenLeaseEndsTheTermAndIsNotReleased(t *testing.T) {
 
 func TestTermEndsByTheClockAndForGood(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		term := newTerm(time.Now().Add(time.Second))
+		term := newTerm(time.Now(), time.Second)
 		term.timer.Stop() // as in a frozen process
 		time.Sleep(time.Second)
-		term.extend(time.Now().Add(time.Second))
+		term.extend(time.Now())
 		if err := term.Check(); !errors.Is(err, errExpired) {
+			t.Errorf("got %v", err)
+		}
+	})
+}
+
+func TestOnlyALaterRenewalConfirmsATerm(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		began := time.Now()
+		term := newTerm(began, 10*time.Second)
+		time.Sleep(time.Second)
+		time.AfterFunc(time.Second, func() { term.extend(began.Add(time.Millisecond)) }) // It was on its way.
+		time.AfterFunc(2*time.Second, func() { term.extend(time.Now()) })
+		if err := term.Confirm(t.Context()); err != nil || time.Since(began) != 3*time.Second {
+			t.Errorf("got %v after %v", err, time.Since(began))
+		}
+		time.AfterFunc(time.Second, func() { term.end(errTaken) })
+		if err := term.Confirm(t.Context()); !errors.Is(err, errTaken) {
 			t.Errorf("got %v", err)
 		}
 	})

@@ -16,28 +16,37 @@ var (
 // A Term is one unbroken spell as the leader. Once over, it stays over, even if
 // a late renewal succeeds. It is safe for concurrent use.
 type Term struct {
-	over     context.Context //nolint:containedctx // It is the term's life, not a call's.
-	end      context.CancelCauseFunc
-	deadline atomic.Pointer[time.Time]
-	timer    *time.Timer
+	over   context.Context //nolint:containedctx // It is the term's life, not a call's.
+	end    context.CancelCauseFunc
+	tenure time.Duration // that one renewal earns
+	latest atomic.Pointer[renewal]
+	timer  *time.Timer
 }
 
-func newTerm(deadline time.Time) *Term {
-	t := new(Term)
+// A renewal is a write of the Lease that succeeded.
+type renewal struct {
+	sent     time.Time     // No other replica can have seen it before that.
+	replaced chan struct{} // closed at the next
+}
+
+func newTerm(sent time.Time, tenure time.Duration) *Term {
+	t := &Term{tenure: tenure}
 	t.over, t.end = context.WithCancelCause(context.Background())
-	t.deadline.Store(&deadline)
-	t.timer = time.AfterFunc(time.Until(deadline), func() { t.end(errExpired) })
+	t.latest.Store(&renewal{sent, make(chan struct{})})
+	t.timer = time.AfterFunc(time.Until(t.deadline()), func() { t.end(errExpired) })
 	t.AtEnd(func() { t.timer.Stop() })
 	return t
 }
 
+func (t *Term) deadline() time.Time { return t.latest.Load().sent.Add(t.tenure) }
+
 // Check returns nil while the term lasts, and then why it ended. It reads the
 // clock, since in a process that has been frozen the work may wake before any timer.
 func (t *Term) Check() error {
-	now, deadline := time.Now(), t.deadline.Load()
+	now, deadline := time.Now(), t.deadline()
 	// The monotonic clock stands still while the machine is suspended, so the wall
 	// clock counts too.
-	if !now.Before(*deadline) || now.UnixNano() >= deadline.UnixNano() {
+	if !now.Before(deadline) || now.UnixNano() >= deadline.UnixNano() {
 		t.end(errExpired)
 	}
 	if t.over.Err() == nil {
@@ -46,12 +55,29 @@ func (t *Term) Check() error {
 	return context.Cause(t.over)
 }
 
+// Confirm waits for a renewal that was sent after the call. Check cannot know of a
+// Lease that has just been taken away, and this does.
+func (t *Term) Confirm(ctx context.Context) error {
+	for asked := time.Now(); ; {
+		latest := t.latest.Load()
+		if err := t.Check(); err != nil || latest.sent.After(asked) {
+			return err
+		}
+		select {
+		case <-latest.replaced:
+		case <-t.over.Done():
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
 // AtEnd is [context.AfterFunc] for the end of the term.
 func (t *Term) AtEnd(f func()) (stop func() bool) { return context.AfterFunc(t.over, f) }
 
-func (t *Term) extend(deadline time.Time) {
+func (t *Term) extend(sent time.Time) {
 	if t.Check() == nil {
-		t.deadline.Store(&deadline)
-		t.timer.Reset(time.Until(deadline))
+		close(t.latest.Swap(&renewal{sent, make(chan struct{})}).replaced)
+		t.timer.Reset(time.Until(t.deadline()))
 	}
 }

@@ -81,8 +81,7 @@ func (w *witness) Update(ctx context.Context, record resourcelock.LeaderElection
 }
 
 func (w *witness) claim(ctx context.Context, record resourcelock.LeaderElectionRecord, write func(context.Context, resourcelock.LeaderElectionRecord) error) error {
-	// No other replica can have seen the write before it was sent.
-	deadline := time.Now().Add(w.tenure)
+	sent := time.Now()
 	err := write(ctx, record)
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -95,9 +94,9 @@ func (w *witness) claim(ctx context.Context, record resourcelock.LeaderElectionR
 	}
 	w.mend()
 	if w.holder = w.Identity(); w.term != nil {
-		w.term.extend(deadline)
+		w.term.extend(sent)
 	} else {
-		w.term = newTerm(deadline)
+		w.term = newTerm(sent, w.tenure)
 		w.won <- w.term
 	}
 	return nil

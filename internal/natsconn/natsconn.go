@@ -202,6 +202,22 @@ func Stream(ctx context.Context, js jetstream.JetStream, config jetstream.Stream
 	return stream, nil
 }
 
+// ErrIDHeld is the answer {"seq":0,"duplicate":true}. A clustered server of 2.10
+// notes a message's ID before it tries to store the message. If that fails, it
+// keeps the ID all the same, until the duplicate window has passed.
+var ErrIDHeld = errors.New("the server knows the message's ID, but has not stored the message")
+
+// CheckAck returns nil if ack says that the message is in that stream.
+func CheckAck(ack *jetstream.PubAck, stream string) error {
+	switch {
+	case ack.Stream != stream:
+		return fmt.Errorf("the stream %s took the message, in place of %s", ack.Stream, stream)
+	case ack.Sequence == 0:
+		return ErrIDHeld
+	}
+	return nil
+}
+
 // HasCode reports whether JetStream answered with one of codes.
 func HasCode(err error, codes ...jetstream.ErrorCode) bool {
 	answer, ok := errors.AsType[*jetstream.APIError](err)

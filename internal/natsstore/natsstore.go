@@ -6,18 +6,22 @@
 // which a successor claims the log makes the server refuse all later ones of its
 // predecessor. Now and then a commit restates everything, and what is before it
 // is purged. A key-value bucket would not do: it changes one key at a time.
+//
+// The writer holds the whole state in memory. So when the stream loses any of the
+// log, it claims what is left and restates everything.
 package natsstore
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/internal/natsconn"
 )
 
@@ -33,24 +37,36 @@ const (
 	// counts as leastWeight, which bounds how many a successor must read.
 	slack       = 4 << 20
 	leastWeight = 8 << 10
+
+	// A stream that is made anew counts from 1 again, so a successor could bring it
+	// to the very number that this writer expects. That takes longer than this.
+	trustFor = time.Second
 )
 
 func weigh(size int) int { return max(size, leastWeight) }
 
-// Store is a steadywatch.Store, with a copy of the state in memory. Scan and
-// Close may be called at any time.
+// Store is a steadywatch.Store, with a copy of the state in memory. It is safe
+// for concurrent use.
 type Store struct {
-	link           *natsconn.Link
-	name, subject  string // of the stream
-	writer         writerID
-	largestMessage int // that is written, given the stream's limit
+	link          *natsconn.Link
+	name, subject string // of the stream
+	writer        writerID
+	lease         Lease
+	log           *slog.Logger
+	opened        time.Time // by the server's clock
 
-	// These belong to Commit.
-	last       uint64 // the sequence number of the last message known to be stored
-	weight     int
-	purgeBelow uint64 // 0 unless a purge is owed
+	writing        sync.Mutex
+	created        time.Time // tells the stream from an earlier one of its name
+	largestMessage int       // that is written, given the stream's limit
+	first, last    uint64    // the sequence numbers of the log that holds the state
+	unanswered     bool      // a message after last may have been stored
+	confirmed      time.Time // when the log was last known to end at last; zero after a failure
+	weight         int
+	restate        bool // the log does not hold the state
+	purgeOwed      bool // of what is before first
+	superseded     bool
 
-	mu    sync.RWMutex
+	mu    sync.RWMutex // to change the table, hold writing too
 	table table
 }
 
@@ -90,6 +106,8 @@ func (s *Store) Commit(ctx context.Context, puts map[string][]byte, deletes []st
 		return err
 	}
 	edits := appendEdits(nil, puts, deletes)
+	s.writing.Lock()
+	defer s.writing.Unlock()
 	if err := s.commit(ctx, edits); err != nil {
 		return s.explain(err)
 	}
@@ -103,25 +121,33 @@ func (s *Store) commit(ctx context.Context, edits []byte) error {
 	if err != nil {
 		return err
 	}
+	if time.Since(s.confirmed) < trustFor {
+		err := s.extend(ctx, js, edits)
+		if !isWrongSequence(err) && !errors.Is(err, jetstream.ErrNoStreamResponse) && !errors.Is(err, jetstream.ErrStreamNotFound) {
+			return err
+		}
+	}
+	if err := s.inspect(ctx, js); err != nil {
+		return err
+	}
+	return s.extend(ctx, js, edits)
+}
+
+func isWrongSequence(err error) bool {
+	return natsconn.HasCode(err, jetstream.JSErrCodeStreamWrongLastSequence, jetstream.JSErrCodeStreamWrongLastSequenceConstant)
+}
+
+// extend adds a commit to the log, after last.
+func (s *Store) extend(ctx context.Context, js jetstream.JetStream, edits []byte) error {
+	s.confirmed = time.Time{}
 	// Before the write, so that a log that cannot be purged does not grow unseen.
 	if err := s.purge(ctx, js); err != nil {
 		return err
 	}
 	k := change
-	if s.weight > 2*s.table.size+slack {
+	if s.restate || s.weight > 2*s.table.size+slack {
 		k, edits = snapshot, append(appendEdits(make([]byte, 0, s.table.size+len(edits)), s.table.values, nil), edits...)
 	}
-	err = s.write(ctx, js, k, edits)
-	if natsconn.HasCode(err, jetstream.JSErrCodeStreamWrongLastSequence, jetstream.JSErrCodeStreamWrongLastSequenceConstant) {
-		if err := s.catchUp(ctx, js); err != nil {
-			return err
-		}
-		return s.write(ctx, js, k, edits)
-	}
-	return err
-}
-
-func (s *Store) write(ctx context.Context, js jetstream.JetStream, k kind, edits []byte) error {
 	size := max(min(s.largestMessage, int(js.Conn().MaxPayload()))-partMargin, 1)
 	parts := max((len(edits)+size-1)/size, 1)
 	first := s.last + 1
@@ -131,61 +157,52 @@ func (s *Store) write(ctx context.Context, js jetstream.JetStream, k kind, edits
 			return err
 		}
 	}
+	s.confirmed = time.Now()
 	if k == snapshot {
-		s.weight, s.purgeBelow = weigh(len(edits)), first
+		s.first, s.weight, s.restate, s.purgeOwed = first, weigh(len(edits)), false, true
 		_ = s.purge(ctx, js) // The commit stands. The next tries again, and reports it.
 	}
 	return nil
 }
 
-func (s *Store) publish(ctx context.Context, js jetstream.JetStream, r record, condition jetstream.PublishOpt) error {
+// publish gives no message an ID. A clustered server of 2.10 would acknowledge the
+// repeat of one that it never stored.
+func (s *Store) publish(ctx context.Context, js jetstream.JetStream, r record, conditions ...jetstream.PublishOpt) error {
+	if s.lease != nil {
+		if err := s.lease.Check(); err != nil {
+			return err
+		}
+	}
 	ctx, cancel := bounded(ctx)
 	defer cancel()
-	ack, err := js.Publish(ctx, s.subject, r.encode(), condition)
+	ack, err := js.Publish(ctx, s.subject, r.encode(), conditions...)
+	if err == nil {
+		err = natsconn.CheckAck(ack, s.name)
+	}
 	if err != nil {
+		s.unanswered = s.unanswered || !isWrongSequence(err)
 		return err
 	}
-	s.last, s.weight = ack.Sequence, s.weight+weigh(len(r.body))
-	return nil
-}
-
-// catchUp finds out why the log is longer than it should be. Nothing of this
-// writer's can follow another's claim, so if the last message is its own, then
-// only an acknowledgement was lost.
-func (s *Store) catchUp(ctx context.Context, js jetstream.JetStream) error {
-	ctx, cancel := bounded(ctx)
-	defer cancel()
-	stream, err := js.Stream(ctx, s.name)
-	if err != nil {
-		return err
-	}
-	m, err := stream.GetLastMsgForSubject(ctx, s.subject)
-	if err != nil {
-		return fmt.Errorf("read the last message: %w", err)
-	}
-	if r, err := decode(m.Data); err != nil || r.writer != s.writer {
-		return steadywatch.ErrSuperseded
-	}
-	s.last = m.Sequence
+	s.last, s.unanswered, s.weight = ack.Sequence, false, s.weight+weigh(len(r.body))
 	return nil
 }
 
 // purge is safe even for a writer that has been superseded: nobody needs what is
-// before a whole snapshot.
+// before a whole snapshot of the same stream.
 func (s *Store) purge(ctx context.Context, js jetstream.JetStream) error {
-	if s.purgeBelow == 0 {
+	if !s.purgeOwed {
 		return nil
 	}
 	ctx, cancel := bounded(ctx)
 	defer cancel()
 	stream, err := js.Stream(ctx, s.name)
-	if err == nil {
-		err = stream.Purge(ctx, jetstream.WithPurgeSequence(s.purgeBelow))
+	if err == nil && stream.CachedInfo().Created.Equal(s.created) {
+		err = stream.Purge(ctx, jetstream.WithPurgeSequence(s.first))
 	}
 	if err != nil {
 		return fmt.Errorf("purge old commits: %w", err)
 	}
-	s.purgeBelow = 0
+	s.purgeOwed = false
 	return nil
 }
 

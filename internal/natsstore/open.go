@@ -1,11 +1,12 @@
 package natsstore
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
-	"encoding/hex"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -17,10 +18,30 @@ import (
 // it as it was. Any other failure may pass.
 var ErrRefused = errors.New("the state cannot be used")
 
+// Options are optional.
+type Options struct {
+	// Lease, if there is an election, outranks the order of opening: its holder
+	// takes the log back from a former leader whose claim came late.
+	Lease Lease
+
+	// Logger is told of what the stream lost.
+	Logger *slog.Logger
+}
+
+// A Lease is the right to write, won in an election.
+type Lease interface {
+	// Check returns an error once the right has ended.
+	Check() error
+
+	// Confirm waits for proof that nobody else had the right when it was called.
+	Confirm(ctx context.Context) error
+}
+
 // Open reads the state in bucket, which it creates if it is missing, and takes it
 // over from whoever has it open. The store owns link, unless Open fails.
-func Open(ctx context.Context, link *natsconn.Link, bucket string) (*Store, error) {
-	s := &Store{link: link, name: "STEADYWATCH_STATE_" + bucket, subject: "steadywatch-state." + bucket}
+func Open(ctx context.Context, link *natsconn.Link, bucket string, opts Options) (*Store, error) {
+	s := &Store{link: link, name: "STEADYWATCH_STATE_" + bucket, subject: "steadywatch-state." + bucket, lease: opts.Lease}
+	s.log = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)).With("bucket", bucket)
 	rand.Read(s.writer[:])
 	if err := s.open(ctx); err != nil {
 		return nil, s.explain(err)
@@ -33,35 +54,57 @@ func (s *Store) open(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	stream, err := natsconn.Stream(ctx, js, jetstream.StreamConfig{Name: s.name, Subjects: []string{s.subject}, Discard: jetstream.DiscardNew})
+	stream, err := s.findStream(ctx, js)
 	if err != nil {
 		return err
 	}
-	if err := s.checkConfig(&stream.CachedInfo().Config); err != nil {
-		return err
-	}
-	s.largestMessage = largestPart + partMargin
-	if limit := int(stream.CachedInfo().Config.MaxMsgSize); limit > 0 {
-		s.largestMessage = min(s.largestMessage, limit)
-	}
-	var r replay
-	if err := s.verify(ctx, js, stream, &r); err != nil {
+	s.created = stream.CachedInfo().Created
+	r := replay{first: 1}
+	if err := verify(ctx, stream, &r); err != nil {
 		return err
 	}
 
 	// The claim expects no sequence number, or a busy predecessor could keep it
 	// out for ever. What that one wrote in the meantime is read afterwards.
-	if err := s.publish(ctx, js, record{kind: claim, writer: s.writer}, jetstream.WithMsgID(hex.EncodeToString(s.writer[:]))); err != nil {
+	if err := s.publish(ctx, js, record{kind: claim, writer: s.writer}); err != nil {
 		return err
 	}
-	if err := r.advance(ctx, stream, 0, s.last); err != nil {
+	info, err := stream.Info(ctx)
+	if err != nil {
 		return err
 	}
-	if r.gap != nil {
-		return fmt.Errorf("the stream was purged while it was read: %w", r.gap)
+	if !info.Created.Equal(s.created) || info.State.FirstSeq > s.last || r.last >= s.last {
+		return errChanged
 	}
-	s.table, s.weight = r.table, r.weight
+	if err := r.advance(ctx, stream, info.State.FirstSeq, s.last); err != nil {
+		return err
+	}
+	if s.restate = r.gap != nil; s.restate {
+		if !r.purged(&info.State) {
+			return errChanged
+		}
+		s.log.Warn("the state was purged; starting afresh")
+		r.first = s.last
+	}
+	s.table, s.first, s.weight, s.opened = r.table, r.first, r.weight, r.stored
 	return nil
+}
+
+var errChanged = errors.New("the stream changed while it was read")
+
+// findStream creates the stream if it is missing.
+func (s *Store) findStream(ctx context.Context, js jetstream.JetStream) (jetstream.Stream, error) {
+	// FirstSeq could keep a new stream's numbers apart from the last one's, but a
+	// server of 2.10 empties such a stream when it restarts.
+	stream, err := natsconn.Stream(ctx, js, jetstream.StreamConfig{Name: s.name, Subjects: []string{s.subject}, Discard: jetstream.DiscardNew})
+	if err != nil {
+		return nil, err
+	}
+	config := &stream.CachedInfo().Config
+	if s.largestMessage = largestPart + partMargin; config.MaxMsgSize > 0 {
+		s.largestMessage = min(s.largestMessage, int(config.MaxMsgSize))
+	}
+	return stream, s.checkConfig(config)
 }
 
 // checkConfig is for a stream that somebody else made.
@@ -82,19 +125,29 @@ func (s *Store) checkConfig(c *jetstream.StreamConfig) error {
 }
 
 // verify replays the whole log before anything is written to it.
-func (s *Store) verify(ctx context.Context, js jetstream.JetStream, stream jetstream.Stream, r *replay) error {
+func verify(ctx context.Context, stream jetstream.Stream, r *replay) error {
 	for state := stream.CachedInfo().State; ; {
 		if err := r.advance(ctx, stream, state.FirstSeq, state.LastSeq); err != nil || r.gap == nil {
 			return err
 		}
-		asking, cancel := bounded(ctx)
-		fresh, err := js.Stream(asking, s.name)
-		cancel()
+		info, err := stream.Info(ctx)
 		if err != nil {
 			return err
 		}
-		if state = fresh.CachedInfo().State; state.LastSeq <= r.last {
+		switch state = info.State; {
+		case state.LastSeq > r.last: // A snapshot may follow.
+		case r.purged(&state):
+			return nil
+		case state.LastSeq < r.last, r.missing >= state.FirstSeq && !hasHoles(&state):
+			return errChanged // A node that has just become the leader answers before it has caught up.
+		case r.committed != 0 && r.committed < state.FirstSeq:
+			return errChanged // What was read has been purged since.
+		default:
 			return damaged(r.gap)
 		}
 	}
+}
+
+func hasHoles(state *jetstream.StreamState) bool {
+	return state.Msgs > 0 && state.Msgs != state.LastSeq-state.FirstSeq+1
 }

@@ -57,6 +57,8 @@ func decode(b []byte) (record, error) {
 	}, nil
 }
 
+var errDamaged = fmt.Errorf("%w: it is damaged", ErrRefused)
+
 func damaged(cause error) error {
-	return fmt.Errorf("%w: it is damaged (%w); restore the stream from a backup, or delete it to start afresh", ErrRefused, cause)
+	return fmt.Errorf("%w (%w); restore the stream from a backup, or delete it to start afresh", errDamaged, cause)
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 )
@@ -17,8 +18,13 @@ const readAhead = 32
 // A replay works out the state from the log's messages, in order.
 type replay struct {
 	table  table
+	first  uint64 // the sequence number at which the last snapshot began
 	last   uint64 // the sequence number reached
-	weight int    // of the messages since the last snapshot began
+	weight int    // of the messages since first
+
+	stored    time.Time // of the last message
+	committed uint64    // the sequence number at which the last whole commit ended
+	missing   uint64    // the last that the stream did not have
 
 	// gap says what is missing since the last whole snapshot. It is damage only if
 	// none follows: a writer purges what is before one, even while this reads.
@@ -31,7 +37,8 @@ type replay struct {
 // advance reads from first, where the stream starts, up to and including last.
 func (r *replay) advance(ctx context.Context, stream jetstream.Stream, first, last uint64) error {
 	if first > r.last+1 {
-		r.miss(first - 1)
+		r.missing = first - 1
+		r.miss(r.missing)
 	}
 	for r.last < last {
 		count := min(readAhead, last-r.last)
@@ -46,13 +53,23 @@ func (r *replay) advance(ctx context.Context, stream jetstream.Stream, first, la
 		}
 		for _, m := range messages {
 			if m == nil {
-				r.miss(r.last + 1)
-			} else if err := r.take(m.Data); err != nil {
+				r.missing = r.last + 1
+				r.miss(r.missing)
+				continue
+			}
+			if err := r.take(m.Data); err != nil {
 				return err
 			}
+			r.stored = m.Time
 		}
 	}
 	return nil
+}
+
+// purged reports whether a purge has left no commit. That is an empty state, as
+// after the stream's deletion, and not damage.
+func (r *replay) purged(state *jetstream.StreamState) bool {
+	return r.committed == 0 && r.missing < state.FirstSeq
 }
 
 // fetch returns nil for a message that the stream does not have.
@@ -88,8 +105,8 @@ func (r *replay) take(data []byte) error {
 	if r.edits, r.part = append(r.edits, rec.body...), rec.part+1; r.part < rec.parts {
 		return nil
 	}
-	if r.part = 0; rec.kind == snapshot {
-		r.table, r.gap, r.weight = table{}, nil, weigh(len(r.edits))
+	if r.part, r.committed = 0, r.last; rec.kind == snapshot {
+		r.table, r.gap, r.first, r.weight = table{}, nil, r.last-uint64(rec.part), weigh(len(r.edits))
 	}
 	if err := r.table.apply(r.edits); err != nil {
 		return damaged(err)

@@ -30,7 +30,7 @@ func openStore(t *testing.T, url, bucket string) (store *natsstore.Store) {
 	t.Helper()
 	l := link(t, url)
 	rig.Await(t, func() (err error) {
-		if store, err = natsstore.Open(t.Context(), l, bucket); errors.Is(err, natsstore.ErrRefused) {
+		if store, err = natsstore.Open(t.Context(), l, bucket, natsstore.Options{}); errors.Is(err, natsstore.ErrRefused) {
 			t.Fatal(err)
 		}
 		return err
@@ -176,9 +176,12 @@ func TestUnusableStateIsRefusedUntouched(t *testing.T) {
 		"has layout 2":         add(binary.BigEndian.AppendUint32([]byte{2}, crc32.ChecksumIEEE([]byte{2}))),
 		"wrong checksum":       add([]byte("something else")),
 		"message 2 is missing": func(_ jetstream.JetStream, s jetstream.Stream) error { return s.DeleteMsg(t.Context(), 2) },
-		"message 3 is missing": func(_ jetstream.JetStream, s jetstream.Stream) error { return s.Purge(t.Context()) },
-		"would discard":        configure(func(c *jetstream.StreamConfig) { c.MaxMsgsPerSubject = 1000 }),
-		"max_msg_size":         configure(func(c *jetstream.StreamConfig) { c.MaxMsgSize = 300 }),
+		"message 3 is missing": func(_ jetstream.JetStream, s jetstream.Stream) error { return s.DeleteMsg(t.Context(), 3) },
+		"damaged (message 2": func(_ jetstream.JetStream, s jetstream.Stream) error {
+			return s.Purge(t.Context(), jetstream.WithPurgeKeep(1))
+		},
+		"would discard": configure(func(c *jetstream.StreamConfig) { c.MaxMsgsPerSubject = 1000 }),
+		"max_msg_size":  configure(func(c *jetstream.StreamConfig) { c.MaxMsgSize = 300 }),
 		"subject_transform": configure(func(c *jetstream.StreamConfig) {
 			c.SubjectTransform = &jetstream.SubjectTransformConfig{Source: stateSubject, Destination: "elsewhere"}
 		}),
@@ -190,7 +193,7 @@ func TestUnusableStateIsRefusedUntouched(t *testing.T) {
 			rig.Must(t, store.Commit(t.Context(), values{"b": nil}, nil))
 			rig.Must(t, spoil(js, streamOf(t, js, stateStream)))
 			before := streamOf(t, js, stateStream).CachedInfo().State.LastSeq
-			_, err := natsstore.Open(t.Context(), link(t, bed.URL()), "job")
+			_, err := natsstore.Open(t.Context(), link(t, bed.URL()), "job", natsstore.Options{})
 			if failsWith(t, err, want); !errors.Is(err, natsstore.ErrRefused) {
 				t.Error("it would be retried")
 			}

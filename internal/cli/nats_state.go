@@ -1,0 +1,100 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/internal/backoff"
+	"github.com/steadywatch/steadywatch/internal/dispatch"
+	"github.com/steadywatch/steadywatch/internal/leader"
+	"github.com/steadywatch/steadywatch/internal/natsconn"
+	"github.com/steadywatch/steadywatch/internal/natsstore"
+)
+
+// remoteState takes over the state on NATS when the library first reads it, so
+// that --listen and signals work while NATS is away.
+type remoteState struct {
+	*natsconn.Link
+	bucket  string
+	options natsstore.Options
+
+	once  sync.Once
+	store *natsstore.Store
+	err   error
+}
+
+// newRemoteState takes a nil term if there is no election.
+func newRemoteState(link *natsconn.Link, bucket string, term *leader.Term, log *slog.Logger) *remoteState {
+	r := &remoteState{Link: link, bucket: bucket, options: natsstore.Options{Logger: log}}
+	if term != nil {
+		r.options.Lease = term
+	}
+	return r
+}
+
+func (r *remoteState) Scan(ctx context.Context, prefix string, fn func(string, []byte) error) error {
+	if err := r.await(ctx); err != nil {
+		return err
+	}
+	return r.store.Scan(ctx, prefix, fn)
+}
+
+func (r *remoteState) Commit(ctx context.Context, puts map[string][]byte, deletes []string) error {
+	if err := r.await(ctx); err != nil {
+		return err
+	}
+	return r.store.Commit(ctx, puts, deletes)
+}
+
+func (r *remoteState) Mend(ctx context.Context) error {
+	if err := r.await(ctx); err != nil {
+		return err
+	}
+	return r.store.Mend(ctx)
+}
+
+func (r *remoteState) await(ctx context.Context) error {
+	r.once.Do(func() { r.store, r.err = r.open(ctx) })
+	return r.err
+}
+
+func (r *remoteState) open(ctx context.Context) (*natsstore.Store, error) {
+	reminder := rate.Sometimes{Interval: time.Minute}
+	for attempt := 1; ; attempt++ {
+		store, err := natsstore.Open(ctx, r.Link, r.bucket, r.options)
+		switch {
+		case ctx.Err() != nil:
+			return nil, context.Cause(ctx)
+		case err == nil, errors.Is(err, natsstore.ErrRefused), errors.Is(err, natsconn.ErrClosed):
+			return store, err
+		}
+		delay := backoff.Delay(attempt, 2*time.Second)
+		reminder.Do(func() {
+			r.options.Logger.Warn("cannot open the state; retrying", "error", err, "attempt", attempt, "retry_in", delay.Round(time.Millisecond))
+		})
+		if backoff.Sleep(ctx, delay) != nil {
+			return nil, context.Cause(ctx)
+		}
+	}
+}
+
+// Mend implements [dispatch.Mender].
+func (s *savedState) Mend(ctx context.Context) error { return mend(ctx, s.closableStore) }
+
+// Mend implements [dispatch.Mender].
+func (s fencedStore) Mend(ctx context.Context) error {
+	return s.fenced(func() error { return mend(ctx, s.Store) })
+}
+
+func mend(ctx context.Context, store steadywatch.Store) error {
+	if mender, ok := store.(dispatch.Mender); ok {
+		return mender.Mend(ctx)
+	}
+	return nil
+}

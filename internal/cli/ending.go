@@ -55,8 +55,9 @@ type ending struct {
 	status func() []steadywatch.Status
 	cancel context.CancelCauseFunc
 
-	met     atomic.Bool
-	changes atomic.Int64
+	met      atomic.Bool
+	changes  atomic.Int64
+	outcomes outcomes
 
 	mu        sync.Mutex // held during a delivery, so that no condition is met halfway through one
 	announced map[streamKey]bool
@@ -71,7 +72,7 @@ type streamKey struct {
 // newEnding leaves it to the caller to set status and the outbox's sink.
 func newEnding(flags exitFlags, showSynced bool, cancel context.CancelCauseFunc) *ending {
 	n := &ending{exitFlags: flags, cancel: cancel, announced: map[streamKey]bool{}}
-	n.outbox = outbox{showSynced: showSynced, arrived: n.count, early: map[string]bool{}}
+	n.outbox = newOutbox(showSynced, n.count)
 	return n
 }
 
@@ -114,17 +115,17 @@ func (n *ending) flush(ctx context.Context) error {
 	return err
 }
 
-func (n *ending) count(changes int) {
-	if n.changes.Add(int64(changes)) >= int64(n.after) && n.after > 0 {
+func (n *ending) count(e *output.Event) {
+	n.outcomes.acknowledge(e)
+	if isChange(e) && n.changes.Add(1) == int64(n.after) {
 		n.meet()
 	}
 }
 
-// discount makes up for an event that will be acknowledged without having arrived.
-func (n *ending) discount(e *output.Event) {
-	if isChange(e) {
-		n.changes.Add(-1)
-	}
+// setAside is called by the sink, during a delivery or a flush.
+func (n *ending) setAside(e *output.Event) {
+	n.outbox.aside[e.ID] = true
+	n.outcomes.add(setAside, e)
 }
 
 // pollSync covers the syncs that come without an event: a selector may match no

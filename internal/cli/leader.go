@@ -79,7 +79,7 @@ func (j *job[T]) compete(ctx context.Context) error {
 	defer release()
 	candidate := leader.New(lease, j.election.timing, j.log)
 	r := &replica{candidate: candidate, standby: &standby{checks: checks, every: j.timing.maxSilence, election: candidate.Status, log: j.log}}
-	stop, err := j.listen.serve(ctx, j.log, "follow", r, j.end.cancel)
+	stop, err := j.listen.serve(ctx, j.log, "follow", withOutcomes{r, &j.end.outcomes}, j.end.cancel)
 	if err != nil {
 		return err
 	}

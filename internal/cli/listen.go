@@ -89,8 +89,8 @@ func newMonitor(log *slog.Logger, name string, m monitored) *http.Server {
 		collectors.NewGoCollector(),
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 	)
-	if r, ok := m.(*replica); ok {
-		registry.MustRegister(r.collectors(name)...)
+	if w, ok := m.(withOutcomes); ok {
+		registry.MustRegister(w.collectors(name)...)
 	}
 	mux := http.NewServeMux()
 	mux.Handle("/", m.Handler())

@@ -16,13 +16,18 @@ import (
 type outbox struct {
 	sink       sink.Sink
 	showSynced bool
-	arrived    func(changes int)
+	arrived    func(*output.Event)
+	aside      map[string]bool // by ID: the sink is done with it, but it has not arrived
 
 	// For a [sink.Flusher].
 	unflushed []*output.Event
 	changes   int             // among unflushed
 	forgotten bool            // the sink has lost unflushed, and the library does not know
 	early     map[string]bool // by ID: flushed, and the library does not know
+}
+
+func newOutbox(showSynced bool, arrived func(*output.Event)) outbox {
+	return outbox{showSynced: showSynced, arrived: arrived, aside: map[string]bool{}, early: map[string]bool{}}
 }
 
 func isChange(e *output.Event) bool { return e.Type != steadywatch.Synced }
@@ -43,7 +48,7 @@ func (o *outbox) put(ctx context.Context, e *output.Event, last bool) error {
 		}
 	}
 	if _, batches := o.sink.(sink.Flusher); !batches {
-		o.arrived(changes)
+		o.settle(taken...)
 		return nil
 	}
 	if last {
@@ -53,8 +58,8 @@ func (o *outbox) put(ctx context.Context, e *output.Event, last bool) error {
 		}
 		for _, e := range append(o.unflushed, taken...) {
 			o.early[e.ID] = true
+			o.settle(e)
 		}
-		o.arrived(o.changes + changes)
 		o.unflushed, o.changes = nil, 0
 		return nil
 	}
@@ -66,11 +71,22 @@ func (o *outbox) put(ctx context.Context, e *output.Event, last bool) error {
 func (o *outbox) flush(ctx context.Context) error {
 	err := o.flushSink(ctx)
 	if err == nil {
-		o.arrived(o.changes)
+		o.settle(o.unflushed...)
 		clear(o.early)
 	}
 	o.unflushed, o.changes, o.forgotten = nil, 0, false
 	return err
+}
+
+// settle takes the events that the sink is done with.
+func (o *outbox) settle(events ...*output.Event) {
+	for _, e := range events {
+		if o.aside[e.ID] {
+			delete(o.aside, e.ID)
+		} else {
+			o.arrived(e)
+		}
+	}
 }
 
 func (o *outbox) flushSink(ctx context.Context) error {

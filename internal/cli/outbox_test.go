@@ -31,7 +31,8 @@ func (b *flakyBatch) Flush(context.Context) error {
 
 func TestEarlyFlushesAndTheLibrarysLoseAndRepeatNothing(t *testing.T) {
 	batch, arrived := &flakyBatch{}, 0
-	o := outbox{sink: batch, early: map[string]bool{}, arrived: func(n int) { arrived += n }}
+	o := newOutbox(false, func(*output.Event) { arrived++ })
+	o.sink = batch
 	const byLibrary = ""
 	for i, step := range []struct {
 		id         string

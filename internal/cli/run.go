@@ -14,6 +14,7 @@ import (
 	"github.com/steadywatch/steadywatch/internal/leader"
 	"github.com/steadywatch/steadywatch/internal/output"
 	"github.com/steadywatch/steadywatch/internal/sink"
+	"github.com/steadywatch/steadywatch/internal/wire"
 )
 
 // A form says how objects that travel as T become JSON. Past it, nothing needs
@@ -76,7 +77,7 @@ func watch[T any](ctx context.Context, f *follow, as form[T]) error {
 		if f.election.lease != "" {
 			return j.compete(ctx)
 		}
-		stop, err := f.listen.serve(ctx, f.log, "follow", j.watcher.Load(), cancel)
+		stop, err := f.listen.serve(ctx, f.log, "follow", withOutcomes{j.watcher.Load(), &j.end.outcomes}, cancel)
 		if err != nil {
 			return err
 		}
@@ -102,7 +103,7 @@ func (j *job[T]) prepare() error {
 	j.end.mu.Lock()
 	defer j.end.mu.Unlock()
 	j.watcher.Store(w)
-	j.end.outbox = outbox{showSynced: j.showSynced, arrived: j.end.count, early: map[string]bool{}}
+	j.end.outbox = newOutbox(j.showSynced, j.end.count)
 	clear(j.end.announced)
 	if j.selection.namespaceSelector != "" {
 		j.end.expectNoEventFrom(schema.GroupResource{Resource: "namespaces"})
@@ -161,9 +162,9 @@ func (j *job[T]) openSink(delivery deliveryFlags) (err error) {
 		return nil
 	}
 	j.end.outbox.sink, err = delivery.open(func(e *output.Event, cause error) {
-		j.end.discount(e)
+		j.end.setAside(e)
 		j.log.Warn("event set aside", "type", e.Type, "resource", e.Resource.GroupResource().String(),
-			"namespace", e.Namespace, "name", e.Name, "id", e.ID, "file", delivery.deadLetter, "error", cause)
+			"namespace", e.Namespace, "name", wire.Shorten(e.Name), "id", e.ID, "file", delivery.deadLetter, "error", cause)
 	})
 	return err
 }

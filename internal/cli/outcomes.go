@@ -1,0 +1,95 @@
+package cli
+
+import (
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/internal/output"
+)
+
+// A mishap is something other than a plain delivery that can become of an event.
+// Each is a counter, with the labels watcher and resource.
+type mishap struct{ name, help string }
+
+var (
+	setAside = &mishap{"steadywatch_dead_letters_total", "Events that were set aside in the dead-letter file."}
+
+	mishaps = []*mishap{setAside}
+)
+
+// outcomes counts what has become of the events, in all terms. The library cannot:
+// the handler also returns nil for an event that is filtered out, set aside, or in
+// a batch that has yet to be sent. The zero value is ready.
+type outcomes struct {
+	mu         sync.Mutex
+	byResource map[schema.GroupResource]outcome
+}
+
+type outcome struct {
+	acknowledged map[steadywatch.EventType]uint64
+	mishaps      map[*mishap]uint64
+}
+
+// of needs o.mu.
+func (o *outcomes) of(resource schema.GroupResource) outcome {
+	counts, ok := o.byResource[resource]
+	if !ok {
+		if o.byResource == nil {
+			o.byResource = map[schema.GroupResource]outcome{}
+		}
+		counts = outcome{map[steadywatch.EventType]uint64{}, map[*mishap]uint64{}}
+		o.byResource[resource] = counts
+	}
+	return counts
+}
+
+func (o *outcomes) acknowledge(e *output.Event) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.of(e.Resource.GroupResource()).acknowledged[e.Type]++
+}
+
+func (o *outcomes) add(m *mishap, e *output.Event) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.of(e.Resource.GroupResource()).mishaps[m]++
+}
+
+// withOutcomes is what follow shows on --listen.
+type withOutcomes struct {
+	worker
+	outcomes *outcomes
+}
+
+func (w withOutcomes) Stats() []steadywatch.Stats {
+	all := slices.Clone(w.worker.Stats())
+	w.outcomes.mu.Lock()
+	defer w.outcomes.mu.Unlock()
+	for i, s := range all {
+		all[i].Events = maps.Clone(w.outcomes.of(s.Resource).acknowledged)
+	}
+	return all
+}
+
+func (w withOutcomes) collectors(name string) (all []prometheus.Collector) {
+	if r, ok := w.worker.(*replica); ok {
+		all = r.collectors(name)
+	}
+	for _, m := range mishaps {
+		desc := prometheus.NewDesc(m.name, m.help, []string{"resource"}, prometheus.Labels{"watcher": name})
+		all = append(all, prometheus.CollectorFunc(func(out chan<- prometheus.Metric) {
+			for _, s := range w.worker.Stats() { // So each resource has a series before it counts.
+				w.outcomes.mu.Lock()
+				n := w.outcomes.of(s.Resource).mishaps[m]
+				w.outcomes.mu.Unlock()
+				out <- prometheus.MustNewConstMetric(desc, prometheus.CounterValue, float64(n), s.Resource.String())
+			}
+		}))
+	}
+	return all
+}

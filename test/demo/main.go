@@ -10,8 +10,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"os/signal"
-	"syscall"
 )
 
 func main() { os.Exit(run()) }
@@ -21,11 +19,10 @@ func run() int {
 		fmt.Fprintln(os.Stderr, "usage: demo PATH-TO-STEADYWATCH")
 		return 2
 	}
-	// Every way of being stopped goes through the clean-up, a closed pipe too.
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
-	defer stop()
+	ctx, out, release := untilStopped(os.Stdout)
+	defer release()
 
-	switch err := show(ctx, os.Args[1], os.Stdout); {
+	switch err := show(ctx, os.Args[1], out); {
 	case err == nil:
 		return 0
 	case ctx.Err() != nil:

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"log"
 	"net/http"
@@ -23,14 +22,15 @@ type act struct {
 	title string
 	fault faults.Fault
 	rules []faults.Rule
+	lasts time.Duration // from when it first fires
 }
 
 var acts = []act{
-	{"The connection is cut in the middle of an event", faults.Cut(700), []faults.Rule{faults.Once()}},
-	{"The server refuses connections for 2 s", faults.Refuse(), []faults.Rule{faults.For(2 * time.Second)}},
-	{"The server answers 429, Retry-After: 2", faults.Throttle(2 * time.Second), []faults.Rule{faults.Interrupt(), faults.Once()}},
-	{"The connection dies without a sound", faults.DeadConnection(), []faults.Rule{faults.Once()}},
-	{"The stream stalls on a healthy connection", faults.Stall(), []faults.Rule{faults.Watches(), faults.Once()}},
+	{title: "The connection is cut in the middle of an event", fault: faults.Cut(700), rules: []faults.Rule{faults.Once()}},
+	{title: "The server refuses connections for 2 s", fault: faults.Refuse(), lasts: 2 * time.Second},
+	{title: "The server answers 429, Retry-After: 2", fault: faults.Throttle(2 * time.Second), rules: []faults.Rule{faults.Interrupt(), faults.Once()}},
+	{title: "The connection dies without a sound", fault: faults.DeadConnection(), rules: []faults.Rule{faults.Once()}},
+	{title: "The stream stalls on a healthy connection", fault: faults.Stall(), rules: []faults.Rule{faults.Watches(), faults.Once()}},
 }
 
 type stage struct {
@@ -73,21 +73,24 @@ func show(ctx context.Context, steadywatch string, out io.Writer) (err error) {
 }
 
 func (s *stage) play(ctx context.Context) error {
+	if _, err := s.catchUp(ctx); err != nil {
+		return err
+	}
+	// Only a change shows that the first list has ended. A fault in it would bring another.
+	if err := s.writer.Modify(ctx, "changing", 0); err != nil {
+		return err
+	}
 	history, err := s.catchUp(ctx)
 	if err != nil {
 		return err
 	}
 	for _, a := range acts {
 		s.out.Print("\n== ", a.title)
-		fault := s.proxy.Inject(a.fault, a.rules...)
-		if err := s.writer.Round(ctx); err != nil {
+		if err := s.perform(ctx, a); err != nil {
 			return err
 		}
 		if history, err = s.catchUp(ctx); err != nil {
 			return err
-		}
-		if fault.Fired() == 0 {
-			return fmt.Errorf("the fault %v never fired", a.fault)
 		}
 	}
 	if err := check.Lossless(history); err != nil {
@@ -116,6 +119,21 @@ func (s *stage) play(ctx context.Context) error {
    Polite      %d requests in all, with no hot loop and Retry-After obeyed`,
 		lossless, len(acts), len(history.Written)-lossless, len(history.Delivered)-lossless, len(s.proxy.Requests()))
 	return nil
+}
+
+// perform returns once the round is written, and the fault has fired and lasted.
+func (s *stage) perform(ctx context.Context, a act) error {
+	ctx, cancel := context.WithTimeout(ctx, rig.Patience)
+	defer cancel()
+	fault := s.proxy.Inject(a.fault, a.rules...)
+	if err := s.writer.Round(ctx); err != nil {
+		return err
+	}
+	if err := fault.Wait(ctx); err != nil || a.lasts == 0 {
+		return err
+	}
+	defer fault.Lift()
+	return rig.Sleep(ctx, a.lasts)
 }
 
 // crash keeps follow away while a round is written, so that it is behind.

@@ -12,7 +12,6 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
-	jsonv1 "github.com/go-json-experiment/json/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -23,7 +22,10 @@ import (
 )
 
 // Codec decodes bodies as T.
-type Codec[T any] struct {
+type Codec[T any] struct{ decoder }
+
+// decoder is a [Codec] for a type that is known only at run time.
+type decoder struct {
 	// Media lists the representations that it can decode, best first.
 	Media []api.Media
 
@@ -32,6 +34,8 @@ type Codec[T any] struct {
 
 	// Form is equal for two codecs if each can decode the other's bodies.
 	Form string
+
+	json jsonDecoder
 }
 
 // message is what the generated protobuf code gives a type.
@@ -42,35 +46,35 @@ type message interface {
 
 // For returns the codec for T.
 func For[T any]() (Codec[T], error) {
-	t := reflect.TypeFor[T]()
-	switch any(new(T)).(type) {
+	d, err := decoderFor(reflect.TypeFor[T]())
+	return Codec[T]{d}, err
+}
+
+func decoderFor(t reflect.Type) (decoder, error) {
+	d := decoder{Media: []api.Media{api.JSON}, Form: "json", json: jsonDecoderFor(t)}
+	switch reflect.New(t).Interface().(type) {
 	case *metav1.PartialObjectMetadata:
-		return Codec[T]{Media: []api.Media{api.Metadata, api.MetadataJSON}, Form: "metadata"}, nil
+		d.Media, d.Form = []api.Media{api.Metadata, api.MetadataJSON}, "metadata"
+		return d, nil
 	case json.Unmarshaler:
-		return Codec[T]{Media: []api.Media{api.JSON}, Form: "json"}, nil
+		return d, nil
 	case message:
+		// Any other type may have the methods from a field, or fields that they do not know.
 		if rest, ok := strings.CutPrefix(t.PkgPath(), "k8s.io/api/"); ok {
 			folder, version, _ := strings.Cut(rest, "/")
-			typ := resolve.Type{Package: folder, Version: version, Kind: t.Name()}
-			return Codec[T]{Media: []api.Media{api.Protobuf, api.JSON}, Type: typ, Form: "protobuf " + version}, nil
+			d.Media, d.Form = []api.Media{api.Protobuf, api.JSON}, "protobuf "+version
+			d.Type = resolve.Type{Package: folder, Version: version, Kind: t.Name()}
+			return d, nil
 		}
 	}
 	switch {
 	case t.Kind() == reflect.Pointer:
-		return Codec[T]{}, fmt.Errorf("the type argument %v is a pointer: use %v", t, t.Elem())
+		return decoder{}, fmt.Errorf("the type argument %v is a pointer: use %v", t, t.Elem())
 	case t.Kind() == reflect.Struct, t.Kind() == reflect.Map, t.Kind() == reflect.Interface && t.NumMethod() == 0:
-		return Codec[T]{Media: []api.Media{api.JSON}, Form: "json"}, nil
+		return d, nil
 	}
-	return Codec[T]{}, fmt.Errorf("the type argument %v cannot hold an object: use a struct or json.RawMessage", t)
+	return decoder{}, fmt.Errorf("the type argument %v cannot hold an object: use a struct or json.RawMessage", t)
 }
-
-// kubernetesJSON is encoding/json's behaviour, but with names that match only in
-// the same case, as in apimachinery.
-var kubernetesJSON = json.JoinOptions(
-	jsonv1.DefaultOptionsV1(),
-	json.MatchCaseInsensitiveNames(false),
-	jsonv1.ReportErrorsWithLegacySemantics(false), // It would scan each body twice.
-)
 
 // Decode returns an object that shares no memory with body.
 func (c Codec[T]) Decode(body []byte, r api.Resource) (*T, error) {
@@ -81,13 +85,14 @@ func (c Codec[T]) Decode(body []byte, r api.Resource) (*T, error) {
 	return object, nil
 }
 
-func (c Codec[T]) decode(object *T, body []byte, r api.Resource) (err error) {
-	if c.Form != "json" {
-		m := any(object).(message) // For has seen to it.
+// decode takes a pointer to the decoder's type.
+func (d decoder) decode(object any, body []byte, r api.Resource) (err error) {
+	if d.Form != "json" {
+		m := object.(message) // decoderFor has seen to it.
 		if wire.BodyFormat(body) == wire.Protobuf {
 			err = m.Unmarshal(body)
 		} else {
-			err = unmarshalJSON(body, object)
+			err = d.json.unmarshal(body, object)
 		}
 		m.GetObjectKind().SetGroupVersionKind(r.GroupVersion().WithKind(r.Kind))
 		return err
@@ -95,7 +100,7 @@ func (c Codec[T]) decode(object *T, body []byte, r api.Resource) (err error) {
 	if wire.BodyFormat(body) != wire.JSON {
 		return errors.New("the server sent protobuf where JSON was asked for")
 	}
-	switch object := any(object).(type) {
+	switch object := object.(type) {
 	case *stdjson.RawMessage:
 		*object = bytes.Clone(body)
 	case *unstructured.Unstructured:
@@ -103,19 +108,9 @@ func (c Codec[T]) decode(object *T, body []byte, r api.Resource) (err error) {
 			return errors.New("the object has no kind, or has a number or a depth that an Unstructured cannot hold")
 		}
 	default:
-		return unmarshalJSON(body, object)
+		return d.json.unmarshal(body, object)
 	}
 	return nil
-}
-
-// unmarshalJSON names the field that did not fit, and not its value, which may be
-// a secret.
-func unmarshalJSON(body []byte, object any) error {
-	err := json.Unmarshal(body, object, kubernetesJSON)
-	if semantic, ok := errors.AsType[*json.SemanticError](err); ok {
-		return fmt.Errorf("the value at %s does not fit %v", semantic.JSONPointer, semantic.GoType)
-	}
-	return err
 }
 
 // Identity returns an object with nothing but its type and identity.

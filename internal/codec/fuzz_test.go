@@ -3,12 +3,14 @@ package codec
 import (
 	"bytes"
 	"encoding/json"
+	"reflect"
 	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	kjson "k8s.io/apimachinery/pkg/util/json"
 
@@ -77,6 +79,27 @@ func TestAnErrorNeverQuotesTheBody(t *testing.T) {
 	for _, err := range []error{looseErr, typedErr} {
 		if err == nil || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("got %v", err)
+		}
+	}
+}
+
+func TestAnErrorNamesTheFieldWhicheverDecoderRan(t *testing.T) {
+	long := strings.Repeat("k", 20_000)
+	for _, c := range []struct {
+		field     reflect.Type
+		tag, body string
+		want      string
+	}{
+		{reflect.TypeFor[metav1.Time](), "a", `{"a":"hunter2"}`, "the value at /a does not fit v1.Time"},
+		{reflect.TypeFor[map[string]int](), "a", `{"a":{"` + long + `":"hunter2"}}`, "the value at /a/kkk"},
+		{reflect.TypeFor[int](), "a,", `{"a":"hunter2"}`, "the value of a does not fit int"},
+		{reflect.TypeFor[metav1.Time](), "a,", `{"a":"hunter2"}`, "a value or a depth"},
+		{reflect.TypeFor[int](), "a,string", `{"a":"hunter2"}`, "a value or a depth"},
+	} {
+		typ := holding(c.field, c.tag)
+		err := jsonDecoderFor(typ).unmarshal([]byte(c.body), reflect.New(typ).Interface())
+		if err == nil || !strings.Contains(err.Error(), c.want) || strings.Contains(err.Error(), "hunter2") || len(err.Error()) > 1000 {
+			t.Errorf("%v: got %.200v, want %q", typ, err, c.want)
 		}
 	}
 }

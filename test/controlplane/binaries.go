@@ -50,7 +50,13 @@ func find(ctx context.Context, program, version string) (string, error) {
 		return "", err
 	}
 	dir := filepath.Join(cache, "steadywatch", "kubernetes-"+version)
-	if err := install(ctx, dir, version); err != nil {
+	err = install(ctx, dir, func(files string) (string, error) {
+		if _, err := exec.LookPath("micromamba"); err != nil {
+			return fromEnvtest(ctx, files, version)
+		}
+		return fromConda(ctx, files, "kubernetes-server="+version, "kubernetes-client="+version)
+	})
+	if err != nil {
 		return "", fmt.Errorf("install Kubernetes %s (or set KUBEBUILDER_ASSETS to a folder with %s): %w", version, program, err)
 	}
 	return exec.LookPath(filepath.Join(dir, "bin", program))
@@ -58,7 +64,7 @@ func find(ctx context.Context, program, version string) (string, error) {
 
 // install makes dir/bin a link to the binaries. The link is made last, so an
 // interrupted install is never mistaken for a finished one.
-func install(ctx context.Context, dir, version string) error {
+func install(ctx context.Context, dir string, download func(files string) (bin string, _ error)) error {
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return err
 	}
@@ -78,21 +84,17 @@ func install(ctx context.Context, dir, version string) error {
 		}
 	}
 
-	fmt.Fprintf(os.Stderr, "installing Kubernetes %s in %s\n", version, dir)
-	download := fromEnvtest
-	if _, err := exec.LookPath("micromamba"); err == nil {
-		download = fromConda
-	}
-	bin, err := download(ctx, files, version)
+	fmt.Fprintln(os.Stderr, "installing", dir)
+	bin, err := download(files)
 	if err != nil {
 		return err
 	}
 	return os.Symlink(bin, link)
 }
 
-func fromConda(ctx context.Context, dir, version string) (bin string, err error) {
-	_, err = output(ctx, "micromamba", "create", "--yes", "--quiet", "--prefix", dir,
-		"--override-channels", "-c", "conda-forge", "kubernetes-server="+version, "kubernetes-client="+version)
+func fromConda(ctx context.Context, dir string, packages ...string) (bin string, err error) {
+	create := []string{"create", "--yes", "--quiet", "--prefix", dir, "--override-channels", "-c", "conda-forge"}
+	_, err = output(ctx, "micromamba", append(create, packages...)...)
 	return filepath.Join(dir, "bin"), err
 }
 

@@ -29,6 +29,7 @@ type deliveryFlags struct {
 	nats        natsFlags
 	maxAttempts int
 	deadLetter  string
+	secrets     secretValues
 
 	// Set by complete.
 	sink    sink.Sink     // nil for standard output
@@ -43,6 +44,7 @@ func (d *deliveryFlags) addFlags(flags *pflag.FlagSet) {
 	d.nats.addFlags(flags)
 	flags.IntVar(&d.maxAttempts, "max-attempts", 0, "Set an event aside in --dead-letter after `N` failures (default: retry for ever)")
 	flags.StringVar(&d.deadLetter, "dead-letter", "", "Append the events that have used up --max-attempts to this `file`")
+	d.secrets.addFlags(flags)
 }
 
 func (d *deliveryFlags) check(flags *pflag.FlagSet) error {
@@ -108,7 +110,7 @@ func (d *deliveryFlags) open(setAside func(*output.Event, error)) (sink.Sink, er
 	if d.deadLetter == "" {
 		return d.sink, nil
 	}
-	s, err := sink.WithDeadLetter(d.sink, sink.DeadLetterOptions{Path: d.deadLetter, MaxAttempts: d.maxAttempts, SetAside: setAside})
+	s, err := sink.WithDeadLetter(d.sink, sink.DeadLetterOptions{Path: d.deadLetter, MaxAttempts: d.maxAttempts, Redact: d.secrets.apply, SetAside: setAside})
 	if err != nil {
 		return nil, fmt.Errorf("--dead-letter: %w", err)
 	}

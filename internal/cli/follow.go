@@ -89,7 +89,7 @@ func (f *follow) complete(flags *pflag.FlagSet, args []string) error {
 	if err := f.selection.complete(args); err != nil {
 		return err
 	}
-	if err := cmp.Or(f.exit.check(flags), f.listen.check(), f.timing.complete(), f.state.check(flags), f.delivery.check(flags), f.election.check(flags), f.conditions.complete(flags, f.log)); err != nil {
+	if err := cmp.Or(f.exit.check(flags), f.listen.check(), f.timing.complete(), f.state.check(flags), f.delivery.check(flags), f.delivery.secrets.check(flags, f.selection.resources), f.election.check(flags), f.conditions.complete(flags, f.log)); err != nil {
 		return err
 	}
 

@@ -129,7 +129,11 @@ func (j *job[T]) work(ctx context.Context, delivery deliveryFlags) error {
 		if !j.conditions.pass(&e) {
 			return nil
 		}
-		return j.fenced(func() error { return j.end.deliver(ctx, &e) })
+		outgoing, err := delivery.secrets.forSink(&e)
+		if err != nil {
+			return err
+		}
+		return j.fenced(func() error { return j.end.deliver(ctx, outgoing) })
 	})
 }
 

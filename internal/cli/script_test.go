@@ -73,7 +73,7 @@ var simulated = map[string]simapi.Resource{
 	"pods":        simapi.Pods,
 	"deployments": simapi.Deployments,
 	"widgets":     simapi.Widgets,
-	"secrets":     {Version: "v1", Plural: "secrets", Kind: "Secret"},
+	"secrets":     {Version: "v1", Plural: "secrets", Kind: "Secret", ShortNames: []string{"sec"}},
 }
 
 // serverCommand is "server VERB ARG…": it acts on the simulated server.

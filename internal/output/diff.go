@@ -8,12 +8,9 @@ import (
 	"strings"
 	"time"
 
-	"k8s.io/apimachinery/pkg/runtime/schema"
-
 	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/internal/secret"
 )
-
-var secrets = schema.GroupResource{Resource: "secrets"}
 
 // diff prints a heading for each event, and under a Modified, a line for each
 // field that changed.
@@ -50,9 +47,9 @@ func (d *diff) changes(e *Event) {
 		d.line(faint, "  (the previous version is not known)")
 		return
 	}
-	secret := e.Resource.GroupResource() == secrets
-	before, beforeErr := shownFields(*e.Old, secret)
-	after, afterErr := shownFields(*e.Object, secret)
+	isSecret := e.Resource.GroupResource() == secret.Resource
+	before, beforeErr := shownFields(*e.Old, isSecret)
+	after, afterErr := shownFields(*e.Object, isSecret)
 	if cmp.Or(beforeErr, afterErr) != nil { // the error may quote a value
 		d.line(faint, "  (the versions cannot be compared)")
 		return
@@ -94,7 +91,7 @@ func (d *diff) text(before, after string) {
 }
 
 // shownFields decodes a body, without the fields that change on every write.
-func shownFields(body []byte, secret bool) (map[string]tree, error) {
+func shownFields(body []byte, isSecret bool) (map[string]tree, error) {
 	object, err := decodeObject(body)
 	if err != nil {
 		return nil, err
@@ -102,7 +99,7 @@ func shownFields(body []byte, secret bool) (map[string]tree, error) {
 	metadata, _ := object["metadata"].(map[string]tree)
 	delete(metadata, "managedFields")
 	delete(metadata, "resourceVersion")
-	if secret {
+	if isSecret {
 		conceal(object, "data")
 		conceal(object, "stringData")
 		// kubectl apply repeats the values in an annotation, and other tools do so

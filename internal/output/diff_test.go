@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/steadywatch/steadywatch"
 )
@@ -103,7 +104,7 @@ func TestSecretValuesAreNeverShown(t *testing.T) {
 		return body(strings.ReplaceAll(`{"metadata":{"annotations":{"kubectl.kubernetes.io/last-applied-configuration":"{\"data\":\"$\"}\n"}},`+
 			`"data":{"key":"$","same":"hunter0"},"stringData":{"key":"$\n"}}`, "$", value))
 	}
-	e := Event{Type: steadywatch.Modified, Resource: secrets.WithVersion("v1"), Name: "s", Old: secret("hunter1"), Object: secret("hunter2")}
+	e := Event{Type: steadywatch.Modified, Resource: schema.GroupVersionResource{Version: "v1", Resource: "secrets"}, Name: "s", Old: secret("hunter1"), Object: secret("hunter2")}
 	want := `
   ~ data.key: (hidden) → (hidden)
   ~ metadata.annotations["kubectl.kubernetes.io/last-applied-configuration"]: (hidden) → (hidden)

@@ -63,6 +63,13 @@ var builtins = []served{
 // Namespaces is the resource that a namespace selector follows.
 var Namespaces = clusterWide("v1", "namespaces", "Namespace").Resource
 
+// Builtin returns the resource that q names on every server, or zero if only
+// discovery can tell.
+func (q Query) Builtin() schema.GroupResource {
+	r, _ := new(Finder).choose(q, builtins, true)
+	return r.GroupResource()
+}
+
 func clusterWide(groupVersion, plural, kind string, short ...string) served {
 	gv, _ := schema.ParseGroupVersion(groupVersion) // The literals above are valid.
 	return served{

@@ -13,6 +13,9 @@ type DeadLetterOptions struct {
 	Path        string
 	MaxAttempts int
 
+	// Redact, if set, returns what the file gets of an event.
+	Redact func(*output.Event) *output.Event
+
 	// SetAside is told of each event that is safely in the file, and why.
 	SetAside func(e *output.Event, cause error)
 }
@@ -31,7 +34,11 @@ func WithDeadLetter(inner Sink, opts DeadLetterOptions) (Sink, error) {
 }
 
 func (o *DeadLetterOptions) setAside(e *output.Event, cause error) error {
-	if err := appendDurably(o.Path, letter(e, cause)); err != nil {
+	written := e
+	if o.Redact != nil {
+		written = o.Redact(e)
+	}
+	if err := appendDurably(o.Path, letter(written, cause)); err != nil {
 		return fmt.Errorf("%w; and it cannot be set aside: %w", cause, err)
 	}
 	o.SetAside(e, cause)

@@ -86,7 +86,7 @@ func TestTheCommandWaitsForNATSAndResumesFromIt(t *testing.T) {
 	follow := func(flags ...string) *rig.Process {
 		return rig.Command(t, executable, append([]string{
 			"follow", "secrets", "--kubeconfig", cluster.Kubeconfig(), "-n", namespace, "--nats", bed.URL(), "--state", bed.URL() + "/job",
-			"--nats-creds", creds, "--nats-tlsca", certFile, "--nats-tlscert", certFile, "--nats-tlskey", keyFile,
+			"--secret-values=omit", "--nats-creds", creds, "--nats-tlsca", certFile, "--nats-tlscert", certFile, "--nats-tlskey", keyFile,
 		}, flags...)...).Start()
 	}
 

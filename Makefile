@@ -14,7 +14,7 @@ LINT := $(LINT_DIR)/bin/golangci-lint
 # The race detector needs a C compiler, and Go turns cgo off where there is none.
 RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 
-.PHONY: build demo dist test test-unit test-cluster test-cluster-race test-dist test-image matrix soak soak-simulated
+.PHONY: build demo dist test test-unit test-cluster test-nightly test-cluster-race test-dist test-image matrix soak soak-simulated
 .PHONY: mutations fuzz kills failovers clients drills bench bench-state bench-nats lint vet vulncheck apidiff
 
 build:
@@ -30,15 +30,21 @@ test: test-unit test-cluster
 test-unit:
 	nice go test $(RACE) -vet=off -timeout 20m ./...
 
-# These tests mostly wait, so many share a server at once. Packages take turns
-# at having one, while the next is built. The server is no input that Go can see,
-# so results are not cached. build keeps two packages from compiling the command at once.
-CLUSTER_FLAGS :=
-test-cluster: build
-	go -C test test $(CLUSTER_FLAGS) -vet=off -count=1 -p 2 -parallel 128 -timeout 15m ./...
+# These packages are too slow for every change. vet and lint still cover them.
+NIGHTLY := ./clients ./deploy ./drills ./install ./limits ./soak
 
-test-cluster-race: CLUSTER_FLAGS := -race
-test-cluster-race: test-cluster
+test-cluster: PACKAGES = $(filter-out $(NIGHTLY),$(sort $(patsubst test/%/,./%,$(dir $(wildcard test/*/*_test.go test/*/*/*_test.go)))))
+test-nightly: PACKAGES = $(NIGHTLY)
+test-cluster-race: PACKAGES = ./...
+test-cluster-race: CLUSTER_FLAGS = -race
+
+# These tests mostly wait, so many share a server at once. The packages are compiled
+# together and run in turn, so the time printed for each is its own. The server is
+# no input that Go can see, so results are not cached.
+test-cluster test-nightly test-cluster-race: build
+	go -C test list $(CLUSTER_FLAGS) -test -export $(PACKAGES) >/dev/null
+	STEADYWATCH_TEST_COMMAND='$(CURDIR)/bin/steadywatch' \
+		go -C test test $(CLUSTER_FLAGS) -vet=off -count=1 -p 1 -parallel 128 -timeout 15m $(PACKAGES)
 
 # Builds and checks every archive, and a program in a module cache of its own: minutes the first time.
 test-dist:
@@ -53,7 +59,7 @@ KUBERNETES_VERSIONS := 1.24 1.30 1.34
 matrix:
 	@failed=; for version in $(KUBERNETES_VERSIONS); do \
 		echo "== Kubernetes $$version"; \
-		KUBEBUILDER_ASSETS= KUBERNETES_VERSION=$$version $(MAKE) --no-print-directory test-cluster || failed="$$failed $$version"; \
+		KUBEBUILDER_ASSETS= KUBERNETES_VERSION=$$version $(MAKE) --no-print-directory test-cluster PACKAGES=./... || failed="$$failed $$version"; \
 	done; \
 	if [ -n "$$failed" ]; then echo "== failed on$$failed"; exit 1; fi
 
@@ -88,7 +94,7 @@ kills:
 failovers:
 	go -C test test -count=1 -v -timeout 30m -run TestFailovers ./command -long
 
-# test-cluster runs the clients that need only Go. The others need micromamba.
+# test-nightly runs the clients that need only Go. The others need micromamba.
 clients:
 	go -C test test -count=1 -v -timeout 30m -run TestClients ./clients -all
 

@@ -14,15 +14,25 @@ concurrency:
   cancel-in-progress: ${{ github.event_name == 'pull_request' }}
 
 jobs:
-  test:
+  # Together, these three are .ci/run.
+  check:
+    name: ${{ matrix.name }}
     runs-on: ubuntu-latest
-    timeout-minutes: 45
+    timeout-minutes: 30
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - {name: lint, targets: vet lint}
+          - {name: unit, targets: test-unit}
+          - {name: cluster, targets: demo test-cluster}
     steps:
       - uses: actions/checkout@v5
         with: {persist-credentials: false}
       - uses: ./.github/actions/setup
-        with: {purpose: test}
-      - run: .ci/run
+        with:
+          purpose: ${{ matrix.name }}
+      - run: .ci/run ${{ matrix.targets }}
 
   other-systems:
     runs-on: ubuntu-latest

@@ -1,4 +1,4 @@
-# What is too slow for every change. Run it by hand before a release.
+# What is too slow for every night. Run it by hand before a release.
 name: Long runs
 
 on:

@@ -66,8 +66,20 @@ func (s *Suite) Kubectl() string {
 	return path
 }
 
-// Command builds steadywatch into Dir, and returns its path.
-func (s *Suite) Command() string { return s.Build("steadywatch", "../..", "./cmd/steadywatch") }
+// Command puts steadywatch in Dir, and returns its path. It is the one that
+// STEADYWATCH_TEST_COMMAND names by its absolute path, or else a new build.
+func (s *Suite) Command() string {
+	built := os.Getenv("STEADYWATCH_TEST_COMMAND")
+	if built == "" {
+		return s.Build("steadywatch", "../..", "./cmd/steadywatch")
+	}
+	path := filepath.Join(s.Dir, "steadywatch")
+	s.Must(os.Symlink(built, path))
+	if _, err := os.Stat(path); err != nil {
+		s.Must(fmt.Errorf("STEADYWATCH_TEST_COMMAND=%s: %w", built, err))
+	}
+	return path
+}
 
 // Build builds a package, as seen from a directory, into Dir under the given name.
 func (s *Suite) Build(name, from, pkg string) string {

@@ -2,17 +2,22 @@ name: Set up
 description: Go, micromamba, and the caches of both.
 inputs:
   purpose:
-    description: Keeps apart the caches of jobs that install different programs.
+    description: Keeps apart the caches of jobs that compile or install different things.
     required: true
 runs:
   using: composite
   steps:
     - uses: actions/setup-go@v6
+      id: go
+      # Its own cache has one key for all jobs, so only the first to end would be saved.
+      with: {go-version-file: go.mod, cache: false}
+    - uses: actions/cache@v4
       with:
-        go-version-file: go.mod
-        cache-dependency-path: |
-          go.sum
-          test/go.sum
+        path: |
+          ~/go/pkg/mod
+          ~/.cache/go-build
+          ~/.cache/golangci-lint
+        key: go-${{ runner.os }}-${{ runner.arch }}-${{ inputs.purpose }}-${{ steps.go.outputs.go-version }}-${{ hashFiles('go.sum', 'test/go.sum', '.ci/run') }}
     # With it, Kubernetes and the linter come ready built from conda-forge.
     - uses: mamba-org/setup-micromamba@v2
       with:

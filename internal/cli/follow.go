@@ -97,6 +97,7 @@ func (f *follow) complete(flags *pflag.FlagSet, args []string) error {
 	printer, err := output.New(f.format, lineWriter{out}, output.Options{
 		SeveralResources:  len(f.selection.resources) > 1,
 		SeveralNamespaces: f.selection.severalNamespaces(),
+		Terminal:          output.IsTerminal(f.console.stdoutFile),
 		Color:             output.ColorOn(f.console.stdoutFile),
 		Logger:            f.log,
 	})

@@ -5,6 +5,8 @@ import (
 
 	"github.com/spf13/pflag"
 	"k8s.io/klog/v2"
+
+	"github.com/steadywatch/steadywatch/internal/output"
 )
 
 type logFlags struct {
@@ -30,7 +32,7 @@ func (a *app) startLog() error {
 	case "text":
 		a.log = slog.New(newTextHandler(&a.console.stderr, level))
 	case "json":
-		a.log = slog.New(slog.NewJSONHandler(&a.console.stderr, &slog.HandlerOptions{Level: level, ReplaceAttr: spellDuration}))
+		a.log = slog.New(slog.NewJSONHandler(output.HarmlessJSON(&a.console.stderr), &slog.HandlerOptions{Level: level, ReplaceAttr: spellDuration}))
 	default:
 		return usagef("--log-format: unknown format %q: choose from text|json", a.logging.format)
 	}

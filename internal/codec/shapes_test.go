@@ -96,7 +96,7 @@ var unusual = typeOf(
 	new(struct{ metav1.Time }), new(struct{ *unexported }), new(struct{ unexported }), new(struct{ Word }), new(struct{ Values }),
 	new(struct {
 		Inner
-		Rival
+		Rival //nolint:govet // Both have an "a".
 	}),
 	new(struct {
 		Outer

@@ -11,7 +11,9 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/steadywatch/steadywatch/internal/natsconn"
+	"github.com/steadywatch/steadywatch/internal/output"
 	"github.com/steadywatch/steadywatch/internal/sink"
+	"github.com/steadywatch/steadywatch/internal/wire"
 )
 
 const longestPrefix = 255
@@ -148,3 +150,18 @@ func (n *natsFlags) link(address natsconn.Address) *natsconn.Link {
 }
 
 func (n *natsFlags) newSink() *sink.NATS { return sink.NewNATS(n.link(n.address), n.stream, n.prefix) }
+
+var bodyOmitted = &mishap{"steadywatch_nats_bodies_omitted_total", "Events that were too large for NATS, and were published without their body."}
+
+// observeNATS makes a NATS sink report to the job's log and metrics.
+func (j *job[T]) observeNATS(s sink.Sink) {
+	n, ok := s.(*sink.NATS)
+	if !ok {
+		return
+	}
+	n.Logger, n.Omitted = j.log, func(e *output.Event, size int) {
+		j.end.outcomes.add(bodyOmitted, e)
+		j.log.Warn("event published without its body", "type", e.Type, "resource", e.Resource.GroupResource().String(),
+			"namespace", e.Namespace, "name", wire.Shorten(e.Name), "id", e.ID, "bytes", size)
+	}
+}

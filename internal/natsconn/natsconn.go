@@ -183,21 +183,16 @@ func (l *Link) dial(ctx context.Context, network, address string) (net.Conn, err
 
 const codeNotClustered jetstream.ErrorCode = 10074
 
-// Stream returns the stream of that name as it is. If there is none it creates
-// one, with three replicas on a cluster.
-func Stream(ctx context.Context, js jetstream.JetStream, config jetstream.StreamConfig) (jetstream.Stream, error) {
-	ctx, cancel := context.WithTimeout(ctx, Timeout)
-	defer cancel()
-	stream, err := js.Stream(ctx, config.Name)
-	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		config.Replicas = 3
-		if stream, err = js.CreateStream(ctx, config); HasCode(err, codeNotClustered) {
-			config.Replicas = 1
-			stream, err = js.CreateStream(ctx, config)
-		}
+// CreateStream gives the stream three replicas on a cluster.
+func CreateStream(ctx context.Context, js jetstream.JetStream, config jetstream.StreamConfig) (jetstream.Stream, error) {
+	config.Replicas = 3
+	stream, err := js.CreateStream(ctx, config)
+	if HasCode(err, codeNotClustered) {
+		config.Replicas = 1
+		stream, err = js.CreateStream(ctx, config)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("find or create the stream %s: %w", config.Name, err)
+		return nil, fmt.Errorf("create the stream %s: %w", config.Name, err)
 	}
 	return stream, nil
 }

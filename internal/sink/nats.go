@@ -3,11 +3,10 @@ package sink
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
-	"strings"
-	"time"
+	"sync"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -15,29 +14,31 @@ import (
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/internal/natsconn"
 	"github.com/steadywatch/steadywatch/internal/output"
+	"github.com/steadywatch/steadywatch/internal/wire"
 )
 
 const (
 	// At most this much awaits the server's acknowledgement.
 	windowMessages = 1024
 	windowBytes    = 4 << 20
-
-	// duplicateWindow, of a stream that is created here, outlasts several failovers.
-	duplicateWindow = 2 * time.Minute
-
-	// A server hangs up on a protocol line of 4 KiB, which also holds the reply's subject.
-	longestSubject = 3900
 )
 
 // NATS publishes each event to a JetStream stream. Close may be called at any
 // time, from any goroutine.
 type NATS struct {
+	// These may be replaced before the first Flush. Omitted is told of each event that
+	// was stored without its body, and of the size that it had.
+	Logger  *slog.Logger
+	Omitted func(e *output.Event, size int)
+
 	link           *natsconn.Link
 	stream, prefix string
 
-	config *jetstream.StreamConfig // nil until it is read, and after a failure
-	batch  []message
-	body   []byte
+	config   *jetstream.StreamConfig // nil until it is read, and after a failure
+	sent     int64                   // bytes, since then
+	warnOnce sync.Once
+	batch    []message
+	body     []byte
 
 	// By ID: what the server acknowledged of a batch that then failed. The retry
 	// may come after the server has stopped dropping repeats.
@@ -50,9 +51,17 @@ type message struct {
 	round   int
 }
 
+// encode may use buffer for the body.
+func (m message) encode(buffer []byte) *nats.Msg {
+	return &nats.Msg{Subject: m.subject, Data: output.AppendJSON(buffer[:0], m.event), Header: nats.Header{jetstream.MsgIDHeader: {m.event.ID}}}
+}
+
 // NewNATS returns a sink that connects at its first Flush with events.
 func NewNATS(link *natsconn.Link, stream, prefix string) *NATS {
-	return &NATS{link: link, stream: stream, prefix: prefix, stored: map[string]bool{}}
+	return &NATS{
+		Logger: slog.New(slog.DiscardHandler), Omitted: func(*output.Event, int) {},
+		link: link, stream: stream, prefix: prefix, stored: map[string]bool{},
+	}
 }
 
 // Close makes sure that nothing more is published, by a Flush under way either.
@@ -69,10 +78,11 @@ func (n *NATS) Deliver(_ context.Context, e *output.Event) error {
 func (n *NATS) Flush(ctx context.Context) error {
 	batch := n.batch
 	n.batch = nil
-	owed := slices.DeleteFunc(slices.Clone(batch), func(m message) bool { return n.stored[m.event.ID] })
-	if len(owed) > 0 {
-		if err := n.publish(ctx, inRounds(owed)); err != nil {
-			n.config = nil
+	for owed := slices.Clone(batch); ; {
+		if owed = slices.DeleteFunc(owed, func(m message) bool { return n.stored[m.event.ID] }); len(owed) == 0 {
+			break
+		}
+		if err := n.publishOrMakeRoom(ctx, inRounds(slices.Clone(owed))); err != nil {
 			return n.link.Explain(err)
 		}
 	}
@@ -99,15 +109,29 @@ func inRounds(batch []message) []message {
 	return batch
 }
 
-func (n *NATS) publish(ctx context.Context, batch []message) error {
+// publishOrMakeRoom returns nil if it has stored all of batch, or made room for more.
+func (n *NATS) publishOrMakeRoom(ctx context.Context, batch []message) error {
 	js, err := n.link.JetStream(ctx)
 	if err != nil {
 		return err
 	}
+	if err = n.publish(ctx, js, batch); err == nil {
+		return nil
+	}
+	if n.config = nil; !isFull(err) {
+		return err
+	}
+	if why := makeRoom(ctx, js, n.stream); why != nil {
+		return fmt.Errorf("%w; the stream %s is full: %w", err, n.stream, why)
+	}
+	return nil
+}
+
+func (n *NATS) publish(ctx context.Context, js jetstream.JetStream, batch []message) error {
 	if err := n.findStream(ctx, js); err != nil {
 		return err
 	}
-	w := window{busy: map[string]bool{}, stored: n.stored}
+	w := window{sink: n, js: js, busy: map[string]bool{}}
 	for _, m := range batch {
 		for w.err == nil && w.holdsBack(m) {
 			w.awaitOldest(ctx)
@@ -115,12 +139,11 @@ func (n *NATS) publish(ctx context.Context, batch []message) error {
 		if w.err = cmp.Or(w.err, context.Cause(ctx)); w.err != nil {
 			break
 		}
-		ack, err := n.send(js, m)
-		if err != nil {
-			w.fail(m, err)
-			break
+		if ack, err := n.send(js, m); err != nil {
+			w.settle(ctx, m, err)
+		} else {
+			w.add(flight{m, ack, len(n.body)})
 		}
-		w.add(flight{m, ack, len(n.body)})
 	}
 	for len(w.flights) > 0 {
 		w.awaitOldest(ctx)
@@ -128,47 +151,28 @@ func (n *NATS) publish(ctx context.Context, batch []message) error {
 	return w.err
 }
 
-func (n *NATS) findStream(ctx context.Context, js jetstream.JetStream) error {
-	if n.config != nil {
-		return nil
-	}
-	// The first token alone, so that fleet.a and fleet.b can share the stream.
-	root, _, _ := strings.Cut(n.prefix, ".")
-	stream, err := natsconn.Stream(ctx, js, jetstream.StreamConfig{Name: n.stream, Subjects: []string{root + ".>"}, Duplicates: duplicateWindow})
-	if err != nil {
-		return err
-	}
-	if n.config = &stream.CachedInfo().Config; n.config.NoAck {
-		return fmt.Errorf("the stream %s is set to acknowledge nothing", n.stream)
-	}
-	return nil
-}
-
 func (n *NATS) send(js jetstream.JetStream, m message) (jetstream.PubAckFuture, error) {
-	if len(m.subject) > longestSubject {
-		return nil, fmt.Errorf("the subject has %d bytes, and the limit is %d", len(m.subject), longestSubject)
-	}
 	if !slices.ContainsFunc(n.config.Subjects, func(pattern string) bool { return matches(pattern, m.subject) }) {
 		return nil, fmt.Errorf("the stream %s does not take this subject, only %v: add %s.> to it, or choose another stream or prefix", n.stream, n.config.Subjects, n.prefix)
 	}
 	// nats.go copies the body at once, and reads it again only to retry. That is
 	// turned off: retrying is the library's work.
-	n.body = output.AppendJSON(n.body[:0], m.event)
-	msg := &nats.Msg{Subject: m.subject, Data: n.body, Header: nats.Header{jetstream.MsgIDHeader: {m.event.ID}}}
-	ack, err := js.PublishMsgAsync(msg, jetstream.WithRetryAttempts(0))
-	if errors.Is(err, nats.ErrMaxPayload) {
-		err = fmt.Errorf("the event has %d bytes, and with its header is over the server's max_payload of %d", len(n.body), js.Conn().MaxPayload())
+	msg := m.encode(n.body)
+	n.body, n.sent = msg.Data, n.sent+int64(len(msg.Data))
+	if err := n.checkSize(msg); err != nil {
+		return nil, err
 	}
-	return ack, err
+	return js.PublishMsgAsync(msg, jetstream.WithRetryAttempts(0))
 }
 
 // A window is the messages that await their acknowledgement, oldest first. No
 // two have the same subject, since the server might store only the second.
 type window struct {
+	sink    *NATS
+	js      jetstream.JetStream
 	flights []flight
 	busy    map[string]bool // by subject
 	bytes   int
-	stored  map[string]bool
 	err     error // the first
 }
 
@@ -192,20 +196,23 @@ func (w *window) awaitOldest(ctx context.Context) {
 	w.flights, w.bytes = w.flights[1:], w.bytes-f.size
 	delete(w.busy, f.subject)
 	select {
-	case <-f.ack.Ok():
-		w.stored[f.event.ID] = true
+	case ack := <-f.ack.Ok():
+		w.settle(ctx, f.message, natsconn.CheckAck(ack, w.sink.stream))
 	case err := <-f.ack.Err():
-		if natsconn.HasCode(err, jetstream.JSErrCodeStreamMessageExceedsMaximum) {
-			err = fmt.Errorf("the event has %d bytes, and with its header is over the stream's max_msg_size", f.size)
-		}
-		w.fail(f.message, err)
+		w.settle(ctx, f.message, err)
 	case <-ctx.Done():
-		w.fail(f.message, context.Cause(ctx))
+		w.settle(ctx, f.message, context.Cause(ctx))
 	}
 }
 
-func (w *window) fail(m message, err error) {
-	if w.err == nil {
-		w.err = fmt.Errorf("publish %.500s: %w", m.subject, err)
+// settle takes the answer to m.
+func (w *window) settle(ctx context.Context, m message, err error) {
+	if err != nil && w.err == nil {
+		if err = w.sink.resend(ctx, w.js, m, err); err != nil {
+			w.err = fmt.Errorf("publish %s: %w", wire.Shorten(m.subject), err)
+		}
+	}
+	if err == nil {
+		w.sink.stored[m.event.ID] = true
 	}
 }

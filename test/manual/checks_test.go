@@ -47,7 +47,7 @@ var checks = []check{
 	{match: `client := .*AddEventHandler`, with: []string{`w, err := .*KeepObjects`, `healer, err := `}, run: movesAnInformer},
 
 	// Prometheus
-	{match: `groups:`, run: alertsOnRealSeries},
+	{match: `groups:`, run: runBy("test/command", "TestAlerts")},
 
 	// Installing
 	{match: `steadywatch version$`, run: printsTheVersion},

@@ -1,0 +1,278 @@
+//go:build unix
+
+package command_test
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/filestore"
+	"github.com/steadywatch/steadywatch/internal/simapi"
+	"github.com/steadywatch/steadywatch/metrics"
+	"github.com/steadywatch/steadywatch/test/rig"
+)
+
+// alertPlays has, for each alert of the manual, the troubles that must make it fire.
+// Each play also sees it go silent.
+var alertPlays = map[string]struct {
+	speed time.Duration // of the rule's clock
+	plays []func(alertTrial)
+}{
+	"SteadywatchDown":             {60, plays(frozenProcess)},
+	"SteadywatchNotLive":          {60, plays(serverOutage)},
+	"SteadywatchNoLeader":         {60, plays(clusterWithoutLeader)},
+	"SteadywatchStandbyNotReady":  {60, plays(standbyWithoutRights)},
+	"SteadywatchAuditRepaired":    {300, plays(repairBeforeAnyScrape, repairInATermThatEnded)},
+	"SteadywatchRollback":         {300, plays(restoreBeforeEachStart)},
+	"SteadywatchStalling":         {72, plays(stallingPath)},
+	"SteadywatchWatchAbandoned":   {300, plays(abandonedBeforeAnyScrape)},
+	"SteadywatchHandlerSaturated": {60, plays(troubledCommand("sleep 1"), troubledCommand("sleep 3", "--batch", "10ms"))},
+	"SteadywatchStoreSaturated":   {60, plays(slowStore)},
+	"SteadywatchHandlerFailing":   {60, plays(troubledCommand("false", "--max-silence", "2s"))},
+}
+
+func plays(all ...func(alertTrial)) []func(alertTrial) { return all }
+
+func TestAlerts(t *testing.T) {
+	t.Parallel()
+	text, rules := documentedRules(t)
+	var fast []alertRule
+	for _, rule := range rules {
+		if alertPlays[rule.Alert].plays == nil {
+			t.Fatalf("the manual has the alert %s, and alertPlays has nothing that makes it fire", rule.Alert)
+		}
+		fast = append(fast, rule.faster(t, alertPlays[rule.Alert].speed))
+	}
+	equal(t, len(rules), len(alertPlays))
+
+	server := startPrometheus(t, text, fast)
+	run := func(name string, rule alertRule, play func(alertTrial)) {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			play(alertTrial{t, server, rule})
+		})
+	}
+	run("healthy", alertRule{Alert: ".+"}, healthyReplicas)
+	for i, rule := range rules {
+		for n, play := range alertPlays[rule.Alert].plays {
+			run(fmt.Sprint(rule.Alert, n+1), fast[i], play)
+		}
+	}
+}
+
+// changingTarget returns ConfigMaps that keep changing until the test ends.
+func changingTarget(t *testing.T) rig.Target {
+	t.Helper()
+	target := rig.NewTarget(t, cluster, rig.ConfigMaps)
+	writer := rig.NewWriter(cluster, target)
+	rig.Must(t, writer.Seed(t.Context()))
+	stop := writer.Churn(t.Context(), 400*time.Millisecond)
+	t.Cleanup(func() { _ = stop() }) // It ends with the test's context.
+	return target
+}
+
+func healthyReplicas(a alertTrial) {
+	ns, state := changingTarget(a.T).Namespace, a.TempDir()
+	first, second := startReplica(a.T, ns, "--state", state), startReplica(a.T, ns, "--state", state)
+	settle(a.T, first, second)
+	a.scrape("first", first.Listening())
+	a.scrape("second", second.Listening())
+	a.isSilent()
+	// A busy machine may miss a scrape, which only the rules with "for" would mind.
+	if fired := a.prometheus.query(a.T, `last_over_time(ALERTS{job=%q,alertstate="firing",alertname!~"Fast.*"}[1h])`, a.Name()); fired != nil {
+		a.Errorf("these have fired: %v", fired)
+	}
+}
+
+func frozenProcess(a alertTrial) {
+	p := follow(a.T, "configmaps -n "+cluster.Namespace(a)+listen)
+	a.scrape("only", p.Listening())
+	a.isSilent()
+	p.Signal(syscall.SIGSTOP)
+	a.fires()
+	p.Signal(syscall.SIGCONT)
+	a.isSilent()
+}
+
+// throughFault runs a follower that meets a fault for a while.
+func throughFault(a alertTrial, fault faults.Fault, rules ...faults.Rule) {
+	path, flag := startProxy(a.T)
+	p := follow(a.T, "configmaps --max-silence 2s -n "+cluster.Namespace(a)+listen, flag)
+	a.scrape("only", p.Listening())
+	a.isSilent()
+	injection := path.Inject(fault, rules...)
+	a.fires(`resource="configmaps"`)
+	injection.Lift()
+	a.isSilent()
+}
+
+func serverOutage(a alertTrial) { throughFault(a, faults.Status(http.StatusServiceUnavailable)) }
+func stallingPath(a alertTrial) { throughFault(a, faults.Stall(), faults.Watches()) }
+
+// To Prometheus, a standby under another cluster's label is a cluster with the same
+// Lease and no leader.
+func clusterWithoutLeader(a alertTrial) {
+	ns := cluster.Namespace(a)
+	first := startReplica(a.T, ns)
+	settle(a.T, first)
+	second, third := startReplica(a.T, ns), startReplica(a.T, ns)
+	settle(a.T, first, second, third)
+	a.scrape("first", first.Listening(), map[string]string{"cluster": "east", "node": "a"})
+	a.scrape("second", second.Listening(), map[string]string{"cluster": "east", "node": "b"})
+	a.isSilent()
+	a.scrape("third", third.Listening(), map[string]string{"cluster": "west"})
+	a.fires(`cluster="west"`)
+
+	second.Kill()
+	first.Signal(syscall.SIGTERM).Exits(0)
+	a.fires(`cluster="east"`) // All its replicas have gone, and the other has a leader now.
+}
+
+func standbyWithoutRights(a alertTrial) {
+	ns, user := cluster.Namespace(a), cluster.User(a)
+	settle(a.T, startReplica(a.T, ns))
+	user.Grant(a, ns, coordinationv1.Resource("leases"), "get", "update")
+	a.scrape("standby", startReplica(a.T, ns, kubeconfigFlag(a.T, user.Config(a))).Listening())
+	a.fires()
+	user.Grant(a, ns, corev1.Resource("configmaps"), "list", "watch")
+	a.isSilent()
+}
+
+// repaired returns a leader whose audit has mended a lost event.
+func repaired(t *testing.T) (*rig.Process, *faults.Proxy) {
+	t.Helper()
+	ns := cluster.Namespace(t)
+	path, flag := startProxy(t)
+	p := startReplica(t, ns, append([]string{flag, "--audit-every", "1s", "--max-silence", "4s"}, shortDurations...)...)
+	settle(t, p)
+	dropping := path.Inject(faults.DropEvents())
+	for i := 0; len(p.Stderr.Lines("audit found differences")) == 0; i++ {
+		if i == 60 {
+			t.Fatal("no audit has found the lost events")
+		}
+		create(t, ns, fmt.Sprint("lost-", i), "1")
+		time.Sleep(time.Second)
+	}
+	dropping.Lift()
+	return p, path
+}
+
+func repairBeforeAnyScrape(a alertTrial) {
+	p, _ := repaired(a.T)
+	a.scrape("only", p.Listening())
+	a.fires()
+	a.isSilent()
+}
+
+func repairInATermThatEnded(a alertTrial) {
+	p, path := repaired(a.T)
+	path.Inject(faults.Status(http.StatusServiceUnavailable))
+	p.Answers("/statusz", http.StatusOK, `"name": "Lease `)
+	a.scrape("only", p.Listening())
+	a.fires()
+	a.isSilent()
+}
+
+// The server is simulated, since a restore would disturb the other tests. The counter
+// is 1 in every sample.
+func restoreBeforeEachStart(a alertTrial) {
+	sim := simapi.New()
+	server := httptest.NewServer(sim)
+	a.Cleanup(server.Close)
+	flags := []string{kubeconfigFlag(a.T, &rest.Config{Host: server.URL}), "--state", a.TempDir()}
+	sim.Put(simapi.Pods, "shop/kept")
+	for range 2 {
+		backup := sim.Snapshot()
+		sim.Put(simapi.Pods, "shop/lost")
+		follow(a.T, "pods -A --exit-on-sync", flags...).Exits(0)
+		sim.Restore(backup)
+		p := follow(a.T, "pods -A"+listen, flags...)
+		p.Await(p.Stdout, "DELETED")
+		a.scrape("only", p.Listening())
+		a.fires()
+		a.isSilent()
+		p.Signal(syscall.SIGTERM).Exits(0)
+	}
+}
+
+func abandonedBeforeAnyScrape(a alertTrial) {
+	p, c := expecting(a.T, "cm")
+	c.touch(configMaps("default") + "?watch=1")
+	says(p, "was abandoned")
+	a.scrape("only", p.Listening())
+	a.fires()
+	a.isSilent()
+}
+
+// troubledCommand makes --exec run a shell's command for a while.
+func troubledCommand(trouble string, flags ...string) func(alertTrial) {
+	return func(a alertTrial) {
+		marker := filepath.Join(a.TempDir(), "trouble")
+		p := follow(a.T, "configmaps -n "+changingTarget(a.T).Namespace+listen,
+			append([]string{"--exec", fmt.Sprintf("if test -e '%s'; then %s; fi", marker, trouble)}, flags...)...)
+		a.scrape("only", p.Listening())
+		a.isSilent()
+		rig.Must(a, os.WriteFile(marker, nil, 0o600))
+		a.fires()
+		rig.Must(a, os.Remove(marker))
+		a.isSilent()
+	}
+}
+
+type delayedStore struct {
+	steadywatch.Store
+	delay atomic.Int64
+}
+
+func (s *delayedStore) Commit(ctx context.Context, puts map[string][]byte, deletes []string) error {
+	time.Sleep(time.Duration(s.delay.Load()))
+	return s.Store.Commit(ctx, puts, deletes)
+}
+
+// Only a program can be given a slow store.
+func slowStore(a alertTrial) {
+	files, err := filestore.Open(a.TempDir())
+	rig.Must(a, err)
+	store := &delayedStore{Store: files}
+	opts := rig.Options[json.RawMessage](changingTarget(a.T))
+	opts.Store, opts.Logger = store, slog.New(slog.DiscardHandler)
+	w, err := steadywatch.New(cluster.Config(), opts)
+	rig.Must(a, err)
+	ended := make(chan error)
+	go func() {
+		ended <- w.Run(a.Context(), func(context.Context, steadywatch.Event[json.RawMessage]) error { return nil })
+	}()
+	a.Cleanup(func() {
+		<-ended
+		files.Close()
+	})
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(metrics.NewCollector("program", w))
+	server := httptest.NewServer(promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
+	a.Cleanup(server.Close)
+
+	a.scrape("only", server.Listener.Addr().String())
+	a.isSilent()
+	store.delay.Store(int64(3 * time.Second))
+	a.fires()
+	store.delay.Store(0)
+	a.isSilent()
+}

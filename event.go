@@ -35,7 +35,8 @@ type Event[T any] struct {
 	Attempt int
 
 	// The identity is set whatever T is. On Synced, Namespace is the stream's,
-	// ResourceVersion is its position, and Name and UID are empty.
+	// ResourceVersion is its position, and Name and UID are empty. Name is always
+	// UTF-8: any other byte is U+FFFD, as in the server's JSON.
 	Resource        schema.GroupVersionResource
 	Namespace       string
 	Name            string

@@ -20,6 +20,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
@@ -40,7 +41,10 @@ const (
 )
 
 // Store is a steadywatch.Store in a directory. It is safe for concurrent use.
-type Store struct{ db *bolt.DB }
+type Store struct {
+	db    *bolt.DB
+	scans sync.RWMutex // A scan may still be reading pages that a commit has freed.
+}
 
 // Open opens the store in dir, and creates either if it is missing, for the user
 // alone. It reads the whole file to see that it is intact.
@@ -52,7 +56,7 @@ func Open(dir string) (*Store, error) {
 	db, err := open(path)
 	switch {
 	case err == nil:
-		return &Store{db}, nil
+		return &Store{db: db}, nil
 	case errors.Is(err, bolterrors.ErrTimeout):
 		return nil, fmt.Errorf("the state in %s is %w; stop that one, or give this one a directory of its own", dir, ErrInUse)
 	case errors.Is(err, ErrDamaged):
@@ -113,8 +117,10 @@ func create(path string) error {
 func (s *Store) Close() error { return s.db.Close() }
 
 // Scan calls fn, in order, for every key that starts with prefix. The value is
-// valid only during the call, and fn must not call Commit.
+// valid only during the call, and fn must not call the store.
 func (s *Store) Scan(ctx context.Context, prefix string, fn func(key string, value []byte) error) error {
+	s.scans.RLock()
+	defer s.scans.RUnlock()
 	return s.db.View(func(tx *bolt.Tx) error {
 		start := []byte(prefix)
 		c := tx.Bucket(dataBucket).Cursor()

@@ -59,6 +59,13 @@ func (r *remoteState) Mend(ctx context.Context) error {
 	return r.store.Mend(ctx)
 }
 
+func (r *remoteState) Wipe(ctx context.Context) error {
+	if err := r.await(ctx); err != nil {
+		return err
+	}
+	return r.store.Wipe(ctx)
+}
+
 func (r *remoteState) await(ctx context.Context) error {
 	r.once.Do(func() { r.store, r.err = r.open(ctx) })
 	return r.err

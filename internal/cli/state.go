@@ -13,6 +13,7 @@ import (
 	"github.com/steadywatch/steadywatch/filestore"
 	"github.com/steadywatch/steadywatch/internal/leader"
 	"github.com/steadywatch/steadywatch/internal/natsconn"
+	"github.com/steadywatch/steadywatch/internal/state"
 )
 
 // savedState is --state, and the store that it names. It is handed to the library
@@ -32,6 +33,7 @@ type savedState struct {
 
 type closableStore interface {
 	steadywatch.Store
+	state.Wiper
 	io.Closer
 }
 
@@ -90,4 +92,9 @@ func (s *savedState) open(term *leader.Term) (release func(), err error) {
 // has a timeout of its own.
 func (s *savedState) Commit(ctx context.Context, puts map[string][]byte, deletes []string) error {
 	return s.closableStore.Commit(context.WithoutCancel(ctx), puts, deletes)
+}
+
+// Wipe implements [state.Wiper].
+func (s fencedStore) Wipe(ctx context.Context) error {
+	return s.fenced(func() error { return state.Wipe(ctx, s.Store) })
 }

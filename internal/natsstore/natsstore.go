@@ -64,6 +64,7 @@ type Store struct {
 	weight         int
 	restate        bool // the log does not hold the state
 	purgeOwed      bool // of what is before first
+	eraseOwed      bool // before that purge
 	superseded     bool
 
 	mu    sync.RWMutex // to change the table, hold writing too
@@ -193,10 +194,13 @@ func (s *Store) purge(ctx context.Context, js jetstream.JetStream) error {
 	if !s.purgeOwed {
 		return nil
 	}
-	ctx, cancel := bounded(ctx)
+	asking, cancel := bounded(ctx)
 	defer cancel()
-	stream, err := js.Stream(ctx, s.name)
+	stream, err := js.Stream(asking, s.name)
 	if err == nil && stream.CachedInfo().Created.Equal(s.created) {
+		s.erase(ctx, stream)
+		ctx, cancel := bounded(ctx)
+		defer cancel()
 		err = stream.Purge(ctx, jetstream.WithPurgeSequence(s.first))
 	}
 	if err != nil {

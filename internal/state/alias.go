@@ -125,3 +125,5 @@ func (a *aliases) Commit(ctx context.Context, puts map[string][]byte, deletes []
 	}
 	return a.store.Commit(ctx, saved, deletes)
 }
+
+func (a *aliases) Wipe(ctx context.Context) error { return Wipe(ctx, a.store) }

@@ -1,0 +1,41 @@
+package natsstore
+
+import (
+	"context"
+
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// Wipe restates the state and destroys the log before it, which has the values
+// that were replaced or deleted.
+func (s *Store) Wipe(ctx context.Context) error {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	s.restate, s.eraseOwed = true, true
+	err := s.commit(ctx, nil)
+	if err == nil && s.purgeOwed {
+		err = s.commit(ctx, nil) // It begins with the purge, and reports its failure.
+	}
+	if err != nil {
+		return s.explain(err)
+	}
+	return nil
+}
+
+// erase has the server overwrite the messages before first, since a purge leaves
+// their bytes in its files. The stream or the user's rights may forbid it.
+func (s *Store) erase(ctx context.Context, stream jetstream.Stream) {
+	if !s.eraseOwed {
+		return
+	}
+	s.eraseOwed = false
+	for sequence := stream.CachedInfo().State.FirstSeq; sequence < s.first; sequence++ {
+		ctx, cancel := bounded(ctx)
+		err := stream.SecureDeleteMsg(ctx, sequence)
+		cancel()
+		if err != nil {
+			s.log.Warn("cannot overwrite old commits; purging them", "error", err)
+			return
+		}
+	}
+}

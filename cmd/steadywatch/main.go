@@ -5,10 +5,11 @@ package main
 import (
 	"os"
 
+	"github.com/steadywatch/steadywatch/internal/child"
 	"github.com/steadywatch/steadywatch/internal/cli"
 )
 
 func main() {
 	keepHeapFloor()
-	os.Exit(cli.Main())
+	os.Exit(child.ReapOrphans(cli.Main))
 }

@@ -9,6 +9,8 @@ import (
 	"os"
 	"sync/atomic"
 	"time"
+
+	"github.com/steadywatch/steadywatch/internal/sink"
 )
 
 // writeGrace is how long one write may hold up a command that has been stopped.
@@ -21,7 +23,11 @@ type console struct {
 }
 
 func newConsole(stdout, stderr *os.File) *console {
-	return &console{stdout: outlet{w: stdout}, stderr: outlet{w: stderr}, stdoutFile: stdout}
+	c := &console{stdout: outlet{w: stdout}, stderr: outlet{w: stderr}, stdoutFile: stdout}
+	if isRegular(stdout) {
+		c.stdout.w = &sink.LineFile{File: stdout}
+	}
+	return c
 }
 
 // An outlet is a writer that can tell when it is stuck.
@@ -48,6 +54,9 @@ func (o *outlet) Write(p []byte) (int, error) {
 // giveUpAfter makes a write that is stuck fail once ctx has ended. It is for a
 // caller that cannot walk away, and pays for the hand-over only where it must.
 func (o *outlet) giveUpAfter(ctx context.Context) {
+	if _, regular := o.w.(*sink.LineFile); regular {
+		return
+	}
 	r := &relay{stopped: ctx.Done()}
 	if f, ok := o.w.(*os.File); ok {
 		switch info, err := f.Stat(); {

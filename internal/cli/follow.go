@@ -110,7 +110,7 @@ func (f *follow) complete(flags *pflag.FlagSet, args []string) error {
 	f.keepObjects = f.keepObjects || f.conditions.needObjects() || output.NeedsObjects(f.format)
 
 	f.state.nats, f.state.log = &f.delivery.nats, f.log
-	if err := f.delivery.complete(); err != nil {
+	if err := cmp.Or(f.delivery.complete(), f.guardOutput()); err != nil {
 		return err
 	}
 	config, namespace, err := f.connection.load()

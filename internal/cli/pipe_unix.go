@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"slices"
 
 	"golang.org/x/sys/unix"
 )
@@ -35,4 +36,27 @@ func readerLeaves(ctx context.Context, f *os.File) bool {
 			return err == nil && fds[0].Revents&(unix.POLLERR|unix.POLLHUP) != 0
 		}
 	}
+}
+
+// wasClosed reports whether the process began without the standard file f. The Go
+// runtime has then opened the null device in its place, for reading and writing,
+// where a shell opens it for writing alone.
+//
+// Some parents open it both ways too, as daemon(3) does. That shows only if they
+// give one open file for several standard files.
+func wasClosed(f *os.File, others ...*os.File) bool {
+	if !isNull(f, unix.O_RDWR) {
+		return false
+	}
+	// Appending means nothing to the null device, and shows on all who share the file.
+	_, _ = unix.FcntlInt(f.Fd(), unix.F_SETFL, unix.O_APPEND) // If it fails, none seems to.
+	return !slices.ContainsFunc(others, func(other *os.File) bool { return isNull(other, unix.O_RDWR|unix.O_APPEND) })
+}
+
+// isNull reports whether f is the null device, opened in this mode.
+func isNull(f *os.File, mode int) bool {
+	info, statErr := f.Stat()
+	null, nullErr := os.Stat(os.DevNull)
+	flags, flagsErr := unix.FcntlInt(f.Fd(), unix.F_GETFL, 0)
+	return errors.Join(statErr, nullErr, flagsErr) == nil && os.SameFile(info, null) && flags&(unix.O_ACCMODE|unix.O_APPEND) == mode
 }

@@ -28,6 +28,8 @@ type savedState struct {
 	nats    *natsFlags
 	log     *slog.Logger
 
+	beforeCommit func() error // may be nil
+
 	closableStore
 }
 
@@ -91,6 +93,11 @@ func (s *savedState) open(term *leader.Term) (release func(), err error) {
 // attempt may have used all of that, a local write does not take long, and NATS
 // has a timeout of its own.
 func (s *savedState) Commit(ctx context.Context, puts map[string][]byte, deletes []string) error {
+	if s.beforeCommit != nil {
+		if err := s.beforeCommit(); err != nil {
+			return err
+		}
+	}
 	return s.closableStore.Commit(context.WithoutCancel(ctx), puts, deletes)
 }
 

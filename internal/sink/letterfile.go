@@ -41,16 +41,10 @@ func appendDurably(path string, line []byte) (err error) {
 		}
 	}
 
-	// A crash may have left half a line, which must not spoil this one.
-	last := []byte{'\n'}
-	if _, err := f.ReadAt(last, max(info.Size()-1, 0)); err == nil && last[0] != '\n' {
-		line = append([]byte{'\n'}, line...)
+	if _, err := (&LineFile{File: f}).Write(line); err != nil {
+		return err
 	}
-	if _, err = f.Write(line); err == nil {
-		err = f.Sync()
-	}
-	if err != nil {
-		_ = f.Truncate(info.Size()) // The event will be written again, whole.
+	if err := f.Sync(); err != nil {
 		return err
 	}
 	if dir, err := os.Open(filepath.Dir(path)); err == nil {

@@ -16,10 +16,14 @@ type Batch struct {
 
 	lines []byte
 	count int
+	first string // described
 }
 
 // Deliver implements [Sink].
 func (b *Batch) Deliver(_ context.Context, e *output.Event) error {
+	if b.count == 0 {
+		b.first = describe(e)
+	}
 	b.lines, b.count = appendLine(b.lines, e), b.count+1
 	return nil
 }
@@ -32,7 +36,7 @@ func (b *Batch) Flush(ctx context.Context) error {
 		return nil
 	}
 	if err := b.Exec.run(ctx, lines, map[string]string{countVariable: strconv.Itoa(count)}); err != nil {
-		return fmt.Errorf("a batch of %d: %w", count, err)
+		return fmt.Errorf("a batch of %d, from %s: %w", count, b.first, err)
 	}
 	return nil
 }

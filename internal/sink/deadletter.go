@@ -39,10 +39,17 @@ func (o *DeadLetterOptions) setAside(e *output.Event, cause error) error {
 		written = o.Redact(e)
 	}
 	if err := appendDurably(o.Path, letter(written, cause)); err != nil {
-		return fmt.Errorf("%w; and it cannot be set aside: %w", cause, err)
+		return fmt.Errorf("%w; and %s cannot be set aside: %w", cause, describe(e), err)
 	}
 	o.SetAside(e, cause)
 	return nil
+}
+
+// refused reports whether err spends an attempt. Once the run has ended, the
+// signal that ended it may have ended the attempt too.
+func refused(ctx context.Context, err error) bool {
+	_, ok := errors.AsType[refusal](err)
+	return ok && ctx.Err() == nil
 }
 
 type deadLetter struct {
@@ -50,13 +57,13 @@ type deadLetter struct {
 	opts  DeadLetterOptions
 
 	// By ID, for at most an event a stream. Event.Attempt would also count the
-	// turns on which the receiver had asked for a pause.
+	// failures that were no refusals.
 	failures map[string]int
 }
 
 func (d *deadLetter) Deliver(ctx context.Context, e *output.Event) error {
 	err := d.inner.Deliver(ctx, e)
-	if err != nil && !errors.Is(err, errNotTried) {
+	if refused(ctx, err) {
 		if d.failures[e.ID]++; d.failures[e.ID] >= d.opts.MaxAttempts {
 			err = d.opts.setAside(e, err)
 		}
@@ -67,60 +74,66 @@ func (d *deadLetter) Deliver(ctx context.Context, e *output.Event) error {
 	return err
 }
 
-// A sifter finds the events that make a batch fail, by halving it.
+// A sifter finds the events that make a batch fail, by halving it. When that is
+// cut short, it goes on from the same place once the batch has come again: a
+// receiver that takes one call at a time would never let it finish otherwise.
 type sifter struct {
 	inner Flusher
 	opts  DeadLetterOptions
 
 	batch    []*output.Event
-	failures int
-	settled  map[string]bool // by ID: what a sifting that was cut short need not repeat
+	refusals int             // of the whole batch
+	parts    []int           // the sizes of the parts to be tried, the next one last
+	settled  map[string]bool // by ID: accepted or set aside, while the rest is not
 }
 
-func (s *sifter) Deliver(ctx context.Context, e *output.Event) error {
-	if s.settled[e.ID] {
-		return nil
+func (s *sifter) Deliver(_ context.Context, e *output.Event) error {
+	if !s.settled[e.ID] {
+		s.batch = append(s.batch, e)
 	}
-	if err := s.inner.Deliver(ctx, e); err != nil {
-		return err
-	}
-	s.batch = append(s.batch, e)
 	return nil
 }
 
 func (s *sifter) Flush(ctx context.Context) error {
-	batch := s.batch
+	owed := s.batch
 	s.batch = nil
-	if err := s.inner.Flush(ctx); err != nil {
-		if s.failures++; s.failures < s.opts.MaxAttempts || len(batch) == 0 {
+	for len(owed) > 0 {
+		part, halved := owed, len(s.parts) > 0
+		if halved {
+			if ctx.Err() != nil {
+				return fmt.Errorf("halve a refused batch, from %s: %w", describe(owed[0]), context.Cause(ctx))
+			}
+			part = owed[:min(s.parts[len(s.parts)-1], len(owed))]
+		}
+		err := s.try(ctx, part)
+		if err != nil && !refused(ctx, err) {
 			return err
 		}
-		if err := s.sift(ctx, batch, err); err != nil {
-			return err
-		}
-	}
-	s.failures = 0
-	clear(s.settled)
-	return nil
-}
-
-// sift settles events that have just failed together. Only one that has failed
-// alone is set aside.
-func (s *sifter) sift(ctx context.Context, events []*output.Event, cause error) error {
-	if len(events) == 1 {
-		return s.settle(events, s.opts.setAside(events[0], cause))
-	}
-	middle := len(events) / 2
-	for _, half := range [][]*output.Event{events[:middle], events[middle:]} {
-		if ctx.Err() != nil {
-			return cause
-		}
-		if failure := s.settle(half, s.try(ctx, half)); failure != nil {
-			if err := s.sift(ctx, half, failure); err != nil {
+		if err != nil && !halved {
+			if s.refusals++; s.refusals < s.opts.MaxAttempts {
 				return err
 			}
 		}
+
+		var halves []int
+		switch {
+		case err == nil:
+		case len(part) > 1:
+			halves, part = []int{len(part) - len(part)/2, len(part) / 2}, nil
+		default: // Only an event that is refused alone is set aside.
+			if err := s.opts.setAside(part[0], err); err != nil {
+				return err
+			}
+		}
+		s.refusals, s.parts = 0, append(s.parts[:max(len(s.parts)-1, 0)], halves...)
+		if owed = owed[len(part):]; len(owed) > 0 {
+			for _, e := range part {
+				s.settled[e.ID] = true
+			}
+		}
 	}
+	s.parts = nil
+	clear(s.settled)
 	return nil
 }
 
@@ -131,14 +144,4 @@ func (s *sifter) try(ctx context.Context, events []*output.Event) error {
 		}
 	}
 	return s.inner.Flush(ctx)
-}
-
-// settle records that events are done with, unless err says otherwise.
-func (s *sifter) settle(events []*output.Event, err error) error {
-	if err == nil {
-		for _, e := range events {
-			s.settled[e.ID] = true
-		}
-	}
-	return err
 }

@@ -24,7 +24,7 @@ func (p *picky) Deliver(_ context.Context, e *output.Event) error {
 func (p *picky) Flush(context.Context) error {
 	held := p.held
 	if p.held = ""; strings.Contains(held, "x") {
-		return errors.New("no")
+		return refusal{errors.New("no")}
 	}
 	p.accepted += held
 	return nil
@@ -32,7 +32,7 @@ func (p *picky) Flush(context.Context) error {
 
 type refusing struct{}
 
-func (refusing) Deliver(context.Context, *output.Event) error { return errors.New("no") }
+func (refusing) Deliver(context.Context, *output.Event) error { return refusal{errors.New("no")} }
 
 func withDeadLetter(t *testing.T, inner Sink, attempts int) (s Sink, path string) {
 	t.Helper()

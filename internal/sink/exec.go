@@ -15,6 +15,16 @@ import (
 
 const envPrefix = "STEADYWATCH_"
 
+// longestValue leaves room for a variable's name within the 128 KiB that Linux
+// allows each.
+const longestValue = 131_000
+
+// The exit statuses that say nothing about the event.
+const (
+	statusTryLater = 75  // EX_TEMPFAIL of sysexits.h
+	statusNotFound = 127 // the shell's
+)
+
 // Exec runs a command for each event. Exit status 0 acknowledges it.
 type Exec struct {
 	// Command goes to "sh -c" as it is. Nothing from the cluster is put into it.
@@ -24,6 +34,8 @@ type Exec struct {
 	// The command inherits these. Pipes would have to be read for as long as
 	// anything that it started in the background lives.
 	Stdout, Stderr *os.File
+
+	succeeded bool // the last command did
 }
 
 // Deliver implements [Sink].
@@ -59,10 +71,19 @@ func environment(vars map[string]string) []string {
 		return ours && (stale || short == countVariable) || name == SecretVariable || name == HeadersVariable
 	})
 	for name, value := range vars {
-		// No process can start with a NUL in its environment.
-		env = append(env, envPrefix+name+"="+strings.ReplaceAll(value, "\x00", "\uFFFD"))
+		env = append(env, envPrefix+name+"="+fitVariable(value))
 	}
 	return env
+}
+
+// fitVariable returns a value that a process can start with. No object's name has
+// a "%", so none is taken for another.
+func fitVariable(value string) string {
+	const nul, escaped = "\x00", "%00"
+	if whole := strings.ReplaceAll(value, nul, escaped); len(whole) <= longestValue {
+		return whole
+	}
+	return strings.ReplaceAll(abbreviate(value), nul, escaped)
 }
 
 func (x *Exec) run(ctx context.Context, input []byte, vars map[string]string) error {
@@ -71,6 +92,9 @@ func (x *Exec) run(ctx context.Context, input []byte, vars map[string]string) er
 	cmd := exec.CommandContext(ctx, "sh", "-c", x.Command)
 	cmd.Env, cmd.Stdout, cmd.Stderr = environment(vars), x.Stdout, x.Stderr
 	isolate(cmd)
+	if !x.succeeded { // A full disk may have cut its output short, in this run or the last.
+		_ = endLine(x.Stdout) // The command may not need the file, and fails by itself if it does.
+	}
 
 	stdin, err := cmd.StdinPipe()
 	if err == nil {
@@ -90,11 +114,15 @@ func (x *Exec) run(ctx context.Context, input []byte, vars map[string]string) er
 	err = cmd.Wait()
 	<-written
 
+	status := cmd.ProcessState.ExitCode()
+	x.succeeded = status == 0
 	switch {
-	case cmd.ProcessState != nil && cmd.ProcessState.Success():
+	case x.succeeded:
 		return nil
 	case ctx.Err() != nil:
-		return fmt.Errorf("the command %w, and was killed", context.Cause(ctx))
+		return refusal{fmt.Errorf("the command %w, and was killed", context.Cause(ctx))}
+	case status == statusTryLater, status == statusNotFound:
+		return fmt.Errorf("the command failed: %w", err)
 	}
-	return fmt.Errorf("the command failed: %w", err)
+	return refusal{fmt.Errorf("the command failed: %w", err)}
 }

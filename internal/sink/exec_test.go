@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"io"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -38,7 +39,7 @@ func TestExecGetsTheLineAndTheIdentityAsText(t *testing.T) {
 	e.ID = "1"
 	must(t, x.Deliver(t.Context(), e))
 	equal(t, printed(), `{"type":"ADDED","id":"1","resource":"deployments.apps","initial":false,"inferred":false,"object":{}}`+"\n"+
-		"ATTEMPT=1 ID=1 INFERRED=false INITIAL=false MINE=kept NAME=$(echo x)\uFFFD NAMESPACE=shop RESOURCE=deployments.apps RESOURCE_VERSION=7 TYPE=ADDED UID=u ")
+		"ATTEMPT=1 ID=1 INFERRED=false INITIAL=false MINE=kept NAME=$(echo x)%00 NAMESPACE=shop RESOURCE=deployments.apps RESOURCE_VERSION=7 TYPE=ADDED UID=u ")
 }
 
 func TestExecFailsByItsStatus(t *testing.T) {
@@ -79,7 +80,36 @@ func TestBatchMakesOneCallAndForgets(t *testing.T) {
 	b := &Batch{Exec: *x}
 	must(t, b.Deliver(t.Context(), event("a")))
 	must(t, b.Deliver(t.Context(), event("b")))
-	fails(t, b.Flush(t.Context()), "a batch of 2")
+	fails(t, b.Flush(t.Context()), "a batch of 2, from ADDED deployments.apps/shop/a:")
 	must(t, b.Flush(t.Context()))
 	equal(t, printed(), "2 2\n")
+}
+
+func TestAnyNamePassesACommand(t *testing.T) {
+	path, seen := filepath.Join(t.TempDir(), "name"), map[string]bool{}
+	t.Setenv("OUT", path)
+	x, _ := command(t, `printf %s "$STEADYWATCH_NAME" >"$OUT"`)
+	for _, name := range append(oddNames, strings.Repeat("x", longestValue)) {
+		e := event(name)
+		e.ID = "1"
+		must(t, x.Deliver(t.Context(), e))
+		got := read(t, path)
+		start, _, abbreviated := strings.Cut(strings.ReplaceAll(got, "%00", "\x00"), "%~")
+		if seen[got] || !strings.HasPrefix(name, start) || !abbreviated && start != name {
+			t.Errorf("%.40q is given as %.300q", name, got)
+		}
+		seen[got] = true
+	}
+	equal(t, seen[oddNames[0]], true)
+}
+
+func TestOnlyStatusesAboutTheEventSpendAnAttempt(t *testing.T) {
+	for script, want := range map[string]bool{"exit 1": true, "kill -9 $$": true, "exit 75": false, "./no-such-command": false} {
+		x, _ := command(t, script)
+		equal(t, spends(t, x), want)
+		equal(t, spends(t, &Batch{Exec: *x}), want)
+	}
+	x, _ := command(t, "exit 1")
+	t.Setenv("PATH", "") // The shell cannot be started.
+	equal(t, spends(t, x), false)
 }

@@ -26,6 +26,12 @@ type Flusher interface {
 	Flush(ctx context.Context) error
 }
 
+// A refusal is a failure that the event may have caused. Only refusals bring an
+// event nearer to being set aside: any other failure would have met any event.
+type refusal struct{ error }
+
+func (r refusal) Unwrap() error { return r.error }
+
 // attemptContext bounds one attempt by its timeout alone. Work that is cut short
 // when the run ends may have had its effect, and would still come again.
 func attemptContext(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {

@@ -9,9 +9,12 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"net"
 	"net/http"
+	"net/http/httptrace"
 	"net/url"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/steadywatch/steadywatch/internal/backoff"
@@ -29,9 +32,6 @@ const (
 // drainLimit is how much of an answer is read so as to keep its connection.
 const drainLimit = 64 << 10
 
-// errNotTried marks a failure that says nothing about the event.
-var errNotTried = errors.New("not sent")
-
 // WebhookOptions describes a [Webhook]. URL and Timeout are required.
 type WebhookOptions struct {
 	URL     *url.URL // from [ParseURL]
@@ -39,6 +39,7 @@ type WebhookOptions struct {
 	Keys    [][]byte       // each signs every request
 	Roots   *x509.CertPool // nil for the system's
 	Timeout time.Duration
+	Job     Job
 }
 
 // Webhook posts each event as a CloudEvent. A 2xx acknowledges it.
@@ -88,11 +89,15 @@ func (w *Webhook) Deliver(ctx context.Context, e *output.Event) error {
 
 func (w *Webhook) post(ctx context.Context, e *output.Event) error {
 	if wait := time.Until(w.notBefore); wait > 0 {
-		return &dispatch.RetryAfterError{Err: fmt.Errorf("%w: the receiver has asked for a pause", errNotTried), Delay: wait}
+		return &dispatch.RetryAfterError{Err: errors.New("not sent: the receiver has asked for a pause"), Delay: wait}
 	}
 	ctx, cancel := attemptContext(ctx, w.opts.Timeout)
 	defer cancel()
-	request, err := w.request(ctx, e)
+	var connected atomic.Bool
+	request, err := w.request(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+		GetConn: func(string) { connected.Store(false) },
+		GotConn: func(httptrace.GotConnInfo) { connected.Store(true) },
+	}), e)
 	if err != nil {
 		return discreet(err)
 	}
@@ -102,9 +107,12 @@ func (w *Webhook) post(ctx context.Context, e *output.Event) error {
 		w.transport.CloseIdleConnections()
 		w.transport = w.transport.Clone()
 		if ctx.Err() != nil {
-			return context.Cause(ctx)
+			err = context.Cause(ctx)
 		}
-		return discreet(err)
+		if !connected.Load() || isTLSAlert(err) {
+			return discreet(err)
+		}
+		return refusal{discreet(err)} // The event may have crashed the receiver, or made it hang.
 	}
 	defer response.Body.Close()
 	_, _ = io.CopyN(io.Discard, response.Body, drainLimit) // The status has said it all.
@@ -122,8 +130,12 @@ func (w *Webhook) request(ctx context.Context, e *output.Event) (*http.Request, 
 		password, _ := user.Password()
 		r.SetBasicAuth(user.Username(), password)
 	}
-	setCloudEvent(r.Header, e)
-	sign(r.Header, w.opts.Keys, e.ID, time.Now(), body)
+	// This sends no header. It lets net/http try a new connection when the receiver
+	// has closed an idle one, which is no fault of the event.
+	r.Header["Idempotency-Key"] = nil
+	id := w.opts.Job.messageID(e)
+	setCloudEvent(r.Header, id, e)
+	sign(r.Header, w.opts.Keys, id, time.Now(), body)
 	maps.Copy(r.Header, w.opts.Header)
 	if host := r.Header.Get("Host"); host != "" {
 		r.Host = host
@@ -139,12 +151,37 @@ func (w *Webhook) judge(r *http.Response) error {
 		return nil
 	case 3:
 		err = fmt.Errorf("%w, and redirects are not followed: give the final URL", err)
+	default:
+		if !aboutTheReceiver(r.StatusCode) {
+			err = refusal{err}
+		}
 	}
 	if delay := backoff.RetryAfter(r.Header); delay > 0 {
 		w.notBefore = time.Now().Add(delay)
 		return &dispatch.RetryAfterError{Err: err, Delay: delay}
 	}
 	return err
+}
+
+// aboutTheReceiver reports whether a status speaks of the receiver's load, its
+// health, its address or the login, and so would have met any event. 403 is not
+// among them, since firewalls give it for what they find in a body.
+func aboutTheReceiver(status int) bool {
+	switch status {
+	case http.StatusTooManyRequests, http.StatusRequestTimeout, http.StatusTooEarly,
+		http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout, http.StatusInsufficientStorage,
+		http.StatusNotFound, http.StatusMethodNotAllowed, http.StatusGone, http.StatusMisdirectedRequest,
+		http.StatusUnauthorized, http.StatusProxyAuthRequired, http.StatusNetworkAuthenticationRequired:
+		return true
+	}
+	return false
+}
+
+// isTLSAlert is for TLS 1.3, where a server turns a client away after the client
+// has finished its handshake.
+func isTLSAlert(err error) bool {
+	op, ok := errors.AsType[*net.OpError](err)
+	return ok && op.Op == "remote error"
 }
 
 // discreet cuts an error off where it begins to quote. net/http quotes URLs, and

@@ -77,8 +77,9 @@ func (j *job[T]) compete(ctx context.Context) error {
 		return err
 	}
 	defer release()
-	candidate := leader.New(lease, j.election.timing, j.log)
-	r := &replica{candidate: candidate, standby: &standby{checks: checks, every: j.timing.maxSilence, election: candidate.Status, log: j.log}}
+	r := &replica{standby: &standby{checks: checks, every: j.timing.maxSilence, log: j.log}}
+	r.candidate = leader.New(leader.Yielding(lease, r.standby.failing), j.election.timing, j.log)
+	r.standby.election = r.candidate.Status
 	stop, err := j.listen.serve(ctx, j.log, "follow", withOutcomes{r, &j.end.outcomes}, j.end.cancel)
 	if err != nil {
 		return err
@@ -87,7 +88,7 @@ func (j *job[T]) compete(ctx context.Context) error {
 
 	r.standby.start(ctx)
 	defer r.standby.stop()
-	return candidate.Run(ctx, func(leading context.Context, term *leader.Term) error {
+	return r.candidate.Run(ctx, func(leading context.Context, term *leader.Term) error {
 		r.standby.stop()
 		defer r.standby.start(ctx)
 		if j.term != nil { // What the last term left undone was its successor's to do.

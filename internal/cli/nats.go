@@ -151,7 +151,10 @@ func (n *natsFlags) link(address natsconn.Address) *natsconn.Link {
 
 func (n *natsFlags) newSink() *sink.NATS { return sink.NewNATS(n.link(n.address), n.stream, n.prefix) }
 
-var bodyOmitted = &mishap{"steadywatch_nats_bodies_omitted_total", "Events that were too large for NATS, and were published without their body."}
+var bodyOmitted = &mishap{
+	"steadywatch_nats_bodies_omitted_total", "steadywatch_last_nats_body_omitted_timestamp_seconds",
+	"Events that were too large for NATS, and were published without their body.",
+}
 
 // observeNATS makes a NATS sink report to the job's log and metrics.
 func (j *job[T]) observeNATS(s sink.Sink) {

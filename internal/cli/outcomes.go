@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -13,11 +14,12 @@ import (
 )
 
 // A mishap is something other than a plain delivery that can become of an event.
-// Each is a counter, with the labels watcher and resource.
-type mishap struct{ name, help string }
+// Each is a counter, and a gauge with the time of the last for alerts to read. Both
+// have the labels watcher and resource.
+type mishap struct{ name, last, help string }
 
 var (
-	setAside = &mishap{"steadywatch_dead_letters_total", "Events that were set aside in the dead-letter file."}
+	setAside = &mishap{"steadywatch_dead_letters_total", "steadywatch_last_dead_letter_timestamp_seconds", "Events that were set aside in the dead-letter file."}
 
 	mishaps = []*mishap{setAside}
 )
@@ -32,7 +34,16 @@ type outcomes struct {
 
 type outcome struct {
 	acknowledged map[steadywatch.EventType]uint64
-	mishaps      map[*mishap]uint64
+	mishaps      map[*mishap]occurrences
+}
+
+type occurrences struct {
+	count uint64
+	last  float64 // in Unix time
+}
+
+func (o occurrences) again() occurrences {
+	return occurrences{o.count + 1, float64(time.Now().UnixMilli()) / 1000}
 }
 
 // of needs o.mu.
@@ -42,7 +53,7 @@ func (o *outcomes) of(resource schema.GroupResource) outcome {
 		if o.byResource == nil {
 			o.byResource = map[schema.GroupResource]outcome{}
 		}
-		counts = outcome{map[steadywatch.EventType]uint64{}, map[*mishap]uint64{}}
+		counts = outcome{map[steadywatch.EventType]uint64{}, map[*mishap]occurrences{}}
 		o.byResource[resource] = counts
 	}
 	return counts
@@ -57,7 +68,8 @@ func (o *outcomes) acknowledge(e *output.Event) {
 func (o *outcomes) add(m *mishap, e *output.Event) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.of(e.Resource.GroupResource()).mishaps[m]++
+	counts := o.of(e.Resource.GroupResource()).mishaps
+	counts[m] = counts[m].again()
 }
 
 // withOutcomes is what follow shows on --listen.
@@ -82,12 +94,14 @@ func (w withOutcomes) collectors(name string) (all []prometheus.Collector) {
 	}
 	for _, m := range mishaps {
 		desc := prometheus.NewDesc(m.name, m.help, []string{"resource"}, prometheus.Labels{"watcher": name})
+		last := prometheus.NewDesc(m.last, "When "+m.name+" last increased, or 0.", []string{"resource"}, prometheus.Labels{"watcher": name})
 		all = append(all, prometheus.CollectorFunc(func(out chan<- prometheus.Metric) {
 			for _, s := range w.worker.Stats() { // So each resource has a series before it counts.
 				w.outcomes.mu.Lock()
 				n := w.outcomes.of(s.Resource).mishaps[m]
 				w.outcomes.mu.Unlock()
-				out <- prometheus.MustNewConstMetric(desc, prometheus.CounterValue, float64(n), s.Resource.String())
+				out <- prometheus.MustNewConstMetric(desc, prometheus.CounterValue, float64(n.count), s.Resource.String())
+				out <- prometheus.MustNewConstMetric(last, prometheus.GaugeValue, n.last, s.Resource.String())
 			}
 		}))
 	}

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -92,6 +94,13 @@ func (s *standby) record(name string, err error) {
 		s.results = map[string]error{}
 	}
 	s.results[name] = err
+}
+
+// failing reports whether a check is known to fail.
+func (s *standby) failing() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return errors.Join(slices.Collect(maps.Values(s.results))...) != nil
 }
 
 // obstacles returns what would keep this replica from working, or might.

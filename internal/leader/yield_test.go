@@ -1,0 +1,34 @@
+package leader
+
+import (
+	"context"
+	"log/slog"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+func TestUnfitStandbyLeadsOnlyIfNoOtherDoes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := new(server)
+		current, unfit := s.start(t, "fit", 0), &replica{server: s, name: "unfit"}
+		go func() {
+			lock := Yielding(unfit, func() bool { return !unfit.working.Load() })
+			_ = New(lock, timing, slog.New(slog.DiscardHandler)).Run(t.Context(), func(ctx context.Context, _ *Term) error {
+				unfit.working.Store(true)
+				<-ctx.Done()
+				return ctx.Err()
+			})
+		}()
+		for round := range 50 {
+			next := s.start(t, string(rune('A'+round)), 0)
+			time.Sleep(5 * time.Second)
+			current.cut.Store(round%2 == 0) // a crash, or a release
+			current.stop()
+			expectAfter(t, time.Minute, next.name, next, unfit)
+			current = next
+		}
+		current.stop()
+		expectAfter(t, 14*time.Second, "unfit", unfit)
+	})
+}

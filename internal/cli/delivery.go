@@ -106,7 +106,13 @@ func (d *deliveryFlags) longestCall() time.Duration {
 }
 
 // open returns the sink behind its dead-letter file, if it has one.
-func (d *deliveryFlags) open(setAside func(*output.Event, error)) (sink.Sink, error) {
+func (d *deliveryFlags) open(job sink.Job, setAside func(*output.Event, error)) (sink.Sink, error) {
+	switch s := d.sink.(type) {
+	case *sink.NATS:
+		s.Job = job
+	case *sink.Webhook:
+		s.Job = job
+	}
 	if d.deadLetter == "" {
 		return d.sink, nil
 	}

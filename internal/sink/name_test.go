@@ -20,7 +20,7 @@ func TestAnyNamePassesAReceiverWithSmallHeaders(t *testing.T) {
 	server.Config.MaxHeaderBytes = 1 // and the 4 KiB that net/http adds
 	server.Start()
 	w, seen := webhookTo(t, server), map[string]bool{}
-	w.opts.Job = "job"
+	w.Job = "job"
 	for _, name := range oddNames {
 		must(t, w.Deliver(t.Context(), event(name)))
 		subject, err := url.PathUnescape(<-subjects)

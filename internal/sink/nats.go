@@ -28,6 +28,7 @@ const (
 type NATS struct {
 	// These may be replaced before the first Flush. Omitted is told of each event that
 	// was stored without its body, and of the size that it had.
+	Job     Job
 	Logger  *slog.Logger
 	Omitted func(e *output.Event, size int)
 
@@ -47,13 +48,14 @@ type NATS struct {
 
 type message struct {
 	event   *output.Event
+	id      string
 	subject string
 	round   int
 }
 
 // encode may use buffer for the body.
 func (m message) encode(buffer []byte) *nats.Msg {
-	return &nats.Msg{Subject: m.subject, Data: output.AppendJSON(buffer[:0], m.event), Header: nats.Header{jetstream.MsgIDHeader: {m.event.ID}}}
+	return &nats.Msg{Subject: m.subject, Data: output.AppendJSON(buffer[:0], m.event), Header: nats.Header{jetstream.MsgIDHeader: {m.id}}}
 }
 
 // NewNATS returns a sink that connects at its first Flush with events.
@@ -69,7 +71,7 @@ func (n *NATS) Close() error { return n.link.Close() }
 
 // Deliver implements [Sink].
 func (n *NATS) Deliver(_ context.Context, e *output.Event) error {
-	n.batch = append(n.batch, message{event: e, subject: subjectOf(n.prefix, e)})
+	n.batch = append(n.batch, message{event: e, id: n.Job.messageID(e), subject: subjectOf(n.prefix, e)})
 	return nil
 }
 
@@ -153,7 +155,11 @@ func (n *NATS) publish(ctx context.Context, js jetstream.JetStream, batch []mess
 
 func (n *NATS) send(js jetstream.JetStream, m message) (jetstream.PubAckFuture, error) {
 	if !slices.ContainsFunc(n.config.Subjects, func(pattern string) bool { return matches(pattern, m.subject) }) {
-		return nil, fmt.Errorf("the stream %s does not take this subject, only %v: add %s.> to it, or choose another stream or prefix", n.stream, n.config.Subjects, n.prefix)
+		err := fmt.Errorf("the stream %s does not take this subject, only %v: add %s.> to it, or choose another stream or prefix", n.stream, n.config.Subjects, n.prefix)
+		if slices.ContainsFunc(n.config.Subjects, func(pattern string) bool { return overlaps(pattern, n.prefix) }) {
+			err = refusal{err} // It takes those of some events.
+		}
+		return nil, err
 	}
 	// nats.go copies the body at once, and reads it again only to retry. That is
 	// turned off: retrying is the library's work.

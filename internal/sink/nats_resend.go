@@ -44,21 +44,21 @@ func (n *NATS) resend(ctx context.Context, js jetstream.JetStream, m message, er
 			msg.Data, names = output.AppendJSON(nil, withoutBody(m.event, names[0], size)), names[1:]
 			msg.Header.Set(omittedHeader, strconv.Itoa(size))
 		case isTooLarge(err):
-			return fmt.Errorf("even without its body, the event is too large: %w", err)
+			return refusal{fmt.Errorf("even without its body, the event is too large: %w", err)}
 		case !errors.Is(err, natsconn.ErrIDHeld):
 			return err
 		case held == 0:
 			// The message may yet be on its way. If it is stored, its subject has a new
 			// last message, and the server refuses the second ID.
 			sequence, id, err := n.lastOf(ctx, js, m.subject)
-			if err != nil || id == m.event.ID || strings.HasPrefix(id, m.event.ID+".") {
+			if err != nil || id == m.id || strings.HasPrefix(id, m.id+".") {
 				return err
 			}
 			conditions = append(conditions, jetstream.WithExpectLastSequencePerSubject(sequence))
 			fallthrough
 		default:
 			held++ // Replicas try the same IDs in the same order, so repeats are still dropped.
-			msg.Header.Set(jetstream.MsgIDHeader, m.event.ID+"."+strconv.Itoa(held))
+			msg.Header.Set(jetstream.MsgIDHeader, m.id+"."+strconv.Itoa(held))
 		}
 	}
 	if msg.Header.Get(omittedHeader) != "" {

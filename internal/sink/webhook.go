@@ -39,7 +39,6 @@ type WebhookOptions struct {
 	Keys    [][]byte       // each signs every request
 	Roots   *x509.CertPool // nil for the system's
 	Timeout time.Duration
-	Job     Job
 }
 
 // Webhook posts each event as a CloudEvent. A 2xx acknowledges it.
@@ -47,6 +46,8 @@ type WebhookOptions struct {
 // Many services put the credential in the URL's path or query, so errors name
 // only the scheme and the host, and quote nothing of an answer.
 type Webhook struct {
+	Job Job // may be set before the first Deliver
+
 	opts WebhookOptions
 	// An http.Client would add redirects, and errors that quote URLs.
 	transport *http.Transport
@@ -133,7 +134,7 @@ func (w *Webhook) request(ctx context.Context, e *output.Event) (*http.Request, 
 	// This sends no header. It lets net/http try a new connection when the receiver
 	// has closed an idle one, which is no fault of the event.
 	r.Header["Idempotency-Key"] = nil
-	id := w.opts.Job.messageID(e)
+	id := w.Job.messageID(e)
 	setCloudEvent(r.Header, id, e)
 	sign(r.Header, w.opts.Keys, id, time.Now(), body)
 	maps.Copy(r.Header, w.opts.Header)

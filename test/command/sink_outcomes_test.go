@@ -16,7 +16,10 @@ import (
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
-const deadLetterCount = `steadywatch_dead_letters_total\{resource="configmaps",watcher="follow"\}`
+const (
+	addedCount      = `steadywatch_events_total\{.*type="ADDED".*\}`
+	deadLetterCount = `steadywatch_dead_letters_total\{resource="configmaps",watcher="follow"\}`
+)
 
 func TestOnlyWhatTheReceiverRefusesIsSetAsideAndCountedSo(t *testing.T) {
 	t.Parallel()

@@ -14,7 +14,7 @@ import (
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
-const addedCount = `steadywatch_events_total\{.*type="ADDED".*\}`
+const handlerCalls = `steadywatch_handler_duration_seconds_count\{.*\}`
 
 func TestAKillInsideTheBatchWindowLosesNone(t *testing.T) {
 	t.Parallel()
@@ -24,7 +24,7 @@ func TestAKillInsideTheBatchWindowLosesNone(t *testing.T) {
 	j.follow("--state state --batch 1h --exec cat")
 	j.create("a", "b", "c")
 	j.remove("a")
-	j.await(j.get, "/metrics", `steadywatch_events_total\{.*type="DELETED".*\} 1\n`)
+	j.await(j.get, "/metrics", handlerCalls+" 4\n")
 	j.Kill()
 	equal(t, j.Stdout.String(), "")
 
@@ -37,7 +37,7 @@ func TestSIGTERMFlushesTheBatch(t *testing.T) {
 	t.Parallel()
 	j := newSinkJob(t, cluster, "a", "b")
 	j.follow("--state state --batch 1h --exec", "echo $STEADYWATCH_COUNT")
-	j.await(j.get, "/metrics", addedCount+" 2\n")
+	j.await(j.get, "/metrics", handlerCalls+" 2\n")
 	j.Signal(syscall.SIGTERM)
 	equal(t, j.succeeds(), "2\n")
 	equal(t, j.follow("--state state --exit-on-sync -o name").succeeds(), "")

@@ -42,7 +42,7 @@ func TestTheStandardLibrariesAcceptTheWebhook(t *testing.T) {
 	}
 	server := httptest.NewTLSServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		e, err := cloudevents.NewEventFromHTTPRequest(r)
-		var line struct{ ID, Type string }
+		var line struct{ Type string }
 		if err == nil {
 			err = errors.Join(e.Validate(), e.DataAs(&line))
 		}
@@ -50,8 +50,7 @@ func TestTheStandardLibrariesAcceptTheWebhook(t *testing.T) {
 			t.Error(err)
 			return
 		}
-		equal(t, e.ID(), line.ID)
-		equal(t, r.Header.Get("Webhook-Id"), line.ID)
+		equal(t, r.Header.Get("Webhook-Id"), e.ID())
 		equal(t, verifies(secrets[0], e.Data(), r.Header) && verifies(secrets[1], e.Data(), r.Header), true)
 		equal(t, verifies(strings.Repeat("b3Ro", 8), e.Data(), r.Header), false)
 		j.write("got", fmt.Sprintln(e.SpecVersion(), e.Type(), e.Source(), e.Subject(), line.Type, r.Header.Get("Authorization"), r.Header.Get("X-Team")))

@@ -21,7 +21,7 @@ type mishap struct{ name, last, help string }
 var (
 	setAside = &mishap{"steadywatch_dead_letters_total", "steadywatch_last_dead_letter_timestamp_seconds", "Events that were set aside in the dead-letter file."}
 
-	mishaps = []*mishap{setAside}
+	mishaps = []*mishap{bodyOmitted, setAside}
 )
 
 // outcomes counts what has become of the events, in all terms. The library cannot:

@@ -165,6 +165,7 @@ func (j *job[T]) openSink(delivery deliveryFlags) (err error) {
 		j.end.outbox.sink = j.printing
 		return nil
 	}
+	j.observeNATS(delivery.sink)
 	j.end.outbox.sink, err = delivery.open(j.identity(), func(e *output.Event, cause error) {
 		j.end.setAside(e)
 		j.log.Warn("event set aside", "type", e.Type, "resource", e.Resource.GroupResource().String(),

@@ -139,7 +139,7 @@ func TestStandbyNeedsOnlyTheRightsOfItsSelection(t *testing.T) {
 func TestStandbyNeedsWhatTheServerCanServe(t *testing.T) {
 	r := newRollout(t)
 	r.refuses(r.standby("configmaps --field-selector spec.nothing=1"), "bad request (400)")
-	r.refuses(r.standby("componentstatuses"), "watch componentstatuses: method not allowed")
+	r.refuses(r.standby("componentstatuses"), "cannot be watched")
 
 	crd := controlplane.NewCRD("Widget")
 	standby := r.standby(crd.Name())

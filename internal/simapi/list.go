@@ -44,7 +44,7 @@ func (s *Server) serveList(ctx context.Context, w http.ResponseWriter, q query) 
 		objects = objects[:size]
 		next = fmt.Sprintf("%d+%s", revision, objects[size-1].key)
 	}
-	version := q.resource.version(revision)
+	version := q.resource.spell(q.resource.version(revision))
 	if q.resource.Unwatchable {
 		version = ""
 	}

@@ -112,8 +112,8 @@ func (s *Server) newQuery(req Request, b Behavior) (query, error) {
 	if q.filter, err = sel.compile(c.resource); err != nil {
 		return query{}, apierrors.NewBadRequest(err.Error())
 	}
-	if version := req.Query.Get("resourceVersion"); version != "" && !c.resource.Aggregated {
-		if q.from, err = strconv.ParseInt(version, 10, 64); err != nil {
+	if version := req.Query.Get("resourceVersion"); version != "" && version != "0" && !c.resource.Aggregated {
+		if q.from, err = c.resource.revision(version); err != nil {
 			return query{}, apierrors.NewBadRequest(fmt.Sprintf("invalid resource version %q", version))
 		}
 	}

@@ -2,6 +2,7 @@ package simapi
 
 import (
 	"strconv"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
@@ -18,6 +19,13 @@ type Resource struct {
 	// like x7, there are no bookmarks or streaming lists, and every watch begins
 	// by replaying all objects as ADDED.
 	Aggregated bool
+
+	// Respelled makes it behave as a gateway to several clusters: a listed object
+	// has a plain version, and all other versions look like w7. It has no streaming lists.
+	Respelled bool
+
+	// VersionOffset is added to its versions, as if it had an etcd of its own.
+	VersionOffset int64
 
 	// Unwatchable makes a watch fail with 405 and leaves lists without a version, as for metrics.
 	Unwatchable bool
@@ -46,10 +54,28 @@ func (r Resource) gvk() schema.GroupVersionKind {
 func (r Resource) builtIn() bool { return scheme.Recognizes(r.gvk()) }
 
 func (r Resource) version(revision int64) string {
+	number := strconv.FormatInt(revision+r.VersionOffset, 10)
 	if r.Aggregated {
-		return "x" + strconv.FormatInt(revision, 10)
+		return "x" + number
 	}
-	return strconv.FormatInt(revision, 10)
+	return number
+}
+
+// spell returns a version as it is anywhere but in a listed object.
+func (r Resource) spell(version string) string {
+	if r.Respelled {
+		return "w" + version
+	}
+	return version
+}
+
+// revision is the reverse of version and spell.
+func (r Resource) revision(version string) (int64, error) {
+	if r.Respelled {
+		version = strings.TrimPrefix(version, "w")
+	}
+	n, err := strconv.ParseInt(version, 10, 64)
+	return n - r.VersionOffset, err
 }
 
 // Install serves a resource. If its group and plural are served already, this is
@@ -76,6 +102,7 @@ func (s *Server) Uninstall(r Resource) {
 	defer s.mu.Unlock()
 	c := s.collection(r)
 	for _, o := range sorted(c.objects) {
+		s.revision++
 		s.write(c, o.key, nil)
 	}
 	s.revision++

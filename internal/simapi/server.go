@@ -52,6 +52,7 @@ type Server struct {
 	uids        int
 	requests    []Request
 	watches     int
+	expiries    int
 	changed     chan struct{} // closed and replaced to wake the watches
 }
 
@@ -87,6 +88,13 @@ func (s *Server) OpenWatches() int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.watches
+}
+
+// Expiries counts the watches that were refused because their history was gone.
+func (s *Server) Expiries() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.expiries
 }
 
 // ServeHTTP implements [http.Handler].

@@ -96,7 +96,28 @@ func (s *Server) collection(r Resource) *collection {
 func (s *Server) Put(r Resource, key string, patches ...string) string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.revision++
+	return s.put(s.collection(r), key, patches)
+}
+
+// Together puts some objects and deletes others in one revision, as etcd deletes
+// all keys of a lease. No key may come twice.
+func (s *Server) Together(r Resource, puts, deletes []string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	c := s.collection(r)
+	s.revision++
+	for _, key := range puts {
+		s.put(c, key, nil)
+	}
+	for _, key := range deletes {
+		if c.objects[key] != nil {
+			s.write(c, key, nil)
+		}
+	}
+}
+
+func (s *Server) put(c *collection, key string, patches []string) string {
 	var u *unstructured.Unstructured
 	if old := c.objects[key]; old != nil {
 		u = old.DeepCopy()
@@ -105,6 +126,9 @@ func (s *Server) Put(r Resource, key string, patches ...string) string {
 	}
 	for _, patch := range patches {
 		must(u.UnmarshalJSON(value(jsonpatch.MergePatch(value(json.Marshal(u)), []byte(patch)))))
+	}
+	if c.resource.Aggregated || c.resource.Respelled {
+		u.SetGeneration(u.GetGeneration() + 1) // Such a version alone does not show a change.
 	}
 	s.write(c, key, &object{key, u})
 	return u.GetResourceVersion()
@@ -136,12 +160,13 @@ func (s *Server) Delete(r Resource, key string) bool {
 	if c.objects[key] == nil {
 		return false
 	}
+	s.revision++
 	s.write(c, key, nil)
 	return true
 }
 
+// write makes a change in the present revision.
 func (s *Server) write(c *collection, key string, o *object) {
-	s.revision++
 	if o != nil {
 		o.SetResourceVersion(c.resource.version(s.revision))
 	}

@@ -74,7 +74,7 @@ func (s *Server) serveWatch(ctx context.Context, out http.ResponseWriter, q quer
 func (q query) checkWatch() error {
 	match := metav1.ResourceVersionMatch(q.Query.Get("resourceVersionMatch"))
 	switch {
-	case q.Lists() && (q.behavior.NoStreamingLists || q.resource.Aggregated):
+	case q.Lists() && (q.behavior.NoStreamingLists || q.resource.Aggregated || q.resource.Respelled):
 		return invalid("sendInitialEvents", "is forbidden for watch unless the WatchList feature gate is enabled")
 	case q.Query.Has("sendInitialEvents") != (match == metav1.ResourceVersionMatchNotOlderThan):
 		return invalid("resourceVersionMatch", "must be NotOlderThan with sendInitialEvents, and is forbidden without")
@@ -97,6 +97,7 @@ func (s *Server) open(out http.ResponseWriter, q query) *watcher {
 		w.position = s.revision
 	case q.from < c.oldest:
 		w.expired = expired(q.from, c.oldest)
+		s.expiries++
 	}
 	return w
 }
@@ -159,9 +160,9 @@ func (w *watcher) sendWrites(ctx context.Context, writes []write) bool {
 			continue
 		}
 		body := e.object.Unstructured
-		if e.kind == watch.Deleted {
+		if version := w.resource.spell(e.version); version != body.GetResourceVersion() {
 			body = body.DeepCopy()
-			body.SetResourceVersion(e.version)
+			body.SetResourceVersion(version)
 		}
 		began := time.Now()
 		if ctx.Err() != nil || !w.send(e.kind, w.format.object(w.resource, body)) {
@@ -181,7 +182,7 @@ func (w *watcher) sendBookmark(annotations map[string]string) bool {
 		return true
 	}
 	body := &unstructured.Unstructured{}
-	body.SetResourceVersion(w.resource.version(w.position))
+	body.SetResourceVersion(w.resource.spell(w.resource.version(w.position)))
 	body.SetAnnotations(annotations)
 	return w.send(watch.Bookmark, w.format.object(w.resource, body))
 }

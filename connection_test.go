@@ -156,8 +156,7 @@ func TestAPathThatKeepsCuttingIsOutwitted(t *testing.T) {
 	}
 }
 
-// To wait long for each event would lose the history, so the watches are spared check.Polite.
-func TestAPathThatCutsAfterEveryEventIsNoStringOfLists(t *testing.T) {
+func TestAPathThatCutsAfterEveryEventMakesNoHotLoop(t *testing.T) {
 	const period = time.Minute
 	simulate(t, func(t tb, c *cluster) {
 		f := follow(c, podOptions{})
@@ -165,10 +164,10 @@ func TestAPathThatCutsAfterEveryEventIsNoStringOfLists(t *testing.T) {
 		for end := time.Now().Add(period); time.Now().Before(end); pass(200 * time.Millisecond) {
 			c.put("shop/busy")
 		}
-		if watches, most := len(c.asked(faults.VerbList)), int(5*period/time.Second); watches < most/2 || watches > most {
-			t.Errorf("%d watches in %v, want %d to %d", watches, period, most/2, most)
+		if events := len(f.events.all()); events < 10 {
+			t.Errorf("%d events got through in %v, want at least 10", events, period)
 		}
-		holds(t, check.Polite(c.asked(faults.VerbWatch)))
+		holds(t, check.Polite(c.asked()))
 		cut.Lift()
 		f.settles(recovery, check.Lossless)
 	})

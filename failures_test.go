@@ -101,8 +101,8 @@ func TestAReplicaThatReplaysThePastStepsNothingBack(t *testing.T) {
 		pass(recovery)
 		f.expect()
 		for _, r := range c.Requests()[before:] {
-			if r.Verb == simapi.Watch {
-				equal(t, "the version to watch from", r.Query.Get("resourceVersion"), position)
+			if from := r.Query.Get("resourceVersion"); r.Verb == simapi.Watch && from != position {
+				equal(t, "the version to replay the last one from", from, written[3].ResourceVersion)
 			}
 		}
 	})

@@ -77,7 +77,7 @@ func TestANamespaceThatLeavesDuringABackoffHasItsLastChangesDelivered(t *testing
 		c.put("shop/a", "shop/a")
 		c.refuse(nil)
 		c.leaveShop()
-		pass(time.Second)
+		pass(2 * time.Second)
 		f.expect("ADDED shop/a", "MODIFIED shop/a", "DELETED shop/a inferred")
 	})
 }
@@ -172,7 +172,7 @@ func TestSelectedNamespacesShareTheWaitForADeletedResource(t *testing.T) {
 
 func TestStreamsWhoseWatchesAloneAreNotFoundShareTheSearch(t *testing.T) {
 	const period = 2 * time.Minute
-	for streams, pace := range map[int]time.Duration{1: 1500 * time.Millisecond, 2: 750 * time.Millisecond, 30: 500 * time.Millisecond} {
+	for _, streams := range []int{1, 2, 30} {
 		simulateAs(t, fmt.Sprint(streams), func(t tb, c *cluster) {
 			for i := range streams {
 				c.enter(fmt.Sprint("team-", i))
@@ -182,7 +182,7 @@ func TestStreamsWhoseWatchesAloneAreNotFoundShareTheSearch(t *testing.T) {
 			c.inject(faults.NotFound(), faults.Watches(), faults.Resource("pods"), faults.Interrupt(), faults.For(period))
 			c.put("team-0/a")
 			pass(period)
-			if lists, most := len(c.asked(faults.VerbWatch)), int(period/pace)+streams+5; lists < most/4 || lists > most {
+			if lists, most := len(c.asked(faults.VerbWatch)), int(period/(4*time.Second))+streams+5; lists < most/4 || lists > most {
 				t.Errorf("%d lists in %v, want %d to %d", lists, period, most/4, most)
 			}
 			within(t, promptly, "the object is delivered", func() bool { return len(f.events.all()) == 1 })

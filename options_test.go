@@ -152,6 +152,7 @@ func TestANamespaceSelectorFollowsNamespacesAsTheyComeAndGo(t *testing.T) {
 		c.Put(simapi.Namespaces, "bank", ours)
 		f.expect("ADDED bank/b")
 		c.Put(simapi.Namespaces, "shop", theirs)
+		pass(time.Second) // for its last changes
 		f.expect("DELETED shop/a inferred")
 		c.put("shop/a")
 		f.expect()

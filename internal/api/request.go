@@ -63,6 +63,10 @@ type Request struct {
 	Header http.Header // further ones
 }
 
+// Lists reports whether r reads objects, in pages or as a streaming list, and is no
+// plain watch.
+func (r Request) Lists() bool { return !r.Query.Has("watch") || r.Query.Has("sendInitialEvents") }
+
 // Selection is a set of objects, and how to ask for it.
 type Selection struct {
 	Resource       Resource

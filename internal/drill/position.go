@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/internal/ledger"
 )
 
 // A position is the versions from which a client may watch, given what it has been sent.
@@ -44,6 +45,7 @@ func (p *position) check(r request, held bool) (flaw, bool) {
 	case !namesVersion(r.Request) && !p.listed:
 		return flawOf(NoVersion, p.most)
 	case !namesVersion(r.Request):
+	case version == justBefore(p.least) && !slices.Contains(p.lists, p.least): // More events may have that version.
 	case older(version, p.least):
 		return flawOf(Replayed, version, p.most)
 	case older(p.most, version):
@@ -51,6 +53,8 @@ func (p *position) check(r request, held bool) (flaw, bool) {
 	}
 	return flaw{}, false
 }
+
+func justBefore(version string) string { return ledger.ParseVersion(version).Previous().String() }
 
 // follow takes in one request. Copies of a watch move at their own pace, so only
 // one that is alone has surely had what came.

@@ -143,9 +143,10 @@ func (r *resource[C]) reconcile(ctx context.Context) error {
 	if !ok {
 		return nil
 	}
+	left := stream.Departure{Resource: resolve.Namespaces, Version: asOf}
 	for namespace, s := range current {
 		if _, ok := wanted[namespace]; !ok {
-			s.stream.Retire(asOf)
+			s.stream.Retire(left)
 		}
 	}
 
@@ -164,7 +165,7 @@ func (r *resource[C]) reconcile(ctx context.Context) error {
 			return err
 		}
 		if _, ok := wanted[namespace]; !ok {
-			s.Retire(asOf)
+			s.Retire(left)
 		} else if first {
 			r.prelude.HandOver(s)
 		}

@@ -42,6 +42,20 @@ func (v Version) IsZero() bool { return v == Version{} }
 // Ordered reports whether v can be compared by age.
 func (v Version) Ordered() bool { return v.number != 0 }
 
+// Opaque reports whether v is a version that cannot be compared by age.
+func (v Version) Opaque() bool { return v.text != "" }
+
+// Previous returns the version just before v, or zero if none is known.
+func (v Version) Previous() Version { return Version{number: max(v.number, 1) - 1} }
+
+// Since returns by how many versions v is known to be newer than w.
+func (v Version) Since(w Version) uint64 {
+	if !w.Before(v) {
+		return 0
+	}
+	return v.number - w.number
+}
+
 // Before reports whether v is known to be older than w.
 func (v Version) Before(w Version) bool { return v.Ordered() && v.number < w.number }
 

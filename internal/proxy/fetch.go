@@ -168,6 +168,7 @@ func (f *fetch) readList(body io.Reader, format wire.Format) (wire.Page, error) 
 // keep files the view before the client has the list, for it may come straight
 // back.
 func (f *fetch) keep(page wire.Page) {
+	f.healer.views.listed(f.scope(), page.ResourceVersion)
 	v := f.view
 	if v == nil || page.ResourceVersion == "" {
 		return

@@ -50,6 +50,7 @@ var (
 type refusedError struct{ answer *api.Error }
 
 func (e refusedError) Error() string { return e.answer.Error() }
+func (e refusedError) Unwrap() error { return e.answer }
 
 // splice serves a watch. It returns false, having written nothing, if the request
 // is better passed on as it is.
@@ -102,9 +103,7 @@ func expired(why error) metav1.Status {
 
 // run follows the resource until ctx ends. client ends when the client has gone.
 func (s *splice) run(ctx, client context.Context) error {
-	if s.kept {
-		defer s.healer.views.borrow(client, s.view.scope)()
-	}
+	defer s.healer.views.borrow(client, s.view.scope)()
 	err := s.stream.Run(ctx)
 	s.out.flush()
 	s.conclude(err)
@@ -120,11 +119,11 @@ func (s *splice) prepare() bool {
 		views.awaitReturns(s.scope())
 		s.view = views.take(s.scope(), s.version)
 	}
-	if s.kept = s.view != nil; !s.kept {
+	if s.kept = s.view != nil && !s.view.positionOnly; s.view == nil {
 		if !s.listing && !s.lastChange.Ordered() {
 			return false // It may be nonsense, and without order no repeat can be seen.
 		}
-		s.view = &view{ledger: new(ledger.Ledger), checkpoint: stream.Checkpoint{Position: s.lastChange}}
+		s.view = &view{scope: s.scope(), ledger: new(ledger.Ledger), checkpoint: stream.Checkpoint{Position: s.lastChange}}
 	}
 	if s.listing {
 		s.view.checkpoint.Owed = stream.Initial
@@ -135,7 +134,7 @@ func (s *splice) prepare() bool {
 	config.KeepBodies, config.PagedLists = true, s.shape == tables
 	s.stream = stream.New(config, stream.Scope{
 		Resource: s.selection.Resource, Namespace: s.selection.Namespace,
-		Ledger: s.view.ledger, Checkpoint: s.view.checkpoint, Assurance: s.view.assurance,
+		Ledger: s.view.ledger, Checkpoint: s.view.checkpoint, Assurance: s.view.assurance, Latest: &s.view.latest,
 		Consumer: s, Relay: s, Counters: &s.tally.streams,
 	})
 	if !s.kept {
@@ -152,10 +151,13 @@ func (s *splice) conclude(err error) {
 		// A client with short timeouts would never let the watchdog see a stall.
 		s.healer.client.Redial(lasted)
 	}
-	if !s.kept || s.out.err != nil || errors.Is(err, stream.ErrGap) {
+	// The client cannot know that more events may have the version of its last one.
+	replayDue := !s.view.checkpoint.Replay.IsZero() && s.view.checkpoint.Owed == stream.Watched && api.CauseOf(err) != api.Expired
+	if !s.kept && !replayDue || s.out.err != nil || errors.Is(err, stream.ErrGap) {
 		s.healer.views.drop(s.view)
 		return
 	}
+	s.view.positionOnly = !s.kept
 	if s.listing {
 		// If the client resumes from here, it is owed the objects that it has not had.
 		s.view.checkpoint.Owed = stream.Inferred

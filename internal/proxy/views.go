@@ -38,7 +38,11 @@ type view struct {
 	ledger     *ledger.Ledger
 	checkpoint stream.Checkpoint
 	assurance  stream.Assurance
+	latest     stream.Latest
 	difference difference // what the ledger has, and the client has yet to get
+
+	// positionOnly says that the objects did not fit. Such a view is not charged for.
+	positionOnly bool
 
 	// For writing out a body.
 	typ     metav1.TypeMeta
@@ -208,6 +212,9 @@ func (vs *views) file(v *view, marks ...string) {
 
 // equals reports whether the clients of two filed views are known to have the same.
 func (v *view) equals(other *view) bool {
+	if v.positionOnly != other.positionOnly || v.positionOnly && v.latest.Len() != other.latest.Len() {
+		return false
+	}
 	return v.fingerprint == other.fingerprint && !other.disputed && v.difference.empty() && other.difference.empty()
 }
 
@@ -224,6 +231,13 @@ func (vs *views) take(s scope, mark string) *view {
 		}
 	}
 	return nil
+}
+
+// listed notes that a client has all that happened at a version, and is owed no replay.
+func (vs *views) listed(s scope, version string) {
+	vs.mu.Lock()
+	defer vs.mu.Unlock()
+	vs.evict(func(v *view) bool { return v.positionOnly && v.scope == s && v.marked(version) })
 }
 
 func (vs *views) expire(now time.Time) {

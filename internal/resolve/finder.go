@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/steadywatch/steadywatch/internal/api"
+	"github.com/steadywatch/steadywatch/internal/backoff"
 )
 
 // Finder finds one resource. Its errors are an [*api.Error] where waiting may
@@ -35,8 +36,17 @@ type Finder struct {
 type search struct {
 	resource api.Resource
 	err      error
-	ended    time.Time
+
+	began, ended time.Time
 }
+
+const (
+	searchGap = 1600 * time.Millisecond // from the start of one search to the next
+
+	// foundFor is how long a search that succeeded stands. A 404 so soon after it is
+	// most likely the path's.
+	foundFor = 4 * time.Second
+)
 
 // Finder returns a finder for a query. The resource must fit typ, unless that is
 // zero. namespaces gives those in which the user may have rights, or none if scope
@@ -57,22 +67,30 @@ func (f *Finder) Find(ctx context.Context) (api.Resource, error) {
 
 // Relocate makes one attempt to find a resource that has answered 404. It keeps
 // to the same group and name, and changes the version unless the user chose it.
-// All streams of the resource share one search.
+// All streams of the resource share one search, whose pace does not grow with
+// their number.
 func (f *Finder) Relocate(ctx context.Context, was api.Resource) (api.Resource, error) {
+	asked := time.Now()
 	select {
 	case f.turn <- struct{}{}:
 		defer func() { <-f.turn }()
 	case <-ctx.Done():
 		return api.Resource{}, context.Cause(ctx)
 	}
-	if time.Since(f.last.ended) >= fresh {
-		r, err := f.relocate(ctx, was)
-		if len(f.namespaces()) == 0 {
-			r.Namespaced = was.Namespaced // A probe cannot tell the scope then, nor need it.
-		}
-		f.last = search{r, err, time.Now()}
+	if age := asked.Sub(f.last.ended); age <= 0 || f.last.err == nil && age < foundFor {
+		return f.last.resource, f.last.err
 	}
-	return f.last.resource, f.last.err
+	// To wait for the next search brings news sooner than to repeat the last one's answer.
+	if err := backoff.Sleep(ctx, max(time.Until(f.last.began.Add(searchGap)), time.Until(f.last.ended.Add(retryAfter(f.last.err))))); err != nil {
+		return api.Resource{}, err
+	}
+	began := time.Now()
+	r, err := f.relocate(ctx, was)
+	if len(f.namespaces()) == 0 {
+		r.Namespaced = was.Namespaced // A probe cannot tell the scope then, nor need it.
+	}
+	f.last = search{r, err, began, time.Now()}
+	return r, err
 }
 
 func (f *Finder) relocate(ctx context.Context, was api.Resource) (api.Resource, error) {
@@ -109,7 +127,7 @@ func (f *Finder) relocate(ctx context.Context, was api.Resource) (api.Resource, 
 		return r, err
 	case api.CauseOf(probed) == api.Forbidden:
 		return was, nil // The stream may have rights that the probe has not.
-	case api.CauseOf(err) == api.NotFound, retryAfter(err):
+	case api.CauseOf(err) == api.NotFound, retryAfter(err) > 0:
 		return r, err
 	}
 	return r, missing(q, "")
@@ -131,7 +149,7 @@ func (f *Finder) consult(ctx context.Context, choose func([]served) (api.Resourc
 			}
 			verdict = cmp.Or(discoveryFailure(f.query, round.err), err)
 		}
-		if retryAfter(verdict) {
+		if retryAfter(verdict) > 0 {
 			return api.Resource{}, verdict
 		}
 		if cause := api.CauseOf(verdict); cause == api.Unreachable || cause == api.Unauthorized {
@@ -143,7 +161,7 @@ func (f *Finder) consult(ctx context.Context, choose func([]served) (api.Resourc
 		switch {
 		case err == nil:
 			return r, f.fit(r)
-		case retryAfter(err):
+		case retryAfter(err) > 0:
 			return r, discoveryFailure(f.query, err)
 		case api.CauseOf(err) == api.NotFound && verdict != nil && round.err != nil:
 			return r, missing(f.query, "")
@@ -153,10 +171,12 @@ func (f *Finder) consult(ctx context.Context, choose func([]served) (api.Resourc
 	}
 }
 
-// retryAfter reports whether the server has asked to be left alone.
-func retryAfter(err error) bool {
-	failure, ok := errors.AsType[*api.Error](err)
-	return ok && failure.Cause == api.Throttled && failure.RetryAfter > 0
+// retryAfter returns for how long the server has asked to be left alone.
+func retryAfter(err error) time.Duration {
+	if failure, ok := errors.AsType[*api.Error](err); ok && failure.Cause == api.Throttled {
+		return failure.RetryAfter
+	}
+	return 0
 }
 
 func discoveryFailure(q Query, err error) error {

@@ -22,6 +22,7 @@ type audit struct {
 	ledger   *ledger.Ledger
 	pager    *pager
 	position ledger.Version // when the audit began
+	complete ledger.Version // the same; see [Checkpoint.complete]
 	began    time.Time
 	cancel   context.CancelFunc
 	done     chan struct{}
@@ -41,14 +42,16 @@ type audit struct {
 
 	// The watches that began after it ended.
 	punctualWatches int
+	idleWatches     int // of those: the consumer had time to spare, so no events were waiting
 	failedWatches   int
-	quiet           time.Duration // the length of those that were punctual and had no change
+	quiet           time.Duration // the length of the punctual ones since the last change
 }
 
 // suspect is what the watch has yet to deliver for a key.
 type suspect struct {
 	version ledger.Version
 	gone    bool
+	known   ledger.Version // that of the same object in the ledger, if it is there
 }
 
 // touch is the watch's last change to a key.
@@ -83,15 +86,8 @@ func refuses(failure *api.Error) bool {
 	return failure.RetryAfter > 0 || failure.Cause == api.Forbidden || failure.Cause == api.Unauthorized
 }
 
-// probe asks where the server is, as cheaply as it can.
+// probe asks whether the server is behind the position.
 func (a *audit) probe(ctx context.Context, from *source) (err error) {
-	// A selector could make the server search far for the one object. But the
-	// user's rights may be for one name alone.
-	selector, _ := fields.ParseSelector(from.selection.Fields) // The caller has checked it.
-	from.selection.Labels, from.selection.Fields = "", ""
-	if name, ok := selector.RequiresExactMatch("metadata.name"); ok {
-		from.selection.Fields = fields.OneTermEqualSelector("metadata.name", name).String()
-	}
 	for try := range confirmations {
 		if try > 0 {
 			wait := secondLook(try)
@@ -109,7 +105,15 @@ func (a *audit) probe(ctx context.Context, from *source) (err error) {
 	return nil
 }
 
+// revision asks where the server is, as cheaply as it can.
 func revision(ctx context.Context, from source) (ledger.Version, error) {
+	// A selector could make the server search far for the one object. But the
+	// user's rights may be for one name alone.
+	selector, _ := fields.ParseSelector(from.selection.Fields) // The caller has checked it.
+	from.selection.Labels, from.selection.Fields = "", ""
+	if name, ok := selector.RequiresExactMatch("metadata.name"); ok {
+		from.selection.Fields = fields.OneTermEqualSelector("metadata.name", name).String()
+	}
 	ignore := func(*wire.Object) error { return nil }
 	page, _, err := from.page(ctx, from.selection.List(1, ""), ignore)
 	if api.CauseOf(err) != api.Forbidden {
@@ -186,8 +190,12 @@ func (a *audit) listed(key []byte, uid ledger.UID, version ledger.Version) {
 	agrees := known && entry.UID == uid && entry.Version == version
 	overtaken := touched && !t.version.Before(version)
 	if !agrees && !overtaken {
-		a.suspects[string(key)] = suspect{version: version}
-		a.missed = a.missed || version.Ordered() && version.AtMost(a.position)
+		s := suspect{version: version}
+		if entry.UID == uid {
+			s.known = entry.Version
+		}
+		a.suspects[string(key)] = s
+		a.missed = a.missed || version.Ordered() && version.AtMost(a.complete) && !s.known.Opaque()
 	}
 }
 
@@ -221,4 +229,17 @@ func (a *audit) differences() int {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return len(a.suspects)
+}
+
+// certainDifferences leaves out the objects whose version may only be spelled in
+// another way: one is a number and the other not, or the server is known to do that.
+func (a *audit) certainDifferences(respelled bool) (n int) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, s := range a.suspects {
+		if s.known.IsZero() || s.known.Opaque() == s.version.Opaque() && (!respelled || s.known.Ordered()) {
+			n++
+		}
+	}
+	return n
 }

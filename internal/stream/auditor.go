@@ -41,6 +41,9 @@ type auditor struct {
 	pager   pager // what one audit learns of the path serves the next
 	garbled int   // answers; every other one changes the encoding
 
+	respelled bool // a list and a watch have given one state two versions
+
+	synced bool // the stream has caught up once
 	away   bool // the last watch failed
 	forced bool // by watches that lead nowhere
 	repair bool // a verdict that has yet to be acted on
@@ -114,12 +117,14 @@ func later(t, u time.Time) time.Time {
 }
 
 // limit shortens a watch so that it ends when the auditor has something to do.
-func (a *auditor) limit(timeout time.Duration) time.Duration {
+func (a *auditor) limit(timeout time.Duration, at *Checkpoint) time.Duration {
 	until := timeout
-	switch at, depth := a.next(); {
+	switch due, depth := a.next(); {
 	case a.current == nil && depth != doubtNothing:
-		until = min(time.Until(at), timeout) + time.Second - 1
+		until = min(time.Until(due), timeout) + time.Second - 1
 	case a.current == nil:
+	case a.awaitsHistory():
+		until = a.quietEnough(at)
 	case a.current.finished() && a.current.version.Ordered() && a.current.differences() > 0 && !a.forced:
 		// Without a watch cache, each new watch starts to catch up all over again.
 	case a.current.finished():
@@ -155,13 +160,53 @@ func (a *auditor) watchEnded(o outcome) {
 	switch {
 	case c == nil || !c.finished() || o.began.Before(c.ended):
 	case punctual:
-		if c.punctualWatches++; !o.changes {
-			c.quiet += o.timeout
+		if c.punctualWatches++; o.busy < o.timeout*9/10 {
+			c.idleWatches++
 		}
+		c.quiet += o.timeout
 	case o.err != nil && !o.progress:
 		c.failedWatches++
 	}
+	if c != nil && o.changes {
+		c.quiet = 0
+	}
 }
+
+// awaitsHistory reports whether the stream would have caught up, were it not for
+// objects that came and went before the audit's list. No list shows those.
+func (a *auditor) awaitsHistory() bool {
+	c := a.current
+	return !a.synced && c != nil && c.finished() && c.err == nil && c.depth == doubtLedger && c.differences() == 0
+}
+
+// hasHistory reports whether the watch has brought all that happened before the
+// audit's list. A later event or bookmark proves that. The server promises neither,
+// so a long enough silence must do too.
+func (a *auditor) hasHistory(at *Checkpoint) bool {
+	c := a.current
+	return c.version.AtMost(at.complete()) || c.quiet >= a.quietEnough(at) || !orderedPair(c.version, at.Position) && c.idleWatches > 0
+}
+
+const (
+	// bookmarkWatch is the shortest watch that gets a bookmark, which comes 2 s before its end.
+	// https://github.com/kubernetes/apiserver/blob/v0.34.3/pkg/storage/cacher/cache_watcher.go
+	bookmarkWatch = 3 * time.Second
+
+	// searchRate allows for a resource without a watch cache, whose watch is silent
+	// while etcd searches its history. It is in versions a second, and on the slow side.
+	searchRate = 5000
+)
+
+// quietEnough is how long a watch must bring nothing to show that nothing is left.
+func (a *auditor) quietEnough(at *Checkpoint) time.Duration {
+	if a.current.version.AtMost(at.Position) {
+		return briefWatch
+	}
+	search := time.Duration(min(a.current.version.Since(at.Position)/searchRate, 3600)) * time.Second
+	return min(bookmarkWatch+search, a.timing.watch())
+}
+
+func orderedPair(v, w ledger.Version) bool { return v.Ordered() && w.Ordered() }
 
 // verdict is what a finished audit calls for.
 type verdict int
@@ -176,12 +221,12 @@ const (
 	wentBack                   // list, in a new epoch
 )
 
-func (a *auditor) verdict(position ledger.Version, synced bool) verdict {
+func (a *auditor) verdict(at *Checkpoint) verdict {
 	c := a.current
 	switch {
 	case c == nil || !c.finished():
 		return pending
-	case c.err != nil && !synced && !a.forced && c.punctualWatches == 0:
+	case c.err != nil && !a.synced && !a.forced && c.punctualWatches == 0:
 		return pending // A quiet watch is the next best sign of having caught up.
 	case c.err != nil:
 		return failed
@@ -193,9 +238,11 @@ func (a *auditor) verdict(position ledger.Version, synced bool) verdict {
 		return pending
 	case a.forced:
 		return watchIsDead
+	case a.awaitsHistory() && !a.hasHistory(at):
+		return pending
 	case c.differences() == 0:
 		return agreed
-	case c.version.AtMost(position), c.missed, c.quiet >= a.timing.watch(), c.punctualWatches > 0 && !c.version.Ordered():
+	case c.version.AtMost(at.complete()), c.missed, c.quiet >= a.timing.watch(), c.idleWatches > 0 && !orderedPair(c.version, at.Position):
 		return differs
 	}
 	return pending

@@ -62,16 +62,37 @@ func (s *Stream) entryOf(o *wire.Object) (ledger.Entry, error) {
 	if k := string(o.Kind); k != "" && s.resource.Kind != "" && k != s.resource.Kind && k != "PartialObjectMetadata" {
 		return ledger.Entry{}, api.Errorf(api.NotFound, "the server sent a %.100s, not a %s", o.Kind, s.resource.Kind)
 	}
-	return Identify(o), nil
+	e := Identify(o)
+	if s.opaque = s.opaque || e.Version.Opaque() || s.checkpoint.Position.Opaque(); s.opaque && e.Version.Ordered() {
+		e.Digest = digest(o, true)
+	}
+	return e, nil
 }
 
 // Identify returns an object's ledger entry, without its body.
 func Identify(o *wire.Object) ledger.Entry {
 	e := ledger.Entry{UID: ledger.ParseUID(o.UID), Version: ledger.ParseVersion(o.ResourceVersion)}
-	if o.Columns == nil { // A row changes with the object's age.
-		e.Digest = uint32(xxhash.Sum64(o.Body))<<1 | uint32(wire.BodyFormat(o.Body))
-	}
+	e.Digest = digest(o, e.Version.Opaque())
 	return e
+}
+
+// digest returns a checksum of the body, or of its content without the version.
+func digest(o *wire.Object, contentOnly bool) uint32 {
+	if o.Columns != nil {
+		return 0 // A row changes with the object's age.
+	}
+	body := o.Body
+	if contentOnly {
+		body = wire.Content(body)
+	}
+	return uint32(xxhash.Sum64(body))<<1 | uint32(wire.BodyFormat(o.Body))
+}
+
+// sameContent reports whether two versions of an object, not both numbers, stand for
+// the same state. A gateway may spell a version in one way in a list, and in another
+// in a watch: https://github.com/karmada-io/karmada/issues/3377
+func sameContent(a, b ledger.Entry) bool {
+	return a.Digest == b.Digest && a.Digest != 0 && !orderedPair(a.Version, b.Version)
 }
 
 // contentDiffers reports whether two digests prove that the content differs. The
@@ -139,6 +160,7 @@ func (s *Stream) advance(ctx context.Context) error {
 }
 
 func (s *Stream) synced(ctx context.Context, listed bool) error {
+	s.auditor.synced = true
 	s.report.synced()
 	defer s.report.excuse()()
 	return s.consumer.Synced(ctx, s.resource, s.checkpoint, listed)

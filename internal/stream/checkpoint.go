@@ -1,6 +1,10 @@
 package stream
 
-import "github.com/steadywatch/steadywatch/internal/ledger"
+import (
+	"cmp"
+
+	"github.com/steadywatch/steadywatch/internal/ledger"
+)
 
 // Origin says how a change came to light.
 type Origin string
@@ -15,8 +19,12 @@ const (
 
 // Checkpoint is all that a stream needs, beside its ledger, to resume.
 type Checkpoint struct {
-	// Position is where a watch resumes. A list moves it only when complete.
+	// Position is the latest version. A list moves it only when complete.
 	Position ledger.Version `json:"position"`
+
+	// Replay is where a watch resumes while more events may have the position's
+	// version. It is zero once they have all come.
+	Replay ledger.Version `json:"replay,omitzero"`
 
 	// Epoch counts rollbacks.
 	Epoch uint64 `json:"epoch,omitzero"`
@@ -44,11 +52,41 @@ type Checkpoint struct {
 	Salt string `json:"salt,omitzero"`
 }
 
+// complete returns the latest version whose events have all come, which is where
+// a watch resumes.
+func (c *Checkpoint) complete() ledger.Version { return cmp.Or(c.Replay, c.Position) }
+
+// sawEvent moves the position to an event's version, but never backwards.
+func (c *Checkpoint) sawEvent(version ledger.Version, deleted bool) {
+	switch {
+	case version.Before(c.Position):
+		return
+	case version.Ordered():
+		c.Replay = version.Previous()
+	case version == c.Position:
+	case deleted:
+		c.Replay = c.Position
+	default:
+		// Without an order, only a deletion can be told from its own replay.
+		c.Replay = ledger.Version{}
+	}
+	c.Position = version
+}
+
+// sawBookmark reports whether the position has moved.
+func (c *Checkpoint) sawBookmark(version ledger.Version) bool {
+	if version.AtMost(c.Position) { // A watch cache may send one between two events of a version.
+		return false
+	}
+	c.Position, c.Replay = version, ledger.Version{}
+	return true
+}
+
 // Forget drops the position, which means nothing for another selection, and so
 // calls for a list.
 func (c *Checkpoint) Forget() {
 	c.resalt()
-	c.Position = ledger.Version{}
+	c.Position, c.Replay = ledger.Version{}, ledger.Version{}
 }
 
 // listed notes that the owed list is complete, and was of the given version.

@@ -142,6 +142,10 @@ func (s *Stream) applyItem(ctx context.Context, object *wire.Object, o *outcome)
 			return nil
 		}
 	}
+	if same && sameContent(previous, entry) {
+		s.auditor.respelled = true
+		return s.restate(ctx, object, entry, previous)
+	}
 	if err := s.contradiction(previous, entry); err != nil {
 		return err
 	}
@@ -167,7 +171,7 @@ func (s *Stream) applyItem(ctx context.Context, object *wire.Object, o *outcome)
 // server sent before, so that nothing old is delivered on one witness's word.
 // Once the list is believed, it only notes a rollback.
 func (s *Stream) contradiction(previous, entry ledger.Entry) error {
-	position := s.checkpoint.Position
+	position := s.checkpoint.complete()
 	var evidence error
 	certain := entry.Version.Ordered() && entry.Version.AtMost(previous.Version)
 	if certain || position.Ordered() && entry.Version.AtMost(position) {
@@ -201,7 +205,8 @@ func (s *Stream) restateAll(ctx context.Context, o *outcome) error {
 			return err
 		}
 		s.report.proved(false)
-		if previous, _ := s.ledger.Get(s.key); previous.UID == entry.UID && previous.Version == entry.Version {
+		previous, _ := s.ledger.Get(s.key)
+		if previous.UID == entry.UID && (previous.Version == entry.Version || sameContent(previous, entry)) {
 			return s.restate(ctx, object, entry, previous)
 		}
 		return nil

@@ -7,6 +7,7 @@ import (
 
 	"github.com/steadywatch/steadywatch/internal/api"
 	"github.com/steadywatch/steadywatch/internal/backoff"
+	"github.com/steadywatch/steadywatch/internal/ledger"
 )
 
 // State names what a stream is doing.
@@ -41,6 +42,9 @@ type outcome struct {
 	changes  bool          // the watch brought a change
 	restated bool          // the list was of the position, not of the present
 	listOwed bool          // see [Checkpoint.Owed]
+
+	replaying ledger.Version // whose events the watch asked to have again, if any
+	replayed  bool           // and some came
 }
 
 // verb returns the right that the attempt needed.
@@ -77,6 +81,8 @@ type machine struct {
 	troubled bool // that failure was not routine
 	listed   bool // a list has been complete
 	watched  bool // a watch has worked
+
+	replaysFail bool // the path lets nothing through after a replay
 
 	failures  int // since the last healthy period: sets the delay
 	expiries  int // the same, of the position alone
@@ -170,6 +176,7 @@ func (m *machine) succeeded(o outcome) step {
 		}
 	case Watching:
 		m.alive(o.began)
+		m.replaysFail = false
 		m.lateness = min(max(o.ended.Sub(o.began)-o.busy-o.timeout, 0), time.Duration(m.timing))
 		m.way.watched(o)
 		if o.timeout >= m.way.limit(m.timing.watch()) {
@@ -232,6 +239,10 @@ func (m *machine) watchFailed(o outcome, st *step) {
 		patience *= 4 // It looks like an outage, and those pass.
 	}
 	st.stuck = o.ended.Sub(m.stuckSince) >= patience
+	if st.stuck && o.replayed && !m.replaysFail {
+		// To go without the replay gives up less history than a list does.
+		m.replaysFail, m.stuckSince, st.stuck = true, o.ended, false
+	}
 }
 
 // confirmations is how often a server must be seen behind to be believed. Once
@@ -272,8 +283,9 @@ func (m *machine) listFailed(o outcome, st *step) {
 	}
 }
 
-// repair leaves a watch for a list.
-func (m *machine) repair() { m.state = Listing }
+// repair leaves a watch for a list. An audit has just shown that the server is not
+// slow to list, however often the watch has stalled.
+func (m *machine) repair() { m.state, m.stalls = Listing, min(m.stalls, 1) }
 
 func (m *machine) delay(o outcome) time.Duration {
 	failures, limit := m.failures, m.timing.backoff()

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/steadywatch/steadywatch/internal/api"
 	"github.com/steadywatch/steadywatch/internal/ledger"
@@ -55,6 +56,7 @@ func (s *Stream) Assurance() Assurance {
 
 func (s *Stream) standIn(a Assurance) {
 	if s.assurance = a; s.checkpoint.Owed == Watched {
+		s.auditor.synced = true
 		s.report.synced() // Whether the client has caught up is its own affair.
 	}
 	switch away := time.Since(a.at); {
@@ -94,11 +96,15 @@ func (s *Stream) shed() {
 	}
 }
 
-// passEvent is applyEvent without a ledger: only the position shows a repeat.
-func (s *Stream) passEvent(ctx context.Context, e *wire.Event, entry ledger.Entry, o *outcome) error {
-	if !s.moveTo(entry.Version) {
+// passEvent is applyEvent without a ledger: only the position and the events at it
+// show a repeat.
+func (s *Stream) passEvent(ctx context.Context, e *wire.Event, entry ledger.Entry, unseen bool, o *outcome) error {
+	if !unseen {
+		s.repeated(entry.Version, o)
 		return nil
 	}
+	s.report.proved(true)
+	s.checkpoint.sawEvent(entry.Version, e.Type == watch.Deleted)
 	o.changes = true
 	s.report.moved(s.checkpoint.Position)
 	defer s.report.excuse()()

@@ -20,8 +20,10 @@ type source struct {
 	selection api.Selection
 	limits    limits
 	dog       *watchdog
+	pace      *pace
 	relay     Relay // or nil
 
+	began  time.Time     // when the last request was sent
 	opened bool          // a watch was answered with 200
 	busy   time.Duration // spent on the events of watches
 	heard  time.Time     // when the last of them was done with
@@ -32,12 +34,18 @@ func (s *source) fetch(ctx context.Context, r api.Request, read func(io.Reader, 
 	if s.relay != nil {
 		idle = s.relay.Idle
 	}
-	return s.dog.fetch(ctx, s.client, r, s.limits, idle, func(resp *api.Response) (own, failure error) {
+	err := s.pace.wait(ctx, r)
+	if s.began = time.Now(); err != nil {
+		return err
+	}
+	err = s.dog.fetch(ctx, s.client, r, s.limits, idle, func(resp *api.Response) (own, failure error) {
 		if s.relay != nil {
 			s.relay.Answered(resp)
 		}
 		return read(resp.Body, resp.Format)
 	})
+	s.pace.answered(r, err)
+	return err
 }
 
 // events gives each the events of a watch, and returns nil at a clean end.

@@ -56,6 +56,7 @@ type Scope struct {
 	// These are for a stream that stands in for another client's watch.
 	Relay     Relay
 	Assurance Assurance
+	Latest    *Latest
 }
 
 // Stream follows one resource in one namespace scope.
@@ -69,12 +70,15 @@ type Stream struct {
 	counters   *Counters
 	relay      Relay // or nil
 	assurance  Assurance
-	forgone    bool // the ledger is to be given up
-	blind      bool // and has been
+	latest     *Latest // or nil
+	forgone    bool    // the ledger is to be given up
+	blind      bool    // and has been
+	opaque     bool    // the server has given a version that is no number
 
 	machine    machine
 	report     *reporter
 	dog        watchdog
+	pace       *pace
 	pager      pager      // of the list under way
 	altered    alteration // the same
 	auditor    auditor
@@ -96,6 +100,8 @@ func New(config Config, scope Scope) *Stream {
 		consumer:   scope.Consumer,
 		counters:   scope.Counters,
 		relay:      scope.Relay,
+		latest:     scope.Latest,
+		pace:       newPace(timing(config.MaxSilence)),
 		machine:    newMachine(config, scope.Checkpoint),
 		report:     newReporter(config, scope.Resource.GroupResource().String(), scope.Namespace),
 		auditor:    auditor{every: config.AuditEvery, timing: timing(config.MaxSilence)},
@@ -250,7 +256,7 @@ func (s *Stream) rolledBack(evidence error) {
 	s.report.mention(slog.LevelWarn, "server went back in time; listing what differs", "error", evidence)
 	s.counters.add(func(c *Counts) { c.Rollbacks++ })
 	s.checkpoint.rewind()
-	s.checkpoint.Position = ledger.Version{}
+	s.checkpoint.Forget()
 	s.checkpoint.Epoch++
 	// That explains what an audit has found, and the watch is not to blame.
 	s.auditor.repairs = 0
@@ -260,10 +266,17 @@ func (s *Stream) rolledBack(evidence error) {
 // source returns the stream's selection, in the present way of asking.
 func (s *Stream) source(l limits) *source {
 	media, http1 := s.machine.way.variant(s.config.Media)
-	return &source{client: s.config.Client, limits: l, dog: &s.dog, relay: s.relay, selection: api.Selection{
+	return &source{client: s.config.Client, limits: l, dog: &s.dog, pace: s.pace, relay: s.relay, selection: api.Selection{
 		Resource: s.resource, Namespace: s.namespace, Labels: s.config.Labels, Fields: s.config.Fields,
 		Media: media, HTTP1: http1, Extra: s.config.Extra,
 	}}
+}
+
+// sideSource returns a source of metadata that can be used beside the watch.
+func (s *Stream) sideSource(patience time.Duration) source {
+	from := *s.source(limits{patience: patience})
+	from.dog, from.relay, from.selection.Media = new(watchdog), nil, api.Metadata
+	return from
 }
 
 // credentialsPoll is how often refused credentials are looked at again.

@@ -18,7 +18,7 @@ var errRepair = errors.New("repair")
 // server is most likely still away, and is left alone.
 func (s *Stream) tendAudit(ctx context.Context, proven bool) error {
 	a := &s.auditor
-	if s.machine.state != Watching {
+	if s.machine.state != Watching || s.retirement.due() {
 		return nil
 	}
 	if a.current != nil {
@@ -44,23 +44,22 @@ func (s *Stream) startAudit(ctx context.Context, depth doubt) {
 	a := &s.auditor
 	ctx, cancel := context.WithCancel(ctx)
 	c := &audit{
-		depth: depth, ledger: s.ledger, pager: &a.pager, position: s.checkpoint.Position, began: time.Now(),
-		cancel: cancel, done: make(chan struct{}),
+		depth: depth, ledger: s.ledger, pager: &a.pager, position: s.checkpoint.Position, complete: s.checkpoint.complete(),
+		began: time.Now(), cancel: cancel, done: make(chan struct{}),
 	}
 	if depth == doubtLedger {
 		c.touched, c.suspects = map[string]touch{}, map[string]suspect{}
 	}
 	a.current, a.owed, a.pressed = c, doubtNothing, false
 
-	from := s.source(limits{patience: a.timing.progress() << min(a.failures, 3)})
-	from.dog, from.relay, from.selection.Media = new(watchdog), nil, api.Metadata
+	from := s.sideSource(a.timing.progress() << min(a.failures, 3))
 	if a.garbled%2 == 1 {
 		from.selection.Media = api.MetadataJSON
 	}
-	awaited, retrySoon := !s.report.snapshot().Synced, a.failures < triesPerWay
+	awaited, retrySoon := !a.synced, a.failures < triesPerWay
 	go func() {
 		defer cancel()
-		c.run(ctx, from)
+		c.run(ctx, &from)
 		c.ended = time.Now()
 		if ctx.Err() == nil && (awaited || c.rolledBack || c.err == nil && c.differences() > 0 || c.err != nil && retrySoon) {
 			defer s.dog.hurry() // The stream is waiting for the server, and not for this.
@@ -70,8 +69,8 @@ func (s *Stream) startAudit(ctx context.Context, depth doubt) {
 }
 
 func (s *Stream) concludeAudit(ctx context.Context) error {
-	a, c, status := &s.auditor, s.auditor.current, s.report.snapshot()
-	v := a.verdict(s.checkpoint.Position, status.Synced)
+	a, c := &s.auditor, s.auditor.current
+	v := a.verdict(&s.checkpoint)
 	if v == pending {
 		return nil
 	}
@@ -80,17 +79,21 @@ func (s *Stream) concludeAudit(ctx context.Context) error {
 	caughtUp := false
 	switch v {
 	case failed:
-		if a.failures == triesPerWay && status.Live {
+		if a.failures == triesPerWay && s.report.snapshot().Live {
 			s.report.mention(slog.LevelWarn, "audit keeps failing", "error", c.err)
 		}
 		// A resource that is never quiet must not wait for ever.
-		caughtUp = c.quiet > 0 || a.failures >= triesPerWay && c.punctualWatches > 0
+		caughtUp = c.quiet > 0 || a.failures >= triesPerWay && c.idleWatches > 0
 	case agreed:
 		s.counters.add(func(c *Counts) { c.Audits++ })
 		s.report.withholding(nil)
 		caughtUp = true
 	case differs:
-		differences := c.differences()
+		differences := c.certainDifferences(a.respelled)
+		if differences == 0 { // The list will compare their content.
+			s.counters.add(func(c *Counts) { c.Audits++ })
+			break
+		}
 		news := a.found(differences)
 		s.counters.add(func(c *Counts) { c.Audits++; c.AuditRepairs += uint64(news) })
 		s.report.mention(slog.LevelWarn, "audit found differences; listing again", "objects", differences)
@@ -103,7 +106,7 @@ func (s *Stream) concludeAudit(ctx context.Context) error {
 		s.rolledBack(behind(c.version, c.position))
 	case pending, notBehind:
 	}
-	if caughtUp && !status.Synced {
+	if caughtUp && !a.synced {
 		return s.synced(ctx, false)
 	}
 	return nil

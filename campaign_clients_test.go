@@ -238,8 +238,8 @@ func (p *program[T]) heldUp() bool {
 	return troubled != nil && time.Since(*troubled) <= 2*maxSilence
 }
 
-func (p *program[T]) gaps() uint64 { return relistsOf(p.watcher.Stats()) }
-func (*program[T]) marks() bool    { return true }
+func (p *program[T]) relists() uint64 { return relistsOf(p.watcher.Stats()) }
+func (*program[T]) marks() bool       { return true }
 
 // A reflector is a Healer's client. It watches from the last version that it was
 // given, and lists again only after a 410.
@@ -249,7 +249,7 @@ type reflector struct {
 	remembered bool
 	options    metav1.ListOptions
 	objects    map[string]check.Change
-	relists    atomic.Uint64
+	lists      atomic.Uint64
 	opened     atomic.Pointer[time.Time]
 }
 
@@ -311,7 +311,7 @@ func (r *reflector) relist() error {
 	if err != nil {
 		return err
 	}
-	r.relists.Add(1)
+	r.lists.Add(1)
 	r.options.ResourceVersion = list.(metav1.ListInterface).GetResourceVersion()
 	listed := map[string]check.Change{}
 	err = meta.EachListItem(list, func(o runtime.Object) error {
@@ -374,5 +374,5 @@ func (r *reflector) sample() (check.Sample, bool) {
 	return sample, len(streams) > 0
 }
 
-func (r *reflector) gaps() uint64 { return r.relists.Load() + relistsOf(r.healer.Stats()) }
-func (*reflector) marks() bool    { return false }
+func (r *reflector) relists() uint64 { return r.lists.Load() + relistsOf(r.healer.Stats()) }
+func (*reflector) marks() bool       { return false }

@@ -1,6 +1,7 @@
 package steadywatch_test
 
 import (
+	"cmp"
 	"net/http"
 	"slices"
 	"time"
@@ -26,17 +27,15 @@ func (s *soak) histories() []check.History {
 func (s *soak) judge(before []check.History, whole bool) {
 	for i, h := range s.histories() {
 		h.Before = len(before[i].Written)
-		// A watch that goes on past a restore or a dropped event cannot know it.
-		unaware := s.restored || s.withheld
-		if unaware && s.mistyped {
+		if h.Hidden = s.restored || s.withheld; h.Hidden && s.mistyped {
 			h.Delivered = withoutRestatements(h.Delivered)
 		}
-		if whole && !unaware {
+		if whole {
 			holds(s.t, check.Lossless(h))
 			continue
 		}
 		for j := range h.Delivered {
-			h.Delivered[j].Inferred = h.Delivered[j].Inferred || unaware || !s.client.marks()
+			h.Delivered[j].Inferred = h.Delivered[j].Inferred || !s.client.marks()
 		}
 		holds(s.t, check.Converged(h))
 	}
@@ -54,56 +53,55 @@ func withoutRestatements(events []check.Event) []check.Event {
 	})
 }
 
-// judgeRequests judges the requests of each stream, from one restart to the next.
+// historyLost reports whether anything but the client has cost it history in this
+// round. The server and the path say so, and the client has no say.
+func (s *soak) historyLost() bool {
+	if s.restored || s.withheld || s.c.Expiries() > s.expiries {
+		return true
+	}
+	fruitless := map[string]time.Time{} // by namespace: since when no watch has worked
+	requests := s.requests.all()
+	slices.SortStableFunc(requests, func(a, b faults.Request) int { return cmp.Compare(a.ID, b.ID) })
+	for _, r := range requests {
+		if r.Verb != faults.VerbWatch || r.IsStreamingList() {
+			continue
+		}
+		if r.Status == http.StatusGone || r.ErrorCode == http.StatusGone || slices.Contains(r.Faults, faults.VersionTooLarge().String()) {
+			return true // The path has spoken for the server.
+		}
+		switch {
+		case len(r.Faults) == 0:
+			delete(fruitless, r.Namespace)
+		case r.Faults[0] == faults.Refuse().String():
+			// An outage stops the lists too.
+		case fruitless[r.Namespace].IsZero():
+			fruitless[r.Namespace] = r.Start
+		}
+		if since, ok := fruitless[r.Namespace]; ok && r.End.Sub(since) >= maxSilence/2 {
+			return true // History that no watch can bring is as good as gone.
+		}
+	}
+	return false
+}
+
+// judgeRequests judges all the requests of each stream together. A new run has a new
+// budget, since it cannot know what the last one asked.
 func (s *soak) judgeRequests() {
 	var from time.Time
 	for _, to := range append(s.restarts.all(), time.Now()) {
 		for _, namespace := range s.namespaces {
-			own := func(r faults.Request) bool { return r.Namespace == namespace && r.Verb != faults.VerbDiscovery }
-			// Audits and probes run beside the watch, and none hears another's Retry-After.
-			for _, probe := range []bool{false, true} {
-				holds(s.t, check.Polite(s.asked(from, to, func(r faults.Request) bool {
-					return own(r) && r.Verb == faults.VerbWatch && !r.IsStreamingList() && r.Query.Has("fieldSelector") == probe
-				})))
-			}
-			for _, lists := range []bool{false, true} { // They have a budget of their own, too.
-				all := s.asked(from, to, func(r faults.Request) bool {
-					return own(r) && (r.Verb == faults.VerbList || r.IsStreamingList()) == lists
-				})
-				for i := range all {
-					all[i].RetryAfter = 0
-				}
-				holds(s.t, check.Polite(all))
-			}
+			holds(s.t, check.Polite(s.asked(from, to, namespace)))
 		}
 		from = to
 	}
 }
 
-func (s *soak) asked(from, to time.Time, match func(faults.Request) bool) (asked []check.Request) {
-	for _, r := range s.withSearchesShared(s.requests.all()) {
-		if r.Start.After(from) && r.Start.Before(to) && !r.IsContinuePage() && match(r) {
-			asked = append(asked, check.Request{At: r.Start, RetryAfter: r.RetryAfter})
+func (s *soak) asked(from, to time.Time, namespace string) (asked []check.Request) {
+	for _, r := range s.requests.all() {
+		if r.Start.After(from) && r.Start.Before(to) && !r.IsContinuePage() && r.Namespace == namespace && r.Verb != faults.VerbDiscovery {
+			asked = append(asked, check.Request{At: r.Start, Lists: r.Verb == faults.VerbList || r.IsStreamingList(), Answered: r.End, RetryAfter: r.RetryAfter})
 		}
 	}
 	slices.SortStableFunc(asked, func(a, b check.Request) int { return a.At.Compare(b.At) })
 	return asked
-}
-
-// withSearchesShared charges the one-object lists that follow a 404 to the streams by
-// turns. All of them search for their resource in the same namespace.
-func (s *soak) withSearchesShared(requests []faults.Request) []faults.Request {
-	const longestPause = 4 * time.Second
-	var lost time.Time
-	searches := 0
-	for i, r := range requests {
-		if r.Namespace != "" && r.Query.Get("limit") == "1" && r.Start.Sub(lost) < longestPause {
-			requests[i].Namespace = s.namespaces[searches%len(s.namespaces)]
-			searches++
-		}
-		if r.Status == http.StatusNotFound || r.ErrorCode == http.StatusNotFound {
-			lost = r.End
-		}
-	}
-	return requests
 }

@@ -64,7 +64,7 @@ func (s *soak) scribble() {
 	for range s.dice.IntN(5) {
 		s.writes++
 		key := pick(s.dice, "shop/a", "shop/b", "shop/c", "shop/d", "bank/a", "bank/b")
-		switch s.dice.IntN(8) {
+		switch s.dice.IntN(9) {
 		case 0:
 			s.c.Delete(s.resource, key)
 		case 1:
@@ -78,6 +78,11 @@ func (s *soak) scribble() {
 			s.c.Delete(s.resource, fmt.Sprint("shop/job-", s.jobs-2))
 		case 4:
 			s.c.putElsewhere(1 + s.dice.IntN(5))
+		case 5:
+			keys := []string{"shop/a", "shop/b", "shop/c", "shop/d", "bank/a", "bank/b"}
+			s.dice.Shuffle(len(keys), func(i, j int) { keys[i], keys[j] = keys[j], keys[i] })
+			puts := s.dice.IntN(len(keys))
+			s.c.Together(s.resource, keys[:puts], keys[puts:])
 		default:
 			s.c.Put(s.resource, key, fmt.Sprintf(`{"metadata":{"labels":null,"annotations":{"note":"żółw %d"}}}`, s.writes))
 		}

@@ -55,8 +55,8 @@ type contender interface {
 	sample() (check.Sample, bool)
 	// heldUp reports whether the receiving side has lately kept the client waiting.
 	heldUp() bool
-	// gaps counts the times that the client has given up on the history.
-	gaps() uint64
+	// relists counts the lists after the first.
+	relists() uint64
 	// marks reports whether events say when they are inferred.
 	marks() bool
 }
@@ -125,6 +125,7 @@ type soak struct {
 
 type round struct {
 	backup     simapi.Snapshot
+	expiries   int // the server's count when it began
 	injections map[*faults.Injection]string
 	samples    []check.Sample
 	outages    []check.Outage
@@ -177,8 +178,8 @@ func (s *soak) run(length time.Duration) {
 
 // play plays one round, and judges it.
 func (s *soak) play() {
-	began, gaps, before := s.c.Snapshot(), s.client.gaps(), s.histories()
-	s.round = round{backup: began, injections: map[*faults.Injection]string{}}
+	began, relists, before := s.c.Snapshot(), s.client.relists(), s.histories()
+	s.round = round{backup: began, expiries: s.c.Expiries(), injections: map[*faults.Injection]string{}}
 	gentle, spoilt := s.dice.IntN(4) == 0, s.tally[wrongType]
 	s.storm(gentle)
 	s.mistyped = s.mistyped || s.tally[wrongType] > spoilt
@@ -198,8 +199,8 @@ func (s *soak) play() {
 	line.Samples = s.samples
 	holds(s.t, check.Loud(line))
 	s.judgeRequests()
-	s.judge(before, gentle || s.client.gaps() == gaps)
-	if s.client.gaps() > gaps && s.tally[wrongType] == spoilt && len(s.namespaces) == 1 {
+	s.judge(before, gentle || !s.historyLost())
+	if s.client.relists() > relists && s.tally[wrongType] == spoilt && len(s.namespaces) == 1 {
 		s.mistyped = false // A list has shown every body again.
 	}
 	if !s.t.Failed() {
@@ -218,7 +219,7 @@ func (s *soak) lull() {
 		from := time.Now()
 		s.wait(period)
 		for _, namespace := range s.namespaces {
-			holds(s.t, check.PoliteWhenIdle(s.asked(from, time.Now(), func(r faults.Request) bool { return r.Namespace == namespace }), period, s.idleSilence()))
+			holds(s.t, check.PoliteWhenIdle(s.asked(from, time.Now(), namespace), period, s.idleSilence()))
 		}
 	}
 	s.c.Put(s.resource, "shop/calm")

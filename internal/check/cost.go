@@ -5,6 +5,8 @@ import "time"
 // Request is one request of one stream.
 type Request struct {
 	At         time.Time
+	Lists      bool          // it is no plain watch
+	Answered   time.Time     // if that was later than At
 	RetryAfter time.Duration // the delay that its answer asked for, if any
 }
 
@@ -17,12 +19,13 @@ const (
 
 // Polite checks that Retry-After is obeyed, and that there is no hot loop: no
 // stretch of n seconds holds more than 15+n requests. They must be in order of
-// time, and without the later pages of a list.
+// time, and without the later pages of a list. A watch's Retry-After holds for all
+// requests that follow its answer, and a list's for the lists.
 func Polite(requests []Request) error {
 	for i, first := range requests {
 		for n, r := range requests[i+1:] {
 			span := r.At.Sub(first.At)
-			if span < first.RetryAfter {
+			if span < first.RetryAfter && r.At.After(first.Answered) && (r.Lists || !first.Lists) {
 				return broke(ErrPolite, "request %d came %v after a Retry-After of %v", i+1+n, span, first.RetryAfter)
 			}
 			if count := n + 2; count > burst+int(span/pace) {

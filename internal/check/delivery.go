@@ -29,7 +29,7 @@ func EveryChange(h History) error {
 // add up to what was written, and one that passes over a change is marked.
 func NetDifference(h History) error {
 	for i, m := range h.align() {
-		if e := h.Delivered[i]; m.skipped && m.write >= h.Before && e.watched() {
+		if e := h.Delivered[i]; m.skipped && m.write >= h.Before && e.watched() && !h.Hidden {
 			return broke(ErrComplete, "event %d, %v, passes over a change and is not marked Inferred", i, e)
 		}
 	}

@@ -51,6 +51,10 @@ type History struct {
 	// delivers only their sum.
 	Before int
 
+	// Hidden says that changes may have been kept from the watch without a sign, as
+	// by a restore. It cannot then mark an event that passes over one.
+	Hidden bool
+
 	// Delivered leaves out Synced events and attempts that failed.
 	Delivered []Event
 }
@@ -73,14 +77,14 @@ type match struct {
 }
 
 // align matches each delivered event with the earliest write that fits and is
-// later than the object's last match. Versions alone would not do: they are
-// opaque, and a rollback makes them recur.
+// later than the object's last match and, if it can be, the last watched change.
+// Versions alone would not do: they are opaque, and a rollback makes them recur.
 func (h History) align() []match {
 	writes := map[string][]int{}
 	for i, w := range h.Written {
 		writes[w.UID] = append(writes[w.UID], i)
 	}
-	next := map[string]int{}
+	next, watched := map[string]int{}, -1
 	matches := make([]match, len(h.Delivered))
 	for i, e := range h.Delivered {
 		m := match{write: -1}
@@ -89,14 +93,22 @@ func (h History) align() []match {
 			if !e.reports(h.Written[w]) {
 				continue
 			}
+			if m.write >= 0 && !m.stale && w < watched {
+				continue
+			}
 			m = match{write: w, stale: n < from}
 			if !m.stale {
 				// An object may come and go unseen, so what precedes its arrival
 				// does not count.
 				m.skipped = n > from && (e.Type != Added || h.Written[w].Type != Added)
 				next[e.UID] = n + 1
-				break
+				if !e.watched() || w > watched {
+					break
+				}
 			}
+		}
+		if e.watched() {
+			watched = max(watched, m.write)
 		}
 		matches[i] = m
 	}

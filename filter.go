@@ -2,10 +2,12 @@ package steadywatch
 
 import (
 	"encoding/json"
+	"fmt"
 
 	"github.com/cespare/xxhash/v2"
 	"k8s.io/apimachinery/pkg/watch"
 
+	"github.com/steadywatch/steadywatch/internal/state"
 	"github.com/steadywatch/steadywatch/internal/stream"
 )
 
@@ -18,9 +20,9 @@ func (o *Options[T]) filtered() bool { return o.When != nil || o.OnChange != nil
 func (o *Options[T]) filterName() string {
 	switch {
 	case o.When != nil:
-		return "when:" + o.FilterVersion
+		return state.When + o.FilterVersion
 	case o.OnChange != nil:
-		return "on-change:" + o.FilterVersion
+		return state.OnChange + o.FilterVersion
 	}
 	return ""
 }
@@ -49,8 +51,8 @@ func (c *consumer[T]) mark(change *stream.Change, object *T) (passes bool) {
 func (c *consumer[T]) hash(change *stream.Change, value any) uint64 {
 	encoded, err := json.Marshal(value)
 	if err != nil {
-		c.complaints.Do(func() {
-			c.opts.Logger.Warn("the value of OnChange is not JSON; every change passes", "object", string(change.Key), "error", err)
+		c.complaints.Do(func() { // The error may quote the value.
+			c.opts.Logger.Warn("the value of OnChange is not JSON; every change passes", "object", string(change.Key), "type", fmt.Sprintf("%T", value))
 		})
 		return 0
 	}

@@ -8,6 +8,7 @@ import (
 // Get returns a current object, decoded afresh, so that the caller may change
 // it. It finds nothing without [Options.KeepObjects], and no object that does not
 // decode as T. Of several resources, the first that has the name answers.
+// A saved Secret is found only once Run has read it again.
 //
 // Called from the handler, it already reflects the event at hand.
 func (w *Watcher[T]) Get(namespace, name string) (*T, bool) {

@@ -45,6 +45,8 @@ type Options[T any] struct {
 
 	// OnChange delivers a Modified only if the JSON of the value that it returns
 	// has changed. Added and Deleted pass. It cannot be combined with When.
+	// The Store gets nothing of a Secret's, so one that changed between two runs
+	// passes if the server no longer has its earlier version.
 	OnChange func(*T) any
 
 	// FilterVersion names the current meaning of When or OnChange. Change it
@@ -53,7 +55,8 @@ type Options[T any] struct {
 	FilterVersion string
 
 	// KeepObjects keeps the bodies, in memory and in the Store. It gives
-	// Event.Old, full bodies on inferred deletions, Get and List.
+	// Event.Old, full bodies on inferred deletions, Get and List. The Store gets
+	// no value or annotation of a Secret: Run reads those again from the server.
 	KeepObjects bool
 
 	// SkipExisting drops the Initial events. Without a Store, every start is a

@@ -258,16 +258,6 @@ func TestBodiesAreSavedOnlyWhileKeepObjectsAsks(t *testing.T) {
 	})
 }
 
-func TestSavingSecretsIsWarnedOf(t *testing.T) {
-	simulate(t, func(t tb, c *cluster) {
-		c.Install(simapi.Resource{Version: "v1", Plural: "secrets", Kind: "Secret"})
-		for _, keep := range []bool{false, true} {
-			f := runOnce(c, objectOptions{Store: newStore(), Resources: []string{"secrets"}, KeepObjects: keep})
-			equal(t, "warned", strings.Contains(tail(f.warnings()), "values of Secrets"), keep)
-		}
-	})
-}
-
 func TestMetadataOnlyMayBeSwitchedOnAndOff(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
 		whole := podOptions{Store: newStore(), KeepObjects: true}

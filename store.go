@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/steadywatch/steadywatch/internal/dispatch"
+	"github.com/steadywatch/steadywatch/internal/state"
 )
 
 // Store saves state between runs, as opaque keys and values. Package filestore
@@ -16,6 +17,11 @@ import (
 // Mend(context.Context) error, which saves it again if need be. That is called every
 // two seconds, even during a Commit, and at the end of Run. While it fails no stream
 // is live, and [ErrSuperseded] ends Run.
+//
+// A Store never gets a Secret's values, but an earlier release may have saved them.
+// A store that keeps remains of replaced values should have the method
+// Wipe(context.Context) error, which destroys them. That is called between two
+// commits, once the values have been replaced, until it succeeds.
 type Store interface {
 	// Scan calls fn for every key that starts with prefix, in any order, and
 	// stops at the first error. The value is valid only during the call.
@@ -32,11 +38,14 @@ type Store interface {
 var ErrSuperseded = errors.New("another writer has taken over the state")
 
 // commitTo makes a lost store end the run, where other failures are retried.
-func commitTo(store Store) func(context.Context, map[string][]byte, []string) error {
+func commitTo(store Store, book *state.Book) func(context.Context, map[string][]byte, []string) error {
 	if store == nil {
 		return nil
 	}
 	return func(ctx context.Context, puts map[string][]byte, deletes []string) error {
+		if err := book.BeforeCommit(ctx); err != nil {
+			return abortIfSuperseded(err)
+		}
 		return abortIfSuperseded(store.Commit(ctx, puts, deletes))
 	}
 }

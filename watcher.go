@@ -120,7 +120,7 @@ func (w *Watcher[T]) run(parent context.Context, handler func(context.Context, E
 	dispatcher, release := dispatch.New(ctx, dispatch.Config[Event[T]]{
 		Handle: w.counted(handler), Describe: describe[T],
 		Flush: w.opts.Flush, FlushEvery: w.opts.FlushEvery,
-		Book: book, Commit: commitTo(store), Mend: mendOf(w.opts.Store), Stop: stop,
+		Book: book, Commit: commitTo(store, book), Mend: mendOf(w.opts.Store), Stop: stop,
 		MaxBackoff: min(w.opts.MaxSilence, stream.DefaultMaxSilence), MaxCallTime: w.opts.MaxHandlerTime,
 		Timers: &w.tallies.timers, Logger: w.opts.Logger,
 	})
@@ -137,24 +137,18 @@ func (w *Watcher[T]) run(parent context.Context, handler func(context.Context, E
 
 func (w *Watcher[T]) newGroup(client *api.Client, book *state.Book, d *dispatch.Dispatcher[Event[T]]) *follow.Group[*consumer[T]] {
 	o := &w.opts
-	warnOfSecrets := sync.OnceFunc(func() {
-		o.Logger.Warn("objects are kept, so the saved state holds the values of Secrets, unencrypted")
-	})
 	return follow.NewGroup(follow.Config[*consumer[T]]{
 		Stream: stream.Config{
 			Client: client, Labels: o.LabelSelector, Fields: o.FieldSelector, Media: w.codec.Media,
 			KeepBodies: o.KeepObjects, MaxSilence: o.MaxSilence, AuditEvery: o.AuditEvery, Logger: o.Logger,
 		},
 		Queries: w.queries, Type: w.codec.Type, Namespaces: o.Namespaces, NamespaceSelector: o.NamespaceSelector,
-		Book: book,
+		Book: book, Save: d.Save,
 		Settings: state.Settings{
 			Labels: o.LabelSelector, Fields: o.FieldSelector, Filter: o.filterName(), Form: w.codec.Form, Bodies: o.KeepObjects,
 		},
 		Counters: w.tallies.streams,
 		NewConsumer: func(id state.ID, l *ledger.Ledger, writer *state.Writer) *consumer[T] {
-			if id.Resource.String() == "secrets" && o.Store != nil && o.KeepObjects {
-				warnOfSecrets()
-			}
 			return &consumer[T]{
 				opts: o, codec: w.codec, namespace: id.Namespace, ledger: l, writer: writer,
 				dispatcher: d, trouble: d.NewTrouble(stream.Name(id.Resource.String(), id.Namespace)),

@@ -15,12 +15,15 @@ import (
 
 // adopt makes one attempt to see that the saved state is this cluster's, and to
 // take it over. Nothing may be written before that.
-func adopt(ctx context.Context, book *state.Book, config stream.Config) error {
+func adopt(ctx context.Context, book *state.Book, save func(context.Context) error, config stream.Config) error {
 	same, err := recognize(ctx, book, config)
 	if err != nil {
 		return err
 	}
 	book.Adopt(config.Client.Server(), same)
+	if err := book.DropSecretValues(ctx, save); err != nil {
+		return err
+	}
 	if config.KeepBodies {
 		return nil
 	}

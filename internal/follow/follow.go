@@ -28,6 +28,7 @@ type Config[C stream.Consumer] struct {
 
 	Book     *state.Book
 	Settings state.Settings
+	Save     func(context.Context) error // waits until the Book is committed
 
 	// Counters returns the same value for the same resource.
 	Counters func(schema.GroupResource) *stream.Counters
@@ -87,7 +88,7 @@ func (g *Group[C]) Run(ctx context.Context, stop context.CancelCauseFunc) {
 	}
 
 	err := g.resources[0].prelude.Retry(ctx, func(ctx context.Context) error {
-		return adopt(ctx, g.config.Book, g.config.Stream)
+		return adopt(ctx, g.config.Book, g.config.Save, g.config.Stream)
 	})
 	if err != nil {
 		stop(err)

@@ -211,7 +211,7 @@ func (r *resource[C]) open(ctx context.Context, served api.Resource, namespace s
 
 	consumer := config.NewConsumer(state.ID{Resource: served.GroupResource(), Namespace: namespace}, l, writer)
 	scope := stream.Scope{
-		Resource: served, Namespace: namespace, Ledger: l, Checkpoint: checkpoint,
+		Resource: served, Namespace: namespace, Ledger: l, Checkpoint: checkpoint, Unread: writer.Unread(),
 		Consumer: consumer, Counters: config.Counters(served.GroupResource()),
 	}
 	switch {

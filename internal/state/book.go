@@ -5,9 +5,11 @@ import (
 	"context"
 	"maps"
 	"sync"
+	"sync/atomic"
 
 	"github.com/steadywatch/steadywatch/internal/api"
 	"github.com/steadywatch/steadywatch/internal/ledger"
+	"github.com/steadywatch/steadywatch/internal/secret"
 	"github.com/steadywatch/steadywatch/internal/stream"
 )
 
@@ -20,6 +22,8 @@ type Book struct {
 	bodies  bool            // some object was saved with its body
 	notes   map[string]bool // the keys that earlier runs left
 	changed chan struct{}
+
+	wipeOwed atomic.Bool
 
 	mu      sync.Mutex
 	streams map[ID]Stream // those that this run has not opened
@@ -40,7 +44,7 @@ func (b *Book) Adopt(server string, sameCluster bool) {
 	}
 	b.journal.putJSON(metaKey, meta{Format: Format, Server: server})
 	if !sameCluster {
-		b.editStreams((*Stream).forget)
+		b.editStreams(func(_ ID, s *Stream) { s.forget() })
 	}
 }
 
@@ -50,10 +54,21 @@ func (b *Book) DropBodies(ctx context.Context) error {
 	if !b.bodies {
 		return nil
 	}
+	return b.rewrite(ctx, objectPrefix, func(e *ledger.Entry) bool {
+		had := e.Body != nil
+		e.Body = nil
+		return had
+	}, func() {
+		b.editStreams(func(_ ID, s *Stream) { s.Settings.Bodies = false })
+	})
+}
+
+// rewrite notes the records that edit has changed, and what with notes, for one
+// and the same commit.
+func (b *Book) rewrite(ctx context.Context, prefix string, edit func(*ledger.Entry) (changed bool), with func()) error {
 	records := map[string][]byte{}
-	err := b.scan(ctx, objectPrefix, func(key string, e ledger.Entry) {
-		if e.Body != nil {
-			e.Body = nil
+	err := b.scan(ctx, prefix, func(key string, e ledger.Entry) {
+		if edit(&e) {
 			records[key] = record(e)
 		}
 	})
@@ -65,13 +80,13 @@ func (b *Book) DropBodies(ctx context.Context) error {
 	for key, value := range records {
 		b.journal.put(key, value)
 	}
-	b.editStreams(func(s *Stream) { s.Settings.Bodies = false })
+	with()
 	return nil
 }
 
-func (b *Book) editStreams(edit func(*Stream)) {
+func (b *Book) editStreams(edit func(ID, *Stream)) {
 	for id, s := range b.streams {
-		edit(&s)
+		edit(id, &s)
 		b.streams[id] = s
 		b.journal.putStream(id, s)
 	}
@@ -92,20 +107,29 @@ func (b *Book) Open(ctx context.Context, r api.Resource, namespace string, setti
 		return l, first, nil, nil
 	}
 	id := ID{r.GroupResource(), namespace}
+	w := &Writer{book: b, id: id, prefix: id.objects()}
+	if id.Resource == secret.Resource {
+		settings.Form += withoutValues
+		w.unread = stream.Unread{}
+		b.note(wipedKey)
+	}
 	s, found, bodies := b.claim(id, Stream{Version: r.Version, Settings: settings, Checkpoint: first})
 	if found {
 		err := b.Objects(ctx, id, func(key []byte, e ledger.Entry) {
 			if !bodies {
 				e.Body = nil
 			}
-			e.Body = bytes.Clone(e.Body)
+			if e.Body = bytes.Clone(e.Body); w.unread != nil {
+				w.unread[string(key)], e.Body = e.Body, nil
+			}
 			l.Put(key, e)
 		})
 		if err != nil {
 			return nil, first, nil, err
 		}
 	}
-	w := &Writer{book: b, id: id, prefix: id.objects(), stream: s}
+	s.Checkpoint.Reread = len(w.unread) > 0 && settings.needsValues()
+	w.stream = s
 	w.Advance(s.Checkpoint)
 	return l, s.Checkpoint, w, nil
 }

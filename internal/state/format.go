@@ -52,6 +52,12 @@ func parseID(key string) (ID, bool) {
 // by stream, so that they carry over when one scope replaces another.
 func (id ID) objects() string { return objectPrefix + id.Resource.String() + "/" }
 
+// These begin a [Settings.Filter].
+const (
+	When     = "when:"
+	OnChange = "on-change:"
+)
+
 // Settings are the options that a stream's state depends on.
 type Settings struct {
 	Labels string `json:"labels,omitzero"`

@@ -5,6 +5,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"k8s.io/apimachinery/pkg/watch"
 
+	"github.com/steadywatch/steadywatch/internal/secret"
 	"github.com/steadywatch/steadywatch/internal/stream"
 )
 
@@ -92,6 +93,15 @@ type Writer struct {
 	id     ID
 	prefix string
 	stream Stream
+	unread stream.Unread // nil unless the stream is of Secrets
+}
+
+// Unread returns the Secrets that the stream starts with, for it to keep.
+func (w *Writer) Unread() stream.Unread {
+	if w == nil {
+		return nil
+	}
+	return w.unread
 }
 
 // Change notes a change and its checkpoint, which are committed together.
@@ -100,7 +110,11 @@ func (w *Writer) Change(c *stream.Change) {
 		return
 	}
 	var value []byte
-	if c.Type != watch.Deleted {
+	switch {
+	case c.Type == watch.Deleted:
+	case w.id.Resource == secret.Resource:
+		value = record(secretEntry(c.Entry, c.Object.Body))
+	default:
 		value = record(c.Entry)
 	}
 	w.stream.Checkpoint, w.stream.Version = c.Checkpoint, c.Resource.Version

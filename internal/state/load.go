@@ -87,7 +87,7 @@ func (b *Book) read(key string, value []byte) error {
 			return errors.New("it describes no stream")
 		}
 		b.streams[id] = s
-	case strings.HasPrefix(key, awaitedPrefix), strings.HasPrefix(key, selectorPrefix):
+	case strings.HasPrefix(key, awaitedPrefix), strings.HasPrefix(key, selectorPrefix), key == wipedKey:
 		b.notes[key] = true
 	}
 	return nil

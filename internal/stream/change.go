@@ -20,7 +20,8 @@ type Consumer interface {
 	Deliver(context.Context, *Change) error
 
 	// Restate takes an object that has not changed, but whose entry has: its body
-	// is encoded in another way, or [Checkpoint.Restate] asks for it.
+	// is encoded in another way, or [Checkpoint.Restate] asks for it. It has no
+	// body if the server no longer has that version.
 	Restate(context.Context, *Change) error
 
 	// Advance takes a checkpoint that moved without a change.
@@ -102,6 +103,7 @@ func contentDiffers(a, b uint32) bool { return a != b && a&1 == b&1 }
 // prepare fills in s.change for the object whose key is in s.key.
 func (s *Stream) prepare(typ watch.EventType, origin Origin, o *wire.Object, e, previous ledger.Entry) *Change {
 	e.Mark = previous.Mark
+	delete(s.unread, string(s.key))
 	if s.config.KeepBodies && typ != watch.Deleted {
 		e.Body = bytes.Clone(o.Body)
 	}
@@ -133,6 +135,9 @@ func (s *Stream) inferDeleted(ctx context.Context, last ledger.Entry) error {
 	o := wire.Object{
 		Body: last.Body, Namespace: namespace, Name: name,
 		UID: last.UID.Append(nil), ResourceVersion: []byte(last.Version.String()),
+	}
+	if body, ok := s.unread[string(s.key)]; ok {
+		o.Body = body
 	}
 	c := s.prepare(watch.Deleted, Inferred, &o, last, last)
 	if rewinds := s.checkpoint.Rewinds; rewinds > 0 {

@@ -47,6 +47,10 @@ type Checkpoint struct {
 	// with Restate.
 	Unmarked bool `json:"unmarked,omitzero"`
 
+	// Reread says that the consumer needs the bodies of the [Unread] Secrets. It
+	// holds for one run.
+	Reread bool `json:"-"`
+
 	// Salt sets the owed list's changes apart from earlier ones for the same
 	// versions, as when a namespace is selected for a second time.
 	Salt string `json:"salt,omitzero"`
@@ -81,6 +85,8 @@ func (c *Checkpoint) sawBookmark(version ledger.Version) bool {
 	c.Position, c.Replay = version, ledger.Version{}
 	return true
 }
+
+func (c *Checkpoint) restating() bool { return c.Restate || c.Reread }
 
 // Forget drops the position, which means nothing for another selection, and so
 // calls for a list.

@@ -29,14 +29,15 @@ const (
 func (s *Stream) list(ctx context.Context, o *outcome) error {
 	s.auditor.stop()
 	s.auditor.repair = false
-	if s.checkpoint.Restate && s.checkpoint.Owed == Watched {
+	if s.checkpoint.restating() && s.checkpoint.Owed == Watched {
 		return s.restateAll(ctx, o)
 	}
-	version, err := s.readList(ctx, o)
+	each := func(object *wire.Object) error { return s.applyItem(ctx, object, o) }
+	version, err := s.readList(ctx, o, each)
 	if err == nil && s.altered == alteredSeen && !version.Before(s.checkpoint.Position) {
 		// Nothing else points to a rollback, so the server only spells them anew.
 		s.altered = alteredHarmless
-		version, err = s.readList(ctx, o)
+		version, err = s.readList(ctx, o, each)
 	}
 	switch {
 	case err != nil:
@@ -86,7 +87,7 @@ func behind(server, client ledger.Version) *api.Error {
 	return api.Errorf(api.Behind, "the server is at resourceVersion %v, and was at %v before", server, client)
 }
 
-func (s *Stream) readList(ctx context.Context, o *outcome) (ledger.Version, error) {
+func (s *Stream) readList(ctx context.Context, o *outcome, each func(*wire.Object) error) (ledger.Version, error) {
 	if o.streamed = !s.machine.way.paged && !s.config.PagedLists; o.streamed {
 		s.pager.restart()
 	}
@@ -96,7 +97,6 @@ func (s *Stream) readList(ctx context.Context, o *outcome) (ledger.Version, erro
 			s.altered = alteredNone
 		}
 	}
-	each := func(object *wire.Object) error { return s.applyItem(ctx, object, o) }
 	if !o.streamed {
 		return s.readPages(ctx, o, each)
 	}
@@ -130,13 +130,13 @@ func (s *Stream) applyItem(ctx context.Context, object *wire.Object, o *outcome)
 	}
 
 	if same && previous.Version == entry.Version {
-		altered := !s.checkpoint.Restate && contentDiffers(previous.Digest, entry.Digest)
+		altered := s.isAltered(object, entry, previous)
 		switch {
 		case altered && s.checkpoint.Rewound: // The version has been used again.
 		case altered && s.altered != alteredHarmless:
 			s.altered = alteredSeen
 			return nil
-		case s.checkpoint.Restate || previous.Digest != entry.Digest:
+		case s.checkpoint.Restate || previous.Digest != entry.Digest || s.unread.has(s.key):
 			return s.restate(ctx, object, entry, previous)
 		default:
 			return nil
@@ -185,41 +185,4 @@ func (s *Stream) contradiction(previous, entry ledger.Entry) error {
 		s.rolledBack(evidence)
 	}
 	return nil
-}
-
-func (s *Stream) restate(ctx context.Context, object *wire.Object, entry, previous ledger.Entry) error {
-	c := s.prepare(watch.Modified, Inferred, object, entry, previous)
-	s.ledger.Put(c.Key, c.Entry)
-	defer s.report.excuse()()
-	return s.consumer.Restate(ctx, c)
-}
-
-// restateAll shows the consumer the objects as they were at the position, so
-// that the watch can then bring all that has changed since. If the server cannot
-// look back that far, an ordinary list does both.
-func (s *Stream) restateAll(ctx context.Context, o *outcome) error {
-	s.pager.at = s.checkpoint.Position
-	_, err := s.readPages(ctx, o, func(object *wire.Object) error {
-		entry, err := s.entryOf(object)
-		if err != nil {
-			return err
-		}
-		s.report.proved(false)
-		previous, _ := s.ledger.Get(s.key)
-		if previous.UID == entry.UID && (previous.Version == entry.Version || sameContent(previous, entry)) {
-			return s.restate(ctx, object, entry, previous)
-		}
-		return nil
-	})
-	if cause := api.CauseOf(err); cause == api.Expired || cause == api.Invalid || cause == api.Behind || cause == api.Forbidden {
-		s.pager.restart()
-		s.checkpoint.owe()
-		return s.list(ctx, o)
-	}
-	if err != nil {
-		return err
-	}
-	s.checkpoint.Restate, s.checkpoint.Unmarked = false, false
-	o.restated = true
-	return s.advance(ctx)
 }

@@ -49,6 +49,7 @@ type Scope struct {
 	// Ledger and Checkpoint are where the stream starts from.
 	Ledger     *ledger.Ledger
 	Checkpoint Checkpoint
+	Unread     Unread
 
 	Consumer Consumer
 	Counters *Counters
@@ -66,6 +67,7 @@ type Stream struct {
 	namespace  string
 	ledger     *ledger.Ledger
 	checkpoint Checkpoint
+	unread     Unread
 	consumer   Consumer
 	counters   *Counters
 	relay      Relay // or nil
@@ -97,6 +99,7 @@ func New(config Config, scope Scope) *Stream {
 		namespace:  scope.Namespace,
 		ledger:     scope.Ledger,
 		checkpoint: scope.Checkpoint,
+		unread:     scope.Unread,
 		consumer:   scope.Consumer,
 		counters:   scope.Counters,
 		relay:      scope.Relay,
@@ -177,7 +180,7 @@ func (s *Stream) attempt(ctx context.Context) (outcome, error) {
 	case BackingOff, Stopped:
 		panic("stream: no attempt is made while " + o.state)
 	}
-	o.ended, o.listOwed = time.Now(), s.checkpoint.Owed != Watched
+	o.ended, o.listOwed = time.Now(), s.checkpoint.Owed != Watched || s.checkpoint.restating()
 
 	if ctx.Err() != nil {
 		return o, context.Cause(ctx)

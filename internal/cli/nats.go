@@ -156,11 +156,14 @@ var bodyOmitted = &mishap{
 	"Events that were too large for NATS, and were published without their body.",
 }
 
-// observeNATS makes a NATS sink report to the job's log and metrics.
+// observeNATS makes a NATS sink observe the term, and report to the log and the metrics.
 func (j *job[T]) observeNATS(s sink.Sink) {
 	n, ok := s.(*sink.NATS)
 	if !ok {
 		return
+	}
+	if j.term != nil {
+		n.Fence(j.term.Check)
 	}
 	n.Logger, n.Omitted = j.log, func(e *output.Event, size int) {
 		j.end.outcomes.add(bodyOmitted, e)

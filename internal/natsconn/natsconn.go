@@ -28,6 +28,7 @@ var ErrClosed = errors.New("the connection to NATS was closed for good")
 type Link struct {
 	address Address
 	options []nats.Option
+	fence   func() error
 
 	mu     sync.Mutex
 	js     jetstream.JetStream
@@ -38,7 +39,7 @@ type Link struct {
 
 // New does not connect yet. The options are for credentials and TLS.
 func New(address Address, options ...nats.Option) *Link {
-	l := &Link{address: address}
+	l := &Link{address: address, fence: func() error { return nil }}
 	l.options = slices.Concat([]nats.Option{
 		address.login(), nats.Name("steadywatch"), nats.SkipHostLookup(), // The dialer's can be interrupted.
 		nats.ReconnectBufSize(-1), nats.MaxReconnects(-1), nats.ReconnectWait(250 * time.Millisecond),
@@ -50,6 +51,10 @@ func New(address Address, options ...nats.Option) *Link {
 }
 
 func (l *Link) String() string { return l.address.String() }
+
+// Fence makes each write to the socket depend on check. A process that thaws may get
+// to write before whatever would close the link. Call it before the first use.
+func (l *Link) Fence(check func() error) { l.fence = check }
 
 // JetStream returns the client, and makes one attempt to connect if there is
 // none. It is not for concurrent use, but ctx or [Link.Close] may interrupt it.
@@ -178,7 +183,19 @@ func (l *Link) dial(ctx context.Context, network, address string) (net.Conn, err
 		return nil, err
 	}
 	l.socket = socket
-	return socket, nil
+	return &fencedConn{socket, l.fence}, nil
+}
+
+type fencedConn struct {
+	net.Conn
+	check func() error
+}
+
+func (c *fencedConn) Write(p []byte) (int, error) {
+	if err := c.check(); err != nil {
+		return 0, err
+	}
+	return c.Conn.Write(p)
 }
 
 const codeNotClustered jetstream.ErrorCode = 10074

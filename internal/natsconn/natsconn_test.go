@@ -5,6 +5,8 @@ import (
 	"errors"
 	"net"
 	"testing"
+
+	"github.com/nats-io/nats.go/jetstream"
 )
 
 func TestAContextEndsTheWaitForASilentServer(t *testing.T) {
@@ -31,5 +33,13 @@ func TestAContextEndsTheWaitForASilentServer(t *testing.T) {
 			t.Errorf("got %v, want the context's error", err)
 		}
 		socket.Close()
+	}
+}
+
+func TestADuplicateWithNoSequenceIsNoAcknowledgement(t *testing.T) {
+	for sequence, want := range []error{ErrIDHeld, nil} {
+		if err := CheckAck(&jetstream.PubAck{Stream: "S", Sequence: uint64(sequence), Duplicate: true}, "S"); !errors.Is(err, want) {
+			t.Errorf("sequence %d: got %v", sequence, err)
+		}
 	}
 }

@@ -54,7 +54,7 @@ func (s *Store) inspect(ctx context.Context, js jetstream.JetStream) error {
 		}
 		if intact = intact && !end.damaged && end.sequence >= s.last; intact && !end.claimed {
 			s.last = end.sequence // Only an acknowledgement was lost.
-		} else if err := s.reclaim(ctx, js, end.sequence, info.Created); err != nil {
+		} else if err := s.reclaim(ctx, js, info); err != nil {
 			return err
 		}
 	}
@@ -126,13 +126,13 @@ func (s *Store) outrank(ctx context.Context, other end) error {
 	return steadywatch.ErrSuperseded
 }
 
-// reclaim starts the log anew after the message at sequence. The claim goes before
-// the snapshot, so that the first message of a writer that has just thawed holds
-// no state.
-func (s *Store) reclaim(ctx context.Context, js jetstream.JetStream, sequence uint64, created time.Time) error {
-	if err := s.publish(ctx, js, record{kind: claim, writer: s.writer}, jetstream.WithExpectLastSequencePerSubject(sequence)); err != nil {
+// reclaim starts the log anew, unless the stream has grown since info. The claim goes
+// before the snapshot, so that the first message of a writer that has just thawed
+// holds no state.
+func (s *Store) reclaim(ctx context.Context, js jetstream.JetStream, info *jetstream.StreamInfo) error {
+	if err := s.publish(ctx, js, record{kind: claim, writer: s.writer}, jetstream.WithExpectLastSequence(info.State.LastSeq)); err != nil {
 		return err
 	}
-	s.created, s.first, s.restate, s.purgeOwed = created, s.last, true, false
+	s.created, s.first, s.restate, s.purgeOwed = info.Created, s.last, true, false
 	return nil
 }

@@ -69,6 +69,9 @@ func NewNATS(link *natsconn.Link, stream, prefix string) *NATS {
 // Close makes sure that nothing more is published, by a Flush under way either.
 func (n *NATS) Close() error { return n.link.Close() }
 
+// Fence lets nothing be sent while check fails. Call it before the first Flush.
+func (n *NATS) Fence(check func() error) { n.link.Fence(check) }
+
 // Deliver implements [Sink].
 func (n *NATS) Deliver(_ context.Context, e *output.Event) error {
 	n.batch = append(n.batch, message{event: e, id: n.Job.messageID(e), subject: subjectOf(n.prefix, e)})

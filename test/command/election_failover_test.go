@@ -5,9 +5,11 @@ package command_test
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"flag"
 	"fmt"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -22,7 +24,10 @@ import (
 
 var long = flag.Bool("long", false, "make 30 failovers, and hold those with the default durations to the promised times")
 
-const streamName = "STEADYWATCH"
+const (
+	streamName   = "STEADYWATCH"
+	stateOfFleet = "STEADYWATCH_STATE_follow"
+)
 
 // A blow takes the leader away.
 type blow struct {
@@ -55,6 +60,7 @@ func TestFailovers(t *testing.T) {
 	t.Run("short durations", func(t *testing.T) {
 		f := newFleet(t, shortDurations)
 		for round := range rounds {
+			f.loseState(func() error { return f.js.DeleteStream(t.Context(), stateOfFleet) })
 			f.failOver(terminate)
 			f.failOver(freeze)
 			if round%3 != 0 {
@@ -110,7 +116,13 @@ func (f *fleet) failOver(b blow) time.Duration {
 	f.t.Logf("%s: taken over in %v", b.name, took.Round(10*time.Millisecond))
 
 	if b == freeze {
-		victim.Signal(syscall.SIGCONT)
+		f.loseState(func() error {
+			stream, err := f.js.Stream(f.t.Context(), stateOfFleet)
+			if err == nil {
+				err = stream.Purge(f.t.Context())
+			}
+			return err
+		}, victim)
 		victim.Await(victim.Stderr, "lost the lead")
 		return took
 	}
@@ -119,6 +131,26 @@ func (f *fleet) failOver(b blow) time.Duration {
 	}
 	f.replicas[i] = f.start()
 	return took
+}
+
+// loseState thaws the frozen replicas just after the loss, and returns once the
+// leader has saved the state again.
+func (f *fleet) loseState(lose func() error, frozen ...*rig.Process) {
+	running := slices.DeleteFunc(slices.Clone(f.replicas), func(r *rig.Process) bool { return slices.Contains(frozen, r) })
+	leader := running[settle(f.t, running...)]
+	losses := func() int { return strings.Count(leader.Stderr.String(), "saving it again from memory") }
+	before := losses()
+	rig.Await(f.t, lose)
+	for _, r := range frozen {
+		r.Signal(syscall.SIGCONT)
+	}
+	rig.Await(f.t, func() error {
+		if losses() == before {
+			return errors.New("the leader has not noticed that the state is lost")
+		}
+		return nil
+	})
+	f.catchUp()
 }
 
 // catchUp waits until the stream has as many messages as there are writes now.

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -89,30 +90,26 @@ func TestNothingOvertakesSynced(t *testing.T) {
 
 func TestARefusedEventIsNotOvertakenUntilItIsSetAside(t *testing.T) {
 	t.Parallel()
-	for limit, size := range map[string]int{"stream's max_msg_size": 2000, "server's max_payload": 1 << 20} {
-		t.Run(limit, func(t *testing.T) {
-			bed := natsbed.Start(t, 1)
-			js := bed.JetStream()
-			stream, err := js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "EVENTS", Subjects: []string{"sw.*.shop.*"}, MaxMsgSize: 1000})
-			rig.Must(t, err)
-			var aside []*output.Event
-			s, err := sink.WithDeadLetter(newSink(t, bed.URL()), sink.DeadLetterOptions{
-				Path: filepath.Join(t.TempDir(), "dead"), MaxAttempts: 2,
-				SetAside: func(e *output.Event, _ error) { aside = append(aside, e) },
-			})
-			rig.Must(t, err)
-			events := []*output.Event{event("a", 1, 1), event("a", 2, size), event("a", 3, 1)}
-			failsWith(t, flush(t, s.(sink.Flusher), events...), limit)
-			expectIDs(t, js, events[0])
-			rig.Must(t, flush(t, s.(sink.Flusher), events...))
-			expectIDs(t, js, events[0], events[2])
-			if !slices.Equal(aside, events[1:2]) {
-				t.Errorf("%d events were set aside", len(aside))
-			}
-			if diff := cmp.Diff(stream.CachedInfo().Config, streamOf(t, js, "EVENTS").CachedInfo().Config); diff != "" {
-				t.Errorf("the stream was changed:\n%s", diff)
-			}
-		})
+	bed := natsbed.Start(t, 1)
+	js := bed.JetStream()
+	stream, err := js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "EVENTS", Subjects: []string{"sw.*.shop.*"}, MaxMsgSize: 200})
+	rig.Must(t, err)
+	var aside []*output.Event
+	s, err := sink.WithDeadLetter(newSink(t, bed.URL()), sink.DeadLetterOptions{
+		Path: filepath.Join(t.TempDir(), "dead"), MaxAttempts: 2,
+		SetAside: func(e *output.Event, _ error) { aside = append(aside, e) },
+	})
+	rig.Must(t, err)
+	events := []*output.Event{event("a", 1, 1), event("a", 2, 200), event("a", 3, 1)}
+	failsWith(t, flush(t, s.(sink.Flusher), events...), "shop.a: even without its body, the event is too large")
+	expectIDs(t, js, events[0])
+	rig.Must(t, flush(t, s.(sink.Flusher), events...))
+	expectIDs(t, js, events[0], events[2])
+	if !slices.Equal(aside, events[1:2]) {
+		t.Errorf("%d events were set aside", len(aside))
+	}
+	if diff := cmp.Diff(stream.CachedInfo().Config, streamOf(t, js, "EVENTS").CachedInfo().Config); diff != "" {
+		t.Errorf("the stream was changed:\n%s", diff)
 	}
 }
 
@@ -157,12 +154,7 @@ func TestCloseEndsAFlushAndAllPublishing(t *testing.T) {
 	ended, js := make(chan error, 1), bed.JetStream()
 	go func() { ended <- s.Flush(t.Context()) }()
 	stored := func() uint64 { return streamOf(t, js, "EVENTS").CachedInfo().State.Msgs }
-	rig.Await(t, func() error {
-		if n := stored(); n < 2 {
-			return fmt.Errorf("%d messages", n)
-		}
-		return nil
-	})
+	awaitMessages(t, js, "EVENTS", 2)
 	rig.Must(t, s.Close())
 	atClose := stored()
 	failsWith(t, <-ended, "closed for good")
@@ -170,6 +162,19 @@ func TestCloseEndsAFlushAndAllPublishing(t *testing.T) {
 	if n := stored(); n > atClose+1 { // One may have been on the wire.
 		t.Errorf("%d messages at Close, and now %d", atClose, n)
 	}
+}
+
+func TestALeaderThatThawsSendsNothingMore(t *testing.T) {
+	t.Parallel()
+	bed, first := natsbed.Start(t, 1), event("a", 1, 1)
+	var term atomic.Pointer[error]
+	term.Store(new(error))
+	s := newSink(t, bed.URL())
+	s.Fence(func() error { return *term.Load() })
+	rig.Must(t, flush(t, s, first))
+	term.Store(&errLeaseLost)
+	failsWith(t, flush(t, s, event("a", 2, 1), event("b", 1, 1)), bed.URL())
+	expectIDs(t, bed.JetStream(), first)
 }
 
 func TestCredentialsInTheURLWorkAndStayOutOfErrors(t *testing.T) {

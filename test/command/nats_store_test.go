@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"slices"
 	"strconv"
 	"testing"
 
@@ -52,6 +53,38 @@ func TestStoreContract(t *testing.T) {
 		buckets++
 		return func() storetest.Store { return openStore(t, bed.URL(), fmt.Sprint(buckets)) }
 	})
+}
+
+// The messages are spelled as docs/state.md says, and not by the code under test.
+func TestLayout1Opens(t *testing.T) {
+	t.Parallel()
+	bed := natsbed.Start(t, 1)
+	js := bed.JetStream()
+	stream, err := js.CreateStream(t.Context(), jetstream.StreamConfig{Name: stateStream, Subjects: []string{stateSubject}, Discard: jetstream.DiscardNew})
+	rig.Must(t, err)
+	for _, m := range []struct {
+		kind, part, parts byte
+		edits             string
+	}{
+		{'C', 0, 0, ""},
+		{'D', 0, 1, "\x03x\x011"},
+		{'S', 0, 2, "\x03a\x011\x03"},
+		{'S', 1, 2, "b\x011"},
+		{'D', 0, 2, "\x03y"}, // given up
+		{'C', 0, 0, ""},
+		{'D', 0, 1, "\x03c\x012\x02b"},
+	} {
+		data := slices.Concat([]byte{1, m.kind}, make([]byte, 16), []byte{0, 0, 0, m.part, 0, 0, 0, m.parts}, []byte(m.edits))
+		_, err := js.Publish(t.Context(), stateSubject, binary.BigEndian.AppendUint32(data, crc32.ChecksumIEEE(data)))
+		rig.Must(t, err)
+	}
+	want := values{"a": []byte("1"), "c": []byte("2")}
+	expectSaved(t, bed, "job", want)
+	rig.Must(t, stream.Purge(t.Context(), jetstream.WithPurgeSequence(3)))
+	store := openStore(t, bed.URL(), "job")
+	rig.Must(t, store.Mend(t.Context()))
+	equal(t, streamOf(t, js, stateStream).CachedInfo().State.FirstSeq, 3) // Nothing needed mending.
+	expectSaved(t, bed, "job", want)
 }
 
 func TestTheLargestCommitIsWhole(t *testing.T) {

@@ -1,6 +1,7 @@
 package command_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -31,6 +32,16 @@ func streamOf(t *testing.T, js jetstream.JetStream, name string) jetstream.Strea
 	stream, err := js.Stream(t.Context(), name)
 	rig.Must(t, err)
 	return stream
+}
+
+func awaitMessages(t *testing.T, js jetstream.JetStream, name string, count int) {
+	t.Helper()
+	rig.Await(t, func() error {
+		if n := streamOf(t, js, name).CachedInfo().State.Msgs; n < uint64(count) {
+			return fmt.Errorf("%d messages", n)
+		}
+		return nil
+	})
 }
 
 func messages(t *testing.T, stream jetstream.Stream) (all []*jetstream.RawStreamMsg) {

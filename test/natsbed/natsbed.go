@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"net/url"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -110,6 +111,16 @@ func (b *Bed) Leader(stream string) (leader *Node) {
 	return leader
 }
 
+// StepDown makes another node lead the stream.
+func (b *Bed) StepDown(stream string) {
+	b.t.Helper()
+	old := b.Leader(stream)
+	if err := old.Server.JetStreamStepdownStream(server.DEFAULT_GLOBAL_ACCOUNT, stream); err != nil {
+		b.t.Fatal(err)
+	}
+	b.Leader(stream)
+}
+
 func (b *Bed) await(what string, done func() bool) {
 	b.t.Helper()
 	ctx, cancel := context.WithTimeout(b.t.Context(), patience)
@@ -154,6 +165,22 @@ func (n *Node) Stop() {
 	n.Server.Shutdown()
 	n.Server.WaitForShutdown()
 	n.Server = nil
+}
+
+// Backup copies the node's data. It stops the node for that, and so does restore.
+func (n *Node) Backup() (restore func()) {
+	n.t.Helper()
+	backup := n.t.TempDir()
+	n.Stop()
+	if err := os.CopyFS(backup, os.DirFS(n.options.StoreDir)); err != nil {
+		n.t.Fatal(err)
+	}
+	n.Start()
+	return func() {
+		n.Stop()
+		n.options.StoreDir = backup
+		n.Start()
+	}
 }
 
 // LoseReplies says whether what the node sends to its clients is thrown away.

@@ -15,7 +15,7 @@ LINT := $(LINT_DIR)/bin/golangci-lint
 RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 
 .PHONY: build demo dist test test-unit test-cluster test-nightly test-cluster-race test-dist test-image matrix soak soak-simulated
-.PHONY: mutations fuzz kills failovers clients drills bench bench-state bench-nats lint vet vulncheck apidiff
+.PHONY: mutations fuzz kills failovers nats-oldest clients drills bench bench-state bench-nats lint vet vulncheck apidiff
 
 build:
 	go build -o bin/steadywatch ./cmd/steadywatch
@@ -93,6 +93,14 @@ kills:
 # test-cluster makes one of each kind, and does not time them.
 failovers:
 	go -C test test -count=1 -v -timeout 30m -run TestFailovers ./command -long
+
+# The tests of NATS, with the oldest server that is supported in place of the newest.
+NATS_SERVER := github.com/nats-io/nats-server/v2
+NATS_TESTS = $(shell sed -n 's/^func \(Test[[:alnum:]]*\).*/\1/p' test/command/nats_*_test.go | paste -s -d '|' -)
+nats-oldest:
+	mkdir -p bin/$@ && cp test/go.mod test/go.sum bin/$@
+	go -C test mod edit -modfile ../bin/$@/go.mod -replace $(NATS_SERVER)=$(NATS_SERVER)@v2.10.22
+	go -C test test -modfile ../bin/$@/go.mod -mod=mod -count=1 -parallel 128 -run '^($(NATS_TESTS)|TestFailovers)$$' ./command
 
 # test-nightly runs the clients that need only Go. The others need micromamba.
 clients:

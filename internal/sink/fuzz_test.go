@@ -56,14 +56,19 @@ func FuzzSecrets(f *testing.F) {
 func FuzzSubject(f *testing.F) {
 	f.Add("deployments", "", "a.b*> _%", "k8s.*._.>")
 	f.Add("pods", "shop", "a", "k8s.pods.shop.a.>")
-	plain := regexp.MustCompile(`^k8s(\.([-A-Za-z0-9%]+|_)){3}$`)
+	f.Add("roles", "shop", strings.Repeat(".", 1400), "k8s.roles.shop.*")
+	plain := regexp.MustCompile(`^k8s(\.([-A-Za-z0-9%]+(_[0-9a-f]{64})?|_)){3}$`)
 	f.Fuzz(func(t *testing.T, resource, namespace, name, pattern string) {
 		subject := subjectOf("k8s", &output.Event{Resource: schema.GroupVersionResource{Resource: resource}, Namespace: namespace, Name: name})
-		if !plain.MatchString(subject) {
+		if !plain.MatchString(subject) || len(subject) > longestSubject {
 			t.Fatalf("%q is not four plain tokens", subject)
 		}
 		for i, want := range []string{resource, namespace, name} {
-			if got, err := url.PathUnescape(strings.TrimPrefix(strings.Split(subject, ".")[i+1], noToken)); err != nil || got != want {
+			token, hash, _ := strings.Cut(strings.Split(subject, ".")[i+1], "_")
+			if hash != "" {
+				want = want[:longestText]
+			}
+			if got, err := url.PathUnescape(token); err != nil || got != want {
 				t.Fatalf("%q does not give back %q", subject, want)
 			}
 		}

@@ -61,7 +61,7 @@ func (a *app) rootCommand() *cobra.Command {
 	}
 	root.SetOut(&a.console.stdout)
 	root.SetErr(&a.console.stderr)
-	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return usageError{err} })
+	root.SetFlagErrorFunc(flagError)
 	root.FParseErrWhitelist.UnknownFlags = true // a misspelt command matters more than its flags
 	a.connection.addFlags(root.PersistentFlags())
 	a.logging.addFlags(root.PersistentFlags())
@@ -73,6 +73,7 @@ func (a *app) rootCommand() *cobra.Command {
 		a.versionCommand(),
 	)
 	a.addCompletions(root)
+	refuseRepeats(root)
 	return root
 }
 

@@ -25,9 +25,9 @@ type selection struct {
 func (s *selection) addFlags(flags *pflag.FlagSet) {
 	flags.StringSliceVarP(&s.namespaces, "namespace", "n", nil, "Follow this `namespace`; repeat it for several (default: the context's)")
 	flags.BoolVarP(&s.allNamespaces, "all-namespaces", "A", false, "Follow all namespaces")
-	flags.StringVar(&s.namespaceSelector, "namespace-selector", "", "Follow the namespaces whose labels match this `selector`, as they come and go")
-	flags.StringVarP(&s.labelSelector, "selector", "l", "", "Follow the objects whose labels match this `selector`, such as app=web,tier!=cache")
-	flags.StringVar(&s.fieldSelector, "field-selector", "", "Follow the objects whose fields match this `selector`, such as status.phase=Running")
+	flags.Var((*selector)(&s.namespaceSelector), "namespace-selector", "Follow the namespaces whose labels match this `selector`, as they come and go")
+	flags.VarP((*selector)(&s.labelSelector), "selector", "l", "Follow the objects whose labels match this `selector`, such as app=web,tier!=cache")
+	flags.Var((*selector)(&s.fieldSelector), "field-selector", "Follow the objects whose fields match this `selector`, such as status.phase=Running")
 }
 
 // complete takes in the arguments, and checks them and the flags. The library

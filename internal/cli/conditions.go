@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"encoding/json"
 	"log/slog"
 
@@ -13,7 +12,7 @@ import (
 
 // conditions are the expressions that choose among the changes.
 type conditions struct {
-	whenSource, onChangeSource, filterSource string
+	whenSources, onChangeSources, filterSources expressions
 
 	// Set by complete; nil without their flags.
 	when     func(*json.RawMessage) bool
@@ -23,9 +22,9 @@ type conditions struct {
 }
 
 func (c *conditions) addFlags(flags *pflag.FlagSet) {
-	flags.StringVar(&c.whenSource, "when", "", "Deliver only the change that makes this `CEL` condition over object true")
-	flags.StringVar(&c.onChangeSource, "on-change", "", "Deliver a modification only if this `CEL` value over object has changed")
-	flags.StringVar(&c.filterSource, "filter", "", "Deliver only the events that meet this `CEL` condition over type, object and oldObject")
+	flags.Var(&c.whenSources, "when", "Deliver only the change that makes this `CEL` condition over object true; if repeated, all must be")
+	flags.Var(&c.onChangeSources, "on-change", "Deliver a modification only if this `CEL` value over object has changed; if repeated, any may")
+	flags.Var(&c.filterSources, "filter", "Deliver only the events that meet this `CEL` condition over type, object and oldObject; if repeated, all")
 }
 
 func (c *conditions) complete(flags *pflag.FlagSet, log *slog.Logger) error {
@@ -35,19 +34,19 @@ func (c *conditions) complete(flags *pflag.FlagSet, log *slog.Logger) error {
 	}
 	c.log = log
 	switch {
-	case c.whenSource != "" && c.onChangeSource != "":
+	case c.whenSources != nil && c.onChangeSources != nil:
 		return usagef("--when and --on-change cannot be combined, since each decides which modifications count; --filter goes with either")
-	case c.whenSource != "":
-		if c.when, err = expr.When(c.whenSource, log); err != nil {
+	case c.whenSources != nil:
+		if c.when, err = expr.When(log, c.whenSources...); err != nil {
 			return usagef("--when: %w", err)
 		}
-	case c.onChangeSource != "":
-		if c.onChange, err = expr.OnChange(c.onChangeSource, log); err != nil {
+	case c.onChangeSources != nil:
+		if c.onChange, err = expr.OnChange(log, c.onChangeSources...); err != nil {
 			return usagef("--on-change: %w", err)
 		}
 	}
-	if c.filterSource != "" {
-		if c.filter, err = expr.NewFilter(c.filterSource, log); err != nil {
+	if c.filterSources != nil {
+		if c.filter, err = expr.NewFilter(log, c.filterSources...); err != nil {
 			return usagef("--filter: %w", err)
 		}
 	}
@@ -55,7 +54,13 @@ func (c *conditions) complete(flags *pflag.FlagSet, log *slog.Logger) error {
 }
 
 func (c *conditions) version() string {
-	return expr.FilterVersion(cmp.Or(c.whenSource, c.onChangeSource))
+	switch {
+	case c.when != nil:
+		return expr.WhenVersion(c.whenSources...)
+	case c.onChange != nil:
+		return expr.OnChangeVersion(c.onChangeSources...)
+	}
+	return ""
 }
 
 func (c *conditions) needObjects() bool { return c.filter != nil && c.filter.NeedsObjects() }

@@ -8,19 +8,27 @@ import (
 	"github.com/google/cel-go/common/types"
 	"github.com/google/cel-go/common/types/ref"
 	"github.com/google/cel-go/common/types/traits"
+	"github.com/google/cel-go/interpreter"
+	"k8s.io/apimachinery/pkg/api/resource"
+	apiservercel "k8s.io/apiserver/pkg/cel"
 )
 
-// canonicalForm is part of every FilterVersion. Saved state holds hashes of what
-// canonical returns, so whoever changes that must change this.
-const canonicalForm = "1:"
+// asCanonical stands around all of an --on-change value.
+func asCanonical(f *interpreter.ExecutionFrame, v ref.Val) ref.Val {
+	if types.IsError(v) {
+		return v
+	}
+	return types.String(appendCanonical(nil, v, budgetOf(f)))
+}
 
-// canonical spells a value so that equal values, and only those, read the same.
+// appendCanonical spells a value so that equal values, and only those, read the same.
 // JSON would not do: it has no NaN, no bytes, no keys but strings, and nothing
-// to tell absent from null.
-func canonical(v ref.Val) string { return string(appendCanonical(nil, v)) }
-
-func appendCanonical(b []byte, v ref.Val) []byte {
+// to tell absent from null. See [currentRules] before changing it.
+func appendCanonical(b []byte, v ref.Val, limit *budget) []byte {
+	limit.spend(4*elementPrice + 16*length(v)) // Escapes make text longer, and it is copied to be hashed.
 	switch v := v.(type) {
+	case absentValue:
+		return append(b, "absent"...)
 	case types.String:
 		return strconv.AppendQuoteToASCII(b, string(v))
 	case types.Bytes:
@@ -40,23 +48,32 @@ func appendCanonical(b []byte, v ref.Val) []byte {
 		return fmt.Appendf(b, "%dns", v.Nanoseconds())
 	case *types.Optional:
 		if v.HasValue() {
-			return appendCanonical(b, v.GetValue())
+			return appendCanonical(b, v.GetValue(), limit)
 		}
 		return append(b, "absent"...)
 	case traits.Mapper:
 		b = append(b, '{')
-		for _, key := range sortedKeys(v) {
-			b = append(appendCanonical(b, key), ':')
-			b = append(appendCanonical(b, v.Get(key)), ',')
+		for _, key := range limit.sortedKeys(v) {
+			b = append(appendCanonical(b, key, limit), ':')
+			b = append(appendCanonical(b, v.Get(key), limit), ',')
 		}
 		return append(b, '}')
 	case traits.Lister:
 		b = append(b, '[')
-		for _, element := range elements(v) {
-			b = append(appendCanonical(b, element), ',')
+		for element := range elements(v) {
+			b = append(appendCanonical(b, element, limit), ',')
 		}
 		return append(b, ']')
-	default: // a type
-		return fmt.Appendf(b, "type(%v)", v.Value())
+	}
+	price, _ := limit.read(v)
+	limit.spend(16 * price)
+	switch value := v.Value().(type) {
+	case *resource.Quantity: // 1Ki is 1024.
+		exact := value.DeepCopy()
+		return fmt.Appendf(b, "quantity(%v)", resource.NewDecimalQuantity(*exact.AsDec(), resource.DecimalExponent))
+	case apiservercel.Format:
+		return fmt.Appendf(b, "format(%s)", value.Name)
+	default: // a type, URL, IP, CIDR or version
+		return fmt.Appendf(b, "%s(%v)", v.Type().TypeName(), value)
 	}
 }

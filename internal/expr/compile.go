@@ -17,9 +17,6 @@ import (
 	"k8s.io/apiserver/pkg/cel/library"
 )
 
-// costLimit bounds one evaluation. It is what Kubernetes allows one expression.
-const costLimit = 1_000_000
-
 // The names of the variables.
 const (
 	objectName    = "object"
@@ -41,65 +38,88 @@ var (
 	filterRole   = role{flag: "--filter", condition: true, event: true, onFailure: "the event is left out"}
 )
 
+// environment holds all that an admission policy has, but for its variables and
+// its authorizer. k8s.io/apiserver/pkg/cel/environment would say so itself, but
+// links the server's metrics and feature gates.
 func (r role) environment() (*cel.Env, error) {
 	options := []cel.EnvOption{
-		cel.Variable(objectName, cel.MapType(cel.StringType, cel.DynType)),
+		cel.Variable(objectName, cel.DynType),
 		cel.OptionalTypes(),
+		cel.CustomTypeAdapter(nodeAdapter{}), // A loop with two variables takes a list's nodes as they are.
 		cel.CrossTypeNumericComparisons(true),
 		cel.DefaultUTCTimeZone(true),
 		cel.EnableMacroCallTracking(), // to print an expression as it was written
-		cel.ASTValidators(cel.ValidateDurationLiterals(), cel.ValidateTimestampLiterals(), cel.ValidateRegexLiterals()),
-		ext.Strings(), ext.Lists(), ext.Sets(), ext.Math(), ext.Encoders(), ext.Bindings(), ext.TwoVarComprehensions(),
-		library.URLs(), library.Regex(), library.Lists(), library.Quantity(), library.IP(), library.CIDR(), library.Format(),
-		library.SemverLib(library.SemverVersion(1)),
-		rangeFunction, partFunction, noteFunction, cel.Variable(witnessName, cel.DynType),
+		cel.ASTValidators(cel.ValidateDurationLiterals(), cel.ValidateTimestampLiterals(), cel.ValidateRegexLiterals(), quantityValidator{}),
+
+		library.URLs(), library.Regex(), library.Lists(library.ListsVersion(1)), library.Quantity(), library.IP(), library.CIDR(),
+		library.Format(), library.SemverLib(library.SemverVersion(1)),
+		ext.Strings(ext.StringsVersion(3), ext.StringsMaxPrecision(100)), // Later versions format otherwise than Kubernetes.
+		ext.Lists(), ext.Sets(), ext.TwoVarComprehensions(),
+
+		ext.Math(), ext.Encoders(), ext.Bindings(),
 	}
 	if r.event {
 		options = append(options, cel.Variable(typeName, cel.StringType), cel.Variable(oldObjectName, cel.DynType))
 	}
-	return cel.NewEnv(options...)
+	return cel.NewEnv(append(options, extensions...)...)
 }
 
-// compile returns an error that shows the line of source, and a mark under the
+// compileAll returns an error that shows the line of source, and a mark under the
 // place of the mistake.
-func compile(source string, r role, log *slog.Logger) (*program, error) {
-	if strings.TrimSpace(source) == "" {
-		return nil, errors.New("the expression is empty")
-	}
+func compileAll(sources []string, r role, log *slog.Logger) (programs, error) {
 	env, err := r.environment()
 	if err != nil {
 		return nil, err
 	}
-	// Mistakes are looked for in what the user wrote, before it is rewritten.
+	all, failures := make(programs, len(sources)), newFailureLog(log, r)
+	for i, source := range sources {
+		if all[i], err = compile(env, source, r); err != nil {
+			return nil, err
+		}
+		if all[i].failures = failures; len(sources) > 1 {
+			all[i].which = fmt.Sprint(" in expression ", i+1)
+		}
+	}
+	return all, nil
+}
+
+func compile(env *cel.Env, source string, r role) (*program, error) {
+	if strings.TrimSpace(source) == "" {
+		return nil, errors.New("the expression is empty")
+	}
 	checked, issues := env.Compile(source)
 	if issues.Err() != nil {
 		return nil, explain(issues, env)
 	}
-	if result := checked.OutputType(); r.condition && result.Kind() != types.BoolKind && result.Kind() != types.DynKind {
-		issues = cel.NewIssuesWithSourceInfo(common.NewErrors(checked.Source()), checked.NativeRep().SourceInfo())
-		issues.ReportErrorAtID(checked.NativeRep().Expr().ID(), "a condition must be a bool, and this is of type %s", cel.FormatCELType(result))
+	tree, result := checked.NativeRep(), checked.OutputType()
+	if tree.Expr().AsIdent() == objectName {
+		result = cel.MapType(cel.StringType, cel.DynType)
+	}
+	if r.condition && result.Kind() != types.BoolKind && result.Kind() != types.DynKind {
+		issues = cel.NewIssuesWithSourceInfo(common.NewErrors(checked.Source()), tree.SourceInfo())
+		issues.ReportErrorAtID(tree.Expr().ID(), "a condition must be a bool, and this is of type %s", cel.FormatCELType(result))
 		return nil, explain(issues, env)
 	}
-
-	parsed, _ := env.Parse(source) // it has just parsed
-	rewrite(parsed.NativeRep(), r)
-	if checked, issues = env.Check(parsed); issues.Err() != nil {
-		return nil, explain(issues, env)
-	}
-	runnable, err := env.Program(checked, cel.CostLimit(costLimit), cel.EvalOptions(cel.OptOptimize))
+	runnable, err := env.PlanProgram(tree, cel.CustomDecoratorV2(rewrite(tree, r, env.Functions())), cel.EvalOptions(cel.OptOptimize))
 	if err != nil {
 		return nil, fmt.Errorf("invalid expression: %w", err)
 	}
-	return &program{runnable: runnable, tree: checked.NativeRep(), failures: newFailureLog(log, r)}, nil
+	return &program{runnable: runnable, tree: tree}, nil
 }
 
-var undeclared = regexp.MustCompile(`undeclared reference to '(.*)' \(in container ''\)`)
+var (
+	undeclared = regexp.MustCompile(`undeclared reference to '(.*)' \(in container ''\)`)
+	unordered  = regexp.MustCompile(`no matching overload for '_[<>]=?_' applied to .*kubernetes\.(Quantity|Semver)`)
+)
 
 // explain keeps the first mistake: those after it mostly follow from it.
 func explain(issues *cel.Issues, env *cel.Env) error {
 	first, _, _ := strings.Cut(issues.String(), "\nERROR: ")
 	if match := undeclared.FindStringSubmatch(first); match != nil {
 		first = strings.Replace(first, " (in container '')", suggestion(match[1], env), 1)
+	}
+	if unordered.MatchString(first) {
+		first = strings.Replace(first, "\n", "; such values have isGreaterThan, isLessThan and compareTo\n", 1)
 	}
 	return errors.New("at " + strings.TrimPrefix(first, "ERROR: <input>:"))
 }

@@ -33,40 +33,34 @@ func must[T any](v T, err error) T {
 
 func TestWhen(t *testing.T) {
 	for source, want := range map[string]bool{
-		`object.status.phase == "Succeeded"`:                                                    true,
-		`object.status.phase == "Failed"`:                                                       false,
-		`object.status.conditions.exists(c, c.type == "Ready" && c.status == "True")`:           true,
-		`object.spec.big == 9007199254740993 && object.spec.big % 2 == 1`:                       true,
-		`object.spec.big == 9007199254740992`:                                                   false,
-		`object.spec.huge == 18446744073709551615u`:                                             true,
-		`object.spec.half < 1 && object.spec.round + 1 == 1001`:                                 true,
-		`object.metadata.name.upperAscii() == "WEB"`:                                            true,
-		`object.spec.containers.map(c, c.name).sort().join(",") == "app,side"`:                  true,
-		`object.metadata.labels.all(k, v, int(v) > 0)`:                                          true,
-		`object.spec.containers[1] == {"name": "side"} && "a" in object.metadata.labels`:        true,
-		`object.spec.?replicas.orValue(1) == 1 && !has(object.spec.replicas)`:                   true,
-		`object.spec.nothing == null && !has(object.spec.nothing.below)`:                        true,
-		`!object.metadata.?annotations.?app.hasValue()`:                                         true,
-		`!has(object.metadata.annotations.app)`:                                                 false,
-		`object.spec.args.join(" ") == "b a" && object.spec.args.sort() == ["a", "b"]`:          true,
-		`"a" in object.spec.args && object.spec.args + ["c"] == ["b", "a", "c"]`:                true,
-		`"%s".format([object.spec.args]) == "[b, a]" && [object.spec.args].flatten()[1] == "a"`: true,
-		`object.gone == 1 || object.metadata.name == "web"`:                                     true,
-
-		// Absent, in each way.
-		`object.spec.replicas != 1`:                 false,
-		`!(object.gone.below == 1)`:                 false,
-		`object.metadata.labels["x/y"] != ""`:       false,
-		`object.spec.nothing`:                       false,
-		`object.spec.nothing.below != 1`:            false,
-		`object.spec.nothing[0] != 1`:               false,
-		`object.spec.nothing.all(x, true)`:          false,
-		`object.gone.all(x, true)`:                  false,
-		`object.spec.containers[2].name != ""`:      false,
-		`object.metadata.name.split("-")[1] != "x"`: false,
+		`object.status.phase == "Succeeded"`:                                                        true,
+		`object.status.phase == "Failed"`:                                                           false,
+		`object.status.conditions.exists(c, c.type == "Ready" && c.status == "True")`:               true,
+		`object.spec.big == 9007199254740993 && object.spec.big % 2 == 1`:                           true,
+		`object.spec.big == 9007199254740992`:                                                       false,
+		`object.spec.huge == 18446744073709551615u`:                                                 true,
+		`object.spec.half < 1 && object.spec.round + 1 == 1001`:                                     true,
+		`object.metadata.name.upperAscii() == "WEB"`:                                                true,
+		`object.spec.containers.map(c, c.name).sort().join(",") == "app,side"`:                      true,
+		`object.metadata.labels.all(k, v, int(v) > 0)`:                                              true,
+		`object.spec.containers[1] == {"name": "side"} && "a" in object.metadata.labels`:            true,
+		`object.spec.?replicas.orValue(1) == 1 && !has(object.spec.replicas)`:                       true,
+		`object.spec.nothing == null && !has(object.spec.nothing.below)`:                            true,
+		`!object.metadata.?annotations.?app.hasValue()`:                                             true,
+		`object.spec.args.join(" ") == "b a" && object.spec.args.sort() == ["a", "b"]`:              true,
+		`"a" in object.spec.args && object.spec.args + ["c"] == ["b", "a", "c"]`:                    true,
+		`"%s".format([object.spec.args]) == '["b", "a"]' && [object.spec.args].flatten()[1] == "a"`: true,
+		`object.spec.args.hasAll(["a"]) && object.spec.args.hasOnly(["a", "b", "c"])`:               true,
+		`object.spec.args.hasAny(["a", "c"]) && object.spec.args.hasExactly(["a", "b"])`:            true,
+		`object.spec.args.hasOnly(["a"]) || object.spec.args.hasAll(["a", "c"])`:                    false,
+		`base64.decodeUrl("__8") == b"\xff\xff" && base64.encodeUrl(b"\xff\xff") == "__8="`:         true,
+		`json.parse(' {"a": [1]} ').a[0].value() == 1 && json.parse("2").value() == 2`:              true,
+		`json.parse("{").hasValue()`:                                                                false,
+		`"ab-ab".findAll("^a|b") == ["a", "b", "b"] && "a.".findAll("\\Q.") == ["."]`:               true,
+		`object.gone == 1 || object.metadata.name == "web"`:                                         true,
 	} {
 		log, logged := newLog()
-		if got := must(When(source, log))(pod); got != want || logged.Len() > 0 {
+		if got := must(When(log, source))(pod); got != want || logged.Len() > 0 {
 			t.Errorf("%s is %v, want %v and no log: %s", source, got, want, logged)
 		}
 	}
@@ -74,18 +68,20 @@ func TestWhen(t *testing.T) {
 
 func TestMistakesFailAtStart(t *testing.T) {
 	for source, want := range map[string]string{
-		` `:                         "empty",
-		`object.a = 1`:              "\n | object.a = 1\n | .........^",
-		"true &&\n objet.a":         "at 2:2: undeclared reference to 'objet' (did you mean 'object'?)\n |  objet.a\n | .^",
-		`oldObject.a == 1`:          "undeclared reference to 'oldObject'",
-		`size(object) == "1"`:       "at 1:14: found no matching overload",
-		`size(object) + 1`:          "at 1:14: a condition must be a bool, and this is of type int\n",
-		`object`:                    "must be a bool",
-		`object.?a`:                 "must be a bool",
-		`object.a.matches("(")`:     "at 1:18: invalid matches argument",
-		`duration("1x") > object.a`: "invalid duration",
+		` `:                             "empty",
+		`object.a = 1`:                  "\n | object.a = 1\n | .........^",
+		"true &&\n objet.a":             "at 2:2: undeclared reference to 'objet' (did you mean 'object'?)\n |  objet.a\n | .^",
+		`oldObject.a == 1`:              "undeclared reference to 'oldObject'",
+		`size(object) == "1"`:           "at 1:14: found no matching overload",
+		`size(object) + 1`:              "at 1:14: a condition must be a bool, and this is of type int\n",
+		`object`:                        "must be a bool",
+		`object.?a`:                     "must be a bool",
+		`object.a.matches("(")`:         "at 1:18: invalid matches argument",
+		`quantty(object.a).isInteger()`: "did you mean 'quantity'?",
+		`object.a.find("(") == ""`:      "error parsing regexp",
+		`duration("1x") > object.a`:     "invalid duration",
 	} {
-		if _, err := When(source, nil); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := When(nil, source); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", source, err, want)
 		}
 	}
@@ -95,18 +91,24 @@ func TestFailuresAreLoggedWithoutValues(t *testing.T) {
 	for source, want := range map[string]string{
 		`object.spec.password > 1`:                               "wrong type at 1:22",
 		`object.gone || object.spec.password > 1`:                "wrong type at 1:37",
-		`object.status.conditions.all(c, c.type > 1)`:            "wrong type",
+		`object.status.conditions.exists(c, c.type > 1)`:         "wrong type",
 		`object.spec.password.all(x, true)`:                      "wrong type",
 		`object.spec.password`:                                   "of type string, not bool",
 		`int(object.spec.password) > 1`:                          "does not convert",
 		`timestamp(object.spec.password) > timestamp(0)`:         "not a timestamp",
+		`quantity(object.spec.password).isInteger()`:             "not a quantity",
+		`url(object.spec.password).getHost() == ""`:              "not a URL",
+		`ip(object.spec.password).isLoopback()`:                  "not an IP address",
+		`cidr(object.spec.password).prefixLength() == 8`:         "not a CIDR",
+		`semver(object.spec.password).major() == 1`:              "cannot take the value",
+		`object.gone != object.spec.password + 1`:                "wrong type",
 		`"a".matches(object.spec.password)`:                      "not a regular expression",
 		`timestamp(0).getHours(object.spec.password) > 0`:        "cannot take the value",
 		`object.spec.big / (object.spec.round - 1000) > 1`:       "division by zero",
 		`lists.range(2000).all(a, lists.range(2000).size() > 0)`: "cost limit",
 	} {
 		log, logged := newLog()
-		got := must(When(source, log))(pod)
+		got := must(When(log, source))(pod)
 		if text := logged.String(); got || !strings.Contains(text, want) || !strings.Contains(text, "object=shop/web") || strings.Contains(text, "hunter2") {
 			t.Errorf("%s is %v, want false and %q in the log: %s", source, got, want, text)
 		}
@@ -116,7 +118,7 @@ func TestFailuresAreLoggedWithoutValues(t *testing.T) {
 func TestBadJSONIsLogged(t *testing.T) {
 	for _, bad := range []string{``, `{"a":`, `{"a":[1,}`} {
 		log, logged := newLog()
-		if must(When(`object.a == 1`, log))(body(bad)) || !strings.Contains(logged.String(), "not valid JSON") {
+		if must(When(log, `object.a == 1`))(body(bad)) || !strings.Contains(logged.String(), "not valid JSON") {
 			t.Errorf("%q: the log is %q", bad, logged)
 		}
 	}
@@ -127,7 +129,7 @@ func TestBadJSONIsLogged(t *testing.T) {
 func TestNestedListsAreDecodedOnlyAsFarAsTheyAreRead(t *testing.T) {
 	const depth = 5000
 	object := body(`{"a":` + strings.Repeat("[", depth) + strings.Repeat("]", depth) + `}`)
-	when := must(When(`size(object.a[0]) == 1`, nil))
+	when := must(When(nil, `size(object.a[0]) == 1`))
 	var holds bool
 	if n := testing.AllocsPerRun(1, func() { holds = when(object) }); !holds || n > depth/10 {
 		t.Errorf("%v after %v allocations, want true after at most %d", holds, n, depth/10)
@@ -137,7 +139,7 @@ func TestNestedListsAreDecodedOnlyAsFarAsTheyAreRead(t *testing.T) {
 func TestFailuresDoNotFlood(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		log, logged := newLog()
-		when := must(When(`object.spec.password > 1`, log))
+		when := must(When(log, `object.spec.password > 1`))
 		var wg sync.WaitGroup
 		for range 100 {
 			wg.Go(func() { when(pod) })
@@ -151,28 +153,33 @@ func TestFailuresDoNotFlood(t *testing.T) {
 	})
 }
 
-// Saved state holds hashes of these. See canonicalForm before changing one.
+// Saved state holds hashes of these. See currentRules before changing one.
 func TestOnChange(t *testing.T) {
 	for source, want := range map[string]string{
-		`object.metadata.labels`:                            `{"a":"1","b":"2","c":"3","d":"4","e":"5",}`,
-		`object.metadata.labels.map(k, k).join("")`:         `"abcde"`,
-		`object.metadata.labels.transformList(k, v, v)`:     `["1","2","3","4","5",]`,
-		`{3: 0, "x": 0, 1: 0, true: 0}.map(k, k)`:           `[true,1,3,"x",]`,
-		`[object.spec.big, object.spec.half, 2.0, 0.0/0.0]`: `[9007199254740993,0.5,2,NaN,]`,
-		`[b"a", timestamp(0), duration("1s"), type(1)]`:     `[bytes(61),1970-01-01T00:00:00Z,1000000000ns,type(int),]`,
-		`object.spec.nothing`:                               `null`,
-		`"absent"`:                                          `"absent"`,
-		`object.gone`:                                       `absent`,
-		`object.?gone`:                                      `absent`,
-		`[object.gone, object.status.phase]`:                `[absent,"Succeeded",]`,
-		`[?object.?gone, ?object.status.?phase]`:            `["Succeeded",]`,
-		`{"a": [object.gone], "b": object.status.phase}`:    `{"a":[absent,],"b":"Succeeded",}`,
-		`object.spec.containers.map(c, c.image)`:            `["app:1",absent,]`,
-		`object.spec.containers.filter(c, has(c.image))`:    `[{"image":"app:1","name":"app",},]`,
-		`[object.spec.password + 1]`:                        `failed at 7`,
+		`object.metadata.labels`:                                                              `{"a":"1","b":"2","c":"3","d":"4","e":"5",}`,
+		`object.metadata.labels.map(k, k).join("")`:                                           `"abcde"`,
+		`object.metadata.labels.transformList(k, v, v)`:                                       `["1","2","3","4","5",]`,
+		`{3: 0, "x": 0, 1: 0, true: 0}.map(k, k)`:                                             `[true,1,3,"x",]`,
+		`[object.spec.big, object.spec.half, 2.0, 0.0/0.0]`:                                   `[9007199254740993,0.5,2,NaN,]`,
+		`[b"a", timestamp(0), duration("1s"), type(1)]`:                                       `[bytes(61),1970-01-01T00:00:00Z,1000000000ns,type(int),]`,
+		`[quantity("1Ki"), quantity("1024"), quantity("0.5"), quantity("1").add(1)]`:          `[quantity(1024),quantity(1024),quantity(500e-3),quantity(2),]`,
+		`[url("https://a/b"), ip("::1"), cidr("10.0.0.0/8"), semver("1.2.3"), format.uuid()]`: `[kubernetes.URL(https://a/b),net.IP(::1),net.CIDR(10.0.0.0/8),kubernetes.Semver(1.2.3),format(uuid),]`,
+		`[object.gone > 0, object.gone != 0, object.gone + 1]`:                                `[false,true,absent,]`,
+		`object.spec.containers.transformMap(i, c, c.image)`:                                  `{0:"app:1",1:absent,}`,
+		`object.spec.containers.map(c, c.image).join()`:                                       `absent`,
+		`object.spec.nothing`:                                                                 `null`,
+		`"absent"`:                                                                            `"absent"`,
+		`object.gone`:                                                                         `absent`,
+		`object.?gone`:                                                                        `absent`,
+		`[object.gone, object.status.phase]`:                                                  `[absent,"Succeeded",]`,
+		`[?object.?gone, ?object.status.?phase]`:                                              `["Succeeded",]`,
+		`{"a": [object.gone], "b": object.status.phase}`:                                      `{"a":[absent,],"b":"Succeeded",}`,
+		`object.spec.containers.map(c, c.image)`:                                              `["app:1",absent,]`,
+		`object.spec.containers.filter(c, has(c.image))`:                                      `[{"image":"app:1","name":"app",},]`,
+		`[object.spec.password + 1]`:                                                          `failed at 7`,
 	} {
 		log, logged := newLog()
-		value := must(OnChange(source, log))
+		value := must(OnChange(log, source))
 		for range 20 {
 			if got := value(pod); got != want || (logged.Len() > 0) != strings.HasPrefix(want, "failed") {
 				t.Errorf("%s is %v, want %s; the log: %s", source, got, want, logged)
@@ -192,11 +199,14 @@ func TestFilter(t *testing.T) {
 	for source, want := range map[string]string{
 		`type == "DELETED"`:                        "DS",
 		`type(object.n) == int && type != "ADDED"`: "MDS",
-		`object.n != oldObject.n`:                  "MS",
+		`object.n != oldObject.n`:                  "AMS",
+		`object.gone != oldObject.gone`:            "S",
+		`oldObject.gone["a"] == object.gone.a`:     "AMDS",
+		`object.gone != oldObject.other`:           "AMDS",
 		`oldObject == null`:                        "AS",
 	} {
 		log, logged := newLog()
-		filter := must(NewFilter(source, log))
+		filter := must(NewFilter(log, source))
 		var got []byte
 		for _, e := range events {
 			if filter.Match(&e) {
@@ -212,12 +222,22 @@ func TestFilter(t *testing.T) {
 	}
 }
 
-func TestFilterVersion(t *testing.T) {
-	version := FilterVersion(`object.a.exists(x, x == "b")`)
-	if FilterVersion("object.a.exists(x,\n  x=='b') // why") != version {
-		t.Error("layout changes the version")
+func TestSeveralExpressions(t *testing.T) {
+	const yes, no = `object.metadata.name == "web"`, `object.metadata.name == "db"`
+	if !must(When(nil, yes, "true"))(pod) || must(When(nil, yes, no))(pod) || must(When(nil, no, yes))(pod) {
+		t.Error("conditions must all be true")
 	}
-	if FilterVersion(`object.a.exists(x, x == "c")`) == version {
-		t.Error("meaning does not change the version")
+	if got := must(OnChange(nil, `object.gone`, `object.status.phase`))(pod); got != `absent,"Succeeded"` {
+		t.Errorf("two values are %s", got)
+	}
+	if !must(NewFilter(nil, yes, `oldObject == null`)).NeedsObjects() {
+		t.Error("the second filter gets no oldObject")
+	}
+	if both := WhenVersion(yes, no); both == WhenVersion(yes) || both == WhenVersion(no) {
+		t.Error("a second expression does not change the version")
+	}
+	log, logged := newLog()
+	if must(When(log, yes, `object.spec.password > 1`))(pod); !strings.Contains(logged.String(), "at 1:22 in expression 2") {
+		t.Errorf("the log is %s", logged)
 	}
 }

@@ -15,7 +15,13 @@ import (
 // a value from the object, which may be a Secret, so it is never logged.
 var causes = []struct{ prefix, cause string }{
 	{"no such overload", "an operator or function got a value of the wrong type"},
-	{"operation cancelled: actual cost limit", "the cost limit is exceeded"},
+	{errCost.Message, errCost.Message},
+	{errQuantityAsText.Error(), errQuantityAsText.Error()},
+	{"quantities must match", "a value is not a quantity"},
+	{"unable to parse quantity", "a value is not a quantity"},
+	{"URL parse error", "a value is not a URL"},
+	{"IP Address", "a value is not an IP address"},
+	{"network address", "a value is not a CIDR"},
 	{"division by zero", "division by zero"},
 	{"modulus by zero", "division by zero"},
 	{"integer overflow", "integer overflow"},

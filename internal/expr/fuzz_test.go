@@ -2,8 +2,8 @@ package expr
 
 import (
 	"encoding/json"
-	"log/slog"
 	"math"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -13,6 +13,8 @@ import (
 	"github.com/google/cel-go/common/types/traits"
 	kjson "k8s.io/apimachinery/pkg/util/json"
 )
+
+func canonical(v ref.Val) string { return string(appendCanonical(nil, v, new(newBudget(1<<30)))) }
 
 // same compares a value with what apimachinery has decoded. That keeps no uint,
 // and a number that is written 1.0 stays a float there.
@@ -79,13 +81,16 @@ func FuzzInput(f *testing.F) {
 	})
 }
 
+var refusedOnPurpose = regexp.MustCompile("ordered as text|cost limit")
+
 // FuzzRewrite sees that an expression which plain cel-go can evaluate keeps its
-// value, also in the layout that [FilterVersion] hashes.
+// value, also in the layout that [OnChangeVersion] hashes.
 func FuzzRewrite(f *testing.F) {
 	for _, seed := range []string{
 		`[object.a, {"k": object.b}] + (object.a > 0 ? [1] : [])`, `object.l.map(x, [x, x * 2]).filter(p, p[0] > 1 || object.none)`,
 		`object.l.exists(x, x == 2) && !has(object.m.z)`, `cel.bind(v, object.m, [v.k, v.?z.orValue(1.5)])`, `object.l.transformMap(i, x, [x])`,
-		`[?object.?z, ?object.?a]`, `{?"k": object.?z}`,
+		`[?object.?z, ?object.?a]`, `{?"k": object.?z}`, `object.m != {"k": null} || [object.l, 1] == [[1, 2.0, 3u], 1]`,
+		`object.b.findAll("^t|o|") + [object.b.find(object.b + "?")]`, `object.l.sortBy(x, -x).max() in object.l`,
 	} {
 		f.Add(seed)
 	}
@@ -98,7 +103,7 @@ func FuzzRewrite(f *testing.F) {
 		if issues.Err() != nil {
 			return
 		}
-		plain, err := env.Program(checked, cel.CostLimit(costLimit/100), cel.EvalOptions(cel.OptOptimize))
+		plain, err := env.Program(checked, cel.CostLimit(10_000), cel.EvalOptions(cel.OptOptimize))
 		if err != nil {
 			return
 		}
@@ -107,12 +112,14 @@ func FuzzRewrite(f *testing.F) {
 		if err != nil || strings.Contains(source, "{") && strings.Contains(source, "(") || strings.Contains(strings.ReplaceAll(source, "object.", ""), "object") {
 			return
 		}
-		for _, source := range []string{source, normalize(source)} {
-			value, err := OnChange(source, slog.New(slog.DiscardHandler))
+		normal, _ := normalize(source)
+		for _, source := range []string{source, normal} {
+			log, logged := newLog()
+			value, err := OnChange(log, source)
 			if err != nil {
 				t.Fatalf("%s: %v", source, err)
 			}
-			if got := value(object); got != canonical(want) {
+			if got := value(object); got != canonical(want) && !refusedOnPurpose.MatchString(logged.String()) {
 				t.Fatalf("%s is %v, want %s", source, got, canonical(want))
 			}
 		}

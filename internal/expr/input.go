@@ -18,7 +18,17 @@ import (
 type input struct {
 	eventType   types.String
 	object, old node
-	witness     witness
+
+	budget budget
+	args   []ref.Val // of the calls under way
+}
+
+// No source text can spell this name.
+const inputName = "@input"
+
+func inputOf(f *interpreter.ExecutionFrame) *input {
+	in, _ := f.ResolveName(inputName)
+	return in.(*input)
 }
 
 // ResolveName implements [interpreter.Activation].
@@ -30,8 +40,8 @@ func (in *input) ResolveName(name string) (any, bool) {
 		return in.old.value(), true
 	case typeName:
 		return in.eventType, true
-	case witnessName:
-		return &in.witness, true
+	case inputName:
+		return in, true
 	}
 	return nil, false
 }

@@ -18,18 +18,18 @@ func TestManual(t *testing.T) {
 	}
 	for _, r := range []role{whenRole, onChangeRole, filterRole} {
 		for _, example := range find(`(?m)^` + r.flag + ` '(.*)'$`) {
-			if _, err := compile(example[1], r, nil); err != nil {
+			if _, err := compileAll(example[1:], r, nil); err != nil {
 				t.Error(err)
 			}
 		}
 	}
 	for _, row := range find("(?m)^\\| `(.*)` \\| (true|false)") {
-		when := must(When(strings.ReplaceAll(row[1], `\|`, "|"), nil))
+		when := must(When(nil, strings.ReplaceAll(row[1], `\|`, "|")))
 		if got := when(pod); got != (row[2] == "true") {
 			t.Errorf("%s is %v", row[1], got)
 		}
 	}
-	_, err := When(`objet.status.phase == "Failed"`, nil)
+	_, err := When(nil, `objet.status.phase == "Failed"`)
 	if !strings.Contains(page, strings.ReplaceAll(err.Error(), "\n", "\n    ")) {
 		t.Errorf("the page does not show this error:\n%v", err)
 	}

@@ -3,7 +3,6 @@ package expr
 import (
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/google/cel-go/cel"
 	"github.com/google/cel-go/common/ast"
@@ -16,41 +15,35 @@ type program struct {
 	runnable cel.Program
 	tree     *ast.AST
 	failures *failureLog
+	which    string // tells it from the others of its flag, for the log
 }
 
-// absent is the value of an expression that reads a field which is not there.
-var absent = types.OptionalNone
+// programs are the expressions of one flag.
+type programs []*program
 
-// isAbsence goes by the text, because cel-go does not export these errors.
-func isAbsence(err error) bool {
-	return strings.HasPrefix(err.Error(), "no such key") || strings.HasPrefix(err.Error(), "index out of bounds")
+// hold reports whether all conditions are true.
+func (all programs) hold(in *input) bool {
+	for _, p := range all {
+		value, ok := p.eval(in)
+		if ok && value.Type() != types.BoolType {
+			p.failures.report(in, "the result is of type "+value.Type().TypeName()+", not bool"+p.which)
+		}
+		if value != types.True {
+			return false
+		}
+	}
+	return true
 }
 
 // eval logs a failure, and then reports false.
 func (p *program) eval(in *input) (value ref.Val, ok bool) {
+	in.budget = newBudget(len(in.object.raw) + len(in.old.raw))
 	value, _, err := p.runnable.Eval(in)
-	switch {
-	case err == nil:
-		return value, true
-	case isAbsence(err) && in.witness.failure == nil:
-		return absent, true
-	case isAbsence(err):
-		err = in.witness.failure
+	if err != nil {
+		p.failures.report(in, causeOf(err)+p.placeOf(err)+p.which)
+		return nil, false
 	}
-	p.failures.report(in, causeOf(err)+p.placeOf(err))
-	return nil, false
-}
-
-// holds evaluates a condition.
-func (p *program) holds(in *input) bool {
-	value, ok := p.eval(in)
-	if !ok || value == absent || value == types.NullValue {
-		return false
-	}
-	if value.Type() != types.BoolType {
-		p.failures.report(in, "the result is of type "+value.Type().TypeName()+", not bool")
-	}
-	return value == types.True
+	return value, true
 }
 
 // placeOf returns " at LINE:COLUMN", or nothing if err has no place.

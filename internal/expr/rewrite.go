@@ -1,158 +1,200 @@
 package expr
 
 import (
+	"fmt"
 	"slices"
-	"strings"
 
-	"github.com/google/cel-go/cel"
 	"github.com/google/cel-go/common/ast"
+	"github.com/google/cel-go/common/decls"
 	"github.com/google/cel-go/common/operators"
+	"github.com/google/cel-go/common/overloads"
 	"github.com/google/cel-go/common/types"
 	"github.com/google/cel-go/common/types/ref"
-	"github.com/google/cel-go/common/types/traits"
+	"github.com/google/cel-go/interpreter"
 )
 
-// No source text can spell these names, so only rewrite uses them.
-const (
-	rangeName   = "@range"
-	partName    = "@part"
-	noteName    = "@note"
-	witnessName = "@witness"
-)
+// mapInsert is the step of transformMap and transformMapEntry.
+const mapInsert = "cel.@mapInsert"
 
-// rangeFunction stands around what a loop such as map or exists runs over. It
-// gives a map's keys an order, where cel-go has Go's random one, and makes null
-// as absent as it is before a dot.
-var rangeFunction = cel.Function(rangeName,
-	cel.Overload("range", []*cel.Type{cel.TypeParamType("T")}, cel.TypeParamType("T"),
-		cel.UnaryBinding(func(v ref.Val) ref.Val {
-			switch v := v.(type) {
-			case traits.Mapper:
-				return orderedMap{v}
-			case traits.Lister:
-				return v
-			case types.Null:
-				return types.NewErr("no such key")
-			}
-			return types.NewErr("no such overload")
-		})))
+// A hook sees the value of one part of an expression, and returns what stands for it.
+type hook func(*interpreter.ExecutionFrame, ref.Val) ref.Val
 
-// partFunction stands around each part of an --on-change value. Without it, one
-// absent field would make all of [a, b] absent, and hide changes to the other.
-var partFunction = cel.Function(partName,
-	cel.Overload("part", []*cel.Type{cel.DynType}, cel.DynType, cel.OverloadIsNonStrict(),
-		cel.UnaryBinding(func(v ref.Val) ref.Val {
-			if err, ok := v.(*types.Err); ok && isAbsence(err) {
-				return absent
-			}
-			return v
-		})))
-
-// noteFunction stands around the right side of && and ||. When both sides fail,
-// CEL returns the left one's error, so an absent field would hide a real failure.
-var noteFunction = cel.Function(noteName,
-	cel.Overload("note", []*cel.Type{cel.DynType, cel.DynType}, cel.DynType, cel.OverloadIsNonStrict(),
-		cel.BinaryBinding(func(v, w ref.Val) ref.Val {
-			if err, ok := v.(*types.Err); ok && !isAbsence(err) {
-				w.(*witness).failure = err
-			}
-			return v
-		})))
-
-// A witness keeps what noteFunction saw in one evaluation.
-type witness struct {
-	types.Null // makes it a value that a variable can hold
-	failure    error
-}
-
-type orderedMap struct{ traits.Mapper }
-
-// Iterator implements [traits.Iterable].
-func (m orderedMap) Iterator() traits.Iterator {
-	return types.NewRefValList(types.DefaultTypeAdapter, sortedKeys(m.Mapper)).Iterator()
-}
-
-func sortedKeys(m traits.Mapper) []ref.Val {
-	keys := elements(m)
-	slices.SortFunc(keys, func(a, b ref.Val) int {
-		if a, ok := a.(traits.Comparer); ok {
-			if order, ok := a.Compare(b).(types.Int); ok {
-				return int(order)
-			}
-		}
-		return strings.Compare(a.Type().TypeName(), b.Type().TypeName())
-	})
-	return keys
-}
-
-func elements(of traits.Iterable) []ref.Val {
-	var all []ref.Val
-	for it := of.Iterator(); it.HasNext() == types.True; {
-		all = append(all, it.Next())
-	}
-	return all
-}
-
-// rewrite puts the calls of the functions above into a parsed tree.
-func rewrite(tree *ast.AST, r role) {
-	w := rewriter{ExprFactory: ast.NewExprFactory(), places: tree.SourceInfo(), lastID: ast.MaxID(tree)}
-	if !r.condition {
-		w.wrapParts(tree.Expr())
-	}
-	ast.PostOrderVisit(tree.Expr(), ast.NewExprVisitor(func(e ast.Expr) {
-		if e.Kind() == ast.ComprehensionKind {
-			w.wrap(rangeName, e.AsComprehension().IterRange())
-		}
-		if call := e.AsCall(); call.FunctionName() == operators.LogicalAnd || call.FunctionName() == operators.LogicalOr {
-			w.wrap(noteName, call.Args()[1], w.NewIdent(w.nextID(), witnessName))
-		}
-	}))
-}
-
+// A rewriter makes cel-go evaluate a checked tree by our rules for absent fields,
+// and within a budget. It puts hooks into the tree, and replaces calls while
+// cel-go plans it.
 type rewriter struct {
 	ast.ExprFactory
-	places *ast.SourceInfo
-	lastID int64
+	tree      *ast.AST
+	functions map[string]*decls.FunctionDecl
+	lastID    int64
+
+	// By the ID of a node.
+	hooks     map[int64]hook
+	sameField map[int64]bool // it compares a field of object with that of oldObject
 }
 
-func (w *rewriter) nextID() int64 {
-	w.lastID++
-	return w.lastID
-}
-
-// wrap turns e into function(e, more...). Both have e's place in the source.
-func (w *rewriter) wrap(function string, e ast.Expr, more ...ast.Expr) {
-	inner := w.NewUnspecifiedExpr(w.nextID())
-	inner.SetKindCase(e)
-	if place, ok := w.places.GetOffsetRange(e.ID()); ok {
-		w.places.SetOffsetRange(inner.ID(), place)
+// rewrite changes tree, and returns the decorator to plan it with.
+func rewrite(tree *ast.AST, r role, functions map[string]*decls.FunctionDecl) interpreter.InterpretableDecoratorV2 {
+	w := &rewriter{
+		ExprFactory: ast.NewExprFactory(), tree: tree, functions: functions, lastID: ast.MaxID(tree),
+		hooks: map[int64]hook{}, sameField: map[int64]bool{},
 	}
-	e.SetKindCase(w.NewCall(e.ID(), function, append([]ast.Expr{inner}, more...)...))
+	ast.PostOrderVisit(tree.Expr(), ast.NewExprVisitor(w.visit))
+	if r.condition {
+		w.wrap(tree.Expr(), asCondition)
+	} else {
+		w.wrap(tree.Expr(), asElement)
+		w.wrap(tree.Expr(), asCanonical)
+	}
+	return w.decorate
 }
 
-// wrapParts follows the lists and maps that end up in the result of e. It leaves
-// those that are only an argument, since no function expects an absent value.
-func (w *rewriter) wrapParts(e ast.Expr) {
-	var parts, sources []ast.Expr
+func (w *rewriter) visit(e ast.Expr) {
 	switch e.Kind() {
+	case ast.CallKind:
+		w.visitCall(e)
+	case ast.SelectKind:
+		if e.AsSelect().IsTestOnly() {
+			w.wrap(e, asCondition)
+		}
 	case ast.ListKind:
-		parts = e.AsList().Elements()
+		for i, element := range e.AsList().Elements() {
+			w.wrapElement(element, e.AsList().IsOptional(int32(i)))
+		}
 	case ast.MapKind:
 		for _, entry := range e.AsMap().Entries() {
-			parts = append(parts, entry.AsMapEntry().Value())
+			w.wrap(entry.AsMapEntry().Key(), asKey)
+			w.wrapElement(entry.AsMapEntry().Value(), entry.AsMapEntry().IsOptional())
+		}
+	case ast.StructKind:
+		for _, field := range e.AsStruct().Fields() {
+			w.wrap(field.AsStructField().Value(), asField)
 		}
 	case ast.ComprehensionKind:
-		sources = []ast.Expr{e.AsComprehension().LoopStep(), e.AsComprehension().Result()}
-	case ast.CallKind:
-		if call := e.AsCall(); call.FunctionName() == operators.Add || call.FunctionName() == operators.Conditional {
-			sources = call.Args()
-		}
+		loop := e.AsComprehension()
+		w.wrap(loop.IterRange(), asRange)
+		w.wrap(loop.LoopStep(), asStep(loop.LoopStep()))
+		w.wrapTest(e)
 	default:
 	}
-	for _, source := range slices.Concat(sources, parts) {
-		w.wrapParts(source)
+}
+
+func (w *rewriter) visitCall(e ast.Expr) {
+	switch name, args := e.AsCall().FunctionName(), e.AsCall().Args(); name {
+	case operators.LogicalAnd, operators.LogicalOr, operators.LogicalNot:
+		for _, arg := range args {
+			w.wrap(arg, asCondition)
+		}
+	case operators.Conditional:
+		w.wrap(args[0], asCondition)
+	case operators.Equals, operators.NotEquals:
+		a, b := pathOf(args[0]), pathOf(args[1])
+		roots := []string{min(a[0], b[0]), max(a[0], b[0])}
+		w.sameField[e.ID()] = slices.Equal(roots, []string{objectName, oldObjectName}) && slices.Equal(a[1:], b[1:])
+	case operators.Index:
+		w.wrap(args[1], asKey)
+	case operators.OptIndex, operators.OptSelect:
+		w.wrap(args[1], asKey)
+		w.wrap(e, asOptional)
+	case mapInsert:
+		if len(args) == 3 {
+			w.wrap(args[2], asElement)
+		}
+	case operators.NotStrictlyFalse, overloads.TypeConvertBool: // Neither is a test of a field.
+	default:
+		w.wrapTest(e)
 	}
-	for _, part := range parts {
-		w.wrap(partName, part)
+}
+
+// wrapTest makes a function or loop that answers with a bool false of an absent field.
+func (w *rewriter) wrapTest(e ast.Expr) {
+	if w.tree.GetType(e.ID()).Kind() == types.BoolKind {
+		w.wrap(e, asCondition)
 	}
+}
+
+func (w *rewriter) wrapElement(e ast.Expr, optional bool) {
+	if optional {
+		w.wrap(e, asOptional)
+	} else {
+		w.wrap(e, asElement)
+	}
+}
+
+// wrap turns e into a call of h with e. A constant needs none, and cel-go builds
+// it only once.
+func (w *rewriter) wrap(e ast.Expr, h hook) {
+	if isConstant(e) && e != w.tree.Expr() {
+		return
+	}
+	// The old node keeps its ID, and with it its type and its place in the source.
+	inner := w.NewUnspecifiedExpr(e.ID())
+	inner.SetKindCase(e)
+	w.lastID++
+	e.SetKindCase(w.NewLiteral(0, types.NullValue))
+	e.RenumberIDs(func(int64) int64 { return w.lastID })
+	e.SetKindCase(w.NewCall(0, "@hook", inner))
+	w.hooks[e.ID()] = h
+}
+
+// decorate implements [interpreter.InterpretableDecoratorV2].
+func (w *rewriter) decorate(planned interpreter.InterpretableV2) (interpreter.InterpretableV2, error) {
+	call, ok := planned.(interpreter.InterpretableCall)
+	if !ok {
+		return planned, nil
+	}
+	name, args := call.Function(), call.Args()
+	if h := w.hooks[call.ID()]; h != nil {
+		return &step{call.ID(), func(f *interpreter.ExecutionFrame) ref.Val {
+			return types.LabelErrNode(args[0].ID(), h(f, args[0].Exec(f)))
+		}}, nil
+	}
+	switch {
+	case name == operators.Equals, name == operators.NotEquals:
+		return equality(call, w.sameField[call.ID()]), nil
+	case name == operators.LogicalNot, name == operators.NotStrictlyFalse, len(args) == 0:
+		return planned, nil
+	case overloads.IsTypeConversionFunction(name) && constantOf(args[0]) != nil:
+		return planned, nil // cel-go converts it once.
+	}
+	bindings, err := w.functions[name].Bindings()
+	if err != nil {
+		return nil, err
+	}
+	return newCall(call, bindings)
+}
+
+// A step is a part of a planned expression.
+type step struct {
+	id   int64
+	exec func(*interpreter.ExecutionFrame) ref.Val
+}
+
+func (s *step) ID() int64                                  { return s.id }
+func (s *step) Exec(f *interpreter.ExecutionFrame) ref.Val { return s.exec(f) }
+func (s *step) Eval(a interpreter.Activation) ref.Val      { return s.exec(interpreter.AsFrame(a)) }
+
+func constantOf(planned interpreter.InterpretableV2) ref.Val {
+	if constant, ok := planned.(interpreter.InterpretableConst); ok {
+		return constant.Value()
+	}
+	return nil
+}
+
+func isConstant(e ast.Expr) bool {
+	return e.Kind() == ast.LiteralKind ||
+		e.Kind() == ast.ListKind && !slices.ContainsFunc(e.AsList().Elements(), func(e ast.Expr) bool { return !isConstant(e) })
+}
+
+// pathOf returns a, b and c for a.b["c"]. Anything but a variable is # and its ID.
+func pathOf(e ast.Expr) []string {
+	switch call := e.AsCall(); {
+	case e.Kind() == ast.IdentKind:
+		return []string{e.AsIdent()}
+	case e.Kind() == ast.SelectKind && !e.AsSelect().IsTestOnly():
+		return append(pathOf(e.AsSelect().Operand()), e.AsSelect().FieldName())
+	case call.FunctionName() == operators.Index && call.Args()[1].Kind() == ast.LiteralKind:
+		return append(pathOf(call.Args()[0]), fmt.Sprint(call.Args()[1].AsLiteral()))
+	}
+	return []string{fmt.Sprint("#", e.ID())}
 }

@@ -1,0 +1,156 @@
+package expr
+
+import (
+	"fmt"
+
+	"github.com/google/cel-go/common/types"
+	"github.com/google/cel-go/common/types/ref"
+	"github.com/google/cel-go/common/types/traits"
+	"github.com/google/cel-go/interpreter"
+)
+
+// A budget is what an evaluation may still spend. One unit is about a byte of
+// memory or a few nanoseconds, whichever the work needs more of. No clock is read,
+// so replicas and later runs reach the same result.
+type budget struct {
+	left     int64
+	patterns map[string]*pattern // those that are paid for
+}
+
+// The fixed part covers what Kubernetes allows one expression.
+const (
+	fixedBudget   = 64 << 20
+	budgetPerByte = 64
+)
+
+const (
+	nodePrice    = 8   // evaluating one node of the tree
+	elementPrice = 16  // reading or keeping an element of a list
+	entryPrice   = 64  // the same for a map
+	listPrice    = 128 // making a list
+	mapPrice     = 384
+	errorPrice   = 64
+)
+
+func newBudget(bytes int) budget { return budget{left: fixedBudget + budgetPerByte*int64(bytes)} }
+
+func budgetOf(f *interpreter.ExecutionFrame) *budget { return &inputOf(f).budget }
+
+var errCost = interpreter.EvalCancelledError{Cause: interpreter.CostLimitExceeded, Message: "the cost limit is exceeded"}
+
+// spend ends the evaluation if there is too little left. It panics as cel-go's own
+// limit does, since a loop would go on after an error. [cel.Program.Eval] recovers.
+func (b *budget) spend(price int64) {
+	if b.left -= price; b.left < 0 {
+		panic(errCost)
+	}
+}
+
+// read pays for going through all of v, and returns that price and how deeply v is
+// nested. A list that holds one value many times is cheap to make, but not to read.
+func (b *budget) read(v ref.Val) (price, depth int64) {
+	before := b.left
+	below := func(v ref.Val) {
+		_, d := b.read(v)
+		depth = max(depth, d+1)
+	}
+	b.spend(elementPrice + length(v))
+	switch v := v.(type) {
+	case types.String, types.Bytes, types.Timestamp, types.Duration:
+	case traits.Mapper:
+		for key := range elements(v) {
+			b.spend(entryPrice + length(key))
+			below(v.Get(key))
+		}
+	case traits.Lister:
+		for element := range elements(v) {
+			below(element)
+		}
+	case *types.Optional:
+		if v.HasValue() {
+			below(v.GetValue())
+		}
+	case fmt.Stringer: // such as a URL
+		b.spend(int64(len(v.String())))
+	}
+	return before - b.left, depth
+}
+
+// equal is [types.Equal], and pays only as far as the first difference.
+func (b *budget) equal(x, y ref.Val) ref.Val {
+	b.spend(elementPrice + min(length(x), length(y)))
+	switch x := x.(type) {
+	case types.String, types.Bytes:
+	case traits.Mapper:
+		y, ok := y.(traits.Mapper)
+		if !ok || count(x) != count(y) {
+			return types.False
+		}
+		for key := range elements(x) {
+			b.spend(entryPrice + length(key))
+			if other, found := y.Find(key); !found || b.equal(x.Get(key), other) == types.False {
+				return types.False
+			}
+		}
+		return types.True
+	case traits.Lister:
+		y, ok := y.(traits.Lister)
+		if !ok || count(x) != count(y) {
+			return types.False
+		}
+		for i := range types.Int(count(x)) {
+			if b.equal(x.Get(i), y.Get(i)) == types.False {
+				return types.False
+			}
+		}
+		return types.True
+	case fmt.Stringer:
+		b.read(x.(ref.Val))
+		b.read(y)
+	}
+	return types.Equal(x, y)
+}
+
+// asKey pays for hashing a key, and for the error that may quote it.
+func asKey(f *interpreter.ExecutionFrame, v ref.Val) ref.Val {
+	if v == absent || v == types.NullValue {
+		return types.WrapErr(errAbsent)
+	}
+	budgetOf(f).read(v)
+	return v
+}
+
+// asField pays for copying a value into a message, such as google.protobuf.ListValue.
+func asField(f *interpreter.ExecutionFrame, v ref.Val) ref.Val {
+	b := budgetOf(f)
+	b.spend(copyPrice(b, v))
+	return v
+}
+
+// length is the number of bytes in a string or bytes, and otherwise 0.
+func length(v ref.Val) int64 {
+	switch v := v.(type) {
+	case types.String:
+		return int64(len(v))
+	case types.Bytes:
+		return int64(len(v))
+	}
+	return 0
+}
+
+// count is the number of elements in a list or map, and otherwise 0.
+func count(v ref.Val) int64 {
+	switch v := v.(type) {
+	case traits.Lister:
+		return int64(v.Size().(types.Int))
+	case traits.Mapper:
+		return int64(v.Size().(types.Int))
+	}
+	return 0
+}
+
+// textOf is a string's text, and otherwise empty.
+func textOf(v ref.Val) string {
+	text, _ := v.(types.String)
+	return string(text)
+}

@@ -1,0 +1,181 @@
+package expr
+
+import (
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"regexp"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/cel-go/common/operators"
+)
+
+// large is an object of a few times size bytes.
+func large(size int) *json.RawMessage {
+	names, keys := make([]string, size/10), map[string]int{}
+	for i := range names {
+		names[i] = fmt.Sprint("n", len(names)-i)
+		keys[names[i]] = i
+	}
+	return body(string(must(json.Marshal(map[string]any{
+		"metadata": map[string]string{"namespace": "shop", "name": "big", "resourceVersion": "7"},
+		"s":        strings.Repeat("x", size),
+		"names":    names,
+		"keys":     keys,
+		"deep":     json.RawMessage(strings.Repeat("[1,", 2000) + "1" + strings.Repeat("]", 2000)),
+	}))))
+}
+
+func allocated(f func()) int64 {
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	f()
+	runtime.ReadMemStats(&after)
+	return int64(after.TotalAlloc - before.TotalAlloc)
+}
+
+// doubled binds v to first, doubles it 40 times with step, and then evaluates last.
+func doubled(first, step, last string) string {
+	return "cel.bind(v, " + first + ", " + strings.Repeat("cel.bind(v, "+step+", ", 40) + last + strings.Repeat(")", 41)
+}
+
+// Each of these would take gigabytes or minutes.
+func TestGreedyExpressionsAreRefused(t *testing.T) {
+	object := large(100_000)
+	for _, source := range []string{
+		`object.s.replace("x", object.s)`,
+		`object.s.replace("", object.s, 90000)`,
+		`object.s.split("").join(object.s)`,
+		`object.names.map(n, object.s).join()`,
+		`"%s".format([object.names.map(n, object.s)])`,
+		`json.encode(object.names.map(n, object.s))`,
+		`object.names.map(n, object.s)`,
+		`object.names.map(n, object.s + n).size()`,
+		`object.names.map(n, object.s.split("")).size()`,
+		`object.names.map(n, object.names).flatten().size()`,
+		`object.names.map(n, object.deep.flatten(2000)).size()`,
+		`object.names.map(n, lists.range(1000000)).size()`,
+		`object.names.map(a, object.names.map(b, {a: b})).size()`,
+		`object.names.all(a, object.names.all(b, true))`,
+		`object.names.all(n, object.keys.exists(k, true))`,
+		`object.names.all(n, object.keys == object.keys)`,
+		`object.names.all(n, n in object.names)`,
+		`object.names.all(n, object.keys[object.s] != 1)`,
+		`object.names.transformMap(i, n, [1].transformMapEntry(j, m, object.keys))`,
+		`object.names.distinct()`,
+		`sets.equivalent(object.names, object.names)`,
+		`object.s.indexOf(object.s.substring(50000) + "y")`,
+		`object.s.matches(object.s + "y")`,
+		`object.s.matches("(x?){1000}y")`,
+		`object.s.findAll("x*y|x")`,
+		`"".matches(object.s.substring(99500).replace("x", "(x?){1000}"))`,
+		`"".matches("(?i)" + object.s.substring(99000).replace("x", "[B-\\x{1e942}]"))`,
+		`quantity("1e999999999").isGreaterThan(quantity("1"))`,
+		`isQuantity("1e-999999999")`,
+		`object.names.all(n, isQuantity(object.s.replace("x", "1")))`,
+		doubled(`object.s`, `v + v`, `size(v)`),
+		doubled(`object.names`, `v + v`, `"a" in v`),
+		doubled(`object.s`, `[v, v]`, `v == v`),
+		doubled(`object.s`, `[v, v]`, `size(google.protobuf.ListValue{values: v})`),
+		doubled(`object.s`, `{1: v, 2: v}`, `[v].indexOf(v)`),
+		doubled(`object.s`, `[v, v]`, `optional.of(v) == optional.of(v)`),
+		doubled(`object.s`, `[v, v]`, `object.keys[dyn(v)]`),
+	} {
+		log, logged := newLog()
+		value := must(OnChange(log, source))
+		if bytes := allocated(func() { value(object) }); bytes > 256<<20 || !strings.Contains(logged.String(), `object=shop/big error="the cost limit`) {
+			t.Errorf("%.80s allocates %d MB, and logs: %s", source, bytes>>20, logged)
+		}
+	}
+}
+
+func TestLargeObjectsEvaluate(t *testing.T) {
+	t.Parallel()
+	object := large(500_000) // near the 1.5 MB that etcd takes
+	for _, source := range []string{
+		`object.s.contains("xx") && !object.s.upperAscii().endsWith("x") && object.s.indexOf("a longer phrase") < 0`,
+		`object.s.matches("^[a-z0-9]([-a-z0-9]*[a-z0-9])?$") && object.s.findAll("x{100}", 10).size() == 10`,
+		`object.s.replace("x", "yy").split("").size() == 1000000`,
+		`base64.decode(base64.encode(bytes(object.s))) == bytes(object.s)`,
+		`object.names.all(i, n, n in object.keys && i < size(object.names) && !object.s.startsWith(n))`,
+		`object.names.all(n, n.matches("^" + "n[0-9]+$"))`,
+		`object.names.map(n, n + "!").filter(n, n != "").sort().join(",").findAll("[0-9]+").size() == 50000`,
+		`object.keys.exists(k, v, k == "n9") && object == object`,
+		`sets.contains(object.names, ["n1", "n2"]) && json.encode(object.names) != ""`,
+	} {
+		log, logged := newLog()
+		if !must(When(log, source))(object) {
+			t.Errorf("%s is false: %s", source, logged)
+		}
+	}
+	if got := must(OnChange(nil, "object"))(object).(string); len(got) < len(*object) {
+		t.Errorf("the whole object is %.80s", got)
+	}
+}
+
+// It calls each overload, so a function that a new library brings is covered too.
+func TestNoFunctionAllocatesFarBeyondItsPrice(t *testing.T) {
+	const size = 10_000
+	arguments := map[string][]string{
+		"string": {`object.s`, `""`, `"x"`, `"%s"`, `"1.0.0-" + object.s.replace("x", "1.") + "1"`},
+		"bytes":  {`bytes(object.s)`},
+		"int":    {`1`, `999`},
+		"list":   {`object.names`, `[object.names, object.keys, object.s]`, `object.deep`, `lists.range(1000)`},
+		"dyn":    {`object.s`, `object.names`, `object.keys`, `object.deep`},
+
+		"kubernetes.URL":         {`url("/?" + object.s.replace("xx", "a&"))`},
+		"kubernetes.NamedFormat": {`format.dns1123Subdomain()`, `format.uri()`},
+	}
+	arguments["A"], arguments["T"], arguments["V"] = arguments["dyn"], arguments["dyn"], arguments["dyn"]
+	object, env := large(size), must(onChangeRole.environment())
+	in, limit := &input{object: lazily(object)}, newBudget(len(*object)).left
+	canonical(in.object.value()) // Decoding is linear, and not paid for.
+	tried, callable := map[string]bool{}, regexp.MustCompile(`^[a-z][\w.]*$|^(_[+<]_|@in)$`)
+	for name, function := range env.Functions() {
+		for _, overload := range function.OverloadDecls() {
+			calls := [][]string{nil}
+			for _, parameter := range overload.ArgTypes() {
+				var longer [][]string
+				for _, argument := range arguments[parameter.TypeName()] {
+					for _, call := range calls {
+						longer = append(longer, append(slices.Clone(call), "dyn("+argument+")"))
+					}
+				}
+				calls = longer
+			}
+			for _, args := range calls {
+				source := "type(" + spellCall(name, overload.IsMemberFunction(), args) + ")"
+				longPattern := searches[name] != nil && strings.Contains(args[1], "object") // slow, and tested above
+				if tried[source] || !callable.MatchString(name) || longPattern {
+					continue
+				}
+				tried[source] = true
+				p, err := compile(env, source, onChangeRole)
+				if err != nil {
+					continue // such as an old spelling of an operator
+				}
+				p.failures = newFailureLog(slog.New(slog.DiscardHandler), onChangeRole)
+				bytes := allocated(func() { p.eval(in) })
+				if paid := min(limit-in.budget.left, limit); bytes > 8*paid+64<<10 {
+					t.Errorf("%s allocates %d bytes, and pays %d", source, bytes, paid)
+				}
+			}
+		}
+	}
+	if len(tried) < 300 {
+		t.Errorf("only %d calls were tried", len(tried))
+	}
+}
+
+func spellCall(name string, member bool, args []string) string {
+	if symbol, ok := operators.FindReverseBinaryOperator(name); ok {
+		return strings.Join(args, " "+symbol+" ")
+	}
+	if member {
+		name, args = args[0]+"."+name, args[1:]
+	}
+	return name + "(" + strings.Join(args, ", ") + ")"
+}

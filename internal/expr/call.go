@@ -1,0 +1,78 @@
+package expr
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/google/cel-go/common/functions"
+	"github.com/google/cel-go/common/types"
+	"github.com/google/cel-go/common/types/ref"
+	"github.com/google/cel-go/interpreter"
+)
+
+// A function pays for its work, and then does it.
+type function func(b *budget, args []ref.Val) ref.Val
+
+// newCall plans the call of a function or operator. cel-go counts a call's cost
+// only after it has returned, which is too late if it asks for gigabytes.
+func newCall(call interpreter.InterpretableCall, bindings []*functions.Overload) (*step, error) {
+	run, err := functionOf(call, bindings)
+	if err != nil {
+		return nil, err
+	}
+	id, planned := call.ID(), call.Args()
+	return &step{id, func(f *interpreter.ExecutionFrame) ref.Val {
+		in := inputOf(f)
+		outer := len(in.args)
+		defer func() { in.args = in.args[:outer] }()
+		for _, arg := range planned {
+			v := arg.Exec(f)
+			if types.IsError(v) {
+				return v
+			}
+			in.args = append(in.args, v)
+		}
+		args := in.args[outer:]
+		result := run(&in.budget, args)
+		if types.IsError(result) {
+			in.budget.spend(errorPrice)
+			if lacksValue(&in.budget, args) {
+				return types.WrapErr(errAbsent)
+			}
+		}
+		return types.LabelErrNode(id, result)
+	}}, nil
+}
+
+func functionOf(call interpreter.InterpretableCall, bindings []*functions.Overload) (function, error) {
+	name := call.Function()
+	if search := searches[name]; search != nil {
+		return searching(search, constantOf(call.Args()[1]))
+	}
+	// As in cel-go: the one overload that the types allow, or else the choice among all.
+	for _, operator := range []string{call.OverloadID(), name} {
+		if i := slices.IndexFunc(bindings, func(o *functions.Overload) bool { return o.Operator == operator }); i >= 0 {
+			price, ordered := priceOf(name), orderedBy(name)
+			return func(b *budget, args []ref.Val) ref.Val {
+				b.spend(price(b, args))
+				if ordered != nil && ordered(args) {
+					return types.WrapErr(errQuantityAsText)
+				}
+				return invoke(bindings[i], args)
+			}, nil
+		}
+	}
+	return nil, fmt.Errorf("%s cannot be called", name)
+}
+
+func invoke(o *functions.Overload, args []ref.Val) ref.Val {
+	switch {
+	case o.OperandTrait != 0 && !args[0].Type().HasTrait(o.OperandTrait):
+		return types.NoSuchOverloadErr()
+	case len(args) == 1 && o.Unary != nil:
+		return o.Unary(args[0])
+	case len(args) == 2 && o.Binary != nil:
+		return o.Binary(args[0], args[1])
+	}
+	return o.Function(args...)
+}

@@ -1,0 +1,87 @@
+package expr
+
+import (
+	"iter"
+	"math/bits"
+	"slices"
+	"strings"
+
+	"github.com/google/cel-go/common/ast"
+	"github.com/google/cel-go/common/types"
+	"github.com/google/cel-go/common/types/ref"
+	"github.com/google/cel-go/common/types/traits"
+	"github.com/google/cel-go/interpreter"
+)
+
+// asRange stands around what a loop such as map or exists runs over. It gives a
+// map's keys an order, where cel-go has Go's random one, and makes null as absent
+// as it is before a dot.
+func asRange(f *interpreter.ExecutionFrame, v ref.Val) ref.Val {
+	switch v := v.(type) {
+	case traits.Mapper:
+		return orderedMap{v, budgetOf(f).sortedKeys(v)}
+	case traits.Lister:
+		return v
+	case types.Null, absentValue:
+		return types.WrapErr(errAbsent)
+	}
+	return types.MaybeNoSuchOverloadErr(v)
+}
+
+// asStep pays for each turn of a loop, by the size of its body.
+func asStep(body ast.Expr) hook {
+	var price int64
+	ast.PostOrderVisit(body, ast.NewExprVisitor(func(e ast.Expr) {
+		switch {
+		case isConstant(e):
+			price++
+		case e.Kind() == ast.ListKind:
+			price += listPrice + elementPrice*int64(e.AsList().Size())
+		case e.Kind() == ast.MapKind:
+			price += mapPrice + entryPrice*int64(e.AsMap().Size())
+		default:
+			price += nodePrice
+		}
+	}))
+	return func(f *interpreter.ExecutionFrame, v ref.Val) ref.Val {
+		budgetOf(f).spend(price)
+		return v
+	}
+}
+
+type orderedMap struct {
+	traits.Mapper
+	keys []ref.Val
+}
+
+// Iterator implements [traits.Iterable].
+func (m orderedMap) Iterator() traits.Iterator {
+	return types.NewRefValList(types.DefaultTypeAdapter, m.keys).Iterator()
+}
+
+func (b *budget) sortedKeys(m traits.Mapper) []ref.Val {
+	keys := slices.Collect(elements(m))
+	for _, key := range keys {
+		b.spend(entryPrice + length(key) + elementPrice*int64(bits.Len(uint(len(keys)))))
+	}
+	slices.SortFunc(keys, func(a, b ref.Val) int {
+		if a, ok := a.(traits.Comparer); ok {
+			if order, ok := a.Compare(b).(types.Int); ok {
+				return int(order)
+			}
+		}
+		return strings.Compare(a.Type().TypeName(), b.Type().TypeName())
+	})
+	return keys
+}
+
+// elements yields a list's elements, or a map's keys.
+func elements(of traits.Iterable) iter.Seq[ref.Val] {
+	return func(yield func(ref.Val) bool) {
+		for it := of.Iterator(); it.HasNext() == types.True; {
+			if !yield(it.Next()) {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,163 @@
+package expr
+
+import (
+	"math/bits"
+	"strings"
+
+	"github.com/google/cel-go/common/operators"
+	"github.com/google/cel-go/common/types"
+	"github.com/google/cel-go/common/types/ref"
+	"github.com/google/cel-go/common/types/traits"
+)
+
+// A price says what a call will cost at most, beyond what it has spent to find out.
+// The arguments may be of any type: the function has yet to check them.
+type price func(b *budget, args []ref.Val) int64
+
+const sortByKeys = "@sortByAssociatedKeys" // what sortBy expands to
+
+// priceOf takes a function that is not named here to be linear in its arguments.
+// A test holds every function to its price.
+func priceOf(function string) price {
+	switch function {
+	case "type", "dyn", "first", "last", "hasValue", "value", "optional.of", "optional.ofNonZeroValue",
+		operators.Subtract, operators.Multiply, operators.Divide, operators.Modulo, operators.Negate:
+		return func(*budget, []ref.Val) int64 { return 0 }
+	case "size":
+		return func(_ *budget, args []ref.Val) int64 { return length(args[0]) / 4 }
+	case "startsWith", "endsWith", operators.Less, operators.LessEquals, operators.Greater, operators.GreaterEquals:
+		return func(_ *budget, args []ref.Val) int64 { return min(length(args[0]), length(args[1])) }
+	case "contains":
+		return func(_ *budget, args []ref.Val) int64 { return length(args[0]) }
+	case operators.Add, mapInsert:
+		return addPrice
+	case operators.In:
+		return func(b *budget, args []ref.Val) int64 { return lookupPrice(b, args[1], args[0]) }
+	case "includes", "indexOf", "lastIndexOf":
+		return indexPrice
+	case "replace":
+		return replacePrice
+	case "split":
+		return func(_ *budget, args []ref.Val) int64 {
+			return length(args[0]) + 2*elementPrice*occurrences(args, 2)
+		}
+	case "join":
+		return func(b *budget, args []ref.Val) int64 {
+			return linear(4)(b, args) + 4*count(args[0])*length(args[len(args)-1])
+		}
+	case "format":
+		return formatPrice
+	case "flatten", "json.encode":
+		return func(b *budget, args []ref.Val) int64 { return copyPrice(b, args[0]) }
+	case "slice", "reverse":
+		return func(_ *budget, args []ref.Val) int64 { return 4*length(args[0]) + 4*elementPrice*count(args[0]) }
+	case "lists.range":
+		return func(_ *budget, args []ref.Val) int64 {
+			n, _ := args[0].(types.Int)
+			return 2 * elementPrice * min(max(int64(n), 0), 1<<40)
+		}
+	case "sort", sortByKeys:
+		return func(b *budget, args []ref.Val) int64 {
+			keys := args[len(args)-1]
+			price, _ := b.read(keys)
+			return price * int64(bits.Len64(uint64(count(keys))))
+		}
+	case "distinct", "sets.contains", "sets.intersects", "sets.equivalent":
+		return pairsPrice
+	case "quantity", "isQuantity":
+		return quantityPrice
+	case "semver", "isSemver", "getQuery", "validate", "json.parse":
+		return linear(48)
+	case "getFullYear", "getMonth", "getDayOfYear", "getDayOfMonth", "getDate", "getDayOfWeek",
+		"getHours", "getMinutes", "getSeconds", "getMilliseconds":
+		return func(b *budget, args []ref.Val) int64 {
+			return linear(4)(b, args) + 4096*int64(len(args)-1) // A time zone is read from a file.
+		}
+	}
+	return linear(4)
+}
+
+func linear(times int64) price {
+	return func(b *budget, args []ref.Val) (total int64) {
+		for _, arg := range args {
+			price, _ := b.read(arg)
+			total += (times - 1) * price
+		}
+		return total
+	}
+}
+
+// addPrice charges for all of a list although cel-go does not copy it, so that no
+// list is longer than the budget allows. A loop's own result grows in place.
+func addPrice(b *budget, args []ref.Val) (price int64) {
+	switch args[0].(type) {
+	case traits.MutableLister:
+		return 2 * elementPrice * count(args[1])
+	case traits.Mapper:
+		if entries, ok := args[1].(traits.Mapper); ok {
+			for key := range elements(entries) {
+				b.spend(2*entryPrice + length(key))
+			}
+			return 0
+		}
+		return 2*entryPrice + linear(1)(b, args[1:2])
+	}
+	return length(args[0]) + length(args[1]) + elementPrice*(count(args[0])+count(args[1]))
+}
+
+func lookupPrice(b *budget, in, wanted ref.Val) int64 {
+	each, _ := b.read(wanted)
+	switch _, isList := in.(traits.Lister); {
+	case !isList:
+		return 0
+	case each <= 8*elementPrice:
+		return count(in) * each / 2
+	}
+	b.read(in)
+	return 0
+}
+
+// indexPrice allows for a search in text that starts again at each possible place.
+func indexPrice(b *budget, args []ref.Val) int64 {
+	text, wanted := textOf(args[0]), textOf(args[1])
+	if text == "" || wanted == "" {
+		return 4*length(args[0]) + lookupPrice(b, args[0], args[1])
+	}
+	return 4*length(args[0]) + (4+int64(strings.Count(text, wanted[:1])))*length(args[1])
+}
+
+func replacePrice(_ *budget, args []ref.Val) int64 {
+	return 2*length(args[0]) + occurrences(args, 3)*(nodePrice+length(args[2]))
+}
+
+// occurrences counts the second argument in the first, up to the limit that a call
+// may give at that place.
+func occurrences(args []ref.Val, limitAt int) int64 {
+	n := int64(strings.Count(textOf(args[0]), textOf(args[1])))
+	if len(args) > limitAt {
+		if limit, ok := args[limitAt].(types.Int); ok && limit >= 0 {
+			return min(n, int64(limit))
+		}
+	}
+	return n
+}
+
+// formatPrice allows for the printer that each number's clause sets up.
+func formatPrice(b *budget, args []ref.Val) int64 {
+	clauses := min(int64(strings.Count(textOf(args[0]), "%")), count(args[1]))
+	return 4*length(args[0]) + 2048*clauses + copyPrice(b, args[1])
+}
+
+// copyPrice is for a function that copies what lies below each level once more.
+func copyPrice(b *budget, v ref.Val) int64 {
+	price, depth := b.read(v)
+	return price * (16 + depth)
+}
+
+// pairsPrice is for comparing each element of one list with each of another, or of the same.
+func pairsPrice(b *budget, args []ref.Val) int64 {
+	x, y := args[0], args[len(args)-1]
+	xPrice, _ := b.read(x)
+	yPrice, _ := b.read(y)
+	return min(xPrice*count(y), yPrice*count(x))
+}

@@ -13,12 +13,12 @@ import (
 func BenchmarkDecode(b *testing.B) {
 	type custom[Status any] struct {
 		metav1.TypeMeta   `json:",inline"`
-		metav1.ObjectMeta `json:"metadata,omitempty"`
-		Spec              corev1.PodSpec `json:"spec"`
-		Status            Status         `json:"status"`
+		metav1.ObjectMeta `json:"metadata,omitempty"` //nolint:modernize // Users write it so.
+		Spec              corev1.PodSpec              `json:"spec"`
+		Status            Status                      `json:"status"`
 	}
 	type inlined struct {
-		corev1.PodStatus `json:",inline,omitempty"`
+		corev1.PodStatus `json:",inline,omitempty"` //nolint:modernize // Users write it so.
 	}
 	type small struct {
 		Status struct {

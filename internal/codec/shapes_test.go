@@ -84,7 +84,7 @@ var usual = typeOf(
 	new(Raw), new(Calls), new(Inner), new(Outer), new(Node), new(struct{}),
 	new(struct {
 		metav1.TypeMeta   `json:",inline"`
-		metav1.ObjectMeta `json:"a,omitempty"`
+		metav1.ObjectMeta `json:"a,omitempty"` //nolint:modernize // Users write it so.
 		*Rival            `json:",inline"`
 	}),
 	new(struct{ corev1.ConfigMap }),
@@ -107,10 +107,10 @@ var unusual = typeOf(
 		Calls
 	}),
 	new(struct {
-		Inner `json:",inline,omitempty"`
+		Inner `json:",inline,omitempty"` //nolint:modernize // Users write it so.
 	}),
 	new(struct {
-		Inner `json:",omitempty"`
+		Inner `json:",omitempty"` //nolint:modernize // Users write it so.
 	}),
 	new(struct {
 		A string `json:"a"`

@@ -44,10 +44,12 @@ type Event[T any] struct {
 	ResourceVersion string
 
 	// Object is nil only on Synced. It holds just the identity when Err is set,
-	// and on an inferred deletion without KeepObjects.
+	// and on an inferred deletion without KeepObjects. If a Secret's deletion is
+	// inferred and Old is nil, its values and annotations are empty.
 	Object *T
 
 	// Old is the previous body of a Modified or Deleted object, with KeepObjects.
+	// It is nil if that is not known, as for a Secret that changed during a long stop.
 	Old *T
 
 	// Initial marks an object that existed at the first start.

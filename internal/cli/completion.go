@@ -65,8 +65,12 @@ func (a *app) addCompletions(root *cobra.Command) {
 			"user":       a.fromKubeconfig(userNames),
 			"log-format": oneOf("text", "json"),
 		},
-		"follow": {"namespace": commaList(namespace), "output": oneOf(strings.Split(output.Formats(), "|")...)},
-		"proxy":  {"namespace": namespace, "expect": commaList(a.fromCluster(findResources))},
+		"follow": {
+			"namespace":     commaList(namespace),
+			"output":        oneOf(strings.Split(output.Formats(), "|")...),
+			"secret-values": oneOf("omit", "send"),
+		},
+		"proxy": {"namespace": namespace, "expect": commaList(a.fromCluster(findResources))},
 		"drill": {
 			"namespace": namespace,
 			"resource":  commaList(a.fromCluster(findPlurals)),

@@ -63,8 +63,9 @@ func NewFilter(log *slog.Logger, sources ...string) (*Filter, error) {
 
 // Match reports whether e passes. A Synced event always does: it has no object.
 func (f *Filter) Match(e *steadywatch.Event[json.RawMessage]) bool {
-	return e.Type == steadywatch.Synced ||
-		f.programs.hold(&input{eventType: types.String(e.Type), object: lazily(e.Object), old: lazily(e.Old)})
+	in := &input{eventType: types.String(e.Type), object: lazily(e.Object), old: lazily(e.Old)}
+	in.markUnsaved(e)
+	return e.Type == steadywatch.Synced || f.programs.hold(in)
 }
 
 // NeedsObjects reports whether the filter reads oldObject, which only

@@ -39,6 +39,9 @@ func (all programs) hold(in *input) bool {
 func (p *program) eval(in *input) (value ref.Val, ok bool) {
 	in.budget = newBudget(len(in.object.raw) + len(in.old.raw))
 	value, _, err := p.runnable.Eval(in)
+	if errors.Is(err, errUnsaved) {
+		return types.True, true
+	}
 	if err != nil {
 		p.failures.report(in, causeOf(err)+p.placeOf(err)+p.which)
 		return nil, false

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/steadywatch/steadywatch/internal/expr"
 	"github.com/steadywatch/steadywatch/internal/resolve"
 	"github.com/steadywatch/steadywatch/internal/sink"
 )
@@ -43,6 +44,12 @@ func (f *follow) identity() sink.Job {
 	add("selector", labelTerms(f.selection.labelSelector)...)
 	for _, term := range fields.ParseSelectorOrDie(f.selection.fieldSelector).Requirements() {
 		add("field-selector", term.Field+string(term.Operator)+term.Value)
+	}
+	c := &f.conditions
+	for kind, sources := range map[string]expressions{"when": c.whenSources, "on-change": c.onChangeSources, "filter": c.filterSources} {
+		for _, source := range sources {
+			add(kind, expr.Normal(source))
+		}
 	}
 	for name, on := range map[string]bool{"metadata-only": f.metadataOnly, "keep-objects": f.keepObjects, "skip-existing": f.skipExisting} {
 		if on {

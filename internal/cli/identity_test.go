@@ -59,9 +59,14 @@ func TestEachJobHasAnIdentityThatItsReplicasShare(t *testing.T) {
 		{"pods -n a -n b" + hook, "pods -n b,a,b" + hook},
 		{"pods --namespace-selector a=1" + hook},
 		{"pods -l a=1" + hook},
-		{"pods -l a=1,b!=2" + hook, "pods -l b!=2,a==1" + hook},
+		{"pods -l a=1,b!=2" + hook, "pods -l b!=2,a==1" + hook, "pods -l b!=2 -l a=1" + hook},
 		{"pods/a" + hook, "pods a" + hook, "pods --field-selector metadata.name==a" + hook},
 		{"pods/b" + hook},
+		{"pods --when object.a==1" + hook, "pods --when (object.a==1)//comment" + hook},
+		{"pods --when object.a==2" + hook},
+		{"pods --on-change object.a==1" + hook},
+		{"pods --filter object.a==1" + hook},
+		{"pods --filter object.a==1 --filter object.b=='x'" + hook, `pods --filter object.b=="x" --filter object.a==1` + hook},
 		{"pods --metadata-only" + hook},
 		{"pods --keep-objects" + hook},
 		{"pods --skip-existing" + hook},
@@ -94,5 +99,14 @@ func TestEachJobHasAnIdentityThatItsReplicasShare(t *testing.T) {
 				t.Errorf("%q and %q are two jobs", replicas[0], replica)
 			}
 		}
+	}
+}
+
+// Two releases must agree while one replaces the other.
+func TestTheRecipeOfAnIdentityIsFixed(t *testing.T) {
+	withKubeconfigs(t)
+	const want = "3d2417911e0f95ad2f9029d934d365a6cb779b971f9be0dd5167f9dfdaa4beb4"
+	if got := identityOf(t, "pods -l a=1 --filter object.a==1 --nats nats://n --leader-elect a --state nats://n/b"); got != want {
+		t.Errorf("got %s, want %s", got, want)
 	}
 }

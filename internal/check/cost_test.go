@@ -34,6 +34,23 @@ func TestPolite(t *testing.T) {
 	}
 }
 
+func TestRetryAfterHoldsForWhatFollowsItsAnswer(t *testing.T) {
+	for name, c := range map[string]struct {
+		first, next check.Request
+		want        error
+	}{
+		"a list after a list":    {check.Request{Lists: true}, check.Request{Lists: true}, check.ErrPolite},
+		"a list after a watch":   {check.Request{}, check.Request{Lists: true}, check.ErrPolite},
+		"a watch after a list":   {check.Request{Lists: true}, check.Request{}, nil},
+		"before the answer came": {check.Request{Answered: second(2)}, check.Request{}, nil},
+	} {
+		c.first.At, c.first.RetryAfter, c.next.At = second(0), 5*time.Second, second(1)
+		if err := check.Polite([]check.Request{c.first, c.next}); !errors.Is(err, c.want) {
+			t.Errorf("%s: got %v, want %v", name, err, c.want)
+		}
+	}
+}
+
 func TestBounded(t *testing.T) {
 	for name, tc := range map[string]struct {
 		samples []check.Heap

@@ -41,6 +41,9 @@ type Options struct {
 	// EtcdRequestBytes is the largest write that etcd takes. The default is etcd's
 	// own, 1.5 MiB.
 	EtcdRequestBytes uint
+
+	// EventsEtcd keeps Events in an etcd of their own, as large clusters do.
+	EventsEtcd bool
 }
 
 // ControlPlane is one kube-apiserver and its etcd. Methods that stop or start a
@@ -51,9 +54,10 @@ type ControlPlane struct {
 	Dynamic  dynamic.Interface
 	Metadata metadata.Interface
 
-	dir       string
-	etcd      *etcd
-	apiserver *apiserver
+	dir        string
+	etcd       *etcd
+	eventsEtcd *etcd // or nil
+	apiserver  *apiserver
 }
 
 // Start returns a control plane that is ready for requests. The context bounds
@@ -91,6 +95,13 @@ func (c *ControlPlane) start(ctx context.Context, opts Options) error {
 	if err := c.etcd.start(ctx); err != nil {
 		return err
 	}
+	if opts.EventsEtcd {
+		c.eventsEtcd = &etcd{dir: filepath.Join(c.dir, "events-etcd")}
+		if err := c.eventsEtcd.start(ctx); err != nil {
+			return err
+		}
+		opts.Flags = append([]string{"--etcd-servers-overrides=/events#" + c.eventsEtcd.url()}, opts.Flags...)
+	}
 	if c.apiserver, err = newAPIServer(binary, c.dir, c.etcd.url(), opts.Flags); err != nil {
 		return err
 	}
@@ -117,9 +128,11 @@ func (c *ControlPlane) Close() error {
 		c.apiserver.stop()
 		c.apiserver.port.release()
 	}
-	if c.etcd != nil {
-		c.etcd.stop()
-		c.etcd.port.release()
+	for _, e := range []*etcd{c.etcd, c.eventsEtcd} {
+		if e != nil {
+			e.stop()
+			e.port.release()
+		}
 	}
 	return os.RemoveAll(c.dir)
 }

@@ -49,15 +49,9 @@ func byRun(requests []faults.Request, restarts []time.Time) [][]faults.Request {
 // polite judges the pace of each stream, and of each document of discovery. A
 // refused dial does not say what it was for, so the streams share those evenly.
 //
-// A stream's audit runs beside its watch, so each has a pace of its own, and obeys the
-// Retry-After that it was given itself. heard says whether an answer is sure to have
-// reached what made the next request.
+// heard says whether an answer is sure to have reached what made the next request.
 func polite(requests []faults.Request, streams int, heard func(faults.Request) bool) error {
-	type lane struct {
-		path string
-		verb faults.Verb
-	}
-	lanes := map[lane][]faults.Request{}
+	paths := map[string][]check.Request{}
 	dials := 0
 	for _, r := range slices.SortedFunc(slices.Values(requests), func(a, b faults.Request) int { return cmp.Compare(a.ID, b.ID) }) {
 		if r.Verb == faults.VerbDial {
@@ -66,13 +60,16 @@ func polite(requests []faults.Request, streams int, heard func(faults.Request) b
 		if !heard(r) {
 			r.RetryAfter = 0
 		}
-		own := lane{r.Path, r.Verb}
-		lanes[own] = append(lanes[own], r)
+		if !r.IsContinuePage() {
+			paths[r.Path] = append(paths[r.Path], check.Request{
+				At: r.Start, Lists: r.Verb == faults.VerbList || r.IsStreamingList(), Answered: r.End, RetryAfter: r.RetryAfter,
+			})
+		}
 	}
 	var verdict error
-	for l, requests := range lanes {
-		if err := check.Polite(rig.Cost(requests)); err != nil {
-			verdict = errors.Join(verdict, fmt.Errorf("%+v: %w", l, err))
+	for path, requests := range paths {
+		if err := check.Polite(requests); err != nil {
+			verdict = errors.Join(verdict, fmt.Errorf("%s: %w", path, err))
 		}
 	}
 	return verdict

@@ -20,6 +20,7 @@ type hearing struct {
 	restoredAt time.Time     // zero if there was no restore
 	lag        time.Duration // the worst delay in scheduling
 	keep, when bool
+	unmarked   bool // the protocol has no mark for an inferred event
 }
 
 // judge returns how many events a crash has made void.
@@ -81,7 +82,7 @@ func (h hearing) whole(events []event) error {
 
 // history puts what existed at the round's start before both sides.
 func (h hearing) history(events []event) check.History {
-	history := check.History{Before: h.before}
+	history := check.History{Before: h.before, Hidden: h.harm == withheld}
 	restored := map[check.Change]bool{}
 	for i, w := range h.writes {
 		history.Written = append(history.Written, w.Change)
@@ -97,7 +98,7 @@ func (h hearing) history(events []event) check.History {
 		if restored[untyped(e.Change)] && e.at.After(h.restoredAt) && !crossed[e.UID] && (e.Type != check.Deleted || !e.Inferred) {
 			crossed[e.UID], e.Inferred = true, true
 		}
-		e.Inferred = e.Inferred || h.harm == withheld
+		e.Inferred = e.Inferred || h.unmarked
 		history.Delivered = append(history.Delivered, e.Event)
 	}
 	return history

@@ -128,6 +128,7 @@ func TestTheJudgeOfConduct(t *testing.T) {
 		"live on an old proof":   {persistent([]check.Sample{{At: at(20), Live: true, LastProof: at(17)}}, blackout), check.ErrPersistent},
 		"never sampled":          {persistent(nil, blackout), check.ErrPersistent},
 		"a hot loop":             {asked(slices.Repeat([]faults.Request{watch}, 16)...), check.ErrPolite},
+		"lists and watches":      {asked(slices.Repeat([]faults.Request{watch, {Verb: faults.VerbList, Start: noon}}, 8)...), check.ErrPolite},
 		"two streams that dial":  {asked(slices.Repeat([]faults.Request{dial}, 30)...), nil},
 		"a hot loop of dials":    {asked(slices.Repeat([]faults.Request{dial}, 31)...), check.ErrPolite},
 		"an ignored Retry-After": {asked(throttled, watch), check.ErrPolite},

@@ -64,9 +64,7 @@ func (t *trial) lag() time.Duration { return time.Duration(t.campaign.lag.Load()
 
 func (t *trial) hearing(resource string) hearing {
 	h := hearing{truth: *t.campaign.world.truths[resource], harm: t.harm(), restoredAt: t.round.restoredAt, lag: t.lag(), keep: t.keep, when: t.when}
-	if t.program == proxyCommand && h.harm == gap {
-		h.harm = withheld // The protocol has no mark for an inferred event.
-	}
+	h.unmarked = t.program == proxyCommand && h.harm != harmless
 	return h
 }
 
@@ -168,8 +166,6 @@ func (t *trial) conclude(ctx context.Context) {
 func (t *trial) heard(r faults.Request) bool {
 	switch {
 	case r.EndedBy == faults.ByClient, len(r.Faults) > 1:
-		return false
-	case r.Verb == faults.VerbList && t.harm() != harmless: // An audit's list looks like the stream's.
 		return false
 	case t.program == proxyCommand && (r.Resource.GroupResource().String() == t.renewed || t.ends != nil):
 		return false // The next request may be the client's own.

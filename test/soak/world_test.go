@@ -39,9 +39,10 @@ const (
 	relabel
 	remove
 	recreate
+	expire // deletes several objects in one revision
 )
 
-var verbs = []verb{update, update, update, update, relabel, remove, recreate}
+var verbs = []verb{update, update, update, update, relabel, remove, recreate, expire}
 
 // An intent is a write. Whatever its verb, it creates an object that is missing.
 type intent struct {
@@ -119,6 +120,9 @@ func (w *world) forget() {
 
 func (w *world) write(ctx context.Context, in intent) error {
 	kind, old := kinds[in.resource], w.shelves[in.resource][in.name]
+	if old != nil && in.verb == expire {
+		return w.expire(ctx, in.resource, in.name)
+	}
 	client := plane.Dynamic.Resource(kind.Resource).Namespace(w.namespace)
 	if old != nil && (in.verb == remove || in.verb == recreate) {
 		if err := client.Delete(ctx, in.name, metav1.DeleteOptions{}); err != nil {
@@ -151,6 +155,19 @@ func (w *world) write(ctx context.Context, in intent) error {
 	w.record(in.resource, old, next)
 	w.shelves[in.resource][in.name] = next
 	return nil
+}
+
+// expire deletes an object, and up to three whose names follow.
+func (w *world) expire(ctx context.Context, resource, first string) error {
+	objects := w.shelves[resource]
+	names := slices.DeleteFunc(slices.Sorted(maps.Keys(objects)), func(name string) bool { return name < first || name == "still" })
+	names = names[:min(len(names), 4)]
+	for _, name := range names {
+		w.writes++
+		w.record(resource, objects[name], nil)
+		delete(objects, name)
+	}
+	return plane.DeleteTogether(ctx, kinds[resource].Resource, w.namespace, names...)
 }
 
 func isShown(o *unstructured.Unstructured) bool { return o != nil && o.GetLabels()["shown"] == "true" }

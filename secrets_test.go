@@ -73,6 +73,7 @@ func TestNothingThatIsSavedDependsOnASecretsValues(t *testing.T) {
 
 // Equal commits rule out every copy, encoding and hash.
 func savesTheSameForAnyValues[T any](t *testing.T) {
+	t.Helper()
 	whole := func(object *T) any { return object }
 	for spelling, opts := range map[string]steadywatch.Options[T]{
 		"secrets":     {},
@@ -148,6 +149,7 @@ func TestSecretsAreReadAgainOnResume(t *testing.T) {
 }
 
 func readsSecretsAgain[T any](t *testing.T) {
+	t.Helper()
 	eachPast(t, func(t tb, c *cluster, lose func(), lost string) {
 		opts := steadywatch.Options[T]{Resources: []string{"secrets"}, Store: newStore(), KeepObjects: true, SkipExisting: true}
 		c.Install(secrets)
@@ -178,7 +180,7 @@ func readsSecretsAgain[T any](t *testing.T) {
 }
 
 func TestConditionsOverSecretsHoldAcrossRestarts(t *testing.T) {
-	eachPast(t, func(t tb, c *cluster, lose func(), lost string) {
+	eachPast(t, func(_ tb, c *cluster, lose func(), lost string) {
 		onChange := secretOptions{Resources: []string{"secrets"}, Store: newStore(), OnChange: passwordOf, SkipExisting: true}
 		when := secretOptions{Resources: []string{"secrets"}, Store: newStore(), SkipExisting: true}
 		when.When = func(s *corev1.Secret) bool { return passwordOf(s) != "hunter1" }
@@ -316,6 +318,7 @@ func TestOldStateResumesAndIsRidOfSecretsValues(t *testing.T) {
 }
 
 func migrateSample(t *testing.T, crashAfter int, history bool) {
+	t.Helper()
 	path := filepath.Join(t.TempDir(), "state.db")
 	unpack(t, "testdata/state-1-secrets.db.gz", path)
 	store, err := filestore.Open(filepath.Dir(path))

@@ -109,8 +109,9 @@ func editSecret(number protowire.Number, content []byte) []byte {
 		return editMessage(content, keyAlone)
 	case typeField:
 		return content
+	default:
+		return nil
 	}
-	return nil
 }
 
 func editMetadata(number protowire.Number, content []byte) []byte {

@@ -64,7 +64,7 @@ type Options[T any] struct {
 	SkipExisting bool
 
 	// SendSynced delivers a Synced event when a stream has caught up: at the
-	// start and after each gap.
+	// start and after each gap. All that happened until then has been delivered.
 	SendSynced bool
 
 	// Store saves the position and what was delivered, so that the next Run

@@ -58,7 +58,7 @@ type Status struct {
 	// LastProof is when the server last showed that it is serving the stream.
 	LastProof time.Time
 
-	// ResourceVersion is the position: a watch would resume from here.
+	// ResourceVersion is the position: the latest version that the stream has seen.
 	ResourceVersion string
 
 	// Objects counts the objects in the selection.

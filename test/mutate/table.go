@@ -24,7 +24,7 @@ var mutations = []mutation{
 	},
 	{
 		"revive-on-replay", "internal/stream/watch.go",
-		`bygone := !same && entry.Version.AtMost(s.checkpoint.Position)`,
+		`bygone := !same && (entry.Version.Before(s.checkpoint.Position) || deleted && entry.Version == s.checkpoint.Position)`,
 		`bygone := false`, root, "TestAReplicaThatReplaysThePastStepsNothingBack",
 	},
 	{
@@ -33,9 +33,9 @@ var mutations = []mutation{
 		`known, e.Type == watch.Deleted`, root, "TestAnAggregatedAPIConvergesWithoutRepeats",
 	},
 	{
-		"position-moves-back", "internal/stream/watch.go",
-		`if version.AtMost(s.checkpoint.Position) {`,
-		`if version == s.checkpoint.Position {`, root, "TestAReplicaThatReplaysThePastStepsNothingBack",
+		"position-moves-back", "internal/stream/checkpoint.go",
+		`if version.AtMost(c.Position) {`,
+		`if version == c.Position {`, root, "TestAReplicaThatReplaysThePastStepsNothingBack",
 	},
 	{
 		"early-close-proves-life", "internal/stream/machine.go",
@@ -51,6 +51,28 @@ var mutations = []mutation{
 		"handler-time-is-silence", "internal/stream/source.go",
 		"s.dog.rest()\n\t\t\tbegan := time.Now()",
 		`began := time.Now()`, root, "TestASlowHandlerCutsNoAnswerShort",
+	},
+
+	// Versions.
+	{
+		"resume-after-shared-version", "internal/stream/checkpoint.go",
+		`c.Replay = version.Previous()`,
+		``, root, "TestAWatchThatEndsWithinAVersionLosesNothing",
+	},
+	{
+		"compare-two-etcds", "internal/stream/retire.go",
+		`before.AtMost(present) && present.AtMost(after)`,
+		`after.Ordered()`, root, "TestANamespacesLastChangesComeFromAnyEtcd",
+	},
+	{
+		"synced-before-history", "internal/stream/auditor.go",
+		`a.awaitsHistory() && !a.hasHistory(at)`,
+		`false`, root, "TestSyncedComesAfterAllHistory",
+	},
+	{
+		"no-shared-budget", "internal/stream/pace.go",
+		`p.limiter.Reserve().Delay()`,
+		`0`, root, "TestAPathThatCutsAfterEveryEventMakesNoHotLoop",
 	},
 
 	// Listing.

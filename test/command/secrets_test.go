@@ -24,9 +24,9 @@ import (
 var anyPassword = regexp.MustCompile(`hunter|aHVudGVy`)
 
 // applySecret uses kubectl, which copies the password into an annotation.
-func applySecret(t *testing.T, ns, name, password string) {
+func applySecret(t *testing.T, ns, password string) {
 	t.Helper()
-	manifest := fmt.Appendf(nil, `{"apiVersion":"v1","kind":"Secret","metadata":{"name":%q},"stringData":{"password":%q}}`, name, password)
+	manifest := fmt.Appendf(nil, `{"apiVersion":"v1","kind":"Secret","metadata":{"name":"db"},"stringData":{"password":%q}}`, password)
 	command(t, kubectl, "apply", "--validate=false", "-n", ns, "-f", save(t, manifest)).Start().Exits(0)
 }
 
@@ -45,9 +45,9 @@ func passwordsUnder(t *testing.T, dir string) (files string) {
 func TestADiffOfSecretsResumesWithNoValueSaved(t *testing.T) {
 	t.Parallel()
 	ns, dir := cluster.Namespace(t), t.TempDir()
-	applySecret(t, ns, "db", "hunter1")
+	applySecret(t, ns, "hunter1")
 	follow(t, "secrets -o diff --exit-on-sync -n "+ns, "--state", dir).exitsQuietly(0)
-	applySecret(t, ns, "db", "hunter2")
+	applySecret(t, ns, "hunter2")
 	command(t, kubectl, "label", "-n", ns, "secret/db", "team=a").Start().Exits(0)
 
 	p := follow(t, "secrets -o diff --exit-after 2 -n "+ns, "--state", dir).exitsQuietly(0)
@@ -59,7 +59,7 @@ func TestADiffOfSecretsResumesWithNoValueSaved(t *testing.T) {
 func TestOmitSendsNoValueToAWebhookOrNATS(t *testing.T) {
 	t.Parallel()
 	ns, bed := cluster.Namespace(t), natsbed.Start(t, 1)
-	applySecret(t, ns, "db", "hunter1")
+	applySecret(t, ns, "hunter1")
 	posted := new(rig.Log)
 	hook := receiver(t, func(_ http.ResponseWriter, r *http.Request) { _, _ = io.Copy(posted, r.Body) })
 	const flags = "secrets --keep-objects --secret-values omit --exit-after 2 -n "
@@ -76,15 +76,15 @@ func TestOmitSendsNoValueToAWebhookOrNATS(t *testing.T) {
 		}
 		return err
 	})
-	applySecret(t, ns, "db", "hunter2")
+	applySecret(t, ns, "hunter2")
 	for _, p := range runs {
 		p.Exits(0)
 	}
 
-	sent := posted.String()
 	for _, m := range messages(t, streamOf(t, js, "STEADYWATCH")) {
-		sent += string(m.Data)
+		_, _ = posted.Write(m.Data)
 	}
+	sent := posted.String()
 	equal(t, anyPassword.FindString(sent), "")
 	equal(t, strings.Count(sent, `"oldObject"`), 3)
 	equal(t, strings.Count(sent, `last-applied-configuration":null`), 9)

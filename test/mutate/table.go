@@ -203,8 +203,8 @@ var mutations = []mutation{
 	},
 	{
 		"save-deleted-objects", "internal/state/journal.go",
-		`if c.Type != watch.Deleted {`,
-		`if c.Type != watch.Error {`, root, "TestACleanRestartDeliversExactlyWhatWasMissed",
+		`case c.Type == watch.Deleted:`,
+		`case c.Type == watch.Error:`, root, "TestACleanRestartDeliversExactlyWhatWasMissed",
 	},
 	{
 		"resume-across-field-selectors", "internal/state/edit.go",

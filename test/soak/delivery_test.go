@@ -21,6 +21,7 @@ type hearing struct {
 	lag        time.Duration // the worst delay in scheduling
 	keep, when bool
 	unmarked   bool // the protocol has no mark for an inferred event
+	unsaved    bool // a restart without history may cost each object one old body
 }
 
 // judge returns how many events a crash has made void.
@@ -118,8 +119,13 @@ func (h hearing) oldBodies(events []event) error {
 	for _, w := range h.writes[:h.before] {
 		last[w.Name] = w.ResourceVersion
 	}
+	lacked := map[string]bool{}
 	for _, e := range events {
-		if e.Type != check.Added && e.old != last[e.Name] {
+		switch {
+		case e.Type == check.Added, e.old == last[e.Name]:
+		case h.unsaved && e.old == "" && !lacked[e.Name]:
+			lacked[e.Name] = true
+		default:
 			return fmt.Errorf("%w: %v has the old body %q, want %q", check.ErrTruthful, e.Change, e.old, last[e.Name])
 		}
 		last[e.Name] = e.ResourceVersion

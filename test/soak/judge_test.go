@@ -74,6 +74,8 @@ func TestTheJudgeOfDelivery(t *testing.T) {
 		"a missed deletion":          {hearing: gapped, delivered: "~a2 +b3 ~a6?", want: check.ErrComplete},
 		"a false deletion":           {hearing: gapped, delivered: "-a1? +a6?", want: check.ErrTruthful},
 		"old bodies":                 {hearing: hearing{harm: gap, keep: true}, delivered: "~a2<1 ~a6?<2"},
+		"an unsaved old body":        {hearing: hearing{harm: gap, keep: true, unsaved: true}, delivered: "~a2<1 ~a6?"},
+		"two unsaved old bodies":     {hearing: hearing{harm: gap, keep: true, unsaved: true}, delivered: "~a2 ~a6?", want: check.ErrTruthful},
 		"a wrong old body":           {hearing: hearing{harm: gap, keep: true}, delivered: "~a2<1 ~a6?<5", want: check.ErrTruthful},
 
 		"a crash":                {delivered: "~a2 +b3 ~a4! +b3 ~a4 -b3 ~a5 ~a6"},

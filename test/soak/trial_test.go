@@ -65,6 +65,7 @@ func (t *trial) lag() time.Duration { return time.Duration(t.campaign.lag.Load()
 func (t *trial) hearing(resource string) hearing {
 	h := hearing{truth: *t.campaign.world.truths[resource], harm: t.harm(), restoredAt: t.round.restoredAt, lag: t.lag(), keep: t.keep, when: t.when}
 	h.unmarked = t.program == proxyCommand && h.harm != harmless
+	h.unsaved = resource == secrets && t.store && h.harm != harmless
 	return h
 }
 

@@ -54,7 +54,7 @@ type intent struct {
 // Every body has a serial number that no other has. As part of the version that
 // the checkers compare, it shows that the right body came, and tells apart the
 // versions that a restore has the server use twice.
-func serialOf(o metav1.Object) string { return o.GetAnnotations()["serial"] }
+func serialOf(o metav1.Object) string { return o.GetLabels()["serial"] }
 
 func isReady(o metav1.Object) bool { return o.GetAnnotations()["ready"] == "true" }
 
@@ -140,8 +140,11 @@ func (w *world) write(ctx context.Context, in intent) error {
 	next := new(unstructured.Unstructured)
 	next.SetGroupVersionKind(kind.Resource.GroupVersion().WithKind(kind.Name))
 	next.SetName(in.name)
-	next.SetLabels(map[string]string{"shown": strconv.FormatBool((old == nil || isShown(old)) != (in.verb == relabel))})
-	next.SetAnnotations(map[string]string{"serial": strconv.Itoa(w.writes), "ready": strconv.FormatBool(in.ready)})
+	next.SetLabels(map[string]string{
+		"shown":  strconv.FormatBool((old == nil || isShown(old)) != (in.verb == relabel)),
+		"serial": strconv.Itoa(w.writes), // A Secret's annotations are not saved.
+	})
+	next.SetAnnotations(map[string]string{"ready": strconv.FormatBool(in.ready)})
 	var err error
 	if old == nil {
 		next, err = client.Create(ctx, next, metav1.CreateOptions{})

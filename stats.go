@@ -27,10 +27,11 @@ type Stats struct {
 	// causes are a short, fixed list of words, such as "unreachable" and "stalled".
 	Reconnects map[string]uint64
 
-	Relists      uint64 // complete lists after the first
-	Rollbacks    uint64 // times that the server went back in time
-	Audits       uint64 // completed audits
-	AuditRepairs uint64 // objects that an audit found to differ
+	Relists       uint64 // complete lists after the first
+	Rollbacks     uint64 // times that the server went back in time
+	Audits        uint64 // completed audits
+	AuditRepairs  uint64 // objects that an audit found to differ
+	AuditFailures uint64 // audits that could not be completed
 
 	// Abandoned counts the watches that a [Healer]'s client did not open again.
 	Abandoned uint64
@@ -104,7 +105,7 @@ func byResource(a, b Stats) int { return cmp.Compare(a.Resource.String(), b.Reso
 
 func (s *Stats) add(c stream.Counts) {
 	s.Relists, s.Rollbacks = c.Relists, c.Rollbacks
-	s.Audits, s.AuditRepairs = c.Audits, c.AuditRepairs
+	s.Audits, s.AuditRepairs, s.AuditFailures = c.Audits, c.AuditRepairs, c.AuditFailures
 	s.Reconnects = make(map[string]uint64, len(c.Failures))
 	for cause, n := range c.Failures {
 		s.Reconnects[string(cause)] = n

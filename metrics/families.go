@@ -63,6 +63,10 @@ var families = []family{
 		collect: func(s series, r *resource) { s.counter(r.Audits) },
 	},
 	{
+		name: "steadywatch_audit_failures_total", help: "Audits that could not be completed.",
+		collect: func(s series, r *resource) { s.counter(r.AuditFailures) },
+	},
+	{
 		name: "steadywatch_audit_repairs_total", help: "Objects that an audit found to differ from the server.",
 		collect: func(s series, r *resource) { s.counter(r.AuditRepairs) },
 	},

@@ -89,7 +89,7 @@ func TestEveryFigureReachesItsSeries(t *testing.T) {
 				Resource:   deployments.GroupResource(),
 				Events:     map[steadywatch.EventType]uint64{steadywatch.Added: 3, steadywatch.Deleted: 4},
 				Reconnects: map[string]uint64{"expired": 5, "novel": 6, "stalled": 8},
-				Relists:    7, Rollbacks: 9, Audits: 10, AuditRepairs: 11, Abandoned: 15,
+				Relists:    7, Rollbacks: 9, Audits: 10, AuditRepairs: 11, Abandoned: 15, AuditFailures: 18,
 				HandlerCalls: 13, HandlerRetries: 12, HandlerTime: 1500 * time.Millisecond,
 			}},
 			busy: steadywatch.BusyTime{Handler: 2 * time.Second, Flush: 16 * time.Second, Commit: 17 * time.Second},
@@ -109,6 +109,7 @@ func TestEveryFigureReachesItsSeries(t *testing.T) {
 			"steadywatch_stalls_total deployments.apps w":                   8,
 			"steadywatch_rollbacks_total deployments.apps w":                9,
 			"steadywatch_audits_total deployments.apps w":                   10,
+			"steadywatch_audit_failures_total deployments.apps w":           18,
 			"steadywatch_audit_repairs_total deployments.apps w":            11,
 			"steadywatch_abandoned_watches_total deployments.apps w":        15,
 			"steadywatch_handler_retries_total deployments.apps w":          12,
@@ -184,8 +185,8 @@ func TestNamespacesAddNoSeries(t *testing.T) {
 			}
 			return len(scrape(t, metrics.NewCollector("w", &s)))
 		}
-		if one, many := count(1), count(500); one != 37 || many != one {
-			t.Errorf("%d series for one namespace and %d for 500, want 37", one, many)
+		if one, many := count(1), count(500); one != 38 || many != one {
+			t.Errorf("%d series for one namespace and %d for 500, want 38", one, many)
 		}
 	}
 }
@@ -226,7 +227,8 @@ func TestManualMatchesTheMetrics(t *testing.T) {
 			t.Errorf("the manual does not explain the cause %s", words[1])
 		}
 	}
-	for _, family := range findAll(manual, "(?m)^\\| `(steadywatch_\\w+)`") {
+	common, _, _ := strings.Cut(manual, "\n`follow` adds")
+	for _, family := range findAll(common, "(?m)^\\| `(steadywatch_\\w+)`") {
 		if !slices.Contains(names, family) && !slices.Contains(names, family+"_sum") {
 			t.Errorf("the manual lists %s, which does not exist", family)
 		}

@@ -10,17 +10,23 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/internal/expr"
 	"github.com/steadywatch/steadywatch/internal/output"
 )
 
 // A mishap is something other than a plain delivery that can become of an event.
-// Each is a counter, and a gauge with the time of the last for alerts to read. Both
-// have the labels watcher and resource.
+// Each is a counter, and a gauge with the time of the last for alerts to read.
 type mishap struct{ name, last, help string }
 
 var (
 	setAside = &mishap{"steadywatch_dead_letters_total", "steadywatch_last_dead_letter_timestamp_seconds", "Events that were set aside in the dead-letter file."}
 
+	expressionFailed = &mishap{
+		"steadywatch_expression_failures_total", "steadywatch_last_expression_failure_timestamp_seconds",
+		"Evaluations of --when, --on-change or --filter that failed.",
+	}
+
+	// These are counted for each resource.
 	mishaps = []*mishap{bodyOmitted, setAside}
 )
 
@@ -39,11 +45,19 @@ type outcome struct {
 
 type occurrences struct {
 	count uint64
-	last  float64 // in Unix time
+	last  time.Time
 }
 
-func (o occurrences) again() occurrences {
-	return occurrences{o.count + 1, float64(time.Now().UnixMilli()) / 1000}
+// collector exposes what read yields: the occurrences of m under each value of the labels.
+func (m *mishap) collector(watcher string, labels []string, read func(yield func(o occurrences, values ...string))) prometheus.Collector {
+	count := prometheus.NewDesc(m.name, m.help, labels, prometheus.Labels{"watcher": watcher})
+	last := prometheus.NewDesc(m.last, "When "+m.name+" last increased, or 0.", labels, prometheus.Labels{"watcher": watcher})
+	return prometheus.CollectorFunc(func(out chan<- prometheus.Metric) {
+		read(func(o occurrences, values ...string) {
+			out <- prometheus.MustNewConstMetric(count, prometheus.CounterValue, float64(o.count), values...)
+			out <- prometheus.MustNewConstMetric(last, prometheus.GaugeValue, float64(max(o.last.UnixMilli(), 0))/1000, values...)
+		})
+	})
 }
 
 // of needs o.mu.
@@ -69,7 +83,7 @@ func (o *outcomes) add(m *mishap, e *output.Event) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	counts := o.of(e.Resource.GroupResource()).mishaps
-	counts[m] = counts[m].again()
+	counts[m] = occurrences{counts[m].count + 1, time.Now()}
 }
 
 // withOutcomes is what follow shows on --listen.
@@ -93,17 +107,17 @@ func (w withOutcomes) collectors(name string) (all []prometheus.Collector) {
 		all = r.collectors(name)
 	}
 	for _, m := range mishaps {
-		desc := prometheus.NewDesc(m.name, m.help, []string{"resource"}, prometheus.Labels{"watcher": name})
-		last := prometheus.NewDesc(m.last, "When "+m.name+" last increased, or 0.", []string{"resource"}, prometheus.Labels{"watcher": name})
-		all = append(all, prometheus.CollectorFunc(func(out chan<- prometheus.Metric) {
+		all = append(all, m.collector(name, []string{"resource"}, func(yield func(occurrences, ...string)) {
 			for _, s := range w.worker.Stats() { // So each resource has a series before it counts.
 				w.outcomes.mu.Lock()
-				n := w.outcomes.of(s.Resource).mishaps[m]
+				o := w.outcomes.of(s.Resource).mishaps[m]
 				w.outcomes.mu.Unlock()
-				out <- prometheus.MustNewConstMetric(desc, prometheus.CounterValue, float64(n.count), s.Resource.String())
-				out <- prometheus.MustNewConstMetric(last, prometheus.GaugeValue, n.last, s.Resource.String())
+				yield(o, s.Resource.String())
 			}
 		}))
 	}
-	return all
+	return append(all, expressionFailed.collector(name, nil, func(yield func(occurrences, ...string)) {
+		count, last := expr.Failures()
+		yield(occurrences{count, last})
+	}))
 }

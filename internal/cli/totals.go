@@ -21,6 +21,7 @@ func addStats(a, b []steadywatch.Stats) []steadywatch.Stats {
 		t.Rollbacks += s.Rollbacks
 		t.Audits += s.Audits
 		t.AuditRepairs += s.AuditRepairs
+		t.AuditFailures += s.AuditFailures
 		t.Abandoned += s.Abandoned
 		t.HandlerCalls += s.HandlerCalls
 		t.HandlerRetries += s.HandlerRetries

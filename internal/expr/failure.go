@@ -51,6 +51,20 @@ const (
 	failureInterval = 10 * time.Second
 )
 
+var failed struct {
+	sync.Mutex
+	count uint64
+	last  time.Time
+}
+
+// Failures returns how many evaluations have failed in this process, logged or
+// not, and when the last did.
+func Failures() (count uint64, last time.Time) {
+	failed.Lock()
+	defer failed.Unlock()
+	return failed.count, failed.last
+}
+
 type failureLog struct {
 	log  *slog.Logger
 	role role
@@ -77,6 +91,10 @@ func (f *failureLog) admit() (unlogged int, ok bool) {
 }
 
 func (f *failureLog) report(in *input, cause string) {
+	failed.Lock()
+	failed.count, failed.last = failed.count+1, time.Now()
+	failed.Unlock()
+
 	unlogged, ok := f.admit()
 	if !ok {
 		return

@@ -9,8 +9,8 @@ import (
 
 // Counts says how often things have gone wrong, and been checked.
 type Counts struct {
-	Failures                                 map[api.Cause]uint64
-	Relists, Rollbacks, Audits, AuditRepairs uint64
+	Failures                                                map[api.Cause]uint64
+	Relists, Rollbacks, Audits, AuditRepairs, AuditFailures uint64
 }
 
 // Counters gathers the counts of any number of streams. The zero value is ready.

@@ -79,6 +79,7 @@ func (s *Stream) concludeAudit(ctx context.Context) error {
 	caughtUp := false
 	switch v {
 	case failed:
+		s.counters.add(func(c *Counts) { c.AuditFailures++ })
 		if a.failures == triesPerWay && s.report.snapshot().Live {
 			s.report.mention(slog.LevelWarn, "audit keeps failing", "error", c.err)
 		}

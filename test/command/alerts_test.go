@@ -11,11 +11,16 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
 	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
 
+	"github.com/google/go-cmp/cmp"
+	"github.com/nats-io/nats-server/v2/server"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -27,6 +32,7 @@ import (
 	"github.com/steadywatch/steadywatch/filestore"
 	"github.com/steadywatch/steadywatch/internal/simapi"
 	"github.com/steadywatch/steadywatch/metrics"
+	"github.com/steadywatch/steadywatch/test/natsbed"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
@@ -41,6 +47,10 @@ var alertPlays = map[string]struct {
 	"SteadywatchNoLeader":         {60, plays(clusterWithoutLeader)},
 	"SteadywatchStandbyNotReady":  {60, plays(standbyWithoutRights)},
 	"SteadywatchAuditRepaired":    {300, plays(repairBeforeAnyScrape, repairInATermThatEnded)},
+	"SteadywatchAuditFailing":     {180, plays(refusedLists)},
+	"SteadywatchEventSetAside":    {300, plays(setAsideBeforeAnyScrape)},
+	"SteadywatchBodyOmitted":      {300, plays(omittedBeforeAnyScrape)},
+	"SteadywatchExpressionFailed": {300, plays(failedBeforeAnyScrape)},
 	"SteadywatchRollback":         {300, plays(restoreBeforeEachStart)},
 	"SteadywatchStalling":         {72, plays(stallingPath)},
 	"SteadywatchWatchAbandoned":   {300, plays(abandonedBeforeAnyScrape)},
@@ -75,6 +85,23 @@ func TestAlerts(t *testing.T) {
 		for n, play := range alertPlays[rule.Alert].plays {
 			run(fmt.Sprint(rule.Alert, n+1), fast[i], play)
 		}
+	}
+}
+
+func TestManualListsTheMetricsOfALeader(t *testing.T) {
+	t.Parallel()
+	names := func(pattern, text string) (all []string) {
+		for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(text, -1) {
+			all = append(all, match[1]+" "+match[2])
+		}
+		return slices.Sorted(slices.Values(all))
+	}
+	p := startReplica(t, cluster.Namespace(t))
+	settle(t, p)
+	_, exposed := p.Get("/metrics")
+	documented := names("(?m)^\\| `(steadywatch_\\w+)` \\| (\\w+)", read(t, "../../docs/operating.md"))
+	if diff := cmp.Diff(documented, names(`# TYPE (steadywatch_\w+) (\w+)`, exposed)); diff != "" || documented == nil {
+		t.Errorf("metrics (-documented +exposed):\n%s", diff)
 	}
 }
 
@@ -115,7 +142,7 @@ func frozenProcess(a alertTrial) {
 // throughFault runs a follower that meets a fault for a while.
 func throughFault(a alertTrial, fault faults.Fault, rules ...faults.Rule) {
 	path, flag := startProxy(a.T)
-	p := follow(a.T, "configmaps --max-silence 2s -n "+cluster.Namespace(a)+listen, flag)
+	p := follow(a.T, "configmaps --max-silence 2s --audit-every 1s -n "+cluster.Namespace(a)+listen, flag)
 	a.scrape("only", p.Listening())
 	a.isSilent()
 	injection := path.Inject(fault, rules...)
@@ -125,6 +152,9 @@ func throughFault(a alertTrial, fault faults.Fault, rules ...faults.Rule) {
 }
 
 func serverOutage(a alertTrial) { throughFault(a, faults.Status(http.StatusServiceUnavailable)) }
+func refusedLists(a alertTrial) {
+	throughFault(a, faults.Status(http.StatusInternalServerError), faults.Lists())
+}
 func stallingPath(a alertTrial) { throughFault(a, faults.Stall(), faults.Watches()) }
 
 // To Prometheus, a standby under another cluster's label is a cluster with the same
@@ -177,18 +207,13 @@ func repaired(t *testing.T) (*rig.Process, *faults.Proxy) {
 
 func repairBeforeAnyScrape(a alertTrial) {
 	p, _ := repaired(a.T)
-	a.scrape("only", p.Listening())
-	a.fires()
-	a.isSilent()
+	a.firesOnceFor(p, "audit found differences")
 }
 
 func repairInATermThatEnded(a alertTrial) {
 	p, path := repaired(a.T)
 	path.Inject(faults.Status(http.StatusServiceUnavailable))
-	p.Answers("/statusz", http.StatusOK, `"name": "Lease `)
-	a.scrape("only", p.Listening())
-	a.fires()
-	a.isSilent()
+	a.firesOnceFor(p, "lost the lead")
 }
 
 // The server is simulated, since a restore would disturb the other tests. The counter
@@ -213,13 +238,35 @@ func restoreBeforeEachStart(a alertTrial) {
 	}
 }
 
-func abandonedBeforeAnyScrape(a alertTrial) {
-	p, c := expecting(a.T, "cm")
-	c.touch(configMaps("default") + "?watch=1")
-	says(p, "was abandoned")
+// firesOnceFor is for what p logs, and does not meet again, before its first scrape.
+func (a alertTrial) firesOnceFor(p *rig.Process, message string) {
+	a.Helper()
+	says(p, message)
 	a.scrape("only", p.Listening())
 	a.fires()
 	a.isSilent()
+}
+
+func abandonedBeforeAnyScrape(a alertTrial) {
+	p, c := expecting(a.T, "cm")
+	c.touch(configMaps("default") + "?watch=1")
+	a.firesOnceFor(p, "was abandoned")
+}
+
+func setAsideBeforeAnyScrape(a alertTrial) {
+	p := follow(a.T, "configmaps --exec false --max-attempts 1 -n "+namespaceWith(a.T, "a")+listen, "--dead-letter", filepath.Join(a.TempDir(), "dead"))
+	a.firesOnceFor(p.Process, "event set aside")
+}
+
+func omittedBeforeAnyScrape(a alertTrial) {
+	bed, ns := natsbed.Start(a, 1, func(o *server.Options) { o.MaxPayload = 10_000 }), cluster.Namespace(a)
+	create(a.T, ns, "large", strings.Repeat("x", 20_000))
+	a.firesOnceFor(follow(a.T, "configmaps -n "+ns+listen, "--nats", bed.URL()).Process, "without its body")
+}
+
+func failedBeforeAnyScrape(a alertTrial) {
+	p := follow(a.T, "configmaps -n "+namespaceWith(a.T, "a")+listen, "--when", "object.data.key > 1")
+	a.firesOnceFor(p.Process, "expression failed")
 }
 
 // troubledCommand makes --exec run a shell's command for a while.

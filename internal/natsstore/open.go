@@ -60,7 +60,7 @@ func (s *Store) open(ctx context.Context) error {
 	}
 	s.created = stream.CachedInfo().Created
 	r := replay{first: 1}
-	if err := verify(ctx, stream, &r); err != nil {
+	if err := s.verify(ctx, js, stream, &r); err != nil {
 		return err
 	}
 
@@ -69,10 +69,10 @@ func (s *Store) open(ctx context.Context) error {
 	if err := s.publish(ctx, js, record{kind: claim, writer: s.writer}); err != nil {
 		return err
 	}
-	info, err := stream.Info(ctx)
-	if err != nil {
+	if stream, err = js.Stream(ctx, s.name); err != nil {
 		return err
 	}
+	info := stream.CachedInfo()
 	if !info.Created.Equal(s.created) || info.State.FirstSeq > s.last || r.last >= s.last {
 		return errChanged
 	}
@@ -128,16 +128,16 @@ func (s *Store) checkConfig(c *jetstream.StreamConfig) error {
 }
 
 // verify replays the whole log before anything is written to it.
-func verify(ctx context.Context, stream jetstream.Stream, r *replay) error {
+func (s *Store) verify(ctx context.Context, js jetstream.JetStream, stream jetstream.Stream, r *replay) error {
 	for state := stream.CachedInfo().State; ; {
 		if err := r.advance(ctx, stream, state.FirstSeq, state.LastSeq); err != nil || r.gap == nil {
 			return err
 		}
-		info, err := stream.Info(ctx)
+		fresh, err := js.Stream(ctx, s.name)
 		if err != nil {
 			return err
 		}
-		switch state = info.State; {
+		switch state = fresh.CachedInfo().State; {
 		case state.LastSeq > r.last: // A snapshot may follow.
 		case r.purged(&state):
 			return nil

@@ -13,22 +13,45 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/steadywatch/steadywatch/internal/output"
+	"github.com/steadywatch/steadywatch/internal/sink"
 	"github.com/steadywatch/steadywatch/test/natsbed"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
-// take acknowledges all that the consumer has, and returns the events' IDs.
-func take(t *testing.T, c jetstream.Consumer) (ids []string) {
+func nextOf(t *testing.T, c jetstream.Consumer) (m jetstream.Msg) {
 	t.Helper()
-	batch, err := c.FetchNoWait(1000)
-	rig.Must(t, err)
-	for m := range batch.Messages() {
+	rig.Await(t, func() (err error) {
+		m, err = c.Next(jetstream.FetchMaxWait(10 * time.Second))
+		return err
+	})
+	return m
+}
+
+// take acknowledges that many messages, and returns the events' IDs.
+func take(t *testing.T, c jetstream.Consumer, count int) (ids []string) {
+	t.Helper()
+	for range count {
 		var e struct{ ID string }
+		m := nextOf(t, c)
 		rig.Must(t, json.Unmarshal(m.Data(), &e))
 		rig.Must(t, m.DoubleAck(t.Context()))
 		ids = append(ids, e.ID)
 	}
 	return ids
+}
+
+// isHeldBack passes over the other failures that a busy cluster has.
+func isHeldBack(t *testing.T, s sink.Flusher, why string, events ...*output.Event) {
+	t.Helper()
+	rig.Await(t, func() error {
+		err := flush(t, s, events...)
+		if err == nil {
+			t.Fatalf("the events were acknowledged, want an error with %q", why)
+		} else if strings.Contains(err.Error(), why) {
+			return nil
+		}
+		return err
+	})
 }
 
 func idsOf(events []*output.Event) (ids []string) {
@@ -66,7 +89,7 @@ func TestAFullStreamHoldsEventsBackUntilItHasRoom(t *testing.T) {
 			}
 			s := newSink(t, bed.URL())
 			for range 3 {
-				failsWith(t, flush(t, s, events...), "the stream EVENTS is full")
+				isHeldBack(t, s, "the stream EVENTS is full", events...)
 			}
 
 			config.MaxMsgs = 10
@@ -75,14 +98,7 @@ func TestAFullStreamHoldsEventsBackUntilItHasRoom(t *testing.T) {
 			rig.Await(t, func() error { return flush(t, newSink(t, bed.URL()), events...) }) // as after a restart
 			rig.Await(t, func() error { return flush(t, s, events...) })
 			bed.StepDown("EVENTS")
-			var got []string
-			reader := consumerOf(t, js, jetstream.ConsumerConfig{Durable: "reader"})
-			rig.Await(t, func() error {
-				if got = append(got, take(t, reader)...); len(got) < len(events) {
-					return fmt.Errorf("got %v", got)
-				}
-				return nil
-			})
+			got := take(t, consumerOf(t, js, jetstream.ConsumerConfig{Durable: "reader"}), len(events))
 			slices.SortStableFunc(got, func(a, b string) int { return strings.Compare(a[:2], b[:2]) }) // by object
 			if diff := cmp.Diff(slices.Sorted(slices.Values(idsOf(events))), got); diff != "" {
 				t.Errorf("the stream (-want +got):\n%s", diff)
@@ -105,27 +121,24 @@ func TestTheCreatedStreamDropsOnlyWhatEveryConsumerHasRead(t *testing.T) {
 			}
 			rig.Await(t, func() error { return flush(t, s, events[0]) })
 			equal(t, streamOf(t, js, "EVENTS").CachedInfo().Config.MaxBytes, disk/2)
-			failsWith(t, flush(t, s, events...), "until it has a durable consumer")
-			take(t, consumerOf(t, js, jetstream.ConsumerConfig{InactiveThreshold: time.Hour, FilterSubject: "sw.none"}))
-			failsWith(t, flush(t, s, events...), "until it has a durable consumer")
+			isHeldBack(t, s, "until it has a durable consumer", events...)
+			consumerOf(t, js, jetstream.ConsumerConfig{InactiveThreshold: time.Hour, FilterSubject: "sw.none"})
+			isHeldBack(t, s, "until it has a durable consumer", events...)
 
 			fast := consumerOf(t, js, jetstream.ConsumerConfig{Durable: "fast"})
 			slow := consumerOf(t, js, jetstream.ConsumerConfig{Durable: "slow", FilterSubjects: []string{"sw.*.bank.*", "sw.*.shop.*"}})
 			consumerOf(t, js, jetstream.ConsumerConfig{Durable: "idle", FilterSubject: "sw.nodes.>"})
-			gotFast := take(t, fast)
-			unacknowledged, err := slow.Next()
-			rig.Must(t, err)
-			gotSlow := append([]string{events[0].ID}, take(t, slow)...)
-			failsWith(t, flush(t, s, events...), "the consumer slow has yet to acknowledge")
+			stored := func() int { return int(streamOf(t, js, "EVENTS").CachedInfo().State.LastSeq) }
+			gotFast, unacknowledged := take(t, fast, stored()), nextOf(t, slow)
+			gotSlow := append([]string{events[0].ID}, take(t, slow, stored()-1)...)
+			isHeldBack(t, s, "the consumer slow has yet to acknowledge", events...)
 			equal(t, streamOf(t, js, "EVENTS").CachedInfo().State.FirstSeq, 1)
 
 			rig.Must(t, unacknowledged.DoubleAck(t.Context()))
 			rig.Await(t, func() error {
 				err := flush(t, s, events...)
-				gotFast, gotSlow = append(gotFast, take(t, fast)...), append(gotSlow, take(t, slow)...)
-				if err == nil && min(len(gotFast), len(gotSlow)) < len(events) {
-					err = fmt.Errorf("got %d and %d events", len(gotFast), len(gotSlow))
-				}
+				count := stored() - len(gotFast)
+				gotFast, gotSlow = append(gotFast, take(t, fast, count)...), append(gotSlow, take(t, slow, count)...)
 				return err
 			})
 			if diff := cmp.Diff([][]string{idsOf(events), idsOf(events)}, [][]string{gotFast, gotSlow}); diff != "" {
@@ -146,7 +159,7 @@ func TestRoomIsMadeInAnExistingStreamOnlyIfItAllowsThat(t *testing.T) {
 	_, err := js.CreateStream(t.Context(), config)
 	rig.Must(t, err)
 	rig.Must(t, flush(t, s, event("a", 1, 1)))
-	take(t, consumerOf(t, js, jetstream.ConsumerConfig{Durable: "reader"}))
+	take(t, consumerOf(t, js, jetstream.ConsumerConfig{Durable: "reader"}), 1)
 	failsWith(t, flush(t, s, event("a", 2, 1)), "raise the limit")
 
 	config.Metadata = map[string]string{"steadywatch.remove-acknowledged": "true"}
@@ -168,18 +181,10 @@ func TestAConsumerThatIsDownKeepsItsMessages(t *testing.T) {
 		return err
 	})
 	rig.Await(t, func() error { return flush(t, s, event("a", 1, 1)) })
-	equal(t, len(take(t, consumerOf(t, js, jetstream.ConsumerConfig{Durable: "reader"}))), 1)
+	take(t, consumerOf(t, js, jetstream.ConsumerConfig{Durable: "reader"}), 1)
 	host := consumerOf(t, js, jetstream.ConsumerConfig{Durable: "lone", Replicas: 1}).CachedInfo().Cluster.Leader
 	bed.Nodes[slices.IndexFunc(bed.Nodes, func(n *natsbed.Node) bool { return n.Server.Name() == host })].Stop()
-	rig.Await(t, func() error {
-		err := flush(t, s, event("a", 2, 1))
-		if err == nil {
-			t.Fatal("its message was removed")
-		} else if strings.Contains(err.Error(), "lone does not answer") {
-			return nil
-		}
-		return err
-	})
+	isHeldBack(t, s, "lone does not answer", event("a", 2, 1))
 }
 
 func TestAnotherStreamsAcknowledgementIsNone(t *testing.T) {

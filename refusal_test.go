@@ -215,3 +215,21 @@ func TestAnUnrelatedGroupThatFailsDiscoveryStopsNothing(t *testing.T) {
 		})
 	}
 }
+
+func TestTheSearchAfterA404ObeysRetryAfter(t *testing.T) {
+	const delay = 20 * time.Second
+	simulate(t, func(t tb, c *cluster) {
+		follow(c, podOptions{})
+		var searches record[check.Request]
+		c.refuse(func(r simapi.Request) error {
+			if r.Verb == simapi.Watch {
+				return apierrors.NewNotFound(r.Resource.GroupResource(), "")
+			}
+			searches.add(check.Request{At: r.At, RetryAfter: delay})
+			return apierrors.NewServerTimeout(r.Resource.GroupResource(), "list", int(delay/time.Second))
+		})
+		pass(recovery)
+		equal(t, "it searches again", len(searches.all()) > 1, true)
+		holds(t, check.Polite(searches.all()))
+	})
+}

@@ -98,6 +98,8 @@ func (f *Finder) relocate(ctx context.Context, was api.Resource) (api.Resource, 
 	switch cause := api.CauseOf(probed); {
 	case probed == nil:
 		return r, f.fit(r)
+	case retryAfter(probed) > 0:
+		return r, probed
 	case cause == api.ServerError || cause == api.Stalled || cause == api.Malformed || cause == api.Broken:
 		return was, nil // A watch may work where a list does not.
 	case !absent(probed):
@@ -173,7 +175,7 @@ func (f *Finder) consult(ctx context.Context, choose func([]served) (api.Resourc
 
 // retryAfter returns for how long the server has asked to be left alone.
 func retryAfter(err error) time.Duration {
-	if failure, ok := errors.AsType[*api.Error](err); ok && failure.Cause == api.Throttled {
+	if failure, ok := errors.AsType[*api.Error](err); ok {
 		return failure.RetryAfter
 	}
 	return 0

@@ -202,8 +202,8 @@ func (a *auditor) quietEnough(at *Checkpoint) time.Duration {
 	if a.current.version.AtMost(at.Position) {
 		return briefWatch
 	}
-	search := time.Duration(min(a.current.version.Since(at.Position)/searchRate, 3600)) * time.Second
-	return min(bookmarkWatch+search, a.timing.watch())
+	searching := time.Duration(min(a.current.version.Since(at.Position)/searchRate, 3600)) * time.Second
+	return min(bookmarkWatch+searching, a.timing.watch())
 }
 
 func orderedPair(v, w ledger.Version) bool { return v.Ordered() && w.Ordered() }

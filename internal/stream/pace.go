@@ -32,6 +32,9 @@ func newPace(t timing) *pace {
 	return &pace{limiter: rate.NewLimiter(rate.Every(min(time.Second, t.watch()/2)), requestBurst)}
 }
 
+// search stands for the requests that look for a resource, which are lists.
+var search api.Request
+
 // wait returns when r may be sent. The later pages of a list are free.
 func (p *pace) wait(ctx context.Context, r api.Request) error {
 	if p == nil {
@@ -42,6 +45,11 @@ func (p *pace) wait(ctx context.Context, r api.Request) error {
 			return err
 		}
 	}
+	return p.obey(ctx, r)
+}
+
+// obey returns once no Retry-After holds r back.
+func (p *pace) obey(ctx context.Context, r api.Request) error {
 	for left := p.retryIn(r); left > 0; left = p.retryIn(r) {
 		if err := backoff.Sleep(ctx, left); err != nil {
 			return err

@@ -238,7 +238,11 @@ func (s *Stream) take(ctx context.Context, o outcome, st step) error {
 }
 
 func (s *Stream) relocate(ctx context.Context) error {
+	if err := s.pace.obey(ctx, search); err != nil { // The search has a budget of its own.
+		return err
+	}
 	resource, err := s.config.Relocate(ctx, s.resource)
+	s.pace.answered(search, err)
 	if api.CauseOf(err) == api.NotFound && s.checkpoint.Owed == Initial && s.ledger.Len() == 0 {
 		s.checkpoint.Owed = Late
 	}

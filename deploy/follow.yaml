@@ -41,6 +41,8 @@ kind: Deployment
 metadata: {name: follow, namespace: steadywatch}
 spec:
   replicas: 2
+  strategy:
+    rollingUpdate: {maxUnavailable: 0}
   selector:
     matchLabels: {app.kubernetes.io/name: steadywatch-follow}
   template:
@@ -75,7 +77,8 @@ spec:
             - {name: NATS_URL, value: "nats://nats.nats:4222"}
           ports:
             - {name: health, containerPort: 8080}
-          # A standby passes both. An outage of the API server or of NATS fails only the second.
+          # An outage of the API server or of NATS fails only the second. A standby passes it
+          # only if it could take over, so a bad rollout stops and the leader stays.
           livenessProbe:
             httpGet: {path: /livez, port: health}
           readinessProbe:

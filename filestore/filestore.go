@@ -42,8 +42,13 @@ const (
 
 // Store is a steadywatch.Store in a directory. It is safe for concurrent use.
 type Store struct {
+	path string
+
+	// Scans and commits share inUse. Whoever wipes pages that a scan may still be
+	// reading, or changes the file, has it alone.
+	inUse sync.RWMutex
 	db    *bolt.DB
-	scans sync.RWMutex // A scan may still be reading pages that a commit has freed.
+	file  fs.FileInfo // db's; nil once closed
 }
 
 // Open opens the store in dir, and creates either if it is missing, for the user
@@ -52,34 +57,46 @@ func Open(dir string) (*Store, error) {
 	if dir == "" {
 		return nil, errors.New("no directory was named for the state")
 	}
-	path := filepath.Join(dir, fileName)
-	db, err := open(path)
+	path, err := filepath.Abs(filepath.Join(dir, fileName))
+	s := &Store{path: path}
+	if err == nil {
+		err = s.open()
+	}
 	switch {
 	case err == nil:
-		return &Store{db: db}, nil
+		return s, nil
 	case errors.Is(err, bolterrors.ErrTimeout):
 		return nil, fmt.Errorf("the state in %s is %w; stop that one, or give this one a directory of its own", dir, ErrInUse)
 	case errors.Is(err, ErrDamaged):
-		return nil, fmt.Errorf("the state in %s is %w; restore it from a backup, or remove it to start afresh", path, err)
+		return nil, fmt.Errorf("the state in %s is %w; restore it from a backup, or remove it to start afresh", filepath.Join(dir, fileName), err)
 	}
 	return nil, fmt.Errorf("open the state in %s: %w", dir, err)
 }
 
-func open(path string) (*bolt.DB, error) {
-	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
-		if err := create(path); err != nil {
-			return nil, err
+func (s *Store) open() error {
+	if _, err := os.Lstat(s.path); errors.Is(err, fs.ErrNotExist) {
+		if err := create(s.path, func(draft *bolt.DB) error { return draft.Update(initialize) }); err != nil {
+			return err
 		}
 	}
-	if err := verify(path); err != nil {
-		return nil, err
+	if err := verify(s.path); err != nil {
+		return err
 	}
-	return bolt.Open(path, 0o600, &bolt.Options{Timeout: lockWait, FreelistType: bolt.FreelistMapType})
+	db, err := bolt.Open(s.path, 0o600, &bolt.Options{Timeout: lockWait, FreelistType: bolt.FreelistMapType})
+	if err != nil {
+		return err
+	}
+	file, err := os.Stat(s.path)
+	if err != nil {
+		return errors.Join(err, db.Close())
+	}
+	s.db, s.file = db, file
+	return nil
 }
 
 // create makes the file under another name, so that a crash or a full disk never
 // leaves one that looks damaged.
-func create(path string) error {
+func create(path string, fill func(*bolt.DB) error) error {
 	dir := filepath.Dir(path)
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
@@ -96,7 +113,7 @@ func create(path string) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(db.Update(initialize), db.Close()); err != nil {
+	if err := errors.Join(fill(db), db.Close()); err != nil {
 		return err
 	}
 
@@ -113,14 +130,21 @@ func create(path string) error {
 	return nil
 }
 
-// Close releases the file. All that Commit accepted is already on disk.
-func (s *Store) Close() error { return s.db.Close() }
+// Close releases the file. All that Commit accepted is already on disk. Both write
+// the file again if it has been removed.
+func (s *Store) Close() error {
+	err := s.keepInPlace()
+	s.inUse.Lock()
+	defer s.inUse.Unlock()
+	s.file = nil
+	return errors.Join(err, s.db.Close())
+}
 
 // Scan calls fn, in order, for every key that starts with prefix. The value is
 // valid only during the call, and fn must not call the store.
 func (s *Store) Scan(ctx context.Context, prefix string, fn func(key string, value []byte) error) error {
-	s.scans.RLock()
-	defer s.scans.RUnlock()
+	s.inUse.RLock()
+	defer s.inUse.RUnlock()
 	return s.db.View(func(tx *bolt.Tx) error {
 		start := []byte(prefix)
 		c := tx.Bucket(dataBucket).Cursor()
@@ -140,6 +164,11 @@ func (s *Store) Commit(ctx context.Context, puts map[string][]byte, deletes []st
 	if err := ctx.Err(); err != nil {
 		return err
 	}
+	if err := s.keepInPlace(); err != nil {
+		return err
+	}
+	s.inUse.RLock()
+	defer s.inUse.RUnlock()
 	return s.db.Update(func(tx *bolt.Tx) error {
 		data, sum := tx.Bucket(dataBucket), readChecksum(tx)
 		data.FillPercent = 0.8 // Lists come in order, and would leave every page half empty.

@@ -13,8 +13,11 @@ import (
 // or deleted would otherwise stay. It touches no page of the last commit, so a
 // crash does no harm.
 func (s *Store) Wipe(ctx context.Context) (err error) {
-	s.scans.Lock()
-	defer s.scans.Unlock()
+	if err := s.keepInPlace(); err != nil {
+		return err
+	}
+	s.inUse.Lock()
+	defer s.inUse.Unlock()
 	tx, err := s.db.Begin(true) // No commit may take a page meanwhile.
 	if err != nil {
 		return err

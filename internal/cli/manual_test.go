@@ -77,7 +77,7 @@ func noteMessages(levels map[string]string, call *ast.CallExpr) {
 		if literal, ok := call.Args[arg].(*ast.BasicLit); ok {
 			source, _ = strconv.Unquote(literal.Value)
 		}
-		if !slices.Contains([]string{"t.failed", "t.recovered"}, source) { // those of newTrouble
+		if !slices.Contains([]string{"t.failed", "t.recovered", "ctx"}, source) { // those of newTrouble, and JetStream's Info
 			levels[source] = level
 		}
 	}

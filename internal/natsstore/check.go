@@ -9,7 +9,7 @@ import (
 // Check returns why [Open] would fail, as far as can be told without reading the
 // state or taking it over.
 func Check(ctx context.Context, link *natsconn.Link, bucket string) error {
-	s := &Store{link: link, name: "STEADYWATCH_STATE_" + bucket, subject: "steadywatch-state." + bucket}
+	s := newStore(link, bucket)
 	config, err := link.Inspect(ctx, s.name)
 	if config != nil {
 		err = s.checkConfig(config)

@@ -40,13 +40,18 @@ type Lease interface {
 // Open reads the state in bucket, which it creates if it is missing, and takes it
 // over from whoever has it open. The store owns link, unless Open fails.
 func Open(ctx context.Context, link *natsconn.Link, bucket string, opts Options) (*Store, error) {
-	s := &Store{link: link, name: "STEADYWATCH_STATE_" + bucket, subject: "steadywatch-state." + bucket, lease: opts.Lease}
+	s := newStore(link, bucket)
+	s.lease = opts.Lease
 	s.log = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)).With("bucket", bucket)
 	rand.Read(s.writer[:])
 	if err := s.open(ctx); err != nil {
 		return nil, s.explain(err)
 	}
 	return s, nil
+}
+
+func newStore(link *natsconn.Link, bucket string) *Store {
+	return &Store{link: link, name: "STEADYWATCH_STATE_" + bucket, subject: "steadywatch-state." + bucket}
 }
 
 func (s *Store) open(ctx context.Context) error {

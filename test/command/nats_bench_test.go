@@ -23,10 +23,12 @@ func BenchmarkPublish(b *testing.B) {
 	rig.Must(b, err)
 	body := json.RawMessage(bytes.TrimSpace(pod))
 	address := natsbed.Start(b, 1).Nodes[0].Server.ClientURL()
-	s := newSink(b, address)
-	rig.Must(b, flush(b, s, event("first", 0, 0)))
 	js, err := link(b, address).JetStream(b.Context())
 	rig.Must(b, err)
+	_, err = js.CreateStream(b.Context(), jetstream.StreamConfig{Name: "EVENTS", Subjects: []string{"sw.>"}}) // A long run would fill the sink's own.
+	rig.Must(b, err)
+	s := newSink(b, address)
+	rig.Must(b, flush(b, s, event("first", 0, 0)))
 
 	var ours, theirs time.Duration
 	for round := 0; b.Loop(); round++ {

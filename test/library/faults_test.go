@@ -56,6 +56,8 @@ func runFault(t *testing.T, fault rig.Fault, subjects ...subject) {
 		t.Run(fault.Name+"/"+s.name, func(t *testing.T) {
 			if !fault.Exclusive {
 				t.Parallel()
+			}
+			if !fault.Exclusive && !fault.Idle {
 				rig.Must(t, rig.Sleep(t.Context(), time.Duration(i)*stagger))
 			}
 			fault.Run(t, plane, s.kind, s.client)

@@ -40,6 +40,9 @@ type Fault struct {
 	// fault hits the whole control plane or measures the whole process.
 	Exclusive bool
 
+	// Idle says that nothing is written meanwhile, so any number may run at once.
+	Idle bool
+
 	// HTTP1 denies the client HTTP/2.
 	HTTP1 bool
 

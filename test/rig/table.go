@@ -49,8 +49,8 @@ var Faults = []Fault{
 	// The watch must not reach its timeout before the buffers are full.
 	{Name: "slow handler", Outcome: Either, Exclusive: true, MaxSilence: 4 * Patience, Play: slowHandler},
 
-	{Name: "nothing for a minute", Play: idle(time.Minute)},
-	{Name: "nothing for 15 timeouts", MaxSilence: 8 * time.Second, Play: idle(time.Minute)},
+	{Name: "nothing for a minute", Idle: true, Play: idle(time.Minute)},
+	{Name: "nothing for 15 timeouts", MaxSilence: 8 * time.Second, Idle: true, Play: idle(time.Minute)},
 }
 
 // Compaction is a real loss of etcd's history. Only an Uncached kind feels it.

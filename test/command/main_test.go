@@ -29,6 +29,9 @@ var (
 
 func TestMain(m *testing.M) {
 	rig.Main(m, func(s *rig.Suite) {
+		// Each test starts processes. With a hundred at once, the server's caches fall
+		// seconds behind, and follow warns of that.
+		s.Must(flag.Set("test.parallel", "16"))
 		executable = s.Command()
 		if flag.Lookup("test.run").Value.String() != "^$" { // The benchmarks have servers of their own.
 			kubectl, cluster = s.Kubectl(), s.Plane(controlplane.Options{})

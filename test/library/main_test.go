@@ -6,6 +6,7 @@
 package library_test
 
 import (
+	"flag"
 	"fmt"
 	"slices"
 	"strings"
@@ -22,6 +23,8 @@ var plane *controlplane.ControlPlane
 
 func TestMain(m *testing.M) {
 	rig.Main(m, func(s *rig.Suite) {
+		// The tests mostly wait. With one for each core, they would not end in time.
+		s.Must(flag.Set("test.parallel", "128"))
 		plane = s.Plane(controlplane.Options{})
 	})
 }

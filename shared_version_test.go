@@ -72,24 +72,28 @@ func TestAReplayIsNoReasonForAnAuditAndEnds(t *testing.T) {
 	})
 }
 
+// stopWithin runs a Watcher until it has taken so many of a write's events.
+func stopWithin(c *cluster, opts podOptions, write func(), taken int) *run {
+	f := start(c, opts, func(_ context.Context, e podEvent) error {
+		if !e.Initial {
+			if taken--; taken < 0 {
+				return errSink
+			}
+		}
+		return nil
+	})
+	f.awaitSync(promptly)
+	write()
+	pass(time.Second)
+	_ = f.stop()
+	return f.run
+}
+
 func TestARestartWithinAVersionLosesAndRepeatsNothing(t *testing.T) {
 	for _, taken := range []int{1, 7, 20} {
 		eachSharedVersion(t, fmt.Sprint(taken), func(t tb, c *cluster, write func()) {
 			opts := podOptions{Store: newStore()}
-			first, left := prepare(c, opts), taken
-			first.begin(func(_ context.Context, e podEvent) error {
-				if !e.Initial {
-					if left--; left < 0 {
-						return errSink
-					}
-				}
-				return nil
-			})
-			first.awaitSync(promptly)
-			write()
-			pass(time.Second)
-			_ = first.stop()
-
+			first := stopWithin(c, opts, write, taken)
 			second := start(c, opts, nil)
 			second.awaitSync(5 * time.Second)
 			h := first.history()
@@ -190,5 +194,21 @@ func TestAHealersClientThatHasListedGetsNoReplay(t *testing.T) {
 			t.Fatalf("the first watch brought %d events, want a part of the version", n)
 		}
 		equal(t, "events after the second list", events(func() {}), 0)
+	})
+}
+
+// Bodies that were not saved are read again, and the position's list lacks those that are yet to be deleted.
+func TestARestartWithinAVersionFindsEveryOldBody(t *testing.T) {
+	eachSharedVersion(t, "newly kept", func(t tb, c *cluster, write func()) {
+		opts := podOptions{Store: newStore()}
+		stopWithin(c, opts, write, 7)
+		opts.KeepObjects = true
+		second := follow(c, opts)
+		equal(t, "events", len(second.events.all()), 13)
+		for _, e := range second.events.all() {
+			if e.Type != steadywatch.Added && e.Old == nil {
+				t.Errorf("%s %s has no old object", e.Type, e.Name)
+			}
+		}
 	})
 }

@@ -60,6 +60,10 @@ func (s *Stream) restateAll(ctx context.Context, o *outcome) error {
 		s.ledger.BeginPass()
 	}
 	_, err := s.readPages(ctx, o, each)
+	if err == nil && !s.checkpoint.Replay.IsZero() && len(s.ledger.Unvisited()) > 0 {
+		s.pager.at = s.checkpoint.Replay // Their events at the position are still to come.
+		_, err = s.readPages(ctx, o, each)
+	}
 	if cause := api.CauseOf(err); cause == api.Expired || cause == api.Invalid || cause == api.Behind || cause == api.Forbidden {
 		s.pager.restart()
 		_, err = s.readList(ctx, o, each)

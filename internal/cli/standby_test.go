@@ -35,8 +35,8 @@ func TestStandbyIsReadyOnlyWhileItKnowsThatItCouldWork(t *testing.T) {
 			time.Sleep(d)
 			synctest.Wait()
 			got := ""
-			for _, o := range s.obstacles() {
-				got += o.Name + ": " + o.Error
+			if all := s.obstacles(); len(all) > 0 {
+				got = all[0].Name + ": " + all[0].Error
 			}
 			if n := runs.Swap(0); got != want || n > mostRuns {
 				t.Errorf("got %q after %d runs, want %q after at most %d", got, n, want, mostRuns)

@@ -100,7 +100,7 @@ NATS_TESTS = $(shell sed -n 's/^func \(Test[[:alnum:]]*\).*/\1/p' test/command/n
 nats-oldest:
 	mkdir -p bin/$@ && cp test/go.mod test/go.sum bin/$@
 	go -C test mod edit -modfile ../bin/$@/go.mod -replace $(NATS_SERVER)=$(NATS_SERVER)@v2.10.22
-	go -C test test -modfile ../bin/$@/go.mod -mod=mod -count=1 -parallel 128 -run '^($(NATS_TESTS)|TestFailovers)$$' ./command
+	go -C test test -modfile ../bin/$@/go.mod -mod=mod -count=1 -run '^($(NATS_TESTS)|TestFailovers)$$' ./command
 
 # test-nightly runs the clients that need only Go. The others need micromamba.
 clients:

@@ -2,6 +2,7 @@ package expr
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log/slog"
 	"regexp"
@@ -53,18 +54,6 @@ func TestGreedyExpressionsAreRefused(t *testing.T) {
 		`"%s".format([object.names.map(n, object.s)])`,
 		`json.encode(object.names.map(n, object.s))`,
 		`object.names.map(n, object.s)`,
-		`object.names.map(n, object.s + n).size()`,
-		`object.names.map(n, object.s.split("")).size()`,
-		`object.names.map(n, object.names).flatten().size()`,
-		`object.names.map(n, object.deep.flatten(2000)).size()`,
-		`object.names.map(n, lists.range(1000000)).size()`,
-		`object.names.map(a, object.names.map(b, {a: b})).size()`,
-		`object.names.all(a, object.names.all(b, true))`,
-		`object.names.all(n, object.keys.exists(k, true))`,
-		`object.names.all(n, object.keys == object.keys)`,
-		`object.names.all(n, n in object.names)`,
-		`object.names.all(n, object.keys[object.s] != 1)`,
-		`object.names.transformMap(i, n, [1].transformMapEntry(j, m, object.keys))`,
 		`object.names.distinct()`,
 		`sets.equivalent(object.names, object.names)`,
 		`object.s.indexOf(object.s.substring(50000) + "y")`,
@@ -84,10 +73,39 @@ func TestGreedyExpressionsAreRefused(t *testing.T) {
 		doubled(`object.s`, `[v, v]`, `optional.of(v) == optional.of(v)`),
 		doubled(`object.s`, `[v, v]`, `object.keys[dyn(v)]`),
 	} {
-		log, logged := newLog()
-		value := must(OnChange(log, source))
-		if bytes := allocated(func() { value(object) }); bytes > 256<<20 || !strings.Contains(logged.String(), `object=shop/big error="the cost limit`) {
-			t.Errorf("%.80s allocates %d MB, and logs: %s", source, bytes>>20, logged)
+		t.Run(fmt.Sprintf("%.60s", source), func(t *testing.T) {
+			log, logged := newLog()
+			value := must(OnChange(log, source))
+			if bytes := allocated(func() { value(object) }); bytes > 256<<20 || !strings.Contains(logged.String(), `object=shop/big error="the cost limit`) {
+				t.Errorf("it allocates %d MB, and logs: %s", bytes>>20, logged)
+			}
+		})
+	}
+}
+
+// A loop runs until its budget is spent, so these take a tenth of the turns, with a
+// tenth of the budget and of the memory.
+func TestGreedyLoopsAreStopped(t *testing.T) {
+	object, env := large(100_000), must(onChangeRole.environment())
+	for _, loop := range []string{
+		`map(n, object.s + n).size()`,
+		`map(n, object.s.split("")).size()`,
+		`map(n, object.names).flatten().size()`,
+		`map(n, object.deep.flatten(2000)).size()`,
+		`map(n, lists.range(1000000)).size()`,
+		`map(a, object.names.map(b, {a: b})).size()`,
+		`all(a, object.names.all(b, true))`,
+		`all(n, object.keys.exists(k, true))`,
+		`all(n, object.keys == object.keys)`,
+		`all(n, n in object.names)`,
+		`all(n, object.keys[object.s] != 1)`,
+		`transformMap(i, n, [1].transformMapEntry(j, m, object.keys))`,
+	} {
+		p := must(compile(env, "object.names.slice(0, 1000)."+loop, onChangeRole))
+		in := &input{object: lazily(object), budget: budget{left: newBudget(len(*object)).left / 10}}
+		var err error
+		if bytes := allocated(func() { _, _, err = p.runnable.Eval(in) }); bytes > 256<<20/10 || !errors.Is(err, errCost) {
+			t.Errorf("%s allocates %d MB, and ends with %v", loop, bytes>>20, err)
 		}
 	}
 }
@@ -113,6 +131,14 @@ func TestLargeObjectsEvaluate(t *testing.T) {
 	}
 	if got := must(OnChange(nil, "object"))(object).(string); len(got) < len(*object) {
 		t.Errorf("the whole object is %.80s", got)
+	}
+}
+
+func TestARepetitionCostsItsCount(t *testing.T) {
+	t.Parallel()
+	log, logged := newLog()
+	if !must(When(log, `object.s.matches("[a-z0-9]{100}")`))(body(`{"s":"` + strings.Repeat("x", 1<<20) + `"}`)) {
+		t.Errorf("a search of a full ConfigMap is false: %s", logged)
 	}
 }
 

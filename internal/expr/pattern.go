@@ -111,7 +111,10 @@ func instructions(tree *syntax.Regexp) int64 {
 	for _, sub := range tree.Sub {
 		n += instructions(sub)
 	}
-	return n * int64(max(1, tree.Min, tree.Max))
+	if tree.Op == syntax.OpRepeat { // Its copies, and a branch for each that may be left out.
+		return (n-1)*int64(max(1, tree.Min, tree.Max)) + int64(max(1, tree.Max-tree.Min))
+	}
+	return n
 }
 
 // payForAll tries the search through a reader that pays for each character. To find

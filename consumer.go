@@ -54,8 +54,8 @@ func (c *consumer[T]) Deliver(ctx context.Context, change *stream.Change) error 
 
 func (c *consumer[T]) Restate(ctx context.Context, change *stream.Change) error {
 	// OnChange's mark of a Secret is not saved.
-	unmarked := change.Checkpoint.Unmarked && c.opts.filtered() || c.opts.OnChange != nil && change.Entry.Mark == 0
-	if unmarked && change.Object.Body != nil {
+	outdated := change.Checkpoint.Restate && c.opts.filtered() || c.opts.OnChange != nil && change.Entry.Mark == 0
+	if outdated && change.Object.Body != nil {
 		if object, err := c.codec.Decode(change.Object.Body, change.Resource); err == nil {
 			c.mark(change, object)
 		}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/steadywatch/steadywatch/internal/state"
 	"github.com/steadywatch/steadywatch/internal/stream"
+	"github.com/steadywatch/steadywatch/internal/wire"
 )
 
 // An object's mark is what When or OnChange last made of it: for When, whether
@@ -52,7 +53,7 @@ func (c *consumer[T]) hash(change *stream.Change, value any) uint64 {
 	encoded, err := json.Marshal(value)
 	if err != nil {
 		c.complaints.Do(func() { // The error may quote the value.
-			c.opts.Logger.Warn("the value of OnChange is not JSON; every change passes", "object", string(change.Key), "type", fmt.Sprintf("%T", value))
+			c.opts.Logger.Warn("the value of OnChange is not JSON; every change passes", "object", wire.Shorten(change.Key), "type", fmt.Sprintf("%T", value))
 		})
 		return 0
 	}

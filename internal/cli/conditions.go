@@ -56,9 +56,9 @@ func (c *conditions) complete(flags *pflag.FlagSet, log *slog.Logger) error {
 func (c *conditions) version() string {
 	switch {
 	case c.when != nil:
-		return expr.WhenVersion(c.whenSources...)
+		return expr.Version(c.whenSources...)
 	case c.onChange != nil:
-		return expr.OnChangeVersion(c.onChangeSources...)
+		return expr.Version(c.onChangeSources...)
 	}
 	return ""
 }

@@ -28,6 +28,8 @@ func TestMarksOfTheFirstRulesLoseAndInventNoEvent(t *testing.T) {
 	}{
 		{`object.metadata.labels.team != "infra"`, func(team string, labelled bool) bool { return labelled && team != "infra" }, false, "pod/moves\npod/new\n"},
 		{`object.metadata.labels.team == "web"`, func(team string, _ bool) bool { return team == "web" }, true, "pod/moves\n"},
+		// Only the history could tell that bare was true before. For stays, the mark does.
+		{`object.metadata.labels.team != "infra"`, func(team string, labelled bool) bool { return labelled && team != "infra" }, true, "pod/bare\npod/moves\npod/new\n"},
 	} {
 		t.Run(c.source, func(t *testing.T) {
 			t.Parallel()

@@ -115,6 +115,14 @@ func TestFailuresAreLoggedWithoutValues(t *testing.T) {
 	}
 }
 
+func TestALongNameIsShortenedInTheLog(t *testing.T) {
+	log, logged := newLog()
+	must(When(log, `object.metadata.name > 1`))(body(`{"metadata":{"name":"` + strings.Repeat("n", 66_000) + `"}}`))
+	if logged.Len() > 1000 || !strings.Contains(logged.String(), "nnn… (66000 bytes)") {
+		t.Errorf("the log has %d bytes: %.1000s", logged.Len(), logged)
+	}
+}
+
 func TestBadJSONIsLogged(t *testing.T) {
 	for _, bad := range []string{``, `{"a":`, `{"a":[1,}`} {
 		log, logged := newLog()
@@ -233,7 +241,7 @@ func TestSeveralExpressions(t *testing.T) {
 	if !must(NewFilter(nil, yes, `oldObject == null`)).NeedsObjects() {
 		t.Error("the second filter gets no oldObject")
 	}
-	if both := WhenVersion(yes, no); both == WhenVersion(yes) || both == WhenVersion(no) {
+	if both := Version(yes, no); both == Version(yes) || both == Version(no) {
 		t.Error("a second expression does not change the version")
 	}
 	log, logged := newLog()

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
+
+	"github.com/steadywatch/steadywatch/internal/wire"
 )
 
 // causes translates cel-go's errors by how they begin. Their own text may quote
@@ -99,7 +101,8 @@ func (f *failureLog) report(in *input, cause string) {
 	if !ok {
 		return
 	}
-	log := f.log.With("flag", f.role.flag, "object", path.Join(in.metadata("namespace"), in.metadata("name")), "error", cause, "outcome", f.role.onFailure)
+	object := wire.Shorten(path.Join(in.metadata("namespace"), in.metadata("name")))
+	log := f.log.With("flag", f.role.flag, "object", object, "error", cause, "outcome", f.role.onFailure)
 	if unlogged > 0 {
 		log = log.With("unlogged", unlogged)
 	}

@@ -84,7 +84,7 @@ func FuzzInput(f *testing.F) {
 var refusedOnPurpose = regexp.MustCompile("ordered as text|cost limit")
 
 // FuzzRewrite sees that an expression which plain cel-go can evaluate keeps its
-// value, also in the layout that [OnChangeVersion] hashes.
+// value, also in the layout that [Version] hashes.
 func FuzzRewrite(f *testing.F) {
 	for _, seed := range []string{
 		`[object.a, {"k": object.b}] + (object.a > 0 ? [1] : [])`, `object.l.map(x, [x, x * 2]).filter(p, p[0] > 1 || object.none)`,
@@ -112,8 +112,7 @@ func FuzzRewrite(f *testing.F) {
 		if err != nil || strings.Contains(source, "{") && strings.Contains(source, "(") || strings.Contains(strings.ReplaceAll(source, "object.", ""), "object") {
 			return
 		}
-		normal, _ := normalize(source)
-		for _, source := range []string{source, normal} {
+		for _, source := range []string{source, Normal(source)} {
 			log, logged := newLog()
 			value, err := OnChange(log, source)
 			if err != nil {

@@ -74,8 +74,9 @@ func (s *Stream) adapt(target Stream) {
 	if from.Labels != to.Labels || from.Fields != to.Fields {
 		s.forget()
 	}
-	c.Unmarked = c.Unmarked || from.Filter != to.Filter && to.Filter != ""
-	c.Restate = !s.holds(target) || c.Unmarked || to.Bodies && !from.Bodies
+	refiltered := from.Filter != to.Filter && to.Filter != ""
+	c.Unmarked = c.Unmarked || refiltered && from.expression() != to.expression()
+	c.Restate = !s.holds(target) || refiltered || c.Unmarked || to.Bodies && !from.Bodies
 	to.Selected = from.Selected
 	s.Version, s.Settings = target.Version, to
 }

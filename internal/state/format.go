@@ -58,6 +58,11 @@ const (
 	OnChange = "on-change:"
 )
 
+// Revision may stand in a [Settings.Filter], between the name of an expression and
+// that of the rules for evaluating it. Under other rules the marks are worked out
+// again, but an object whose past is gone keeps its own.
+const Revision = "\x00"
+
 // Settings are the options that a stream's state depends on.
 type Settings struct {
 	Labels string `json:"labels,omitzero"`
@@ -69,6 +74,12 @@ type Settings struct {
 	// Selected says that a namespace selector chose the stream, and so that its
 	// objects are deleted when it no longer does.
 	Selected bool `json:"selected,omitzero"`
+}
+
+// expression is Filter without its [Revision].
+func (s Settings) expression() string {
+	name, _, _ := strings.Cut(s.Filter, Revision)
+	return name
 }
 
 // Stream is what is saved of a stream, apart from its objects.

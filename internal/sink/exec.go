@@ -21,8 +21,9 @@ const longestValue = 131_000
 
 // The exit statuses that say nothing about the event.
 const (
-	statusTryLater = 75  // EX_TEMPFAIL of sysexits.h
-	statusNotFound = 127 // the shell's
+	statusTryLater      = 75  // EX_TEMPFAIL of sysexits.h
+	statusNotExecutable = 126 // the shell's
+	statusNotFound      = 127 // the shell's
 )
 
 // Exec runs a command for each event. Exit status 0 acknowledges it.
@@ -121,7 +122,7 @@ func (x *Exec) run(ctx context.Context, input []byte, vars map[string]string) er
 		return nil
 	case ctx.Err() != nil:
 		return refusal{fmt.Errorf("the command %w, and was killed", context.Cause(ctx))}
-	case status == statusTryLater, status == statusNotFound:
+	case status == statusTryLater, status == statusNotExecutable, status == statusNotFound:
 		return fmt.Errorf("the command failed: %w", err)
 	}
 	return refusal{fmt.Errorf("the command failed: %w", err)}

@@ -104,7 +104,7 @@ func TestAnyNamePassesACommand(t *testing.T) {
 }
 
 func TestOnlyStatusesAboutTheEventSpendAnAttempt(t *testing.T) {
-	for script, want := range map[string]bool{"exit 1": true, "kill -9 $$": true, "exit 75": false, "./no-such-command": false} {
+	for script, want := range map[string]bool{"exit 1": true, "kill -9 $$": true, "exit 75": false, "./no-such-command": false, "/dev/null": false} {
 		x, _ := command(t, script)
 		equal(t, spends(t, x), want)
 		equal(t, spends(t, &Batch{Exec: *x}), want)

@@ -37,7 +37,7 @@ func spends(t *testing.T, s Sink) bool {
 func TestOnlyAnswersAboutTheEventSpendAnAttempt(t *testing.T) {
 	for want, statuses := range map[bool][]int{
 		true:  {400, 403, 409, 413, 415, 422, 431, 500},
-		false: {301, 307, 401, 404, 405, 407, 408, 410, 425, 429, 502, 503, 504, 507},
+		false: {301, 307, 401, 404, 405, 407, 408, 410, 425, 429, 502, 503, 504, 507, 521, 522, 523, 529, 530},
 	} {
 		for _, status := range statuses {
 			server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(status) }))
@@ -135,4 +135,13 @@ func TestHalvingOutlastsAReceiverThatIsOftenBusy(t *testing.T) {
 			r.Fatalf("accepted %s and set aside %s, want %s and %s", inner.accepted, aside, good, bad)
 		}
 	})
+}
+
+// GitHub's API, for one, throttles with 403.
+func TestAForbiddenThatSaysWhenToRetrySpendsNoAttempt(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Retry-After", "1")
+		w.WriteHeader(http.StatusForbidden)
+	}))
+	equal(t, spends(t, webhookTo(t, server)), false)
 }

@@ -147,17 +147,18 @@ func (w *Webhook) request(ctx context.Context, e *output.Event) (*http.Request, 
 func (w *Webhook) judge(r *http.Response) error {
 	status := strings.TrimSpace(fmt.Sprintf("%d %s", r.StatusCode, http.StatusText(r.StatusCode)))
 	err := fmt.Errorf("answered %s", status)
+	delay := backoff.RetryAfter(r.Header)
 	switch r.StatusCode / 100 {
 	case 2:
 		return nil
 	case 3:
 		err = fmt.Errorf("%w, and redirects are not followed: give the final URL", err)
 	default:
-		if !aboutTheReceiver(r.StatusCode) {
+		if !aboutTheReceiver(r.StatusCode, delay) {
 			err = refusal{err}
 		}
 	}
-	if delay := backoff.RetryAfter(r.Header); delay > 0 {
+	if delay > 0 {
 		w.notBefore = time.Now().Add(delay)
 		return &dispatch.RetryAfterError{Err: err, Delay: delay}
 	}
@@ -165,10 +166,13 @@ func (w *Webhook) judge(r *http.Response) error {
 }
 
 // aboutTheReceiver reports whether a status speaks of the receiver's load, its
-// health, its address or the login, and so would have met any event. 403 is not
-// among them, since firewalls give it for what they find in a body.
-func aboutTheReceiver(status int) bool {
+// health, its address or the login, and so would have met any event.
+func aboutTheReceiver(status int, retryAfter time.Duration) bool {
 	switch status {
+	case http.StatusForbidden: // Some services throttle with it, but firewalls give it for what they find in a body.
+		return retryAfter > 0
+	case 521, 522, 523, 525, 526, 529, 530: // Cloudflare cannot reach the receiver, or (529) a site is overloaded.
+		return true
 	case http.StatusTooManyRequests, http.StatusRequestTimeout, http.StatusTooEarly,
 		http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout, http.StatusInsufficientStorage,
 		http.StatusNotFound, http.StatusMethodNotAllowed, http.StatusGone, http.StatusMisdirectedRequest,

@@ -234,7 +234,10 @@ func (d *Dispatcher[E]) Close(ctx context.Context) error {
 	if len(d.unsaved.puts)+len(d.unsaved.deletes) > 0 {
 		return err // The store has just failed.
 	}
-	return cmp.Or(err, d.mend(d.patient))
+	if lost := d.mend(d.patient); !errors.Is(lost, ErrUnchecked) {
+		return cmp.Or(err, lost)
+	}
+	return err
 }
 
 func (d *Dispatcher[E]) finish(ctx context.Context) error {

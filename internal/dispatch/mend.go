@@ -2,6 +2,7 @@ package dispatch
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -14,6 +15,10 @@ const mendEvery = 2 * time.Second
 type Mender interface {
 	Mend(ctx context.Context) error
 }
+
+// ErrUnchecked marks a failure of Mend to look at a state that is not known to have
+// lost anything. All that was committed stands, so it does not fail a run that ends.
+var ErrUnchecked = errors.New("no loss is known")
 
 // keepMending does not take turns with commits, which wait for as long as Flush
 // fails.

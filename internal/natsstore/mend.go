@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/internal/dispatch"
 )
 
 // Mend makes sure that the stream still holds the state, and saves it again from
@@ -24,10 +26,13 @@ func (s *Store) Mend(ctx context.Context) error {
 	if err == nil && s.restate {
 		err = s.extend(ctx, js, nil)
 	}
-	if err != nil {
+	switch {
+	case err == nil:
+		return nil
+	case s.lost, s.restate, s.superseded, errors.Is(err, ErrRefused):
 		return s.explain(err)
 	}
-	return nil
+	return fmt.Errorf("%w; %w", s.explain(err), dispatch.ErrUnchecked)
 }
 
 // inspect compares the stream with what this writer left there. Unless it fails,
@@ -42,6 +47,7 @@ func (s *Store) inspect(ctx context.Context, js jetstream.JetStream) error {
 	}
 	info := stream.CachedInfo()
 	intact := s.isIntact(info)
+	s.lost = s.lost || !intact
 	if !intact || info.State.LastSeq != s.last || hasHoles(&info.State) {
 		end, err := s.readEnd(ctx, stream)
 		if err != nil {
@@ -61,7 +67,7 @@ func (s *Store) inspect(ctx context.Context, js jetstream.JetStream) error {
 	if !intact {
 		s.log.Warn("the stream has lost the state; saving it again from memory")
 	}
-	s.confirmed = time.Now()
+	s.confirmed, s.lost = time.Now(), false
 	return nil
 }
 

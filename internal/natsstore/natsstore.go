@@ -62,6 +62,7 @@ type Store struct {
 	unanswered     bool      // a message after last may have been stored
 	confirmed      time.Time // when the log was last known to end at last; zero after a failure
 	weight         int
+	lost           bool // the log was seen to be damaged or gone, and has not been started anew
 	restate        bool // the log does not hold the state
 	purgeOwed      bool // of what is before first
 	eraseOwed      bool // before that purge

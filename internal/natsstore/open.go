@@ -101,6 +101,7 @@ var errChanged = errors.New("the stream changed while it was read")
 func (s *Store) findStream(ctx context.Context, js jetstream.JetStream) (jetstream.Stream, error) {
 	stream, err := js.Stream(ctx, s.name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		s.lost = s.last > 0
 		// FirstSeq could keep a new stream's numbers apart from the last one's, but a
 		// server of 2.10 empties such a stream when it restarts.
 		stream, err = natsconn.CreateStream(ctx, js, jetstream.StreamConfig{Name: s.name, Subjects: []string{s.subject}, Discard: jetstream.DiscardNew})

@@ -5,12 +5,8 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
-	"time"
-
-	"golang.org/x/time/rate"
 
 	"github.com/steadywatch/steadywatch"
-	"github.com/steadywatch/steadywatch/internal/backoff"
 	"github.com/steadywatch/steadywatch/internal/dispatch"
 	"github.com/steadywatch/steadywatch/internal/leader"
 	"github.com/steadywatch/steadywatch/internal/natsconn"
@@ -72,23 +68,12 @@ func (r *remoteState) await(ctx context.Context) error {
 }
 
 func (r *remoteState) open(ctx context.Context) (*natsstore.Store, error) {
-	reminder := rate.Sometimes{Interval: time.Minute}
-	for attempt := 1; ; attempt++ {
-		store, err := natsstore.Open(ctx, r.Link, r.bucket, r.options)
-		switch {
-		case ctx.Err() != nil:
-			return nil, context.Cause(ctx)
-		case err == nil, errors.Is(err, natsstore.ErrRefused), errors.Is(err, natsconn.ErrClosed):
-			return store, err
-		}
-		delay := backoff.Delay(attempt, 2*time.Second)
-		reminder.Do(func() {
-			r.options.Logger.Warn("cannot open the state; retrying", "error", err, "attempt", attempt, "retry_in", delay.Round(time.Millisecond))
-		})
-		if backoff.Sleep(ctx, delay) != nil {
-			return nil, context.Cause(ctx)
-		}
+	mayPass := func(err error) bool {
+		return !errors.Is(err, natsstore.ErrRefused) && !errors.Is(err, natsconn.ErrClosed)
 	}
+	return openPatiently(ctx, r.options.Logger, mayPass, func() (*natsstore.Store, error) {
+		return natsstore.Open(ctx, r.Link, r.bucket, r.options)
+	})
 }
 
 // Mend implements [dispatch.Mender].

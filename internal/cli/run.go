@@ -116,7 +116,7 @@ func (j *job[T]) work(ctx context.Context, delivery deliveryFlags) error {
 	if closer, ok := delivery.sink.(io.Closer); ok {
 		defer j.atEnd(func() { _ = closer.Close() })() // What it had not flushed was not acknowledged.
 	}
-	release, err := j.state.open(j.term)
+	release, err := j.state.open(ctx, j.term)
 	if err != nil {
 		return err
 	}

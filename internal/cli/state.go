@@ -2,15 +2,19 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"io"
 	"log/slog"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/spf13/pflag"
+	"golang.org/x/time/rate"
 
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/filestore"
+	"github.com/steadywatch/steadywatch/internal/backoff"
 	"github.com/steadywatch/steadywatch/internal/leader"
 	"github.com/steadywatch/steadywatch/internal/natsconn"
 	"github.com/steadywatch/steadywatch/internal/state"
@@ -74,19 +78,45 @@ func (s *savedState) option() steadywatch.Store {
 
 // open does not wait for the network. release may be called more than once, and
 // while a commit is under way.
-func (s *savedState) open(term *leader.Term) (release func(), err error) {
+func (s *savedState) open(ctx context.Context, term *leader.Term) (release func(), err error) {
 	switch {
 	case s.dir == "":
 		return func() {}, nil
 	case s.bucket != "":
 		s.closableStore = newRemoteState(s.nats.link(s.address), s.bucket, term, s.log)
 	default:
-		if s.closableStore, err = filestore.Open(s.dir); err != nil {
+		// With an election, the lock is a frozen leader's, who lets go on waking.
+		locked := func(err error) bool { return term != nil && errors.Is(err, filestore.ErrInUse) }
+		s.closableStore, err = openPatiently(ctx, s.log, locked, func() (*filestore.Store, error) { return filestore.Open(s.dir) })
+		if err != nil {
 			return nil, err
 		}
 	}
 	store := s.closableStore
 	return func() { _ = store.Close() }, nil // Each commit was made durable.
+}
+
+// openPatiently calls open again for as long as it fails with an error that may pass.
+func openPatiently[S any](ctx context.Context, log *slog.Logger, mayPass func(error) bool, open func() (*S, error)) (*S, error) {
+	reminder := rate.Sometimes{Interval: time.Minute}
+	for attempt := 1; ; attempt++ {
+		store, err := open()
+		switch {
+		case err == nil:
+			return store, nil
+		case ctx.Err() != nil:
+			return nil, context.Cause(ctx)
+		case !mayPass(err):
+			return nil, err
+		}
+		delay := backoff.Delay(attempt, 2*time.Second)
+		reminder.Do(func() {
+			log.Warn("cannot open the state; retrying", "error", err, "attempt", attempt, "retry_in", delay.Round(time.Millisecond))
+		})
+		if backoff.Sleep(ctx, delay) != nil {
+			return nil, context.Cause(ctx)
+		}
+	}
 }
 
 // Commit outlasts the time that the library allows after a signal. A sink's last

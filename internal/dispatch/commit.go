@@ -245,8 +245,10 @@ func (d *Dispatcher[E]) finish(ctx context.Context) error {
 		return err
 	}
 	if d.batch.failed {
-		_, err := d.flushTrouble.Current()
-		return errors.Join(errUnflushed, err)
+		if _, err := d.flushTrouble.Current(); err != nil {
+			return fmt.Errorf("%w: %w", errUnflushed, err)
+		}
+		return errUnflushed
 	}
 	if d.config.Flush != nil {
 		if err := d.flush(ctx); err != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -49,10 +50,21 @@ func (a *app) exit(ctx context.Context, cmd *cobra.Command, err error) int {
 	if errors.As(err, new(usageError)) {
 		status = statusUsage
 		say = func() error {
-			cmd.PrintErrf("error: %s\nSee '%s --help'.\n", output.Harmless(err.Error()), cmd.CommandPath())
+			cmd.PrintErrf("error: %s\nSee '%s --help'.\n", harmlessUsage(err), cmd.CommandPath())
 			return nil
 		}
 	}
 	_ = await(over, say, &a.console.stderr) // there is nowhere left to report it
 	return status
+}
+
+// harmlessUsage keeps only the line breaks with which an expression's error shows
+// its source.
+func harmlessUsage(err error) string {
+	const sourceLine = "\n | "
+	lines := strings.Split(err.Error(), sourceLine)
+	for i, line := range lines {
+		lines[i] = output.Harmless(line)
+	}
+	return strings.Join(lines, sourceLine)
 }

@@ -197,6 +197,30 @@ func TestAHealersClientThatHasListedGetsNoReplay(t *testing.T) {
 	})
 }
 
+// What a client that has gone left behind must not cost another its replay.
+func TestAHealersClientGetsItsReplayWhateverOthersHad(t *testing.T) {
+	eachSharedVersion(t, "no memory", func(t tb, c *cluster, write func()) {
+		h := heal(c, runtime.ContentTypeProtobuf, steadywatch.HealOptions{})
+		events := func(from string) (n int, last string) {
+			w, err := h.open(metav1.ListOptions{ResourceVersion: from, TimeoutSeconds: new(int64(1))})
+			holds(t, err)
+			for e := range w.ResultChan() {
+				n, last = n+1, changeOf(check.Type(e.Type), e.Object).ResourceVersion
+			}
+			return n, last
+		}
+		before := h.listed()
+		write()
+		events(before)
+		c.inject(faults.StallAfter(1500), faults.Watches(), faults.Once())
+		first, version := events(before)
+		rest, _ := events(version)
+		if first == 0 || rest == 0 || first+rest != len(twenty) {
+			t.Errorf("got %d events and then %d, want %d in two parts", first, rest, len(twenty))
+		}
+	})
+}
+
 // Bodies that were not saved are read again, and the position's list lacks those that are yet to be deleted.
 func TestARestartWithinAVersionFindsEveryOldBody(t *testing.T) {
 	eachSharedVersion(t, "newly kept", func(t tb, c *cluster, write func()) {

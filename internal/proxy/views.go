@@ -177,9 +177,10 @@ func (vs *views) file(v *view, marks ...string) {
 
 	// One version may stand for two states: after a rollback, or as the last of a
 	// watch's first objects. Then nobody can say which of them a client has.
+	// A view without objects claims no state: it goes to the next client that asks.
 	var disputed []string
 	for _, other := range vs.waiting {
-		if other.scope == v.scope && !v.equals(other) {
+		if other.scope == v.scope && !v.positionOnly && !other.positionOnly && !v.equals(other) {
 			for _, mark := range v.marks {
 				if other.marked(mark) {
 					disputed = append(disputed, mark)
@@ -212,9 +213,6 @@ func (vs *views) file(v *view, marks ...string) {
 
 // equals reports whether the clients of two filed views are known to have the same.
 func (v *view) equals(other *view) bool {
-	if v.positionOnly != other.positionOnly || v.positionOnly && v.latest.Len() != other.latest.Len() {
-		return false
-	}
 	return v.fingerprint == other.fingerprint && !other.disputed && v.difference.empty() && other.difference.empty()
 }
 

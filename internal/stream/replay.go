@@ -50,23 +50,23 @@ func refusesVersion(err error) bool {
 // needs it to tell which events of a replay are new. The zero value is empty.
 type Latest struct {
 	version ledger.Version
-	events  map[uint64]struct{}
+	first   uint64              // Most versions have one event, and need no map.
+	others  map[uint64]struct{} // or nil
 }
-
-// Len returns the number of events.
-func (l *Latest) Len() int { return len(l.events) }
 
 // add reports whether the event is new to the set.
 func (l *Latest) add(version ledger.Version, typ watch.EventType, key []byte) bool {
-	if version != l.version {
-		if len(l.events) != 1 { // To clear a map takes as long as its largest size.
-			l.events = map[uint64]struct{}{}
-		}
-		clear(l.events)
-		l.version = version
-	}
 	event := xxhash.Sum64(key) + xxhash.Sum64String(string(typ))
-	_, known := l.events[event]
-	l.events[event] = struct{}{}
-	return !known
+	if version != l.version {
+		*l = Latest{version: version, first: event}
+		return true
+	}
+	if _, known := l.others[event]; known || event == l.first {
+		return false
+	}
+	if l.others == nil {
+		l.others = map[uint64]struct{}{}
+	}
+	l.others[event] = struct{}{}
+	return true
 }

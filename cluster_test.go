@@ -171,10 +171,15 @@ func (c *cluster) asked(except ...faults.Verb) []check.Request {
 	var all []check.Request
 	for _, r := range c.proxy.Requests() {
 		if !r.IsContinuePage() && !slices.Contains(except, r.Verb) {
-			all = append(all, check.Request{At: r.Start})
+			all = append(all, costOf(r))
 		}
 	}
+	slices.SortStableFunc(all, func(a, b check.Request) int { return a.At.Compare(b.At) })
 	return all
+}
+
+func costOf(r faults.Request) check.Request {
+	return check.Request{At: r.Start, Lists: r.Verb != faults.VerbWatch || r.IsStreamingList(), Answered: r.End, RetryAfter: r.RetryAfter}
 }
 
 func (c *cluster) traffic() string {

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/faults"
@@ -90,6 +92,75 @@ func TestAVersionThatAListSpellsInAnotherWayIsNoChange(t *testing.T) {
 		pass(recovery)
 		r.expect("MODIFIED shop/missed inferred")
 	})
+}
+
+var respellings = map[string]func(*simapi.Resource){
+	"by the watch": func(r *simapi.Resource) { r.Respelled = true },
+	"by the list":  func(r *simapi.Resource) { r.ListsRespelled = true },
+	"by both":      func(r *simapi.Resource) { r.Respelled, r.ListsRespelled = true, true },
+}
+
+func TestARespelledVersionIsNoChangeAfterARestart(t *testing.T) {
+	for name, respell := range respellings {
+		simulateAs(t, name, func(t tb, c *cluster) {
+			c.podsAs(respell)
+			c.put("shop/a")
+			opts := podOptions{Store: newStore()}
+			for run := range 3 {
+				f := follow(c, opts)
+				f.news()
+				c.put("shop/a")
+				pass(2 * auditEvery)
+				c.put("shop/b")
+				pass(time.Second)
+				equal(t, "events", len(f.news()), 2)
+				if run > 0 { // Where neither is a number, the first list has to show that.
+					equal(t, "repairs", f.stats().AuditRepairs, 0)
+				}
+				_ = f.stop()
+				c.put("shop/a")
+			}
+		})
+	}
+}
+
+func TestARespelledVersionIsNoChangeToASavedSecret(t *testing.T) {
+	for name, respell := range respellings {
+		for _, keep := range []bool{false, true} {
+			simulateAs(t, fmt.Sprint(name, "/keep=", keep), func(t tb, c *cluster) {
+				gateway := secrets
+				respell(&gateway)
+				c.Install(gateway)
+				opts := secretOptions{Resources: []string{"secrets"}, Store: newStore(), KeepObjects: keep}
+				f := follow(c, opts)
+				c.putSecret("shop/a", "1")
+				pass(2 * auditEvery)
+				c.putSecret("shop/a", "2")
+				c.putSecret("shop/b", "1")
+				pass(time.Second)
+				_ = f.stop()
+
+				c.putSecret("shop/b", "2")
+				f = follow(c, opts)
+				pass(2 * auditEvery)
+				old := map[bool]string{false: "?", true: "hunter1"}[keep]
+				equal(t, "events", stories(f), []string{"MODIFIED b " + old + ">hunter2"})
+			})
+		}
+	}
+}
+
+func TestARespelledVersionIsNoChangeToAHealersClient(t *testing.T) {
+	for name, respell := range respellings {
+		simulateAs(t, name, func(_ tb, c *cluster) {
+			c.podsAs(respell)
+			c.put("shop/a")
+			h := heal(c, runtime.ContentTypeJSON, steadywatch.HealOptions{MaxMemory: roomy})
+			h.watch(metav1.ListOptions{ResourceVersion: h.listed()})
+			c.put("shop/b")
+			h.expect(2*auditEvery, "ADDED b")
+		})
+	}
 }
 
 func TestDeletionsThatShareAnOpaqueVersionAllCome(t *testing.T) {

@@ -156,6 +156,7 @@ func (f *fetch) readList(body io.Reader, format wire.Format) (wire.Page, error) 
 		entry.Body = bytes.Clone(o.Body)
 		f.view.ledger.Put(key, entry)
 		f.view.learn(o)
+		f.view.checkpoint.Opaque = f.view.checkpoint.Opaque || entry.Version.Opaque()
 		if !views.fits(f.view) {
 			f.healer.complain(f.name())
 			views.drop(f.view)
@@ -181,7 +182,7 @@ func (f *fetch) keep(page wire.Page) {
 		f.healer.views.file(v, pageMark+page.Continue)
 		return
 	}
-	v.checkpoint, v.assurance = stream.Checkpoint{Position: ledger.ParseVersion(page.ResourceVersion)}, stream.Assured()
+	v.checkpoint.Position, v.assurance = ledger.ParseVersion(page.ResourceVersion), stream.Assured()
 	f.healer.views.file(v, page.ResourceVersion)
 }
 

@@ -24,6 +24,9 @@ type Resource struct {
 	// has a plain version, and all other versions look like w7. It has no streaming lists.
 	Respelled bool
 
+	// ListsRespelled is the reverse: a listed object's version looks like l7.
+	ListsRespelled bool
+
 	// VersionOffset is added to its versions, as if it had an etcd of its own.
 	VersionOffset int64
 

@@ -74,7 +74,7 @@ func (s *Server) serveWatch(ctx context.Context, out http.ResponseWriter, q quer
 func (q query) checkWatch() error {
 	match := metav1.ResourceVersionMatch(q.Query.Get("resourceVersionMatch"))
 	switch {
-	case q.Lists() && (q.behavior.NoStreamingLists || q.resource.Aggregated || q.resource.Respelled):
+	case q.Lists() && (q.behavior.NoStreamingLists || q.resource.Aggregated || q.resource.Respelled || q.resource.ListsRespelled):
 		return invalid("sendInitialEvents", "is forbidden for watch unless the WatchList feature gate is enabled")
 	case q.Query.Has("sendInitialEvents") != (match == metav1.ResourceVersionMatchNotOlderThan):
 		return invalid("resourceVersionMatch", "must be NotOlderThan with sendInitialEvents, and is forbidden without")

@@ -41,8 +41,6 @@ type auditor struct {
 	pager   pager // what one audit learns of the path serves the next
 	garbled int   // answers; every other one changes the encoding
 
-	respelled bool // a list and a watch have given one state two versions
-
 	synced bool // the stream has caught up once
 	away   bool // the last watch failed
 	forced bool // by watches that lead nowhere
@@ -125,6 +123,8 @@ func (a *auditor) limit(timeout time.Duration, at *Checkpoint) time.Duration {
 	case a.current == nil:
 	case a.awaitsHistory():
 		until = a.quietEnough(at)
+	case a.current.finished() && a.current.version.AtMost(at.Position) && !at.Replay.IsZero():
+		until = briefWatch // The verdict waits only for the replay.
 	case a.current.finished() && a.current.version.Ordered() && a.current.differences() > 0 && !a.forced:
 		// Without a watch cache, each new watch starts to catch up all over again.
 	case a.current.finished():

@@ -64,7 +64,8 @@ func (s *Stream) entryOf(o *wire.Object) (ledger.Entry, error) {
 		return ledger.Entry{}, api.Errorf(api.NotFound, "the server sent a %.100s, not a %s", o.Kind, s.resource.Kind)
 	}
 	e := Identify(o)
-	if s.opaque = s.opaque || e.Version.Opaque() || s.checkpoint.Position.Opaque(); s.opaque && e.Version.Ordered() {
+	c := &s.checkpoint
+	if c.Opaque = c.Opaque || e.Version.Opaque() || c.Position.Opaque(); c.Opaque && e.Version.Ordered() {
 		e.Digest = digest(o, true)
 	}
 	return e, nil

@@ -33,6 +33,11 @@ type Checkpoint struct {
 	// brought back a deleted object, whose next deletion needs an ID of its own.
 	Rewinds uint64 `json:"rewinds,omitzero"`
 
+	// Opaque says that the server has given a version that is no number, and
+	// Respelled that a list and a watch have given one state two versions.
+	Opaque    bool `json:"opaque,omitzero"`
+	Respelled bool `json:"respelled,omitzero"`
+
 	// Owed is the origin of the list that must be completed before any watch.
 	Owed Origin `json:"owed,omitzero"`
 
@@ -100,7 +105,7 @@ func (c *Checkpoint) listed(version ledger.Version) {
 	if c.Rewound {
 		c.Rewinds++
 	}
-	*c = Checkpoint{Position: version, Epoch: c.Epoch, Rewinds: c.Rewinds}
+	*c = Checkpoint{Position: version, Epoch: c.Epoch, Rewinds: c.Rewinds, Opaque: c.Opaque, Respelled: c.Respelled}
 }
 
 func (c *Checkpoint) rewind() {

@@ -142,8 +142,8 @@ func (s *Stream) applyItem(ctx context.Context, object *wire.Object, o *outcome)
 			return nil
 		}
 	}
-	if same && sameContent(previous, entry) {
-		s.auditor.respelled = true
+	if same && s.isRespelled(object, entry, previous) {
+		s.checkpoint.Respelled = true
 		return s.restate(ctx, object, entry, previous)
 	}
 	if err := s.contradiction(previous, entry); err != nil {

@@ -16,8 +16,8 @@ import (
 // digest is the [Digest] of one without the values, or zero.
 type Unread map[string][]byte
 
-// Digest returns the checksum of a body.
-func Digest(body []byte) uint32 { return digest(&wire.Object{Body: body}, false) }
+// Digest returns the checksum of a body without its version.
+func Digest(body []byte) uint32 { return digest(&wire.Object{Body: body}, true) }
 
 func (u Unread) has(key []byte) bool {
 	_, ok := u[string(key)]
@@ -34,6 +34,18 @@ func (s *Stream) isAltered(object *wire.Object, entry, previous ledger.Entry) bo
 		return previous.Digest != 0 && contentDiffers(previous.Digest, Digest(secret.Omit(object.Body)))
 	}
 	return contentDiffers(previous.Digest, entry.Digest)
+}
+
+// isRespelled reports whether the listed object whose key is in s.key has the same
+// content at another version. An unread Secret's values cannot be compared, so it
+// also takes a list of the position, or a watch that would have brought a change.
+func (s *Stream) isRespelled(object *wire.Object, entry, previous ledger.Entry) bool {
+	twoSpellings := s.checkpoint.Respelled || previous.Version.Opaque() != entry.Version.Opaque()
+	noGap := s.pager.at == s.checkpoint.Position && !s.pager.at.IsZero() || s.machine.watched && !s.machine.expired
+	if twoSpellings && noGap && s.unread.has(s.key) {
+		entry.Digest = Digest(secret.Omit(object.Body))
+	}
+	return sameContent(previous, entry)
 }
 
 func (s *Stream) restate(ctx context.Context, object *wire.Object, entry, previous ledger.Entry) error {
@@ -89,7 +101,7 @@ func (s *Stream) restateItem(ctx context.Context, object *wire.Object) error {
 	}
 	s.report.proved(false)
 	switch previous, _ := s.ledger.Get(s.key); {
-	case previous.UID != entry.UID, previous.Version != entry.Version && !sameContent(previous, entry):
+	case previous.UID != entry.UID, previous.Version != entry.Version && !s.isRespelled(object, entry, previous):
 		return nil
 	case s.isAltered(object, entry, previous):
 		s.checkpoint.owe() // Only an ordinary list can tell if the server was restored.

@@ -75,7 +75,6 @@ type Stream struct {
 	latest     *Latest // or nil
 	forgone    bool    // the ledger is to be given up
 	blind      bool    // and has been
-	opaque     bool    // the server has given a version that is no number
 
 	machine    machine
 	report     *reporter

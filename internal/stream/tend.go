@@ -90,7 +90,7 @@ func (s *Stream) concludeAudit(ctx context.Context) error {
 		s.report.withholding(nil)
 		caughtUp = true
 	case differs:
-		differences := c.certainDifferences(a.respelled)
+		differences := c.certainDifferences(s.checkpoint.Respelled)
 		if differences == 0 { // The list will compare their content.
 			s.counters.add(func(c *Counts) { c.Audits++ })
 			break

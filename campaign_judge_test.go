@@ -22,15 +22,15 @@ func (s *soak) histories() []check.History {
 	return all
 }
 
-// judge judges each stream's events. whole says that the client had no excuse for
+// judge judges each stream's events. In a gentle round there is no excuse for
 // missing any.
-func (s *soak) judge(before []check.History, whole bool) {
+func (s *soak) judge(before []check.History, gentle bool) {
 	for i, h := range s.histories() {
 		h.Before = len(before[i].Written)
 		if h.Hidden = s.restored || s.withheld; h.Hidden && s.mistyped {
 			h.Delivered = withoutRestatements(h.Delivered)
 		}
-		if whole {
+		if gentle || !s.historyLost(s.namespaces[i]) {
 			holds(s.t, check.Lossless(h))
 			continue
 		}
@@ -53,17 +53,17 @@ func withoutRestatements(events []check.Event) []check.Event {
 	})
 }
 
-// historyLost reports whether anything but the client has cost it history in this
-// round. The server and the path say so, and the client has no say.
-func (s *soak) historyLost() bool {
-	if s.restored || s.withheld || s.c.Expiries() > s.expiries {
+// historyLost reports whether anything but the client has cost one stream history in
+// this round. The server and the path say so, and the client has no say.
+func (s *soak) historyLost(namespace string) bool {
+	if s.restored || s.withheld || s.c.Expiries()[namespace] > s.expiries[namespace] {
 		return true
 	}
-	fruitless := map[string]time.Time{} // by namespace: since when no watch has worked
+	var fruitless time.Time // since when no watch has worked
 	requests := s.requests.all()
 	slices.SortStableFunc(requests, func(a, b faults.Request) int { return cmp.Compare(a.ID, b.ID) })
 	for _, r := range requests {
-		if r.Verb != faults.VerbWatch || r.IsStreamingList() {
+		if r.Verb != faults.VerbWatch || r.IsStreamingList() || r.Namespace != namespace {
 			continue
 		}
 		if r.Status == http.StatusGone || r.ErrorCode == http.StatusGone || slices.Contains(r.Faults, faults.VersionTooLarge().String()) {
@@ -71,13 +71,13 @@ func (s *soak) historyLost() bool {
 		}
 		switch {
 		case len(r.Faults) == 0:
-			delete(fruitless, r.Namespace)
+			fruitless = time.Time{}
 		case r.Faults[0] == faults.Refuse().String():
 			// An outage stops the lists too.
-		case fruitless[r.Namespace].IsZero():
-			fruitless[r.Namespace] = r.Start
+		case fruitless.IsZero():
+			fruitless = r.Start
 		}
-		if since, ok := fruitless[r.Namespace]; ok && r.End.Sub(since) >= maxSilence/2 {
+		if !fruitless.IsZero() && r.End.Sub(fruitless) >= maxSilence/2 {
 			return true // History that no watch can bring is as good as gone.
 		}
 	}
@@ -99,7 +99,7 @@ func (s *soak) judgeRequests() {
 func (s *soak) asked(from, to time.Time, namespace string) (asked []check.Request) {
 	for _, r := range s.requests.all() {
 		if r.Start.After(from) && r.Start.Before(to) && !r.IsContinuePage() && r.Namespace == namespace && r.Verb != faults.VerbDiscovery {
-			asked = append(asked, check.Request{At: r.Start, Lists: r.Verb == faults.VerbList || r.IsStreamingList(), Answered: r.End, RetryAfter: r.RetryAfter})
+			asked = append(asked, costOf(r))
 		}
 	}
 	slices.SortStableFunc(asked, func(a, b check.Request) int { return a.At.Compare(b.At) })

@@ -125,7 +125,7 @@ type soak struct {
 
 type round struct {
 	backup     simapi.Snapshot
-	expiries   int // the server's count when it began
+	expiries   map[string]int // the server's counts when it began
 	injections map[*faults.Injection]string
 	samples    []check.Sample
 	outages    []check.Outage
@@ -199,7 +199,7 @@ func (s *soak) play() {
 	line.Samples = s.samples
 	holds(s.t, check.Loud(line))
 	s.judgeRequests()
-	s.judge(before, gentle || !s.historyLost())
+	s.judge(before, gentle)
 	if s.client.relists() > relists && s.tally[wrongType] == spoilt && len(s.namespaces) == 1 {
 		s.mistyped = false // A list has shown every body again.
 	}

@@ -179,7 +179,7 @@ func (c *cluster) asked(except ...faults.Verb) []check.Request {
 }
 
 func costOf(r faults.Request) check.Request {
-	return check.Request{At: r.Start, Lists: r.Verb != faults.VerbWatch || r.IsStreamingList(), Answered: r.End, RetryAfter: r.RetryAfter}
+	return check.Request{At: r.Start, Lists: r.Verb == faults.VerbList || r.Verb == faults.VerbDiscovery || r.IsStreamingList(), Answered: r.End, RetryAfter: r.RetryAfter}
 }
 
 func (c *cluster) traffic() string {

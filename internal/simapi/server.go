@@ -10,6 +10,7 @@
 package simapi
 
 import (
+	"maps"
 	"net/http"
 	"slices"
 	"sync"
@@ -52,14 +53,15 @@ type Server struct {
 	uids        int
 	requests    []Request
 	watches     int
-	expiries    int
-	changed     chan struct{} // closed and replaced to wake the watches
+	expiries    map[string]int // by namespace
+	changed     chan struct{}  // closed and replaced to wake the watches
 }
 
 // New returns a server with the built-in resources and no objects.
 func New() *Server {
 	s := &Server{
 		collections: map[schema.GroupResource]*collection{},
+		expiries:    map[string]int{},
 		changed:     make(chan struct{}),
 	}
 	for _, r := range []Resource{Namespaces, Nodes, Pods, ConfigMaps, Deployments} {
@@ -90,11 +92,12 @@ func (s *Server) OpenWatches() int {
 	return s.watches
 }
 
-// Expiries counts the watches that were refused because their history was gone.
-func (s *Server) Expiries() int {
+// Expiries counts, by namespace, the watches that were refused because their history
+// was gone.
+func (s *Server) Expiries() map[string]int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.expiries
+	return maps.Clone(s.expiries)
 }
 
 // ServeHTTP implements [http.Handler].

@@ -97,7 +97,7 @@ func (s *Server) open(out http.ResponseWriter, q query) *watcher {
 		w.position = s.revision
 	case q.from < c.oldest:
 		w.expired = expired(q.from, c.oldest)
-		s.expiries++
+		s.expiries[q.Namespace]++
 	}
 	return w
 }

@@ -163,6 +163,19 @@ func TestARespelledVersionIsNoChangeToAHealersClient(t *testing.T) {
 	}
 }
 
+func TestAnOpaqueVersionAloneShowsAChangeToMetadata(t *testing.T) {
+	simulate(t, func(_ tb, c *cluster) {
+		const sameMetadata = `{"metadata":{"generation":0}}`
+		c.podsAs(func(r *simapi.Resource) { r.Aggregated = true })
+		c.Put(simapi.Pods, "shop/a", sameMetadata)
+		f := follow(c, steadywatch.Options[metav1.PartialObjectMetadata]{})
+		f.news()
+		c.gap(func() { c.Put(simapi.Pods, "shop/a", sameMetadata, `{"spec":{"nodeName":"other"}}`) })
+		pass(recovery)
+		f.expect("MODIFIED shop/a inferred")
+	})
+}
+
 func TestDeletionsThatShareAnOpaqueVersionAllCome(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
 		c.podsAs(func(r *simapi.Resource) { r.Respelled = true })

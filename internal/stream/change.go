@@ -93,8 +93,16 @@ func digest(o *wire.Object, contentOnly bool) uint32 {
 // sameContent reports whether two versions of an object, not both numbers, stand for
 // the same state. A gateway may spell a version in one way in a list, and in another
 // in a watch: https://github.com/karmada-io/karmada/issues/3377
-func sameContent(a, b ledger.Entry) bool {
+func (s *Stream) sameContent(a, b ledger.Entry) bool {
+	if media := s.config.Media[0]; (media == api.Metadata || media == api.MetadataJSON) && !s.twoSpellings(a, b) {
+		return false // The version may be all that shows a change to the rest of the object.
+	}
 	return a.Digest == b.Digest && a.Digest != 0 && !orderedPair(a.Version, b.Version)
+}
+
+// twoSpellings reports whether there is a sign that two versions may be spelled differently.
+func (s *Stream) twoSpellings(a, b ledger.Entry) bool {
+	return s.checkpoint.Respelled || a.Version.Opaque() != b.Version.Opaque()
 }
 
 // contentDiffers reports whether two digests prove that the content differs. The

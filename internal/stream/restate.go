@@ -40,12 +40,11 @@ func (s *Stream) isAltered(object *wire.Object, entry, previous ledger.Entry) bo
 // content at another version. An unread Secret's values cannot be compared, so it
 // also takes a list of the position, or a watch that would have brought a change.
 func (s *Stream) isRespelled(object *wire.Object, entry, previous ledger.Entry) bool {
-	twoSpellings := s.checkpoint.Respelled || previous.Version.Opaque() != entry.Version.Opaque()
 	noGap := s.pager.at == s.checkpoint.Position && !s.pager.at.IsZero() || s.machine.watched && !s.machine.expired
-	if twoSpellings && noGap && s.unread.has(s.key) {
+	if s.unread.has(s.key) && s.twoSpellings(previous, entry) && noGap {
 		entry.Digest = Digest(secret.Omit(object.Body))
 	}
-	return sameContent(previous, entry)
+	return s.sameContent(previous, entry)
 }
 
 func (s *Stream) restate(ctx context.Context, object *wire.Object, entry, previous ledger.Entry) error {

@@ -113,7 +113,7 @@ func (s *Stream) applyEvent(ctx context.Context, e *wire.Event, o *outcome) erro
 	superseded := entry.Version.Before(previous.Version)
 	repeated := same && !deleted && entry.Version == previous.Version
 	// With the version spelled in another way, only a list can tell if the object has changed.
-	restated := same && e.Type == watch.Added && (sameContent(previous, entry) || previous.Version.Opaque() != entry.Version.Opaque())
+	restated := same && e.Type == watch.Added && (s.sameContent(previous, entry) || previous.Version.Opaque() != entry.Version.Opaque())
 	bygone := !same && (entry.Version.Before(s.checkpoint.Position) || deleted && entry.Version == s.checkpoint.Position)
 	if superseded || repeated || restated || bygone {
 		s.repeated(entry.Version, o)

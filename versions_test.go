@@ -177,7 +177,7 @@ func TestAnOpaqueVersionAloneShowsAChangeToMetadata(t *testing.T) {
 }
 
 func TestDeletionsThatShareAnOpaqueVersionAllCome(t *testing.T) {
-	simulate(t, func(t tb, c *cluster) {
+	simulate(t, func(_ tb, c *cluster) {
 		c.podsAs(func(r *simapi.Resource) { r.Respelled = true })
 		c.put(twenty...)
 		f := follow(c, podOptions{})

@@ -30,7 +30,7 @@ func (s *Stream) tendAudit(ctx context.Context, proven bool) error {
 		return errRepair
 	}
 	if a.current == nil && (proven || a.forced) {
-		if at, depth := a.next(); depth != doubtNothing && !time.Now().Before(at) {
+		if at, depth := a.next(); depth != doubtNothing && time.Until(at) <= 0 {
 			s.startAudit(ctx, depth)
 		}
 	}

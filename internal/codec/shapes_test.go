@@ -90,14 +90,10 @@ var usual = typeOf(
 	new(struct{ corev1.ConfigMap }),
 )
 
-var unusual = typeOf(
+var unusual = append(typeOf(
 	new(time.Time), new(json.Number), new(netip.Addr), new([2]int), new([3]byte), new([]Octet), new(Anything), new(Pointer), new(error),
 	new(chan int), new(complex64), new(map[int]string), new(map[netip.Addr]int), new(Streamed), new(jsontext.Value), new(struct{ a int }),
 	new(struct{ metav1.Time }), new(struct{ *unexported }), new(struct{ unexported }), new(struct{ Word }), new(struct{ Values }),
-	new(struct {
-		Inner
-		Rival //nolint:govet // Both have an "a".
-	}),
 	new(struct {
 		Outer
 		Rival
@@ -112,9 +108,15 @@ var unusual = typeOf(
 	new(struct {
 		Inner `json:",omitempty"` //nolint:modernize // Users write it so.
 	}),
-	new(struct {
-		A string `json:"a"`
-		b string `json:"b"` //nolint:govet,staticcheck // Users do it.
+),
+	// go vet refuses these as source: two fields called "a", and a tag on an unexported one.
+	reflect.StructOf([]reflect.StructField{
+		{Name: "Inner", Type: reflect.TypeFor[Inner](), Anonymous: true},
+		{Name: "Rival", Type: reflect.TypeFor[Rival](), Anonymous: true},
+	}),
+	reflect.StructOf([]reflect.StructField{
+		{Name: "A", Type: reflect.TypeFor[string](), Tag: `json:"a"`},
+		{Name: "b", Type: reflect.TypeFor[string](), Tag: `json:"b"`, PkgPath: "codec"},
 	}),
 )
 

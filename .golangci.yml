@@ -47,54 +47,68 @@ linters:
       require-explanation: true
       require-specific: true
 
-    # Imports point one way: cli → root → stream → ledger, api → wire.
+    # Imports point one way: cli → rule → the root → proxy → engine → kube → support.
     # A name that ends in $ is that package alone; any other is a prefix.
     depguard:
       rules:
+        support:
+          list-mode: lax
+          files: ["**/internal/support/**", "!$test"]
+          allow: [github.com/steadywatch/steadywatch/internal/support]
+          deny: &upwards
+            - { pkg: github.com/steadywatch/steadywatch, desc: a layer imports only itself and those below it }
+        kube:
+          list-mode: lax
+          files: ["**/internal/kube/**", "!$test"]
+          allow:
+            - github.com/steadywatch/steadywatch/internal/support
+            - github.com/steadywatch/steadywatch/internal/kube
+          deny: *upwards
+        engine:
+          list-mode: lax
+          files: ["**/internal/engine/**", "!$test"]
+          allow:
+            - github.com/steadywatch/steadywatch/internal/support
+            - github.com/steadywatch/steadywatch/internal/kube
+            - github.com/steadywatch/steadywatch/internal/engine
+          deny: *upwards
+        proxy-and-root:
+          list-mode: lax
+          files: ["${config-path}/*.go", "**/internal/proxy/**", "!$test"]
+          allow:
+            - github.com/steadywatch/steadywatch/internal/support
+            - github.com/steadywatch/steadywatch/internal/kube
+            - github.com/steadywatch/steadywatch/internal/engine
+            - github.com/steadywatch/steadywatch/internal/proxy
+          deny: *upwards
+        rule:
+          list-mode: lax
+          files: ["**/internal/rule/**", "!$test"]
+          deny:
+            - { pkg: github.com/steadywatch/steadywatch/internal/cli, desc: the command line fills in a rule }
+            - { pkg: github.com/steadywatch/steadywatch/internal/drill, desc: it belongs to the command }
+            - { pkg: github.com/spf13, desc: flags belong to internal/cli }
         # What a program pays for by importing the root package.
         library:
           list-mode: lax
-          files:
-            - "${config-path}/*.go"
-            - "**/internal/{api,health,ledger,proxy,resolve,stream,wire}/**"
-            - "!$test"
+          files: ["${config-path}/*.go", "**/internal/{support,kube,engine,proxy}/**", "!$test"]
           deny:
             - { pkg: k8s.io/client-go/kubernetes, desc: the typed clientset links every API group }
             - { pkg: k8s.io/client-go/discovery, desc: it links every API group and OpenAPI }
             - { pkg: k8s.io/client-go/informers, desc: it links every API group }
             - { pkg: k8s.io/cli-runtime, desc: it belongs to the command }
             - { pkg: github.com/spf13, desc: it belongs to the command }
-            - { pkg: cel.dev, desc: CEL belongs to internal/expr }
-            - { pkg: github.com/google/cel-go, desc: CEL belongs to internal/expr }
-            - { pkg: k8s.io/apiserver, desc: its CEL libraries belong to internal/expr }
+            - { pkg: cel.dev, desc: CEL belongs to internal/rule/expr }
+            - { pkg: github.com/google/cel-go, desc: CEL belongs to internal/rule/expr }
+            - { pkg: k8s.io/apiserver, desc: its CEL libraries belong to internal/rule/expr }
             - { pkg: go.etcd.io/bbolt, desc: bbolt belongs to filestore }
-            - { pkg: github.com/nats-io, desc: NATS belongs to the sinks and internal/natsstore }
+            - { pkg: github.com/nats-io, desc: NATS belongs to internal/rule }
             - { pkg: github.com/prometheus, desc: Prometheus belongs to metrics }
-            - { pkg: github.com/steadywatch/steadywatch/faults, desc: it is for tests and drills }
-            - { pkg: github.com/steadywatch/steadywatch/filestore, desc: it imports the library }
-            - { pkg: github.com/steadywatch/steadywatch/metrics, desc: it imports the library }
-            - { pkg: github.com/steadywatch/steadywatch/internal/check, desc: it is for tests and drills }
-            - { pkg: github.com/steadywatch/steadywatch/internal/cli, desc: it imports the library }
-            - { pkg: github.com/steadywatch/steadywatch/internal/drill, desc: it belongs to the command }
-            - { pkg: github.com/steadywatch/steadywatch/internal/expr, desc: it belongs to the command }
-            - { pkg: github.com/steadywatch/steadywatch/internal/natsstore, desc: it belongs to the command }
-            - { pkg: github.com/steadywatch/steadywatch/internal/sink, desc: it belongs to the command }
-        engine:
+        product:
           list-mode: lax
-          files: ["**/internal/{api,ledger,resolve,stream,wire}/**", "!$test"]
+          files: [$all, "!$test", "!**/internal/testkit/**", "!${config-path}/test/**"]
           deny:
-            - { pkg: github.com/steadywatch/steadywatch$, desc: the root package imports the engine }
-        below-stream:
-          list-mode: lax
-          files: ["**/internal/{api,ledger}/**", "!$test"]
-          allow: [github.com/steadywatch/steadywatch/internal/wire, github.com/steadywatch/steadywatch/internal/backoff]
-          deny:
-            - { pkg: github.com/steadywatch/steadywatch, desc: api and ledger build on wire alone }
-        wire:
-          list-mode: lax
-          files: ["**/internal/wire/**", "!$test"]
-          deny:
-            - { pkg: github.com/steadywatch/steadywatch, desc: wire is the lowest layer }
+            - { pkg: github.com/steadywatch/steadywatch/internal/testkit, desc: it is for tests }
         root-module:
           list-mode: lax
           files: [$all, "!${config-path}/test/**"]

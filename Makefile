@@ -22,7 +22,7 @@ build:
 
 # PLATFORMS=linux/amd64 narrows it. VERSION=v1.2.3 stands in for git describe.
 dist:
-	go run ./internal/cmd/dist -version '$(VERSION)' -platforms '$(PLATFORMS)'
+	go run ./tools/dist -version '$(VERSION)' -platforms '$(PLATFORMS)'
 
 test: test-unit test-cluster
 

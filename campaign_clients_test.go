@@ -18,8 +18,8 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/steadywatch/steadywatch"
-	"github.com/steadywatch/steadywatch/internal/backoff"
-	"github.com/steadywatch/steadywatch/internal/check"
+	"github.com/steadywatch/steadywatch/internal/support/backoff"
+	"github.com/steadywatch/steadywatch/internal/testkit/check"
 )
 
 // Write takes a line of the client's log.

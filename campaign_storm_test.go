@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/steadywatch/steadywatch/faults"
-	"github.com/steadywatch/steadywatch/internal/check"
-	"github.com/steadywatch/steadywatch/internal/simapi"
+	"github.com/steadywatch/steadywatch/internal/testkit/check"
+	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
 
 // A harm is one thing that a storm can do.

@@ -9,13 +9,13 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 
-	"github.com/steadywatch/steadywatch/internal/api"
-	"github.com/steadywatch/steadywatch/internal/codec"
-	"github.com/steadywatch/steadywatch/internal/dispatch"
-	"github.com/steadywatch/steadywatch/internal/ledger"
-	"github.com/steadywatch/steadywatch/internal/state"
-	"github.com/steadywatch/steadywatch/internal/stream"
-	"github.com/steadywatch/steadywatch/internal/wire"
+	"github.com/steadywatch/steadywatch/internal/engine/dispatch"
+	"github.com/steadywatch/steadywatch/internal/engine/ledger"
+	"github.com/steadywatch/steadywatch/internal/engine/state"
+	"github.com/steadywatch/steadywatch/internal/engine/stream"
+	"github.com/steadywatch/steadywatch/internal/kube/api"
+	"github.com/steadywatch/steadywatch/internal/kube/codec"
+	"github.com/steadywatch/steadywatch/internal/kube/wire"
 )
 
 // consumer turns one stream's changes into events.

@@ -19,8 +19,8 @@ import (
 
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/faults"
-	"github.com/steadywatch/steadywatch/internal/check"
-	"github.com/steadywatch/steadywatch/internal/simapi"
+	"github.com/steadywatch/steadywatch/internal/testkit/check"
+	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
 
 // The page names each test with its directory, which is left out for this one.

@@ -7,9 +7,9 @@ import (
 	"github.com/cespare/xxhash/v2"
 	"k8s.io/apimachinery/pkg/watch"
 
-	"github.com/steadywatch/steadywatch/internal/state"
-	"github.com/steadywatch/steadywatch/internal/stream"
-	"github.com/steadywatch/steadywatch/internal/wire"
+	"github.com/steadywatch/steadywatch/internal/engine/state"
+	"github.com/steadywatch/steadywatch/internal/engine/stream"
+	"github.com/steadywatch/steadywatch/internal/kube/wire"
 )
 
 // An object's mark is what When or OnChange last made of it: for When, whether

@@ -13,8 +13,8 @@ import (
 
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/faults"
-	"github.com/steadywatch/steadywatch/internal/check"
-	"github.com/steadywatch/steadywatch/internal/simapi"
+	"github.com/steadywatch/steadywatch/internal/testkit/check"
+	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
 
 // reconnects breaks the watch in each way in turn, under writes.

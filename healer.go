@@ -10,11 +10,11 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"github.com/steadywatch/steadywatch/internal/api"
-	"github.com/steadywatch/steadywatch/internal/health"
+	"github.com/steadywatch/steadywatch/internal/engine/stream"
+	"github.com/steadywatch/steadywatch/internal/kube/api"
+	"github.com/steadywatch/steadywatch/internal/kube/discovery"
 	"github.com/steadywatch/steadywatch/internal/proxy"
-	"github.com/steadywatch/steadywatch/internal/resolve"
-	"github.com/steadywatch/steadywatch/internal/stream"
+	"github.com/steadywatch/steadywatch/internal/support/health"
 )
 
 // HealOptions configures a [Healer]. The zero value suits an informer.
@@ -69,7 +69,7 @@ func NewHealer(cfg *rest.Config, opts HealOptions) (*Healer, error) {
 		return nil, fmt.Errorf("MaxSilence is %v, and must be at least %v", config.MaxSilence, stream.LeastMaxSilence)
 	}
 	for _, spelling := range opts.Expect {
-		q, err := resolve.Parse(spelling)
+		q, err := discovery.Parse(spelling)
 		if err != nil {
 			return nil, err
 		}

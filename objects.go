@@ -1,8 +1,8 @@
 package steadywatch
 
 import (
-	"github.com/steadywatch/steadywatch/internal/follow"
-	"github.com/steadywatch/steadywatch/internal/ledger"
+	"github.com/steadywatch/steadywatch/internal/engine/group"
+	"github.com/steadywatch/steadywatch/internal/engine/ledger"
 )
 
 // Get returns a current object, decoded afresh, so that the caller may change
@@ -43,7 +43,7 @@ func (w *Watcher[T]) List() []*T {
 	return objects
 }
 
-func (w *Watcher[T]) kept(m follow.Member[*consumer[T]], key []byte) *T {
+func (w *Watcher[T]) kept(m group.Member[*consumer[T]], key []byte) *T {
 	entry, _ := m.Ledger.Get(key)
 	if entry.Body == nil {
 		return nil

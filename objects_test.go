@@ -7,7 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/steadywatch/steadywatch/internal/simapi"
+	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
 
 func onNode(name string) string { return `{"spec":{"nodeName":"` + name + `"}}` }

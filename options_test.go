@@ -8,8 +8,8 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/steadywatch/steadywatch"
-	"github.com/steadywatch/steadywatch/internal/check"
-	"github.com/steadywatch/steadywatch/internal/simapi"
+	"github.com/steadywatch/steadywatch/internal/testkit/check"
+	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
 
 func TestNewNamesTheMistake(t *testing.T) {

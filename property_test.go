@@ -14,8 +14,8 @@ import (
 
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/faults"
-	"github.com/steadywatch/steadywatch/internal/check"
-	"github.com/steadywatch/steadywatch/internal/simapi"
+	"github.com/steadywatch/steadywatch/internal/testkit/check"
+	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
 
 // For a longer search: go test -run Random -rapid.checks=5000 -rapid.seed=0

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/steadywatch/steadywatch/faults"
-	"github.com/steadywatch/steadywatch/internal/simapi"
+	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
 
 // promptly is how soon a resource must be followed once it is served.

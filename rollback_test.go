@@ -12,8 +12,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/steadywatch/steadywatch/faults"
-	"github.com/steadywatch/steadywatch/internal/check"
-	"github.com/steadywatch/steadywatch/internal/simapi"
+	"github.com/steadywatch/steadywatch/internal/testkit/check"
+	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
 
 func TestAnObjectRewrittenAtTheSameVersionIsDelivered(t *testing.T) {

@@ -10,8 +10,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/steadywatch/steadywatch/internal/dispatch"
-	"github.com/steadywatch/steadywatch/internal/stream"
+	"github.com/steadywatch/steadywatch/internal/engine/dispatch"
+	"github.com/steadywatch/steadywatch/internal/engine/stream"
 )
 
 // Stats counts what has happened to one resource, in all its streams, since

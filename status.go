@@ -7,8 +7,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/steadywatch/steadywatch/internal/health"
-	"github.com/steadywatch/steadywatch/internal/stream"
+	"github.com/steadywatch/steadywatch/internal/engine/stream"
+	"github.com/steadywatch/steadywatch/internal/support/health"
 )
 
 // State names what a stream is doing.

@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 
-	"github.com/steadywatch/steadywatch/internal/dispatch"
-	"github.com/steadywatch/steadywatch/internal/state"
+	"github.com/steadywatch/steadywatch/internal/engine/dispatch"
+	"github.com/steadywatch/steadywatch/internal/engine/state"
 )
 
 // Store saves state between runs, as opaque keys and values. Package filestore

@@ -9,14 +9,14 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"github.com/steadywatch/steadywatch/internal/api"
-	"github.com/steadywatch/steadywatch/internal/codec"
-	"github.com/steadywatch/steadywatch/internal/dispatch"
-	"github.com/steadywatch/steadywatch/internal/follow"
-	"github.com/steadywatch/steadywatch/internal/ledger"
-	"github.com/steadywatch/steadywatch/internal/resolve"
-	"github.com/steadywatch/steadywatch/internal/state"
-	"github.com/steadywatch/steadywatch/internal/stream"
+	"github.com/steadywatch/steadywatch/internal/engine/dispatch"
+	"github.com/steadywatch/steadywatch/internal/engine/group"
+	"github.com/steadywatch/steadywatch/internal/engine/ledger"
+	"github.com/steadywatch/steadywatch/internal/engine/state"
+	"github.com/steadywatch/steadywatch/internal/engine/stream"
+	"github.com/steadywatch/steadywatch/internal/kube/api"
+	"github.com/steadywatch/steadywatch/internal/kube/codec"
+	"github.com/steadywatch/steadywatch/internal/kube/discovery"
 )
 
 // Watcher follows resources and decodes their objects as T. Its methods may be
@@ -24,7 +24,7 @@ import (
 type Watcher[T any] struct {
 	config  *rest.Config
 	opts    Options[T]
-	queries []resolve.Query
+	queries []discovery.Query
 	codec   codec.Codec[T]
 	tallies tallies
 
@@ -34,7 +34,7 @@ type Watcher[T any] struct {
 
 // run is what one call of Run has made.
 type run[T any] struct {
-	group      *follow.Group[*consumer[T]]
+	group      *group.Group[*consumer[T]]
 	dispatcher *dispatch.Dispatcher[Event[T]]
 	err        error // why it ended; nil until then
 }
@@ -60,11 +60,11 @@ func New[T any](cfg *rest.Config, opts Options[T]) (*Watcher[T], error) {
 	if w.codec, err = codec.For[T](); err != nil {
 		return nil, err
 	}
-	if typ := w.codec.Type; typ != (resolve.Type{}) && len(opts.Resources) > 1 {
+	if typ := w.codec.Type; typ != (discovery.Type{}) && len(opts.Resources) > 1 {
 		return nil, fmt.Errorf("%s takes one resource, not %d: for several, use Unstructured, PartialObjectMetadata or json.RawMessage", typ, len(opts.Resources))
 	}
 	for _, spelling := range opts.Resources {
-		q, err := resolve.Parse(spelling)
+		q, err := discovery.Parse(spelling)
 		if err != nil {
 			return nil, err
 		}
@@ -125,19 +125,19 @@ func (w *Watcher[T]) run(parent context.Context, handler func(context.Context, E
 		Timers: &w.tallies.timers, Logger: w.opts.Logger,
 	})
 	defer release()
-	group := w.newGroup(client, book, dispatcher)
-	w.current.Store(&run[T]{group: group, dispatcher: dispatcher})
+	streams := w.newGroup(client, book, dispatcher)
+	w.current.Store(&run[T]{group: streams, dispatcher: dispatcher})
 
 	var wg sync.WaitGroup
 	wg.Go(func() { dispatcher.Run(ctx) })
-	group.Run(ctx, stop)
+	streams.Run(ctx, stop)
 	wg.Wait()
 	return verdict(parent, context.Cause(ctx), dispatcher.Close(ctx))
 }
 
-func (w *Watcher[T]) newGroup(client *api.Client, book *state.Book, d *dispatch.Dispatcher[Event[T]]) *follow.Group[*consumer[T]] {
+func (w *Watcher[T]) newGroup(client *api.Client, book *state.Book, d *dispatch.Dispatcher[Event[T]]) *group.Group[*consumer[T]] {
 	o := &w.opts
-	return follow.NewGroup(follow.Config[*consumer[T]]{
+	return group.NewGroup(group.Config[*consumer[T]]{
 		Stream: stream.Config{
 			Client: client, Labels: o.LabelSelector, Fields: o.FieldSelector, Media: w.codec.Media,
 			KeepBodies: o.KeepObjects, MaxSilence: o.MaxSilence, AuditEvery: o.AuditEvery, Logger: o.Logger,

@@ -11,7 +11,7 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"github.com/steadywatch/steadywatch/internal/guard"
+	"github.com/steadywatch/steadywatch/internal/support/localtls"
 )
 
 // Config returns a new config that points at the proxy. It keeps the upstream's
@@ -24,7 +24,7 @@ func (p *Proxy) Kubeconfig() ([]byte, error) {
 	if p.options.InMemory {
 		return nil, errors.New("a kubeconfig cannot reach a fault proxy that is in memory; use Config")
 	}
-	return guard.Kubeconfig(p.client, p.options.Namespace)
+	return localtls.Kubeconfig(p.client, p.options.Namespace)
 }
 
 // WriteKubeconfig writes [Proxy.Kubeconfig] to a file that only its owner can read.
@@ -33,12 +33,12 @@ func (p *Proxy) WriteKubeconfig(path string) error {
 	if err != nil {
 		return err
 	}
-	return guard.WriteSecret(path, data)
+	return localtls.WriteSecret(path, data)
 }
 
 type dialFunc = func(ctx context.Context, network, address string) (net.Conn, error)
 
-func (p *Proxy) clientConfig(upstream *rest.Config, g *guard.Guard, dial dialFunc) *rest.Config {
+func (p *Proxy) clientConfig(upstream *rest.Config, g *localtls.Guard, dial dialFunc) *rest.Config {
 	guarded := g.Config(p.listener.Addr().String())
 	cfg := rest.AnonymousClientConfig(upstream)
 	cfg.Host, cfg.TLSClientConfig, cfg.BearerToken = guarded.Host, guarded.TLSClientConfig, guarded.BearerToken

@@ -14,7 +14,7 @@ import (
 
 	"github.com/steadywatch/steadywatch/faults/internal/frame"
 	"github.com/steadywatch/steadywatch/faults/internal/memnet"
-	"github.com/steadywatch/steadywatch/internal/guard"
+	"github.com/steadywatch/steadywatch/internal/support/localtls"
 )
 
 // Options configures a [Proxy].
@@ -80,7 +80,7 @@ func Start(upstream *rest.Config, options Options) (*Proxy, error) {
 	if err != nil {
 		return nil, fmt.Errorf("start the fault proxy: %w", err)
 	}
-	g, err := guard.New()
+	g, err := localtls.New()
 	if err != nil {
 		return nil, fmt.Errorf("start the fault proxy: %w", err)
 	}
@@ -98,7 +98,7 @@ func Start(upstream *rest.Config, options Options) (*Proxy, error) {
 	if options.InMemory {
 		memory := memnet.Listen()
 		p.listener, dial = memory, memory.Dial
-	} else if p.listener, err = guard.Listen(ctx, "127.0.0.1:0"); err != nil {
+	} else if p.listener, err = localtls.Listen(ctx, "127.0.0.1:0"); err != nil {
 		cancel()
 		return nil, fmt.Errorf("start the fault proxy: %w", err)
 	}
@@ -109,7 +109,7 @@ func Start(upstream *rest.Config, options Options) (*Proxy, error) {
 	return p, nil
 }
 
-func (p *Proxy) newServer(ctx context.Context, g *guard.Guard) *http.Server {
+func (p *Proxy) newServer(ctx context.Context, g *localtls.Guard) *http.Server {
 	var handler http.Handler = http.HandlerFunc(p.serve)
 	if !p.options.ForwardAuthorization {
 		handler = g.Require(handler)

@@ -15,7 +15,7 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 
-	"github.com/steadywatch/steadywatch/internal/storetest"
+	"github.com/steadywatch/steadywatch/internal/testkit/storetest"
 )
 
 func must[V any](v V, err error) V {

@@ -160,7 +160,7 @@ func TestUnresolvedResourceIsNotLiveAndGrowsSilent(t *testing.T) {
 func TestEveryCauseAndTypeStartsAtZero(t *testing.T) {
 	got := scrape(t, metrics.NewCollector("w", unresolved()))
 	for _, declared := range []struct{ file, typ, series string }{
-		{"../internal/api/error.go", "Cause", "steadywatch_reconnects_total %s widgets w"},
+		{"../internal/kube/api/error.go", "Cause", "steadywatch_reconnects_total %s widgets w"},
 		{"../event.go", "EventType", "steadywatch_events_total widgets %s w"},
 	} {
 		values := findAll(read(t, declared.file), declared.typ+` += "(.+?)"`)

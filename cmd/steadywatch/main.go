@@ -5,8 +5,8 @@ package main
 import (
 	"os"
 
-	"github.com/steadywatch/steadywatch/internal/child"
 	"github.com/steadywatch/steadywatch/internal/cli"
+	"github.com/steadywatch/steadywatch/internal/cli/child"
 )
 
 func main() {

@@ -9,10 +9,10 @@ import (
 
 	"github.com/go-json-experiment/json"
 
-	"github.com/steadywatch/steadywatch/internal/api"
-	"github.com/steadywatch/steadywatch/internal/resolve"
-	"github.com/steadywatch/steadywatch/internal/stream"
-	"github.com/steadywatch/steadywatch/internal/wire"
+	"github.com/steadywatch/steadywatch/internal/engine/stream"
+	"github.com/steadywatch/steadywatch/internal/kube/api"
+	"github.com/steadywatch/steadywatch/internal/kube/discovery"
+	"github.com/steadywatch/steadywatch/internal/kube/wire"
 )
 
 // An accessCheck tells whether one resource could be followed. It makes real
@@ -22,15 +22,15 @@ type accessCheck struct {
 	client    *api.Client
 	patience  time.Duration // for each request
 	selection *selection
-	finder    *resolve.Finder
+	finder    *discovery.Finder
 
 	namespaces []string // none for all; with a selector, those that last matched
 	failedIn   string   // is tried first, so that a retry costs little
 }
 
-func (f *follow) newAccessCheck(client *api.Client, discovery *resolve.Discovery, query resolve.Query) *accessCheck {
+func (f *follow) newAccessCheck(client *api.Client, cache *discovery.Discovery, query discovery.Query) *accessCheck {
 	a := &accessCheck{client: client, patience: f.timing.maxSilence, selection: &f.selection, namespaces: f.namespaces}
-	a.finder = discovery.Finder(query, resolve.Type{}, func() []string {
+	a.finder = cache.Finder(query, discovery.Type{}, func() []string {
 		if len(a.namespaces) == 0 && a.selection.namespaceSelector != "" {
 			return []string{"default"}
 		}
@@ -67,7 +67,7 @@ func (a *accessCheck) run(ctx context.Context) error {
 }
 
 func (a *accessCheck) selectNamespaces(ctx context.Context) error {
-	s := api.Selection{Resource: resolve.Namespaces, Labels: a.selection.namespaceSelector}
+	s := api.Selection{Resource: discovery.Namespaces, Labels: a.selection.namespaceSelector}
 	if err := a.listAndWatch(ctx, s); err != nil {
 		return err
 	}

@@ -12,20 +12,20 @@ import (
 	bolt "go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
 
-	"github.com/steadywatch/steadywatch/internal/api"
-	"github.com/steadywatch/steadywatch/internal/leader"
-	"github.com/steadywatch/steadywatch/internal/natsstore"
-	"github.com/steadywatch/steadywatch/internal/resolve"
-	"github.com/steadywatch/steadywatch/internal/sink"
+	"github.com/steadywatch/steadywatch/internal/kube/api"
+	"github.com/steadywatch/steadywatch/internal/kube/discovery"
+	"github.com/steadywatch/steadywatch/internal/rule/leader"
+	"github.com/steadywatch/steadywatch/internal/rule/natsstore"
+	"github.com/steadywatch/steadywatch/internal/rule/sink"
 )
 
 // standbyChecks covers all that the work needs: the Lease, each resource, the
 // state and the sink.
 func (f *follow) standbyChecks(ctx context.Context, lease *leader.Lease) (_ []check, release func(), _ error) {
-	queries := make([]resolve.Query, len(f.selection.resources))
+	queries := make([]discovery.Query, len(f.selection.resources))
 	for i, spelling := range f.selection.resources {
 		var err error
-		if queries[i], err = resolve.Parse(spelling); err != nil {
+		if queries[i], err = discovery.Parse(spelling); err != nil {
 			return nil, nil, err
 		}
 	}
@@ -33,11 +33,11 @@ func (f *follow) standbyChecks(ctx context.Context, lease *leader.Lease) (_ []ch
 	if err != nil {
 		return nil, nil, err
 	}
-	discovery := resolve.NewDiscovery(ctx, client, f.timing.maxSilence)
+	cache := discovery.NewDiscovery(ctx, client, f.timing.maxSilence)
 
 	checks := []check{{"Lease " + lease.Describe(), lease.Check}}
 	for _, q := range queries {
-		checks = append(checks, check{q.String(), f.newAccessCheck(client, discovery, q).run})
+		checks = append(checks, check{q.String(), f.newAccessCheck(client, cache, q).run})
 	}
 	if f.state.dir != "" {
 		checks = append(checks, check{"the state", f.state.checkShared})
@@ -45,7 +45,7 @@ func (f *follow) standbyChecks(ctx context.Context, lease *leader.Lease) (_ []ch
 	if f.delivery.sink != nil {
 		checks = append(checks, check{"the sink", f.delivery.checkSink})
 	}
-	return checks, func() { discovery.Close(); client.Close() }, nil
+	return checks, func() { cache.Close(); client.Close() }, nil
 }
 
 func (d *deliveryFlags) checkSink(ctx context.Context) error {

@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/steadywatch/steadywatch/internal/drill"
-	"github.com/steadywatch/steadywatch/internal/output"
+	"github.com/steadywatch/steadywatch/internal/rule/output"
 )
 
 // pluginCompleter is the program that kubectl runs to complete a plugin's words.

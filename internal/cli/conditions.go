@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/steadywatch/steadywatch/internal/expr"
-	"github.com/steadywatch/steadywatch/internal/output"
+	"github.com/steadywatch/steadywatch/internal/rule/expr"
+	"github.com/steadywatch/steadywatch/internal/rule/output"
 )
 
 // conditions are the expressions that choose among the changes.

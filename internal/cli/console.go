@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/steadywatch/steadywatch/internal/sink"
+	"github.com/steadywatch/steadywatch/internal/rule/sink"
 )
 
 // writeGrace is how long one write may hold up a command that has been stopped.

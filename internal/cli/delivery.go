@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/steadywatch/steadywatch/internal/natsconn"
-	"github.com/steadywatch/steadywatch/internal/output"
-	"github.com/steadywatch/steadywatch/internal/sink"
+	"github.com/steadywatch/steadywatch/internal/rule/natsconn"
+	"github.com/steadywatch/steadywatch/internal/rule/output"
+	"github.com/steadywatch/steadywatch/internal/rule/sink"
 )
 
 const defaultSinkTimeout = 30 * time.Second

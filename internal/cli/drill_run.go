@@ -13,9 +13,9 @@ import (
 	"golang.org/x/term"
 
 	"github.com/steadywatch/steadywatch/faults"
-	"github.com/steadywatch/steadywatch/internal/child"
+	"github.com/steadywatch/steadywatch/internal/cli/child"
 	"github.com/steadywatch/steadywatch/internal/drill"
-	"github.com/steadywatch/steadywatch/internal/output"
+	"github.com/steadywatch/steadywatch/internal/rule/output"
 )
 
 // statusNotTried says that a drill shows nothing, or not what was asked for.

@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/steadywatch/steadywatch"
-	"github.com/steadywatch/steadywatch/internal/output"
+	"github.com/steadywatch/steadywatch/internal/rule/output"
 )
 
 // syncPoll is how often --exit-on-sync looks for a sync that no event announces.

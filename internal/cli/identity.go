@@ -10,9 +10,9 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/steadywatch/steadywatch/internal/expr"
-	"github.com/steadywatch/steadywatch/internal/resolve"
-	"github.com/steadywatch/steadywatch/internal/sink"
+	"github.com/steadywatch/steadywatch/internal/kube/discovery"
+	"github.com/steadywatch/steadywatch/internal/rule/expr"
+	"github.com/steadywatch/steadywatch/internal/rule/sink"
 )
 
 // credentialName matches the headers and the query parameters that are taken to
@@ -85,7 +85,7 @@ func (f *follow) identity() sink.Job {
 // canonicalResource gives all spellings of a built-in resource one name. Only a
 // server knows the names of any other.
 func canonicalResource(spelling string) string {
-	if q, err := resolve.Parse(spelling); err == nil && !q.Builtin().Empty() {
+	if q, err := discovery.Parse(spelling); err == nil && !q.Builtin().Empty() {
 		return q.Builtin().String()
 	}
 	return strings.ToLower(spelling)

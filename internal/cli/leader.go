@@ -12,8 +12,8 @@ import (
 	"k8s.io/client-go/tools/leaderelection"
 
 	"github.com/steadywatch/steadywatch"
-	"github.com/steadywatch/steadywatch/internal/leader"
-	"github.com/steadywatch/steadywatch/internal/sink"
+	"github.com/steadywatch/steadywatch/internal/rule/leader"
+	"github.com/steadywatch/steadywatch/internal/rule/sink"
 )
 
 // leaderFlags make follow one of several replicas, of which one works.

@@ -11,10 +11,10 @@ import (
 	"github.com/spf13/pflag"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
-	"github.com/steadywatch/steadywatch/internal/api"
-	"github.com/steadywatch/steadywatch/internal/resolve"
-	"github.com/steadywatch/steadywatch/internal/stream"
-	"github.com/steadywatch/steadywatch/internal/wire"
+	"github.com/steadywatch/steadywatch/internal/engine/stream"
+	"github.com/steadywatch/steadywatch/internal/kube/api"
+	"github.com/steadywatch/steadywatch/internal/kube/discovery"
+	"github.com/steadywatch/steadywatch/internal/kube/wire"
 )
 
 // lookupPatience is how long a Tab may hold up the shell. A cloud's credential
@@ -25,7 +25,7 @@ const lookupPatience = 3 * time.Second
 // report a failure, which only means fewer words.
 type lookup struct {
 	client    *api.Client
-	discovery *resolve.Discovery
+	discovery *discovery.Discovery
 	selection selection // as far as it has been typed
 	namespace string    // the context's
 }
@@ -49,9 +49,9 @@ func (a *app) fromCluster(find finder) cobra.CompletionFunc {
 			return offer(nil, typed)
 		}
 		defer client.Close()
-		discovery := resolve.NewDiscovery(ctx, client, lookupPatience)
-		defer discovery.Close()
-		return offer(find(ctx, &lookup{client, discovery, typedSelection(cmd.Flags()), namespace}, typed), typed)
+		cache := discovery.NewDiscovery(ctx, client, lookupPatience)
+		defer cache.Close()
+		return offer(find(ctx, &lookup{client, cache, typedSelection(cmd.Flags()), namespace}, typed), typed)
 	}
 }
 
@@ -81,18 +81,18 @@ func findPlurals(ctx context.Context, l *lookup, typed string) (names []string) 
 }
 
 func findNamespaces(ctx context.Context, l *lookup, _ string) []string {
-	return l.names(ctx, api.Selection{Resource: resolve.Namespaces})
+	return l.names(ctx, api.Selection{Resource: discovery.Namespaces})
 }
 
 // objects returns the names of what the flags select of a list of resources.
 func (l *lookup) objects(ctx context.Context, resources string) (names []string) {
 	for spelling := range strings.SplitSeq(resources, ",") {
-		query, err := resolve.Parse(spelling)
+		query, err := discovery.Parse(spelling)
 		if err != nil {
 			continue
 		}
 		namespaces := l.selection.namespacesOr(l.namespace)
-		resource, err := l.discovery.Finder(query, resolve.Type{}, func() []string { return namespaces }).Find(ctx)
+		resource, err := l.discovery.Finder(query, discovery.Type{}, func() []string { return namespaces }).Find(ctx)
 		if err != nil {
 			continue
 		}

@@ -17,7 +17,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/steadywatch/steadywatch/internal/health"
+	"github.com/steadywatch/steadywatch/internal/support/health"
 )
 
 const moduleRoot = "../.."

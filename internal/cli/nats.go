@@ -10,10 +10,10 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/spf13/pflag"
 
-	"github.com/steadywatch/steadywatch/internal/natsconn"
-	"github.com/steadywatch/steadywatch/internal/output"
-	"github.com/steadywatch/steadywatch/internal/sink"
-	"github.com/steadywatch/steadywatch/internal/wire"
+	"github.com/steadywatch/steadywatch/internal/kube/wire"
+	"github.com/steadywatch/steadywatch/internal/rule/natsconn"
+	"github.com/steadywatch/steadywatch/internal/rule/output"
+	"github.com/steadywatch/steadywatch/internal/rule/sink"
 )
 
 const longestPrefix = 255

@@ -7,10 +7,10 @@ import (
 	"sync"
 
 	"github.com/steadywatch/steadywatch"
-	"github.com/steadywatch/steadywatch/internal/dispatch"
-	"github.com/steadywatch/steadywatch/internal/leader"
-	"github.com/steadywatch/steadywatch/internal/natsconn"
-	"github.com/steadywatch/steadywatch/internal/natsstore"
+	"github.com/steadywatch/steadywatch/internal/engine/dispatch"
+	"github.com/steadywatch/steadywatch/internal/rule/leader"
+	"github.com/steadywatch/steadywatch/internal/rule/natsconn"
+	"github.com/steadywatch/steadywatch/internal/rule/natsstore"
 )
 
 // remoteState takes over the state on NATS when the library first reads it, so

@@ -4,8 +4,8 @@ import (
 	"context"
 
 	"github.com/steadywatch/steadywatch"
-	"github.com/steadywatch/steadywatch/internal/output"
-	"github.com/steadywatch/steadywatch/internal/sink"
+	"github.com/steadywatch/steadywatch/internal/rule/output"
+	"github.com/steadywatch/steadywatch/internal/rule/sink"
 )
 
 // An outbox stands before the sink and knows which changes have really arrived.

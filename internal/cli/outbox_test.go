@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/steadywatch/steadywatch"
-	"github.com/steadywatch/steadywatch/internal/output"
+	"github.com/steadywatch/steadywatch/internal/rule/output"
 )
 
 // flakyBatch records the IDs of the batches that it takes while it is up.

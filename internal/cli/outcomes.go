@@ -10,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/steadywatch/steadywatch"
-	"github.com/steadywatch/steadywatch/internal/expr"
-	"github.com/steadywatch/steadywatch/internal/output"
+	"github.com/steadywatch/steadywatch/internal/rule/expr"
+	"github.com/steadywatch/steadywatch/internal/rule/output"
 )
 
 // A mishap is something other than a plain delivery that can become of an event.

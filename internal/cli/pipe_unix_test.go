@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/steadywatch/steadywatch/internal/sink"
+	"github.com/steadywatch/steadywatch/internal/rule/sink"
 )
 
 func TestAClosedPipeStopsOnlyARunThatWritesToIt(t *testing.T) {

@@ -11,9 +11,9 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/steadywatch/steadywatch"
-	"github.com/steadywatch/steadywatch/internal/guard"
+	"github.com/steadywatch/steadywatch/internal/kube/discovery"
 	"github.com/steadywatch/steadywatch/internal/proxy"
-	"github.com/steadywatch/steadywatch/internal/resolve"
+	"github.com/steadywatch/steadywatch/internal/support/localtls"
 )
 
 // proxyCommand is the command proxy.
@@ -108,7 +108,7 @@ func (p *proxyCommand) checkMode(flags *pflag.FlagSet) error {
 }
 
 func (p *proxyCommand) checkNames(flags *pflag.FlagSet) error {
-	if err := guard.CheckAddress(p.address); p.address != "" && err != nil {
+	if err := localtls.CheckAddress(p.address); p.address != "" && err != nil {
 		return usagef("--address: %w", err)
 	}
 	if p.namespace != "" && len(validation.IsDNS1123Label(p.namespace)) > 0 {
@@ -118,7 +118,7 @@ func (p *proxyCommand) checkNames(flags *pflag.FlagSet) error {
 		return usagef("--expect is empty")
 	}
 	for _, spelling := range p.heal.Expect {
-		if _, err := resolve.Parse(spelling); err != nil {
+		if _, err := discovery.Parse(spelling); err != nil {
 			return usagef("--expect: %w", err)
 		}
 	}

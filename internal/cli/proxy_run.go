@@ -8,9 +8,9 @@ import (
 	"sync"
 
 	"github.com/steadywatch/steadywatch"
-	"github.com/steadywatch/steadywatch/internal/child"
-	"github.com/steadywatch/steadywatch/internal/guard"
+	"github.com/steadywatch/steadywatch/internal/cli/child"
 	"github.com/steadywatch/steadywatch/internal/proxy"
+	"github.com/steadywatch/steadywatch/internal/support/localtls"
 )
 
 // run serves until the command has ended or, without one, until a signal.
@@ -19,7 +19,7 @@ func (p *proxyCommand) run(ctx context.Context) error {
 	defer cancel(nil)
 	p.console.stderr.giveUpAfter(ctx)
 
-	door, err := guard.Open(ctx, p.dir, p.address)
+	door, err := localtls.Open(ctx, p.dir, p.address)
 	if err != nil {
 		return err
 	}

@@ -13,8 +13,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/steadywatch/steadywatch/internal/drill"
-	"github.com/steadywatch/steadywatch/internal/health"
-	"github.com/steadywatch/steadywatch/internal/leader"
+	"github.com/steadywatch/steadywatch/internal/rule/leader"
+	"github.com/steadywatch/steadywatch/internal/support/health"
 )
 
 // An API diff sees only Go. Scripts depend on these just as much, so a line of

@@ -9,8 +9,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/steadywatch/steadywatch"
-	"github.com/steadywatch/steadywatch/internal/health"
-	"github.com/steadywatch/steadywatch/internal/leader"
+	"github.com/steadywatch/steadywatch/internal/rule/leader"
+	"github.com/steadywatch/steadywatch/internal/support/health"
 )
 
 // A replica is what --listen shows with --leader-elect: the election, the watcher

@@ -7,9 +7,9 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/steadywatch/steadywatch"
-	"github.com/steadywatch/steadywatch/internal/output"
-	"github.com/steadywatch/steadywatch/internal/resolve"
-	"github.com/steadywatch/steadywatch/internal/secret"
+	"github.com/steadywatch/steadywatch/internal/kube/discovery"
+	"github.com/steadywatch/steadywatch/internal/kube/secret"
+	"github.com/steadywatch/steadywatch/internal/rule/output"
 )
 
 // secretValues is --secret-values. It governs the places that outlast the run or
@@ -42,7 +42,7 @@ func (s *secretValues) check(flags *pflag.FlagSet, resources []string) error {
 }
 
 func namesSecrets(spelling string) bool {
-	q, err := resolve.Parse(spelling)
+	q, err := discovery.Parse(spelling)
 	return err == nil && q.Builtin() == secret.Resource
 }
 

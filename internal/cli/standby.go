@@ -10,10 +10,10 @@ import (
 	"time"
 
 	"github.com/steadywatch/steadywatch"
-	"github.com/steadywatch/steadywatch/internal/api"
-	"github.com/steadywatch/steadywatch/internal/backoff"
-	"github.com/steadywatch/steadywatch/internal/health"
-	"github.com/steadywatch/steadywatch/internal/leader"
+	"github.com/steadywatch/steadywatch/internal/kube/api"
+	"github.com/steadywatch/steadywatch/internal/rule/leader"
+	"github.com/steadywatch/steadywatch/internal/support/backoff"
+	"github.com/steadywatch/steadywatch/internal/support/health"
 )
 
 // lastingFailures is how many failures of a check in a row are worth a warning.

@@ -10,8 +10,8 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/steadywatch/steadywatch/internal/api"
-	"github.com/steadywatch/steadywatch/internal/leader"
+	"github.com/steadywatch/steadywatch/internal/kube/api"
+	"github.com/steadywatch/steadywatch/internal/rule/leader"
 )
 
 func TestStandbyIsReadyOnlyWhileItKnowsThatItCouldWork(t *testing.T) {

@@ -14,10 +14,10 @@ import (
 
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/filestore"
-	"github.com/steadywatch/steadywatch/internal/backoff"
-	"github.com/steadywatch/steadywatch/internal/leader"
-	"github.com/steadywatch/steadywatch/internal/natsconn"
-	"github.com/steadywatch/steadywatch/internal/state"
+	"github.com/steadywatch/steadywatch/internal/engine/state"
+	"github.com/steadywatch/steadywatch/internal/rule/leader"
+	"github.com/steadywatch/steadywatch/internal/rule/natsconn"
+	"github.com/steadywatch/steadywatch/internal/support/backoff"
 )
 
 // savedState is --state, and the store that it names. It is handed to the library

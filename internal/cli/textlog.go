@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/steadywatch/steadywatch/internal/output"
+	"github.com/steadywatch/steadywatch/internal/rule/output"
 )
 
 // textHandler writes each record as one line for people:

@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/steadywatch/steadywatch/internal/sink"
+	"github.com/steadywatch/steadywatch/internal/rule/sink"
 )
 
 // webhookFlags are --webhook and its companions. No error repeats their values.

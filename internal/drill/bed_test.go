@@ -13,7 +13,7 @@ import (
 
 	"github.com/steadywatch/steadywatch/faults"
 	"github.com/steadywatch/steadywatch/internal/drill"
-	"github.com/steadywatch/steadywatch/internal/simapi"
+	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

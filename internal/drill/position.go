@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/steadywatch/steadywatch/faults"
-	"github.com/steadywatch/steadywatch/internal/ledger"
+	"github.com/steadywatch/steadywatch/internal/engine/ledger"
 )
 
 // A position is the versions from which a client may watch, given what it has been sent.

@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/steadywatch/steadywatch/internal/drill"
-	"github.com/steadywatch/steadywatch/internal/simapi"
+	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
 
 func TestASlowClientCannotSleepThroughARefusal(t *testing.T) {

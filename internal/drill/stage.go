@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/steadywatch/steadywatch/faults"
-	"github.com/steadywatch/steadywatch/internal/backoff"
+	"github.com/steadywatch/steadywatch/internal/support/backoff"
 )
 
 // glance is the time between two looks at the traffic. Verdicts rest on the

@@ -11,10 +11,10 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/steadywatch/steadywatch/internal/api"
-	"github.com/steadywatch/steadywatch/internal/backoff"
-	"github.com/steadywatch/steadywatch/internal/resolve"
-	"github.com/steadywatch/steadywatch/internal/stream"
+	"github.com/steadywatch/steadywatch/internal/engine/stream"
+	"github.com/steadywatch/steadywatch/internal/kube/api"
+	"github.com/steadywatch/steadywatch/internal/kube/discovery"
+	"github.com/steadywatch/steadywatch/internal/support/backoff"
 )
 
 const (
@@ -31,7 +31,7 @@ const (
 type absences struct {
 	healer *Healer
 	fatal  chan struct{}
-	warned map[resolve.Query]bool // that it is not found
+	warned map[discovery.Query]bool // that it is not found
 
 	notBefore map[subject]time.Time // the next look at a place, as the server has asked
 
@@ -63,7 +63,7 @@ func subjectOf(c *call) subject {
 
 func newAbsences(h *Healer) *absences {
 	return &absences{
-		healer: h, fatal: make(chan struct{}, 1), warned: map[resolve.Query]bool{}, notBefore: map[subject]time.Time{},
+		healer: h, fatal: make(chan struct{}, 1), warned: map[discovery.Query]bool{}, notBefore: map[subject]time.Time{},
 		interests: map[subject]*interest{}, expected: map[schema.GroupResource]bool{},
 	}
 }
@@ -196,9 +196,9 @@ func (a *absences) judge(s subject, served bool) time.Duration {
 }
 
 // resolve finds the expected resources, and returns those that are not there yet.
-func (a *absences) resolve(ctx context.Context, queries []resolve.Query) (pending []resolve.Query) {
+func (a *absences) resolve(ctx context.Context, queries []discovery.Query) (pending []discovery.Query) {
 	for _, q := range queries {
-		r, err := a.healer.discovery.Finder(q, resolve.Type{}, func() []string { return nil }).Find(ctx)
+		r, err := a.healer.discovery.Finder(q, discovery.Type{}, func() []string { return nil }).Find(ctx)
 		if err != nil {
 			if pending = append(pending, q); ctx.Err() == nil && api.CauseOf(err) != api.Unreachable && !a.warned[q] {
 				a.warned[q] = true

@@ -8,7 +8,7 @@ import (
 	"github.com/munnerz/goautoneg"
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"github.com/steadywatch/steadywatch/internal/api"
+	"github.com/steadywatch/steadywatch/internal/kube/api"
 )
 
 // shape is what a client wants of each object, by its first choice.

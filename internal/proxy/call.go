@@ -12,8 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/steadywatch/steadywatch/internal/api"
-	"github.com/steadywatch/steadywatch/internal/stream"
+	"github.com/steadywatch/steadywatch/internal/engine/stream"
+	"github.com/steadywatch/steadywatch/internal/kube/api"
 )
 
 // verb is what a request asks for, as far as the proxy cares.

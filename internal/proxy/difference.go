@@ -6,8 +6,8 @@ import (
 
 	kwatch "k8s.io/apimachinery/pkg/watch"
 
-	"github.com/steadywatch/steadywatch/internal/ledger"
-	"github.com/steadywatch/steadywatch/internal/stream"
+	"github.com/steadywatch/steadywatch/internal/engine/ledger"
+	"github.com/steadywatch/steadywatch/internal/engine/stream"
 )
 
 // difference gathers what a list has found, until the list is complete.

@@ -6,8 +6,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kwatch "k8s.io/apimachinery/pkg/watch"
 
-	"github.com/steadywatch/steadywatch/internal/ledger"
-	"github.com/steadywatch/steadywatch/internal/wire"
+	"github.com/steadywatch/steadywatch/internal/engine/ledger"
+	"github.com/steadywatch/steadywatch/internal/kube/wire"
 )
 
 // flushSize bounds the frames that wait for a flush.

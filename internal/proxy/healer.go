@@ -15,9 +15,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 
-	"github.com/steadywatch/steadywatch/internal/api"
-	"github.com/steadywatch/steadywatch/internal/resolve"
-	"github.com/steadywatch/steadywatch/internal/stream"
+	"github.com/steadywatch/steadywatch/internal/engine/stream"
+	"github.com/steadywatch/steadywatch/internal/kube/api"
+	"github.com/steadywatch/steadywatch/internal/kube/discovery"
 )
 
 // The default and limit that the library and the command share.
@@ -31,7 +31,7 @@ type Config struct {
 	Upstream *rest.Config
 
 	MaxMemory    int64 // for what clients have seen; zero heals no history
-	Expect       []resolve.Query
+	Expect       []discovery.Query
 	AbandonAfter time.Duration
 
 	MaxSilence, AuditEvery time.Duration
@@ -42,7 +42,7 @@ type Config struct {
 type Healer struct {
 	config    Config
 	client    *api.Client
-	discovery *resolve.Discovery
+	discovery *discovery.Discovery
 	forwarder http.Handler
 	views     views
 	absences  *absences
@@ -74,7 +74,7 @@ func New(config Config) (*Healer, error) {
 		tallies: tallies{byResource: map[schema.GroupResource]*tally{}}, complaints: rate.Sometimes{Interval: 10 * time.Minute},
 	}
 	h.life, h.close = context.WithCancelCause(context.Background())
-	h.discovery = resolve.NewDiscovery(h.life, client, config.MaxSilence/3)
+	h.discovery = discovery.NewDiscovery(h.life, client, config.MaxSilence/3)
 	h.forwarder = newForwarder(client, config.Logger)
 	h.absences = newAbsences(h)
 	h.tasks.Go(func() { h.absences.run(h.life) })

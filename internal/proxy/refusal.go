@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/steadywatch/steadywatch/internal/api"
+	"github.com/steadywatch/steadywatch/internal/kube/api"
 )
 
 // ask opens a watch once, only to see what the server answers.

@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/steadywatch/steadywatch/internal/stream"
+	"github.com/steadywatch/steadywatch/internal/engine/stream"
 )
 
 // activity is a request that the Healer is working on.

@@ -30,7 +30,7 @@ import (
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/faults"
 	"github.com/steadywatch/steadywatch/filestore"
-	"github.com/steadywatch/steadywatch/internal/simapi"
+	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 	"github.com/steadywatch/steadywatch/metrics"
 	"github.com/steadywatch/steadywatch/test/natsbed"
 	"github.com/steadywatch/steadywatch/test/rig"

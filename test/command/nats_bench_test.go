@@ -10,7 +10,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/steadywatch/steadywatch/internal/output"
+	"github.com/steadywatch/steadywatch/internal/rule/output"
 	"github.com/steadywatch/steadywatch/test/natsbed"
 	"github.com/steadywatch/steadywatch/test/rig"
 )

@@ -12,8 +12,8 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/steadywatch/steadywatch/internal/output"
-	"github.com/steadywatch/steadywatch/internal/sink"
+	"github.com/steadywatch/steadywatch/internal/rule/output"
+	"github.com/steadywatch/steadywatch/internal/rule/sink"
 	"github.com/steadywatch/steadywatch/test/natsbed"
 	"github.com/steadywatch/steadywatch/test/rig"
 )

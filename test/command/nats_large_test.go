@@ -15,7 +15,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/steadywatch/steadywatch/internal/output"
+	"github.com/steadywatch/steadywatch/internal/rule/output"
 	"github.com/steadywatch/steadywatch/test/natsbed"
 	"github.com/steadywatch/steadywatch/test/rig"
 )

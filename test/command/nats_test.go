@@ -7,7 +7,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/steadywatch/steadywatch/internal/natsconn"
+	"github.com/steadywatch/steadywatch/internal/rule/natsconn"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 

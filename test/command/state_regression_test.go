@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/steadywatch/steadywatch/faults"
-	"github.com/steadywatch/steadywatch/internal/check"
+	"github.com/steadywatch/steadywatch/internal/testkit/check"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 

@@ -12,7 +12,7 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"github.com/steadywatch/steadywatch/internal/api"
+	"github.com/steadywatch/steadywatch/internal/kube/api"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 

@@ -15,7 +15,7 @@ import (
 
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/faults"
-	"github.com/steadywatch/steadywatch/internal/api"
+	"github.com/steadywatch/steadywatch/internal/kube/api"
 	"github.com/steadywatch/steadywatch/internal/proxy"
 	"github.com/steadywatch/steadywatch/test/controlplane"
 	"github.com/steadywatch/steadywatch/test/rig"

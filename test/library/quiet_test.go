@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/steadywatch/steadywatch/faults"
-	"github.com/steadywatch/steadywatch/internal/check"
+	"github.com/steadywatch/steadywatch/internal/testkit/check"
 	"github.com/steadywatch/steadywatch/test/controlplane"
 	"github.com/steadywatch/steadywatch/test/rig"
 )

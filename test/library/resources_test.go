@@ -15,8 +15,8 @@ import (
 	"k8s.io/client-go/discovery"
 
 	"github.com/steadywatch/steadywatch/faults"
-	"github.com/steadywatch/steadywatch/internal/api"
-	"github.com/steadywatch/steadywatch/internal/resolve"
+	"github.com/steadywatch/steadywatch/internal/kube/api"
+	"github.com/steadywatch/steadywatch/internal/kube/discovery"
 	"github.com/steadywatch/steadywatch/test/controlplane"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
@@ -230,12 +230,12 @@ func TestTheBuiltInTableAgreesWithTheServer(t *testing.T) {
 	client, err := api.New(plane.Config(), rig.DefaultMaxSilence)
 	rig.Must(t, err)
 	defer client.Close()
-	offline := resolve.NewDiscovery(ctx, client, time.Second)
+	offline := discovery.NewDiscovery(ctx, client, time.Second)
 	defer offline.Close()
 	find := func(name, group string) (api.Resource, error) {
-		q, err := resolve.Parse(name + "." + group)
+		q, err := discovery.Parse(name + "." + group)
 		rig.Must(t, err)
-		return offline.Finder(q, resolve.Type{}, func() []string { return nil }).Find(ctx)
+		return offline.Finder(q, discovery.Type{}, func() []string { return nil }).Find(ctx)
 	}
 
 	known := 0

@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/steadywatch/steadywatch/internal/api"
+	"github.com/steadywatch/steadywatch/internal/kube/api"
 	"github.com/steadywatch/steadywatch/test/controlplane"
 )
 

@@ -70,7 +70,7 @@ var checks = []check{
 	{match: `stateDiagram|client → `, run: isADiagram},
 
 	// What another suite runs
-	{page: "docs/expressions.md", match: `at 1:1: `, run: runBy("internal/expr", "TestManual")},
+	{page: "docs/expressions.md", match: `at 1:1: `, run: runBy("internal/rule/expr", "TestManual")},
 	{match: `kubectl apply -f deploy/follow.yaml$`, run: isAppliedBy("TestFollowPublishesThroughATakeover")},
 	{match: `kubectl apply -n shop -f deploy/sidecar.yaml$`, run: isAppliedBy("TestSidecarServesItsProgram")},
 	{page: "README.md", match: `go install `, run: isInInstall},

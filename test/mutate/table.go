@@ -11,176 +11,176 @@ type mutation struct {
 
 var (
 	root       = []string{"."}
-	streamRoot = []string{"./internal/stream", "."}
-	ledgerRoot = []string{"./internal/ledger", "."}
+	streamRoot = []string{"./internal/engine/stream", "."}
+	ledgerRoot = []string{"./internal/engine/ledger", "."}
 )
 
 var mutations = []mutation{
 	// Watching.
 	{
-		"deliver-repeats", "internal/stream/watch.go",
+		"deliver-repeats", "internal/engine/stream/watch.go",
 		`repeated := same && !deleted && entry.Version == previous.Version`,
 		`repeated := false`, root, "TestHarmlessHabitsOfAPathChangeNothing",
 	},
 	{
-		"revive-on-replay", "internal/stream/watch.go",
+		"revive-on-replay", "internal/engine/stream/watch.go",
 		`bygone := !same && (entry.Version.Before(s.checkpoint.Position) || deleted && entry.Version == s.checkpoint.Position)`,
 		`bygone := false`, root, "TestAReplicaThatReplaysThePastStepsNothingBack",
 	},
 	{
-		"watch-ignores-uid", "internal/stream/watch.go",
+		"watch-ignores-uid", "internal/engine/stream/watch.go",
 		`known && previous.UID == entry.UID, e.Type == watch.Deleted`,
 		`known, e.Type == watch.Deleted`, root, "TestAnAggregatedAPIConvergesWithoutRepeats",
 	},
 	{
-		"position-moves-back", "internal/stream/checkpoint.go",
+		"position-moves-back", "internal/engine/stream/checkpoint.go",
 		`if version.AtMost(c.Position) {`,
 		`if version == c.Position {`, root, "TestAReplicaThatReplaysThePastStepsNothingBack",
 	},
 	{
-		"early-close-proves-life", "internal/stream/machine.go",
+		"early-close-proves-life", "internal/engine/stream/machine.go",
 		`return lasted >= o.timeout*9/10 && !imitation`,
 		`return !imitation`, streamRoot, "TestASlowEmptyAnswerIsNoProofOfLife",
 	},
 	{
-		"lateness-never-ends", "internal/stream/machine.go",
+		"lateness-never-ends", "internal/engine/stream/machine.go",
 		`, max(late.Abs(), briefWatch/2))`,
 		`)`, streamRoot, "TestAPathThatIsNoLongerSlowIsBelievedAfterAnEarlyClose",
 	},
 	{
-		"handler-time-is-silence", "internal/stream/source.go",
+		"handler-time-is-silence", "internal/engine/stream/source.go",
 		"s.dog.rest()\n\t\t\tbegan := time.Now()",
 		`began := time.Now()`, root, "TestASlowHandlerCutsNoAnswerShort",
 	},
 
 	// Versions.
 	{
-		"resume-after-shared-version", "internal/stream/checkpoint.go",
+		"resume-after-shared-version", "internal/engine/stream/checkpoint.go",
 		`c.Replay = version.Previous()`,
 		``, root, "TestAWatchThatEndsWithinAVersionLosesNothing",
 	},
 	{
-		"compare-two-etcds", "internal/stream/retire.go",
+		"compare-two-etcds", "internal/engine/stream/retire.go",
 		`before.AtMost(present) && present.AtMost(after)`,
 		`after.Ordered()`, root, "TestANamespacesLastChangesComeFromAnyEtcd",
 	},
 	{
-		"synced-before-history", "internal/stream/auditor.go",
+		"synced-before-history", "internal/engine/stream/auditor.go",
 		`a.awaitsHistory() && !a.hasHistory(at)`,
 		`false`, root, "TestSyncedComesAfterAllHistory",
 	},
 	{
-		"no-shared-budget", "internal/stream/pace.go",
+		"no-shared-budget", "internal/engine/stream/pace.go",
 		`p.limiter.Reserve().Delay()`,
 		`0`, root, "TestAPathThatCutsAfterEveryEventMakesNoHotLoop",
 	},
 
 	// Listing.
 	{
-		"diff-partial-list", "internal/stream/list.go",
+		"diff-partial-list", "internal/engine/stream/list.go",
 		"case err != nil:\n\t\treturn err",
 		"case err != nil:\n\t\t_ = s.sweep(ctx, s.ledger.Unvisited())\n\t\treturn err", root, "TestTruthful",
 	},
 	{
-		"empty-page-is-last", "internal/stream/pager.go",
+		"empty-page-is-last", "internal/engine/stream/pager.go",
 		`if page.Continue == "" {`,
 		`if page.Continue == "" || items == 0 {`, root, "TestAnEmptyPageIsNotTheLast",
 	},
 	{
-		"keep-abandoned-pages", "internal/stream/watch.go",
+		"keep-abandoned-pages", "internal/engine/stream/watch.go",
 		`s.pager.restart()`,
 		``, root, "TestAListThatWasGivenUpInfersNoDeletionLater",
 	},
 	{
-		"resume-at-last-item", "internal/stream/list.go",
+		"resume-at-last-item", "internal/engine/stream/list.go",
 		`s.checkpoint.listed(version)`,
 		"if last := s.change.Entry.Version; !last.IsZero() {\nversion = last\n}\ns.checkpoint.listed(version)", root, "TestTheWatchResumesFromTheListsVersion",
 	},
 	{
-		"list-ignores-uid", "internal/stream/list.go",
+		"list-ignores-uid", "internal/engine/stream/list.go",
 		`same := known && previous.UID == entry.UID`,
 		`same := known`, root, "TestAReusedNameIsDeletedThenAdded",
 	},
 	{
-		"not-found-is-empty", "internal/stream/stream.go",
+		"not-found-is-empty", "internal/engine/stream/stream.go",
 		`resource, err := s.config.Relocate(ctx, s.resource)`,
 		"_ = s.sweep(ctx, s.ledger.Keys())\nresource, err := s.config.Relocate(ctx, s.resource)", root, "TestTruthful",
 	},
 	{
-		"list-from-cache", "internal/api/request.go",
+		"list-from-cache", "internal/kube/api/request.go",
 		`r.Query.Set("continue", token)`,
 		"r.Query.Set(\"continue\", token)\n} else {\nr.Query.Set(\"resourceVersion\", \"0\")", root, "TestTheWatchResumesFromTheListsVersion",
 	},
 
 	// Rollbacks.
 	{
-		"skip-rollback-check", "internal/stream/audit.go",
+		"skip-rollback-check", "internal/engine/stream/audit.go",
 		`a.rolledBack = true`,
 		``, root, "TestARollbackIsFoundAndSaid",
 	},
 	{
-		"believe-one-replica", "internal/stream/machine.go",
+		"believe-one-replica", "internal/engine/stream/machine.go",
 		`m.sightings >= confirmations`,
 		`m.sightings >= 1`, streamRoot, "TestAListFromALaggingReplicaIsNotBelieved",
 	},
 	{
-		"keep-epoch", "internal/stream/stream.go",
+		"keep-epoch", "internal/engine/stream/stream.go",
 		`s.checkpoint.Epoch++`,
 		``, root, "TestARollbackIsFoundAndSaid",
 	},
 	{
-		"audit-backoff-outlives-outage", "internal/stream/auditor.go",
+		"audit-backoff-outlives-outage", "internal/engine/stream/auditor.go",
 		`if a.away {`,
 		`if false {`, root, "TestARollbackIsFoundPromptlyHoweverLongTheOutage",
 	},
 	{
-		"no-audit-after-stuck-handler", "internal/stream/stream.go",
+		"no-audit-after-stuck-handler", "internal/engine/stream/stream.go",
 		`if s.report.heldUp() {`,
 		`if false {`, root, "TestARollbackThatNewWritesHideIsFoundAfterTheHandlerWasStuck",
 	},
 
 	// Retrying.
 	{
-		"slow-search-adds-to-poll", "internal/stream/machine.go",
+		"slow-search-adds-to-poll", "internal/engine/stream/machine.go",
 		`missingPoll-o.ended.Sub(o.began)`,
 		`missingPoll`, streamRoot, "TestDiscoveryThatHangsDoesNotSlowTheSearch",
 	},
 	{
-		"ignore-retry-after", "internal/stream/machine.go",
+		"ignore-retry-after", "internal/engine/stream/machine.go",
 		`return max(backoff.Delay(failures, limit), backoff.Stretch(o.err.RetryAfter))`,
 		`return backoff.Delay(failures, limit)`, streamRoot, "TestRetryAfterIsObeyed",
 	},
 	{
-		"probe-after-refusal", "internal/stream/audit.go",
+		"probe-after-refusal", "internal/engine/stream/audit.go",
 		`ok && !refuses(failure)`,
 		`ok && failure.RetryAfter == 0`, root, "TestAnAuditThatIsRefusedMakesNoBurstOfRequests",
 	},
 	{
-		"never-reset-backoff", "internal/stream/machine.go",
+		"never-reset-backoff", "internal/engine/stream/machine.go",
 		`m.failures, m.expiries = 0, 0`,
 		``, streamRoot, "TestAHealthyPeriodResetsTheBackoff",
 	},
 	{
-		"no-jitter", "internal/backoff/backoff.go",
+		"no-jitter", "internal/support/backoff/backoff.go",
 		`return d/2 + rand.N(d/2+1)`,
 		`return d`,
-		[]string{"./internal/backoff", "."},
+		[]string{"./internal/support/backoff", "."},
 		"",
 	},
 	{
-		"reuse-stalled-connection", "internal/api/client.go",
+		"reuse-stalled-connection", "internal/kube/api/client.go",
 		`c.abandon(p, 0)`,
 		``, root, "TestSilenceEndsInTime",
 	},
 
 	// The ledger.
 	{
-		"keep-visited-marks", "internal/ledger/ledger.go",
+		"keep-visited-marks", "internal/engine/ledger/ledger.go",
 		`l.table.rows[i].visited = false`,
 		`_ = i`, ledgerRoot, "",
 	},
 	{
-		"compare-versions-as-text", "internal/ledger/version.go",
+		"compare-versions-as-text", "internal/engine/ledger/version.go",
 		`v.Ordered() && v.number < w.number`,
 		`v.Ordered() && w.Ordered() && v.String() < w.String()`, ledgerRoot, "",
 	},
@@ -192,29 +192,29 @@ var mutations = []mutation{
 		"c.writer.Change(change)\nreturn c.dispatcher.Deliver(ctx, c.trouble, e, size, func() {})", root, "TestAStopCommitsWhatWasAcknowledgedAndNoMore",
 	},
 	{
-		"commit-before-flush", "internal/dispatch/commit.go",
+		"commit-before-flush", "internal/engine/dispatch/commit.go",
 		"return early, nil\n\t\t}",
 		"return early, nil\n}\nd.unsaved.puts, d.unsaved.deletes = d.config.Book.Take()\n_ = d.save(ctx)", root, "TestNothingIsCommittedWhileFlushFails",
 	},
 	{
-		"redeliver-all-but-first", "internal/dispatch/commit.go",
+		"redeliver-all-but-first", "internal/engine/dispatch/commit.go",
 		`for i := range d.batch.events {`,
 		`for i := 1; i < len(d.batch.events); i++ {`, root, "TestAFailedFlushBringsItsEventsAgain",
 	},
 	{
-		"save-deleted-objects", "internal/state/journal.go",
+		"save-deleted-objects", "internal/engine/state/journal.go",
 		`case c.Type == watch.Deleted:`,
 		`case c.Type == watch.Error:`, root, "TestACleanRestartDeliversExactlyWhatWasMissed",
 	},
 	{
-		"resume-across-field-selectors", "internal/state/edit.go",
+		"resume-across-field-selectors", "internal/engine/state/edit.go",
 		`if from.Labels != to.Labels || from.Fields != to.Fields {`,
 		`if from.Labels != to.Labels {`, root, "TestAnEditedSelectorBeginsWithAList",
 	},
 
 	// Namespaces.
 	{
-		"use-partial-namespace-list", "internal/follow/selection.go",
+		"use-partial-namespace-list", "internal/engine/group/selection.go",
 		`return maps.Clone(s.namespaces), s.asOf, s.synced`,
 		`return maps.Clone(s.namespaces), s.asOf, true`, root, "TestNamespacesLeaveAndJoinTheSelectionMeanwhile",
 	},

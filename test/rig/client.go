@@ -7,7 +7,7 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"github.com/steadywatch/steadywatch/internal/check"
+	"github.com/steadywatch/steadywatch/internal/testkit/check"
 )
 
 // DefaultMaxSilence is the product's default, as its documentation promises it.

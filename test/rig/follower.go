@@ -13,7 +13,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/steadywatch/steadywatch"
-	"github.com/steadywatch/steadywatch/internal/check"
+	"github.com/steadywatch/steadywatch/internal/testkit/check"
 )
 
 const sampleEvery = 50 * time.Millisecond

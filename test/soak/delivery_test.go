@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/steadywatch/steadywatch/internal/check"
+	"github.com/steadywatch/steadywatch/internal/testkit/check"
 )
 
 // uncommitted is how far a crash may set a subject back. A commit takes a tenth of

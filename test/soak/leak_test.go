@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/steadywatch/steadywatch/internal/check"
+	"github.com/steadywatch/steadywatch/internal/testkit/check"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 

@@ -20,8 +20,8 @@ import (
 	"time"
 
 	"github.com/steadywatch/steadywatch/faults"
-	"github.com/steadywatch/steadywatch/internal/check"
-	"github.com/steadywatch/steadywatch/internal/health"
+	"github.com/steadywatch/steadywatch/internal/support/health"
+	"github.com/steadywatch/steadywatch/internal/testkit/check"
 	"github.com/steadywatch/steadywatch/test/controlplane"
 	"github.com/steadywatch/steadywatch/test/rig"
 )

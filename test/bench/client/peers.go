@@ -29,7 +29,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/steadywatch/steadywatch/internal/guard"
+	"github.com/steadywatch/steadywatch/internal/support/localtls"
 	"github.com/steadywatch/steadywatch/test/bench/load"
 )
 
@@ -137,10 +137,10 @@ func reverseProxy(ctx context.Context, config *rest.Config, _ *meter) error {
 	})
 	server.EnableHTTP2 = true
 	server.StartTLS()
-	kubeconfig, err := guard.Kubeconfig(&rest.Config{Host: server.URL, BearerToken: "any", TLSClientConfig: rest.TLSClientConfig{
+	kubeconfig, err := localtls.Kubeconfig(&rest.Config{Host: server.URL, BearerToken: "any", TLSClientConfig: rest.TLSClientConfig{
 		CAData: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}),
 	}}, "")
-	if err := errors.Join(err, guard.WriteSecret(os.Getenv("PROXY_KUBECONFIG"), kubeconfig)); err != nil {
+	if err := errors.Join(err, localtls.WriteSecret(os.Getenv("PROXY_KUBECONFIG"), kubeconfig)); err != nil {
 		return err
 	}
 	<-ctx.Done()

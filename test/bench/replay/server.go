@@ -16,7 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"github.com/steadywatch/steadywatch/internal/simapi"
+	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 	"github.com/steadywatch/steadywatch/test/bench/load"
 )
 

@@ -1,0 +1,177 @@
+// Package dispatch calls a handler with the events of many streams, one at a
+// time, until each is acknowledged, and commits what has been.
+package dispatch
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"github.com/steadywatch/steadywatch/internal/engine/state"
+	"github.com/steadywatch/steadywatch/internal/support/backoff"
+)
+
+// Config describes a [Dispatcher] of events of type E.
+type Config[E any] struct {
+	Handle   func(ctx context.Context, event E, attempt int) error
+	Describe func(E) string // for errors
+
+	Flush      func(context.Context) error // may be nil
+	FlushEvery time.Duration
+
+	Book   *state.Book
+	Commit func(ctx context.Context, puts map[string][]byte, deletes []string) error // nil without a store
+	Mend   func(context.Context) error                                               // nil unless the store is a [Mender]
+
+	// Stop ends the run, after an [AbortError] and before any other call.
+	Stop context.CancelCauseFunc
+
+	MaxBackoff  time.Duration
+	MaxCallTime time.Duration
+	Timers      *Timers
+	Logger      *slog.Logger
+}
+
+// Dispatcher has no goroutine for the handler: a stream takes the turn and makes
+// the call itself, which saves a hand-over for every event.
+type Dispatcher[E any] struct {
+	config Config[E]
+	turn   lock // held for each call of the handler or Flush
+
+	// patient outlives the run by a little, so that what has been acknowledged
+	// can still be flushed and committed.
+	patient context.Context //nolint:containedctx // It belongs to the run, not to a call.
+
+	committing lock // taken before turn
+	batch      batch[E]
+	unsaved    commit
+	refused    error // by a store that will take no more
+	unmendable error // likewise, but from Mend
+	wake       chan struct{}
+	mustCommit atomic.Bool  // streams must wait for a commit
+	lastSave   atomic.Int64 // how long it took
+
+	flushTrouble, storeTrouble, mendTrouble *Trouble
+}
+
+// shutdownTime is how long Flush and the store get once the run has ended.
+const shutdownTime = 10 * time.Second
+
+// New returns a dispatcher for the run that ctx bounds. The caller must call
+// [Dispatcher.Run], and then release.
+func New[E any](ctx context.Context, config Config[E]) (_ *Dispatcher[E], release func()) {
+	patient, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() {
+		_ = backoff.Sleep(patient, shutdownTime) // Either way, time is up.
+		cancel()
+	})
+	return &Dispatcher[E]{
+		config: config, patient: patient,
+		turn: make(lock, 1), committing: make(lock, 1), wake: make(chan struct{}, 1),
+		flushTrouble: newTrouble(config.Logger, "flush failed; its events will come again", "flush works again"),
+		storeTrouble: newTrouble(config.Logger, "cannot save the state; events wait", "state is saved again"),
+		mendTrouble:  newTrouble(config.Logger, "cannot check the saved state; retrying", "the saved state is whole"),
+	}, func() { stop(); cancel() }
+}
+
+// NewTrouble returns the record of handler failures for one stream.
+func (d *Dispatcher[E]) NewTrouble(stream string) *Trouble {
+	return newTrouble(d.config.Logger.With("stream", stream), "delivery failed; the event will come again", "delivery works again")
+}
+
+// Deliver returns nil once the event has been acknowledged. While it backs off,
+// other streams have the turn. acknowledged runs before any commit can, and size
+// is roughly the memory that the event holds.
+func (d *Dispatcher[E]) Deliver(ctx context.Context, trouble *Trouble, event E, size int, acknowledged func()) error {
+	for attempt := 1; ; attempt++ {
+		if err := d.turn.acquire(ctx); err != nil {
+			return err
+		}
+		err := d.call(ctx, event, attempt)
+		if err == nil {
+			acknowledged()
+			d.remember(event, attempt, size)
+		}
+		d.turn.release()
+
+		if err == nil {
+			if attempt > 1 {
+				trouble.end()
+			}
+			return d.Throttle(ctx)
+		}
+		if err := d.retry(ctx, trouble, err, attempt); err != nil {
+			return err
+		}
+	}
+}
+
+func (d *Dispatcher[E]) call(ctx context.Context, event E, attempt int) error {
+	d.config.Timers.Handler.begin()
+	err := d.config.Handle(ctx, event, attempt)
+	d.config.Timers.Handler.end(d.config.MaxCallTime)
+	if err == nil || d.abort(err) {
+		return err
+	}
+	return fmt.Errorf("deliver %s: %w", d.config.Describe(event), err)
+}
+
+func (d *Dispatcher[E]) abort(err error) bool {
+	if !aborts(err) {
+		return false
+	}
+	d.config.Stop(err)
+	return true
+}
+
+// retry reports a failure and waits, unless the run has ended.
+func (d *Dispatcher[E]) retry(ctx context.Context, trouble *Trouble, err error, attempt int) error {
+	if ctx.Err() != nil {
+		return err
+	}
+	delay := delayAfter(err, attempt, d.config.MaxBackoff)
+	trouble.fail(err, attempt, delay)
+	if backoff.Sleep(ctx, delay) != nil {
+		return err
+	}
+	return nil
+}
+
+// Trouble returns what is holding up all streams, or nil, and since when that has
+// been so.
+func (d *Dispatcher[E]) Trouble() (latest time.Time, _ error) {
+	for _, current := range []func() (time.Time, error){d.Stuck, d.storeTrouble.Current, d.flushTrouble.Current, d.mendTrouble.Current} {
+		since, err := current()
+		if err != nil {
+			return since, err
+		}
+		if since.After(latest) {
+			latest = since
+		}
+	}
+	return latest, nil
+}
+
+// lock is a mutex that can be given up on, and that serves in order.
+type lock chan struct{}
+
+func (l lock) acquire(ctx context.Context) error {
+	select {
+	case l <- struct{}{}:
+	default:
+		select {
+		case l <- struct{}{}:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+	if ctx.Err() != nil {
+		l.release()
+		return context.Cause(ctx)
+	}
+	return nil
+}
+
+func (l lock) release() { <-l }

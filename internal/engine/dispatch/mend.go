@@ -1,0 +1,51 @@
+package dispatch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/steadywatch/steadywatch/internal/support/backoff"
+)
+
+const mendEvery = 2 * time.Second
+
+// A Mender is a store that can notice the loss of what it has saved, and save it again.
+type Mender interface {
+	Mend(ctx context.Context) error
+}
+
+// ErrUnchecked marks a failure of Mend to look at a state that is not known to have
+// lost anything. All that was committed stands, so it does not fail a run that ends.
+var ErrUnchecked = errors.New("no loss is known")
+
+// keepMending does not take turns with commits, which wait for as long as Flush
+// fails.
+func (d *Dispatcher[E]) keepMending(ctx context.Context) {
+	for failures := 0; d.config.Mend != nil && backoff.Sleep(ctx, mendEvery) == nil; {
+		switch err := d.mend(ctx); {
+		case ctx.Err() != nil:
+			return
+		case d.abort(err):
+			d.unmendable = err
+			return
+		case err != nil:
+			failures++
+			d.mendTrouble.fail(err, failures, mendEvery)
+		default:
+			failures = 0
+			d.mendTrouble.end()
+		}
+	}
+}
+
+func (d *Dispatcher[E]) mend(ctx context.Context) error {
+	if d.config.Mend == nil {
+		return nil
+	}
+	if err := d.config.Mend(ctx); err != nil {
+		return fmt.Errorf("check the saved state: %w", err)
+	}
+	return nil
+}

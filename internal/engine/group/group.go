@@ -1,0 +1,164 @@
+// Package group keeps the right streams running: one for each resource and
+// namespace scope, as resources appear and namespaces come and go.
+package group
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/steadywatch/steadywatch/internal/engine/ledger"
+	"github.com/steadywatch/steadywatch/internal/engine/state"
+	"github.com/steadywatch/steadywatch/internal/engine/stream"
+	"github.com/steadywatch/steadywatch/internal/kube/discovery"
+)
+
+// Config says what to follow, and who takes it. C is the type of the consumers.
+type Config[C stream.Consumer] struct {
+	Stream            stream.Config // Relocate is filled in
+	Queries           []discovery.Query
+	Type              discovery.Type
+	Namespaces        []string
+	NamespaceSelector string
+
+	Book     *state.Book
+	Settings state.Settings
+	Save     func(context.Context) error // waits until the Book is committed
+
+	// Counters returns the same value for the same resource.
+	Counters func(schema.GroupResource) *stream.Counters
+
+	// NewConsumer is called once for each stream. The Writer may be nil.
+	NewConsumer func(state.ID, *ledger.Ledger, *state.Writer) C
+}
+
+// Member is a snapshot of one stream. One that stands in for streams to come, or
+// follows the namespaces, has no Ledger and no Consumer.
+type Member[C stream.Consumer] struct {
+	stream.Status
+	Ledger   *ledger.Ledger
+	Consumer C
+}
+
+// Group is all the streams of one run.
+type Group[C stream.Consumer] struct {
+	config    Config[C]
+	resources []*resource[C]
+	selection *selection // nil without a selector
+	discovery *discovery.Discovery
+
+	// spawn runs a task whose error ends the run.
+	spawn func(func(context.Context) error)
+
+	mu      sync.Mutex
+	claimed map[schema.GroupResource]string // the version that is followed
+	checked map[string]bool                 // namespaces, for whether they exist
+}
+
+// NewGroup returns a group that has not started.
+func NewGroup[C stream.Consumer](config Config[C]) *Group[C] {
+	g := &Group[C]{config: config, claimed: map[schema.GroupResource]string{}, checked: map[string]bool{}}
+	for _, q := range config.Queries {
+		g.resources = append(g.resources, newResource(g, q))
+	}
+	if config.NamespaceSelector != "" {
+		g.selection = newSelection(config.Stream, config.NamespaceSelector)
+	}
+	return g
+}
+
+// Run returns when ctx has ended and all streams have. It gives stop the errors
+// that no retry can mend, and stop must end ctx.
+func (g *Group[C]) Run(ctx context.Context, stop context.CancelCauseFunc) {
+	g.discovery = discovery.NewDiscovery(ctx, g.config.Stream.Client, max(g.config.Stream.MaxSilence/3, time.Second))
+	defer g.discovery.Close()
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	g.spawn = func(task func(context.Context) error) {
+		wg.Go(func() {
+			if err := task(ctx); err != nil {
+				stop(err)
+			}
+		})
+	}
+
+	err := g.resources[0].prelude.Retry(ctx, func(ctx context.Context) error {
+		return adopt(ctx, g.config.Book, g.config.Save, g.config.Stream)
+	})
+	if err != nil {
+		stop(err)
+		return
+	}
+	for _, r := range g.resources {
+		g.spawn(r.run)
+	}
+}
+
+// Members returns the streams, by resource in the order given and then by
+// namespace.
+func (g *Group[C]) Members() []Member[C] {
+	var all []Member[C]
+	for _, r := range g.resources {
+		members := r.members()
+		slices.SortFunc(members, func(a, b Member[C]) int { return cmp.Compare(a.Namespace, b.Namespace) })
+		all = append(all, members...)
+	}
+	if status, ok := g.selection.status(); ok {
+		all = append(all, Member[C]{Status: status})
+	}
+	return all
+}
+
+// Holders returns the streams that may hold objects of a namespace, in the order
+// of their resources.
+func (g *Group[C]) Holders(namespace string) []Member[C] {
+	var all []Member[C]
+	for _, r := range g.resources {
+		if m, ok := r.holder(namespace); ok {
+			all = append(all, m)
+		}
+	}
+	return all
+}
+
+// narrowed reports whether only some namespaces are followed.
+func (g *Group[C]) narrowed() bool { return len(g.config.Namespaces) > 0 || g.selection != nil }
+
+// namespaces returns those in which to look for a resource: the ones that are
+// followed, since the user may have no rights elsewhere.
+func (g *Group[C]) namespaces() []string {
+	if g.selection == nil {
+		return g.config.Namespaces
+	}
+	if selected, _, _ := g.selection.snapshot(); len(selected) > 0 {
+		return slices.Sorted(maps.Keys(selected))
+	}
+	return []string{"default"}
+}
+
+// claim returns the version at which another spelling already follows the
+// resource, if one does.
+func (g *Group[C]) claim(gvr schema.GroupVersionResource) (version string, taken bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if version, taken = g.claimed[gvr.GroupResource()]; !taken {
+		g.claimed[gvr.GroupResource()] = gvr.Version
+	}
+	return version, taken
+}
+
+// checkNamespace warns once if a namespace that the user named does not exist.
+func (g *Group[C]) checkNamespace(ctx context.Context, namespace string) {
+	g.mu.Lock()
+	checked := g.checked[namespace]
+	g.checked[namespace] = true
+	g.mu.Unlock()
+	if !checked && g.discovery.NamespaceMissing(ctx, namespace) {
+		g.config.Stream.Logger.Warn("namespace does not exist; following it in case it is created", "namespace", namespace)
+	}
+}

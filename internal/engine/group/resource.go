@@ -1,0 +1,272 @@
+package group
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/steadywatch/steadywatch/internal/engine/ledger"
+	"github.com/steadywatch/steadywatch/internal/engine/state"
+	"github.com/steadywatch/steadywatch/internal/engine/stream"
+	"github.com/steadywatch/steadywatch/internal/kube/api"
+	"github.com/steadywatch/steadywatch/internal/kube/discovery"
+)
+
+// resource keeps one resource's streams in line with the scopes that are wanted.
+type resource[C stream.Consumer] struct {
+	group   *Group[C]
+	query   discovery.Query
+	prelude *stream.Prelude
+	finder  *discovery.Finder
+	wake    chan struct{}
+
+	// late says that objects in a scope without saved state are not Initial.
+	late bool
+
+	mu      sync.Mutex
+	served  api.Resource
+	started bool // the prelude is over
+	running map[string]running[C]
+}
+
+type running[C stream.Consumer] struct {
+	stream   *stream.Stream
+	ledger   *ledger.Ledger
+	consumer C
+}
+
+func (r running[C]) member() Member[C] {
+	return Member[C]{Status: r.stream.Status(), Ledger: r.ledger, Consumer: r.consumer}
+}
+
+func newResource[C stream.Consumer](g *Group[C], q discovery.Query) *resource[C] {
+	return &resource[C]{
+		group: g, query: q, prelude: stream.NewPrelude(g.config.Stream, q.String()),
+		wake: make(chan struct{}, 1), running: map[string]running[C]{},
+	}
+}
+
+func (r *resource[C]) members() []Member[C] {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !r.started {
+		return []Member[C]{{Status: r.prelude.Status()}}
+	}
+	members := make([]Member[C], 0, len(r.running))
+	for _, s := range r.running {
+		members = append(members, s.member())
+	}
+	return members
+}
+
+func (r *resource[C]) holder(namespace string) (Member[C], bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, scope := range [...]string{namespace, ""} {
+		if s, ok := r.running[scope]; ok {
+			return s.member(), true
+		}
+	}
+	return Member[C]{}, false
+}
+
+func (r *resource[C]) run(ctx context.Context) error {
+	found, err := r.find(ctx)
+	if err != nil {
+		return err
+	}
+	r.group.config.Counters(found.GroupResource()) // Its metrics exist even while no namespace is selected.
+	version, taken := r.group.claim(found.GroupVersionResource)
+	if taken && version != found.Version {
+		return fmt.Errorf("%s is named at both %s and %s: choose one", found.GroupResource(), version, found.Version)
+	}
+	r.mu.Lock()
+	r.served, r.started = found, taken
+	r.mu.Unlock()
+	if taken {
+		return nil // Another spelling of the same.
+	}
+
+	for {
+		if err := r.reconcile(ctx); err != nil {
+			return err
+		}
+		select {
+		case <-r.wake:
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+func (r *resource[C]) find(ctx context.Context) (found api.Resource, _ error) {
+	config := &r.group.config
+	r.finder = r.group.discovery.Finder(r.query, config.Type, r.group.namespaces)
+	err := r.prelude.Retry(ctx, func(ctx context.Context) (err error) {
+		if found, err = r.finder.Find(ctx); api.CauseOf(err) == api.NotFound && !r.late {
+			r.late = true
+			config.Book.Await(r.query.String())
+		}
+		return err
+	})
+	r.late = r.late || config.Book.Awaited(r.query.String(), found)
+	return found, err
+}
+
+// wanted returns the scopes to follow and how each would begin. ok is false
+// while that is not known.
+func (r *resource[C]) wanted(served api.Resource) (scopes map[string]stream.Checkpoint, asOf ledger.Version, ok bool) {
+	g := r.group
+	if served.Namespaced && g.selection != nil {
+		g.selection.subscribe(r.wake, g.spawn, g.config.Counters(discovery.Namespaces.GroupResource()))
+		return g.selection.snapshot()
+	}
+	names := g.config.Namespaces
+	if !served.Namespaced || len(names) == 0 {
+		names = []string{""}
+	}
+	scopes = map[string]stream.Checkpoint{}
+	for _, name := range names {
+		scopes[name] = stream.Checkpoint{Owed: stream.Initial}
+	}
+	return scopes, ledger.Version{}, true
+}
+
+func (r *resource[C]) reconcile(ctx context.Context) error {
+	r.mu.Lock()
+	served, first, current := r.served, !r.started, maps.Clone(r.running)
+	r.mu.Unlock()
+	wanted, asOf, ok := r.wanted(served)
+	if !ok {
+		return nil
+	}
+	left := stream.Departure{Resource: discovery.Namespaces, Version: asOf}
+	for namespace, s := range current {
+		if _, ok := wanted[namespace]; !ok {
+			s.stream.Retire(left)
+		}
+	}
+
+	starting := maps.Clone(wanted)
+	selected := served.Namespaced && r.group.selection != nil
+	if first && selected {
+		r.addDeselected(served, starting)
+	}
+	var tasks []func(context.Context) error
+	for _, namespace := range slices.Sorted(maps.Keys(starting)) {
+		if _, ok := current[namespace]; ok {
+			continue
+		}
+		s, task, err := r.open(ctx, served, namespace, starting[namespace], selected)
+		if err != nil {
+			return err
+		}
+		if _, ok := wanted[namespace]; !ok {
+			s.Retire(left)
+		} else if first {
+			r.prelude.HandOver(s)
+		}
+		tasks = append(tasks, task)
+	}
+
+	// All are listed before any runs, so that none looks like the last to sync.
+	r.mu.Lock()
+	r.started, r.late = true, true
+	r.mu.Unlock()
+	for _, task := range tasks {
+		r.group.spawn(task)
+	}
+	return nil
+}
+
+// addDeselected adds the namespaces that left the selection between two runs,
+// whose objects have yet to be deleted.
+func (r *resource[C]) addDeselected(served api.Resource, scopes map[string]stream.Checkpoint) {
+	book := r.group.config.Book
+	r.late = book.Select(served.GroupResource()) || r.late
+	for id, saved := range book.Streams() {
+		if _, ok := scopes[id.Namespace]; !ok && id.Resource == served.GroupResource() && saved.Settings.Selected {
+			scopes[id.Namespace] = saved.Checkpoint
+		}
+	}
+}
+
+// open makes a stream, and the task that runs it.
+func (r *resource[C]) open(ctx context.Context, served api.Resource, namespace string, first stream.Checkpoint, selected bool) (*stream.Stream, func(context.Context) error, error) {
+	config := &r.group.config
+	if r.late {
+		first.Owed = stream.Late
+	} else if first.Owed == stream.Initial {
+		first.Salt = ""
+	}
+	settings := config.Settings
+	settings.Selected = selected
+	l, checkpoint, writer, err := config.Book.Open(ctx, served, namespace, settings, first)
+	if err != nil {
+		return nil, nil, err
+	}
+
+	consumer := config.NewConsumer(state.ID{Resource: served.GroupResource(), Namespace: namespace}, l, writer)
+	scope := stream.Scope{
+		Resource: served, Namespace: namespace, Ledger: l, Checkpoint: checkpoint, Unread: writer.Unread(),
+		Consumer: consumer, Counters: config.Counters(served.GroupResource()),
+	}
+	switch {
+	case namespace != "" && !selected:
+		scope.Consumer = whenEmpty{consumer, l, func(ctx context.Context) { r.group.checkNamespace(ctx, namespace) }}
+	case namespace == "" && r.group.narrowed():
+		scope.Consumer = clusterScoped{consumer, r.becameNamespaced}
+	}
+	streamConfig := config.Stream
+	streamConfig.Relocate = r.relocate
+	s := stream.New(streamConfig, scope)
+	r.mu.Lock()
+	r.running[namespace] = running[C]{s, l, consumer}
+	r.mu.Unlock()
+
+	return s, func(ctx context.Context) error {
+		if err := s.Run(ctx); !errors.Is(err, stream.ErrRetired) {
+			return err
+		}
+		writer.Remove()
+		r.mu.Lock()
+		delete(r.running, namespace)
+		r.mu.Unlock()
+		signal(r.wake) // The namespace may be wanted again by now.
+		return nil
+	}, nil
+}
+
+// relocate also notes where the resource is, for the streams to come. A CRD that
+// is recreated with another scope needs other streams altogether.
+func (r *resource[C]) relocate(ctx context.Context, was api.Resource) (api.Resource, error) {
+	now, err := r.finder.Relocate(ctx, was)
+	if err != nil || now == was {
+		return now, err
+	}
+	r.mu.Lock()
+	r.served = now
+	r.mu.Unlock()
+	if now.Namespaced != was.Namespaced && r.group.narrowed() {
+		signal(r.wake)
+		return was, api.Errorf(api.NotFound, "the resource has changed its scope")
+	}
+	return now, nil
+}
+
+func (r *resource[C]) becameNamespaced() {
+	r.mu.Lock()
+	r.served.Namespaced = true
+	r.mu.Unlock()
+	signal(r.wake)
+}
+
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

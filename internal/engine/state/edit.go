@@ -1,0 +1,110 @@
+package state
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/steadywatch/steadywatch/internal/engine/stream"
+)
+
+// claim returns a stream's saved state, fitted to the options that fresh has, or
+// makes it from that of the scopes which overlap it. Those lose their positions,
+// because their objects will now move on without them. found says whether there
+// are saved objects to read, and bodies whether theirs can be used.
+func (b *Book) claim(id ID, fresh Stream) (s Stream, found, bodies bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.opened[id] { // It has retired since, and its deletions may not be committed.
+		return fresh, false, false
+	}
+	b.opened[id] = true
+	s, own := b.streams[id]
+	delete(b.streams, id)
+	others := b.overlapping(id)
+	bodies = fresh.Settings.Bodies
+	switch {
+	case own:
+		bodies = bodies && s.holds(fresh)
+		s.adapt(fresh)
+		s.Settings.Selected = fresh.Settings.Selected
+	case len(others) == 0:
+		return fresh, false, false
+	default:
+		s = fresh
+	}
+
+	for _, otherID := range others {
+		other := b.streams[otherID]
+		bodies = bodies && (own || other.holds(fresh))
+		other.adapt(fresh)
+		if !other.Checkpoint.Position.IsZero() {
+			other.forget()
+		}
+		b.streams[otherID] = other
+		b.journal.putStream(otherID, other)
+		s.catchUp(other)
+		if !own {
+			s.inherit(other)
+		}
+	}
+	return s, true, bodies
+}
+
+// overlapping returns the saved streams that share objects with id. Their order
+// decides event IDs, which must be the same after a crash.
+func (b *Book) overlapping(id ID) []ID {
+	others := slices.DeleteFunc(slices.Collect(maps.Keys(b.streams)), func(other ID) bool {
+		return other.Resource != id.Resource || other.Namespace != "" && id.Namespace != ""
+	})
+	slices.SortFunc(others, func(x, y ID) int { return cmp.Compare(x.Namespace, y.Namespace) })
+	return others
+}
+
+// holds reports whether all saved bodies are in the form that another stream reads.
+func (s *Stream) holds(other Stream) bool {
+	return s.Version == other.Version && s.Settings.Form == other.Settings.Form && !s.Checkpoint.Restate
+}
+
+// adapt makes state that was saved under other options fit those of target.
+func (s *Stream) adapt(target Stream) {
+	from, to, c := s.Settings, target.Settings, &s.Checkpoint
+	if from.Labels != to.Labels || from.Fields != to.Fields {
+		s.forget()
+	}
+	refiltered := from.Filter != to.Filter && to.Filter != ""
+	c.Unmarked = c.Unmarked || refiltered && from.expression() != to.expression()
+	c.Restate = !s.holds(target) || refiltered || c.Unmarked || to.Bodies && !from.Bodies
+	to.Selected = from.Selected
+	s.Version, s.Settings = target.Version, to
+}
+
+// forget calls for a list. An edit that is made, undone and made again brings the
+// same versions at the same position, so only a count keeps their IDs apart.
+func (s *Stream) forget() {
+	s.Checkpoint.Forget()
+	s.Edits++
+	position, _, _ := strings.Cut(s.Checkpoint.Salt, "#")
+	s.Checkpoint.Salt = fmt.Sprint(position, "#", s.Edits)
+}
+
+// catchUp learns what has happened under an overlapping scope.
+func (s *Stream) catchUp(other Stream) {
+	c := &s.Checkpoint
+	s.Edits = max(s.Edits, other.Edits)
+	c.Epoch, c.Rewinds = max(c.Epoch, other.Checkpoint.Epoch), max(c.Rewinds, other.Checkpoint.Rewinds)
+	if c.Owed == stream.Initial || c.Owed == stream.Late && other.Checkpoint.Owed == stream.Inferred {
+		c.Owed = other.Checkpoint.Owed // The first start was the other's.
+	}
+}
+
+// inherit takes over the work that another scope owed on the same objects.
+func (s *Stream) inherit(other Stream) {
+	mine, theirs := &s.Checkpoint, other.Checkpoint
+	mine.Salt = cmp.Or(mine.Salt, theirs.Salt)
+	mine.Rewound = mine.Rewound || theirs.Rewound
+	mine.Restate = mine.Restate || theirs.Restate
+	mine.Unmarked = mine.Unmarked || theirs.Unmarked
+}

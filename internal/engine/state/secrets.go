@@ -1,0 +1,96 @@
+package state
+
+import (
+	"context"
+	"strings"
+
+	"github.com/steadywatch/steadywatch/internal/engine/ledger"
+	"github.com/steadywatch/steadywatch/internal/engine/stream"
+	"github.com/steadywatch/steadywatch/internal/kube/secret"
+)
+
+const (
+	// withoutValues ends the form of a stream of Secrets. A release that saved
+	// their values takes it for another form, and so reads the bodies again.
+	withoutValues = " without values"
+
+	// wipedKey notes that the store has no remains of such a release's records.
+	wipedKey = "wiped"
+)
+
+var secrets = ID{Resource: secret.Resource}
+
+// secretEntry returns what is saved of a Secret with the given body, which may be
+// nil. A hash would let a guess be tested, so none covers a value.
+func secretEntry(e ledger.Entry, body []byte) ledger.Entry {
+	body = secret.Omit(body)
+	if e.Digest = 0; body != nil {
+		e.Digest = stream.Digest(body)
+	}
+	if e.Body != nil {
+		e.Body = body
+	}
+	if e.Mark > 1 { // It is OnChange's, and not When's.
+		e.Mark = 0
+	}
+	return e
+}
+
+// needsValues reports whether a stream of Secrets needs more than is saved.
+func (s Settings) needsValues() bool { return s.Bodies || strings.HasPrefix(s.Filter, OnChange) }
+
+// mayHoldSecretValues reports whether a release that saved them has followed
+// Secrets. Even if it has left no object, the store may have remains.
+func (b *Book) mayHoldSecretValues() bool {
+	followed := b.notes[selectorPrefix+secret.Resource.String()]
+	for id, s := range b.Streams() {
+		if id.Resource == secret.Resource {
+			if followed = true; !strings.HasSuffix(s.Settings.Form, withoutValues) {
+				return true
+			}
+		}
+	}
+	return followed && !b.notes[wipedKey]
+}
+
+// DropSecretValues rids the state of the Secrets' values that an earlier release
+// saved, also in streams that are no longer followed. No stream may be open.
+//
+// save must commit the book. After a crash it all begins again, since only the
+// last commit notes that it is done.
+func (b *Book) DropSecretValues(ctx context.Context, save func(context.Context) error) error {
+	if !b.mayHoldSecretValues() {
+		return nil
+	}
+	err := b.rewrite(ctx, secrets.objects(), func(e *ledger.Entry) bool {
+		*e = secretEntry(*e, e.Body)
+		return true
+	}, func() {
+		b.journal.put(wipedKey, nil)
+		delete(b.notes, wipedKey)
+		b.editStreams(func(id ID, s *Stream) {
+			if id.Resource == secret.Resource {
+				s.Settings.Form = strings.TrimSuffix(s.Settings.Form, withoutValues) + withoutValues
+			}
+		})
+	})
+	if err != nil {
+		return err
+	}
+	if err := save(ctx); err != nil {
+		return err
+	}
+	b.wipeOwed.Store(true)
+	b.note(wipedKey)
+	return save(ctx)
+}
+
+// BeforeCommit wipes the store if that is owed. If it fails, so must the commit.
+func (b *Book) BeforeCommit(ctx context.Context) error {
+	if !b.wipeOwed.Load() {
+		return nil
+	}
+	err := Wipe(ctx, b.store)
+	b.wipeOwed.Store(err != nil)
+	return err
+}

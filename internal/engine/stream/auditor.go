@@ -1,0 +1,306 @@
+package stream
+
+import (
+	"errors"
+	"time"
+
+	"github.com/steadywatch/steadywatch/internal/engine/ledger"
+	"github.com/steadywatch/steadywatch/internal/kube/api"
+	"github.com/steadywatch/steadywatch/internal/support/backoff"
+)
+
+// doubt is how much of what a stream believes needs checking.
+type doubt int
+
+const (
+	doubtNothing  doubt = iota
+	doubtPosition       // the server may be behind it: one small read tells
+	doubtLedger         // anything may differ: only a list tells
+)
+
+// auditor decides when to audit and what an audit's findings mean. It belongs to
+// the stream's goroutine.
+type auditor struct {
+	every  time.Duration
+	timing timing
+
+	current *audit
+	owed    doubt
+	pressed bool      // by more than events out of sequence
+	due     time.Time // of the routine audit; zero for none
+
+	notBefore     time.Time // after a failed audit
+	soonest       time.Time // the same, if the server turns out to have been away
+	listNotBefore time.Time // so that a flapping path is not a string of lists
+	lastBegan     time.Time // nor of probes: see auditGap
+	restUntil     time.Time // the same, for a path that keeps the events out of sequence
+	failures      int       // in a row
+	repairs       int       // in a row
+	unmended      int       // differences that are counted, and wait for a list
+
+	pager   pager // what one audit learns of the path serves the next
+	garbled int   // answers; every other one changes the encoding
+
+	synced bool // the stream has caught up once
+	away   bool // the last watch failed
+	forced bool // by watches that lead nowhere
+	repair bool // a verdict that has yet to be acted on
+}
+
+func (a *auditor) doubt(d doubt) {
+	a.owed, a.pressed = max(a.owed, d), a.pressed || d != doubtNothing
+}
+
+// disorder notes an event out of sequence. Unlike other doubts, it waits for the
+// rest that follows an audit which found nothing.
+func (a *auditor) disorder() { a.owed = doubtLedger }
+
+func (a *auditor) force() {
+	if !a.forced {
+		a.forced = true
+		a.doubt(doubtLedger)
+	}
+}
+
+// schedule sets the routine audit, with jitter so that streams fall out of step.
+func (a *auditor) schedule(every time.Duration) {
+	a.due = time.Time{}
+	if every > 0 {
+		a.due = time.Now().Add(backoff.Stretch(every * 9 / 10))
+	}
+}
+
+// settle notes that ledger and server agree. A server that has withheld events
+// may go on doing so, and is checked again soon.
+func (a *auditor) settle() {
+	a.owed, a.pressed, a.forced, a.unmended = doubtNothing, false, false, 0
+	every := a.every
+	if soon := a.timing.watch() << min(max(a.repairs-1, 0), 2); a.repairs > 0 && (every <= 0 || soon < every) {
+		every = soon
+	}
+	a.schedule(every)
+}
+
+// stop ends the current audit. What it was to check is still owed.
+func (a *auditor) stop() {
+	if a.current != nil {
+		a.current.cancel()
+		<-a.current.done
+		a.doubt(a.current.depth)
+		a.current = nil
+	}
+}
+
+// next returns when the next audit should start, and how deep it should go.
+func (a *auditor) next() (time.Time, doubt) {
+	at, earliest := a.due, later(a.notBefore, a.lastBegan.Add(auditGap))
+	switch {
+	case a.owed == doubtPosition:
+		return earliest, doubtPosition
+	case a.owed == doubtLedger && a.pressed:
+		at = a.listNotBefore
+	case a.owed == doubtLedger:
+		at = later(a.listNotBefore, a.restUntil)
+	case at.IsZero():
+		return at, doubtNothing
+	}
+	return later(at, earliest), doubtLedger
+}
+
+func later(t, u time.Time) time.Time {
+	if t.Before(u) {
+		return u
+	}
+	return t
+}
+
+// limit shortens a watch so that it ends when the auditor has something to do.
+func (a *auditor) limit(timeout time.Duration, at *Checkpoint) time.Duration {
+	until := timeout
+	switch due, depth := a.next(); {
+	case a.current == nil && depth != doubtNothing:
+		until = min(time.Until(due), timeout) + time.Second - 1
+	case a.current == nil:
+	case a.awaitsHistory():
+		until = a.quietEnough(at)
+	case a.current.finished() && a.current.version.AtMost(at.Position) && !at.Replay.IsZero():
+		until = briefWatch // The verdict waits only for the replay.
+	case a.current.finished() && a.current.version.Ordered() && a.current.differences() > 0 && !a.forced:
+		// Without a watch cache, each new watch starts to catch up all over again.
+	case a.current.finished():
+		until = a.timing.grace()
+	case a.every > 0:
+		until = a.every
+	}
+	return min(timeout, max(until.Truncate(time.Second), briefWatch))
+}
+
+func (a *auditor) saw(key []byte, version ledger.Version, deleted bool) {
+	a.forced = false
+	if a.current != nil {
+		a.current.saw(key, version, deleted)
+	}
+}
+
+// watchEnded counts the chances that the watch has had to clear the suspects.
+func (a *auditor) watchEnded(o outcome) {
+	punctual := o.err == nil && !o.interrupted
+	if punctual || o.progress {
+		a.forced = false
+		if a.away {
+			// The audits that failed in an outage say nothing of the server that is
+			// back, and that is when one is needed most.
+			a.failures, a.notBefore = min(a.failures, triesPerWay), a.soonest
+		}
+	}
+	if !o.interrupted || o.progress {
+		a.away = o.err != nil && !o.progress
+	}
+	c := a.current
+	switch {
+	case c == nil || !c.finished() || o.began.Before(c.ended):
+	case punctual:
+		if c.punctualWatches++; o.busy < o.timeout*9/10 {
+			c.idleWatches++
+		}
+		c.quiet += o.timeout
+	case o.err != nil && !o.progress:
+		c.failedWatches++
+	}
+	if c != nil && o.changes {
+		c.quiet = 0
+	}
+}
+
+// awaitsHistory reports whether the stream would have caught up, were it not for
+// objects that came and went before the audit's list. No list shows those.
+func (a *auditor) awaitsHistory() bool {
+	c := a.current
+	return !a.synced && c != nil && c.finished() && c.err == nil && c.depth == doubtLedger && c.differences() == 0
+}
+
+// hasHistory reports whether the watch has brought all that happened before the
+// audit's list. A later event or bookmark proves that. The server promises neither,
+// so a long enough silence must do too.
+func (a *auditor) hasHistory(at *Checkpoint) bool {
+	c := a.current
+	return c.version.AtMost(at.complete()) || c.quiet >= a.quietEnough(at) || !orderedPair(c.version, at.Position) && c.idleWatches > 0
+}
+
+const (
+	// bookmarkWatch is the shortest watch that gets a bookmark, which comes 2 s before its end.
+	// https://github.com/kubernetes/apiserver/blob/v0.34.3/pkg/storage/cacher/cache_watcher.go
+	bookmarkWatch = 3 * time.Second
+
+	// searchRate allows for a resource without a watch cache, whose watch is silent
+	// while etcd searches its history. It is in versions a second, and on the slow side.
+	searchRate = 5000
+)
+
+// quietEnough is how long a watch must bring nothing to show that nothing is left.
+func (a *auditor) quietEnough(at *Checkpoint) time.Duration {
+	if a.current.version.AtMost(at.Position) {
+		return briefWatch
+	}
+	searching := time.Duration(min(a.current.version.Since(at.Position)/searchRate, 3600)) * time.Second
+	return min(bookmarkWatch+searching, a.timing.watch())
+}
+
+func orderedPair(v, w ledger.Version) bool { return v.Ordered() && w.Ordered() }
+
+// verdict is what a finished audit calls for.
+type verdict int
+
+const (
+	pending     verdict = iota // the watch still has a chance
+	failed                     // try again later
+	notBehind                  // the probe found nothing
+	agreed                     // ledger and server agree
+	differs                    // list, to mend the differences
+	watchIsDead                // list, since lists work and watches do not
+	wentBack                   // list, in a new epoch
+)
+
+func (a *auditor) verdict(at *Checkpoint) verdict {
+	c := a.current
+	switch {
+	case c == nil || !c.finished():
+		return pending
+	case c.err != nil && !a.synced && !a.forced && c.punctualWatches == 0:
+		return pending // A quiet watch is the next best sign of having caught up.
+	case c.err != nil:
+		return failed
+	case c.rolledBack:
+		return wentBack
+	case c.depth == doubtPosition && !a.forced:
+		return notBehind
+	case a.forced && c.failedWatches < 2:
+		return pending
+	case a.forced:
+		return watchIsDead
+	case a.awaitsHistory() && !a.hasHistory(at):
+		return pending
+	case c.differences() == 0:
+		return agreed
+	case c.version.AtMost(at.complete()), c.missed, c.quiet >= a.timing.watch(), c.idleWatches > 0 && !orderedPair(c.version, at.Position):
+		return differs
+	}
+	return pending
+}
+
+// close takes the current audit off the books.
+func (a *auditor) close(v verdict) {
+	c := a.current
+	a.current, a.repair = nil, v == differs || v == watchIsDead || v == wentBack
+	a.lastBegan = c.began
+	if c.seenBehind && !c.rolledBack {
+		a.doubt(doubtLedger) // A lagging replica, or a restore that new writes have just hidden.
+	}
+	if v == failed {
+		a.retry(c)
+		return
+	}
+	tries := min(a.failures+1, 4)
+	a.failures = 0
+	if c.depth == doubtLedger {
+		a.listNotBefore = c.ended.Add(max(a.timing.grace(), 4*c.ended.Sub(c.began)))
+	}
+	if v == agreed {
+		rest := time.Duration(tries) * a.timing.watch()
+		if a.every > 0 {
+			rest = min(rest, a.every)
+		}
+		a.restUntil = c.began.Add(rest)
+		if a.repairs = 0; a.owed == doubtNothing {
+			a.settle()
+		}
+	}
+}
+
+// found returns how many of an audit's differences are news. Those that a failed
+// list has left unmended are not.
+func (a *auditor) found(differences int) int {
+	if a.unmended == 0 {
+		a.repairs++
+	}
+	news := max(differences-a.unmended, 0)
+	a.unmended += news
+	return news
+}
+
+func (a *auditor) retry(c *audit) {
+	a.doubt(c.depth)
+	a.failures++
+	limit, asked := time.Duration(a.timing), time.Duration(0)
+	if failure, ok := errors.AsType[*api.Error](c.err); ok {
+		asked = backoff.Stretch(failure.RetryAfter)
+		if failure.Cause == api.Forbidden || a.failures > 20 {
+			limit *= 20
+		}
+		if failure.Cause == api.Malformed {
+			a.garbled++
+		}
+	}
+	wait := backoff.Delay(a.failures+3, limit)
+	a.notBefore, a.soonest = c.ended.Add(max(wait, asked)), c.ended.Add(max(min(wait, a.timing.grace()), asked))
+}

@@ -1,0 +1,181 @@
+package stream
+
+import (
+	"bytes"
+	"context"
+	"strconv"
+
+	"github.com/cespare/xxhash/v2"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/steadywatch/steadywatch/internal/engine/ledger"
+	"github.com/steadywatch/steadywatch/internal/kube/api"
+	"github.com/steadywatch/steadywatch/internal/kube/wire"
+)
+
+// Consumer takes what a stream finds. Each method returns when it is done with
+// its argument, and an error ends the stream.
+type Consumer interface {
+	// Deliver takes a change, which the ledger already reflects.
+	Deliver(context.Context, *Change) error
+
+	// Restate takes an object that has not changed, but whose entry has: its body
+	// is encoded in another way, or [Checkpoint.Restate] asks for it. It has no
+	// body if the server no longer has that version.
+	Restate(context.Context, *Change) error
+
+	// Advance takes a checkpoint that moved without a change.
+	Advance(context.Context, Checkpoint) error
+
+	// Synced is told that the stream has caught up, by a list or by resuming.
+	Synced(ctx context.Context, r api.Resource, c Checkpoint, listed bool) error
+}
+
+// Change is one object's change. It is valid only until the consumer returns.
+type Change struct {
+	Type     watch.EventType
+	Origin   Origin
+	Resource api.Resource
+	Key      []byte
+
+	// Object has no Body on an inferred deletion, unless bodies are kept.
+	Object wire.Object
+
+	// Entry is the object's new ledger entry, with the Mark that it had before.
+	Entry ledger.Entry
+
+	// Old is the previous body, if bodies are kept.
+	Old []byte
+
+	// Salt belongs in the change's ID.
+	Salt string
+
+	// Checkpoint holds once the change is acknowledged.
+	Checkpoint Checkpoint
+}
+
+// entryOf identifies an object, and leaves its key in s.key.
+func (s *Stream) entryOf(o *wire.Object) (ledger.Entry, error) {
+	s.key = s.ledger.KeyOf(s.key, o)
+	if bytes.IndexByte(o.Namespace, '/') >= 0 {
+		return ledger.Entry{}, api.Errorf(api.Malformed, "the object %s has an impossible namespace", wire.Shorten(s.key))
+	}
+	if k := string(o.Kind); k != "" && s.resource.Kind != "" && k != s.resource.Kind && k != "PartialObjectMetadata" {
+		return ledger.Entry{}, api.Errorf(api.NotFound, "the server sent a %.100s, not a %s", o.Kind, s.resource.Kind)
+	}
+	e := Identify(o)
+	c := &s.checkpoint
+	if c.Opaque = c.Opaque || e.Version.Opaque() || c.Position.Opaque(); c.Opaque && e.Version.Ordered() {
+		e.Digest = digest(o, true)
+	}
+	return e, nil
+}
+
+// Identify returns an object's ledger entry, without its body.
+func Identify(o *wire.Object) ledger.Entry {
+	e := ledger.Entry{UID: ledger.ParseUID(o.UID), Version: ledger.ParseVersion(o.ResourceVersion)}
+	e.Digest = digest(o, e.Version.Opaque())
+	return e
+}
+
+// digest returns a checksum of the body, or of its content without the version.
+func digest(o *wire.Object, contentOnly bool) uint32 {
+	if o.Columns != nil {
+		return 0 // A row changes with the object's age.
+	}
+	body := o.Body
+	if contentOnly {
+		body = wire.Content(body)
+	}
+	return uint32(xxhash.Sum64(body))<<1 | uint32(wire.BodyFormat(o.Body))
+}
+
+// sameContent reports whether two versions of an object, not both numbers, stand for
+// the same state. A gateway may spell a version in one way in a list, and in another
+// in a watch: https://github.com/karmada-io/karmada/issues/3377
+func (s *Stream) sameContent(a, b ledger.Entry) bool {
+	if media := s.config.Media[0]; (media == api.Metadata || media == api.MetadataJSON) && !s.twoSpellings(a, b) {
+		return false // The version may be all that shows a change to the rest of the object.
+	}
+	return a.Digest == b.Digest && a.Digest != 0 && !orderedPair(a.Version, b.Version)
+}
+
+// twoSpellings reports whether there is a sign that two versions may be spelled differently.
+func (s *Stream) twoSpellings(a, b ledger.Entry) bool {
+	return s.checkpoint.Respelled || a.Version.Opaque() != b.Version.Opaque()
+}
+
+// contentDiffers reports whether two digests prove that the content differs. The
+// lowest bit of each is its encoding.
+func contentDiffers(a, b uint32) bool { return a != b && a&1 == b&1 }
+
+// prepare fills in s.change for the object whose key is in s.key.
+func (s *Stream) prepare(typ watch.EventType, origin Origin, o *wire.Object, e, previous ledger.Entry) *Change {
+	e.Mark = previous.Mark
+	delete(s.unread, string(s.key))
+	if s.config.KeepBodies && typ != watch.Deleted {
+		e.Body = bytes.Clone(o.Body)
+	}
+	s.change = Change{
+		Type: typ, Origin: origin, Resource: s.resource, Key: s.key,
+		Object: *o, Entry: e, Old: previous.Body, Checkpoint: s.checkpoint,
+	}
+	if origin != Watched {
+		s.change.Salt = s.checkpoint.Salt
+	}
+	return &s.change
+}
+
+// deliver enters a change in the ledger first, so that the consumer finds it
+// there. A consumer that does not take it ends the stream, ledger and all.
+func (s *Stream) deliver(ctx context.Context, c *Change) error {
+	if c.Type == watch.Deleted {
+		s.ledger.Delete(c.Key)
+	} else {
+		s.ledger.Put(c.Key, c.Entry)
+	}
+	defer s.report.excuse()()
+	return s.consumer.Deliver(ctx, c)
+}
+
+// inferDeleted delivers the deletion of the object whose key is in s.key.
+func (s *Stream) inferDeleted(ctx context.Context, last ledger.Entry) error {
+	namespace, name := ledger.SplitKey(s.key)
+	o := wire.Object{
+		Body: last.Body, Namespace: namespace, Name: name,
+		UID: last.UID.Append(nil), ResourceVersion: []byte(last.Version.String()),
+	}
+	if body, ok := s.unread[string(s.key)]; ok {
+		o.Body = body
+	}
+	c := s.prepare(watch.Deleted, Inferred, &o, last, last)
+	if rewinds := s.checkpoint.Rewinds; rewinds > 0 {
+		c.Salt += "/" + strconv.FormatUint(rewinds, 10)
+	}
+	return s.deliver(ctx, c)
+}
+
+// sweep infers the deletion of each of the keys.
+func (s *Stream) sweep(ctx context.Context, keys [][]byte) error {
+	for _, key := range keys {
+		s.checkpoint.owe()
+		s.key = append(s.key[:0], key...)
+		last, _ := s.ledger.Get(key)
+		if err := s.inferDeleted(ctx, last); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Stream) advance(ctx context.Context) error {
+	s.report.moved(s.checkpoint.Position)
+	return s.consumer.Advance(ctx, s.checkpoint)
+}
+
+func (s *Stream) synced(ctx context.Context, listed bool) error {
+	s.auditor.synced = true
+	s.report.synced()
+	defer s.report.excuse()()
+	return s.consumer.Synced(ctx, s.resource, s.checkpoint, listed)
+}

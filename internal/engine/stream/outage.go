@@ -1,0 +1,69 @@
+package stream
+
+import (
+	"slices"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/steadywatch/steadywatch/internal/kube/api"
+)
+
+const (
+	// reminder is how often an outage that goes on is mentioned again.
+	reminder = 10 * time.Minute
+
+	// A path that flaps gets this many outages announced at once, and then one a
+	// minute. One that lasts longer than a flap is always announced.
+	outageBurst = 10
+	flap        = 10 * time.Second
+)
+
+// outage decides which failures are worth a line in the log.
+type outage struct {
+	budget    *rate.Limiter
+	began     time.Time // zero while all is well
+	announced time.Time
+	causes    []api.Cause // that have been announced
+}
+
+func newOutage() outage {
+	return outage{budget: rate.NewLimiter(rate.Every(time.Minute), outageBurst)}
+}
+
+// note takes a failure, and reports whether to announce it.
+func (o *outage) note(cause api.Cause, now time.Time) bool {
+	if o.began.IsZero() {
+		o.began = now
+	}
+	var news bool
+	switch {
+	case o.announced.IsZero():
+		news = o.budget.AllowN(now, 1) || now.Sub(o.began) >= flap
+	case !slices.Contains(o.causes, kin(cause)):
+		news = o.budget.AllowN(now, 1)
+	default:
+		news = now.Sub(o.announced) >= reminder
+	}
+	if news {
+		o.announced = now
+		if !slices.Contains(o.causes, kin(cause)) {
+			o.causes = append(o.causes, kin(cause))
+		}
+	}
+	return news
+}
+
+// kin makes one story of the ways in which a connection fails.
+func kin(cause api.Cause) api.Cause {
+	if cause == api.Broken || cause == api.Closed || cause == api.Stalled {
+		return api.Unreachable
+	}
+	return cause
+}
+
+func (o *outage) end(now time.Time) (lasted time.Duration, announced bool) {
+	lasted, announced = now.Sub(o.began), !o.announced.IsZero()
+	*o = outage{budget: o.budget}
+	return lasted, announced
+}

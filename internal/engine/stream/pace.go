@@ -1,0 +1,83 @@
+package stream
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/steadywatch/steadywatch/internal/kube/api"
+	"github.com/steadywatch/steadywatch/internal/support/backoff"
+)
+
+// requestBurst is enough to recover from a restore without waiting.
+const requestBurst = 10
+
+// pace is one stream's budget of requests, which its watch, its lists and its
+// audits share. Backoff keeps each of them slow; this holds for their sum,
+// whatever the server answers. A nil pace has no limit.
+type pace struct {
+	limiter *rate.Limiter
+
+	// What Retry-After has asked for. A list may be refused for its cost, and that
+	// is no reason to stop watching.
+	mu                   sync.Mutex
+	allAfter, listsAfter time.Time
+}
+
+// newPace allows one request a second, or more where renewals alone would use that up.
+func newPace(t timing) *pace {
+	return &pace{limiter: rate.NewLimiter(rate.Every(min(time.Second, t.watch()/2)), requestBurst)}
+}
+
+// search stands for the requests that look for a resource, which are lists.
+var search api.Request
+
+// wait returns when r may be sent. The later pages of a list are free.
+func (p *pace) wait(ctx context.Context, r api.Request) error {
+	if p == nil {
+		return nil
+	}
+	if !r.Query.Has("continue") {
+		if err := backoff.Sleep(ctx, p.limiter.Reserve().Delay()); err != nil {
+			return err
+		}
+	}
+	return p.obey(ctx, r)
+}
+
+// obey returns once no Retry-After holds r back.
+func (p *pace) obey(ctx context.Context, r api.Request) error {
+	for left := p.retryIn(r); left > 0; left = p.retryIn(r) {
+		if err := backoff.Sleep(ctx, left); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *pace) retryIn(r api.Request) time.Duration {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if r.Lists() {
+		return time.Until(later(p.allAfter, p.listsAfter))
+	}
+	return time.Until(p.allAfter)
+}
+
+// answered notes the Retry-After of a request that has failed with err.
+func (p *pace) answered(r api.Request, err error) {
+	failure, ok := errors.AsType[*api.Error](err)
+	if p == nil || !ok || failure.RetryAfter == 0 {
+		return
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	after := &p.allAfter
+	if r.Lists() {
+		after = &p.listsAfter
+	}
+	*after = later(*after, time.Now().Add(failure.RetryAfter))
+}

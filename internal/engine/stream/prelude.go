@@ -1,0 +1,67 @@
+package stream
+
+import (
+	"context"
+	"time"
+
+	"github.com/steadywatch/steadywatch/internal/kube/api"
+)
+
+// Prelude stands in for a resource's streams until they can be made, which needs
+// answers from the server. It retries, logs and reports just as they will.
+type Prelude struct {
+	client  *api.Client
+	machine machine
+	report  *reporter
+}
+
+// NewPrelude returns a prelude for the resource that the user called name.
+func NewPrelude(config Config, name string) *Prelude {
+	p := &Prelude{client: config.Client, machine: newMachine(config, Checkpoint{}), report: newReporter(config, name, "")}
+	p.report.enter(Resolving)
+	return p
+}
+
+// Status returns a snapshot. It may be called from any goroutine.
+func (p *Prelude) Status() Status { return p.report.snapshot() }
+
+// Retry calls try until it returns anything but an [*api.Error].
+func (p *Prelude) Retry(ctx context.Context, try func(context.Context) error) error {
+	for {
+		p.machine.state = Resolving
+		p.report.enter(Resolving)
+		o := outcome{state: Resolving, began: time.Now()}
+		err := try(ctx)
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		failure, ok := err.(*api.Error) //nolint:errorlint // A fatal error may wrap one.
+		if !ok {
+			return err
+		}
+		o.err, o.ended = failure, time.Now()
+		st := p.machine.next(o)
+		p.report.failed(o, failure, st)
+		if err := pause(ctx, p.client, failure, st.delay, nil); err != nil {
+			return err
+		}
+	}
+}
+
+// Fetch makes one request for Retry, and gives up on it when it stops making
+// progress. idle is as in [Relay].
+func (p *Prelude) Fetch(ctx context.Context, r api.Request, idle func() bool, read func(*api.Response) error) error {
+	return new(watchdog).fetch(ctx, p.client, r, limits{patience: p.machine.listPatience()}, idle, func(resp *api.Response) (own, failure error) {
+		return nil, read(resp)
+	})
+}
+
+// Done ends the outage that the prelude reported, where no stream will follow.
+func (p *Prelude) Done() {
+	p.report.synced()
+	p.report.proved(true)
+}
+
+// HandOver lets a stream that has not started end the outage that the prelude
+// reported. Only the first stream need do so.
+func (p *Prelude) HandOver(s *Stream) { s.report.inherit(p.report) }

@@ -1,0 +1,72 @@
+package stream
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/cespare/xxhash/v2"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/steadywatch/steadywatch/internal/engine/ledger"
+	"github.com/steadywatch/steadywatch/internal/kube/api"
+)
+
+// Several events can have one resourceVersion: etcd deletes all keys of an expired
+// lease in one revision, and kube-apiserver gives up to 1,000 Events the same lease.
+// https://github.com/kubernetes/apiserver/blob/v0.34.3/pkg/storage/etcd3/lease_manager.go
+//
+// A watch can end between two of them, and nothing marks the last. So after an event
+// the next watch starts just before it, at [Checkpoint.Replay], and drops what comes
+// again. A later version ends that, and so does a replay that brings nothing new.
+
+// endReplay notes that no more events are to be had at the position.
+func (s *Stream) endReplay(ctx context.Context) error {
+	s.checkpoint.Replay = ledger.Version{}
+	return s.advance(ctx)
+}
+
+// skipReplay goes on from the position, and leaves it to an audit to find events
+// that had yet to come there.
+func (s *Stream) skipReplay(ctx context.Context) error {
+	s.auditor.doubt(doubtLedger)
+	return s.endReplay(ctx)
+}
+
+// replayedAll reports whether a watch that ended on time had long run out of events.
+func (o outcome) replayedAll() bool {
+	return o.replayed && !o.progress && time.Since(o.heard) >= briefWatch/2
+}
+
+// refusesVersion reports whether the server will not watch from where it was asked
+// to. It may still do so from one version later.
+func refusesVersion(err error) bool {
+	failure, ok := err.(*api.Error) //nolint:errorlint // A consumer's error may wrap one.
+	return ok && failure.RetryAfter == 0 &&
+		(failure.Cause == api.Expired || failure.Cause == api.Invalid && strings.Contains(strings.ToLower(failure.Error()), "version"))
+}
+
+// Latest is the set of events at the latest version. A stream without a ledger
+// needs it to tell which events of a replay are new. The zero value is empty.
+type Latest struct {
+	version ledger.Version
+	first   uint64              // Most versions have one event, and need no map.
+	others  map[uint64]struct{} // or nil
+}
+
+// add reports whether the event is new to the set.
+func (l *Latest) add(version ledger.Version, typ watch.EventType, key []byte) bool {
+	event := xxhash.Sum64(key) + xxhash.Sum64String(string(typ))
+	if version != l.version {
+		*l = Latest{version: version, first: event}
+		return true
+	}
+	if _, known := l.others[event]; known || event == l.first {
+		return false
+	}
+	if l.others == nil {
+		l.others = map[uint64]struct{}{}
+	}
+	l.others[event] = struct{}{}
+	return true
+}

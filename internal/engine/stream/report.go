@@ -1,0 +1,270 @@
+package stream
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/steadywatch/steadywatch/internal/engine/ledger"
+	"github.com/steadywatch/steadywatch/internal/kube/api"
+)
+
+// Status is a snapshot of a stream.
+type Status struct {
+	Name      string
+	Resource  api.Resource
+	Namespace string
+	State     State
+	Live      bool
+	Synced    bool
+	Since     time.Time
+	Err       error
+	LastProof time.Time
+	Position  ledger.Version
+	Objects   int
+}
+
+// reporter keeps a stream's status, and logs when trouble starts, changes and
+// ends.
+type reporter struct {
+	name       string
+	maxSilence time.Duration
+	logger     *slog.Logger
+
+	mu      sync.Mutex
+	status  Status
+	serving bool      // the server has shown life since the last failure
+	quiet   time.Time // when the silence began; zero while the consumer has the goroutine
+	outage  outage
+
+	excused time.Time // what quiet was when the consumer took the goroutine
+	overdue bool      // it has kept that for longer than maxSilence
+
+	withheld bool
+	mentions map[string]*rate.Limiter // by message
+
+	// resume is r.endExcuse, bound once so that an event allocates nothing for it.
+	resume func()
+}
+
+// Name returns how a stream is called in logs and errors.
+func Name(resource, namespace string) string {
+	if namespace == "" {
+		return resource
+	}
+	return fmt.Sprintf("%s in %q", resource, namespace)
+}
+
+func newReporter(config Config, resource, namespace string) *reporter {
+	name := Name(resource, namespace)
+	r := &reporter{
+		name: name, maxSilence: config.MaxSilence, logger: config.Logger,
+		status: Status{Name: name, Namespace: namespace},
+		outage: newOutage(), mentions: map[string]*rate.Limiter{},
+	}
+	r.resume = r.endExcuse
+	return r
+}
+
+func (r *reporter) snapshot() Status {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.status
+}
+
+func (r *reporter) resolved(resource api.Resource) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.status.Resource = resource
+}
+
+func (r *reporter) moved(position ledger.Version) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.status.Position = position
+}
+
+func (r *reporter) enter(state State) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.status.State != state {
+		r.status.State, r.status.Since = state, time.Now()
+	}
+}
+
+func (r *reporter) inherit(from *reporter) {
+	from.mu.Lock()
+	defer from.mu.Unlock()
+	r.outage, from.outage = from.outage, newOutage()
+}
+
+// proved notes a sign of life. One that is not conclusive, such as a part of a
+// list, keeps a stream live but does not make it so.
+func (r *reporter) proved(conclusive bool) {
+	r.improve(func() {
+		r.status.LastProof = time.Now()
+		r.quiet = r.status.LastProof
+		r.serving = r.serving || conclusive
+	})
+}
+
+func (r *reporter) synced() { r.improve(func() { r.status.Synced = true }) }
+
+// withholding keeps the stream from being live, however punctual its watches,
+// until it is called with nil.
+func (r *reporter) withholding(err error) {
+	r.improve(func() { r.withheld = err != nil })
+	if err != nil && r.down(api.Behind, err) {
+		r.logger.Warn("stream is not live", "stream", r.name, "error", err)
+	}
+}
+
+// improve makes a change, and then makes the stream live if it has earned that.
+func (r *reporter) improve(change func()) {
+	r.mu.Lock()
+	change()
+	if r.status.Live || !r.serving || !r.status.Synced || r.withheld {
+		r.mu.Unlock()
+		return
+	}
+	now := time.Now()
+	r.status.Live, r.status.Since, r.status.Err = true, now, nil
+	lasted, announced := r.outage.end(now)
+	r.mu.Unlock()
+	if announced {
+		r.logger.Info("stream is live again", "stream", r.name, "after", lasted.Round(time.Millisecond))
+	} else {
+		r.logger.Debug("stream is live", "stream", r.name)
+	}
+}
+
+func (r *reporter) failed(o outcome, err error, st step) {
+	r.enter(BackingOff)
+	attrs := []any{"stream", r.name, "error", err, "retry_in", st.delay.Round(time.Millisecond)}
+	switch {
+	case st.quiet && o.err.Cause == api.Expired:
+		r.mention(slog.LevelInfo, "history expired; listing again to find what changed", "error", err)
+	case !st.quiet && r.down(o.err.Cause, err):
+		if hint := r.hint(o); hint != "" {
+			attrs = append(attrs, "hint", hint)
+		}
+		r.logger.Warn("stream is not live", attrs...)
+	default:
+		r.logger.Debug("attempt failed", attrs...)
+	}
+}
+
+// mention logs something that may happen again and again. After a few times it
+// is a matter for debugging, with a reminder now and then.
+func (r *reporter) mention(level slog.Level, message string, attrs ...any) {
+	r.mu.Lock()
+	if r.mentions[message] == nil {
+		r.mentions[message] = rate.NewLimiter(rate.Every(2*reminder), 3)
+	}
+	if !r.mentions[message].Allow() {
+		level = slog.LevelDebug
+	}
+	r.mu.Unlock()
+	r.logger.With("stream", r.name).Log(context.Background(), level, message, attrs...)
+}
+
+// down makes the stream not live, and reports whether that is news.
+func (r *reporter) down(cause api.Cause, err error) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	now := time.Now()
+	if r.status.Live {
+		r.status.Live, r.status.Since = false, now
+	}
+	r.serving, r.status.Err = false, err
+	return r.outage.note(cause, now)
+}
+
+func (r *reporter) hint(o outcome) string {
+	status := r.snapshot()
+	switch {
+	case o.err.Cause == api.Unauthorized:
+		return "the server does not accept the credentials; files that hold them are read again when they change"
+	case o.err.Cause != api.Forbidden || o.state == Resolving:
+		return ""
+	}
+	hint := fmt.Sprintf("check: kubectl auth can-i %s %s", o.verb(), status.Resource.GroupResource())
+	if status.Namespace != "" {
+		return hint + " -n " + status.Namespace
+	}
+	return hint + " -A"
+}
+
+// excuse stops the count of silence until the returned function is called.
+func (r *reporter) excuse() (resume func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.excused, r.quiet = r.quiet, time.Time{}
+	return r.resume
+}
+
+func (r *reporter) endExcuse() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.quiet = time.Now()
+	r.overdue = r.overdue || !r.excused.IsZero() && r.quiet.Sub(r.excused) > r.maxSilence
+}
+
+// heldUp reports whether, since it was last asked, one call of the consumer has
+// taken longer than MaxSilence.
+func (r *reporter) heldUp() (overdue bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	overdue, r.overdue = r.overdue, false
+	return overdue
+}
+
+// guard reports the stream as not live after MaxSilence without proof, whatever
+// it is waiting for. Deadlines usually act sooner, but they stretch for a slow
+// server, and this promise does not.
+func (r *reporter) guard() (stop func()) {
+	r.endExcuse()
+	done, stopped := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(stopped)
+		timer := time.NewTimer(r.maxSilence)
+		defer timer.Stop()
+		for {
+			select {
+			case <-done:
+				return
+			case <-timer.C:
+				timer.Reset(r.checkSilence())
+			}
+		}
+	}()
+	return func() {
+		close(done)
+		<-stopped
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.status.State, r.status.Live, r.status.Since = Stopped, false, time.Now()
+	}
+}
+
+// checkSilence returns when to check again.
+func (r *reporter) checkSilence() time.Duration {
+	r.mu.Lock()
+	quiet, reported := r.quiet, r.status.Err != nil
+	r.mu.Unlock()
+	if quiet.IsZero() || reported {
+		return r.maxSilence
+	}
+	if left := r.maxSilence - time.Since(quiet); left > 0 {
+		return left
+	}
+	err := api.Errorf(api.Stalled, "%s: no sign of life from the server for %v", r.name, r.maxSilence)
+	if r.down(err.Cause, err) {
+		r.logger.Warn("stream is not live", "stream", r.name, "error", err)
+	}
+	return r.maxSilence
+}

@@ -1,0 +1,106 @@
+package stream
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+
+	"github.com/steadywatch/steadywatch/internal/engine/ledger"
+	"github.com/steadywatch/steadywatch/internal/kube/api"
+)
+
+// ErrRetired is what Run returns once [Stream.Retire] has been carried out.
+var ErrRetired = errors.New("the stream has left the selection")
+
+// Departure says when a stream left the selection, as a version of another
+// resource. The zero value is for a time that is not known.
+type Departure struct {
+	Resource api.Resource
+	Version  ledger.Version
+}
+
+type retirement struct {
+	departure atomic.Pointer[Departure]
+	asked     chan struct{}
+
+	// These belong to the stream's goroutine.
+	last   *ledger.Version // to deliver; nil until an event needs it, zero if unknown
+	passed bool            // an event after it has come
+}
+
+func (r *retirement) due() bool { return r.departure.Load() != nil }
+
+// Retire says that the stream has left the selection. It delivers the earlier
+// changes, then a deletion for each object, and ends. Any goroutine may call it,
+// also before Run.
+func (s *Stream) Retire(d Departure) {
+	if s.retirement.departure.CompareAndSwap(nil, &d) {
+		close(s.retirement.asked)
+		s.dog.hurry()
+	}
+}
+
+// afterDeparture reports whether an event happened after the stream left the selection.
+func (s *Stream) afterDeparture(ctx context.Context, version ledger.Version) bool {
+	r := &s.retirement
+	if !r.due() {
+		return false
+	}
+	if r.last == nil {
+		r.last = new(s.lastVersion(ctx, *r.departure.Load()))
+	}
+	r.passed = r.last.Before(version)
+	return r.passed
+}
+
+// lastVersion turns a departure into a version of the stream's own resource.
+//
+// Each resource may be in an etcd of its own (--etcd-servers-overrides), so the two
+// are compared only if the stream's present version lies between two readings of
+// the other's. Otherwise the present stands in: it is never too early.
+func (s *Stream) lastVersion(ctx context.Context, d Departure) ledger.Version {
+	own := s.sideSource(s.machine.listPatience())
+	other := own
+	other.selection = api.Selection{Resource: d.Resource, Media: api.Metadata}
+	other.pace = nil
+	// A reading that fails is zero, which is before and after nothing.
+	read := func(from source) ledger.Version {
+		version, _ := revision(ctx, from)
+		return version
+	}
+	if !d.Version.Ordered() {
+		return read(own)
+	}
+	before, present, after := read(other), read(own), read(other)
+	if before.Ordered() && before.AtMost(present) && present.AtMost(after) {
+		return d.Version
+	}
+	return present
+}
+
+// drain follows the last attempt, if there was one. It watches until nothing more
+// comes from before the departure, and then deletes all objects.
+func (s *Stream) drain(ctx context.Context, o outcome) error {
+	r := &s.retirement
+	s.auditor.stop()
+	more := o.state != "" && (o.err == nil || o.err.RetryAfter == 0)
+	for tries := 0; more && tries < triesPerWay && s.machine.state == Watching && !r.passed; s.dog.calm() {
+		var err error
+		if o, err = s.attempt(ctx); err != nil {
+			return err
+		}
+		s.machine.next(o)
+		more = o.changes || o.interrupted || o.err != nil && !refuses(o.err)
+		if !o.changes || !r.last.Ordered() { // Without a last version, changes might never end.
+			tries++
+		}
+	}
+	s.checkpoint.Forget()
+	if at := r.departure.Load().Version; !at.IsZero() {
+		s.checkpoint.Salt = at.String()
+	}
+	if err := s.sweep(ctx, s.ledger.Keys()); err != nil {
+		return err
+	}
+	return ErrRetired
+}

@@ -1,0 +1,311 @@
+// Package stream follows one resource in one namespace scope, for ever.
+//
+// One goroutine runs a stream. It makes an attempt (resolve, list or watch),
+// hands the outcome to [machine.next], which makes every decision and does no
+// I/O, and carries out the step that it gets back. Changes go to the [Consumer]
+// on the same goroutine, straight from the read buffer: there is no queue, so a
+// slow consumer slows the reading and costs no memory.
+package stream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/steadywatch/steadywatch/internal/engine/ledger"
+	"github.com/steadywatch/steadywatch/internal/kube/api"
+)
+
+// Config is what all streams of one resource have in common.
+type Config struct {
+	Client         *api.Client
+	Labels, Fields string
+
+	// Media lists the representations that the consumer can take, best first.
+	Media []api.Media
+
+	Extra      api.Extra
+	PagedLists bool // never ask for a streaming list
+
+	// Relocate finds a resource again after a 404. An [api.Error] is retried, and
+	// any other error ends the stream.
+	Relocate func(context.Context, api.Resource) (api.Resource, error)
+
+	// KeepBodies keeps each object's last body in the ledger.
+	KeepBodies bool
+
+	MaxSilence time.Duration
+	AuditEvery time.Duration // not positive: only when there is doubt
+	Logger     *slog.Logger
+}
+
+// Scope is what sets one stream apart from the others of its resource.
+type Scope struct {
+	Resource  api.Resource
+	Namespace string
+
+	// Ledger and Checkpoint are where the stream starts from.
+	Ledger     *ledger.Ledger
+	Checkpoint Checkpoint
+	Unread     Unread
+
+	Consumer Consumer
+	Counters *Counters
+
+	// These are for a stream that stands in for another client's watch.
+	Relay     Relay
+	Assurance Assurance
+	Latest    *Latest
+}
+
+// Stream follows one resource in one namespace scope.
+type Stream struct {
+	config     Config
+	resource   api.Resource
+	namespace  string
+	ledger     *ledger.Ledger
+	checkpoint Checkpoint
+	unread     Unread
+	consumer   Consumer
+	counters   *Counters
+	relay      Relay // or nil
+	assurance  Assurance
+	latest     *Latest // or nil
+	forgone    bool    // the ledger is to be given up
+	blind      bool    // and has been
+
+	machine    machine
+	report     *reporter
+	dog        watchdog
+	pace       *pace
+	pager      pager      // of the list under way
+	altered    alteration // the same
+	auditor    auditor
+	retirement retirement
+
+	// Reused for every change.
+	key    []byte
+	change Change
+}
+
+// New returns a stream that has not started.
+func New(config Config, scope Scope) *Stream {
+	s := &Stream{
+		config:     config,
+		resource:   scope.Resource,
+		namespace:  scope.Namespace,
+		ledger:     scope.Ledger,
+		checkpoint: scope.Checkpoint,
+		unread:     scope.Unread,
+		consumer:   scope.Consumer,
+		counters:   scope.Counters,
+		relay:      scope.Relay,
+		latest:     scope.Latest,
+		pace:       newPace(timing(config.MaxSilence)),
+		machine:    newMachine(config, scope.Checkpoint),
+		report:     newReporter(config, scope.Resource.GroupResource().String(), scope.Namespace),
+		auditor:    auditor{every: config.AuditEvery, timing: timing(config.MaxSilence)},
+		retirement: retirement{asked: make(chan struct{})},
+	}
+	s.report.resolved(scope.Resource)
+	s.report.enter(s.machine.state)
+	s.report.moved(scope.Checkpoint.Position)
+	s.auditor.schedule(config.AuditEvery)
+	if !scope.Checkpoint.Position.IsZero() {
+		s.auditor.doubt(doubtLedger)
+	}
+	if scope.Relay != nil {
+		s.standIn(scope.Assurance)
+	}
+	return s
+}
+
+// Status returns a snapshot. It may be called from any goroutine.
+func (s *Stream) Status() Status {
+	status := s.report.snapshot()
+	status.Objects = s.ledger.Len()
+	return status
+}
+
+// Run follows the resource until ctx ends, the consumer fails, the stream has
+// retired, or the server refuses in a way that no retry can mend. It never
+// returns nil.
+func (s *Stream) Run(ctx context.Context) error {
+	defer s.report.guard()()
+	defer s.auditor.stop()
+	var o outcome
+	for s.dog.calm(); !s.retirement.due(); s.dog.calm() {
+		var err error
+		if o, err = s.attempt(ctx); err != nil {
+			return err
+		}
+		if err := s.take(ctx, o, s.machine.next(o)); err != nil {
+			return err
+		}
+	}
+	return s.drain(ctx, o)
+}
+
+// attempt makes one try at what the machine's state calls for. Its error is one
+// that ends the stream; failures of the server are in the outcome.
+func (s *Stream) attempt(ctx context.Context) (outcome, error) {
+	if err := s.tendAudit(ctx, !s.machine.unproven); errors.Is(err, errRepair) {
+		s.machine.repair()
+	} else if err != nil {
+		return outcome{}, err
+	}
+	if s.machine.state == Listing && s.blind {
+		return outcome{}, ErrGap
+	}
+	// The pace of a relayed client's first tries is its own affair.
+	if s.machine.paced() && (s.relay == nil || s.machine.failures > 0) {
+		if err := s.config.Client.Pace(ctx); err != nil {
+			return outcome{}, err
+		}
+	}
+	s.report.enter(s.machine.state)
+
+	o := outcome{state: s.machine.state, began: time.Now()}
+	var err error
+	switch o.state {
+	case Resolving:
+		err = s.relocate(ctx)
+	case Listing:
+		err = s.list(ctx, &o)
+	case Watching:
+		err = s.watch(ctx, &o)
+	case BackingOff, Stopped:
+		panic("stream: no attempt is made while " + o.state)
+	}
+	o.ended, o.listOwed = time.Now(), s.checkpoint.Owed != Watched || s.checkpoint.restating()
+
+	if ctx.Err() != nil {
+		return o, context.Cause(ctx)
+	}
+	switch failure, ok := err.(*api.Error); { //nolint:errorlint // A consumer's error may wrap one.
+	case ok:
+		o.err = failure
+	case errors.Is(err, errInterrupted), errors.Is(err, errRepair):
+		o.interrupted = true
+	default:
+		return o, err
+	}
+	return o, nil
+}
+
+// take carries out a step.
+func (s *Stream) take(ctx context.Context, o outcome, st step) error {
+	if o.state == Watching {
+		s.auditor.watchEnded(o)
+	}
+	s.auditor.doubt(st.doubt)
+	if s.report.heldUp() {
+		s.auditor.doubt(doubtLedger) // What it read was buffered, and a whole restore may have passed unseen.
+	}
+	if o.err == nil {
+		return nil
+	}
+	err := fmt.Errorf("%s %s: %w", o.verb(), s.report.name, o.err)
+	if s.relay != nil {
+		if err := s.relay.Failed(o.verb(), o.err); err != nil {
+			return err
+		}
+	} else if st.fatal != "" {
+		return fmt.Errorf("%s: %w", st.fatal, err)
+	}
+	s.counters.Failed(o.err.Cause)
+	if o.state == Watching && st.doubt > doubtNothing && !s.checkpoint.Position.Ordered() {
+		s.auditor.doubt(doubtLedger) // Such a server may keep no history at all.
+	}
+	if st.stuck {
+		s.auditor.force()
+	}
+	if st.rewind {
+		if s.machine.expired { // Otherwise an audit has spoken already.
+			s.report.mention(slog.LevelWarn, "list contradicts the past; the server may have been restored", "error", o.err)
+		}
+		s.checkpoint.rewind()
+		s.pager.restart()
+	}
+	if st.redial {
+		s.config.Client.Redial(o.ended.Sub(o.began))
+	}
+	s.report.failed(o, err, st)
+	return pause(ctx, s.config.Client, o.err, st.delay, s.retirement.asked)
+}
+
+func (s *Stream) relocate(ctx context.Context) error {
+	if err := s.pace.obey(ctx, search); err != nil { // The search has a budget of its own.
+		return err
+	}
+	resource, err := s.config.Relocate(ctx, s.resource)
+	s.pace.answered(search, err)
+	if api.CauseOf(err) == api.NotFound && s.checkpoint.Owed == Initial && s.ledger.Len() == 0 {
+		s.checkpoint.Owed = Late
+	}
+	if err != nil {
+		return err
+	}
+	if resource != s.resource {
+		s.config.Logger.Info("resource is now served differently", "stream", s.report.name, "version", resource.Version)
+		s.resource, s.pager = resource, pager{}
+		s.report.resolved(resource)
+	}
+	return nil
+}
+
+// rolledBack accepts that the server has gone back in time. Its version numbers
+// will be used again, so event IDs need a new epoch.
+func (s *Stream) rolledBack(evidence error) {
+	s.report.mention(slog.LevelWarn, "server went back in time; listing what differs", "error", evidence)
+	s.counters.add(func(c *Counts) { c.Rollbacks++ })
+	s.checkpoint.rewind()
+	s.checkpoint.Forget()
+	s.checkpoint.Epoch++
+	// That explains what an audit has found, and the watch is not to blame.
+	s.auditor.repairs = 0
+	s.report.withholding(nil)
+}
+
+// source returns the stream's selection, in the present way of asking.
+func (s *Stream) source(l limits) *source {
+	media, http1 := s.machine.way.variant(s.config.Media)
+	return &source{client: s.config.Client, limits: l, dog: &s.dog, pace: s.pace, relay: s.relay, selection: api.Selection{
+		Resource: s.resource, Namespace: s.namespace, Labels: s.config.Labels, Fields: s.config.Fields,
+		Media: media, HTTP1: http1, Extra: s.config.Extra,
+	}}
+}
+
+// sideSource returns a source of metadata that can be used beside the watch.
+func (s *Stream) sideSource(patience time.Duration) source {
+	from := *s.source(limits{patience: patience})
+	from.dog, from.relay, from.selection.Media = new(watchdog), nil, api.Metadata
+	return from
+}
+
+// credentialsPoll is how often refused credentials are looked at again.
+const credentialsPoll = 250 * time.Millisecond
+
+// pause backs off. It ends early if refused credentials are replaced.
+func pause(ctx context.Context, client *api.Client, failure *api.Error, delay time.Duration, wake <-chan struct{}) error {
+	timer := time.NewTimer(delay)
+	defer timer.Stop()
+	var poll <-chan time.Time
+	if failure.Cause == api.Unauthorized && failure.RetryAfter == 0 {
+		poll = time.Tick(credentialsPoll)
+	}
+	for {
+		select {
+		case <-poll:
+			if !client.Renewed(failure) {
+				continue
+			}
+		case <-timer.C:
+		case <-wake:
+		case <-ctx.Done():
+		}
+		return context.Cause(ctx)
+	}
+}

@@ -1,0 +1,114 @@
+package stream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/steadywatch/steadywatch/internal/kube/api"
+)
+
+// errRepair leaves a watch for a list.
+var errRepair = errors.New("repair")
+
+// tendAudit acts on an audit that is ready, and starts one that is due. It
+// returns errRepair if the stream must list. Until a watch is proven to work, the
+// server is most likely still away, and is left alone.
+func (s *Stream) tendAudit(ctx context.Context, proven bool) error {
+	a := &s.auditor
+	if s.machine.state != Watching || s.retirement.due() {
+		return nil
+	}
+	if a.current != nil {
+		if err := s.concludeAudit(ctx); err != nil {
+			return err
+		}
+	}
+	if a.repair {
+		return errRepair
+	}
+	if a.current == nil && (proven || a.forced) {
+		if at, depth := a.next(); depth != doubtNothing && time.Until(at) <= 0 {
+			s.startAudit(ctx, depth)
+		}
+	}
+	return nil
+}
+
+func (s *Stream) startAudit(ctx context.Context, depth doubt) {
+	if s.blind {
+		depth = doubtPosition
+	}
+	a := &s.auditor
+	ctx, cancel := context.WithCancel(ctx)
+	c := &audit{
+		depth: depth, ledger: s.ledger, pager: &a.pager, position: s.checkpoint.Position, complete: s.checkpoint.complete(),
+		began: time.Now(), cancel: cancel, done: make(chan struct{}),
+	}
+	if depth == doubtLedger {
+		c.touched, c.suspects = map[string]touch{}, map[string]suspect{}
+	}
+	a.current, a.owed, a.pressed = c, doubtNothing, false
+
+	from := s.sideSource(a.timing.progress() << min(a.failures, 3))
+	if a.garbled%2 == 1 {
+		from.selection.Media = api.MetadataJSON
+	}
+	awaited, retrySoon := !a.synced, a.failures < triesPerWay
+	go func() {
+		defer cancel()
+		c.run(ctx, &from)
+		c.ended = time.Now()
+		if ctx.Err() == nil && (awaited || c.rolledBack || c.err == nil && c.differences() > 0 || c.err != nil && retrySoon) {
+			defer s.dog.hurry() // The stream is waiting for the server, and not for this.
+		}
+		close(c.done)
+	}()
+}
+
+func (s *Stream) concludeAudit(ctx context.Context) error {
+	a, c := &s.auditor, s.auditor.current
+	v := a.verdict(&s.checkpoint)
+	if v == pending {
+		return nil
+	}
+	a.close(v)
+
+	caughtUp := false
+	switch v {
+	case failed:
+		s.counters.add(func(c *Counts) { c.AuditFailures++ })
+		if a.failures == triesPerWay && s.report.snapshot().Live {
+			s.report.mention(slog.LevelWarn, "audit keeps failing", "error", c.err)
+		}
+		// A resource that is never quiet must not wait for ever.
+		caughtUp = c.quiet > 0 || a.failures >= triesPerWay && c.idleWatches > 0
+	case agreed:
+		s.counters.add(func(c *Counts) { c.Audits++ })
+		s.report.withholding(nil)
+		caughtUp = true
+	case differs:
+		differences := c.certainDifferences(s.checkpoint.Respelled)
+		if differences == 0 { // The list will compare their content.
+			s.counters.add(func(c *Counts) { c.Audits++ })
+			break
+		}
+		news := a.found(differences)
+		s.counters.add(func(c *Counts) { c.Audits++; c.AuditRepairs += uint64(news) })
+		s.report.mention(slog.LevelWarn, "audit found differences; listing again", "objects", differences)
+		if a.repairs > 1 && c.version.Ordered() {
+			s.report.withholding(fmt.Errorf("watch %s: the server withholds changes that its lists show", s.report.name))
+		}
+	case watchIsDead:
+		s.report.mention(slog.LevelWarn, "watch makes no progress; listing instead")
+	case wentBack:
+		s.rolledBack(behind(c.version, c.position))
+	case pending, notBehind:
+	}
+	if caughtUp && !a.synced {
+		return s.synced(ctx, false)
+	}
+	return nil
+}

@@ -1,0 +1,165 @@
+package api
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/steadywatch/steadywatch/internal/kube/wire"
+	"github.com/steadywatch/steadywatch/internal/support/backoff"
+)
+
+// Cause is the class of a failure. Its words appear in logs and metrics.
+type Cause string
+
+// The classes of failure.
+const (
+	Unreachable  Cause = "unreachable"  // no answer: dial, TLS, credentials plugin, reset
+	Broken       Cause = "broken"       // the answer was cut off
+	Closed       Cause = "closed"       // a watch ended cleanly, but early
+	Malformed    Cause = "malformed"    // the answer made no sense
+	Stalled      Cause = "stalled"      // the answer made no progress
+	Expired      Cause = "expired"      // 410: the history is gone
+	Behind       Cause = "behind"       // the server is older than what it once sent
+	Throttled    Cause = "throttled"    // 429
+	Unauthorized Cause = "unauthorized" // 401
+	Forbidden    Cause = "forbidden"    // 403
+	NotFound     Cause = "not-found"    // 404, or not in discovery
+	Unsupported  Cause = "unsupported"  // 405
+	Invalid      Cause = "invalid"      // 400, 406, 415, 422
+	ServerError  Cause = "server-error" // any other status
+)
+
+// Error is a failure of the server or of the path to it.
+type Error struct {
+	Cause Cause
+	Err   error
+
+	// Code is the HTTP status, or that of an ERROR event; otherwise zero.
+	Code int
+
+	// Explained is the server's own account, if it gave one. A gateway gives none.
+	Explained *metav1.Status
+
+	RetryAfter time.Duration
+
+	// Unsent says that the request stalled before it had a connection.
+	Unsent bool
+
+	// Header and Body are the answer as it came, if it had a status of its own.
+	Header http.Header
+	Body   []byte
+
+	credentials uint64 // those that a 401 refused
+}
+
+// Errorf returns a failure that the client itself has noticed.
+func Errorf(cause Cause, format string, args ...any) *Error {
+	return &Error{Cause: cause, Err: fmt.Errorf(format, args...)}
+}
+
+func (e *Error) Error() string { return e.Err.Error() }
+func (e *Error) Unwrap() error { return e.Err }
+
+// Status lets apimachinery's errors.IsForbidden and its like work on an Error.
+func (e *Error) Status() metav1.Status {
+	if e.Explained != nil {
+		return *e.Explained
+	}
+	return metav1.Status{Status: metav1.StatusFailure, Code: int32(e.Code), Message: e.Error()}
+}
+
+// CauseOf returns the class of err, or "" if it is not an [Error].
+func CauseOf(err error) Cause {
+	if e, ok := errors.AsType[*Error](err); ok {
+		return e.Cause
+	}
+	return ""
+}
+
+// StatusError classifies the Status of an ERROR event.
+func StatusError(status *metav1.Status) *Error {
+	if status.Code == http.StatusInternalServerError && strings.Contains(status.Message, "PrevKv=nil") {
+		// etcd was compacted at the watch's next change, and has lost the object as it
+		// was before. No retry can bring it back.
+		status = &metav1.Status{Status: metav1.StatusFailure, Code: http.StatusGone, Reason: metav1.StatusReasonExpired, Message: status.Message}
+	}
+	return refusal(int(status.Code), status, 0)
+}
+
+// maxMessage bounds how much of a server's words goes into a log line.
+const maxMessage = 1 << 10
+
+// maxRefusal bounds how much is read of an answer that is not a 200.
+const maxRefusal = 64 << 10
+
+func responseError(resp *http.Response) *Error {
+	// The status code says enough if the body cannot be read.
+	body, _ := io.ReadAll(io.LimitReader(resp.Body, maxRefusal+1))
+	status, _ := wire.DecodeStatus(body)
+	e := refusal(resp.StatusCode, status, backoff.RetryAfter(resp.Header))
+	if len(body) > maxRefusal {
+		e.Err = fmt.Errorf("%w; the answer is longer than the limit of %d KiB", e.Err, maxRefusal>>10)
+	}
+	e.Header, e.Body = resp.Header, body
+	return e
+}
+
+func refusal(code int, status *metav1.Status, retryAfter time.Duration) *Error {
+	text := fmt.Sprintf("%s (%d)", cmp.Or(strings.ToLower(http.StatusText(code)), "error"), code)
+	if status != nil {
+		if message := strings.Join(strings.Fields(status.Message), " "); message != "" {
+			text += ": " + strings.ToValidUTF8(message[:min(len(message), maxMessage)], "")
+		}
+		if status.Details != nil {
+			asked := time.Duration(status.Details.RetryAfterSeconds) * time.Second
+			retryAfter = max(retryAfter, min(asked, backoff.LongestRetryAfter))
+		}
+	}
+	return &Error{Cause: classify(code, status), Err: errors.New(text), Code: code, Explained: status, RetryAfter: retryAfter}
+}
+
+func classify(code int, status *metav1.Status) Cause {
+	if status != nil {
+		switch {
+		case status.Reason == metav1.StatusReasonExpired, status.Reason == metav1.StatusReasonGone:
+			return Expired
+		case tooLarge(status):
+			return Behind
+		}
+	}
+	switch code {
+	case http.StatusGone:
+		return Expired
+	case http.StatusTooManyRequests:
+		return Throttled
+	case http.StatusUnauthorized:
+		return Unauthorized
+	case http.StatusForbidden:
+		return Forbidden
+	case http.StatusNotFound:
+		return NotFound
+	case http.StatusMethodNotAllowed:
+		return Unsupported
+	case http.StatusBadRequest, http.StatusNotAcceptable, http.StatusUnsupportedMediaType, http.StatusUnprocessableEntity:
+		return Invalid
+	}
+	return ServerError
+}
+
+func tooLarge(status *metav1.Status) bool {
+	if status.Details != nil {
+		for _, cause := range status.Details.Causes {
+			if cause.Type == metav1.CauseTypeResourceVersionTooLarge {
+				return true
+			}
+		}
+	}
+	return strings.Contains(status.Message, "Too large resource version")
+}

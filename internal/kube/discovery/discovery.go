@@ -1,0 +1,243 @@
+package discovery
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"golang.org/x/time/rate"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/steadywatch/steadywatch/internal/kube/api"
+	"github.com/steadywatch/steadywatch/internal/kube/wire"
+)
+
+// fresh is how long an answer serves everyone who asks.
+const fresh = 500 * time.Millisecond
+
+// plainFor is how long aggregated discovery is avoided after it has failed. The
+// plain kind costs a request for each group, so it must not become a habit.
+const plainFor = time.Minute
+
+// Guesses beyond the likeliest share a budget, so that waiting for many resources
+// costs little more than one probe for each.
+const (
+	longShotRate  = 2
+	longShotBurst = 10
+)
+
+var core = schema.GroupVersion{Version: "v1"}
+
+// Discovery reads what the server serves, on behalf of all [Finder]s.
+type Discovery struct {
+	client   *api.Client
+	patience time.Duration
+	spawn    func(func(context.Context))
+	close    func()
+
+	longShots *rate.Limiter
+
+	mu         sync.Mutex
+	round      *round
+	index      index
+	etag       string
+	plainUntil time.Time // see plainFor
+	stalls     int
+	fetched    map[schema.GroupVersion]fetched // one by one, where the index has no resources
+	fetching   map[schema.GroupVersion]bool
+}
+
+type fetched struct {
+	resources []served
+	at        time.Time
+}
+
+// round is one reading of the discovery documents.
+type round struct {
+	done  chan struct{}
+	ended time.Time
+	err   error
+}
+
+// NewDiscovery returns a Discovery whose requests may take patience. It must be
+// closed.
+func NewDiscovery(ctx context.Context, client *api.Client, patience time.Duration) *Discovery {
+	ctx, cancel := context.WithCancel(ctx)
+	var wg sync.WaitGroup
+	return &Discovery{
+		client: client, patience: patience,
+		spawn:     func(f func(context.Context)) { wg.Go(func() { f(ctx) }) },
+		close:     func() { cancel(); wg.Wait() },
+		longShots: rate.NewLimiter(longShotRate, longShotBurst),
+		fetched:   map[schema.GroupVersion]fetched{},
+		fetching:  map[schema.GroupVersion]bool{},
+	}
+}
+
+// Close ends the requests under way.
+func (d *Discovery) Close() { d.close() }
+
+// catalog returns all that is known, in the server's order of preference.
+func (d *Discovery) catalog() []served {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	all := slices.Clone(d.fetched[core].resources)
+	for _, gv := range d.index.order {
+		resources, ok := d.index.resources[gv]
+		if !ok {
+			resources = d.fetched[gv].resources
+		}
+		all = append(all, resources...)
+	}
+	return all
+}
+
+// refresh starts a round, unless one is under way or has just ended.
+func (d *Discovery) refresh() *round {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if r := d.round; r != nil && (r.ended.IsZero() || time.Since(r.ended) < fresh) {
+		return r
+	}
+	r := &round{done: make(chan struct{})}
+	d.round = r
+	d.spawn(func(ctx context.Context) {
+		err := d.read(ctx)
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		r.ended, r.err = time.Now(), err
+		close(r.done)
+	})
+	return r
+}
+
+func (d *Discovery) read(ctx context.Context) error {
+	began := time.Now()
+	x, err := d.readIndex(ctx)
+	if err != nil {
+		return err
+	}
+	awaited := []<-chan struct{}{d.fetch(core)}
+	for _, gv := range x.order {
+		if _, ok := x.resources[gv]; ok {
+			continue
+		}
+		// What aggregated discovery calls stale is likely broken: do not wait.
+		if done := d.fetch(gv); !x.aggregated {
+			awaited = append(awaited, done)
+		}
+	}
+	// One group that hangs must not hold up the rest.
+	limit := time.NewTimer(max(time.Second, 3*time.Since(began)))
+	defer limit.Stop()
+	for _, done := range awaited {
+		select {
+		case <-done:
+		case <-limit.C:
+			return nil
+		}
+	}
+	return nil
+}
+
+func (d *Discovery) readIndex(ctx context.Context) (index, error) {
+	d.mu.Lock()
+	request := api.Request{Path: "/apis", Accept: aggregatedMedia, ETag: d.etag}
+	plain := time.Now().Before(d.plainUntil)
+	if plain {
+		request.Accept, request.ETag = api.JSON.List, ""
+	}
+	patience := d.patience << min(d.stalls, 3)
+	d.mu.Unlock()
+
+	var document rootDocument
+	etag, err := d.get(ctx, request, patience, &document)
+	if unmodified := etag != "" && etag == request.ETag; err == nil && document.Kind == "" && !unmodified {
+		err = api.Errorf(api.Malformed, "the answer to /apis is no discovery document")
+	}
+
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	switch cause := api.CauseOf(err); {
+	case err == nil:
+		if d.stalls = 0; document.Kind != "" {
+			d.index, d.etag = document.index(), etag
+		}
+	case cause == api.Unreachable, cause == api.Unauthorized, cause == api.Throttled:
+		// The other kind would fare no better.
+	case plain:
+		d.plainUntil = time.Time{}
+	default:
+		d.plainUntil = time.Now().Add(plainFor)
+	}
+	if api.CauseOf(err) == api.Stalled {
+		d.stalls++
+	}
+	return d.index, err
+}
+
+// fetch reads one group version in the background. A failure leaves what was
+// known of it.
+func (d *Discovery) fetch(gv schema.GroupVersion) <-chan struct{} {
+	done := make(chan struct{})
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	// No CRD can join a built-in group.
+	settled := slices.ContainsFunc(builtins, func(s served) bool { return s.Group == gv.Group })
+	if last, ok := d.fetched[gv]; d.fetching[gv] || ok && settled && time.Since(last.at) < time.Minute {
+		close(done)
+		return done
+	}
+	d.fetching[gv] = true
+	d.spawn(func(ctx context.Context) {
+		defer close(done)
+		resources, err := d.readGroupVersion(ctx, gv)
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		delete(d.fetching, gv)
+		if err == nil {
+			d.fetched[gv] = fetched{resources, time.Now()}
+		}
+	})
+	return done
+}
+
+func (d *Discovery) readGroupVersion(ctx context.Context, gv schema.GroupVersion) ([]served, error) {
+	var list metav1.APIResourceList
+	_, err := d.get(ctx, api.Request{Path: api.GroupVersionPath(gv), Accept: api.JSON.List}, d.patience, &list)
+	return servedAt(gv, list.APIResources), err
+}
+
+// get decodes a JSON document, and leaves it alone if it has not been modified.
+func (d *Discovery) get(ctx context.Context, r api.Request, patience time.Duration, document any) (etag string, _ error) {
+	if err := d.client.Pace(ctx); err != nil {
+		return "", err
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, patience, api.Errorf(api.Stalled, "stalled: no answer to %s within %v", r.Path, patience))
+	defer cancel()
+	resp, err := d.client.Do(ctx, r)
+	if err != nil {
+		return "", err
+	}
+	defer resp.Close()
+	if resp.Code == http.StatusNotModified {
+		return r.ETag, nil
+	}
+	body, err := io.ReadAll(io.LimitReader(resp.Body, wire.MaxFrame+1))
+	if len(body) > wire.MaxFrame {
+		err = fmt.Errorf("the answer to %s: %w", r.Path, wire.ErrTooLarge)
+	}
+	if err != nil {
+		return "", resp.Failure(ctx, err)
+	}
+	if json.Unmarshal(body, document, lenient) != nil {
+		return "", api.Errorf(api.Malformed, "the answer to %s is not the JSON that was asked for", r.Path)
+	}
+	return resp.Header.Get("ETag"), nil
+}

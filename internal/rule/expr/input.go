@@ -1,0 +1,154 @@
+package expr
+
+import (
+	"encoding/json"
+	"errors"
+	"math"
+	"strconv"
+
+	"github.com/google/cel-go/common/types"
+	"github.com/google/cel-go/common/types/ref"
+	"github.com/google/cel-go/common/types/traits"
+	"github.com/google/cel-go/interpreter"
+
+	"github.com/steadywatch/steadywatch/internal/kube/wire"
+)
+
+// input holds the variables of one evaluation.
+type input struct {
+	eventType   types.String
+	object, old node
+
+	budget budget
+	args   []ref.Val // of the calls under way
+}
+
+// No source text can spell this name.
+const inputName = "@input"
+
+func inputOf(f *interpreter.ExecutionFrame) *input {
+	in, _ := f.ResolveName(inputName)
+	return in.(*input)
+}
+
+// ResolveName implements [interpreter.Activation].
+func (in *input) ResolveName(name string) (any, bool) {
+	switch name {
+	case objectName:
+		return in.object.value(), true
+	case oldObjectName:
+		return in.old.value(), true
+	case typeName:
+		return in.eventType, true
+	case inputName:
+		return in, true
+	}
+	return nil, false
+}
+
+// Parent implements [interpreter.Activation].
+func (*input) Parent() interpreter.Activation { return nil }
+
+// metadata returns a string from the object's metadata, or "".
+func (in *input) metadata(field string) string {
+	text, _ := member(member(in.object.value(), "metadata"), field).(types.String)
+	return string(text)
+}
+
+func member(parent ref.Val, name string) ref.Val {
+	if m, ok := parent.(traits.Mapper); ok {
+		return m.Get(types.String(name))
+	}
+	return absent
+}
+
+var errBadJSON = errors.New("the object is not valid JSON")
+
+// lazyLevels is how far down decoding is put off. Each such level reads all below
+// it once more, which for thousands of levels would take minutes.
+const lazyLevels = 8
+
+// A node is JSON that is decoded one level deep, when it is first read. Most
+// expressions read a field or two of a large object.
+type node struct {
+	raw     []byte
+	level   int
+	decoded ref.Val
+}
+
+// lazily makes null of a nil body.
+func lazily(body *json.RawMessage) node {
+	if body == nil {
+		return node{decoded: types.NullValue}
+	}
+	return node{raw: *body}
+}
+
+func (n *node) value() ref.Val {
+	if n.decoded == nil {
+		c := wire.NewCursor(n.raw)
+		if n.decoded = decode(c, n.level); c.Err() != nil {
+			n.decoded = types.WrapErr(errBadJSON)
+		}
+	}
+	return n.decoded
+}
+
+// nodeAdapter lets cel-go's own maps and lists hold nodes.
+type nodeAdapter struct{}
+
+// NativeToValue implements [types.Adapter].
+func (nodeAdapter) NativeToValue(native any) ref.Val {
+	if n, ok := native.(*node); ok {
+		return n.value()
+	}
+	return types.DefaultTypeAdapter.NativeToValue(native)
+}
+
+func decode(c *wire.Cursor, level int) ref.Val {
+	switch c.Peek() {
+	case '{':
+		members := map[string]any{}
+		c.Each(func(name string) { members[name] = nextNode(c, level+1) })
+		return types.NewStringInterfaceMap(nodeAdapter{}, members)
+	case '[':
+		var elements []*node
+		c.Each(func(string) { elements = append(elements, nextNode(c, level+1)) })
+		return types.NewDynamicList(nodeAdapter{}, elements)
+	case '"':
+		return types.String(c.Text())
+	}
+	switch text := string(c.Raw()); text {
+	case "null":
+		return types.NullValue
+	case "true", "false":
+		return types.Bool(text == "true")
+	default:
+		return number(text)
+	}
+}
+
+func nextNode(c *wire.Cursor, level int) *node {
+	// A number's end shows only by what follows it, so it cannot be put off.
+	if first := c.Peek(); level < lazyLevels && (first == '{' || first == '[' || first == '"') {
+		return &node{raw: c.Raw(), level: level}
+	}
+	return &node{decoded: decode(c, level)}
+}
+
+// number makes an int of a whole number, without a detour through float64.
+func number(text string) ref.Val {
+	if i, err := strconv.ParseInt(text, 10, 64); err == nil {
+		return types.Int(i)
+	}
+	if u, err := strconv.ParseUint(text, 10, 64); err == nil {
+		return types.Uint(u)
+	}
+	f, _ := strconv.ParseFloat(text, 64) // the syntax is valid, and too large is infinite
+	if isWhole(f) {
+		return types.Int(f)
+	}
+	return types.Double(f)
+}
+
+func isWhole(f float64) bool { return f == math.Trunc(f) && math.Abs(f) < 1<<63 }

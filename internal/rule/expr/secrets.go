@@ -1,0 +1,35 @@
+package expr
+
+import (
+	"encoding/json"
+	"errors"
+
+	"github.com/google/cel-go/common/types"
+	"github.com/google/cel-go/common/types/ref"
+
+	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/internal/kube/secret"
+)
+
+// errUnsaved stands for what a Secret was before a restart, where the server no
+// longer knows. As an error it spreads to all that depends on it, but for a && or
+// || that the other side decides. A filter that ends with it lets the event pass.
+var errUnsaved = errors.New("the values of Secrets are not saved")
+
+// markUnsaved puts errUnsaved in the place of what e lacks for that reason.
+func (in *input) markUnsaved(e *steadywatch.Event[json.RawMessage]) {
+	if e.Old != nil || e.Type == steadywatch.Added || e.Resource.GroupResource() != secret.Resource {
+		return
+	}
+	in.old.decoded = types.WrapErr(errUnsaved)
+	if e.Type != steadywatch.Deleted || !e.Inferred {
+		return
+	}
+	object := in.object.value()
+	for _, field := range []ref.Val{member(object, "data"), member(member(object, "metadata"), "annotations")} {
+		values, _ := field.Value().(map[string]any)
+		for key := range values {
+			values[key] = &node{decoded: types.WrapErr(errUnsaved)}
+		}
+	}
+}

@@ -1,0 +1,223 @@
+// Package natsstore keeps a watcher's state in a JetStream stream, so that a
+// process on another machine can resume from it.
+//
+// The stream is a log. A commit is a run of messages, and counts once its last is
+// stored. Each names the sequence number that it must follow, so the message with
+// which a successor claims the log makes the server refuse all later ones of its
+// predecessor. Now and then a commit restates everything, and what is before it
+// is purged. A key-value bucket would not do: it changes one key at a time.
+//
+// The writer holds the whole state in memory. So when the stream loses any of the
+// log, it claims what is left and restates everything.
+package natsstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/steadywatch/steadywatch/internal/rule/natsconn"
+)
+
+const (
+	largestPart = 256 << 10
+	partMargin  = 256 // for the record's header and NATS's
+
+	// With smaller parts than leastWeight, a snapshot would be many times the
+	// messages that a successor should have to read.
+	leastMessageLimit = leastWeight
+
+	// The log is restated when it weighs twice the state and slack. A small message
+	// counts as leastWeight, which bounds how many a successor must read.
+	slack       = 4 << 20
+	leastWeight = 8 << 10
+
+	// A stream that is made anew counts from 1 again, so a successor could bring it
+	// to the very number that this writer expects. That takes longer than this.
+	trustFor = time.Second
+)
+
+func weigh(size int) int { return max(size, leastWeight) }
+
+// Store is a steadywatch.Store, with a copy of the state in memory. It is safe
+// for concurrent use.
+type Store struct {
+	link          *natsconn.Link
+	name, subject string // of the stream
+	writer        writerID
+	lease         Lease
+	log           *slog.Logger
+	opened        time.Time // by the server's clock
+
+	writing        sync.Mutex
+	created        time.Time // tells the stream from an earlier one of its name
+	largestMessage int       // that is written, given the stream's limit
+	first, last    uint64    // the sequence numbers of the log that holds the state
+	unanswered     bool      // a message after last may have been stored
+	confirmed      time.Time // when the log was last known to end at last; zero after a failure
+	weight         int
+	lost           bool // the log was seen to be damaged or gone, and has not been started anew
+	restate        bool // the log does not hold the state
+	purgeOwed      bool // of what is before first
+	eraseOwed      bool // before that purge
+	superseded     bool
+
+	mu    sync.RWMutex // to change the table, hold writing too
+	table table
+}
+
+// Close ends the connection at once. A commit under way is whole or void.
+func (s *Store) Close() error { return s.link.Close() }
+
+// Scan calls fn for every key that starts with prefix, as of this store's last
+// successful commit. It does not ask the server.
+func (s *Store) Scan(ctx context.Context, prefix string, fn func(key string, value []byte) error) error {
+	type entry struct {
+		key   string
+		value []byte
+	}
+	var found []entry
+	s.mu.RLock()
+	for key, value := range s.table.values {
+		if strings.HasPrefix(key, prefix) {
+			found = append(found, entry{key, value})
+		}
+	}
+	s.mu.RUnlock()
+	for _, e := range found {
+		if ctx.Err() != nil {
+			break
+		}
+		if err := fn(e.key, e.value); err != nil {
+			return err
+		}
+	}
+	return context.Cause(ctx)
+}
+
+// Commit applies all of puts and deletes or none. After a failure it may have
+// been either, and the same commit can be made again.
+func (s *Store) Commit(ctx context.Context, puts map[string][]byte, deletes []string) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	edits := appendEdits(nil, puts, deletes)
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	if err := s.commit(ctx, edits); err != nil {
+		return s.explain(err)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.table.apply(edits)
+}
+
+func (s *Store) commit(ctx context.Context, edits []byte) error {
+	js, err := s.link.JetStream(ctx)
+	if err != nil {
+		return err
+	}
+	if time.Since(s.confirmed) < trustFor {
+		err := s.extend(ctx, js, edits)
+		if !isWrongSequence(err) && !errors.Is(err, jetstream.ErrNoStreamResponse) && !errors.Is(err, jetstream.ErrStreamNotFound) {
+			return err
+		}
+	}
+	if err := s.inspect(ctx, js); err != nil {
+		return err
+	}
+	return s.extend(ctx, js, edits)
+}
+
+func isWrongSequence(err error) bool {
+	return natsconn.HasCode(err, jetstream.JSErrCodeStreamWrongLastSequence, jetstream.JSErrCodeStreamWrongLastSequenceConstant)
+}
+
+// extend adds a commit to the log, after last.
+func (s *Store) extend(ctx context.Context, js jetstream.JetStream, edits []byte) error {
+	s.confirmed = time.Time{}
+	// Before the write, so that a log that cannot be purged does not grow unseen.
+	if err := s.purge(ctx, js); err != nil {
+		return err
+	}
+	k := change
+	if s.restate || s.weight > 2*s.table.size+slack {
+		k, edits = snapshot, append(appendEdits(make([]byte, 0, s.table.size+len(edits)), s.table.values, nil), edits...)
+	}
+	size := max(min(s.largestMessage, int(js.Conn().MaxPayload()))-partMargin, 1)
+	parts := max((len(edits)+size-1)/size, 1)
+	first := s.last + 1
+	for i := range parts {
+		r := record{kind: k, writer: s.writer, part: uint32(i), parts: uint32(parts), body: edits[i*size : min((i+1)*size, len(edits))]}
+		if err := s.publish(ctx, js, r, jetstream.WithExpectLastSequencePerSubject(s.last)); err != nil {
+			return err
+		}
+	}
+	s.confirmed = time.Now()
+	if k == snapshot {
+		s.first, s.weight, s.restate, s.purgeOwed = first, weigh(len(edits)), false, true
+		_ = s.purge(ctx, js) // The commit stands. The next tries again, and reports it.
+	}
+	return nil
+}
+
+// publish gives no message an ID. A clustered server of 2.10 would acknowledge the
+// repeat of one that it never stored.
+func (s *Store) publish(ctx context.Context, js jetstream.JetStream, r record, conditions ...jetstream.PublishOpt) error {
+	if s.lease != nil {
+		if err := s.lease.Check(); err != nil {
+			return err
+		}
+	}
+	ctx, cancel := bounded(ctx)
+	defer cancel()
+	ack, err := js.Publish(ctx, s.subject, r.encode(), conditions...)
+	if err == nil {
+		err = natsconn.CheckAck(ack, s.name)
+	}
+	if err != nil {
+		s.unanswered = s.unanswered || !isWrongSequence(err)
+		return err
+	}
+	s.last, s.unanswered, s.weight = ack.Sequence, false, s.weight+weigh(len(r.body))
+	return nil
+}
+
+// purge is safe even for a writer that has been superseded: nobody needs what is
+// before a whole snapshot of the same stream.
+func (s *Store) purge(ctx context.Context, js jetstream.JetStream) error {
+	if !s.purgeOwed {
+		return nil
+	}
+	asking, cancel := bounded(ctx)
+	defer cancel()
+	stream, err := js.Stream(asking, s.name)
+	if err == nil && stream.CachedInfo().Created.Equal(s.created) {
+		s.erase(ctx, stream)
+		ctx, cancel := bounded(ctx)
+		defer cancel()
+		err = stream.Purge(ctx, jetstream.WithPurgeSequence(s.first))
+	}
+	if err != nil {
+		return fmt.Errorf("purge old commits: %w", err)
+	}
+	s.purgeOwed = false
+	return nil
+}
+
+func (s *Store) explain(err error) error {
+	if errors.Is(err, context.Canceled) {
+		return err
+	}
+	return fmt.Errorf("the stream %s of %w", s.name, s.link.Explain(err))
+}
+
+func bounded(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(ctx, natsconn.Timeout)
+}

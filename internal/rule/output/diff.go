@@ -1,0 +1,123 @@
+package output
+
+import (
+	"cmp"
+	"io"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/internal/kube/secret"
+)
+
+// diff prints a heading for each event, and under a Modified, a line for each
+// field that changed.
+type diff struct {
+	w     io.Writer
+	color bool
+	buf   []byte
+}
+
+func newDiff(w io.Writer, opts Options) Printer { return &diff{w: w, color: opts.Color} }
+
+func (d *diff) Print(e *Event) error {
+	d.buf = d.buf[:0]
+	heading := []string{time.Now().Format(time.TimeOnly), eventCell(e), e.Resource.GroupResource().String(), path.Join(e.Namespace, e.Name), statusCell(e)}
+	d.line(bold, strings.Join(slices.DeleteFunc(heading, func(s string) bool { return s == "" }), "  "))
+	if e.Type == steadywatch.Modified && e.Err == nil {
+		d.changes(e)
+	}
+	_, err := d.w.Write(d.buf)
+	return err
+}
+
+// line is the only way to the screen, so nothing gets there unescaped.
+func (d *diff) line(s style, text string) {
+	text = Harmless(text)
+	if d.color {
+		text = string(s) + text + string(reset)
+	}
+	d.buf = append(append(d.buf, text...), '\n')
+}
+
+func (d *diff) changes(e *Event) {
+	if e.Old == nil {
+		d.line(faint, "  (the previous version is not known)")
+		return
+	}
+	isSecret := e.Resource.GroupResource() == secret.Resource
+	before, beforeErr := shownFields(*e.Old, isSecret)
+	after, afterErr := shownFields(*e.Object, isSecret)
+	if cmp.Or(beforeErr, afterErr) != nil { // the error may quote a value
+		d.line(faint, "  (the versions cannot be compared)")
+		return
+	}
+	changes := compare(before, after)
+	if len(changes) == 0 {
+		d.line(faint, "  (no change but to resourceVersion or managedFields)")
+	}
+	for _, c := range changes {
+		d.change(c)
+	}
+}
+
+func (d *diff) change(c change) {
+	before, wasText := c.before.(string)
+	after, isText := c.after.(string)
+	switch {
+	case c.before == missing{}:
+		d.line(green, "  + "+c.path+": "+spell(c.after))
+	case c.after == missing{}:
+		d.line(red, "  - "+c.path+": "+spell(c.before))
+	case wasText && isText && strings.Contains(before, "\n") && strings.Contains(after, "\n"):
+		d.line(yellow, "  ~ "+c.path+":")
+		d.text(before, after)
+	default:
+		d.line(yellow, "  ~ "+c.path+": "+spell(c.before)+" → "+spell(c.after))
+	}
+}
+
+// text shows a file, as in a ConfigMap, from the first line that differs to the last.
+func (d *diff) text(before, after string) {
+	_, removed, added := trimCommon(strings.Split(before, "\n"), strings.Split(after, "\n"))
+	for _, line := range removed {
+		d.line(red, "      - "+line)
+	}
+	for _, line := range added {
+		d.line(green, "      + "+line)
+	}
+}
+
+// shownFields decodes a body, without the fields that change on every write.
+func shownFields(body []byte, isSecret bool) (map[string]tree, error) {
+	object, err := decodeObject(body)
+	if err != nil {
+		return nil, err
+	}
+	metadata, _ := object["metadata"].(map[string]tree)
+	delete(metadata, "managedFields")
+	delete(metadata, "resourceVersion")
+	if isSecret {
+		conceal(object, "data")
+		conceal(object, "stringData")
+		// kubectl apply repeats the values in an annotation, and other tools do so
+		// in annotations of their own.
+		conceal(metadata, "annotations")
+	}
+	return object, nil
+}
+
+// conceal hides the values of a field, and keeps their keys.
+func conceal(parent map[string]tree, field string) {
+	switch values := parent[field].(type) {
+	case nil:
+	case map[string]tree:
+		for key, value := range values {
+			values[key] = concealed{value}
+		}
+	default:
+		parent[field] = concealed{values}
+	}
+}

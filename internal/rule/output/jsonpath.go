@@ -1,0 +1,160 @@
+package output
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/time/rate"
+	"k8s.io/client-go/util/jsonpath"
+
+	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/internal/kube/wire"
+)
+
+// longestWrite is how much of one event's text is held. A template that descends
+// with ".." prints a nested value once for each level above it.
+const longestWrite = 16 << 20
+
+// jsonPath applies a template to each event's object, as kubectl get -w does: a
+// missing key prints nothing, and nothing is added, not even a newline.
+type jsonPath struct {
+	w          io.Writer
+	template   string
+	literals   []string // the template's own text, which may hold escape codes
+	terminal   bool
+	log        *slog.Logger
+	complaints rate.Sometimes
+
+	buf     []byte
+	failure error // of w
+}
+
+func newJSONPath(w io.Writer, template string, opts Options) (Printer, error) {
+	if template == "" {
+		return nil, errors.New(`jsonpath needs a template, as in jsonpath='{.metadata.name}{"\n"}'`)
+	}
+	var check templateCheck
+	parsed, err := jsonpath.Parse("", template)
+	if err == nil {
+		err = check.node(parsed.Root)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("invalid jsonpath template %q: %w", template, err)
+	}
+	return &jsonPath{
+		w: w, template: template, literals: check.literals, terminal: opts.Terminal,
+		log: opts.Logger, complaints: rate.Sometimes{First: 10, Interval: 10 * time.Second},
+	}, nil
+}
+
+// Print logs an object that the template does not fit. kubectl would exit, but
+// here a restart from saved state would only meet the same object again.
+func (p *jsonPath) Print(e *Event) error {
+	if e.Type == steadywatch.Synced {
+		logSynced(p.log, e)
+		return nil
+	}
+	p.buf, p.failure = p.buf[:0], nil
+	err := p.execute(*e.Object)
+	if p.failure != nil {
+		return p.failure
+	}
+	if err != nil {
+		cause := "a value has the wrong type" // client-go's text may quote it
+		if strings.HasPrefix(err.Error(), "array index out of bounds") {
+			cause = err.Error()
+		}
+		p.complaints.Do(func() {
+			p.log.Warn("the jsonpath template does not fit; nothing is printed", "object", wire.Shorten(path.Join(e.Namespace, e.Name)), "error", cause)
+		})
+		return nil
+	}
+	return p.flush()
+}
+
+// Write takes the text of one result.
+func (p *jsonPath) Write(text []byte) (int, error) {
+	if p.terminal && !slices.Contains(p.literals, string(text)) {
+		p.buf = append(p.buf, harmlessLines(string(text))...)
+	} else {
+		p.buf = append(p.buf, text...)
+	}
+	if len(p.buf) > longestWrite {
+		return len(text), p.flush()
+	}
+	return len(text), nil
+}
+
+func (p *jsonPath) flush() error {
+	_, p.failure = p.w.Write(p.buf)
+	p.buf = p.buf[:0]
+	return p.failure
+}
+
+func (p *jsonPath) execute(body []byte) (err error) {
+	defer func() {
+		// client-go panics when a range indexes a null, or the stand-in for an empty list.
+		if recover() != nil {
+			err = errors.New("a null is indexed")
+		}
+	}()
+	object, err := decodeObject(body)
+	if err != nil {
+		return err
+	}
+	// A JSONPath keeps the state of its ranges from one run to the next, so each
+	// object gets a new one.
+	template := jsonpath.New("").AllowMissingKeys(true)
+	if err := template.Parse(p.template); err != nil {
+		return err
+	}
+	return template.Execute(p, object)
+}
+
+// templateCheck finds the mistakes that client-go only finds once an object
+// leads it there.
+type templateCheck struct {
+	openRanges int
+	literals   []string
+}
+
+func (c *templateCheck) node(node jsonpath.Node) error {
+	switch node := node.(type) {
+	case *jsonpath.ListNode:
+		for _, child := range node.Nodes {
+			if err := c.node(child); err != nil {
+				return err
+			}
+		}
+	case *jsonpath.FilterNode:
+		if !slices.Contains([]string{"exists", "==", "!=", "<", "<=", ">", ">="}, node.Operator) {
+			return fmt.Errorf("unknown operator %q", node.Operator)
+		}
+		return errors.Join(c.node(node.Left), c.node(node.Right))
+	case *jsonpath.TextNode:
+		c.literals = append(c.literals, node.Text)
+	case *jsonpath.IdentifierNode:
+		return c.word(node.Name)
+	}
+	return nil
+}
+
+func (c *templateCheck) word(word string) error {
+	switch {
+	case word == "range":
+		c.openRanges++
+	case word != "end":
+		return fmt.Errorf("unknown word %q: a field starts with a dot, and a string is quoted", word)
+	case c.openRanges == 0:
+		return errors.New("{end} has no {range}")
+	default:
+		c.openRanges--
+	}
+	return nil
+}

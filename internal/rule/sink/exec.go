@@ -1,0 +1,129 @@
+package sink
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/steadywatch/steadywatch/internal/rule/output"
+)
+
+const envPrefix = "STEADYWATCH_"
+
+// longestValue leaves room for a variable's name within the 128 KiB that Linux
+// allows each.
+const longestValue = 131_000
+
+// The exit statuses that say nothing about the event.
+const (
+	statusTryLater      = 75  // EX_TEMPFAIL of sysexits.h
+	statusNotExecutable = 126 // the shell's
+	statusNotFound      = 127 // the shell's
+)
+
+// Exec runs a command for each event. Exit status 0 acknowledges it.
+type Exec struct {
+	// Command goes to "sh -c" as it is. Nothing from the cluster is put into it.
+	Command string
+	Timeout time.Duration
+
+	// The command inherits these. Pipes would have to be read for as long as
+	// anything that it started in the background lives.
+	Stdout, Stderr *os.File
+
+	succeeded bool // the last command did
+}
+
+// Deliver implements [Sink].
+func (x *Exec) Deliver(ctx context.Context, e *output.Event) error {
+	return x.run(ctx, appendLine(nil, e), identity(e))
+}
+
+func appendLine(b []byte, e *output.Event) []byte { return append(output.AppendJSON(b, e), '\n') }
+
+func identity(e *output.Event) map[string]string {
+	return map[string]string{
+		"TYPE":             string(e.Type),
+		"ID":               e.ID,
+		"RESOURCE":         e.Resource.GroupResource().String(),
+		"NAMESPACE":        e.Namespace,
+		"NAME":             e.Name,
+		"UID":              string(e.UID),
+		"RESOURCE_VERSION": e.ResourceVersion,
+		"INITIAL":          strconv.FormatBool(e.Initial),
+		"INFERRED":         strconv.FormatBool(e.Inferred),
+		"ATTEMPT":          strconv.Itoa(e.Attempt),
+	}
+}
+
+// environment is the process's own with vars added, less the webhook's secrets
+// and the identity that an outer steadywatch may have set.
+func environment(vars map[string]string) []string {
+	outer := identity(&output.Event{})
+	env := slices.DeleteFunc(os.Environ(), func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		short, ours := strings.CutPrefix(name, envPrefix)
+		_, stale := outer[short]
+		return ours && (stale || short == countVariable) || name == SecretVariable || name == HeadersVariable
+	})
+	for name, value := range vars {
+		env = append(env, envPrefix+name+"="+fitVariable(value))
+	}
+	return env
+}
+
+// fitVariable returns a value that a process can start with. No object's name has
+// a "%", so none is taken for another.
+func fitVariable(value string) string {
+	const nul, escaped = "\x00", "%00"
+	if whole := strings.ReplaceAll(value, nul, escaped); len(whole) <= longestValue {
+		return whole
+	}
+	return strings.ReplaceAll(abbreviate(value), nul, escaped)
+}
+
+func (x *Exec) run(ctx context.Context, input []byte, vars map[string]string) error {
+	ctx, cancel := attemptContext(ctx, x.Timeout)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, "sh", "-c", x.Command)
+	cmd.Env, cmd.Stdout, cmd.Stderr = environment(vars), x.Stdout, x.Stderr
+	isolate(cmd)
+	if !x.succeeded { // A full disk may have cut its output short, in this run or the last.
+		_ = endLine(x.Stdout) // The command may not need the file, and fails by itself if it does.
+	}
+
+	stdin, err := cmd.StdinPipe()
+	if err == nil {
+		err = cmd.Start()
+	}
+	if err != nil {
+		return fmt.Errorf("cannot start the command: %w", err)
+	}
+	written := make(chan struct{})
+	go func() {
+		defer close(written)
+		// A command need not read its input. Wait closes the pipe, which ends a
+		// write that nobody takes.
+		_, _ = stdin.Write(input)
+		_ = stdin.Close()
+	}()
+	err = cmd.Wait()
+	<-written
+
+	status := cmd.ProcessState.ExitCode()
+	x.succeeded = status == 0
+	switch {
+	case x.succeeded:
+		return nil
+	case ctx.Err() != nil:
+		return refusal{fmt.Errorf("the command %w, and was killed", context.Cause(ctx))}
+	case status == statusTryLater, status == statusNotExecutable, status == statusNotFound:
+		return fmt.Errorf("the command failed: %w", err)
+	}
+	return refusal{fmt.Errorf("the command failed: %w", err)}
+}

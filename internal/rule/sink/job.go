@@ -1,0 +1,24 @@
+package sink
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+
+	"github.com/steadywatch/steadywatch/internal/rule/output"
+)
+
+// A Job tells a sender from the others that a receiver may have. Its replicas and
+// its restarts share it. It is empty for a sender that is sure to be alone.
+type Job string
+
+// messageID is what a receiver drops repeats by. The event's own ID would not do,
+// since it names the change, and is the same for every job that sees it.
+//
+// Receivers store these, so the recipe is fixed, and the form is that of an ID.
+func (j Job) messageID(e *output.Event) string {
+	if j == "" {
+		return e.ID
+	}
+	sum := sha256.Sum256(append(append(make([]byte, 0, 128), j...), e.ID...))
+	return hex.EncodeToString(sum[:16])
+}

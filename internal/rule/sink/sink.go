@@ -1,0 +1,39 @@
+// Package sink owns the places that events are delivered to, other than standard
+// output: a command, a webhook, NATS, and the file for those that are refused.
+//
+// A sink makes one attempt and says how it went. Retrying, in order, and showing
+// the failure is the library's work. No sink is for concurrent use.
+package sink
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/steadywatch/steadywatch/internal/rule/output"
+)
+
+// A Sink takes events. Unless it is a [Flusher], nil acknowledges the event.
+type Sink interface {
+	Deliver(ctx context.Context, e *output.Event) error
+}
+
+// A Flusher is a sink whose Deliver only begins the work. Flush finishes it for
+// all events since the last Flush, and forgets them either way: if it fails, the
+// caller delivers them again.
+type Flusher interface {
+	Sink
+	Flush(ctx context.Context) error
+}
+
+// A refusal is a failure that the event may have caused. Only refusals bring an
+// event nearer to being set aside: any other failure would have met any event.
+type refusal struct{ error }
+
+func (r refusal) Unwrap() error { return r.error }
+
+// attemptContext bounds one attempt by its timeout alone. Work that is cut short
+// when the run ends may have had its effect, and would still come again.
+func attemptContext(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+	return context.WithTimeoutCause(context.WithoutCancel(ctx), timeout, fmt.Errorf("timed out after %v", timeout))
+}

@@ -1,0 +1,71 @@
+package localtls
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+)
+
+// saved is a guard on disk. One file holds it all, so that a crash cannot leave
+// a certificate without its key.
+type saved struct {
+	Certificate string `json:"certificate"`
+	Key         string `json:"key"`
+	Token       string `json:"token"`
+}
+
+// Save writes the certificate, its key and the token to path, for [Load].
+func (g *Guard) Save(path string) error {
+	key, err := x509.MarshalPKCS8PrivateKey(g.certificate.PrivateKey)
+	if err != nil {
+		return fmt.Errorf("encode the proxy's key: %w", err)
+	}
+	data, err := json.Marshal(saved{
+		Certificate: string(g.certificatePEM()),
+		Key:         string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})),
+		Token:       g.token,
+	})
+	if err != nil {
+		return fmt.Errorf("encode the proxy's secrets: %w", err)
+	}
+	return WriteSecret(path, data)
+}
+
+// Load reads what [Guard.Save] wrote. If there is no such file, the error matches [os.ErrNotExist].
+func Load(path string) (*Guard, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	var s saved
+	if json.Unmarshal(data, &s) != nil || s.Token == "" {
+		return nil, fmt.Errorf("%s holds no token; delete it to get a new one", path)
+	}
+	certificate, err := tls.X509KeyPair([]byte(s.Certificate), []byte(s.Key))
+	if err != nil {
+		return nil, fmt.Errorf("%s holds no usable certificate; delete it to get a new one: %w", path, err)
+	}
+	return &Guard{certificate: certificate, token: s.Token}, nil
+}
+
+// WriteSecret replaces path in one step with a file that only its owner can
+// read, whatever the mode of the file that was there.
+func WriteSecret(path string, data []byte) error {
+	f, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+".*")
+	if err != nil {
+		return fmt.Errorf("write %s: %w", path, err)
+	}
+	_, err = f.Write(data)
+	if err = errors.Join(err, f.Sync(), f.Close()); err == nil {
+		err = os.Rename(f.Name(), path)
+	}
+	if err != nil {
+		return fmt.Errorf("write %s: %w", path, errors.Join(err, os.Remove(f.Name())))
+	}
+	return nil
+}

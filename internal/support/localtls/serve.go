@@ -1,0 +1,59 @@
+package localtls
+
+import (
+	"context"
+	"log/slog"
+	"net"
+	"net/http"
+	"time"
+)
+
+const (
+	headerTimeout = 10 * time.Second // the handshake's too
+	idleTimeout   = 5 * time.Minute  // longer than clients keep a connection for later
+
+	// maxStreams is for a client that puts all its watches on one connection, and
+	// would wait for ever for one of them to end.
+	maxStreams = 10_000
+
+	// drainTime is how long a request may hold up the end.
+	drainTime = 2 * time.Second
+)
+
+// Serve gives next the requests that bear the token, over HTTP/2 and HTTP/1.1,
+// until ctx ends or the listener fails. Then it calls drain, which should end the
+// requests that never would, and soon after cuts every connection. It returns nil
+// if ctx ended it.
+func (d *Door) Serve(ctx context.Context, next http.Handler, drain func(), log *slog.Logger) error {
+	// The server forgets an upgraded connection, so only this can end one.
+	requests, cut := context.WithCancel(context.WithoutCancel(ctx))
+	defer cut()
+	// A timeout for reading or writing would cut watches, logs and shells.
+	server := &http.Server{
+		Handler: d.Require(next), TLSConfig: d.TLSConfig(),
+		ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout,
+		HTTP2:       &http.HTTP2Config{MaxConcurrentStreams: maxStreams},
+		BaseContext: func(net.Listener) context.Context { return requests },
+		// Any local process can cause these errors, so they are not warnings.
+		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelDebug),
+	}
+	drained := make(chan struct{})
+	server.RegisterOnShutdown(func() { defer close(drained); drain() })
+
+	failed := make(chan error, 1)
+	go func() { failed <- server.ServeTLS(d.Listener, "", "") }()
+	var err error
+	select {
+	case err = <-failed:
+	case <-ctx.Done():
+		defer func() { <-failed }()
+	}
+
+	patience, cancel := context.WithTimeout(requests, drainTime)
+	defer cancel()
+	_ = server.Shutdown(patience) // Close deals with what is left.
+	cut()
+	_ = server.Close()
+	<-drained
+	return err
+}

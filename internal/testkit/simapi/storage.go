@@ -1,0 +1,211 @@
+package simapi
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	jsonpatch "gopkg.in/evanphx/json-patch.v4"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/steadywatch/steadywatch/internal/testkit/check"
+)
+
+// An object is one version of an object. It is never changed once stored.
+type object struct {
+	key string
+	*unstructured.Unstructured
+}
+
+// A write takes a key from one object to the next. Either may be nil.
+type write struct {
+	revision      int64
+	key           string
+	before, after *object
+	lost          bool // no watch hears of it
+}
+
+// A collection holds the objects of one resource.
+type collection struct {
+	resource Resource
+	served   bool
+	objects  map[string]*object
+	log      []write // the server's history, which a restore cuts short
+	journal  []write // the test's history, to which a restore adds
+	oldest   int64   // a watch from before this revision has expired
+	restarts int     // a watch ends when this changes
+}
+
+func (c *collection) restart(revision int64) {
+	c.oldest = revision
+	c.restarts++
+}
+
+// latest is the revision that the resource's watch cache has reached.
+func (c *collection) latest() int64 {
+	if len(c.log) == 0 {
+		return c.oldest
+	}
+	return max(c.oldest, c.log[len(c.log)-1].revision)
+}
+
+// since returns the writes after a revision.
+func (c *collection) since(revision int64) []write {
+	i, _ := slices.BinarySearchFunc(c.log, revision+1, func(w write, r int64) int { return cmp.Compare(w.revision, r) })
+	return c.log[i:]
+}
+
+// at returns the objects as they were at a revision.
+func (c *collection) at(revision int64) map[string]*object {
+	objects := maps.Clone(c.objects)
+	for _, w := range slices.Backward(c.since(revision)) {
+		store(objects, w.key, w.before)
+	}
+	return objects
+}
+
+func store(objects map[string]*object, key string, o *object) {
+	if o == nil {
+		delete(objects, key)
+	} else {
+		objects[key] = o
+	}
+}
+
+func sorted(objects map[string]*object) []*object {
+	return slices.SortedFunc(maps.Values(objects), func(a, b *object) int { return cmp.Compare(a.key, b.key) })
+}
+
+func (s *Server) collection(r Resource) *collection {
+	c := s.collections[r.GVR().GroupResource()]
+	if c == nil {
+		panic(fmt.Sprintf("simapi: %s was never installed", r.Plural))
+	}
+	return c
+}
+
+// Put creates or updates the object at key, which is "namespace/name", or "name"
+// for a cluster-scoped resource. It applies the JSON merge patches, and returns
+// the resourceVersion, which is new even if nothing else is.
+func (s *Server) Put(r Resource, key string, patches ...string) string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.revision++
+	return s.put(s.collection(r), key, patches)
+}
+
+// Together puts some objects and deletes others in one revision, as etcd deletes
+// all keys of a lease. No key may come twice.
+func (s *Server) Together(r Resource, puts, deletes []string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	c := s.collection(r)
+	s.revision++
+	for _, key := range puts {
+		s.put(c, key, nil)
+	}
+	for _, key := range deletes {
+		if c.objects[key] != nil {
+			s.write(c, key, nil)
+		}
+	}
+}
+
+func (s *Server) put(c *collection, key string, patches []string) string {
+	var u *unstructured.Unstructured
+	if old := c.objects[key]; old != nil {
+		u = old.DeepCopy()
+	} else {
+		u = s.create(c.resource, key)
+	}
+	for _, patch := range patches {
+		must(u.UnmarshalJSON(value(jsonpatch.MergePatch(value(json.Marshal(u)), []byte(patch)))))
+	}
+	if c.resource.Aggregated || c.resource.Respelled || c.resource.ListsRespelled {
+		u.SetGeneration(u.GetGeneration() + 1) // Such a version alone does not show a change.
+	}
+	s.write(c, key, &object{key, u})
+	return u.GetResourceVersion()
+}
+
+func (s *Server) create(r Resource, key string) *unstructured.Unstructured {
+	namespace, name, namespaced := strings.Cut(key, "/")
+	if namespaced == r.ClusterScoped {
+		panic(fmt.Sprintf("simapi: the key %q does not fit the scope of %s", key, r.Plural))
+	}
+	if !namespaced {
+		namespace, name = "", key
+	}
+	s.uids++
+	u := &unstructured.Unstructured{}
+	u.SetGroupVersionKind(r.gvk())
+	u.SetNamespace(namespace)
+	u.SetName(name)
+	u.SetUID(types.UID(fmt.Sprintf("00000000-0000-4000-8000-%012d", s.uids)))
+	u.SetCreationTimestamp(metav1.NewTime(time.Now()))
+	return u
+}
+
+// Delete deletes the object at key, and reports whether there was one.
+func (s *Server) Delete(r Resource, key string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	c := s.collection(r)
+	if c.objects[key] == nil {
+		return false
+	}
+	s.revision++
+	s.write(c, key, nil)
+	return true
+}
+
+// write makes a change in the present revision.
+func (s *Server) write(c *collection, key string, o *object) {
+	if o != nil {
+		o.SetResourceVersion(c.resource.version(s.revision))
+	}
+	w := write{revision: s.revision, key: key, before: c.objects[key], after: o, lost: s.behavior.LoseChanges}
+	store(c.objects, key, o)
+	c.log = append(c.log, w)
+	c.journal = append(c.journal, w)
+	s.wake()
+}
+
+// Written returns every change to a resource, as seen through a selection.
+func (s *Server) Written(r Resource, sel Selection) []check.Change {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	c := s.collection(r)
+	f := value(sel.compile(c.resource))
+	var changes []check.Change
+	for _, w := range c.journal {
+		if e, ok := f.see(w); ok {
+			changes = append(changes, check.Change{
+				Type:            check.Type(e.kind),
+				Namespace:       e.object.GetNamespace(),
+				Name:            e.object.GetName(),
+				UID:             string(e.object.GetUID()),
+				ResourceVersion: e.version,
+			})
+		}
+	}
+	return changes
+}
+
+// must and value stop a test that has handed the server something impossible.
+func must(err error) {
+	if err != nil {
+		panic(fmt.Errorf("simapi: %w", err))
+	}
+}
+
+func value[T any](v T, err error) T {
+	must(err)
+	return v
+}

@@ -10,9 +10,9 @@ type mutation struct {
 }
 
 var (
-	root       = []string{"."}
-	streamRoot = []string{"./internal/engine/stream", "."}
-	ledgerRoot = []string{"./internal/engine/ledger", "."}
+	root       = []string{"./internal/simtest"}
+	streamRoot = []string{"./internal/engine/stream", "./internal/simtest"}
+	ledgerRoot = []string{"./internal/engine/ledger", "./internal/simtest"}
 )
 
 var mutations = []mutation{
@@ -164,7 +164,7 @@ var mutations = []mutation{
 		"no-jitter", "internal/support/backoff/backoff.go",
 		`return d/2 + rand.N(d/2+1)`,
 		`return d`,
-		[]string{"./internal/support/backoff", "."},
+		[]string{"./internal/support/backoff", "./internal/simtest"},
 		"",
 	},
 	{

@@ -1,0 +1,378 @@
+package simtest_test
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"maps"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/internal/support/backoff"
+	"github.com/steadywatch/steadywatch/internal/testkit/check"
+)
+
+// Write takes a line of the client's log.
+func (s *soak) Write(line []byte) (int, error) {
+	_, rest, _ := strings.Cut(strings.TrimSpace(string(line)), " ") // the time
+	s.note("%s", rest)
+	return len(line), nil
+}
+
+func (s *soak) logger() *slog.Logger { return slog.New(slog.NewTextHandler(s, nil)) }
+
+func (s *soak) deliver(e check.Event) {
+	s.note("    %v inferred=%t", e, e.Inferred)
+	s.delivered.add(e)
+}
+
+// harmsBut returns the harms of the path and the server, without those named.
+func harmsBut(names ...string) []harm {
+	return slices.DeleteFunc(slices.Concat(pathHarms, serverHarms, []harm{restore}), func(h harm) bool { return slices.Contains(names, h.name) })
+}
+
+// sampleOf is as healthy as the worst of the streams.
+func sampleOf(streams []steadywatch.Status) check.Sample {
+	sample := check.Sample{At: time.Now(), Live: len(streams) > 0, LastProof: time.Now()}
+	for _, s := range streams {
+		if sample.Live = sample.Live && s.Live; s.LastProof.Before(sample.LastProof) {
+			sample.LastProof = s.LastProof
+		}
+		if s.Err != nil {
+			sample.Cause = s.Err.Error()
+		}
+	}
+	return sample
+}
+
+func relistsOf(stats []steadywatch.Stats) (n uint64) {
+	for _, s := range stats {
+		n += s.Relists
+	}
+	return n
+}
+
+// habits are the options in which the campaign's Watchers differ.
+type habits struct{ store, keep, batch bool }
+
+// A program runs a Watcher. The soak's record holds what its receiver has taken,
+// less what a crash has left uncommitted, and so must read as one unbroken run.
+type program[T any] struct {
+	*soak
+	habits
+	*memoryStore
+	watcher *steadywatch.Watcher[T]
+	stop    func() error
+
+	pending     record[check.Event] // until Flush
+	uncommitted atomic.Int64        // events at the end of the record
+	covered     int64               // of them, by the commit that is being tried
+	retrying    bool
+
+	failures, flushFailures atomic.Int32 // still to come
+	delay                   atomic.Int64 // of the next call
+	troubled                atomic.Pointer[time.Time]
+}
+
+func watching[T any](h habits) func(*soak) contender {
+	return func(s *soak) contender {
+		p := &program[T]{soak: s, habits: h, memoryStore: newStore()}
+		opts := steadywatch.Options[T]{
+			Resources: s.resource.ShortNames, Namespaces: s.namespaces, LabelSelector: visible, KeepObjects: h.keep, Logger: s.logger(),
+		}
+		if h.store {
+			opts.Store = p
+		}
+		if h.batch {
+			opts.Flush = p.flush
+		}
+		var err error
+		if p.watcher, err = steadywatch.New(s.c.config, opts); err != nil {
+			s.t.Fatal(err)
+		}
+		p.launch()
+		s.t.Cleanup(func() { _ = p.stop() })
+		return p
+	}
+}
+
+func (p *program[T]) launch() {
+	ctx, cancel := context.WithCancel(context.Background())
+	ended := make(chan error)
+	go func() {
+		err := p.watcher.Run(ctx, p.handle)
+		line := check.Timeline{Ended: ctx.Err() == nil || err == nil, Err: err}
+		if line.Ended {
+			holds(p.t, errors.Join(check.Loud(line), check.Persistent(line, 0)))
+		}
+		ended <- err
+	}()
+	p.stop = func() error { cancel(); return <-ended }
+}
+
+// handlerTime is odd, so that no event is acknowledged at the very instant of a
+// commit, which would leave open whether the commit has it.
+const handlerTime = 3*time.Millisecond + 7*time.Nanosecond
+
+func (p *program[T]) handle(ctx context.Context, e steadywatch.Event[T]) error {
+	delay := time.Duration(p.delay.Swap(0))
+	failing := p.failures.Add(-1) >= 0
+	if failing || delay > 0 {
+		p.excuse(delay)
+	}
+	if err := backoff.Sleep(ctx, handlerTime+delay); err != nil || failing {
+		return cmp.Or(err, errSink)
+	}
+	if p.batch {
+		p.pending.add(eventOf(e))
+	} else {
+		p.take(eventOf(e))
+	}
+	return nil
+}
+
+// excuse notes that the stream is held up on the receiving side, which is no silence.
+func (p *program[T]) excuse(d time.Duration) { p.troubled.Store(new(time.Now().Add(d))) }
+
+func (p *program[T]) take(e check.Event) {
+	p.deliver(e)
+	p.uncommitted.Add(1)
+}
+
+func (p *program[T]) flush(context.Context) error {
+	defer p.pending.keep(0)
+	if p.flushFailures.Add(-1) >= 0 {
+		p.excuse(0)
+		return errSink
+	}
+	for _, e := range p.pending.all() {
+		p.take(e)
+	}
+	return nil
+}
+
+func (p *program[T]) Commit(ctx context.Context, puts map[string][]byte, deletes []string) error {
+	if !p.retrying {
+		p.covered = p.uncommitted.Load()
+	}
+	time.Sleep(5 * time.Millisecond)
+	err := p.memoryStore.Commit(ctx, puts, deletes)
+	if p.retrying = err != nil; p.retrying {
+		p.excuse(0)
+	} else {
+		p.uncommitted.Add(-p.covered)
+	}
+	return err
+}
+
+// restart stops the Watcher in the middle of some writes, and runs it again.
+func (p *program[T]) restart(crash bool) {
+	p.scribble()
+	time.Sleep(p.upTo(100 * time.Millisecond))
+	if crash {
+		p.fail(errors.New("the process is dead"))
+	}
+	if err := p.stop(); !errors.Is(err, context.Canceled) {
+		p.note("%d events were not committed: %v", p.uncommitted.Load(), err)
+		p.delivered.keep(len(p.delivered.all()) - int(p.uncommitted.Load()))
+	}
+	p.uncommitted.Store(0)
+	p.pending.keep(0)
+	p.retrying = false
+	p.fail(nil)
+
+	p.scribble()
+	if p.dice.IntN(4) == 0 {
+		pick(p.dice, append(slices.Clip(serverHarms), restore)...).do(p.soak)
+	}
+	time.Sleep(p.upTo(time.Minute))
+	p.restarts.add(time.Now())
+	p.note("the watcher runs again")
+	p.launch()
+}
+
+func (p *program[T]) harms() []harm {
+	all := []harm{
+		certain("handler errors", func(s *soak) { p.failures.Store(1 + s.dice.Int32N(8)) }),
+		certain("slow handler", func(s *soak) { p.delay.Store(int64(s.upTo(time.Minute))) }),
+	}
+	if p.store {
+		all = append(all,
+			certain("restart", func(*soak) { p.restart(false) }),
+			certain("crash", func(*soak) { p.restart(true) }),
+			certain("full disk", func(*soak) { p.fail(errors.New("the disk is full")) }))
+	}
+	if p.batch {
+		all = append(all, certain("flush errors", func(s *soak) { p.flushFailures.Store(1 + s.dice.Int32N(4)) }))
+	}
+	if p.resource.Group == "" { // A built-in resource needs no discovery.
+		return append(all, harmsBut("stale-discovery", "failing-discovery", "hanging-discovery", "empty-continue")...)
+	}
+	return append(all, harmsBut()...)
+}
+
+func (p *program[T]) mend() {
+	p.failures.Store(0)
+	p.flushFailures.Store(0)
+	p.delay.Store(0)
+	p.fail(nil)
+}
+
+func (p *program[T]) sample() (check.Sample, bool) {
+	sample := sampleOf(p.watcher.Status())
+	return sample, !sample.Live && sample.Cause != "" || !p.heldUp()
+}
+
+func (p *program[T]) heldUp() bool {
+	troubled := p.troubled.Load()
+	return troubled != nil && time.Since(*troubled) <= 2*maxSilence
+}
+
+func (p *program[T]) relists() uint64 { return relistsOf(p.watcher.Stats()) }
+func (*program[T]) marks() bool       { return true }
+
+// A reflector is a Healer's client. It watches from the last version that it was
+// given, and lists again only after a 410.
+type reflector struct {
+	*soak
+	*healed
+	remembered bool
+	options    metav1.ListOptions
+	objects    map[string]check.Change
+	lists      atomic.Uint64
+	opened     atomic.Pointer[time.Time]
+}
+
+func healing(memory int64, forms ...string) func(*soak) contender {
+	return func(s *soak) contender {
+		r := &reflector{
+			soak: s, remembered: memory > 0, objects: map[string]check.Change{},
+			healed: heal(s.c, pick(s.dice, forms...), steadywatch.HealOptions{MaxMemory: memory, Logger: s.logger()}),
+			options: metav1.ListOptions{
+				LabelSelector: visible, AllowWatchBookmarks: s.dice.IntN(2) == 0, TimeoutSeconds: new(pick[int64](s.dice, 0, 45, 300)),
+			},
+		}
+		ctx, cancel := context.WithCancel(context.Background())
+		s.t.Cleanup(cancel)
+		go r.follow(ctx)
+		return r
+	}
+}
+
+func (r *reflector) follow(ctx context.Context) {
+	for ctx.Err() == nil {
+		r.restarts.add(time.Now())
+		r.opened.Store(new(time.Now()))
+		attempt := r.watchOnce
+		if r.options.ResourceVersion == "" {
+			attempt = r.relist
+		}
+		err := attempt()
+		if apierrors.IsResourceExpired(err) || apierrors.IsGone(err) {
+			r.options.ResourceVersion = ""
+		}
+		if err != nil {
+			r.note("the client got %v", err)
+			_ = backoff.Sleep(ctx, 2*time.Second)
+		}
+	}
+}
+
+func (r *reflector) watchOnce() error {
+	w, err := r.open(r.options)
+	if err != nil {
+		return err
+	}
+	defer w.Stop()
+	for e := range w.ResultChan() {
+		if e.Type == watch.Error {
+			return apierrors.FromObject(e.Object)
+		}
+		change := changeOf(check.Type(e.Type), e.Object)
+		if r.options.ResourceVersion = change.ResourceVersion; e.Type != watch.Bookmark {
+			r.apply(change)
+		}
+	}
+	return nil
+}
+
+func (r *reflector) relist() error {
+	list, err := r.list(metav1.ListOptions{LabelSelector: visible})
+	if err != nil {
+		return err
+	}
+	r.lists.Add(1)
+	r.options.ResourceVersion = list.(metav1.ListInterface).GetResourceVersion()
+	listed := map[string]check.Change{}
+	err = meta.EachListItem(list, func(o runtime.Object) error {
+		change := changeOf(check.Added, o)
+		listed[change.UID] = change
+		return nil
+	})
+	for uid, had := range maps.Clone(r.objects) {
+		if _, ok := listed[uid]; !ok {
+			had.Type = check.Deleted
+			r.apply(had)
+		}
+	}
+	for uid, change := range listed {
+		had, known := r.objects[uid]
+		if known {
+			change.Type = check.Modified
+		}
+		if had.ResourceVersion != change.ResourceVersion {
+			r.apply(change)
+		}
+	}
+	return err
+}
+
+func changeOf(typ check.Type, o runtime.Object) check.Change {
+	m := o.(metav1.Object)
+	return check.Change{Type: typ, Namespace: m.GetNamespace(), Name: m.GetName(), UID: string(m.GetUID()), ResourceVersion: m.GetResourceVersion()}
+}
+
+func (r *reflector) apply(change check.Change) {
+	if r.objects[change.UID] = change; change.Type == check.Deleted {
+		delete(r.objects, change.UID)
+	}
+	r.deliver(check.Event{Change: change})
+}
+
+// A body of the wrong type is passed on, and breaks the client's own decoder. Only
+// what is remembered can be audited, and nothing else finds a dropped event or a
+// hidden restore. This client always names a version, so a Healer without memory
+// makes no list of its own.
+func (r *reflector) harms() []harm {
+	spared := []string{wrongType, "stale-discovery", "failing-discovery", "hanging-discovery", "empty-continue"}
+	if !r.remembered {
+		spared = append(spared, "drop-events", "restore", "expired-continue", "empty-page", "no-streaming-lists")
+	}
+	return harmsBut(spared...)
+}
+
+func (*reflector) mend()        {}
+func (*reflector) heldUp() bool { return false }
+
+// A Healer's watch is live from its opening until it fails.
+func (r *reflector) sample() (check.Sample, bool) {
+	streams := r.healer.Status()
+	sample := sampleOf(streams)
+	if opened := r.opened.Load(); opened != nil && opened.After(sample.LastProof) {
+		sample.LastProof = *opened
+	}
+	return sample, len(streams) > 0
+}
+
+func (r *reflector) relists() uint64 { return r.lists.Load() + relistsOf(r.healer.Stats()) }
+func (*reflector) marks() bool       { return false }

@@ -1,0 +1,307 @@
+package simtest_test
+
+import (
+	"flag"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	kruntime "k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/internal/testkit/check"
+	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
+)
+
+var (
+	campaignDays  = flag.Float64("days", 0.05, "how long each campaign lasts, in simulated days")
+	campaignSeed  = flag.Uint64("seed", 1, "the seed of the first campaign; 0 draws one")
+	campaignSeeds = flag.Uint64("seeds", 1, "how many seeds to try")
+)
+
+// A subject is a client to put through a campaign, and what it follows.
+type subject struct {
+	name       string
+	resource   simapi.Resource
+	namespaces []string // one stream each; "" is all
+	start      func(*soak) contender
+}
+
+var subjects = []subject{
+	{"protobuf", simapi.Pods, []string{""}, watching[corev1.Pod](habits{store: true})},
+	{"json", simapi.Widgets, []string{""}, watching[unstructured.Unstructured](habits{store: true, keep: true, batch: true})},
+	{"metadata", simapi.Pods, []string{"bank", "shop"}, watching[metav1.PartialObjectMetadata](habits{})},
+	{"healer", simapi.Pods, []string{""}, healing(roomy, kruntime.ContentTypeProtobuf, kruntime.ContentTypeJSON, "metadata")},
+	{"forgetful-healer", simapi.Pods, []string{""}, healing(0, kruntime.ContentTypeProtobuf, kruntime.ContentTypeJSON)},
+}
+
+// A contender is a running client of either sort.
+type contender interface {
+	// harms are what can happen to it, or to a server that it can follow.
+	harms() []harm
+	// mend ends the trouble on the client's side.
+	mend()
+	// sample returns false if the client owes no proof of life just now.
+	sample() (check.Sample, bool)
+	// heldUp reports whether the receiving side has lately kept the client waiting.
+	heldUp() bool
+	// relists counts the lists after the first.
+	relists() uint64
+	// marks reports whether events say when they are inferred.
+	marks() bool
+}
+
+// The seed fixes the writes and the faults. The client's jitter and the order of
+// goroutines stay random, so a failure may need -count to come again.
+//
+// The heap is the whole process's, so this test must not run beside others.
+func TestCampaign(t *testing.T) {
+	defer debug.SetGCPercent(debug.SetGCPercent(1000)) // The heap is so small that it would be collected all the time.
+	first := *campaignSeed
+	if first == 0 {
+		first = uint64(rand.Uint32())
+	}
+	for seed := first; seed < first+*campaignSeeds; seed++ {
+		for i, s := range subjects {
+			t.Run(s.name, func(t *testing.T) {
+				defer func() {
+					if t.Failed() {
+						t.Logf("again: go test -run 'TestCampaign/^%s' ./internal/simtest -days %v -seed %d", s.name, *campaignDays, seed)
+					}
+				}()
+				synctest.Test(t, func(t *testing.T) {
+					newSoak(t, s, rand.New(rand.NewPCG(seed, uint64(i)))).run(time.Duration(*campaignDays * float64(day)))
+				})
+			})
+		}
+	}
+}
+
+const (
+	day = 24 * time.Hour
+
+	// auditEvery is the default. Only an audit finds an event that was dropped.
+	auditEvery = time.Hour
+
+	visible = "!hidden" // the label selector
+
+	wrongType = "wrong-type"
+)
+
+// A soak is one campaign: rounds of a storm and a lull, on one client that runs
+// throughout. Each round is judged and then forgotten, so that the heap shows the
+// client and not the records.
+type soak struct {
+	subject
+	t      tb
+	c      *cluster
+	dice   *rand.Rand
+	client contender
+
+	// The round's records.
+	round
+	delivered record[check.Event]
+	requests  record[faults.Request]
+	restarts  record[time.Time] // at which a client forgets what the server asked of it
+	diary     logLines          // the client's log, and what was done to it
+
+	mistyped bool // the client may remember a body that the path has spoilt
+
+	jobs, writes, events int
+	tally                map[string]int // of the harms that took effect
+	heap                 []check.Heap
+	goroutines           []int
+}
+
+type round struct {
+	backup     simapi.Snapshot
+	expiries   map[string]int // the server's counts when it began
+	injections map[*faults.Injection]string
+	samples    []check.Sample
+	outages    []check.Outage
+	restored   bool // the server has gone back in time
+	withheld   bool // there may be changes that only the routine audit finds
+}
+
+func newSoak(t tb, subject subject, dice *rand.Rand) *soak {
+	s := &soak{subject: subject, t: t, dice: dice, tally: map[string]int{}}
+	s.c = newCluster(t, faults.Options{HTTP1: dice.IntN(3) == 0, History: 1, Observe: func(r faults.Request) {
+		if !r.End.IsZero() {
+			s.requests.add(r)
+		}
+	}})
+	s.c.Install(simapi.Widgets)
+	for _, key := range []string{"shop/still", "bank/still"} {
+		s.c.Put(s.resource, key)
+	}
+	s.client = subject.start(s)
+	s.wait(10 * time.Second)
+	return s
+}
+
+func (s *soak) run(length time.Duration) {
+	rounds := 0
+	for end := time.Now().Add(length); rounds < 2 || time.Now().Before(end); rounds++ {
+		if s.play(); s.t.Failed() {
+			s.t.Fatalf("in round %d:\n%s", rounds, s.story())
+		}
+		s.measure()
+	}
+	const slack = 1 << 20 // buffers and pools come and go
+	holds(s.t, check.Bounded(s.heap, 1<<10, slack))
+	if most := slices.Max(s.goroutines); most > s.goroutines[0]+12 { // a second pool, an audit
+		s.t.Errorf("goroutines grew from %d to %d", s.goroutines[0], most)
+	}
+	harms := 0
+	for _, n := range s.tally {
+		harms += n
+	}
+	for _, h := range s.client.harms() {
+		if length >= 30*day && s.tally[h.name] == 0 {
+			s.t.Errorf("%s never took effect", h.name)
+		}
+	}
+	s.t.Logf("%d rounds, %d writes, %d events, %d faults of %d kinds (%d restores, %d crashes); heap %d to %d KiB, goroutines %d to %d",
+		rounds, s.writes, s.events, harms, len(s.tally), s.tally["restore"], s.tally["crash"],
+		s.heap[0].Bytes>>10, s.heap[len(s.heap)-1].Bytes>>10, s.goroutines[0], s.goroutines[len(s.goroutines)-1])
+}
+
+// play plays one round, and judges it.
+func (s *soak) play() {
+	began, relists, before := s.c.Snapshot(), s.client.relists(), s.histories()
+	s.round = round{backup: began, expiries: s.c.Expiries(), injections: map[*faults.Injection]string{}}
+	gentle, spoilt := s.dice.IntN(4) == 0, s.tally[wrongType]
+	s.storm(gentle)
+	s.mistyped = s.mistyped || s.tally[wrongType] > spoilt
+
+	over := time.Now()
+	s.outages = append(s.outages, check.Outage{From: over, To: over})
+	s.wait(recovery)
+	line := check.Timeline{MaxSilence: maxSilence, Outages: s.outages, Samples: s.samples}
+	holds(s.t, check.Persistent(line, recovery))
+	if s.withheld {
+		s.wait(auditEvery + recovery)
+	}
+	// Nothing is written until this is judged: a write could mend what is wrong.
+	s.judge(before, false)
+	s.lull()
+
+	line.Samples = s.samples
+	holds(s.t, check.Loud(line))
+	s.judgeRequests()
+	s.judge(before, gentle)
+	if s.client.relists() > relists && s.tally[wrongType] == spoilt && len(s.namespaces) == 1 {
+		s.mistyped = false // A list has shown every body again.
+	}
+	if !s.t.Failed() {
+		s.forget(began)
+	}
+}
+
+// lull is mostly short, so that a storm meets what the last one left behind.
+func (s *soak) lull() {
+	if s.dice.IntN(4) > 0 {
+		s.wait(s.upTo(10 * time.Minute))
+	} else {
+		// By now every way of asking must be the cheapest again.
+		const period = 20 * time.Minute
+		s.wait(time.Hour + s.upTo(2*time.Hour))
+		from := time.Now()
+		s.wait(period)
+		for _, namespace := range s.namespaces {
+			holds(s.t, check.PoliteWhenIdle(s.asked(from, time.Now(), namespace), period, s.idleSilence()))
+		}
+	}
+	s.c.Put(s.resource, "shop/calm")
+	s.c.Put(s.resource, "bank/calm")
+	s.wait(5 * time.Second)
+}
+
+// idleSilence allows for a Healer's client, whose own renewals come on top.
+func (s *soak) idleSilence() time.Duration {
+	if s.client.marks() {
+		return maxSilence
+	}
+	return maxSilence / 2
+}
+
+// wait lets time pass, and samples the client's health on the way.
+func (s *soak) wait(d time.Duration) {
+	step := max(sampleEvery, min(d/200, maxSilence))
+	for ; d > 0; d -= step {
+		pass(min(d, step))
+		if sample, ok := s.client.sample(); ok {
+			s.samples = append(s.samples, sample)
+		}
+	}
+}
+
+// forget makes the present objects the beginning of the next round's history.
+func (s *soak) forget(began simapi.Snapshot) {
+	s.c.Forget(began)
+	present := s.c.Written(s.resource, simapi.Selection{Labels: visible})
+	s.events += len(slices.DeleteFunc(s.delivered.all(), func(e check.Event) bool { return e.Initial }))
+	s.delivered.keep(0)
+	for _, change := range present {
+		s.delivered.add(check.Event{Change: change, Initial: true})
+	}
+	s.requests.keep(0)
+	s.restarts.keep(0)
+	s.diary.keep(0)
+	s.round = round{}
+}
+
+// measure samples less and less often, since a collection costs more than a round.
+func (s *soak) measure() {
+	s.goroutines = append(s.goroutines, bubbleGoroutines())
+	if n := len(s.heap); len(s.goroutines) > n*n {
+		s.heap = append(s.heap, check.Heap{Objects: len(s.delivered.all()), Bytes: liveHeap()})
+	}
+}
+
+func liveHeap() int64 {
+	var m runtime.MemStats
+	runtime.GC()
+	runtime.GC() // a sync.Pool lets go at the second
+	runtime.ReadMemStats(&m)
+	return int64(m.HeapAlloc)
+}
+
+const clock = "01-02T15:04:05.000"
+
+func (s *soak) note(format string, args ...any) {
+	s.diary.add(time.Now().UTC().Format(clock) + " " + fmt.Sprintf(format, args...))
+}
+
+// story tells the round in order of time, without the renewals of a quiet watch.
+func (s *soak) story() string {
+	lines := s.diary.all()
+	for _, r := range s.requests.all() {
+		if r.Verb != faults.VerbWatch || r.Events > 0 || len(r.Faults) > 0 || r.End.Sub(r.Start) != maxSilence/2 {
+			query := maps.Clone(r.Query)
+			delete(query, "labelSelector")
+			delete(query, "allowWatchBookmarks")
+			lines = append(lines, fmt.Sprintf("%s   %s %s %s: %d, %d events to %q, ended after %v by the %s %v", r.Start.UTC().Format(clock),
+				r.Verb, r.Namespace, query.Encode(), r.Status, r.Events, r.LastResourceVersion, r.End.Sub(r.Start).Round(time.Millisecond), r.EndedBy, r.Faults))
+		}
+	}
+	slices.SortStableFunc(lines, func(a, b string) int { return strings.Compare(a[:len(clock)], b[:len(clock)]) })
+	return strings.Join(lines, "\n")
+}
+
+// keep drops all but the first n items.
+func (r *record[V]) keep(n int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.items = append([]V(nil), r.items[:n]...)
+}

@@ -1,0 +1,282 @@
+package simtest_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/internal/testkit/check"
+	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
+)
+
+var errSink = errors.New("the sink is down")
+
+func TestAFailedEventComesAgainBeforeAnyOther(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		c.put("shop/a", "shop/b")
+		var calls record[string]
+		var times record[time.Time]
+		ids := map[string]bool{}
+		f := start(c, podOptions{}, func(_ context.Context, e podEvent) error {
+			calls.add(fmt.Sprint(e.Type, " ", e.Name, " ", e.Attempt))
+			times.add(time.Now())
+			ids[e.ID] = true
+			if e.Name == "a" && e.Attempt < 3 {
+				return errSink
+			}
+			return nil
+		})
+		f.awaitSync(recovery)
+		c.put("shop/a", "shop/b")
+		f.settles(recovery, check.Lossless)
+
+		equal(t, "calls", calls.all(), []string{
+			"ADDED a 1", "ADDED a 2", "ADDED a 3", "ADDED b 1",
+			"MODIFIED a 1", "MODIFIED a 2", "MODIFIED a 3", "MODIFIED b 1",
+		})
+		equal(t, "distinct IDs", len(ids), 4)
+		if at := times.all(); !at[1].After(at[0]) {
+			t.Error("the event came again with no backoff")
+		}
+		equal(t, "retries", f.stats().HandlerRetries, 4)
+	})
+}
+
+func TestAFailingHandlerIsReportedAndHoldsThePosition(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		var down atomic.Bool
+		var calls atomic.Int32
+		f := start(c, podOptions{}, func(context.Context, podEvent) error {
+			if calls.Add(1); down.Load() {
+				return errSink
+			}
+			return nil
+		})
+		f.awaitSync(time.Second)
+		acknowledged := c.Put(simapi.Pods, "shop/a")
+		f.expect("ADDED shop/a")
+
+		down.Store(true)
+		c.churn(5 * time.Second)
+		pass(10 * time.Minute)
+		if s := f.status(); s.Live || !errors.Is(s.Err, errSink) || s.ResourceVersion != acknowledged {
+			t.Errorf("status = %+v, want it not live at %s, with the handler's error", s, acknowledged)
+		}
+		if calls, lines := calls.Load(), len(f.log.all()); calls > 200 || lines > 10 {
+			t.Errorf("%d calls and %d log lines in ten minutes", calls, lines)
+		}
+		down.Store(false)
+		f.settles(recovery, check.Lossless)
+	})
+}
+
+func TestAbortEndsRunWithoutAcknowledging(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		f := start(c, podOptions{}, func(_ context.Context, e podEvent) error {
+			if e.Name == "b" {
+				return fmt.Errorf("counting: %w", steadywatch.Abort(errSink))
+			}
+			return nil
+		})
+		f.awaitSync(time.Second)
+		acknowledged := c.Put(simapi.Pods, "shop/a")
+		c.put("shop/b", "shop/c")
+		if err := f.awaitEnd(); !errors.Is(err, errSink) {
+			t.Errorf("Run = %v, want %v", err, errSink)
+		}
+		f.expect("ADDED shop/a")
+		s := f.status()
+		equal(t, "position", s.ResourceVersion, acknowledged)
+		equal(t, "state", s.State, steadywatch.Stopped)
+		equal(t, "open watches", c.OpenWatches(), 0)
+	})
+}
+
+func TestAbortOfNilStillEndsRunWithAnError(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		c.put("shop/a")
+		f := start(c, podOptions{}, func(context.Context, podEvent) error { return steadywatch.Abort(nil) })
+		if f.awaitEnd() == nil {
+			t.Error("Run returned nil")
+		}
+	})
+}
+
+func TestCancellingEndsRunAtOnce(t *testing.T) {
+	for name, prepare := range map[string]func(*cluster) handler[corev1.Pod]{
+		"on a quiet watch": func(*cluster) handler[corev1.Pod] { return nil },
+		"while refused": func(c *cluster) handler[corev1.Pod] {
+			c.refuse(simapi.Request.Forbidden)
+			return func(context.Context, podEvent) error { return steadywatch.Abort(errSink) }
+		},
+		"while an event is parked": func(*cluster) handler[corev1.Pod] {
+			return func(context.Context, podEvent) error { return errSink }
+		},
+		"in the handler": func(*cluster) handler[corev1.Pod] {
+			return func(ctx context.Context, _ podEvent) error {
+				<-ctx.Done()
+				return ctx.Err()
+			}
+		},
+	} {
+		simulateAs(t, name, func(t tb, c *cluster) {
+			c.put("shop/a")
+			f := start(c, podOptions{}, prepare(c))
+			pass(100 * time.Second)
+			began := time.Now()
+			if err := f.stop(); !errors.Is(err, context.Canceled) {
+				t.Errorf("Run = %v, want %v", err, context.Canceled)
+			}
+			equal(t, "time to stop", time.Since(began), 0)
+		})
+	}
+}
+
+func TestOneStreamNeverHoldsUpAnother(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		c.refuse(func(r simapi.Request) error {
+			if r.Namespace == "forbidden" {
+				return r.Forbidden()
+			}
+			return nil
+		})
+		c.put("parked/a")
+		f := start(c, objectOptions{Resources: []string{"gadgets", "pods"}, Namespaces: []string{"forbidden", "parked", "shop"}},
+			func(_ context.Context, e objectEvent) error {
+				if e.Namespace == "parked" {
+					return errSink
+				}
+				return nil
+			})
+		for range 5 {
+			pass(37 * time.Second)
+			c.put("shop/a")
+			c.Delete(simapi.Pods, "shop/a")
+			f.expect("ADDED shop/a", "DELETED shop/a")
+		}
+		for _, s := range f.Status() {
+			equal(t, s.Name+" is live", s.Live, s.Namespace == "shop" && s.Resource == simapi.Pods.GVR())
+		}
+	})
+}
+
+func TestTheHandlerGetsOneEventAtATime(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		namespaces := []string{"a", "b", "c", "d"}
+		var busy atomic.Bool
+		f := start(c, podOptions{Namespaces: namespaces}, func(context.Context, podEvent) error {
+			if busy.Swap(true) {
+				t.Error("two calls overlap")
+			}
+			time.Sleep(time.Second)
+			busy.Store(false)
+			return nil
+		})
+		f.awaitSync(time.Second)
+		for range 5 {
+			for _, namespace := range namespaces {
+				c.put(namespace + "/pod")
+			}
+		}
+		pass(time.Minute)
+		equal(t, "events", len(f.news()), 20)
+	})
+}
+
+func TestTimeInTheHandlerIsNotSilence(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		f := start(c, podOptions{MaxHandlerTime: time.Hour}, func(context.Context, podEvent) error {
+			time.Sleep(5 * time.Minute)
+			return nil
+		})
+		f.slowHandler = true
+		f.awaitSync(time.Second)
+		c.put("shop/a", "shop/b")
+		f.settles(11*time.Minute, check.Lossless)
+		equal(t, "stalls", f.stats().Reconnects["stalled"], 0)
+	})
+}
+
+func TestASlowHandlerCutsNoAnswerShort(t *testing.T) {
+	eachWayToList(t, func(t tb, c *cluster) {
+		c.config = c.Config() // no buffers on the way, so that the answer is still open
+		c.put("shop/a", "shop/b")
+		f := start(c, podOptions{MaxHandlerTime: time.Hour}, func(context.Context, podEvent) error {
+			time.Sleep(time.Minute)
+			return nil
+		})
+		f.slowHandler = true
+		f.awaitSync(3 * time.Minute)
+		c.put("shop/a", "shop/b")
+		f.settles(3*time.Minute, check.Lossless)
+		equal(t, "stalls", f.stats().Reconnects["stalled"], 0)
+	})
+}
+
+func TestAStuckHandlerFailsLivez(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		f := start(c, podOptions{}, func(context.Context, podEvent) error {
+			time.Sleep(2 * maxSilence)
+			return nil
+		})
+		f.slowHandler = true
+		f.awaitSync(time.Second)
+		c.put("shop/a")
+		pass(maxSilence - time.Second)
+		equal(t, "/livez before MaxHandlerTime", f.probe("/livez"), http.StatusOK)
+		pass(2 * time.Second)
+		equal(t, "/livez fails after it", f.probe("/livez") >= 500, true)
+		equal(t, "it is logged", len(f.warnings()) > 0, true)
+		f.settles(recovery, check.Lossless)
+		equal(t, "/livez at the end", f.probe("/livez"), http.StatusOK)
+	})
+}
+
+func TestAHandlerSoSlowThatTheServerDropsTheWatch(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		c.config = c.Config() // no buffers on the way, so that the server feels it
+		f := start(c, podOptions{}, func(context.Context, podEvent) error {
+			time.Sleep(2 * time.Second)
+			return nil
+		})
+		c.put("shop/still")
+		f.awaitSync(5 * time.Second)
+		for range 6 {
+			for range 10 {
+				c.shuffle()
+			}
+			c.Compact()
+			pass(time.Second)
+		}
+		f.settles(time.Hour, check.Converged)
+		if f.stats().Relists == 0 {
+			t.Error("the server never dropped the watch")
+		}
+	})
+}
+
+func TestAListThatOutlastsItsTimeoutIsDeliveredWhole(t *testing.T) {
+	eachWayToList(t, func(t tb, c *cluster) {
+		for i := range 600 {
+			c.put(fmt.Sprint("shop/pod-", i))
+		}
+		f := start(c, podOptions{}, func(context.Context, podEvent) error {
+			time.Sleep(300 * time.Millisecond)
+			return nil
+		})
+		f.awaitSync(5 * time.Minute)
+		f.settles(0, check.Lossless)
+		for _, e := range f.events.all() {
+			if !e.Initial {
+				t.Fatalf("%s existed at the start, and is not Initial", e.Name)
+			}
+		}
+	})
+}

@@ -1,0 +1,388 @@
+package simtest_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"testing/synctest"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/internal/testkit/check"
+	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
+)
+
+const (
+	maxSilence = 30 * time.Second // the default
+
+	// recovery is time enough for the longest backoff, a relist and an audit.
+	recovery = 2 * time.Minute
+
+	sampleEvery = time.Second
+)
+
+// tb is what testing.T and rapid.T have in common.
+type tb interface {
+	Helper()
+	Cleanup(func())
+	Context() context.Context
+	Error(args ...any)
+	Fatal(args ...any)
+	Errorf(format string, args ...any)
+	Fatalf(format string, args ...any)
+	Logf(format string, args ...any)
+	Failed() bool
+}
+
+func equal[V any](t tb, what string, got, want V) {
+	t.Helper()
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("%s (-want +got):\n%s", what, diff)
+	}
+}
+
+func holds(t tb, err error) {
+	t.Helper()
+	if err != nil {
+		t.Errorf("%v", err)
+	}
+}
+
+func mentions(t tb, err error, words ...string) {
+	t.Helper()
+	for _, word := range words {
+		if err == nil || !strings.Contains(strings.ToLower(err.Error()), strings.ToLower(word)) {
+			t.Errorf("the error does not mention %q: %v", word, err)
+		}
+	}
+}
+
+// pass lets time go by, and then waits until nothing more can happen.
+func pass(d time.Duration) {
+	time.Sleep(d)
+	synctest.Wait()
+}
+
+// bubbleGoroutines counts those of simulations. Its caller must not be parallel.
+// runtime.NumGoroutine would add dead ones while the collector frees their stacks.
+func bubbleGoroutines() int {
+	for size := 1 << 17; ; size *= 2 {
+		stacks := make([]byte, size)
+		if n := runtime.Stack(stacks, true); n < size {
+			return bytes.Count(stacks[:n], []byte("synctest bubble"))
+		}
+	}
+}
+
+// within lets time go by until done, and fails if that takes longer than limit.
+func within(t tb, limit time.Duration, what string, done func() bool) {
+	t.Helper()
+	deadline := time.Now().Add(limit)
+	for synctest.Wait(); !done(); pass(min(100*time.Millisecond, time.Until(deadline))) {
+		if !time.Now().Before(deadline) {
+			t.Fatalf("not within %v: %s", limit, what)
+		}
+	}
+}
+
+// A record is a list that several goroutines share.
+type record[V any] struct {
+	mu    sync.Mutex
+	items []V
+}
+
+func (r *record[V]) add(v V) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.items = append(r.items, v)
+}
+
+func (r *record[V]) all() []V {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Clone(r.items)
+}
+
+type logLines struct{ record[string] }
+
+func (l *logLines) Write(line []byte) (int, error) {
+	l.add(strings.TrimSpace(string(line)))
+	return len(line), nil
+}
+
+// A run is a running Watcher of any type, with a record of all that it did.
+type run struct {
+	c       *cluster
+	watcher interface {
+		Status() []steadywatch.Status
+		Stats() []steadywatch.Stats
+		Handler() http.Handler
+	}
+	cancel context.CancelFunc
+	done   chan struct{}
+	err    error // what Run returned, once done
+
+	delivered record[check.Event] // acknowledged, with Synced
+	samples   record[check.Sample]
+	log       logLines
+
+	// What the checkers compare with. The default is all Pods.
+	resource  simapi.Resource
+	selection simapi.Selection
+	before    int
+
+	expected    int  // events that expect has been shown
+	slowHandler bool // proof of life may be old, since time in the handler is not silence
+}
+
+// A follower is a run that also keeps whole events.
+type follower[T any] struct {
+	*run
+	*steadywatch.Watcher[T]
+	events record[steadywatch.Event[T]]
+}
+
+type handler[T any] = func(context.Context, steadywatch.Event[T]) error
+
+// follow starts a Watcher, of Pods unless opts says otherwise, and waits until it
+// is live.
+func follow[T any](c *cluster, opts steadywatch.Options[T]) *follower[T] {
+	c.t.Helper()
+	f := start(c, opts, nil)
+	f.awaitSync(5 * time.Second)
+	return f
+}
+
+// start starts a Watcher that stops with the test. handle may be nil.
+func start[T any](c *cluster, opts steadywatch.Options[T], handle handler[T]) *follower[T] {
+	c.t.Helper()
+	f := prepare(c, opts)
+	f.begin(handle)
+	return f
+}
+
+func prepare[T any](c *cluster, opts steadywatch.Options[T]) *follower[T] {
+	c.t.Helper()
+	r := &run{c: c, done: make(chan struct{}), resource: simapi.Pods}
+	if opts.Resources == nil {
+		opts.Resources = []string{"pods"}
+	}
+	opts.Logger = slog.New(slog.NewTextHandler(&r.log, nil))
+	w, err := steadywatch.New(c.config, opts)
+	if err != nil {
+		c.t.Fatalf("New: %v", err)
+	}
+	r.watcher = w
+	return &follower[T]{run: r, Watcher: w}
+}
+
+func (f *follower[T]) begin(handle handler[T]) {
+	ctx, cancel := context.WithCancel(f.c.t.Context())
+	f.cancel = cancel
+	go func() {
+		defer close(f.done)
+		f.err = f.Run(ctx, func(ctx context.Context, e steadywatch.Event[T]) error {
+			if handle != nil {
+				if err := handle(ctx, e); err != nil {
+					return err
+				}
+			}
+			f.events.add(e)
+			f.delivered.add(eventOf(e))
+			return nil
+		})
+	}()
+	go f.sample()
+	f.c.t.Cleanup(f.finish)
+}
+
+func eventOf[T any](e steadywatch.Event[T]) check.Event {
+	return check.Event{
+		Change: check.Change{
+			Type: check.Type(e.Type), Namespace: e.Namespace, Name: e.Name,
+			UID: string(e.UID), ResourceVersion: e.ResourceVersion,
+		},
+		ID: e.ID, Initial: e.Initial, Inferred: e.Inferred,
+	}
+}
+
+// last returns the latest event.
+func (f *follower[T]) last() steadywatch.Event[T] {
+	f.c.t.Helper()
+	synctest.Wait()
+	events := f.events.all()
+	if len(events) == 0 {
+		f.c.t.Fatalf("no event was delivered")
+	}
+	return events[len(events)-1]
+}
+
+func (r *run) sample() {
+	for tick := time.Tick(sampleEvery); ; {
+		select {
+		case <-r.done:
+			return
+		case <-tick:
+		}
+		s := r.status()
+		sample := check.Sample{At: time.Now(), Live: s.Live, LastProof: s.LastProof}
+		if s.Err != nil {
+			sample.Cause = s.Err.Error()
+		}
+		r.samples.add(sample)
+	}
+}
+
+// finish makes every test a test of Loud.
+func (r *run) finish() {
+	if r.stop() == nil {
+		r.c.t.Errorf("Run returned nil")
+	}
+	if !r.slowHandler {
+		holds(r.c.t, check.Loud(check.Timeline{MaxSilence: maxSilence, Samples: r.samples.all()}))
+	}
+	if r.c.t.Failed() {
+		r.c.t.Logf("Run returned: %v\nlog:\n%s", r.err, tail(r.log.all()))
+	}
+}
+
+func tail(lines []string) string {
+	return strings.Join(lines[max(0, len(lines)-20):], "\n")
+}
+
+// stop cancels Run and returns its error.
+func (r *run) stop() error {
+	r.cancel()
+	<-r.done
+	return r.err
+}
+
+func (r *run) ended() bool {
+	select {
+	case <-r.done:
+		return true
+	default:
+		return false
+	}
+}
+
+// awaitEnd returns the error with which Run ends by itself.
+func (r *run) awaitEnd() error {
+	r.c.t.Helper()
+	within(r.c.t, 5*time.Second, "Run ends", r.ended)
+	if errors.Is(r.err, context.Canceled) {
+		r.c.t.Errorf("Run returned %v, but was not cancelled", r.err)
+	}
+	return r.err
+}
+
+// status returns that of the first stream.
+func (r *run) status() steadywatch.Status {
+	if all := r.watcher.Status(); len(all) > 0 {
+		return all[0]
+	}
+	return steadywatch.Status{}
+}
+
+func (r *run) stats() steadywatch.Stats { return r.watcher.Stats()[0] }
+
+func (r *run) live() bool {
+	all := r.watcher.Status()
+	return len(all) > 0 && !slices.ContainsFunc(all, func(s steadywatch.Status) bool { return !s.Live })
+}
+
+func (r *run) probe(path string) int {
+	w := httptest.NewRecorder()
+	r.watcher.Handler().ServeHTTP(w, httptest.NewRequestWithContext(r.c.t.Context(), http.MethodGet, path, nil))
+	return w.Code
+}
+
+// of tells the checkers that the stream follows something other than all Pods.
+func (r *run) of(resource simapi.Resource, selection simapi.Selection) {
+	r.resource, r.selection = resource, selection
+}
+
+// awaitSync waits for the first list. Every change after it must be delivered.
+func (r *run) awaitSync(limit time.Duration) {
+	r.c.t.Helper()
+	within(r.c.t, limit, "the stream is live", r.live)
+	r.before = len(r.c.Written(r.resource, r.selection))
+}
+
+func (r *run) history() check.History {
+	return check.History{
+		Written: r.c.Written(r.resource, r.selection),
+		Before:  r.before,
+		Delivered: slices.DeleteFunc(r.delivered.all(), func(e check.Event) bool {
+			return e.Type == check.Type(steadywatch.Synced)
+		}),
+	}
+}
+
+func (r *run) timeline(outages ...check.Outage) check.Timeline {
+	line := check.Timeline{MaxSilence: maxSilence, Outages: outages, Samples: r.samples.all(), Ended: r.ended()}
+	if line.Ended {
+		line.Err = r.err
+	}
+	return line
+}
+
+func (r *run) caughtUp() bool { return r.live() && check.NetDifference(r.history()) == nil }
+
+// settles waits until the stream has caught up, allows time for a repeat, and
+// then judges its history.
+func (r *run) settles(limit time.Duration, judge func(check.History) error) {
+	r.c.t.Helper()
+	for deadline := time.Now().Add(limit); !r.caughtUp() && time.Now().Before(deadline); {
+		pass(min(time.Second, time.Until(deadline)))
+	}
+	if !r.caughtUp() {
+		r.c.t.Fatalf("not caught up within %v: %v\nstatus: %+v", limit, check.NetDifference(r.history()), r.status())
+	}
+	pass(maxSilence)
+	holds(r.c.t, judge(r.history()))
+}
+
+// expect compares the events since its last call with lines such as
+// "DELETED shop/a inferred".
+func (r *run) expect(want ...string) {
+	r.c.t.Helper()
+	equal(r.c.t, "events", r.news(), want)
+}
+
+// expectInAnyOrder is for events whose order is not promised.
+func (r *run) expectInAnyOrder(want ...string) {
+	r.c.t.Helper()
+	equal(r.c.t, "events", slices.Sorted(slices.Values(r.news())), slices.Sorted(slices.Values(want)))
+}
+
+func (r *run) news() []string {
+	pass(100 * time.Millisecond)
+	var lines []string
+	for _, e := range r.delivered.all()[r.expected:] {
+		line := strings.TrimSpace(fmt.Sprint(e.Type, " ", strings.Trim(e.Namespace+"/"+e.Name, "/")))
+		if e.Initial {
+			line += " initial"
+		}
+		if e.Inferred {
+			line += " inferred"
+		}
+		lines = append(lines, line)
+	}
+	r.expected += len(lines)
+	return lines
+}
+
+func (r *run) warnings() []string {
+	return slices.DeleteFunc(r.log.all(), func(line string) bool { return strings.Contains(line, "level=INFO") })
+}

@@ -1,0 +1,69 @@
+package simtest_test
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/steadywatch/steadywatch"
+)
+
+type mendingStore struct {
+	*memoryStore
+	calls atomic.Int64
+	err   atomic.Pointer[error]
+}
+
+func (s *mendingStore) Mend(context.Context) error {
+	s.calls.Add(1)
+	if err := s.err.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+func TestAStoreThatCannotMendItselfShowsWithNoEvent(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		store, lost := &mendingStore{memoryStore: newStore()}, errors.New("the state is lost")
+		f := follow(c, podOptions{Store: store})
+		store.err.Store(&lost)
+		time.Sleep(3 * time.Second)
+		mentions(t, f.status().Err, lost.Error())
+		store.err.Store(nil)
+		time.Sleep(3 * time.Second)
+		if s := f.status(); !s.Live {
+			t.Errorf("got %+v", s)
+		}
+		store.err.Store(&lost)
+		mentions(t, f.stop(), lost.Error())
+
+		store.err.Store(&steadywatch.ErrSuperseded)
+		if err := follow(c, podOptions{Store: store}).awaitEnd(); !errors.Is(err, steadywatch.ErrSuperseded) {
+			t.Errorf("Run = %v, want %v", err, steadywatch.ErrSuperseded)
+		}
+	})
+}
+
+func TestAStoreIsMendedWhileFlushFails(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		store := &mendingStore{memoryStore: newStore()}
+		var failing atomic.Bool
+		follow(c, podOptions{Store: store, Flush: func(context.Context) error {
+			if failing.Load() {
+				return errSink
+			}
+			return nil
+		}})
+		failing.Store(true)
+		c.put("shop/a")
+		before := store.calls.Load()
+		time.Sleep(time.Minute)
+		if calls := store.calls.Load() - before; calls < 29 {
+			t.Errorf("%d calls in a minute", calls)
+		}
+		failing.Store(false)
+		time.Sleep(time.Minute)
+	})
+}

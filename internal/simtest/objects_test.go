@@ -1,0 +1,93 @@
+package simtest_test
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
+)
+
+func onNode(name string) string { return `{"spec":{"nodeName":"` + name + `"}}` }
+
+func nodeOf(p *corev1.Pod) string {
+	if p == nil {
+		return "none"
+	}
+	return p.Spec.NodeName
+}
+
+func TestKeepObjectsGivesOldAndWholeDeletions(t *testing.T) {
+	eachWayToList(t, func(t tb, c *cluster) {
+		c.Put(simapi.Pods, "shop/a", onNode("north"))
+		f := follow(c, podOptions{KeepObjects: true})
+		c.Put(simapi.Pods, "shop/a", onNode("east"))
+		pass(time.Second)
+		c.gap(func() { c.Put(simapi.Pods, "shop/a", onNode("south")) })
+		pass(recovery)
+		c.gap(func() { c.Delete(simapi.Pods, "shop/a") })
+		pass(recovery)
+
+		f.expect("ADDED shop/a initial", "MODIFIED shop/a", "MODIFIED shop/a inferred", "DELETED shop/a inferred")
+		var moves []string
+		for _, e := range f.events.all() {
+			moves = append(moves, nodeOf(e.Old)+" to "+nodeOf(e.Object))
+			if e.Old != nil {
+				equal(t, "kind of Old", e.Old.Kind, "Pod")
+			}
+		}
+		equal(t, "bodies", moves, []string{"none to north", "north to east", "east to south", "south to south"})
+	})
+}
+
+func TestGetAndListReturnCopiesOfTheCurrentObjects(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		c.put("shop/b", "bank/z", "shop/gone")
+		f := follow(c, podOptions{KeepObjects: true, Namespaces: []string{"shop", "bank"}})
+		c.Delete(simapi.Pods, "shop/gone")
+		c.Put(simapi.Pods, "shop/a", onNode("north"))
+		f.last().Object.Spec.NodeName = "scribbled"
+
+		var keys []string
+		for _, p := range f.List() {
+			keys = append(keys, p.Namespace+"/"+p.Name)
+			p.Spec.NodeName = "scribbled"
+		}
+		equal(t, "List", keys, []string{"bank/z", "shop/a", "shop/b"})
+		a, _ := f.Get("shop", "a")
+		equal(t, "Get", nodeOf(a), "north")
+		_, found := f.Get("shop", "gone")
+		equal(t, "a deleted object is found", found, false)
+	})
+}
+
+func TestGetListAndStatusWorkInTheHandler(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		c.Put(simapi.Pods, "shop/a", onNode("north"))
+		f := prepare(c, podOptions{KeepObjects: true})
+		f.begin(func(_ context.Context, e podEvent) error {
+			if e.Name != "a" {
+				a, _ := f.Get("shop", "a")
+				equal(t, "Get", nodeOf(a), "north")
+				equal(t, "List has objects", len(f.List()) > 0, true)
+				equal(t, "streams", len(f.Status()), 1)
+			}
+			return nil
+		})
+		f.awaitSync(time.Second)
+		c.put("shop/b")
+		f.expect("ADDED shop/a initial", "ADDED shop/b")
+	})
+}
+
+func TestNoBodyIsKeptByDefault(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		c.put("shop/a")
+		f := follow(c, podOptions{})
+		if p, found := f.Get("shop", "a"); found || len(f.List()) > 0 {
+			t.Errorf("Get = %v and List = %v, want nothing", p, f.List())
+		}
+	})
+}

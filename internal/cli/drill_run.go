@@ -15,7 +15,7 @@ import (
 	"github.com/steadywatch/steadywatch/faults"
 	"github.com/steadywatch/steadywatch/internal/cli/child"
 	"github.com/steadywatch/steadywatch/internal/drill"
-	"github.com/steadywatch/steadywatch/internal/rule/output"
+	"github.com/steadywatch/steadywatch/internal/support/escape"
 )
 
 // statusNotTried says that a drill shows nothing, or not what was asked for.
@@ -94,7 +94,7 @@ func (d *drillCommand) start(name string, proxy *faults.Proxy, log *os.File, cac
 // showProgress writes whole lines, since the command may write between them.
 func (d *drillCommand) showProgress() {
 	say := func(format string, args ...any) {
-		_, _ = fmt.Fprintln(&d.console.stderr, output.Harmless(fmt.Sprintf(format, args...))) // The report does not depend on it.
+		_, _ = fmt.Fprintln(&d.console.stderr, escape.Control(fmt.Sprintf(format, args...))) // The report does not depend on it.
 	}
 	drills, done := d.options.Drills, 0
 	announce := func() {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/steadywatch/steadywatch/internal/rule/output"
+	"github.com/steadywatch/steadywatch/internal/support/escape"
 )
 
 const (
@@ -64,7 +64,7 @@ func harmlessUsage(err error) string {
 	const sourceLine = "\n | "
 	lines := strings.Split(err.Error(), sourceLine)
 	for i, line := range lines {
-		lines[i] = output.Harmless(line)
+		lines[i] = escape.Control(line)
 	}
 	return strings.Join(lines, sourceLine)
 }

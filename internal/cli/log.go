@@ -6,7 +6,7 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/klog/v2"
 
-	"github.com/steadywatch/steadywatch/internal/rule/output"
+	"github.com/steadywatch/steadywatch/internal/support/escape"
 )
 
 type logFlags struct {
@@ -32,7 +32,7 @@ func (a *app) startLog() error {
 	case "text":
 		a.log = slog.New(newTextHandler(&a.console.stderr, level))
 	case "json":
-		a.log = slog.New(slog.NewJSONHandler(output.HarmlessJSON(&a.console.stderr), &slog.HandlerOptions{Level: level, ReplaceAttr: spellDuration}))
+		a.log = slog.New(slog.NewJSONHandler(escape.JSON(&a.console.stderr), &slog.HandlerOptions{Level: level, ReplaceAttr: spellDuration}))
 	default:
 		return usagef("--log-format: unknown format %q: choose from text|json", a.logging.format)
 	}

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/steadywatch/steadywatch/internal/rule/output"
+	"github.com/steadywatch/steadywatch/internal/support/escape"
 )
 
 // textHandler writes each record as one line for people:
@@ -66,7 +66,7 @@ func (h textHandler) Handle(_ context.Context, r slog.Record) error {
 		details = " (" + strings.Join(others, ", ") + ")"
 	}
 	line := levelPrefix(r.Level) + stream + strings.TrimSpace(r.Message) + cause + retry + hint + details
-	line = output.Harmless(strings.Join(strings.Fields(line), " "))
+	line = escape.Control(strings.Join(strings.Fields(line), " "))
 	_, err := io.WriteString(h.w, r.Time.Format(time.DateTime)+" "+line+"\n")
 	return err
 }

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"text/tabwriter"
 
-	"github.com/steadywatch/steadywatch/internal/rule/output"
+	"github.com/steadywatch/steadywatch/internal/support/escape"
 )
 
 // Table lays the report out for people.
@@ -25,7 +25,7 @@ func (r Report) Table() []byte {
 		rows = append(rows, []string{result.Fault, result.Verdict.Words(), back, requests, result.Message})
 	}
 	return fmt.Appendf(columns(rows), "\n%d passed, %d failed, %d not tried, in %.0fs, on %s\n",
-		r.Passed, r.Failed, r.NotTried, r.Seconds, output.Harmless(Join(r.Watches)))
+		r.Passed, r.Failed, r.NotTried, r.Seconds, escape.Control(Join(r.Watches)))
 }
 
 // Words returns the verdict as people read it.
@@ -45,7 +45,7 @@ func columns(rows [][]string) (text []byte) {
 	w := tabwriter.NewWriter(&padded, 0, 0, 3, ' ', 0)
 	for _, row := range rows {
 		for i, cell := range row {
-			row[i] = output.Harmless(cell)
+			row[i] = escape.Control(cell)
 		}
 		_, _ = fmt.Fprintln(w, strings.Join(row, "\t")) // A buffer takes everything.
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/internal/kube/secret"
+	"github.com/steadywatch/steadywatch/internal/support/escape"
 )
 
 // diff prints a heading for each event, and under a Modified, a line for each
@@ -35,7 +36,7 @@ func (d *diff) Print(e *Event) error {
 
 // line is the only way to the screen, so nothing gets there unescaped.
 func (d *diff) line(s style, text string) {
-	text = Harmless(text)
+	text = escape.Control(text)
 	if d.color {
 		text = string(s) + text + string(reset)
 	}

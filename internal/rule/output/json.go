@@ -8,6 +8,7 @@ import (
 
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/internal/kube/wire"
+	"github.com/steadywatch/steadywatch/internal/support/escape"
 )
 
 // jsonLines prints a line of JSON for each event.
@@ -18,7 +19,7 @@ type jsonLines struct {
 
 func newJSONLines(w io.Writer, opts Options) Printer {
 	if opts.Terminal {
-		w = HarmlessJSON(w)
+		w = escape.JSON(w)
 	}
 	return &jsonLines{w: w}
 }

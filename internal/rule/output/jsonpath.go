@@ -15,6 +15,7 @@ import (
 
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/internal/kube/wire"
+	"github.com/steadywatch/steadywatch/internal/support/escape"
 )
 
 // longestWrite is how much of one event's text is held. A template that descends
@@ -81,7 +82,7 @@ func (p *jsonPath) Print(e *Event) error {
 // Write takes the text of one result.
 func (p *jsonPath) Write(text []byte) (int, error) {
 	if p.terminal && !slices.Contains(p.literals, string(text)) {
-		p.buf = append(p.buf, harmlessLines(string(text))...)
+		p.buf = append(p.buf, escape.Lines(string(text))...)
 	} else {
 		p.buf = append(p.buf, text...)
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/internal/kube/wire"
+	"github.com/steadywatch/steadywatch/internal/support/escape"
 )
 
 // names prints what kubectl's -o name prints: "deployment.apps/web". Every line
@@ -32,7 +33,7 @@ func (p *names) Print(e *Event) error {
 	if e.Err != nil {
 		p.log.Warn("object does not decode", "object", wire.Shorten(name), "namespace", e.Namespace, "error", e.Err)
 	}
-	_, err := io.WriteString(p.w, Harmless(name)+"\n")
+	_, err := io.WriteString(p.w, escape.Control(name)+"\n")
 	return err
 }
 

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"reflect"
 	"runtime"
+	"strconv"
 	"strings"
 	"testing"
 	"unicode/utf8"
@@ -169,3 +170,5 @@ func TestJSONPathKeepsLinesAndItsOwnEscapeCodes(t *testing.T) {
 		}
 	}
 }
+
+func hidden(r rune) bool { return !strconv.IsGraphic(r) }

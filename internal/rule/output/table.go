@@ -8,6 +8,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/internal/support/escape"
 )
 
 const (
@@ -44,7 +45,7 @@ func (t *table) Print(e *Event) error {
 	cells := make([]string, len(t.columns))
 	for i := range t.columns {
 		c := &t.columns[i]
-		titles[i], cells[i] = c.title, Harmless(c.cell(e))
+		titles[i], cells[i] = c.title, escape.Control(c.cell(e))
 		if width := utf8.RuneCountInString(cells[i]); width <= widestColumn {
 			c.width = max(c.width, width)
 		}

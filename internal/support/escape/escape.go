@@ -1,4 +1,5 @@
-package output
+// Package escape keeps text from the cluster from acting on a terminal.
+package escape
 
 import (
 	"fmt"
@@ -9,31 +10,31 @@ import (
 	"unicode/utf8"
 )
 
-// Harmless returns s with everything that a terminal would act on, rather than
+// Control returns s with everything that a terminal would act on, rather than
 // show, spelled as a Go escape: control characters, line breaks, marks that
 // reverse the direction of text, and bytes that are not UTF-8.
-func Harmless(s string) string { return escape(s, "", goEscape) }
+func Control(s string) string { return spellOut(s, "", goEscape) }
 
-// harmlessLines is [Harmless] for text that keeps its lines and tabs.
-func harmlessLines(s string) string { return escape(s, "\n\t", goEscape) }
+// Lines is [Control] for text that keeps its lines and tabs.
+func Lines(s string) string { return spellOut(s, "\n\t", goEscape) }
 
-// HarmlessJSON returns a writer for whole lines of JSON, which escapes the rest of
-// what [Harmless] would. JSON itself asks for that only below U+0020, which leaves
+// JSON returns a writer for whole lines of JSON, which escapes the rest of
+// what [Control] would. JSON itself asks for that only below U+0020, which leaves
 // U+009B, a terminal's "ESC [" in one character. The values stay the same.
-func HarmlessJSON(w io.Writer) io.Writer { return harmlessJSON{w} }
+func JSON(w io.Writer) io.Writer { return jsonWriter{w} }
 
-type harmlessJSON struct{ w io.Writer }
+type jsonWriter struct{ w io.Writer }
 
-func (h harmlessJSON) Write(lines []byte) (int, error) {
+func (j jsonWriter) Write(lines []byte) (int, error) {
 	const whiteSpace = "\n\t\r" // Raw, these stand only between values.
-	if _, err := io.WriteString(h.w, escape(string(lines), whiteSpace, jsonEscape)); err != nil {
+	if _, err := io.WriteString(j.w, spellOut(string(lines), whiteSpace, jsonEscape)); err != nil {
 		return 0, err
 	}
 	return len(lines), nil
 }
 
-// escape spells each hidden character that is not one of kept.
-func escape(s, kept string, spell func(char string) string) string {
+// spellOut spells each hidden character that is not one of kept.
+func spellOut(s, kept string, spell func(char string) string) string {
 	unwanted := func(r rune) bool { return hidden(r) && !strings.ContainsRune(kept, r) }
 	if utf8.ValidString(s) && !strings.ContainsFunc(s, unwanted) {
 		return s

@@ -6,13 +6,13 @@ type mutation struct {
 	file     string
 	old, new string
 	packages []string // to test, the likeliest first
-	likely   string   // a test of the root package to run before all others, which only saves time
+	likely   string   // a test of the last package to run before all others, which only saves time
 }
 
 var (
-	root       = []string{"./internal/simtest"}
-	streamRoot = []string{"./internal/engine/stream", "./internal/simtest"}
-	ledgerRoot = []string{"./internal/engine/ledger", "./internal/simtest"}
+	simTests    = []string{"./internal/simtest"}
+	streamTests = []string{"./internal/engine/stream", "./internal/simtest"}
+	ledgerTests = []string{"./internal/engine/ledger", "./internal/simtest"}
 )
 
 var mutations = []mutation{
@@ -20,145 +20,145 @@ var mutations = []mutation{
 	{
 		"deliver-repeats", "internal/engine/stream/watch.go",
 		`repeated := same && !deleted && entry.Version == previous.Version`,
-		`repeated := false`, root, "TestHarmlessHabitsOfAPathChangeNothing",
+		`repeated := false`, simTests, "TestHarmlessHabitsOfAPathChangeNothing",
 	},
 	{
 		"revive-on-replay", "internal/engine/stream/watch.go",
 		`bygone := !same && (entry.Version.Before(s.checkpoint.Position) || deleted && entry.Version == s.checkpoint.Position)`,
-		`bygone := false`, root, "TestAReplicaThatReplaysThePastStepsNothingBack",
+		`bygone := false`, simTests, "TestAReplicaThatReplaysThePastStepsNothingBack",
 	},
 	{
 		"watch-ignores-uid", "internal/engine/stream/watch.go",
 		`known && previous.UID == entry.UID, e.Type == watch.Deleted`,
-		`known, e.Type == watch.Deleted`, root, "TestAnAggregatedAPIConvergesWithoutRepeats",
+		`known, e.Type == watch.Deleted`, simTests, "TestAnAggregatedAPIConvergesWithoutRepeats",
 	},
 	{
 		"position-moves-back", "internal/engine/stream/checkpoint.go",
 		`if version.AtMost(c.Position) {`,
-		`if version == c.Position {`, root, "TestAReplicaThatReplaysThePastStepsNothingBack",
+		`if version == c.Position {`, simTests, "TestAReplicaThatReplaysThePastStepsNothingBack",
 	},
 	{
 		"early-close-proves-life", "internal/engine/stream/machine.go",
 		`return lasted >= o.timeout*9/10 && !imitation`,
-		`return !imitation`, streamRoot, "TestASlowEmptyAnswerIsNoProofOfLife",
+		`return !imitation`, streamTests, "TestASlowEmptyAnswerIsNoProofOfLife",
 	},
 	{
 		"lateness-never-ends", "internal/engine/stream/machine.go",
 		`, max(late.Abs(), briefWatch/2))`,
-		`)`, streamRoot, "TestAPathThatIsNoLongerSlowIsBelievedAfterAnEarlyClose",
+		`)`, streamTests, "TestAPathThatIsNoLongerSlowIsBelievedAfterAnEarlyClose",
 	},
 	{
 		"handler-time-is-silence", "internal/engine/stream/source.go",
 		"s.dog.rest()\n\t\t\tbegan := time.Now()",
-		`began := time.Now()`, root, "TestASlowHandlerCutsNoAnswerShort",
+		`began := time.Now()`, simTests, "TestASlowHandlerCutsNoAnswerShort",
 	},
 
 	// Versions.
 	{
 		"resume-after-shared-version", "internal/engine/stream/checkpoint.go",
 		`c.Replay = version.Previous()`,
-		``, root, "TestAWatchThatEndsWithinAVersionLosesNothing",
+		``, simTests, "TestAWatchThatEndsWithinAVersionLosesNothing",
 	},
 	{
 		"compare-two-etcds", "internal/engine/stream/retire.go",
 		`before.AtMost(present) && present.AtMost(after)`,
-		`after.Ordered()`, root, "TestANamespacesLastChangesComeFromAnyEtcd",
+		`after.Ordered()`, simTests, "TestANamespacesLastChangesComeFromAnyEtcd",
 	},
 	{
 		"synced-before-history", "internal/engine/stream/auditor.go",
 		`a.awaitsHistory() && !a.hasHistory(at)`,
-		`false`, root, "TestSyncedComesAfterAllHistory",
+		`false`, simTests, "TestSyncedComesAfterAllHistory",
 	},
 	{
 		"no-shared-budget", "internal/engine/stream/pace.go",
 		`p.limiter.Reserve().Delay()`,
-		`0`, root, "TestAPathThatCutsAfterEveryEventMakesNoHotLoop",
+		`0`, simTests, "TestAPathThatCutsAfterEveryEventMakesNoHotLoop",
 	},
 
 	// Listing.
 	{
 		"diff-partial-list", "internal/engine/stream/list.go",
 		"case err != nil:\n\t\treturn err",
-		"case err != nil:\n\t\t_ = s.sweep(ctx, s.ledger.Unvisited())\n\t\treturn err", root, "TestTruthful",
+		"case err != nil:\n\t\t_ = s.sweep(ctx, s.ledger.Unvisited())\n\t\treturn err", simTests, "TestTruthful",
 	},
 	{
 		"empty-page-is-last", "internal/engine/stream/pager.go",
 		`if page.Continue == "" {`,
-		`if page.Continue == "" || items == 0 {`, root, "TestAnEmptyPageIsNotTheLast",
+		`if page.Continue == "" || items == 0 {`, simTests, "TestAnEmptyPageIsNotTheLast",
 	},
 	{
 		"keep-abandoned-pages", "internal/engine/stream/watch.go",
 		`s.pager.restart()`,
-		``, root, "TestAListThatWasGivenUpInfersNoDeletionLater",
+		``, simTests, "TestAListThatWasGivenUpInfersNoDeletionLater",
 	},
 	{
 		"resume-at-last-item", "internal/engine/stream/list.go",
 		`s.checkpoint.listed(version)`,
-		"if last := s.change.Entry.Version; !last.IsZero() {\nversion = last\n}\ns.checkpoint.listed(version)", root, "TestTheWatchResumesFromTheListsVersion",
+		"if last := s.change.Entry.Version; !last.IsZero() {\nversion = last\n}\ns.checkpoint.listed(version)", simTests, "TestTheWatchResumesFromTheListsVersion",
 	},
 	{
 		"list-ignores-uid", "internal/engine/stream/list.go",
 		`same := known && previous.UID == entry.UID`,
-		`same := known`, root, "TestAReusedNameIsDeletedThenAdded",
+		`same := known`, simTests, "TestAReusedNameIsDeletedThenAdded",
 	},
 	{
 		"not-found-is-empty", "internal/engine/stream/stream.go",
 		`resource, err := s.config.Relocate(ctx, s.resource)`,
-		"_ = s.sweep(ctx, s.ledger.Keys())\nresource, err := s.config.Relocate(ctx, s.resource)", root, "TestTruthful",
+		"_ = s.sweep(ctx, s.ledger.Keys())\nresource, err := s.config.Relocate(ctx, s.resource)", simTests, "TestTruthful",
 	},
 	{
 		"list-from-cache", "internal/kube/api/request.go",
 		`r.Query.Set("continue", token)`,
-		"r.Query.Set(\"continue\", token)\n} else {\nr.Query.Set(\"resourceVersion\", \"0\")", root, "TestTheWatchResumesFromTheListsVersion",
+		"r.Query.Set(\"continue\", token)\n} else {\nr.Query.Set(\"resourceVersion\", \"0\")", simTests, "TestTheWatchResumesFromTheListsVersion",
 	},
 
 	// Rollbacks.
 	{
 		"skip-rollback-check", "internal/engine/stream/audit.go",
 		`a.rolledBack = true`,
-		``, root, "TestARollbackIsFoundAndSaid",
+		``, simTests, "TestARollbackIsFoundAndSaid",
 	},
 	{
 		"believe-one-replica", "internal/engine/stream/machine.go",
 		`m.sightings >= confirmations`,
-		`m.sightings >= 1`, streamRoot, "TestAListFromALaggingReplicaIsNotBelieved",
+		`m.sightings >= 1`, streamTests, "TestAListFromALaggingReplicaIsNotBelieved",
 	},
 	{
 		"keep-epoch", "internal/engine/stream/stream.go",
 		`s.checkpoint.Epoch++`,
-		``, root, "TestARollbackIsFoundAndSaid",
+		``, simTests, "TestARollbackIsFoundAndSaid",
 	},
 	{
 		"audit-backoff-outlives-outage", "internal/engine/stream/auditor.go",
 		`if a.away {`,
-		`if false {`, root, "TestARollbackIsFoundPromptlyHoweverLongTheOutage",
+		`if false {`, simTests, "TestARollbackIsFoundPromptlyHoweverLongTheOutage",
 	},
 	{
 		"no-audit-after-stuck-handler", "internal/engine/stream/stream.go",
 		`if s.report.heldUp() {`,
-		`if false {`, root, "TestARollbackThatNewWritesHideIsFoundAfterTheHandlerWasStuck",
+		`if false {`, simTests, "TestARollbackThatNewWritesHideIsFoundAfterTheHandlerWasStuck",
 	},
 
 	// Retrying.
 	{
 		"slow-search-adds-to-poll", "internal/engine/stream/machine.go",
 		`missingPoll-o.ended.Sub(o.began)`,
-		`missingPoll`, streamRoot, "TestDiscoveryThatHangsDoesNotSlowTheSearch",
+		`missingPoll`, streamTests, "TestDiscoveryThatHangsDoesNotSlowTheSearch",
 	},
 	{
 		"ignore-retry-after", "internal/engine/stream/machine.go",
 		`return max(backoff.Delay(failures, limit), backoff.Stretch(o.err.RetryAfter))`,
-		`return backoff.Delay(failures, limit)`, streamRoot, "TestRetryAfterIsObeyed",
+		`return backoff.Delay(failures, limit)`, streamTests, "TestRetryAfterIsObeyed",
 	},
 	{
 		"probe-after-refusal", "internal/engine/stream/audit.go",
 		`ok && !refuses(failure)`,
-		`ok && failure.RetryAfter == 0`, root, "TestAnAuditThatIsRefusedMakesNoBurstOfRequests",
+		`ok && failure.RetryAfter == 0`, simTests, "TestAnAuditThatIsRefusedMakesNoBurstOfRequests",
 	},
 	{
 		"never-reset-backoff", "internal/engine/stream/machine.go",
 		`m.failures, m.expiries = 0, 0`,
-		``, streamRoot, "TestAHealthyPeriodResetsTheBackoff",
+		``, streamTests, "TestAHealthyPeriodResetsTheBackoff",
 	},
 	{
 		"no-jitter", "internal/support/backoff/backoff.go",
@@ -170,69 +170,69 @@ var mutations = []mutation{
 	{
 		"reuse-stalled-connection", "internal/kube/api/client.go",
 		`c.abandon(p, 0)`,
-		``, root, "TestSilenceEndsInTime",
+		``, simTests, "TestSilenceEndsInTime",
 	},
 
 	// The ledger.
 	{
 		"keep-visited-marks", "internal/engine/ledger/ledger.go",
 		`l.table.rows[i].visited = false`,
-		`_ = i`, ledgerRoot, "",
+		`_ = i`, ledgerTests, "",
 	},
 	{
 		"compare-versions-as-text", "internal/engine/ledger/version.go",
 		`v.Ordered() && v.number < w.number`,
-		`v.Ordered() && w.Ordered() && v.String() < w.String()`, ledgerRoot, "",
+		`v.Ordered() && w.Ordered() && v.String() < w.String()`, ledgerTests, "",
 	},
 
 	// Acknowledging and saving.
 	{
 		"save-before-acknowledgement", "consumer.go",
 		`return c.dispatcher.Deliver(ctx, c.trouble, e, size, func() { c.writer.Change(change) })`,
-		"c.writer.Change(change)\nreturn c.dispatcher.Deliver(ctx, c.trouble, e, size, func() {})", root, "TestAStopCommitsWhatWasAcknowledgedAndNoMore",
+		"c.writer.Change(change)\nreturn c.dispatcher.Deliver(ctx, c.trouble, e, size, func() {})", simTests, "TestAStopCommitsWhatWasAcknowledgedAndNoMore",
 	},
 	{
 		"commit-before-flush", "internal/engine/dispatch/commit.go",
 		"return early, nil\n\t\t}",
-		"return early, nil\n}\nd.unsaved.puts, d.unsaved.deletes = d.config.Book.Take()\n_ = d.save(ctx)", root, "TestNothingIsCommittedWhileFlushFails",
+		"return early, nil\n}\nd.unsaved.puts, d.unsaved.deletes = d.config.Book.Take()\n_ = d.save(ctx)", simTests, "TestNothingIsCommittedWhileFlushFails",
 	},
 	{
 		"redeliver-all-but-first", "internal/engine/dispatch/commit.go",
 		`for i := range d.batch.events {`,
-		`for i := 1; i < len(d.batch.events); i++ {`, root, "TestAFailedFlushBringsItsEventsAgain",
+		`for i := 1; i < len(d.batch.events); i++ {`, simTests, "TestAFailedFlushBringsItsEventsAgain",
 	},
 	{
 		"save-deleted-objects", "internal/engine/state/journal.go",
 		`case c.Type == watch.Deleted:`,
-		`case c.Type == watch.Error:`, root, "TestACleanRestartDeliversExactlyWhatWasMissed",
+		`case c.Type == watch.Error:`, simTests, "TestACleanRestartDeliversExactlyWhatWasMissed",
 	},
 	{
 		"resume-across-field-selectors", "internal/engine/state/edit.go",
 		`if from.Labels != to.Labels || from.Fields != to.Fields {`,
-		`if from.Labels != to.Labels {`, root, "TestAnEditedSelectorBeginsWithAList",
+		`if from.Labels != to.Labels {`, simTests, "TestAnEditedSelectorBeginsWithAList",
 	},
 
 	// Namespaces.
 	{
 		"use-partial-namespace-list", "internal/engine/group/selection.go",
 		`return maps.Clone(s.namespaces), s.asOf, s.synced`,
-		`return maps.Clone(s.namespaces), s.asOf, true`, root, "TestNamespacesLeaveAndJoinTheSelectionMeanwhile",
+		`return maps.Clone(s.namespaces), s.asOf, true`, simTests, "TestNamespacesLeaveAndJoinTheSelectionMeanwhile",
 	},
 
 	// The proxy.
 	{
 		"heal-newest-first", "internal/proxy/difference.go",
 		`return a.version.Compare(b.version)`,
-		`return b.version.Compare(a.version)`, root, "TestLostHistoryIsHealedWhenTheClientsViewIsKnown",
+		`return b.version.Compare(a.version)`, simTests, "TestLostHistoryIsHealedWhenTheClientsViewIsKnown",
 	},
 	{
 		"look-ignores-retry-after", "internal/proxy/absence.go",
 		`time.Now().Before(a.notBefore[place]) || `,
-		``, root, "TestTheLookForAnAbandonedWatchObeysRetryAfter",
+		``, simTests, "TestTheLookForAnAbandonedWatchObeysRetryAfter",
 	},
 	{
 		"take-any-view", "internal/proxy/views.go",
 		`if v.scope == s && v.marked(mark) && !v.disputed {`,
-		`if v.scope == s && !v.disputed {`, root, "TestAWatchIsNotGivenTheViewOfAnotherVersion",
+		`if v.scope == s && !v.disputed {`, simTests, "TestAWatchIsNotGivenTheViewOfAnotherVersion",
 	},
 }

@@ -68,7 +68,7 @@ func (t tester) try(ctx context.Context, m mutation) (result, error) {
 	}
 	if m.likely != "" {
 		// Optimizing the package would take longer than running one of its tests.
-		if r, err := t.test(ctx, []string{"./internal/simtest"}, "-overlay", overlay, "-gcflags=-N -l", "-run", "^"+m.likely+"$"); err != nil || r.verdict != survived {
+		if r, err := t.test(ctx, m.packages[len(m.packages)-1:], "-overlay", overlay, "-gcflags=-N -l", "-run", "^"+m.likely+"$"); err != nil || r.verdict != survived {
 			return r, err
 		}
 	}

@@ -67,7 +67,7 @@ func TestWhatTheStreamLosesIsSavedAgainFromMemory(t *testing.T) {
 						want["b"] = []byte{2}
 						rig.Await(t, func() error { return store.Commit(t.Context(), values{"b": {2}}, nil) })
 					}
-					rig.Await(t, func() error { return store.Mend(t.Context()) })
+					rig.Await(t, func() error { return store.Repair(t.Context()) })
 					expectSaved(t, bed, bucket, want)
 				})
 			}
@@ -123,8 +123,8 @@ func TestALossDoesNotBringBackAFormerWriter(t *testing.T) {
 				rig.Must(t, present.Commit(t.Context(), values{"a": {2}}, nil))
 			})
 			failsWith(t, former.Commit(t.Context(), values{"stale": {1}}, nil), "taken over")
-			failsWith(t, former.Mend(t.Context()), "taken over")
-			rig.Must(t, present.Mend(t.Context()))
+			failsWith(t, former.Repair(t.Context()), "taken over")
+			rig.Must(t, present.Repair(t.Context()))
 			expectSaved(t, bed, "job", values{"a": {2}})
 		})
 	}
@@ -156,7 +156,7 @@ func TestOnlyTheHolderOfTheLeaseSavesTheStateAgain(t *testing.T) {
 	// The first has one check left: it froze just after it, and thaws to an empty place.
 	former, present := open(&lease{3}, 1), open(&lease{100}, 2)
 	rig.Must(t, bed.JetStream().DeleteStream(t.Context(), stateStream))
-	if err := former.Mend(t.Context()); !errors.Is(err, errLeaseLost) {
+	if err := former.Repair(t.Context()); !errors.Is(err, errLeaseLost) {
 		t.Errorf("got %v", err)
 	}
 	equal(t, streamOf(t, bed.JetStream(), stateStream).CachedInfo().State.Msgs, 1)
@@ -165,7 +165,7 @@ func TestOnlyTheHolderOfTheLeaseSavesTheStateAgain(t *testing.T) {
 
 	// One that commits is another job, and the two must not take turns for ever.
 	open(&lease{100}, 3)
-	if err := present.Mend(t.Context()); !errors.Is(err, steadywatch.ErrSuperseded) {
+	if err := present.Repair(t.Context()); !errors.Is(err, steadywatch.ErrSuperseded) {
 		t.Errorf("got %v", err)
 	}
 }

@@ -82,7 +82,7 @@ func TestLayout1Opens(t *testing.T) {
 	expectSaved(t, bed, "job", want)
 	rig.Must(t, stream.Purge(t.Context(), jetstream.WithPurgeSequence(3)))
 	store := openStore(t, bed.URL(), "job")
-	rig.Must(t, store.Mend(t.Context()))
+	rig.Must(t, store.Repair(t.Context()))
 	equal(t, streamOf(t, js, stateStream).CachedInfo().State.FirstSeq, 3) // Nothing needed mending.
 	expectSaved(t, bed, "job", want)
 }

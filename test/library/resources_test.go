@@ -12,7 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/discovery"
+	kdiscovery "k8s.io/client-go/discovery"
 
 	"github.com/steadywatch/steadywatch/faults"
 	"github.com/steadywatch/steadywatch/internal/kube/api"
@@ -41,7 +41,7 @@ func TestAWatchStartedBeforeItsCRDDeliversThoughDiscoveryLags(t *testing.T) {
 	s.next("ADDED a")
 	awaitReady(t, s.follower)
 
-	_, _, _ = discovery.NewDiscoveryClientForConfigOrDie(proxy.Config()).ServerGroupsAndResources() // Only to show that it still lags.
+	_, _, _ = kdiscovery.NewDiscoveryClientForConfigOrDie(proxy.Config()).ServerGroupsAndResources() // Only to show that it still lags.
 	proxy.AwaitFired(lag, 1)
 	if slices.ContainsFunc(proxy.Requests(), func(r faults.Request) bool { return r.Resource.Resource == "customresourcedefinitions" }) {
 		t.Error("the watcher asked for CRDs")
@@ -221,7 +221,7 @@ func TestNamesThatCannotBeFollowed(t *testing.T) {
 func TestTheBuiltInTableAgreesWithTheServer(t *testing.T) {
 	t.Parallel()
 	lists, err := plane.Client.Discovery().ServerPreferredResources()
-	if !discovery.IsGroupDiscoveryFailedError(err) {
+	if !kdiscovery.IsGroupDiscoveryFailedError(err) {
 		rig.Must(t, err)
 	}
 	// With its context ended, a finder can answer from the table alone.

@@ -39,7 +39,7 @@ func TestVerdicts(t *testing.T) {
 		}
 	}
 	toy := func(name, body string) mutation {
-		return mutation{name, "toy.go", "return 2 * n", body, root, "TestNone"}
+		return mutation{name, "toy.go", "return 2 * n", body, []string{"."}, "TestNone"}
 	}
 
 	var out strings.Builder

@@ -26,7 +26,7 @@ type consumer[T any] struct {
 	ledger     *ledger.Ledger
 	writer     *state.Writer
 	dispatcher *dispatch.Dispatcher[Event[T]]
-	trouble    *dispatch.Trouble
+	trouble    *dispatch.RetryStatus
 	complaints rate.Sometimes
 	scratch    []byte
 }
@@ -52,9 +52,9 @@ func (c *consumer[T]) Deliver(ctx context.Context, change *stream.Change) error 
 	return c.dispatcher.Deliver(ctx, c.trouble, e, size, func() { c.writer.Change(change) })
 }
 
-func (c *consumer[T]) Restate(ctx context.Context, change *stream.Change) error {
+func (c *consumer[T]) Resync(ctx context.Context, change *stream.Change) error {
 	// OnChange's mark of a Secret is not saved.
-	outdated := change.Checkpoint.Restate && c.opts.filtered() || c.opts.OnChange != nil && change.Entry.Mark == 0
+	outdated := change.Checkpoint.Resync && c.opts.filtered() || c.opts.OnChange != nil && change.Entry.FilterState == 0
 	if outdated && change.Object.Body != nil {
 		if object, err := c.codec.Decode(change.Object.Body, change.Resource); err == nil {
 			c.mark(change, object)
@@ -79,7 +79,7 @@ func (c *consumer[T]) Synced(ctx context.Context, r api.Resource, checkpoint str
 	if !c.opts.SendSynced {
 		return nil
 	}
-	e := Event[T]{Type: Synced, ID: randomID(), Resource: r.GroupVersionResource, Namespace: c.namespace, ResourceVersion: checkpoint.Position.String()}
+	e := Event[T]{Type: Synced, ID: randomID(), Resource: r.GroupVersionResource, Namespace: c.namespace, ResourceVersion: checkpoint.ResourceVersion.String()}
 	return c.dispatcher.Deliver(ctx, c.trouble, e, 0, func() {})
 }
 

@@ -30,7 +30,7 @@ func (o *Options[T]) filterName() string {
 
 // mark gives the object its new mark, and reports whether the change passes.
 func (c *consumer[T]) mark(change *stream.Change, object *T) (passes bool) {
-	before := change.Entry.Mark
+	before := change.Entry.FilterState
 	var now uint64
 	if c.opts.When != nil {
 		if c.opts.When(object) {
@@ -42,7 +42,7 @@ func (c *consumer[T]) mark(change *stream.Change, object *T) (passes bool) {
 		passes = now != before || now == 0 || change.Type == watch.Added
 	}
 	if now != before {
-		change.Entry.Mark = now
+		change.Entry.FilterState = now
 		c.ledger.Put(change.Key, change.Entry)
 	}
 	return passes

@@ -91,7 +91,7 @@ func (w *Watcher[T]) Status() []Status {
 			s.State, s.Live, s.Err = Stopped, false, r.err
 		case m.Consumer != nil:
 			s.hold(m.Consumer.trouble.Current())
-			s.hold(r.dispatcher.Trouble())
+			s.hold(r.dispatcher.Blocked())
 		}
 	}
 	return all
@@ -101,7 +101,7 @@ func statusOf(s stream.Status) Status {
 	return Status{
 		Name: s.Name, Resource: s.Resource.GroupVersionResource, Namespace: s.Namespace,
 		State: State(s.State), Live: s.Live, Synced: s.Synced, Since: s.Since, Err: s.Err,
-		LastProof: s.LastProof, ResourceVersion: s.Position.String(), Objects: s.Objects,
+		LastProof: s.LastProof, ResourceVersion: s.ResourceVersion.String(), Objects: s.Objects,
 	}
 }
 

@@ -14,7 +14,7 @@ import (
 // of UTF-8 with no control characters.
 //
 // A store that can lose what it has saved, and has a copy, may also have the method
-// Mend(context.Context) error, which saves it again if need be. That is called every
+// Repair(context.Context) error, which saves it again if need be. That is called every
 // two seconds, even during a Commit, and at the end of Run. While it fails no stream
 // is live, and [ErrSuperseded] ends Run.
 //
@@ -38,7 +38,7 @@ type Store interface {
 var ErrSuperseded = errors.New("another writer has taken over the state")
 
 // commitTo makes a lost store end the run, where other failures are retried.
-func commitTo(store Store, book *state.Book) func(context.Context, map[string][]byte, []string) error {
+func commitTo(store Store, book *state.Saved) func(context.Context, map[string][]byte, []string) error {
 	if store == nil {
 		return nil
 	}
@@ -51,11 +51,11 @@ func commitTo(store Store, book *state.Book) func(context.Context, map[string][]
 }
 
 func mendOf(store Store) func(context.Context) error {
-	mender, ok := store.(dispatch.Mender)
+	mender, ok := store.(dispatch.Repairer)
 	if !ok {
 		return nil
 	}
-	return func(ctx context.Context) error { return abortIfSuperseded(mender.Mend(ctx)) }
+	return func(ctx context.Context) error { return abortIfSuperseded(mender.Repair(ctx)) }
 }
 
 func abortIfSuperseded(err error) error {

@@ -120,7 +120,7 @@ func (w *Watcher[T]) run(parent context.Context, handler func(context.Context, E
 	dispatcher, release := dispatch.New(ctx, dispatch.Config[Event[T]]{
 		Handle: w.counted(handler), Describe: describe[T],
 		Flush: w.opts.Flush, FlushEvery: w.opts.FlushEvery,
-		Book: book, Commit: commitTo(store, book), Mend: mendOf(w.opts.Store), Stop: stop,
+		Saved: book, Commit: commitTo(store, book), Repair: mendOf(w.opts.Store), Stop: stop,
 		MaxBackoff: min(w.opts.MaxSilence, stream.DefaultMaxSilence), MaxCallTime: w.opts.MaxHandlerTime,
 		Timers: &w.tallies.timers, Logger: w.opts.Logger,
 	})
@@ -135,7 +135,7 @@ func (w *Watcher[T]) run(parent context.Context, handler func(context.Context, E
 	return verdict(parent, context.Cause(ctx), dispatcher.Close(ctx))
 }
 
-func (w *Watcher[T]) newGroup(client *api.Client, book *state.Book, d *dispatch.Dispatcher[Event[T]]) *group.Group[*consumer[T]] {
+func (w *Watcher[T]) newGroup(client *api.Client, book *state.Saved, d *dispatch.Dispatcher[Event[T]]) *group.Group[*consumer[T]] {
 	o := &w.opts
 	return group.NewGroup(group.Config[*consumer[T]]{
 		Stream: stream.Config{
@@ -143,7 +143,7 @@ func (w *Watcher[T]) newGroup(client *api.Client, book *state.Book, d *dispatch.
 			KeepBodies: o.KeepObjects, MaxSilence: o.MaxSilence, AuditEvery: o.AuditEvery, Logger: o.Logger,
 		},
 		Queries: w.queries, Type: w.codec.Type, Namespaces: o.Namespaces, NamespaceSelector: o.NamespaceSelector,
-		Book: book, Save: d.Save,
+		Saved: book, Save: d.Save,
 		Settings: state.Settings{
 			Labels: o.LabelSelector, Fields: o.FieldSelector, Filter: o.filterName(), Form: w.codec.Form, Bodies: o.KeepObjects,
 		},
@@ -151,7 +151,7 @@ func (w *Watcher[T]) newGroup(client *api.Client, book *state.Book, d *dispatch.
 		NewConsumer: func(id state.ID, l *ledger.Ledger, writer *state.Writer) *consumer[T] {
 			return &consumer[T]{
 				opts: o, codec: w.codec, namespace: id.Namespace, ledger: l, writer: writer,
-				dispatcher: d, trouble: d.NewTrouble(stream.Name(id.Resource.String(), id.Namespace)),
+				dispatcher: d, trouble: d.NewRetryStatus(stream.Name(id.Resource.String(), id.Namespace)),
 			}
 		},
 	})

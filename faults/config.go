@@ -38,7 +38,7 @@ func (p *Proxy) WriteKubeconfig(path string) error {
 
 type dialFunc = func(ctx context.Context, network, address string) (net.Conn, error)
 
-func (p *Proxy) clientConfig(upstream *rest.Config, g *localtls.Guard, dial dialFunc) *rest.Config {
+func (p *Proxy) clientConfig(upstream *rest.Config, g *localtls.Credentials, dial dialFunc) *rest.Config {
 	guarded := g.Config(p.listener.Addr().String())
 	cfg := rest.AnonymousClientConfig(upstream)
 	cfg.Host, cfg.TLSClientConfig, cfg.BearerToken = guarded.Host, guarded.TLSClientConfig, guarded.BearerToken

@@ -109,7 +109,7 @@ func Start(upstream *rest.Config, options Options) (*Proxy, error) {
 	return p, nil
 }
 
-func (p *Proxy) newServer(ctx context.Context, g *localtls.Guard) *http.Server {
+func (p *Proxy) newServer(ctx context.Context, g *localtls.Credentials) *http.Server {
 	var handler http.Handler = http.HandlerFunc(p.serve)
 	if !p.options.ForwardAuthorization {
 		handler = g.Require(handler)

@@ -28,7 +28,7 @@ type accessCheck struct {
 	failedIn   string   // is tried first, so that a retry costs little
 }
 
-func (f *follow) newAccessCheck(client *api.Client, cache *discovery.Discovery, query discovery.Query) *accessCheck {
+func (f *follow) newAccessCheck(client *api.Client, cache *discovery.Cache, query discovery.Query) *accessCheck {
 	a := &accessCheck{client: client, patience: f.timing.maxSilence, selection: &f.selection, namespaces: f.namespaces}
 	a.finder = cache.Finder(query, discovery.Type{}, func() []string {
 		if len(a.namespaces) == 0 && a.selection.namespaceSelector != "" {

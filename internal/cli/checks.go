@@ -33,7 +33,7 @@ func (f *follow) standbyChecks(ctx context.Context, lease *leader.Lease) (_ []ch
 	if err != nil {
 		return nil, nil, err
 	}
-	cache := discovery.NewDiscovery(ctx, client, f.timing.maxSilence)
+	cache := discovery.NewCache(ctx, client, f.timing.maxSilence)
 
 	checks := []check{{"Lease " + lease.Describe(), lease.Check}}
 	for _, q := range queries {

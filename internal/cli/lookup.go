@@ -25,7 +25,7 @@ const lookupPatience = 3 * time.Second
 // report a failure, which only means fewer words.
 type lookup struct {
 	client    *api.Client
-	discovery *discovery.Discovery
+	discovery *discovery.Cache
 	selection selection // as far as it has been typed
 	namespace string    // the context's
 }
@@ -49,7 +49,7 @@ func (a *app) fromCluster(find finder) cobra.CompletionFunc {
 			return offer(nil, typed)
 		}
 		defer client.Close()
-		cache := discovery.NewDiscovery(ctx, client, lookupPatience)
+		cache := discovery.NewCache(ctx, client, lookupPatience)
 		defer cache.Close()
 		return offer(find(ctx, &lookup{client, cache, typedSelection(cmd.Flags()), namespace}, typed), typed)
 	}

@@ -48,11 +48,11 @@ func (r *remoteState) Commit(ctx context.Context, puts map[string][]byte, delete
 	return r.store.Commit(ctx, puts, deletes)
 }
 
-func (r *remoteState) Mend(ctx context.Context) error {
+func (r *remoteState) Repair(ctx context.Context) error {
 	if err := r.await(ctx); err != nil {
 		return err
 	}
-	return r.store.Mend(ctx)
+	return r.store.Repair(ctx)
 }
 
 func (r *remoteState) Wipe(ctx context.Context) error {
@@ -76,17 +76,17 @@ func (r *remoteState) open(ctx context.Context) (*natsstore.Store, error) {
 	})
 }
 
-// Mend implements [dispatch.Mender].
-func (s *savedState) Mend(ctx context.Context) error { return mend(ctx, s.closableStore) }
+// Repair implements [dispatch.Repairer].
+func (s *savedState) Repair(ctx context.Context) error { return mend(ctx, s.closableStore) }
 
-// Mend implements [dispatch.Mender].
-func (s fencedStore) Mend(ctx context.Context) error {
+// Repair implements [dispatch.Repairer].
+func (s fencedStore) Repair(ctx context.Context) error {
 	return s.fenced(func() error { return mend(ctx, s.Store) })
 }
 
 func mend(ctx context.Context, store steadywatch.Store) error {
-	if mender, ok := store.(dispatch.Mender); ok {
-		return mender.Mend(ctx)
+	if mender, ok := store.(dispatch.Repairer); ok {
+		return mender.Repair(ctx)
 	}
 	return nil
 }

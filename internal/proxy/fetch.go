@@ -54,7 +54,7 @@ func (h *Healer) fetch(w http.ResponseWriter, r *http.Request, c call) {
 	}
 	defer func() { h.views.drop(f.view) }()
 
-	prelude := stream.NewPrelude(h.streamConfig(c.selection), name)
+	prelude := stream.NewRetrier(h.streamConfig(c.selection), name)
 	defer h.show(&activity{status: prelude.Status, request: true})()
 	err := prelude.Retry(r.Context(), func(ctx context.Context) error { return f.try(ctx, prelude) })
 	if c.verb == list {
@@ -70,7 +70,7 @@ func (h *Healer) fetch(w http.ResponseWriter, r *http.Request, c call) {
 	}
 }
 
-func (f *fetch) try(ctx context.Context, prelude *stream.Prelude) error {
+func (f *fetch) try(ctx context.Context, prelude *stream.Retrier) error {
 	f.spool, f.spooled = nil, 0
 	err := prelude.Fetch(ctx, f.request, f.overflow, f.read)
 	failure, ok := errors.AsType[*api.Error](err)
@@ -182,7 +182,7 @@ func (f *fetch) keep(page wire.Page) {
 		f.healer.views.file(v, pageMark+page.Continue)
 		return
 	}
-	v.checkpoint.Position, v.assurance = ledger.ParseVersion(page.ResourceVersion), stream.Assured()
+	v.checkpoint.ResourceVersion, v.assurance = ledger.ParseVersion(page.ResourceVersion), stream.Assured()
 	f.healer.views.file(v, page.ResourceVersion)
 }
 

@@ -42,7 +42,7 @@ type Config struct {
 type Healer struct {
 	config    Config
 	client    *api.Client
-	discovery *discovery.Discovery
+	discovery *discovery.Cache
 	forwarder http.Handler
 	views     views
 	absences  *absences
@@ -74,7 +74,7 @@ func New(config Config) (*Healer, error) {
 		tallies: tallies{byResource: map[schema.GroupResource]*tally{}}, complaints: rate.Sometimes{Interval: 10 * time.Minute},
 	}
 	h.life, h.close = context.WithCancelCause(context.Background())
-	h.discovery = discovery.NewDiscovery(h.life, client, config.MaxSilence/3)
+	h.discovery = discovery.NewCache(h.life, client, config.MaxSilence/3)
 	h.forwarder = newForwarder(client, config.Logger)
 	h.absences = newAbsences(h)
 	h.tasks.Go(func() { h.absences.run(h.life) })

@@ -123,10 +123,10 @@ func (s *splice) prepare() bool {
 		if !s.listing && !s.lastChange.Ordered() {
 			return false // It may be nonsense, and without order no repeat can be seen.
 		}
-		s.view = &view{scope: s.scope(), ledger: new(ledger.Ledger), checkpoint: stream.Checkpoint{Position: s.lastChange}}
+		s.view = &view{scope: s.scope(), ledger: new(ledger.Ledger), checkpoint: stream.Checkpoint{ResourceVersion: s.lastChange}}
 	}
 	if s.listing {
-		s.view.checkpoint.Owed = stream.Initial
+		s.view.checkpoint.PendingList = stream.Initial
 	}
 
 	s.tally = s.healer.tallies.of(resourceOf(&s.call))
@@ -152,7 +152,7 @@ func (s *splice) conclude(err error) {
 		s.healer.client.Redial(lasted)
 	}
 	// The client cannot know that more events may have the version of its last one.
-	replayDue := !s.view.checkpoint.Replay.IsZero() && s.view.checkpoint.Owed == stream.Watched && api.CauseOf(err) != api.Expired
+	replayDue := !s.view.checkpoint.Replay.IsZero() && s.view.checkpoint.PendingList == stream.Watched && api.CauseOf(err) != api.Expired
 	if !s.kept && !replayDue || s.out.err != nil || errors.Is(err, stream.ErrGap) {
 		s.healer.views.drop(s.view)
 		return
@@ -160,7 +160,7 @@ func (s *splice) conclude(err error) {
 	s.view.positionOnly = !s.kept
 	if s.listing {
 		// If the client resumes from here, it is owed the objects that it has not had.
-		s.view.checkpoint.Owed = stream.Inferred
+		s.view.checkpoint.PendingList = stream.Inferred
 	}
 	s.view.assurance = s.stream.Assurance()
 	s.healer.views.file(s.view, s.lastChange.String(), s.lastBookmark.String())
@@ -234,13 +234,13 @@ func (s *splice) ends(verb string, failure *api.Error) bool {
 	}
 	return failure.Cause == api.Expired && !s.kept ||
 		failure.Cause == api.Unsupported || // The list worked, but there is no watch.
-		failure.Cause == api.Invalid && failure.Header == nil && s.view.checkpoint.Owed == stream.Watched // An ERROR event.
+		failure.Cause == api.Invalid && failure.Header == nil && s.view.checkpoint.PendingList == stream.Watched // An ERROR event.
 }
 
 func (s *splice) Deliver(_ context.Context, c *stream.Change) error {
 	s.view.checkpoint = c.Checkpoint
 	s.out.columnsDue = s.view.learn(&c.Object) || s.out.columnsDue
-	healing := !s.listing && c.Checkpoint.Owed != stream.Watched
+	healing := !s.listing && c.Checkpoint.PendingList != stream.Watched
 	if healing {
 		s.view.difference.add(c)
 	}
@@ -280,12 +280,12 @@ func (s *splice) Advance(_ context.Context, c stream.Checkpoint) error {
 	s.listing = false
 	if s.bookmarks && s.view.typ.Kind != "" {
 		s.open(nil, wire.JSON)
-		s.lastBookmark = c.Position
-		s.out.bookmark(s.view, c.Position, initialEnd)
+		s.lastBookmark = c.ResourceVersion
+		s.out.bookmark(s.view, c.ResourceVersion, initialEnd)
 	}
 	s.out.flush()
 	return s.out.err
 }
 
-func (*splice) Restate(context.Context, *stream.Change) error                       { return nil }
+func (*splice) Resync(context.Context, *stream.Change) error                        { return nil }
 func (*splice) Synced(context.Context, api.Resource, stream.Checkpoint, bool) error { return nil }

@@ -16,7 +16,7 @@ type mendingStore struct {
 	err   atomic.Pointer[error]
 }
 
-func (s *mendingStore) Mend(context.Context) error {
+func (s *mendingStore) Repair(context.Context) error {
 	s.calls.Add(1)
 	if err := s.err.Load(); err != nil {
 		return *err

@@ -230,7 +230,7 @@ func TestTheBuiltInTableAgreesWithTheServer(t *testing.T) {
 	client, err := api.New(plane.Config(), rig.DefaultMaxSilence)
 	rig.Must(t, err)
 	defer client.Close()
-	offline := discovery.NewDiscovery(ctx, client, time.Second)
+	offline := discovery.NewCache(ctx, client, time.Second)
 	defer offline.Close()
 	find := func(name, group string) (api.Resource, error) {
 		q, err := discovery.Parse(name + "." + group)

@@ -24,7 +24,7 @@ var mutations = []mutation{
 	},
 	{
 		"revive-on-replay", "internal/engine/stream/watch.go",
-		`bygone := !same && (entry.Version.Before(s.checkpoint.Position) || deleted && entry.Version == s.checkpoint.Position)`,
+		`bygone := !same && (entry.Version.Before(s.checkpoint.ResourceVersion) || deleted && entry.Version == s.checkpoint.ResourceVersion)`,
 		`bygone := false`, simTests, "TestAReplicaThatReplaysThePastStepsNothingBack",
 	},
 	{
@@ -34,8 +34,8 @@ var mutations = []mutation{
 	},
 	{
 		"position-moves-back", "internal/engine/stream/checkpoint.go",
-		`if version.AtMost(c.Position) {`,
-		`if version == c.Position {`, simTests, "TestAReplicaThatReplaysThePastStepsNothingBack",
+		`if version.AtMost(c.ResourceVersion) {`,
+		`if version == c.ResourceVersion {`, simTests, "TestAReplicaThatReplaysThePastStepsNothingBack",
 	},
 	{
 		"early-close-proves-life", "internal/engine/stream/machine.go",

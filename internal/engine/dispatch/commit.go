@@ -64,7 +64,7 @@ func (d *Dispatcher[E]) remember(event E, attempts, size int) {
 // Throttle waits while too much is uncommitted, or the store is failing.
 func (d *Dispatcher[E]) Throttle(ctx context.Context) error {
 	if d.config.Commit != nil {
-		if _, full := d.config.Book.Pending(); full {
+		if _, full := d.config.Saved.Pending(); full {
 			d.mustCommit.Store(true)
 		}
 	}
@@ -99,7 +99,7 @@ func (d *Dispatcher[E]) Run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-d.wake:
-		case <-d.config.Book.Changed():
+		case <-d.config.Saved.Changed():
 		}
 		if d.config.Flush == nil && backoff.Sleep(ctx, d.config.FlushEvery) != nil {
 			return
@@ -145,14 +145,14 @@ func (d *Dispatcher[E]) take(ctx context.Context, now bool) (early time.Duration
 		}
 	}
 	d.mustCommit.Store(false)
-	d.unsaved.puts, d.unsaved.deletes = d.config.Book.Take()
+	d.unsaved.puts, d.unsaved.deletes = d.config.Saved.Take()
 	return 0, nil
 }
 
 // flush keeps the turn through its retries: no new event may overtake those
 // that must come again.
 func (d *Dispatcher[E]) flush(ctx context.Context) error {
-	if some, _ := d.config.Book.Pending(); !some && len(d.batch.events) == 0 {
+	if some, _ := d.config.Saved.Pending(); !some && len(d.batch.events) == 0 {
 		return nil
 	}
 	for attempt := 1; ; attempt++ {
@@ -255,7 +255,7 @@ func (d *Dispatcher[E]) finish(ctx context.Context) error {
 			return err
 		}
 	}
-	d.unsaved.puts, d.unsaved.deletes = d.config.Book.Take()
+	d.unsaved.puts, d.unsaved.deletes = d.config.Saved.Take()
 	return d.save(ctx)
 }
 

@@ -21,9 +21,9 @@ type Config[E any] struct {
 	Flush      func(context.Context) error // may be nil
 	FlushEvery time.Duration
 
-	Book   *state.Book
+	Saved  *state.Saved
 	Commit func(ctx context.Context, puts map[string][]byte, deletes []string) error // nil without a store
-	Mend   func(context.Context) error                                               // nil unless the store is a [Mender]
+	Repair func(context.Context) error                                               // nil unless the store is a [Repairer]
 
 	// Stop ends the run, after an [AbortError] and before any other call.
 	Stop context.CancelCauseFunc
@@ -48,12 +48,12 @@ type Dispatcher[E any] struct {
 	batch      batch[E]
 	unsaved    commit
 	refused    error // by a store that will take no more
-	unmendable error // likewise, but from Mend
+	unmendable error // likewise, but from Repair
 	wake       chan struct{}
 	mustCommit atomic.Bool  // streams must wait for a commit
 	lastSave   atomic.Int64 // how long it took
 
-	flushTrouble, storeTrouble, mendTrouble *Trouble
+	flushTrouble, storeTrouble, mendTrouble *RetryStatus
 }
 
 // shutdownTime is how long Flush and the store get once the run has ended.
@@ -76,15 +76,15 @@ func New[E any](ctx context.Context, config Config[E]) (_ *Dispatcher[E], releas
 	}, func() { stop(); cancel() }
 }
 
-// NewTrouble returns the record of handler failures for one stream.
-func (d *Dispatcher[E]) NewTrouble(stream string) *Trouble {
+// NewRetryStatus returns the record of handler failures for one stream.
+func (d *Dispatcher[E]) NewRetryStatus(stream string) *RetryStatus {
 	return newTrouble(d.config.Logger.With("stream", stream), "delivery failed; the event will come again", "delivery works again")
 }
 
 // Deliver returns nil once the event has been acknowledged. While it backs off,
 // other streams have the turn. acknowledged runs before any commit can, and size
 // is roughly the memory that the event holds.
-func (d *Dispatcher[E]) Deliver(ctx context.Context, trouble *Trouble, event E, size int, acknowledged func()) error {
+func (d *Dispatcher[E]) Deliver(ctx context.Context, trouble *RetryStatus, event E, size int, acknowledged func()) error {
 	for attempt := 1; ; attempt++ {
 		if err := d.turn.acquire(ctx); err != nil {
 			return err
@@ -127,7 +127,7 @@ func (d *Dispatcher[E]) abort(err error) bool {
 }
 
 // retry reports a failure and waits, unless the run has ended.
-func (d *Dispatcher[E]) retry(ctx context.Context, trouble *Trouble, err error, attempt int) error {
+func (d *Dispatcher[E]) retry(ctx context.Context, trouble *RetryStatus, err error, attempt int) error {
 	if ctx.Err() != nil {
 		return err
 	}
@@ -139,9 +139,9 @@ func (d *Dispatcher[E]) retry(ctx context.Context, trouble *Trouble, err error, 
 	return nil
 }
 
-// Trouble returns what is holding up all streams, or nil, and since when that has
+// Blocked returns what is holding up all streams, or nil, and since when that has
 // been so.
-func (d *Dispatcher[E]) Trouble() (latest time.Time, _ error) {
+func (d *Dispatcher[E]) Blocked() (latest time.Time, _ error) {
 	for _, current := range []func() (time.Time, error){d.Stuck, d.storeTrouble.Current, d.flushTrouble.Current, d.mendTrouble.Current} {
 		since, err := current()
 		if err != nil {

@@ -11,19 +11,19 @@ import (
 
 const mendEvery = 2 * time.Second
 
-// A Mender is a store that can notice the loss of what it has saved, and save it again.
-type Mender interface {
-	Mend(ctx context.Context) error
+// A Repairer is a store that can notice the loss of what it has saved, and save it again.
+type Repairer interface {
+	Repair(ctx context.Context) error
 }
 
-// ErrUnchecked marks a failure of Mend to look at a state that is not known to have
+// ErrUnchecked marks a failure of Repair to look at a state that is not known to have
 // lost anything. All that was committed stands, so it does not fail a run that ends.
 var ErrUnchecked = errors.New("no loss is known")
 
 // keepMending does not take turns with commits, which wait for as long as Flush
 // fails.
 func (d *Dispatcher[E]) keepMending(ctx context.Context) {
-	for failures := 0; d.config.Mend != nil && backoff.Sleep(ctx, mendEvery) == nil; {
+	for failures := 0; d.config.Repair != nil && backoff.Sleep(ctx, mendEvery) == nil; {
 		switch err := d.mend(ctx); {
 		case ctx.Err() != nil:
 			return
@@ -41,10 +41,10 @@ func (d *Dispatcher[E]) keepMending(ctx context.Context) {
 }
 
 func (d *Dispatcher[E]) mend(ctx context.Context) error {
-	if d.config.Mend == nil {
+	if d.config.Repair == nil {
 		return nil
 	}
-	if err := d.config.Mend(ctx); err != nil {
+	if err := d.config.Repair(ctx); err != nil {
 		return fmt.Errorf("check the saved state: %w", err)
 	}
 	return nil

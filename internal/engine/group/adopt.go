@@ -15,7 +15,7 @@ import (
 
 // adopt makes one attempt to see that the saved state is this cluster's, and to
 // take it over. Nothing may be written before that.
-func adopt(ctx context.Context, book *state.Book, save func(context.Context) error, config stream.Config) error {
+func adopt(ctx context.Context, book *state.Saved, save func(context.Context) error, config stream.Config) error {
 	same, err := recognize(ctx, book, config)
 	if err != nil {
 		return err
@@ -33,7 +33,7 @@ func adopt(ctx context.Context, book *state.Book, save func(context.Context) err
 // recognize fails if the state is another cluster's, where every saved object
 // would be reported as deleted. Addresses change, so one UID in common settles
 // it. A state without objects proves nothing either way.
-func recognize(ctx context.Context, book *state.Book, config stream.Config) (same bool, _ error) {
+func recognize(ctx context.Context, book *state.Saved, config stream.Config) (same bool, _ error) {
 	server := config.Client.Server()
 	if book.Server() == "" || book.Server() == server {
 		return true, nil
@@ -62,7 +62,7 @@ func recognize(ctx context.Context, book *state.Book, config stream.Config) (sam
 var errFound = errors.New("found")
 
 // seek returns errFound if the server has any of a saved stream's objects.
-func seek(ctx context.Context, book *state.Book, config stream.Config, id state.ID, saved state.Stream) (objects int, _ error) {
+func seek(ctx context.Context, book *state.Saved, config stream.Config, id state.ID, saved state.Stream) (objects int, _ error) {
 	uids := map[ledger.UID]bool{}
 	if err := book.Objects(ctx, id, func(_ []byte, e ledger.Entry) { uids[e.UID] = true }); err != nil || len(uids) == 0 {
 		return 0, err

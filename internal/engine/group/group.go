@@ -26,7 +26,7 @@ type Config[C stream.Consumer] struct {
 	Namespaces        []string
 	NamespaceSelector string
 
-	Book     *state.Book
+	Saved    *state.Saved
 	Settings state.Settings
 	Save     func(context.Context) error // waits until the Book is committed
 
@@ -50,7 +50,7 @@ type Group[C stream.Consumer] struct {
 	config    Config[C]
 	resources []*resource[C]
 	selection *selection // nil without a selector
-	discovery *discovery.Discovery
+	discovery *discovery.Cache
 
 	// spawn runs a task whose error ends the run.
 	spawn func(func(context.Context) error)
@@ -75,7 +75,7 @@ func NewGroup[C stream.Consumer](config Config[C]) *Group[C] {
 // Run returns when ctx has ended and all streams have. It gives stop the errors
 // that no retry can mend, and stop must end ctx.
 func (g *Group[C]) Run(ctx context.Context, stop context.CancelCauseFunc) {
-	g.discovery = discovery.NewDiscovery(ctx, g.config.Stream.Client, max(g.config.Stream.MaxSilence/3, time.Second))
+	g.discovery = discovery.NewCache(ctx, g.config.Stream.Client, max(g.config.Stream.MaxSilence/3, time.Second))
 	defer g.discovery.Close()
 	var wg sync.WaitGroup
 	defer wg.Wait()
@@ -88,7 +88,7 @@ func (g *Group[C]) Run(ctx context.Context, stop context.CancelCauseFunc) {
 	}
 
 	err := g.resources[0].prelude.Retry(ctx, func(ctx context.Context) error {
-		return adopt(ctx, g.config.Book, g.config.Save, g.config.Stream)
+		return adopt(ctx, g.config.Saved, g.config.Save, g.config.Stream)
 	})
 	if err != nil {
 		stop(err)

@@ -19,7 +19,7 @@ import (
 type resource[C stream.Consumer] struct {
 	group   *Group[C]
 	query   discovery.Query
-	prelude *stream.Prelude
+	prelude *stream.Retrier
 	finder  *discovery.Finder
 	wake    chan struct{}
 
@@ -44,7 +44,7 @@ func (r running[C]) member() Member[C] {
 
 func newResource[C stream.Consumer](g *Group[C], q discovery.Query) *resource[C] {
 	return &resource[C]{
-		group: g, query: q, prelude: stream.NewPrelude(g.config.Stream, q.String()),
+		group: g, query: q, prelude: stream.NewRetrier(g.config.Stream, q.String()),
 		wake: make(chan struct{}, 1), running: map[string]running[C]{},
 	}
 }
@@ -108,11 +108,11 @@ func (r *resource[C]) find(ctx context.Context) (found api.Resource, _ error) {
 	err := r.prelude.Retry(ctx, func(ctx context.Context) (err error) {
 		if found, err = r.finder.Find(ctx); api.CauseOf(err) == api.NotFound && !r.late {
 			r.late = true
-			config.Book.Await(r.query.String())
+			config.Saved.Await(r.query.String())
 		}
 		return err
 	})
-	r.late = r.late || config.Book.Awaited(r.query.String(), found)
+	r.late = r.late || config.Saved.Awaited(r.query.String(), found)
 	return found, err
 }
 
@@ -130,7 +130,7 @@ func (r *resource[C]) wanted(served api.Resource) (scopes map[string]stream.Chec
 	}
 	scopes = map[string]stream.Checkpoint{}
 	for _, name := range names {
-		scopes[name] = stream.Checkpoint{Owed: stream.Initial}
+		scopes[name] = stream.Checkpoint{PendingList: stream.Initial}
 	}
 	return scopes, ledger.Version{}, true
 }
@@ -143,10 +143,10 @@ func (r *resource[C]) reconcile(ctx context.Context) error {
 	if !ok {
 		return nil
 	}
-	left := stream.Departure{Resource: discovery.Namespaces, Version: asOf}
+	left := stream.Deselection{Resource: discovery.Namespaces, Version: asOf}
 	for namespace, s := range current {
 		if _, ok := wanted[namespace]; !ok {
-			s.stream.Retire(left)
+			s.stream.Deselect(left)
 		}
 	}
 
@@ -165,7 +165,7 @@ func (r *resource[C]) reconcile(ctx context.Context) error {
 			return err
 		}
 		if _, ok := wanted[namespace]; !ok {
-			s.Retire(left)
+			s.Deselect(left)
 		} else if first {
 			r.prelude.HandOver(s)
 		}
@@ -185,7 +185,7 @@ func (r *resource[C]) reconcile(ctx context.Context) error {
 // addDeselected adds the namespaces that left the selection between two runs,
 // whose objects have yet to be deleted.
 func (r *resource[C]) addDeselected(served api.Resource, scopes map[string]stream.Checkpoint) {
-	book := r.group.config.Book
+	book := r.group.config.Saved
 	r.late = book.Select(served.GroupResource()) || r.late
 	for id, saved := range book.Streams() {
 		if _, ok := scopes[id.Namespace]; !ok && id.Resource == served.GroupResource() && saved.Settings.Selected {
@@ -198,13 +198,13 @@ func (r *resource[C]) addDeselected(served api.Resource, scopes map[string]strea
 func (r *resource[C]) open(ctx context.Context, served api.Resource, namespace string, first stream.Checkpoint, selected bool) (*stream.Stream, func(context.Context) error, error) {
 	config := &r.group.config
 	if r.late {
-		first.Owed = stream.Late
-	} else if first.Owed == stream.Initial {
+		first.PendingList = stream.Late
+	} else if first.PendingList == stream.Initial {
 		first.Salt = ""
 	}
 	settings := config.Settings
 	settings.Selected = selected
-	l, checkpoint, writer, err := config.Book.Open(ctx, served, namespace, settings, first)
+	l, checkpoint, writer, err := config.Saved.Open(ctx, served, namespace, settings, first)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -228,7 +228,7 @@ func (r *resource[C]) open(ctx context.Context, served api.Resource, namespace s
 	r.mu.Unlock()
 
 	return s, func(ctx context.Context) error {
-		if err := s.Run(ctx); !errors.Is(err, stream.ErrRetired) {
+		if err := s.Run(ctx); !errors.Is(err, stream.ErrDeselected) {
 			return err
 		}
 		writer.Remove()

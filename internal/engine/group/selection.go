@@ -43,7 +43,7 @@ func (s *selection) subscribe(wake chan<- struct{}, spawn func(func(context.Cont
 	}
 	if s.stream == nil {
 		s.stream = stream.New(s.config, stream.Scope{
-			Resource: discovery.Namespaces, Ledger: new(ledger.Ledger), Checkpoint: stream.Checkpoint{Owed: stream.Initial},
+			Resource: discovery.Namespaces, Ledger: new(ledger.Ledger), Checkpoint: stream.Checkpoint{PendingList: stream.Initial},
 			Consumer: s, Counters: counters,
 		})
 		spawn(s.stream.Run)
@@ -79,9 +79,9 @@ func (s *selection) Deliver(_ context.Context, c *stream.Change) error {
 	case c.Type == watch.Deleted:
 		delete(s.namespaces, name)
 	case c.Origin == stream.Initial:
-		s.namespaces[name] = stream.Checkpoint{Owed: stream.Initial, Salt: c.Entry.Version.String()}
+		s.namespaces[name] = stream.Checkpoint{PendingList: stream.Initial, Salt: c.Entry.Version.String()}
 	default:
-		s.namespaces[name] = stream.Checkpoint{Owed: stream.Late, Salt: c.Entry.Version.String()}
+		s.namespaces[name] = stream.Checkpoint{PendingList: stream.Late, Salt: c.Entry.Version.String()}
 	}
 	s.changed(c.Checkpoint)
 	return nil
@@ -96,12 +96,12 @@ func (s *selection) Synced(_ context.Context, _ api.Resource, c stream.Checkpoin
 }
 
 func (s *selection) changed(c stream.Checkpoint) {
-	if s.asOf = c.Position; s.synced {
+	if s.asOf = c.ResourceVersion; s.synced {
 		for _, wake := range s.subscribers {
 			signal(wake)
 		}
 	}
 }
 
-func (*selection) Restate(context.Context, *stream.Change) error    { return nil }
+func (*selection) Resync(context.Context, *stream.Change) error     { return nil }
 func (*selection) Advance(context.Context, stream.Checkpoint) error { return nil }

@@ -13,15 +13,15 @@ func TestAKeyMayHaveAnyLength(t *testing.T) {
 	lengths := []int{1, 127, 128, 1 << 16, 1<<16 + 1, 3 << 20}
 	key := func(length int) []byte { return bytes.Repeat([]byte("k"), length) }
 	for _, n := range lengths {
-		l.Put(key(n), Entry{Mark: uint64(n)})
+		l.Put(key(n), Entry{FilterState: uint64(n)})
 	}
 	if size := l.Size(); size < 3<<20 {
 		t.Errorf("a size of %d leaves out the keys", size)
 	}
 	l.Delete(key(3 << 20)) // The rest are compacted.
 	for i, got := range l.Keys() {
-		if e, _ := l.Get(got); len(got) != lengths[i] || e.Mark != uint64(lengths[i]) {
-			t.Errorf("the key of %d bytes has %d, and the mark %d", lengths[i], len(got), e.Mark)
+		if e, _ := l.Get(got); len(got) != lengths[i] || e.FilterState != uint64(lengths[i]) {
+			t.Errorf("the key of %d bytes has %d, and the mark %d", lengths[i], len(got), e.FilterState)
 		}
 	}
 	if l.Len() != len(lengths)-1 || l.Size() > 1<<20 {

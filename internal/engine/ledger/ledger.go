@@ -19,8 +19,8 @@ type Entry struct {
 	// version numbers again, for other content.
 	Digest uint32
 
-	// Mark belongs to the consumer: the state of When or OnChange.
-	Mark uint64
+	// FilterState belongs to the consumer: the state of When or OnChange.
+	FilterState uint64
 
 	// Body is nil unless bodies are kept. It is never changed in place.
 	Body []byte

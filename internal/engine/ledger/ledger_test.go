@@ -17,7 +17,7 @@ var (
 	entries  = rapid.Custom(func(t *rapid.T) Entry {
 		e := Entry{
 			UID: ParseUID([]byte(uids.Draw(t, "uid"))), Version: ParseVersion(versions.Draw(t, "version")),
-			Digest: rapid.Uint32().Draw(t, "digest"), Mark: rapid.Uint64().Draw(t, "mark"),
+			Digest: rapid.Uint32().Draw(t, "digest"), FilterState: rapid.Uint64().Draw(t, "mark"),
 		}
 		if rapid.Bool().Draw(t, "kept") {
 			e.Body = rapid.SliceOfN(rapid.Byte(), 1, 5).Draw(t, "body")
@@ -40,7 +40,7 @@ func TestLedgerBehavesAsAMap(t *testing.T) {
 		t.Repeat(map[string]func(*rapid.T){
 			"put": func(t *rapid.T) {
 				e := entries.Draw(t, "entry")
-				each(t, func(key string) { e.Mark++; l.Put([]byte(key), e); model[key] = e })
+				each(t, func(key string) { e.FilterState++; l.Put([]byte(key), e); model[key] = e })
 			},
 			"delete": func(t *rapid.T) {
 				each(t, func(key string) { l.Delete([]byte(key)); delete(model, key); delete(visited, key) })

@@ -10,7 +10,7 @@ import (
 // varint length, and then the body, if there is one.
 func (e Entry) AppendBinary(b []byte) ([]byte, error) {
 	b = binary.LittleEndian.AppendUint32(b, e.Digest)
-	b = binary.LittleEndian.AppendUint64(b, e.Mark)
+	b = binary.LittleEndian.AppendUint64(b, e.FilterState)
 	var scratch [36]byte
 	b = appendText(b, e.UID.Append(scratch[:0]))
 	b = appendText(b, e.Version.String())
@@ -30,10 +30,10 @@ func (e *Entry) UnmarshalBinary(b []byte) error {
 		return errShort
 	}
 	*e = Entry{
-		UID:     ParseUID(uid),
-		Version: ParseVersion(version),
-		Digest:  binary.LittleEndian.Uint32(b),
-		Mark:    binary.LittleEndian.Uint64(b[4:]),
+		UID:         ParseUID(uid),
+		Version:     ParseVersion(version),
+		Digest:      binary.LittleEndian.Uint32(b),
+		FilterState: binary.LittleEndian.Uint64(b[4:]),
 	}
 	if len(body) > 0 {
 		e.Body = body

@@ -79,7 +79,7 @@ func (t *table) find(key []byte) (index int, ok bool) {
 
 func (t *table) entry(i int) Entry {
 	r := &t.rows[i]
-	e := Entry{UID: UID{packed: r.uid}, Version: Version{number: r.version}, Digest: r.digest, Mark: r.mark}
+	e := Entry{UID: UID{packed: r.uid}, Version: Version{number: r.version}, Digest: r.digest, FilterState: r.mark}
 	if r.odd {
 		o := t.odd[string(t.key(r))]
 		e.UID.text, e.Version.text = o.uid, o.version
@@ -99,7 +99,7 @@ func (t *table) put(key []byte, e Entry) {
 	if r.odd {
 		delete(t.odd, string(key))
 	}
-	r.uid, r.version, r.digest, r.mark = e.UID.packed, e.Version.number, e.Digest, e.Mark
+	r.uid, r.version, r.digest, r.mark = e.UID.packed, e.Version.number, e.Digest, e.FilterState
 	if r.odd = e.UID.text != "" || e.Version.text != ""; r.odd {
 		if t.odd == nil {
 			t.odd = map[string]odd{}

@@ -14,7 +14,7 @@ import (
 // makes it from that of the scopes which overlap it. Those lose their positions,
 // because their objects will now move on without them. found says whether there
 // are saved objects to read, and bodies whether theirs can be used.
-func (b *Book) claim(id ID, fresh Stream) (s Stream, found, bodies bool) {
+func (b *Saved) claim(id ID, fresh Stream) (s Stream, found, bodies bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.opened[id] { // It has retired since, and its deletions may not be committed.
@@ -40,7 +40,7 @@ func (b *Book) claim(id ID, fresh Stream) (s Stream, found, bodies bool) {
 		other := b.streams[otherID]
 		bodies = bodies && (own || other.holds(fresh))
 		other.adapt(fresh)
-		if !other.Checkpoint.Position.IsZero() {
+		if !other.Checkpoint.ResourceVersion.IsZero() {
 			other.forget()
 		}
 		b.streams[otherID] = other
@@ -55,7 +55,7 @@ func (b *Book) claim(id ID, fresh Stream) (s Stream, found, bodies bool) {
 
 // overlapping returns the saved streams that share objects with id. Their order
 // decides event IDs, which must be the same after a crash.
-func (b *Book) overlapping(id ID) []ID {
+func (b *Saved) overlapping(id ID) []ID {
 	others := slices.DeleteFunc(slices.Collect(maps.Keys(b.streams)), func(other ID) bool {
 		return other.Resource != id.Resource || other.Namespace != "" && id.Namespace != ""
 	})
@@ -65,7 +65,7 @@ func (b *Book) overlapping(id ID) []ID {
 
 // holds reports whether all saved bodies are in the form that another stream reads.
 func (s *Stream) holds(other Stream) bool {
-	return s.Version == other.Version && s.Settings.Form == other.Settings.Form && !s.Checkpoint.Restate
+	return s.Version == other.Version && s.Settings.Form == other.Settings.Form && !s.Checkpoint.Resync
 }
 
 // adapt makes state that was saved under other options fit those of target.
@@ -75,8 +75,8 @@ func (s *Stream) adapt(target Stream) {
 		s.forget()
 	}
 	refiltered := from.Filter != to.Filter && to.Filter != ""
-	c.Unmarked = c.Unmarked || refiltered && from.expression() != to.expression()
-	c.Restate = !s.holds(target) || refiltered || c.Unmarked || to.Bodies && !from.Bodies
+	c.FilterStale = c.FilterStale || refiltered && from.expression() != to.expression()
+	c.Resync = !s.holds(target) || refiltered || c.FilterStale || to.Bodies && !from.Bodies
 	to.Selected = from.Selected
 	s.Version, s.Settings = target.Version, to
 }
@@ -94,9 +94,9 @@ func (s *Stream) forget() {
 func (s *Stream) catchUp(other Stream) {
 	c := &s.Checkpoint
 	s.Edits = max(s.Edits, other.Edits)
-	c.Epoch, c.Rewinds = max(c.Epoch, other.Checkpoint.Epoch), max(c.Rewinds, other.Checkpoint.Rewinds)
-	if c.Owed == stream.Initial || c.Owed == stream.Late && other.Checkpoint.Owed == stream.Inferred {
-		c.Owed = other.Checkpoint.Owed // The first start was the other's.
+	c.Epoch, c.TrustedLists = max(c.Epoch, other.Checkpoint.Epoch), max(c.TrustedLists, other.Checkpoint.TrustedLists)
+	if c.PendingList == stream.Initial || c.PendingList == stream.Late && other.Checkpoint.PendingList == stream.Inferred {
+		c.PendingList = other.Checkpoint.PendingList // The first start was the other's.
 	}
 }
 
@@ -104,7 +104,7 @@ func (s *Stream) catchUp(other Stream) {
 func (s *Stream) inherit(other Stream) {
 	mine, theirs := &s.Checkpoint, other.Checkpoint
 	mine.Salt = cmp.Or(mine.Salt, theirs.Salt)
-	mine.Rewound = mine.Rewound || theirs.Rewound
-	mine.Restate = mine.Restate || theirs.Restate
-	mine.Unmarked = mine.Unmarked || theirs.Unmarked
+	mine.TrustNextList = mine.TrustNextList || theirs.TrustNextList
+	mine.Resync = mine.Resync || theirs.Resync
+	mine.FilterStale = mine.FilterStale || theirs.FilterStale
 }

@@ -56,11 +56,11 @@ func (j *journal) signal() {
 }
 
 // Changed is signalled when there is something to commit.
-func (b *Book) Changed() <-chan struct{} { return b.changed }
+func (b *Saved) Changed() <-chan struct{} { return b.changed }
 
 // Pending reports whether there is anything to commit, and whether it is as much
 // as one commit should hold.
-func (b *Book) Pending() (some, full bool) {
+func (b *Saved) Pending() (some, full bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	j := &b.journal
@@ -68,7 +68,7 @@ func (b *Book) Pending() (some, full bool) {
 }
 
 // Take returns the changes since it was last called. They describe one moment.
-func (b *Book) Take() (puts map[string][]byte, deletes []string) {
+func (b *Saved) Take() (puts map[string][]byte, deletes []string) {
 	b.mu.Lock()
 	j := b.journal
 	b.journal = journal{changed: b.changed}
@@ -89,7 +89,7 @@ func (b *Book) Take() (puts map[string][]byte, deletes []string) {
 
 // Writer notes what one stream has acknowledged. A nil Writer notes nothing.
 type Writer struct {
-	book   *Book
+	book   *Saved
 	id     ID
 	prefix string
 	stream Stream

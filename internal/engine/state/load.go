@@ -14,9 +14,9 @@ import (
 
 // Load checks every record, so that damage is found before anything is written,
 // and keeps all but the objects. The store may be nil.
-func Load(ctx context.Context, store Scanner) (*Book, error) {
+func Load(ctx context.Context, store Scanner) (*Saved, error) {
 	changed := make(chan struct{}, 1)
-	b := &Book{
+	b := &Saved{
 		store: store, changed: changed, journal: journal{changed: changed},
 		streams: map[ID]Stream{}, opened: map[ID]bool{}, notes: map[string]bool{},
 	}
@@ -70,7 +70,7 @@ func (m *meta) read(key string, value []byte) error {
 
 // read passes over keys and members that it does not know, so that a later
 // release can add some without a new format.
-func (b *Book) read(key string, value []byte) error {
+func (b *Saved) read(key string, value []byte) error {
 	switch {
 	case strings.HasPrefix(key, objectPrefix):
 		var e ledger.Entry
@@ -94,9 +94,9 @@ func (b *Book) read(key string, value []byte) error {
 }
 
 func resumable(c stream.Checkpoint) bool {
-	switch c.Owed {
+	switch c.PendingList {
 	case stream.Watched:
-		return !c.Position.IsZero()
+		return !c.ResourceVersion.IsZero()
 	case stream.Initial, stream.Late, stream.Inferred:
 		return true
 	}

@@ -12,11 +12,11 @@ import (
 // is not taken for the first.
 
 // Await notes that the resource with this spelling does not exist yet.
-func (b *Book) Await(spelling string) { b.note(awaitedPrefix + strings.ToLower(spelling)) }
+func (b *Saved) Await(spelling string) { b.note(awaitedPrefix + strings.ToLower(spelling)) }
 
 // Awaited reports whether an earlier run waited for r, under the present spelling
 // or under its plural or kind.
-func (b *Book) Awaited(spelling string, r api.Resource) bool {
+func (b *Saved) Awaited(spelling string, r api.Resource) bool {
 	for key := range b.notes {
 		awaited, ok := strings.CutPrefix(key, awaitedPrefix)
 		name, qualifier, _ := strings.Cut(awaited, ".")
@@ -30,11 +30,11 @@ func (b *Book) Awaited(spelling string, r api.Resource) bool {
 
 // Select notes that a namespace selector chooses the resource's streams, and
 // reports whether one did in an earlier run.
-func (b *Book) Select(resource schema.GroupResource) (before bool) {
+func (b *Saved) Select(resource schema.GroupResource) (before bool) {
 	return b.note(selectorPrefix + resource.String())
 }
 
-func (b *Book) note(key string) (before bool) {
+func (b *Saved) note(key string) (before bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.store != nil && !b.notes[key] {

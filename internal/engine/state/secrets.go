@@ -30,8 +30,8 @@ func secretEntry(e ledger.Entry, body []byte) ledger.Entry {
 	if e.Body != nil {
 		e.Body = body
 	}
-	if e.Mark > 1 { // It is OnChange's, and not When's.
-		e.Mark = 0
+	if e.FilterState > 1 { // It is OnChange's, and not When's.
+		e.FilterState = 0
 	}
 	return e
 }
@@ -41,7 +41,7 @@ func (s Settings) needsValues() bool { return s.Bodies || strings.HasPrefix(s.Fi
 
 // mayHoldSecretValues reports whether a release that saved them has followed
 // Secrets. Even if it has left no object, the store may have remains.
-func (b *Book) mayHoldSecretValues() bool {
+func (b *Saved) mayHoldSecretValues() bool {
 	followed := b.notes[selectorPrefix+secret.Resource.String()]
 	for id, s := range b.Streams() {
 		if id.Resource == secret.Resource {
@@ -58,7 +58,7 @@ func (b *Book) mayHoldSecretValues() bool {
 //
 // save must commit the book. After a crash it all begins again, since only the
 // last commit notes that it is done.
-func (b *Book) DropSecretValues(ctx context.Context, save func(context.Context) error) error {
+func (b *Saved) DropSecretValues(ctx context.Context, save func(context.Context) error) error {
 	if !b.mayHoldSecretValues() {
 		return nil
 	}
@@ -86,7 +86,7 @@ func (b *Book) DropSecretValues(ctx context.Context, save func(context.Context) 
 }
 
 // BeforeCommit wipes the store if that is owed. If it fails, so must the commit.
-func (b *Book) BeforeCommit(ctx context.Context) error {
+func (b *Saved) BeforeCommit(ctx context.Context) error {
 	if !b.wipeOwed.Load() {
 		return nil
 	}

@@ -123,7 +123,7 @@ func (a *auditor) limit(timeout time.Duration, at *Checkpoint) time.Duration {
 	case a.current == nil:
 	case a.awaitsHistory():
 		until = a.quietEnough(at)
-	case a.current.finished() && a.current.version.AtMost(at.Position) && !at.Replay.IsZero():
+	case a.current.finished() && a.current.version.AtMost(at.ResourceVersion) && !at.Replay.IsZero():
 		until = briefWatch // The verdict waits only for the replay.
 	case a.current.finished() && a.current.version.Ordered() && a.current.differences() > 0 && !a.forced:
 		// Without a watch cache, each new watch starts to catch up all over again.
@@ -184,7 +184,7 @@ func (a *auditor) awaitsHistory() bool {
 // so a long enough silence must do too.
 func (a *auditor) hasHistory(at *Checkpoint) bool {
 	c := a.current
-	return c.version.AtMost(at.complete()) || c.quiet >= a.quietEnough(at) || !orderedPair(c.version, at.Position) && c.idleWatches > 0
+	return c.version.AtMost(at.complete()) || c.quiet >= a.quietEnough(at) || !orderedPair(c.version, at.ResourceVersion) && c.idleWatches > 0
 }
 
 const (
@@ -199,10 +199,10 @@ const (
 
 // quietEnough is how long a watch must bring nothing to show that nothing is left.
 func (a *auditor) quietEnough(at *Checkpoint) time.Duration {
-	if a.current.version.AtMost(at.Position) {
+	if a.current.version.AtMost(at.ResourceVersion) {
 		return briefWatch
 	}
-	searching := time.Duration(min(a.current.version.Since(at.Position)/searchRate, 3600)) * time.Second
+	searching := time.Duration(min(a.current.version.Since(at.ResourceVersion)/searchRate, 3600)) * time.Second
 	return min(bookmarkWatch+searching, a.timing.watch())
 }
 
@@ -242,7 +242,7 @@ func (a *auditor) verdict(at *Checkpoint) verdict {
 		return pending
 	case c.differences() == 0:
 		return agreed
-	case c.version.AtMost(at.complete()), c.missed, c.quiet >= a.timing.watch(), c.idleWatches > 0 && !orderedPair(c.version, at.Position):
+	case c.version.AtMost(at.complete()), c.missed, c.quiet >= a.timing.watch(), c.idleWatches > 0 && !orderedPair(c.version, at.ResourceVersion):
 		return differs
 	}
 	return pending

@@ -19,10 +19,10 @@ type Consumer interface {
 	// Deliver takes a change, which the ledger already reflects.
 	Deliver(context.Context, *Change) error
 
-	// Restate takes an object that has not changed, but whose entry has: its body
-	// is encoded in another way, or [Checkpoint.Restate] asks for it. It has no
+	// Resync takes an object that has not changed, but whose entry has: its body
+	// is encoded in another way, or [Checkpoint.Resync] asks for it. It has no
 	// body if the server no longer has that version.
-	Restate(context.Context, *Change) error
+	Resync(context.Context, *Change) error
 
 	// Advance takes a checkpoint that moved without a change.
 	Advance(context.Context, Checkpoint) error
@@ -65,7 +65,7 @@ func (s *Stream) entryOf(o *wire.Object) (ledger.Entry, error) {
 	}
 	e := Identify(o)
 	c := &s.checkpoint
-	if c.Opaque = c.Opaque || e.Version.Opaque() || c.Position.Opaque(); c.Opaque && e.Version.Ordered() {
+	if c.Opaque = c.Opaque || e.Version.Opaque() || c.ResourceVersion.Opaque(); c.Opaque && e.Version.Ordered() {
 		e.Digest = digest(o, true)
 	}
 	return e, nil
@@ -111,7 +111,7 @@ func contentDiffers(a, b uint32) bool { return a != b && a&1 == b&1 }
 
 // prepare fills in s.change for the object whose key is in s.key.
 func (s *Stream) prepare(typ watch.EventType, origin Origin, o *wire.Object, e, previous ledger.Entry) *Change {
-	e.Mark = previous.Mark
+	e.FilterState = previous.FilterState
 	delete(s.unread, string(s.key))
 	if s.config.KeepBodies && typ != watch.Deleted {
 		e.Body = bytes.Clone(o.Body)
@@ -149,7 +149,7 @@ func (s *Stream) inferDeleted(ctx context.Context, last ledger.Entry) error {
 		o.Body = body
 	}
 	c := s.prepare(watch.Deleted, Inferred, &o, last, last)
-	if rewinds := s.checkpoint.Rewinds; rewinds > 0 {
+	if rewinds := s.checkpoint.TrustedLists; rewinds > 0 {
 		c.Salt += "/" + strconv.FormatUint(rewinds, 10)
 	}
 	return s.deliver(ctx, c)
@@ -169,7 +169,7 @@ func (s *Stream) sweep(ctx context.Context, keys [][]byte) error {
 }
 
 func (s *Stream) advance(ctx context.Context) error {
-	s.report.moved(s.checkpoint.Position)
+	s.report.moved(s.checkpoint.ResourceVersion)
 	return s.consumer.Advance(ctx, s.checkpoint)
 }
 

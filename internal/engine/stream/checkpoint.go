@@ -19,8 +19,8 @@ const (
 
 // Checkpoint is all that a stream needs, beside its ledger, to resume.
 type Checkpoint struct {
-	// Position is the latest version. A list moves it only when complete.
-	Position ledger.Version `json:"position"`
+	// ResourceVersion is the latest version. A list moves it only when complete.
+	ResourceVersion ledger.Version `json:"position"`
 
 	// Replay is where a watch resumes while more events may have the position's
 	// version. It is zero once they have all come.
@@ -29,28 +29,28 @@ type Checkpoint struct {
 	// Epoch counts rollbacks.
 	Epoch uint64 `json:"epoch,omitzero"`
 
-	// Rewinds counts the lists that were believed against the past. Each may have
+	// TrustedLists counts the lists that were believed against the past. Each may have
 	// brought back a deleted object, whose next deletion needs an ID of its own.
-	Rewinds uint64 `json:"rewinds,omitzero"`
+	TrustedLists uint64 `json:"rewinds,omitzero"`
 
 	// Opaque says that the server has given a version that is no number, and
 	// Respelled that a list and a watch have given one state two versions.
 	Opaque    bool `json:"opaque,omitzero"`
 	Respelled bool `json:"respelled,omitzero"`
 
-	// Owed is the origin of the list that must be completed before any watch.
-	Owed Origin `json:"owed,omitzero"`
+	// PendingList is the origin of the list that must be completed before any watch.
+	PendingList Origin `json:"owed,omitzero"`
 
-	// Rewound says that the server contradicts what it sent before, and that the
+	// TrustNextList says that the server contradicts what it sent before, and that the
 	// owed list is to be believed.
-	Rewound bool `json:"rewound,omitzero"`
+	TrustNextList bool `json:"rewound,omitzero"`
 
-	// Restate says that the consumer needs to see every body again.
-	Restate bool `json:"restate,omitzero"`
+	// Resync says that the consumer needs to see every body again.
+	Resync bool `json:"restate,omitzero"`
 
-	// Unmarked says that the consumer's marks have lost their meaning. It comes
+	// FilterStale says that the consumer's marks have lost their meaning. It comes
 	// with Restate.
-	Unmarked bool `json:"unmarked,omitzero"`
+	FilterStale bool `json:"unmarked,omitzero"`
 
 	// Reread says that the consumer needs the bodies of the [Unread] Secrets. It
 	// holds for one run.
@@ -63,66 +63,66 @@ type Checkpoint struct {
 
 // complete returns the latest version whose events have all come, which is where
 // a watch resumes.
-func (c *Checkpoint) complete() ledger.Version { return cmp.Or(c.Replay, c.Position) }
+func (c *Checkpoint) complete() ledger.Version { return cmp.Or(c.Replay, c.ResourceVersion) }
 
 // sawEvent moves the position to an event's version, but never backwards.
 func (c *Checkpoint) sawEvent(version ledger.Version, deleted bool) {
 	switch {
-	case version.Before(c.Position):
+	case version.Before(c.ResourceVersion):
 		return
 	case version.Ordered():
 		c.Replay = version.Previous()
-	case version == c.Position:
+	case version == c.ResourceVersion:
 	case deleted:
-		c.Replay = c.Position
+		c.Replay = c.ResourceVersion
 	default:
 		// Without an order, only a deletion can be told from its own replay.
 		c.Replay = ledger.Version{}
 	}
-	c.Position = version
+	c.ResourceVersion = version
 }
 
 // sawBookmark reports whether the position has moved.
 func (c *Checkpoint) sawBookmark(version ledger.Version) bool {
-	if version.AtMost(c.Position) { // A watch cache may send one between two events of a version.
+	if version.AtMost(c.ResourceVersion) { // A watch cache may send one between two events of a version.
 		return false
 	}
-	c.Position, c.Replay = version, ledger.Version{}
+	c.ResourceVersion, c.Replay = version, ledger.Version{}
 	return true
 }
 
-func (c *Checkpoint) restating() bool { return c.Restate || c.Reread }
+func (c *Checkpoint) restating() bool { return c.Resync || c.Reread }
 
 // Forget drops the position, which means nothing for another selection, and so
 // calls for a list.
 func (c *Checkpoint) Forget() {
 	c.resalt()
-	c.Position, c.Replay = ledger.Version{}, ledger.Version{}
+	c.ResourceVersion, c.Replay = ledger.Version{}, ledger.Version{}
 }
 
 // listed notes that the owed list is complete, and was of the given version.
 func (c *Checkpoint) listed(version ledger.Version) {
-	if c.Rewound {
-		c.Rewinds++
+	if c.TrustNextList {
+		c.TrustedLists++
 	}
-	*c = Checkpoint{Position: version, Epoch: c.Epoch, Rewinds: c.Rewinds, Opaque: c.Opaque, Respelled: c.Respelled}
+	*c = Checkpoint{ResourceVersion: version, Epoch: c.Epoch, TrustedLists: c.TrustedLists, Opaque: c.Opaque, Respelled: c.Respelled}
 }
 
 func (c *Checkpoint) rewind() {
 	c.resalt()
-	c.Rewound = true
+	c.TrustNextList = true
 }
 
 // resalt calls for a list whose changes may be to versions that were seen before.
 func (c *Checkpoint) resalt() {
-	if !c.Position.IsZero() {
-		c.Salt = c.Position.String()
+	if !c.ResourceVersion.IsZero() {
+		c.Salt = c.ResourceVersion.String()
 	}
 	c.owe()
 }
 
 func (c *Checkpoint) owe() {
-	if c.Owed == Watched {
-		c.Owed = Inferred
+	if c.PendingList == Watched {
+		c.PendingList = Inferred
 	}
 }

@@ -29,12 +29,12 @@ const (
 func (s *Stream) list(ctx context.Context, o *outcome) error {
 	s.auditor.stop()
 	s.auditor.repair = false
-	if s.checkpoint.restating() && s.checkpoint.Owed == Watched {
+	if s.checkpoint.restating() && s.checkpoint.PendingList == Watched {
 		return s.restateAll(ctx, o)
 	}
 	each := func(object *wire.Object) error { return s.applyItem(ctx, object, o) }
 	version, err := s.readList(ctx, o, each)
-	if err == nil && s.altered == alteredSeen && !version.Before(s.checkpoint.Position) {
+	if err == nil && s.altered == alteredSeen && !version.Before(s.checkpoint.ResourceVersion) {
 		// Nothing else points to a rollback, so the server only spells them anew.
 		s.altered = alteredHarmless
 		version, err = s.readList(ctx, o, each)
@@ -44,16 +44,16 @@ func (s *Stream) list(ctx context.Context, o *outcome) error {
 		return err
 	case version.IsZero():
 		return s.unversioned(ctx, o)
-	case version.Before(s.checkpoint.Position) && !s.checkpoint.Rewound:
-		return behind(version, s.checkpoint.Position)
-	case version.Before(s.checkpoint.Position):
-		s.rolledBack(behind(version, s.checkpoint.Position))
+	case version.Before(s.checkpoint.ResourceVersion) && !s.checkpoint.TrustNextList:
+		return behind(version, s.checkpoint.ResourceVersion)
+	case version.Before(s.checkpoint.ResourceVersion):
+		s.rolledBack(behind(version, s.checkpoint.ResourceVersion))
 	}
 	if err := s.sweep(ctx, s.ledger.Unvisited()); err != nil {
 		return err
 	}
 
-	if owed := s.checkpoint.Owed; owed != Initial && owed != Late {
+	if owed := s.checkpoint.PendingList; owed != Initial && owed != Late {
 		s.counters.add(func(c *Counts) { c.Relists++ })
 	}
 	s.checkpoint.listed(version)
@@ -125,18 +125,18 @@ func (s *Stream) applyItem(ctx context.Context, object *wire.Object, o *outcome)
 	s.report.proved(false)
 	previous, known := s.ledger.Visit(s.key)
 	same := known && previous.UID == entry.UID
-	if s.checkpoint.Unmarked {
-		previous.Mark = 0
+	if s.checkpoint.FilterStale {
+		previous.FilterState = 0
 	}
 
 	if same && previous.Version == entry.Version {
 		altered := s.isAltered(object, entry, previous)
 		switch {
-		case altered && s.checkpoint.Rewound: // The version has been used again.
+		case altered && s.checkpoint.TrustNextList: // The version has been used again.
 		case altered && s.altered != alteredHarmless:
 			s.altered = alteredSeen
 			return nil
-		case s.checkpoint.Restate || previous.Digest != entry.Digest || s.unread.has(s.key):
+		case s.checkpoint.Resync || previous.Digest != entry.Digest || s.unread.has(s.key):
 			return s.restate(ctx, object, entry, previous)
 		default:
 			return nil
@@ -160,7 +160,7 @@ func (s *Stream) applyItem(ctx context.Context, object *wire.Object, o *outcome)
 			return err
 		}
 	}
-	if err := s.deliver(ctx, s.prepare(watch.Added, s.checkpoint.Owed, object, entry, ledger.Entry{})); err != nil {
+	if err := s.deliver(ctx, s.prepare(watch.Added, s.checkpoint.PendingList, object, entry, ledger.Entry{})); err != nil {
 		return err
 	}
 	s.ledger.Visit(s.key)
@@ -178,7 +178,7 @@ func (s *Stream) contradiction(previous, entry ledger.Entry) error {
 		// Short of certainty, the server may merely have withheld an event.
 		evidence = api.Errorf(api.Behind, "%s has a state at resourceVersion %v that the server did not report", wire.Shorten(s.key), entry.Version)
 	}
-	if !s.checkpoint.Rewound {
+	if !s.checkpoint.TrustNextList {
 		return evidence
 	}
 	if certain && !position.IsZero() {

@@ -41,7 +41,7 @@ type outcome struct {
 	progress bool          // the position moved, or the list got further
 	changes  bool          // the watch brought a change
 	restated bool          // the list was of the position, not of the present
-	listOwed bool          // see [Checkpoint.Owed] and [Checkpoint.Restate]
+	listOwed bool          // see [Checkpoint.PendingList] and [Checkpoint.Resync]
 
 	replaying ledger.Version // whose events the watch asked to have again, if any
 	replayed  bool           // and some came
@@ -106,7 +106,7 @@ func newMachine(config Config, from Checkpoint) machine {
 		state:     Watching,
 		unproven:  true,
 	}
-	if from.Owed != Watched || from.restating() {
+	if from.PendingList != Watched || from.restating() {
 		m.state = Listing
 	}
 	return m

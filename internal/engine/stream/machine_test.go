@@ -22,7 +22,7 @@ type bench struct {
 }
 
 func newBench(owed Origin) *bench {
-	return &bench{newMachine(Config{MaxSilence: 30 * time.Second, Fields: "a=b"}, Checkpoint{Owed: owed}), time.Unix(1, 0)}
+	return &bench{newMachine(Config{MaxSilence: 30 * time.Second, Fields: "a=b"}, Checkpoint{PendingList: owed}), time.Unix(1, 0)}
 }
 
 func (b *bench) do(o outcome) step {

@@ -55,7 +55,7 @@ func (s *Stream) Assurance() Assurance {
 }
 
 func (s *Stream) standIn(a Assurance) {
-	if s.assurance = a; s.checkpoint.Owed == Watched {
+	if s.assurance = a; s.checkpoint.PendingList == Watched {
 		s.auditor.synced = true
 		s.report.synced() // Whether the client has caught up is its own affair.
 	}
@@ -87,7 +87,7 @@ func (s *Stream) Forgo() {
 
 // shed lets go of a ledger that was forgone, unless a list is under way.
 func (s *Stream) shed() {
-	if s.forgone && !s.blind && s.checkpoint.Owed == Watched {
+	if s.forgone && !s.blind && s.checkpoint.PendingList == Watched {
 		s.auditor.stop()
 		s.auditor.every = 0
 		s.auditor.schedule(0)
@@ -106,7 +106,7 @@ func (s *Stream) passEvent(ctx context.Context, e *wire.Event, entry ledger.Entr
 	s.report.proved(true)
 	s.checkpoint.sawEvent(entry.Version, e.Type == watch.Deleted)
 	o.changes = true
-	s.report.moved(s.checkpoint.Position)
+	s.report.moved(s.checkpoint.ResourceVersion)
 	defer s.report.excuse()()
 	return s.consumer.Deliver(ctx, s.prepare(e.Type, Watched, &e.Object, entry, ledger.Entry{}))
 }

@@ -15,17 +15,17 @@ import (
 
 // Status is a snapshot of a stream.
 type Status struct {
-	Name      string
-	Resource  api.Resource
-	Namespace string
-	State     State
-	Live      bool
-	Synced    bool
-	Since     time.Time
-	Err       error
-	LastProof time.Time
-	Position  ledger.Version
-	Objects   int
+	Name            string
+	Resource        api.Resource
+	Namespace       string
+	State           State
+	Live            bool
+	Synced          bool
+	Since           time.Time
+	Err             error
+	LastProof       time.Time
+	ResourceVersion ledger.Version
+	Objects         int
 }
 
 // reporter keeps a stream's status, and logs when trouble starts, changes and
@@ -85,7 +85,7 @@ func (r *reporter) resolved(resource api.Resource) {
 func (r *reporter) moved(position ledger.Version) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.status.Position = position
+	r.status.ResourceVersion = position
 }
 
 func (r *reporter) enter(state State) {

@@ -28,7 +28,7 @@ func (u Unread) has(key []byte) bool {
 // the same version. Of an unread Secret, the times in managedFields tell that.
 func (s *Stream) isAltered(object *wire.Object, entry, previous ledger.Entry) bool {
 	switch {
-	case s.checkpoint.Restate:
+	case s.checkpoint.Resync:
 		return false
 	case s.unread.has(s.key):
 		return previous.Digest != 0 && contentDiffers(previous.Digest, Digest(secret.Omit(object.Body)))
@@ -40,7 +40,7 @@ func (s *Stream) isAltered(object *wire.Object, entry, previous ledger.Entry) bo
 // content at another version. An unread Secret's values cannot be compared, so it
 // also takes a list of the position, or a watch that would have brought a change.
 func (s *Stream) isRespelled(object *wire.Object, entry, previous ledger.Entry) bool {
-	noGap := s.pager.at == s.checkpoint.Position && !s.pager.at.IsZero() || s.machine.watched && !s.machine.expired
+	noGap := s.pager.at == s.checkpoint.ResourceVersion && !s.pager.at.IsZero() || s.machine.watched && !s.machine.expired
 	if s.unread.has(s.key) && s.twoSpellings(previous, entry) && noGap {
 		entry.Digest = Digest(secret.Omit(object.Body))
 	}
@@ -52,12 +52,12 @@ func (s *Stream) restate(ctx context.Context, object *wire.Object, entry, previo
 }
 
 func (s *Stream) restateAs(ctx context.Context, c *Change) error {
-	if s.checkpoint.Unmarked {
-		c.Entry.Mark = 0
+	if s.checkpoint.FilterStale {
+		c.Entry.FilterState = 0
 	}
 	s.ledger.Put(c.Key, c.Entry)
 	defer s.report.excuse()()
-	return s.consumer.Restate(ctx, c)
+	return s.consumer.Resync(ctx, c)
 }
 
 // restateAll shows the consumer the objects as they were at the position, so that
@@ -67,7 +67,7 @@ func (s *Stream) restateAs(ctx context.Context, c *Change) error {
 // the present gives the objects that have not changed, and the watch is still tried.
 func (s *Stream) restateAll(ctx context.Context, o *outcome) error {
 	each := func(object *wire.Object) error { return s.restateItem(ctx, object) }
-	if s.pager.at = s.checkpoint.Position; s.pager.token == "" {
+	if s.pager.at = s.checkpoint.ResourceVersion; s.pager.token == "" {
 		s.ledger.BeginPass()
 	}
 	_, err := s.readPages(ctx, o, each)
@@ -79,16 +79,16 @@ func (s *Stream) restateAll(ctx context.Context, o *outcome) error {
 		s.pager.restart()
 		_, err = s.readList(ctx, o, each)
 	}
-	if s.checkpoint.Owed != Watched {
+	if s.checkpoint.PendingList != Watched {
 		s.pager.restart()
 	}
-	if err == nil && s.checkpoint.Restate {
+	if err == nil && s.checkpoint.Resync {
 		err = s.restateMissing(ctx)
 	}
 	if err != nil {
 		return err
 	}
-	s.checkpoint.Restate, s.checkpoint.Unmarked, s.checkpoint.Reread = false, false, false
+	s.checkpoint.Resync, s.checkpoint.FilterStale, s.checkpoint.Reread = false, false, false
 	o.restated = true
 	return s.advance(ctx)
 }

@@ -9,18 +9,18 @@ import (
 	"github.com/steadywatch/steadywatch/internal/kube/api"
 )
 
-// ErrRetired is what Run returns once [Stream.Retire] has been carried out.
-var ErrRetired = errors.New("the stream has left the selection")
+// ErrDeselected is what Run returns once [Stream.Deselect] has been carried out.
+var ErrDeselected = errors.New("the stream has left the selection")
 
-// Departure says when a stream left the selection, as a version of another
+// Deselection says when a stream left the selection, as a version of another
 // resource. The zero value is for a time that is not known.
-type Departure struct {
+type Deselection struct {
 	Resource api.Resource
 	Version  ledger.Version
 }
 
 type retirement struct {
-	departure atomic.Pointer[Departure]
+	departure atomic.Pointer[Deselection]
 	asked     chan struct{}
 
 	// These belong to the stream's goroutine.
@@ -30,10 +30,10 @@ type retirement struct {
 
 func (r *retirement) due() bool { return r.departure.Load() != nil }
 
-// Retire says that the stream has left the selection. It delivers the earlier
+// Deselect says that the stream has left the selection. It delivers the earlier
 // changes, then a deletion for each object, and ends. Any goroutine may call it,
 // also before Run.
-func (s *Stream) Retire(d Departure) {
+func (s *Stream) Deselect(d Deselection) {
 	if s.retirement.departure.CompareAndSwap(nil, &d) {
 		close(s.retirement.asked)
 		s.dog.hurry()
@@ -58,7 +58,7 @@ func (s *Stream) afterDeparture(ctx context.Context, version ledger.Version) boo
 // Each resource may be in an etcd of its own (--etcd-servers-overrides), so the two
 // are compared only if the stream's present version lies between two readings of
 // the other's. Otherwise the present stands in: it is never too early.
-func (s *Stream) lastVersion(ctx context.Context, d Departure) ledger.Version {
+func (s *Stream) lastVersion(ctx context.Context, d Deselection) ledger.Version {
 	own := s.sideSource(s.machine.listPatience())
 	other := own
 	other.selection = api.Selection{Resource: d.Resource, Media: api.Metadata}
@@ -102,5 +102,5 @@ func (s *Stream) drain(ctx context.Context, o outcome) error {
 	if err := s.sweep(ctx, s.ledger.Keys()); err != nil {
 		return err
 	}
-	return ErrRetired
+	return ErrDeselected
 }

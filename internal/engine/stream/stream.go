@@ -111,9 +111,9 @@ func New(config Config, scope Scope) *Stream {
 	}
 	s.report.resolved(scope.Resource)
 	s.report.enter(s.machine.state)
-	s.report.moved(scope.Checkpoint.Position)
+	s.report.moved(scope.Checkpoint.ResourceVersion)
 	s.auditor.schedule(config.AuditEvery)
-	if !scope.Checkpoint.Position.IsZero() {
+	if !scope.Checkpoint.ResourceVersion.IsZero() {
 		s.auditor.doubt(doubtLedger)
 	}
 	if scope.Relay != nil {
@@ -179,7 +179,7 @@ func (s *Stream) attempt(ctx context.Context) (outcome, error) {
 	case BackingOff, Stopped:
 		panic("stream: no attempt is made while " + o.state)
 	}
-	o.ended, o.listOwed = time.Now(), s.checkpoint.Owed != Watched || s.checkpoint.restating()
+	o.ended, o.listOwed = time.Now(), s.checkpoint.PendingList != Watched || s.checkpoint.restating()
 
 	if ctx.Err() != nil {
 		return o, context.Cause(ctx)
@@ -216,7 +216,7 @@ func (s *Stream) take(ctx context.Context, o outcome, st step) error {
 		return fmt.Errorf("%s: %w", st.fatal, err)
 	}
 	s.counters.Failed(o.err.Cause)
-	if o.state == Watching && st.doubt > doubtNothing && !s.checkpoint.Position.Ordered() {
+	if o.state == Watching && st.doubt > doubtNothing && !s.checkpoint.ResourceVersion.Ordered() {
 		s.auditor.doubt(doubtLedger) // Such a server may keep no history at all.
 	}
 	if st.stuck {
@@ -242,8 +242,8 @@ func (s *Stream) relocate(ctx context.Context) error {
 	}
 	resource, err := s.config.Relocate(ctx, s.resource)
 	s.pace.answered(search, err)
-	if api.CauseOf(err) == api.NotFound && s.checkpoint.Owed == Initial && s.ledger.Len() == 0 {
-		s.checkpoint.Owed = Late
+	if api.CauseOf(err) == api.NotFound && s.checkpoint.PendingList == Initial && s.ledger.Len() == 0 {
+		s.checkpoint.PendingList = Late
 	}
 	if err != nil {
 		return err

@@ -44,7 +44,7 @@ func (s *Stream) startAudit(ctx context.Context, depth doubt) {
 	a := &s.auditor
 	ctx, cancel := context.WithCancel(ctx)
 	c := &audit{
-		depth: depth, ledger: s.ledger, pager: &a.pager, position: s.checkpoint.Position, complete: s.checkpoint.complete(),
+		depth: depth, ledger: s.ledger, pager: &a.pager, position: s.checkpoint.ResourceVersion, complete: s.checkpoint.complete(),
 		began: time.Now(), cancel: cancel, done: make(chan struct{}),
 	}
 	if depth == doubtLedger {

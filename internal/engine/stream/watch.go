@@ -24,7 +24,7 @@ func (s *Stream) watch(ctx context.Context, o *outcome) error {
 		}
 	}
 	if !s.checkpoint.Replay.IsZero() {
-		o.replaying = s.checkpoint.Position
+		o.replaying = s.checkpoint.ResourceVersion
 	}
 	o.timeout = s.watchTimeout()
 	from := s.source(limits{o.timeout, s.machine.watchPatience()})
@@ -65,7 +65,7 @@ func (s *Stream) observe(ctx context.Context, e *wire.Event, o *outcome) error {
 	if s.afterDeparture(ctx, version) {
 		return errInterrupted
 	}
-	from := s.checkpoint.Position
+	from := s.checkpoint.ResourceVersion
 	var err error
 	if e.Type == watch.Bookmark {
 		s.report.proved(true)
@@ -78,8 +78,8 @@ func (s *Stream) observe(ctx context.Context, e *wire.Event, o *outcome) error {
 	if err != nil {
 		return err
 	}
-	o.progress = o.progress || o.changes || s.checkpoint.Position != from
-	if o.changes && s.checkpoint.Position.Ordered() && s.auditor.awaitsHistory() {
+	o.progress = o.progress || o.changes || s.checkpoint.ResourceVersion != from
+	if o.changes && s.checkpoint.ResourceVersion.Ordered() && s.auditor.awaitsHistory() {
 		s.dog.hurry() // Only a watch without changes can show that none are left.
 	}
 	return s.tendAudit(ctx, o.progress || !s.machine.unproven)
@@ -103,7 +103,7 @@ func (s *Stream) applyEvent(ctx context.Context, e *wire.Event, o *outcome) erro
 	if err != nil {
 		return err
 	}
-	unseen := s.latest != nil && !entry.Version.Before(s.checkpoint.Position) && s.latest.add(entry.Version, e.Type, s.key)
+	unseen := s.latest != nil && !entry.Version.Before(s.checkpoint.ResourceVersion) && s.latest.add(entry.Version, e.Type, s.key)
 	if s.blind {
 		return s.passEvent(ctx, e, entry, unseen, o)
 	}
@@ -114,7 +114,7 @@ func (s *Stream) applyEvent(ctx context.Context, e *wire.Event, o *outcome) erro
 	repeated := same && !deleted && entry.Version == previous.Version
 	// With the version spelled in another way, only a list can tell if the object has changed.
 	restated := same && e.Type == watch.Added && (s.sameContent(previous, entry) || previous.Version.Opaque() != entry.Version.Opaque())
-	bygone := !same && (entry.Version.Before(s.checkpoint.Position) || deleted && entry.Version == s.checkpoint.Position)
+	bygone := !same && (entry.Version.Before(s.checkpoint.ResourceVersion) || deleted && entry.Version == s.checkpoint.ResourceVersion)
 	if superseded || repeated || restated || bygone {
 		s.repeated(entry.Version, o)
 		return nil
@@ -153,7 +153,7 @@ func (s *Stream) applyEvent(ctx context.Context, e *wire.Event, o *outcome) erro
 		err = s.deliver(ctx, s.prepare(watch.Added, origin, &e.Object, entry, previous))
 	}
 	if err == nil {
-		s.report.moved(s.checkpoint.Position)
+		s.report.moved(s.checkpoint.ResourceVersion)
 	}
 	return err
 }

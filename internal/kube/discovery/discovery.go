@@ -34,8 +34,8 @@ const (
 
 var core = schema.GroupVersion{Version: "v1"}
 
-// Discovery reads what the server serves, on behalf of all [Finder]s.
-type Discovery struct {
+// Cache reads what the server serves, on behalf of all [Finder]s.
+type Cache struct {
 	client   *api.Client
 	patience time.Duration
 	spawn    func(func(context.Context))
@@ -65,12 +65,12 @@ type round struct {
 	err   error
 }
 
-// NewDiscovery returns a Discovery whose requests may take patience. It must be
+// NewCache returns a Discovery whose requests may take patience. It must be
 // closed.
-func NewDiscovery(ctx context.Context, client *api.Client, patience time.Duration) *Discovery {
+func NewCache(ctx context.Context, client *api.Client, patience time.Duration) *Cache {
 	ctx, cancel := context.WithCancel(ctx)
 	var wg sync.WaitGroup
-	return &Discovery{
+	return &Cache{
 		client: client, patience: patience,
 		spawn:     func(f func(context.Context)) { wg.Go(func() { f(ctx) }) },
 		close:     func() { cancel(); wg.Wait() },
@@ -81,10 +81,10 @@ func NewDiscovery(ctx context.Context, client *api.Client, patience time.Duratio
 }
 
 // Close ends the requests under way.
-func (d *Discovery) Close() { d.close() }
+func (d *Cache) Close() { d.close() }
 
 // catalog returns all that is known, in the server's order of preference.
-func (d *Discovery) catalog() []served {
+func (d *Cache) catalog() []served {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	all := slices.Clone(d.fetched[core].resources)
@@ -99,7 +99,7 @@ func (d *Discovery) catalog() []served {
 }
 
 // refresh starts a round, unless one is under way or has just ended.
-func (d *Discovery) refresh() *round {
+func (d *Cache) refresh() *round {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if r := d.round; r != nil && (r.ended.IsZero() || time.Since(r.ended) < fresh) {
@@ -117,7 +117,7 @@ func (d *Discovery) refresh() *round {
 	return r
 }
 
-func (d *Discovery) read(ctx context.Context) error {
+func (d *Cache) read(ctx context.Context) error {
 	began := time.Now()
 	x, err := d.readIndex(ctx)
 	if err != nil {
@@ -146,7 +146,7 @@ func (d *Discovery) read(ctx context.Context) error {
 	return nil
 }
 
-func (d *Discovery) readIndex(ctx context.Context) (index, error) {
+func (d *Cache) readIndex(ctx context.Context) (index, error) {
 	d.mu.Lock()
 	request := api.Request{Path: "/apis", Accept: aggregatedMedia, ETag: d.etag}
 	plain := time.Now().Before(d.plainUntil)
@@ -184,7 +184,7 @@ func (d *Discovery) readIndex(ctx context.Context) (index, error) {
 
 // fetch reads one group version in the background. A failure leaves what was
 // known of it.
-func (d *Discovery) fetch(gv schema.GroupVersion) <-chan struct{} {
+func (d *Cache) fetch(gv schema.GroupVersion) <-chan struct{} {
 	done := make(chan struct{})
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -208,14 +208,14 @@ func (d *Discovery) fetch(gv schema.GroupVersion) <-chan struct{} {
 	return done
 }
 
-func (d *Discovery) readGroupVersion(ctx context.Context, gv schema.GroupVersion) ([]served, error) {
+func (d *Cache) readGroupVersion(ctx context.Context, gv schema.GroupVersion) ([]served, error) {
 	var list metav1.APIResourceList
 	_, err := d.get(ctx, api.Request{Path: api.GroupVersionPath(gv), Accept: api.JSON.List}, d.patience, &list)
 	return servedAt(gv, list.APIResources), err
 }
 
 // get decodes a JSON document, and leaves it alone if it has not been modified.
-func (d *Discovery) get(ctx context.Context, r api.Request, patience time.Duration, document any) (etag string, _ error) {
+func (d *Cache) get(ctx context.Context, r api.Request, patience time.Duration, document any) (etag string, _ error) {
 	if err := d.client.Pace(ctx); err != nil {
 		return "", err
 	}

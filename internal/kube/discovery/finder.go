@@ -21,7 +21,7 @@ import (
 // Finder finds one resource. Its errors are an [*api.Error] where waiting may
 // help, and any other where the user has made a mistake.
 type Finder struct {
-	discovery  *Discovery
+	discovery  *Cache
 	query      Query
 	typ        Type
 	namespaces func() []string
@@ -51,7 +51,7 @@ const (
 // Finder returns a finder for a query. The resource must fit typ, unless that is
 // zero. namespaces gives those in which the user may have rights, or none if scope
 // does not matter.
-func (d *Discovery) Finder(q Query, typ Type, namespaces func() []string) *Finder {
+func (d *Cache) Finder(q Query, typ Type, namespaces func() []string) *Finder {
 	return &Finder{discovery: d, query: q, typ: typ, namespaces: namespaces, turn: make(chan struct{}, 1)}
 }
 

@@ -157,7 +157,7 @@ func (f *Finder) probeIn(ctx context.Context, gvr schema.GroupVersionResource, n
 
 // NamespaceMissing reports whether the server says that there is no such
 // namespace. A watch on one looks healthy for ever.
-func (d *Discovery) NamespaceMissing(ctx context.Context, namespace string) bool {
+func (d *Cache) NamespaceMissing(ctx context.Context, namespace string) bool {
 	request := api.Request{Path: path.Join("/api/v1/namespaces", namespace), Accept: api.JSON.List}
 	_, err := d.get(ctx, request, time.Second, new(struct{}))
 	failure, ok := errors.AsType[*api.Error](err)

@@ -14,7 +14,7 @@ import (
 // and can be watched: its plural, or else that with the group, or else a short
 // name. A name counts only if a [Finder] would take it for that resource. If the
 // server has not answered when ctx ends, the built-in resources remain.
-func (d *Discovery) Spellings(ctx context.Context, prefix string) map[schema.GroupResource]string {
+func (d *Cache) Spellings(ctx context.Context, prefix string) map[schema.GroupResource]string {
 	select {
 	case <-d.refresh().done:
 	case <-ctx.Done():

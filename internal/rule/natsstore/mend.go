@@ -13,10 +13,10 @@ import (
 	"github.com/steadywatch/steadywatch/internal/engine/dispatch"
 )
 
-// Mend makes sure that the stream still holds the state, and saves it again from
+// Repair makes sure that the stream still holds the state, and saves it again from
 // memory if not. Call it now and then: there may be no commit for a long time, and
 // one that follows the loss of older messages succeeds.
-func (s *Store) Mend(ctx context.Context) error {
+func (s *Store) Repair(ctx context.Context) error {
 	s.writing.Lock()
 	defer s.writing.Unlock()
 	js, err := s.link.JetStream(ctx)

@@ -20,7 +20,7 @@ type saved struct {
 }
 
 // Save writes the certificate, its key and the token to path, for [Load].
-func (g *Guard) Save(path string) error {
+func (g *Credentials) Save(path string) error {
 	key, err := x509.MarshalPKCS8PrivateKey(g.certificate.PrivateKey)
 	if err != nil {
 		return fmt.Errorf("encode the proxy's key: %w", err)
@@ -36,8 +36,8 @@ func (g *Guard) Save(path string) error {
 	return WriteSecret(path, data)
 }
 
-// Load reads what [Guard.Save] wrote. If there is no such file, the error matches [os.ErrNotExist].
-func Load(path string) (*Guard, error) {
+// Load reads what [Credentials.Save] wrote. If there is no such file, the error matches [os.ErrNotExist].
+func Load(path string) (*Credentials, error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return nil, err
@@ -50,7 +50,7 @@ func Load(path string) (*Guard, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s holds no usable certificate; delete it to get a new one: %w", path, err)
 	}
-	return &Guard{certificate: certificate, token: s.Token}, nil
+	return &Credentials{certificate: certificate, token: s.Token}, nil
 }
 
 // WriteSecret replaces path in one step with a file that only its owner can

@@ -21,15 +21,15 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-// A Guard is a proxy's certificate and the token that its clients must show.
-type Guard struct {
+// A Credentials is a proxy's certificate and the token that its clients must show.
+type Credentials struct {
 	certificate tls.Certificate
 	token       string
 }
 
 // New makes a guard with a fresh token and a self-signed certificate for
 // localhost, 127.0.0.1 and ::1.
-func New() (*Guard, error) {
+func New() (*Credentials, error) {
 	// P-256 is cheap, and unlike Ed25519 every language's TLS stack takes it.
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
@@ -51,19 +51,19 @@ func New() (*Guard, error) {
 	if err != nil {
 		return nil, fmt.Errorf("sign the proxy's certificate: %w", err)
 	}
-	return &Guard{
+	return &Credentials{
 		certificate: tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key},
 		token:       rand.Text(),
 	}, nil
 }
 
 // TLSConfig returns the server's side of TLS.
-func (g *Guard) TLSConfig() *tls.Config {
+func (g *Credentials) TLSConfig() *tls.Config {
 	return &tls.Config{Certificates: []tls.Certificate{g.certificate}, MinVersion: tls.VersionTLS12}
 }
 
 // Config returns what a client needs to reach the proxy at address, a host and port.
-func (g *Guard) Config(address string) *rest.Config {
+func (g *Credentials) Config(address string) *rest.Config {
 	return &rest.Config{
 		Host:            "https://" + address,
 		BearerToken:     g.token,
@@ -76,7 +76,7 @@ const unauthorized = `{"kind":"Status","apiVersion":"v1","metadata":{},"status":
 
 // Require answers 401 to a request without the token. It passes the others to
 // next with the token removed, so that it cannot travel any further.
-func (g *Guard) Require(next http.Handler) http.Handler {
+func (g *Credentials) Require(next http.Handler) http.Handler {
 	want := []byte("Bearer " + g.token)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if subtle.ConstantTimeCompare([]byte(r.Header.Get("Authorization")), want) != 1 {
@@ -91,6 +91,6 @@ func (g *Guard) Require(next http.Handler) http.Handler {
 	})
 }
 
-func (g *Guard) certificatePEM() []byte {
+func (g *Credentials) certificatePEM() []byte {
 	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: g.certificate.Certificate[0]})
 }

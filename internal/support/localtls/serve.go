@@ -24,7 +24,7 @@ const (
 // until ctx ends or the listener fails. Then it calls drain, which should end the
 // requests that never would, and soon after cuts every connection. It returns nil
 // if ctx ended it.
-func (d *Door) Serve(ctx context.Context, next http.Handler, drain func(), log *slog.Logger) error {
+func (d *Server) Serve(ctx context.Context, next http.Handler, drain func(), log *slog.Logger) error {
 	// The server forgets an upgraded connection, so only this can end one.
 	requests, cut := context.WithCancel(context.WithoutCancel(ctx))
 	defer cut()

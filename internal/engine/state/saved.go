@@ -13,10 +13,10 @@ import (
 	"github.com/steadywatch/steadywatch/internal/kube/secret"
 )
 
-// Book is the saved state as one run found it, and the changes that the run has
+// Saved is the saved state as one run found it, and the changes that the run has
 // yet to commit. It is safe for concurrent use. Without a store it is empty and
 // takes no notes.
-type Book struct {
+type Saved struct {
 	store   Scanner
 	server  string          // that the state was saved from; "" if there is none
 	bodies  bool            // some object was saved with its body
@@ -32,11 +32,11 @@ type Book struct {
 }
 
 // Server returns the address that the state was saved from, or "" if it is new.
-func (b *Book) Server() string { return b.server }
+func (b *Saved) Server() string { return b.server }
 
 // Adopt makes the state that of a server. If the server could be another
 // cluster, all positions are dropped.
-func (b *Book) Adopt(server string, sameCluster bool) {
+func (b *Saved) Adopt(server string, sameCluster bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.store == nil || server == b.server {
@@ -50,7 +50,7 @@ func (b *Book) Adopt(server string, sameCluster bool) {
 
 // DropBodies removes all saved bodies in one commit, also those of streams that
 // are no longer followed. No stream may be open.
-func (b *Book) DropBodies(ctx context.Context) error {
+func (b *Saved) DropBodies(ctx context.Context) error {
 	if !b.bodies {
 		return nil
 	}
@@ -65,7 +65,7 @@ func (b *Book) DropBodies(ctx context.Context) error {
 
 // rewrite notes the records that edit has changed, and what with notes, for one
 // and the same commit.
-func (b *Book) rewrite(ctx context.Context, prefix string, edit func(*ledger.Entry) (changed bool), with func()) error {
+func (b *Saved) rewrite(ctx context.Context, prefix string, edit func(*ledger.Entry) (changed bool), with func()) error {
 	records := map[string][]byte{}
 	err := b.scan(ctx, prefix, func(key string, e ledger.Entry) {
 		if edit(&e) {
@@ -84,7 +84,7 @@ func (b *Book) rewrite(ctx context.Context, prefix string, edit func(*ledger.Ent
 	return nil
 }
 
-func (b *Book) editStreams(edit func(ID, *Stream)) {
+func (b *Saved) editStreams(edit func(ID, *Stream)) {
 	for id, s := range b.streams {
 		edit(id, &s)
 		b.streams[id] = s
@@ -93,7 +93,7 @@ func (b *Book) editStreams(edit func(ID, *Stream)) {
 }
 
 // Streams returns the saved streams that this run has not opened.
-func (b *Book) Streams() map[ID]Stream {
+func (b *Saved) Streams() map[ID]Stream {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return maps.Clone(b.streams)
@@ -101,7 +101,7 @@ func (b *Book) Streams() map[ID]Stream {
 
 // Open returns what is saved of a stream, or an empty ledger and first if there
 // is nothing, and the writer for what follows.
-func (b *Book) Open(ctx context.Context, r api.Resource, namespace string, settings Settings, first stream.Checkpoint) (*ledger.Ledger, stream.Checkpoint, *Writer, error) {
+func (b *Saved) Open(ctx context.Context, r api.Resource, namespace string, settings Settings, first stream.Checkpoint) (*ledger.Ledger, stream.Checkpoint, *Writer, error) {
 	l := new(ledger.Ledger)
 	if b.store == nil {
 		return l, first, nil, nil
@@ -136,7 +136,7 @@ func (b *Book) Open(ctx context.Context, r api.Resource, namespace string, setti
 
 // Objects calls each for the saved objects in a stream's scope. The arguments
 // are valid only during the call.
-func (b *Book) Objects(ctx context.Context, id ID, each func(key []byte, e ledger.Entry)) error {
+func (b *Saved) Objects(ctx context.Context, id ID, each func(key []byte, e ledger.Entry)) error {
 	prefix := id.objects()
 	scope := prefix
 	if id.Namespace != "" {
@@ -149,7 +149,7 @@ func (b *Book) Objects(ctx context.Context, id ID, each func(key []byte, e ledge
 	})
 }
 
-func (b *Book) scan(ctx context.Context, prefix string, each func(key string, e ledger.Entry)) error {
+func (b *Saved) scan(ctx context.Context, prefix string, each func(key string, e ledger.Entry)) error {
 	return b.store.Scan(ctx, prefix, func(key string, value []byte) error {
 		var e ledger.Entry
 		if err := e.UnmarshalBinary(value); err != nil {

@@ -26,9 +26,9 @@ const anyPort = "127.0.0.1:0"
 
 var errLocked = errors.New("another proxy is using it; give each its own directory")
 
-// A Door is a guard and the port that it stands at.
-type Door struct {
-	*Guard
+// A Server is a guard and the port that it stands at.
+type Server struct {
+	*Credentials
 	Listener net.Listener
 
 	dir  string
@@ -38,12 +38,12 @@ type Door struct {
 // Open listens on address, or on a free port if that is empty. With a dir, the
 // certificate, the token and the port are those of the last time, since a client
 // reads its kubeconfig only once. The Door must be closed.
-func Open(ctx context.Context, dir, address string) (*Door, error) {
-	d := &Door{dir: dir}
+func Open(ctx context.Context, dir, address string) (*Server, error) {
+	d := &Server{dir: dir}
 	var err error
 	if dir != "" {
 		err = d.reopen(ctx, address)
-	} else if d.Guard, err = New(); err == nil {
+	} else if d.Credentials, err = New(); err == nil {
 		d.Listener, err = Listen(ctx, cmp.Or(address, anyPort))
 	}
 	if err != nil {
@@ -53,7 +53,7 @@ func Open(ctx context.Context, dir, address string) (*Door, error) {
 	return d, nil
 }
 
-func (d *Door) reopen(ctx context.Context, address string) (err error) {
+func (d *Server) reopen(ctx context.Context, address string) (err error) {
 	if err := os.MkdirAll(d.dir, 0o700); err != nil {
 		return err
 	}
@@ -63,8 +63,8 @@ func (d *Door) reopen(ctx context.Context, address string) (err error) {
 	if old, err := clientcmd.LoadFromFile(d.path(kubeconfigFile)); err == nil && len(old.Clusters)+len(old.AuthInfos) > 0 && old.Clusters[entryName] == nil {
 		return fmt.Errorf("%s is a kubeconfig that the proxy did not write; give it a directory of its own", d.path(kubeconfigFile))
 	}
-	if d.Guard, err = Load(d.path(secretsFile)); errors.Is(err, fs.ErrNotExist) {
-		if d.Guard, err = New(); err == nil {
+	if d.Credentials, err = Load(d.path(secretsFile)); errors.Is(err, fs.ErrNotExist) {
+		if d.Credentials, err = New(); err == nil {
 			err = d.Save(d.path(secretsFile))
 		}
 	}
@@ -77,7 +77,7 @@ func (d *Door) reopen(ctx context.Context, address string) (err error) {
 	return WriteSecret(d.path(addressFile), []byte(d.Address()+"\n"))
 }
 
-func (d *Door) listenAgain(ctx context.Context, address string) (net.Listener, error) {
+func (d *Server) listenAgain(ctx context.Context, address string) (net.Listener, error) {
 	if address != "" && !strings.HasSuffix(address, ":0") {
 		return Listen(ctx, address)
 	}
@@ -99,13 +99,13 @@ func (d *Door) listenAgain(ctx context.Context, address string) (net.Listener, e
 	return listener, nil
 }
 
-func (d *Door) path(name string) string { return filepath.Join(d.dir, name) }
+func (d *Server) path(name string) string { return filepath.Join(d.dir, name) }
 
 // Address returns the host and port.
-func (d *Door) Address() string { return d.Listener.Addr().String() }
+func (d *Server) Address() string { return d.Listener.Addr().String() }
 
 // Publish returns the clients' kubeconfig, and writes it to the directory if there is one.
-func (d *Door) Publish(namespace string) ([]byte, error) {
+func (d *Server) Publish(namespace string) ([]byte, error) {
 	kubeconfig, err := Kubeconfig(d.Config(d.Address()), namespace)
 	if err != nil || d.dir == "" {
 		return kubeconfig, err
@@ -114,7 +114,7 @@ func (d *Door) Publish(namespace string) ([]byte, error) {
 }
 
 // Close frees the port and the directory. The files stay, for the next time.
-func (d *Door) Close() {
+func (d *Server) Close() {
 	if d.Listener != nil {
 		_ = d.Listener.Close() // A server may have closed it.
 	}

@@ -7,26 +7,26 @@ import (
 	"github.com/steadywatch/steadywatch/internal/kube/api"
 )
 
-// Prelude stands in for a resource's streams until they can be made, which needs
+// Retrier stands in for a resource's streams until they can be made, which needs
 // answers from the server. It retries, logs and reports just as they will.
-type Prelude struct {
+type Retrier struct {
 	client  *api.Client
 	machine machine
 	report  *reporter
 }
 
-// NewPrelude returns a prelude for the resource that the user called name.
-func NewPrelude(config Config, name string) *Prelude {
-	p := &Prelude{client: config.Client, machine: newMachine(config, Checkpoint{}), report: newReporter(config, name, "")}
+// NewRetrier returns a prelude for the resource that the user called name.
+func NewRetrier(config Config, name string) *Retrier {
+	p := &Retrier{client: config.Client, machine: newMachine(config, Checkpoint{}), report: newReporter(config, name, "")}
 	p.report.enter(Resolving)
 	return p
 }
 
 // Status returns a snapshot. It may be called from any goroutine.
-func (p *Prelude) Status() Status { return p.report.snapshot() }
+func (p *Retrier) Status() Status { return p.report.snapshot() }
 
 // Retry calls try until it returns anything but an [*api.Error].
-func (p *Prelude) Retry(ctx context.Context, try func(context.Context) error) error {
+func (p *Retrier) Retry(ctx context.Context, try func(context.Context) error) error {
 	for {
 		p.machine.state = Resolving
 		p.report.enter(Resolving)
@@ -50,18 +50,18 @@ func (p *Prelude) Retry(ctx context.Context, try func(context.Context) error) er
 
 // Fetch makes one request for Retry, and gives up on it when it stops making
 // progress. idle is as in [Relay].
-func (p *Prelude) Fetch(ctx context.Context, r api.Request, idle func() bool, read func(*api.Response) error) error {
+func (p *Retrier) Fetch(ctx context.Context, r api.Request, idle func() bool, read func(*api.Response) error) error {
 	return new(watchdog).fetch(ctx, p.client, r, limits{patience: p.machine.listPatience()}, idle, func(resp *api.Response) (own, failure error) {
 		return nil, read(resp)
 	})
 }
 
 // Done ends the outage that the prelude reported, where no stream will follow.
-func (p *Prelude) Done() {
+func (p *Retrier) Done() {
 	p.report.synced()
 	p.report.proved(true)
 }
 
 // HandOver lets a stream that has not started end the outage that the prelude
 // reported. Only the first stream need do so.
-func (p *Prelude) HandOver(s *Stream) { s.report.inherit(p.report) }
+func (p *Retrier) HandOver(s *Stream) { s.report.inherit(p.report) }

@@ -8,9 +8,9 @@ import (
 	"golang.org/x/time/rate"
 )
 
-// Trouble is the present failure, if any, of something that is being retried. It
+// RetryStatus is the present failure, if any, of something that is being retried. It
 // logs the start, the end, and a reminder now and then.
-type Trouble struct {
+type RetryStatus struct {
 	logger            *slog.Logger
 	failed, recovered string // the messages
 
@@ -23,18 +23,18 @@ type Trouble struct {
 
 const reminder = 5 * time.Minute
 
-func newTrouble(logger *slog.Logger, failed, recovered string) *Trouble {
-	return &Trouble{logger: logger, failed: failed, recovered: recovered, budget: rate.NewLimiter(rate.Every(time.Minute), 10)}
+func newTrouble(logger *slog.Logger, failed, recovered string) *RetryStatus {
+	return &RetryStatus{logger: logger, failed: failed, recovered: recovered, budget: rate.NewLimiter(rate.Every(time.Minute), 10)}
 }
 
 // Current returns the failure, or nil, and since when that has been so.
-func (t *Trouble) Current() (since time.Time, _ error) {
+func (t *RetryStatus) Current() (since time.Time, _ error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.since, t.err
 }
 
-func (t *Trouble) fail(err error, attempt int, delay time.Duration) {
+func (t *RetryStatus) fail(err error, attempt int, delay time.Duration) {
 	now := time.Now()
 	t.mu.Lock()
 	if t.err == nil {
@@ -55,7 +55,7 @@ func (t *Trouble) fail(err error, attempt int, delay time.Duration) {
 	}
 }
 
-func (t *Trouble) end() {
+func (t *RetryStatus) end() {
 	t.mu.Lock()
 	since, announced := t.since, !t.announced.IsZero()
 	if t.err != nil {

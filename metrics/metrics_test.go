@@ -214,7 +214,7 @@ func TestPromlint(t *testing.T) {
 }
 
 func TestManualMatchesTheMetrics(t *testing.T) {
-	manual := read(t, "../docs/operating.md")
+	manual := read(t, "../docs/reference/metrics-and-logs.md")
 	var names []string
 	for series := range scrape(t, metrics.NewCollector("w", unresolved())) {
 		words := strings.Fields(series)

@@ -33,7 +33,7 @@ func manual(t *testing.T, page string) string {
 
 func TestManualExplainsEveryLogMessage(t *testing.T) {
 	documented := map[string]string{}
-	for _, row := range regexp.MustCompile("(?m)^\\| `(.+?)` \\| (info|warn) \\|").FindAllStringSubmatch(manual(t, "operating.md")+manual(t, "sinks.md"), -1) {
+	for _, row := range regexp.MustCompile("(?m)^\\| `(.+?)` \\| (info|warn) \\|").FindAllStringSubmatch(manual(t, "reference/metrics-and-logs.md"), -1) {
 		documented[row[1]] = row[2]
 	}
 	logged := map[string]string{}
@@ -61,7 +61,7 @@ func TestManualExplainsEveryLogMessage(t *testing.T) {
 		t.Fatal(err)
 	}
 	if diff := cmp.Diff(logged, documented); diff != "" || len(logged) == 0 {
-		t.Errorf("log messages and their levels (-code +docs/operating.md):\n%s", diff)
+		t.Errorf("log messages and their levels (-code +docs/reference/metrics-and-logs.md):\n%s", diff)
 	}
 }
 
@@ -106,7 +106,7 @@ func noteMessages(levels map[string]string, call *ast.CallExpr) {
 }
 
 func TestManualExplainsEveryStatusField(t *testing.T) {
-	manual := manual(t, "operating.md")
+	manual := manual(t, "reference/metrics-and-logs.md")
 	for _, typ := range []reflect.Type{reflect.TypeFor[health.Report](), reflect.TypeFor[health.Stream]()} {
 		for field := range typ.Fields() {
 			name, _, _ := strings.Cut(field.Tag.Get("json"), ",")

@@ -203,7 +203,7 @@ func TestNoWatchSeenSaysWhy(t *testing.T) {
 }
 
 func TestManualHasEveryDrillAndReason(t *testing.T) {
-	manual, err := os.ReadFile("../../docs/drill.md")
+	manual, err := os.ReadFile("../../docs/guides/drill.md")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -1,15 +1,12 @@
 package simtest_test
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"io"
-	"io/fs"
 	"net/http"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -23,28 +20,6 @@ import (
 	"github.com/steadywatch/steadywatch/internal/testkit/check"
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
-
-// The page names each test with its directory, which is left out for this one.
-func TestEveryTestInThePageOfFailuresExists(t *testing.T) {
-	page, err := os.ReadFile("../../docs/failures.md")
-	holds(t, err)
-	named := regexp.MustCompile("`(?:([a-z0-9/]+)\\.)?(Test\\w+)(?:/(\\w+))?`").FindAllStringSubmatch(string(page), -1)
-	equal(t, "tests that are read", len(named), strings.Count(string(page), "`Test")+strings.Count(string(page), ".Test"))
-	for _, m := range named {
-		dir, test, story := filepath.Join("../..", cmp.Or(m[1], "internal/simtest")), m[2], m[3]
-		files, err := fs.Glob(os.DirFS(dir), "*_test.go")
-		holds(t, err)
-		found := false
-		for _, file := range files {
-			text, err := os.ReadFile(filepath.Join(dir, file))
-			holds(t, err)
-			found = found || strings.Contains(string(text), "\nfunc "+test+"(")
-		}
-		if _, err := os.Stat(filepath.Join(dir, "testdata", story+".txtar")); !found || story != "" && err != nil {
-			t.Errorf("there is no %s", m[0])
-		}
-	}
-}
 
 // A replica answers in the server's place, in JSON, whenever it has something to say.
 type replica struct {

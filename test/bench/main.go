@@ -1,7 +1,7 @@
 //go:build linux
 
 // Bench measures steadywatch beside client-go's informers and kubectl, each in a
-// process of its own, and prints the tables of docs/performance.md. Run it from
+// process of its own, and prints the tables of docs/comparison.md. Run it from
 // the test module, on a machine that is doing nothing else.
 package main
 

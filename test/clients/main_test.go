@@ -4,7 +4,7 @@
 //	client → steadywatch, or nothing → fault proxy → kube-apiserver
 //
 // By default it runs the clients that need only Go, behind steadywatch. With
-// -all it runs every client both ways, and prints the table of docs/clients.md.
+// -all it runs every client both ways, and prints the results for docs/comparison.md.
 package clients
 
 import (

@@ -99,7 +99,7 @@ func TestManualListsTheMetricsOfALeader(t *testing.T) {
 	p := startReplica(t, cluster.Namespace(t))
 	settle(t, p)
 	_, exposed := p.Get("/metrics")
-	documented := names("(?m)^\\| `(steadywatch_\\w+)` \\| (\\w+)", read(t, "../../docs/operating.md"))
+	documented := names("(?m)^\\| `(steadywatch_\\w+)` \\| (\\w+)", read(t, "../../docs/reference/metrics-and-logs.md"))
 	if diff := cmp.Diff(documented, names(`# TYPE (steadywatch_\w+) (\w+)`, exposed)); diff != "" || documented == nil {
 		t.Errorf("metrics (-documented +exposed):\n%s", diff)
 	}

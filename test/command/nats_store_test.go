@@ -55,7 +55,7 @@ func TestStoreContract(t *testing.T) {
 	})
 }
 
-// The messages are spelled as docs/state.md says, and not by the code under test.
+// The messages are spelled as docs/reference/state-format.md says, and not by the code under test.
 func TestLayout1Opens(t *testing.T) {
 	t.Parallel()
 	bed := natsbed.Start(t, 1)

@@ -47,7 +47,7 @@ type ruleFile struct {
 // documentedRules returns the manual's rule file, and the rules in it.
 func documentedRules(t *testing.T) (text string, rules []alertRule) {
 	t.Helper()
-	manual := read(t, "../../docs/operating.md")
+	manual := read(t, "../../docs/reference/metrics-and-logs.md")
 	_, text, _ = strings.Cut(manual, "```yaml\ngroups:")
 	text, _, _ = strings.Cut("groups:"+text, "```")
 	var file ruleFile

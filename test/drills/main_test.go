@@ -1,7 +1,7 @@
 // Package drills runs "steadywatch drill" against a real kube-apiserver.
 //
 // By default it plays a few short drills. With -all it plays every drill on real
-// clients, and prints the table of docs/drill.md.
+// clients, and prints the table of docs/comparison.md.
 package drills
 
 import (

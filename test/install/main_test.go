@@ -1,4 +1,4 @@
-// Package install installs steadywatch in each way that docs/install.md gives, by
+// Package install installs steadywatch in each way that docs/guides/install.md gives, by
 // running the page's own commands outside the checkout, and follows a real
 // kube-apiserver with the result. It also tries shell completion, and kubeconfigs
 // beside kubectl.

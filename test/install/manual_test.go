@@ -24,7 +24,7 @@ const (
 
 // commands holds the indented lines under each heading.
 var commands = sync.OnceValue(func() map[string]string {
-	page, err := os.ReadFile("../../docs/install.md")
+	page, err := os.ReadFile("../../docs/guides/install.md")
 	if err != nil {
 		panic(err)
 	}
@@ -48,6 +48,6 @@ func TestManualHasNoCommandThatIsNotRun(t *testing.T) {
 	run := []string{withGo, fromArchive, asPlugin, withKrew, asLibrary, inBash}
 	slices.Sort(run)
 	if diff := cmp.Diff(run, slices.Sorted(maps.Keys(commands()))); diff != "" {
-		t.Errorf("sections with commands (-run +docs/install.md):\n%s", diff)
+		t.Errorf("sections with commands (-run +docs/guides/install.md):\n%s", diff)
 	}
 }

@@ -40,8 +40,8 @@ var checks = []check{
 	{page: "README.md", match: `w, err := `, run: goPrints("printPods", "ADDED shop web-0 Pending")},
 	{page: "doc.go", match: `w, err := `, run: goPrints("recordPods", "ADDED shop web-0 Pending")},
 	{match: `store, err := `, run: resumes},
-	{page: "docs/proxy.md", match: `healer, err := `, run: goPrints("healManager", "(?s)cached web-0.*healed pods")},
-	{page: "docs/drill.md", match: `proxy, err := `, run: goPrints("failWatches", "fired: true")},
+	{page: "docs/guides/proxy.md", match: `healer, err := `, run: goPrints("healManager", "(?s)cached web-0.*healed pods")},
+	{page: "docs/guides/drill.md", match: `proxy, err := `, run: goPrints("failWatches", "fired: true")},
 	{page: "faults/doc.go", match: `proxy, err := `, run: goPrints("stallWatch", "fired: true")},
 	{match: `client := .*\.Watch\(`, with: []string{`w, err := .*LabelSelector`}, run: movesALoop},
 	{match: `client := .*AddEventHandler`, with: []string{`w, err := .*KeepObjects`, `healer, err := `}, run: movesAnInformer},
@@ -70,9 +70,9 @@ var checks = []check{
 	{match: `stateDiagram|client → `, run: isADiagram},
 
 	// What another suite runs
-	{page: "docs/expressions.md", match: `at 1:1: `, run: runBy("internal/rule/expr", "TestManual")},
+	{page: "docs/guides/expressions.md", match: `at 1:1: `, run: runBy("internal/rule/expr", "TestManual")},
 	{match: `kubectl apply -f deploy/follow.yaml$`, run: isAppliedBy("TestFollowPublishesThroughATakeover")},
 	{match: `kubectl apply -n shop -f deploy/sidecar.yaml$`, run: isAppliedBy("TestSidecarServesItsProgram")},
 	{page: "README.md", match: `go install `, run: isInInstall},
-	{page: "docs/install.md", run: runBy("test/install", "TestManualHasNoCommandThatIsNotRun")},
+	{page: "docs/guides/install.md", run: runBy("test/install", "TestManualHasNoCommandThatIsNotRun")},
 }

@@ -17,7 +17,7 @@ func TestReadmeQuotesOnlyMeasuredFigures(t *testing.T) {
 	}
 	_, section, _ := strings.Cut(read(t, "README.md"), "\n## Beside client-go\n")
 	section, _, _ = strings.Cut(section, "\n## ")
-	quoted, measured := figures(section), figures(read(t, "docs/performance.md")+read(t, "docs/clients.md"))
+	quoted, measured := figures(section), figures(read(t, "docs/comparison.md")+read(t, "docs/clients.md"))
 	if len(quoted) == 0 {
 		t.Error("found no figure in the README")
 	}

@@ -32,8 +32,8 @@ func hasTarget(r *reader, s sample) {
 
 // isInInstall is for a line that test/install runs from its own page.
 func isInInstall(r *reader, s sample) {
-	if !strings.Contains(read(r.t, "docs/install.md"), "\n    "+s.text+"\n") {
-		r.t.Error("docs/install.md does not have this command")
+	if !strings.Contains(read(r.t, "docs/guides/install.md"), "\n    "+s.text+"\n") {
+		r.t.Error("docs/guides/install.md does not have this command")
 	}
 }
 

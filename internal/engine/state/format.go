@@ -1,5 +1,5 @@
 // Package state lays out what is saved between runs as the keys and values of a
-// store, and gathers changes to it for the next commit. docs/state.md describes
+// store, and gathers changes to it for the next commit. docs/reference/state-format.md describes
 // the format.
 package state
 

@@ -8,7 +8,7 @@ import (
 )
 
 func TestManual(t *testing.T) {
-	page := string(must(os.ReadFile("../../../docs/expressions.md")))
+	page := string(must(os.ReadFile("../../../docs/guides/expressions.md")))
 	find := func(pattern string) [][]string {
 		matches := regexp.MustCompile(pattern).FindAllStringSubmatch(page, -1)
 		if len(matches) == 0 {

@@ -7,7 +7,7 @@ import (
 	"hash/crc32"
 )
 
-// layout is the first byte of every message. docs/state.md describes the rest.
+// layout is the first byte of every message. docs/reference/state-format.md describes the rest.
 const layout = 1
 
 type kind byte

@@ -15,7 +15,7 @@ import (
 	"github.com/steadywatch/steadywatch/internal/kube/api"
 	"github.com/steadywatch/steadywatch/internal/kube/discovery"
 	"github.com/steadywatch/steadywatch/internal/rule/leader"
-	"github.com/steadywatch/steadywatch/internal/rule/natsstore"
+	"github.com/steadywatch/steadywatch/internal/rule/nats"
 	"github.com/steadywatch/steadywatch/internal/rule/sink"
 )
 
@@ -72,7 +72,7 @@ func (s *savedState) checkShared(ctx context.Context) error {
 	}
 	link := s.nats.link(s.address)
 	defer link.Close()
-	return natsstore.Check(ctx, link, s.bucket)
+	return nats.CheckStore(ctx, link, s.bucket)
 }
 
 func stateFile(dir string) string { return filepath.Join(dir, "state.db") }

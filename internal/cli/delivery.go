@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/steadywatch/steadywatch/internal/rule/natsconn"
+	"github.com/steadywatch/steadywatch/internal/rule/nats"
 	"github.com/steadywatch/steadywatch/internal/rule/output"
 	"github.com/steadywatch/steadywatch/internal/rule/sink"
 )
@@ -80,7 +80,7 @@ func (d *deliveryFlags) complete() (err error) {
 	}
 	switch {
 	case d.nats.url != "":
-		d.sink, d.timeout = d.nats.newSink(), natsconn.Timeout
+		d.sink, d.timeout = d.nats.newSink(), nats.Timeout
 	case d.webhook.address != "":
 		d.timeout = d.webhook.options.Timeout
 		d.sink, err = d.webhook.load()
@@ -108,7 +108,7 @@ func (d *deliveryFlags) longestCall() time.Duration {
 // open returns the sink behind its dead-letter file, if it has one.
 func (d *deliveryFlags) open(job sink.Job, setAside func(*output.Event, error)) (sink.Sink, error) {
 	switch s := d.sink.(type) {
-	case *sink.NATS:
+	case *nats.Sink:
 		s.Job = job
 	case *sink.Webhook:
 		s.Job = job

@@ -48,7 +48,7 @@ func (f *follow) identity() sink.Job {
 	c := &f.conditions
 	for kind, sources := range map[string]expressions{"when": c.whenSources, "on-change": c.onChangeSources, "filter": c.filterSources} {
 		for _, source := range sources {
-			add(kind, expr.Normal(source))
+			add(kind, expr.Normalize(source))
 		}
 	}
 	for name, on := range map[string]bool{"metadata-only": f.metadataOnly, "keep-objects": f.keepObjects, "skip-existing": f.skipExisting} {

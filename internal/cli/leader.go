@@ -78,7 +78,7 @@ func (j *job[T]) compete(ctx context.Context) error {
 	}
 	defer release()
 	r := &replica{standby: &standby{checks: checks, every: j.timing.maxSilence, log: j.log}}
-	r.candidate = leader.New(leader.Yielding(lease, r.standby.failing), j.election.timing, j.log)
+	r.candidate = leader.New(leader.PreferOthers(lease, r.standby.failing), j.election.timing, j.log)
 	r.standby.election = r.candidate.Status
 	stop, err := j.listen.serve(ctx, j.log, "follow", withOutcomes{r, &j.end.outcomes}, j.end.cancel)
 	if err != nil {

@@ -7,11 +7,11 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/nats-io/nats.go"
+	natsgo "github.com/nats-io/nats.go"
 	"github.com/spf13/pflag"
 
 	"github.com/steadywatch/steadywatch/internal/kube/wire"
-	"github.com/steadywatch/steadywatch/internal/rule/natsconn"
+	"github.com/steadywatch/steadywatch/internal/rule/nats"
 	"github.com/steadywatch/steadywatch/internal/rule/output"
 	"github.com/steadywatch/steadywatch/internal/rule/sink"
 )
@@ -29,8 +29,8 @@ type natsFlags struct {
 	url, stream, prefix  string
 	creds, ca, cert, key string
 
-	address natsconn.Address // set by check
-	options []nats.Option    // set by load
+	address nats.Address    // set by check
+	options []natsgo.Option // set by load
 }
 
 func (n *natsFlags) addFlags(flags *pflag.FlagSet) {
@@ -60,20 +60,20 @@ func (n *natsFlags) check(flags *pflag.FlagSet) error {
 		return err
 	}
 	var path string
-	if n.address, path, err = natsconn.ParseAddress(n.url); err != nil {
+	if n.address, path, err = nats.ParseAddress(n.url); err != nil {
 		return usagef("--nats: %w", err)
 	}
 	if path != "" {
 		return usagef("--nats takes no path: name the stream with --nats-stream, and percent-encode a password or token")
 	}
-	if err := natsconn.CheckName(n.stream); err != nil {
+	if err := nats.CheckName(n.stream); err != nil {
 		return usagef("--nats-stream %w", err)
 	}
 	if len(n.prefix) > longestPrefix {
 		return usagef("--nats-prefix is longer than %d bytes", longestPrefix)
 	}
 	for token := range strings.SplitSeq(n.prefix, ".") {
-		if err := natsconn.CheckName(token); err != nil {
+		if err := nats.CheckName(token); err != nil {
 			return usagef("--nats-prefix: each part between dots %w", err)
 		}
 	}
@@ -86,11 +86,11 @@ func (n *natsFlags) load() error {
 	n.options = nil
 	for _, setting := range []struct {
 		flag, path string
-		option     nats.Option
+		option     natsgo.Option
 	}{
 		{"--nats-creds", n.creds, signingWith(n.creds)},
-		{"--nats-tlsca", n.ca, nats.RootCAs(n.ca)},
-		{"--nats-tlscert", n.cert, nats.ClientCert(n.cert, n.key)},
+		{"--nats-tlsca", n.ca, natsgo.RootCAs(n.ca)},
+		{"--nats-tlscert", n.cert, natsgo.ClientCert(n.cert, n.key)},
 	} {
 		if setting.path == "" {
 			continue
@@ -98,7 +98,7 @@ func (n *natsFlags) load() error {
 		// This bounds the size, which nats.go does not.
 		_, err := sink.ReadText(setting.path)
 		if err == nil {
-			err = setting.option(new(nats.Options))
+			err = setting.option(new(natsgo.Options))
 		}
 		if err != nil {
 			return fmt.Errorf("%s: %w", setting.flag, err)
@@ -110,8 +110,8 @@ func (n *natsFlags) load() error {
 
 // signingWith reads the file at each connection, and once now, to prove that it
 // holds a key and a JWT.
-func signingWith(path string) nats.Option {
-	return func(o *nats.Options) error {
+func signingWith(path string) natsgo.Option {
+	return func(o *natsgo.Options) error {
 		o.UserJWT = func() (string, error) {
 			token, _, err := readCredentials(path, nil)
 			return token, err
@@ -132,8 +132,8 @@ func readCredentials(path string, nonce []byte) (token string, signature []byte,
 	if err != nil {
 		return "", nil, err
 	}
-	var parsed nats.Options
-	if err := nats.UserCredentialBytes([]byte(lineEnd.ReplaceAllString(text, "\n")))(&parsed); err != nil {
+	var parsed natsgo.Options
+	if err := natsgo.UserCredentialBytes([]byte(lineEnd.ReplaceAllString(text, "\n")))(&parsed); err != nil {
 		return "", nil, err
 	}
 	if signature, err = parsed.SignatureCB(nonce); err != nil {
@@ -145,11 +145,11 @@ func readCredentials(path string, nonce []byte) (token string, signature []byte,
 	return token, signature, nil
 }
 
-func (n *natsFlags) link(address natsconn.Address) *natsconn.Link {
-	return natsconn.New(address, n.options...)
+func (n *natsFlags) link(address nats.Address) *nats.Conn {
+	return nats.NewConn(address, n.options...)
 }
 
-func (n *natsFlags) newSink() *sink.NATS { return sink.NewNATS(n.link(n.address), n.stream, n.prefix) }
+func (n *natsFlags) newSink() *nats.Sink { return nats.NewSink(n.link(n.address), n.stream, n.prefix) }
 
 var bodyOmitted = &mishap{
 	"steadywatch_nats_bodies_omitted_total", "steadywatch_last_nats_body_omitted_timestamp_seconds",
@@ -158,7 +158,7 @@ var bodyOmitted = &mishap{
 
 // observeNATS makes a NATS sink observe the term, and report to the log and the metrics.
 func (j *job[T]) observeNATS(s sink.Sink) {
-	n, ok := s.(*sink.NATS)
+	n, ok := s.(*nats.Sink)
 	if !ok {
 		return
 	}

@@ -9,25 +9,24 @@ import (
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/internal/engine/dispatch"
 	"github.com/steadywatch/steadywatch/internal/rule/leader"
-	"github.com/steadywatch/steadywatch/internal/rule/natsconn"
-	"github.com/steadywatch/steadywatch/internal/rule/natsstore"
+	"github.com/steadywatch/steadywatch/internal/rule/nats"
 )
 
 // remoteState takes over the state on NATS when the library first reads it, so
 // that --listen and signals work while NATS is away.
 type remoteState struct {
-	*natsconn.Link
+	*nats.Conn
 	bucket  string
-	options natsstore.Options
+	options nats.StoreOptions
 
 	once  sync.Once
-	store *natsstore.Store
+	store *nats.Store
 	err   error
 }
 
 // newRemoteState takes a nil term if there is no election.
-func newRemoteState(link *natsconn.Link, bucket string, term *leader.Term, log *slog.Logger) *remoteState {
-	r := &remoteState{Link: link, bucket: bucket, options: natsstore.Options{Logger: log}}
+func newRemoteState(link *nats.Conn, bucket string, term *leader.Term, log *slog.Logger) *remoteState {
+	r := &remoteState{Conn: link, bucket: bucket, options: nats.StoreOptions{Logger: log}}
 	if term != nil {
 		r.options.Lease = term
 	}
@@ -67,12 +66,12 @@ func (r *remoteState) await(ctx context.Context) error {
 	return r.err
 }
 
-func (r *remoteState) open(ctx context.Context) (*natsstore.Store, error) {
+func (r *remoteState) open(ctx context.Context) (*nats.Store, error) {
 	mayPass := func(err error) bool {
-		return !errors.Is(err, natsstore.ErrRefused) && !errors.Is(err, natsconn.ErrClosed)
+		return !errors.Is(err, nats.ErrUnusableState) && !errors.Is(err, nats.ErrClosed)
 	}
-	return openPatiently(ctx, r.options.Logger, mayPass, func() (*natsstore.Store, error) {
-		return natsstore.Open(ctx, r.Link, r.bucket, r.options)
+	return openPatiently(ctx, r.options.Logger, mayPass, func() (*nats.Store, error) {
+		return nats.OpenStore(ctx, r.Conn, r.bucket, r.options)
 	})
 }
 

@@ -16,7 +16,7 @@ import (
 	"github.com/steadywatch/steadywatch/filestore"
 	"github.com/steadywatch/steadywatch/internal/engine/state"
 	"github.com/steadywatch/steadywatch/internal/rule/leader"
-	"github.com/steadywatch/steadywatch/internal/rule/natsconn"
+	"github.com/steadywatch/steadywatch/internal/rule/nats"
 	"github.com/steadywatch/steadywatch/internal/support/backoff"
 )
 
@@ -27,7 +27,7 @@ type savedState struct {
 	dir string // or a URL, which may hold a password
 
 	// For a state on NATS.
-	address natsconn.Address
+	address nats.Address
 	bucket  string
 	nats    *natsFlags
 	log     *slog.Logger
@@ -60,10 +60,10 @@ func (s *savedState) check(flags *pflag.FlagSet) (err error) {
 	if !isURL(s.dir) {
 		return refuseEmpty(flags, "state")
 	}
-	if s.address, s.bucket, err = natsconn.ParseAddress(s.dir); err != nil {
+	if s.address, s.bucket, err = nats.ParseAddress(s.dir); err != nil {
 		return usagef("--state takes a directory, or NATS URLs and then /BUCKET: %w", err)
 	}
-	if err := natsconn.CheckName(s.bucket); err != nil {
+	if err := nats.CheckName(s.bucket); err != nil {
 		return usagef("--state: the BUCKET of nats://HOST/BUCKET %w", err)
 	}
 	return nil

@@ -14,7 +14,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/steadywatch/steadywatch"
-	"github.com/steadywatch/steadywatch/internal/rule/natsstore"
+	"github.com/steadywatch/steadywatch/internal/rule/nats"
 	"github.com/steadywatch/steadywatch/test/natsbed"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
@@ -117,7 +117,7 @@ func TestALossDoesNotBringBackAFormerWriter(t *testing.T) {
 			bed := natsbed.Start(t, 1)
 			former := openStore(t, bed.URL(), "job")
 			rig.Must(t, former.Commit(t.Context(), values{"a": {1}}, nil))
-			var present *natsstore.Store
+			var present *nats.Store
 			lose(t, bed.JetStream(), func() {
 				present = openStore(t, bed.URL(), "job")
 				rig.Must(t, present.Commit(t.Context(), values{"a": {2}}, nil))
@@ -147,8 +147,8 @@ func (l *lease) Check() error {
 func TestOnlyTheHolderOfTheLeaseSavesTheStateAgain(t *testing.T) {
 	t.Parallel()
 	bed := natsbed.Start(t, 1)
-	open := func(l *lease, value byte) *natsstore.Store {
-		store, err := natsstore.Open(t.Context(), link(t, bed.URL()), "job", natsstore.Options{Lease: l})
+	open := func(l *lease, value byte) *nats.Store {
+		store, err := nats.OpenStore(t.Context(), link(t, bed.URL()), "job", nats.StoreOptions{Lease: l})
 		rig.Must(t, err)
 		rig.Must(t, store.Commit(t.Context(), values{"a": {value}}, nil))
 		return store

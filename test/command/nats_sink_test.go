@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/internal/rule/nats"
 	"github.com/steadywatch/steadywatch/internal/rule/output"
 	"github.com/steadywatch/steadywatch/internal/rule/sink"
 	"github.com/steadywatch/steadywatch/test/natsbed"
@@ -30,9 +31,9 @@ func event(name string, version, size int) *output.Event {
 	}
 }
 
-func newSink(tb testing.TB, url string) *sink.NATS {
+func newSink(tb testing.TB, url string) *nats.Sink {
 	tb.Helper()
-	return sink.NewNATS(link(tb, url), "EVENTS", "sw")
+	return nats.NewSink(link(tb, url), "EVENTS", "sw")
 }
 
 func flush(tb testing.TB, s sink.Flusher, events ...*output.Event) error {
@@ -117,8 +118,8 @@ func TestPrefixesShareAStreamThatTakesThem(t *testing.T) {
 	t.Parallel()
 	bed := natsbed.Start(t, 1)
 	a, b := event("a", 1, 1), event("b", 1, 1)
-	rig.Must(t, flush(t, sink.NewNATS(link(t, bed.URL()), "EVENTS", "fleet.a"), a))
-	rig.Must(t, flush(t, sink.NewNATS(link(t, bed.URL()), "EVENTS", "fleet.b"), b))
+	rig.Must(t, flush(t, nats.NewSink(link(t, bed.URL()), "EVENTS", "fleet.a"), a))
+	rig.Must(t, flush(t, nats.NewSink(link(t, bed.URL()), "EVENTS", "fleet.b"), b))
 	failsWith(t, flush(t, newSink(t, bed.URL()), event("c", 1, 1)), "does not take this subject, only [fleet.>]")
 	expectIDs(t, bed.JetStream(), a, b)
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/steadywatch/steadywatch"
-	"github.com/steadywatch/steadywatch/internal/rule/natsstore"
+	"github.com/steadywatch/steadywatch/internal/rule/nats"
 	"github.com/steadywatch/steadywatch/internal/testkit/storetest"
 	"github.com/steadywatch/steadywatch/test/natsbed"
 	"github.com/steadywatch/steadywatch/test/rig"
@@ -27,11 +27,11 @@ const (
 type values = map[string][]byte
 
 // openStore retries, as the command does.
-func openStore(t *testing.T, url, bucket string) (store *natsstore.Store) {
+func openStore(t *testing.T, url, bucket string) (store *nats.Store) {
 	t.Helper()
 	l := link(t, url)
 	rig.Await(t, func() (err error) {
-		if store, err = natsstore.Open(t.Context(), l, bucket, natsstore.Options{}); errors.Is(err, natsstore.ErrRefused) {
+		if store, err = nats.OpenStore(t.Context(), l, bucket, nats.StoreOptions{}); errors.Is(err, nats.ErrUnusableState) {
 			t.Fatal(err)
 		}
 		return err
@@ -39,7 +39,7 @@ func openStore(t *testing.T, url, bucket string) (store *natsstore.Store) {
 	return store
 }
 
-func contents(t *testing.T, store *natsstore.Store) values {
+func contents(t *testing.T, store *nats.Store) values {
 	t.Helper()
 	got := values{}
 	rig.Must(t, store.Scan(t.Context(), "", func(key string, value []byte) error { got[key] = bytes.Clone(value); return nil }))
@@ -226,8 +226,8 @@ func TestUnusableStateIsRefusedUntouched(t *testing.T) {
 			rig.Must(t, store.Commit(t.Context(), values{"b": nil}, nil))
 			rig.Must(t, spoil(js, streamOf(t, js, stateStream)))
 			before := streamOf(t, js, stateStream).CachedInfo().State.LastSeq
-			_, err := natsstore.Open(t.Context(), link(t, bed.URL()), "job", natsstore.Options{})
-			if failsWith(t, err, want); !errors.Is(err, natsstore.ErrRefused) {
+			_, err := nats.OpenStore(t.Context(), link(t, bed.URL()), "job", nats.StoreOptions{})
+			if failsWith(t, err, want); !errors.Is(err, nats.ErrUnusableState) {
 				t.Error("it would be retried")
 			}
 			if streamOf(t, js, stateStream).CachedInfo().State.LastSeq != before {

@@ -7,7 +7,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/steadywatch/steadywatch/internal/rule/natsconn"
+	"github.com/steadywatch/steadywatch/internal/rule/nats"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
@@ -18,11 +18,11 @@ func failsWith(t *testing.T, err error, text string) {
 	}
 }
 
-func link(tb testing.TB, url string) *natsconn.Link {
+func link(tb testing.TB, url string) *nats.Conn {
 	tb.Helper()
-	address, _, err := natsconn.ParseAddress(url)
+	address, _, err := nats.ParseAddress(url)
 	rig.Must(tb, err)
-	l := natsconn.New(address)
+	l := nats.NewConn(address)
 	tb.Cleanup(func() { l.Close() })
 	return l
 }

@@ -112,7 +112,7 @@ func FuzzRewrite(f *testing.F) {
 		if err != nil || strings.Contains(source, "{") && strings.Contains(source, "(") || strings.Contains(strings.ReplaceAll(source, "object.", ""), "object") {
 			return
 		}
-		for _, source := range []string{source, Normal(source)} {
+		for _, source := range []string{source, Normalize(source)} {
 			log, logged := newLog()
 			value, err := OnChange(log, source)
 			if err != nil {

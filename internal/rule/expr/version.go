@@ -20,15 +20,15 @@ const currentRules = "2"
 func Version(sources ...string) string {
 	texts := make([]string, len(sources))
 	for i, source := range sources {
-		texts[i] = Normal(source)
+		texts[i] = Normalize(source)
 	}
 	sum := sha256.Sum256([]byte("1:" + strings.Join(texts, "\n"))) // Saved state has this recipe.
 	return fmt.Sprintf("%.16x", sum) + state.Revision + currentRules
 }
 
-// Normal returns source without its layout and comments, or as it is if it does not
+// Normalize returns source without its layout and comments, or as it is if it does not
 // parse. Unlike its version, that stays the same when the rules change.
-func Normal(source string) string {
+func Normalize(source string) string {
 	env, err := whenRole.environment()
 	if err != nil {
 		return source

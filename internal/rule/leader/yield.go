@@ -13,10 +13,10 @@ import (
 // need 2.2 retry periods to see the last renewal, and as many to see the expiry.
 const yields = 5
 
-// Yielding returns a lock that, while unfit is true, leaves a free Lease to the other
+// PreferOthers returns a lock that, while unfit is true, leaves a free Lease to the other
 // replicas for a few attempts. Then it takes it, since some work is better than none.
 // unfit must be false for the leader.
-func Yielding(lock resourcelock.Interface, unfit func() bool) resourcelock.Interface {
+func PreferOthers(lock resourcelock.Interface, unfit func() bool) resourcelock.Interface {
 	return &yielding{Interface: lock, unfit: unfit}
 }
 

@@ -13,7 +13,7 @@ func TestUnfitStandbyLeadsOnlyIfNoOtherDoes(t *testing.T) {
 		s := new(server)
 		current, unfit := s.start(t, "fit", 0), &replica{server: s, name: "unfit"}
 		go func() {
-			lock := Yielding(unfit, func() bool { return !unfit.working.Load() })
+			lock := PreferOthers(unfit, func() bool { return !unfit.working.Load() })
 			_ = New(lock, timing, slog.New(slog.DiscardHandler)).Run(t.Context(), func(ctx context.Context, _ *Term) error {
 				unfit.working.Store(true)
 				<-ctx.Done()

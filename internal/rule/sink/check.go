@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"slices"
-	"strings"
 )
 
 // Check connects, with TLS if the URL has it. It sends no request, since a
@@ -23,29 +21,6 @@ func (w *Webhook) Check(ctx context.Context) error {
 	}
 	_ = conn.Close() // Nothing was sent.
 	return nil
-}
-
-// Check logs in, and reads the stream's settings if it exists.
-func (n *NATS) Check(ctx context.Context) error {
-	config, err := n.link.Inspect(ctx, n.stream)
-	switch {
-	case config == nil:
-	case config.NoAck:
-		err = fmt.Errorf("the stream %s is set to acknowledge nothing", n.stream)
-	case !slices.ContainsFunc(config.Subjects, func(pattern string) bool { return overlaps(pattern, n.prefix) }):
-		err = fmt.Errorf("the stream %s takes no subject under %s, only %v", n.stream, n.prefix, config.Subjects)
-	}
-	if err != nil {
-		return n.link.Explain(err)
-	}
-	return nil
-}
-
-// overlaps reports whether pattern takes any subject that begins with prefix.
-func overlaps(pattern, prefix string) bool {
-	tokens := strings.Split(pattern, ".")
-	rest := tokens[min(strings.Count(prefix, ".")+1, len(tokens)-1):]
-	return matches(pattern, prefix+"."+strings.Join(rest, "."))
 }
 
 // CheckDeadLetter sees that the file can be written, and creates it if it is

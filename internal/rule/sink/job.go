@@ -11,11 +11,11 @@ import (
 // its restarts share it. It is empty for a sender that is sure to be alone.
 type Job string
 
-// messageID is what a receiver drops repeats by. The event's own ID would not do,
+// MessageID is what a receiver drops repeats by. The event's own ID would not do,
 // since it names the change, and is the same for every job that sees it.
 //
 // Receivers store these, so the recipe is fixed, and the form is that of an ID.
-func (j Job) messageID(e *output.Event) string {
+func (j Job) MessageID(e *output.Event) string {
 	if j == "" {
 		return e.ID
 	}

@@ -1,5 +1,6 @@
 // Package sink owns the places that events are delivered to, other than standard
-// output: a command, a webhook, NATS, and the file for those that are refused.
+// output: a command, a webhook, and the file for those that are refused. The sink
+// for NATS is in package nats.
 //
 // A sink makes one attempt and says how it went. Retrying, in order, and showing
 // the failure is the library's work. No sink is for concurrent use.
@@ -29,6 +30,9 @@ type Flusher interface {
 // A refusal is a failure that the event may have caused. Only refusals bring an
 // event nearer to being set aside: any other failure would have met any event.
 type refusal struct{ error }
+
+// Refusal marks err as a failure that the event may have caused.
+func Refusal(err error) error { return refusal{err} }
 
 func (r refusal) Unwrap() error { return r.error }
 

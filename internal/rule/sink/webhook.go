@@ -134,7 +134,7 @@ func (w *Webhook) request(ctx context.Context, e *output.Event) (*http.Request, 
 	// This sends no header. It lets net/http try a new connection when the receiver
 	// has closed an idle one, which is no fault of the event.
 	r.Header["Idempotency-Key"] = nil
-	id := w.Job.messageID(e)
+	id := w.Job.MessageID(e)
 	setCloudEvent(r.Header, id, e)
 	sign(r.Header, w.opts.Keys, id, time.Now(), body)
 	maps.Copy(r.Header, w.opts.Header)

@@ -1,7 +1,4 @@
-// Package natsconn owns what the NATS sink and store have in common: an address
-// that keeps its secrets, a connection that holds nothing back for later, and
-// the making of a stream.
-package natsconn
+package nats
 
 import (
 	"context"
@@ -13,21 +10,21 @@ import (
 	"sync"
 	"time"
 
-	"github.com/nats-io/nats.go"
+	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 )
 
 // Timeout is how long a server gets to answer one message.
 const Timeout = 5 * time.Second
 
-// ErrClosed is what a [Link] answers once it has been closed.
+// ErrClosed is what a [Conn] answers once it has been closed.
 var ErrClosed = errors.New("the connection to NATS was closed for good")
 
-// Link connects when it is first used, and again whenever it must. What is sent
+// Conn connects when it is first used, and again whenever it must. What is sent
 // while it is down fails: there is no buffer that could publish it later.
-type Link struct {
+type Conn struct {
 	address Address
-	options []nats.Option
+	options []natsgo.Option
 	fence   func() error
 
 	mu     sync.Mutex
@@ -37,28 +34,28 @@ type Link struct {
 	closed bool
 }
 
-// New does not connect yet. The options are for credentials and TLS.
-func New(address Address, options ...nats.Option) *Link {
-	l := &Link{address: address, fence: func() error { return nil }}
-	l.options = slices.Concat([]nats.Option{
-		address.login(), nats.Name("steadywatch"), nats.SkipHostLookup(), // The dialer's can be interrupted.
-		nats.ReconnectBufSize(-1), nats.MaxReconnects(-1), nats.ReconnectWait(250 * time.Millisecond),
-		nats.Timeout(Timeout), nats.PingInterval(Timeout), nats.FlusherTimeout(Timeout),
-		// The default prints to standard error. Explain reports these instead.
-		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}),
+// NewConn does not connect yet. The options are for credentials and TLS.
+func NewConn(address Address, options ...natsgo.Option) *Conn {
+	l := &Conn{address: address, fence: func() error { return nil }}
+	l.options = slices.Concat([]natsgo.Option{
+		address.login(), natsgo.Name("steadywatch"), natsgo.SkipHostLookup(), // The dialer's can be interrupted.
+		natsgo.ReconnectBufSize(-1), natsgo.MaxReconnects(-1), natsgo.ReconnectWait(250 * time.Millisecond),
+		natsgo.Timeout(Timeout), natsgo.PingInterval(Timeout), natsgo.FlusherTimeout(Timeout),
+		// The default prints to standard error. explain reports these instead.
+		natsgo.ErrorHandler(func(*natsgo.Conn, *natsgo.Subscription, error) {}),
 	}, options)
 	return l
 }
 
-func (l *Link) String() string { return l.address.String() }
+func (l *Conn) String() string { return l.address.String() }
 
 // Fence makes each write to the socket depend on check. A process that thaws may get
 // to write before whatever would close the link. Call it before the first use.
-func (l *Link) Fence(check func() error) { l.fence = check }
+func (l *Conn) Fence(check func() error) { l.fence = check }
 
 // JetStream returns the client, and makes one attempt to connect if there is
-// none. It is not for concurrent use, but ctx or [Link.Close] may interrupt it.
-func (l *Link) JetStream(ctx context.Context) (jetstream.JetStream, error) {
+// none. It is not for concurrent use, but ctx or [Conn.Close] may interrupt it.
+func (l *Conn) JetStream(ctx context.Context) (jetstream.JetStream, error) {
 	js, closed := l.current()
 	if closed {
 		return nil, ErrClosed
@@ -83,7 +80,7 @@ func (l *Link) JetStream(ctx context.Context) (jetstream.JetStream, error) {
 
 // connect lets ctx end the attempt, in which nats.go would wait for each silent
 // server in turn. The connection outlives ctx.
-func (l *Link) connect(ctx context.Context) (*nats.Conn, error) {
+func (l *Conn) connect(ctx context.Context) (*natsgo.Conn, error) {
 	dialling, hangUp := context.WithCancel(context.WithoutCancel(ctx))
 	if err := l.unlessClosed(func() { l.hangUp = hangUp }); err != nil {
 		hangUp()
@@ -92,7 +89,7 @@ func (l *Link) connect(ctx context.Context) (*nats.Conn, error) {
 	severed := make(chan struct{})
 	stop := context.AfterFunc(ctx, func() { l.sever(); close(severed) })
 	dial := dialer(func(network, address string) (net.Conn, error) { return l.dial(dialling, network, address) })
-	conn, err := nats.Connect(l.address.String(), append(slices.Clip(l.options), nats.SetCustomDialer(dial))...)
+	conn, err := natsgo.Connect(l.address.String(), append(slices.Clip(l.options), natsgo.SetCustomDialer(dial))...)
 	if stop() {
 		return conn, err
 	}
@@ -103,14 +100,14 @@ func (l *Link) connect(ctx context.Context) (*nats.Conn, error) {
 	return nil, context.Cause(ctx)
 }
 
-// Explain names the servers in err, and what the connection knows of its cause.
-func (l *Link) Explain(err error) error {
+// explain names the servers in err, and what the connection knows of its cause.
+func (l *Conn) explain(err error) error {
 	js, closed := l.current()
 	switch {
 	case closed:
 		err = ErrClosed
 	case js == nil:
-	case errors.Is(err, nats.ErrReconnectBufExceeded):
+	case errors.Is(err, natsgo.ErrReconnectBufExceeded):
 		err = errors.New("the connection is lost, and no server has taken a new one yet")
 	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, jetstream.ErrAsyncPublishTimeout):
 		err = fmt.Errorf("no answer in %v: %w", Timeout, err)
@@ -118,7 +115,7 @@ func (l *Link) Explain(err error) error {
 		if last := js.Conn().LastError(); last != nil {
 			err = fmt.Errorf("%w; the connection's last error: %w", err, last)
 		}
-	case errors.Is(err, nats.ErrNoResponders):
+	case errors.Is(err, natsgo.ErrNoResponders):
 		err = fmt.Errorf("%w; is JetStream enabled?", err)
 	}
 	return fmt.Errorf("NATS at %s: %w", l, err)
@@ -126,7 +123,7 @@ func (l *Link) Explain(err error) error {
 
 // Close may be called at any time, and more than once. When it returns, nothing
 // more is written, not even what nats.go had yet to flush.
-func (l *Link) Close() error {
+func (l *Conn) Close() error {
 	l.mu.Lock()
 	l.closed = true
 	js := l.js
@@ -139,7 +136,7 @@ func (l *Link) Close() error {
 }
 
 // sever closes the socket under nats.go, and lets that client have no other.
-func (l *Link) sever() {
+func (l *Conn) sever() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.hangUp != nil {
@@ -150,13 +147,13 @@ func (l *Link) sever() {
 	}
 }
 
-func (l *Link) current() (_ jetstream.JetStream, closed bool) {
+func (l *Conn) current() (_ jetstream.JetStream, closed bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.js, l.closed
 }
 
-func (l *Link) unlessClosed(keep func()) error {
+func (l *Conn) unlessClosed(keep func()) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.closed {
@@ -171,7 +168,7 @@ type dialer func(network, address string) (net.Conn, error)
 func (d dialer) Dial(network, address string) (net.Conn, error) { return d(network, address) }
 
 // dial keeps the socket for sever.
-func (l *Link) dial(ctx context.Context, network, address string) (net.Conn, error) {
+func (l *Conn) dial(ctx context.Context, network, address string) (net.Conn, error) {
 	socket, err := (&net.Dialer{Timeout: Timeout}).DialContext(ctx, network, address)
 	if err != nil {
 		return nil, err
@@ -200,11 +197,11 @@ func (c *fencedConn) Write(p []byte) (int, error) {
 
 const codeNotClustered jetstream.ErrorCode = 10074
 
-// CreateStream gives the stream three replicas on a cluster.
-func CreateStream(ctx context.Context, js jetstream.JetStream, config jetstream.StreamConfig) (jetstream.Stream, error) {
+// createReplicated gives the stream three replicas on a cluster.
+func createReplicated(ctx context.Context, js jetstream.JetStream, config jetstream.StreamConfig) (jetstream.Stream, error) {
 	config.Replicas = 3
 	stream, err := js.CreateStream(ctx, config)
-	if HasCode(err, codeNotClustered) {
+	if hasCode(err, codeNotClustered) {
 		config.Replicas = 1
 		stream, err = js.CreateStream(ctx, config)
 	}
@@ -214,24 +211,24 @@ func CreateStream(ctx context.Context, js jetstream.JetStream, config jetstream.
 	return stream, nil
 }
 
-// ErrIDHeld is the answer {"seq":0,"duplicate":true}. A clustered server of 2.10
+// errIDHeld is the answer {"seq":0,"duplicate":true}. A clustered server of 2.10
 // notes a message's ID before it tries to store the message. If that fails, it
 // keeps the ID all the same, until the duplicate window has passed.
-var ErrIDHeld = errors.New("the server knows the message's ID, but has not stored the message")
+var errIDHeld = errors.New("the server knows the message's ID, but has not stored the message")
 
-// CheckAck returns nil if ack says that the message is in that stream.
-func CheckAck(ack *jetstream.PubAck, stream string) error {
+// checkAck returns nil if ack says that the message is in that stream.
+func checkAck(ack *jetstream.PubAck, stream string) error {
 	switch {
 	case ack.Stream != stream:
 		return fmt.Errorf("the stream %s took the message, in place of %s", ack.Stream, stream)
 	case ack.Sequence == 0:
-		return ErrIDHeld
+		return errIDHeld
 	}
 	return nil
 }
 
-// HasCode reports whether JetStream answered with one of codes.
-func HasCode(err error, codes ...jetstream.ErrorCode) bool {
+// hasCode reports whether JetStream answered with one of codes.
+func hasCode(err error, codes ...jetstream.ErrorCode) bool {
 	answer, ok := errors.AsType[*jetstream.APIError](err)
 	return ok && slices.Contains(codes, answer.ErrorCode)
 }

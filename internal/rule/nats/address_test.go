@@ -1,11 +1,11 @@
-package natsconn
+package nats
 
 import (
 	"net/url"
 	"strings"
 	"testing"
 
-	"github.com/nats-io/nats.go"
+	natsgo "github.com/nats-io/nats.go"
 )
 
 func FuzzAddress(f *testing.F) {
@@ -22,7 +22,7 @@ func FuzzAddress(f *testing.F) {
 
 		escaped := strings.ReplaceAll(url.UserPassword("user", password).String(), ",", "%2C")
 		a, path, err := ParseAddress("tls://" + escaped + "@host:1/bucket")
-		var options nats.Options
+		var options natsgo.Options
 		if err != nil || a.login()(&options) != nil || options.Password != password || a.String() != "tls://host:1" || path != "bucket" {
 			t.Fatalf("with the password %q: got %q, %q, %q, %v", password, a, options.Password, path, err)
 		}

@@ -1,4 +1,4 @@
-package natsstore
+package nats
 
 import (
 	"cmp"
@@ -29,7 +29,7 @@ func (s *Store) Repair(ctx context.Context) error {
 	switch {
 	case err == nil:
 		return nil
-	case s.lost, s.restate, s.superseded, errors.Is(err, ErrRefused):
+	case s.lost, s.restate, s.superseded, errors.Is(err, ErrUnusableState):
 		return s.explain(err)
 	}
 	return fmt.Errorf("%w; %w", s.explain(err), dispatch.ErrUnchecked)

@@ -1,15 +1,4 @@
-// Package natsstore keeps a watcher's state in a JetStream stream, so that a
-// process on another machine can resume from it.
-//
-// The stream is a log. A commit is a run of messages, and counts once its last is
-// stored. Each names the sequence number that it must follow, so the message with
-// which a successor claims the log makes the server refuse all later ones of its
-// predecessor. Now and then a commit restates everything, and what is before it
-// is purged. A key-value bucket would not do: it changes one key at a time.
-//
-// The writer holds the whole state in memory. So when the stream loses any of the
-// log, it claims what is left and restates everything.
-package natsstore
+package nats
 
 import (
 	"context"
@@ -21,8 +10,6 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
-
-	"github.com/steadywatch/steadywatch/internal/rule/natsconn"
 )
 
 const (
@@ -48,7 +35,7 @@ func weigh(size int) int { return max(size, leastWeight) }
 // Store is a steadywatch.Store, with a copy of the state in memory. It is safe
 // for concurrent use.
 type Store struct {
-	link          *natsconn.Link
+	link          *Conn
 	name, subject string // of the stream
 	writer        writerID
 	lease         Lease
@@ -136,7 +123,7 @@ func (s *Store) commit(ctx context.Context, edits []byte) error {
 }
 
 func isWrongSequence(err error) bool {
-	return natsconn.HasCode(err, jetstream.JSErrCodeStreamWrongLastSequence, jetstream.JSErrCodeStreamWrongLastSequenceConstant)
+	return hasCode(err, jetstream.JSErrCodeStreamWrongLastSequence, jetstream.JSErrCodeStreamWrongLastSequenceConstant)
 }
 
 // extend adds a commit to the log, after last.
@@ -179,7 +166,7 @@ func (s *Store) publish(ctx context.Context, js jetstream.JetStream, r record, c
 	defer cancel()
 	ack, err := js.Publish(ctx, s.subject, r.encode(), conditions...)
 	if err == nil {
-		err = natsconn.CheckAck(ack, s.name)
+		err = checkAck(ack, s.name)
 	}
 	if err != nil {
 		s.unanswered = s.unanswered || !isWrongSequence(err)
@@ -215,9 +202,9 @@ func (s *Store) explain(err error) error {
 	if errors.Is(err, context.Canceled) {
 		return err
 	}
-	return fmt.Errorf("the stream %s of %w", s.name, s.link.Explain(err))
+	return fmt.Errorf("the stream %s of %w", s.name, s.link.explain(err))
 }
 
 func bounded(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(ctx, natsconn.Timeout)
+	return context.WithTimeout(ctx, Timeout)
 }

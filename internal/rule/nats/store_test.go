@@ -1,4 +1,4 @@
-package natsstore
+package nats
 
 import (
 	"bytes"
@@ -20,11 +20,11 @@ func FuzzRecord(f *testing.F) {
 		if r, err := decode(message); err == nil && !bytes.Equal(r.encode(), message) {
 			t.Fatalf("%x was read as %+v", message, r)
 		}
-		if err := new(replay).take(message); err != nil && !errors.Is(err, ErrRefused) {
+		if err := new(replay).take(message); err != nil && !errors.Is(err, ErrUnusableState) {
 			t.Fatalf("an error of no known class: %v", err)
 		}
 		message[bit/8%uint(len(message))] ^= 1 << (bit % 8)
-		if _, err := decode(message); !errors.Is(err, ErrRefused) {
+		if _, err := decode(message); !errors.Is(err, ErrUnusableState) {
 			t.Fatalf("with a flipped bit: %v", err)
 		}
 	})

@@ -1,4 +1,4 @@
-package natsstore
+package nats
 
 import (
 	"encoding/binary"
@@ -47,7 +47,7 @@ func decode(b []byte) (record, error) {
 	case end < 1 || crc32.ChecksumIEEE(b[:end]) != binary.BigEndian.Uint32(b[end:]):
 		return record{}, damaged(errors.New("a message has the wrong checksum"))
 	case b[0] > layout:
-		return record{}, fmt.Errorf("%w: it has layout %d, and this release reads up to %d; upgrade steadywatch, or use another bucket", ErrRefused, b[0], layout)
+		return record{}, fmt.Errorf("%w: it has layout %d, and this release reads up to %d; upgrade steadywatch, or use another bucket", ErrUnusableState, b[0], layout)
 	case b[0] != layout || end < headerSize || kind(b[1]) != claim && kind(b[1]) != change && kind(b[1]) != snapshot:
 		return record{}, damaged(errors.New("a message has an unknown header"))
 	}
@@ -57,7 +57,7 @@ func decode(b []byte) (record, error) {
 	}, nil
 }
 
-var errDamaged = fmt.Errorf("%w: it is damaged", ErrRefused)
+var errDamaged = fmt.Errorf("%w: it is damaged", ErrUnusableState)
 
 func damaged(cause error) error {
 	return fmt.Errorf("%w (%w); restore the stream from a backup, or delete it to start afresh", errDamaged, cause)

@@ -1,11 +1,11 @@
-package natsconn
+package nats
 
 import (
 	"errors"
 	"net/url"
 	"strings"
 
-	"github.com/nats-io/nats.go"
+	natsgo "github.com/nats-io/nats.go"
 )
 
 // Address names the servers of one NATS cluster. It prints without its password
@@ -48,9 +48,9 @@ func serverOf(u *url.URL) string {
 func (a Address) String() string { return strings.Join(a.servers, ",") }
 
 // login reads a user without a password as a token, as all NATS clients do.
-func (a Address) login() nats.Option {
+func (a Address) login() natsgo.Option {
 	if password, ok := a.user.Password(); ok {
-		return nats.UserInfo(a.user.Username(), password)
+		return natsgo.UserInfo(a.user.Username(), password)
 	}
-	return nats.Token(a.user.Username())
+	return natsgo.Token(a.user.Username())
 }

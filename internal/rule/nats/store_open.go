@@ -1,4 +1,4 @@
-package natsstore
+package nats
 
 import (
 	"cmp"
@@ -10,16 +10,14 @@ import (
 	"slices"
 
 	"github.com/nats-io/nats.go/jetstream"
-
-	"github.com/steadywatch/steadywatch/internal/rule/natsconn"
 )
 
-// ErrRefused marks state that is newer, damaged or not steadywatch's. Open leaves
+// ErrUnusableState marks state that is newer, damaged or not steadywatch's. OpenStore leaves
 // it as it was. Any other failure may pass.
-var ErrRefused = errors.New("the state cannot be used")
+var ErrUnusableState = errors.New("the state cannot be used")
 
-// Options are optional.
-type Options struct {
+// StoreOptions are optional.
+type StoreOptions struct {
 	// Lease, if there is an election, outranks the order of opening: its holder
 	// takes the log back from a former leader whose claim came late.
 	Lease Lease
@@ -37,9 +35,9 @@ type Lease interface {
 	Confirm(ctx context.Context) error
 }
 
-// Open reads the state in bucket, which it creates if it is missing, and takes it
-// over from whoever has it open. The store owns link, unless Open fails.
-func Open(ctx context.Context, link *natsconn.Link, bucket string, opts Options) (*Store, error) {
+// OpenStore reads the state in bucket, which it creates if it is missing, and takes it
+// over from whoever has it open. The store owns link, unless OpenStore fails.
+func OpenStore(ctx context.Context, link *Conn, bucket string, opts StoreOptions) (*Store, error) {
 	s := newStore(link, bucket)
 	s.lease = opts.Lease
 	s.log = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)).With("bucket", bucket)
@@ -50,7 +48,7 @@ func Open(ctx context.Context, link *natsconn.Link, bucket string, opts Options)
 	return s, nil
 }
 
-func newStore(link *natsconn.Link, bucket string) *Store {
+func newStore(link *Conn, bucket string) *Store {
 	return &Store{link: link, name: "STEADYWATCH_STATE_" + bucket, subject: "steadywatch-state." + bucket}
 }
 
@@ -104,7 +102,7 @@ func (s *Store) findStream(ctx context.Context, js jetstream.JetStream) (jetstre
 		s.lost = s.last > 0
 		// FirstSeq could keep a new stream's numbers apart from the last one's, but a
 		// server of 2.10 empties such a stream when it restarts.
-		stream, err = natsconn.CreateStream(ctx, js, jetstream.StreamConfig{Name: s.name, Subjects: []string{s.subject}, Discard: jetstream.DiscardNew})
+		stream, err = createReplicated(ctx, js, jetstream.StreamConfig{Name: s.name, Subjects: []string{s.subject}, Discard: jetstream.DiscardNew})
 	}
 	if err != nil {
 		return nil, err
@@ -120,15 +118,15 @@ func (s *Store) findStream(ctx context.Context, js jetstream.JetStream) (jetstre
 func (s *Store) checkConfig(c *jetstream.StreamConfig) error {
 	switch {
 	case !slices.Equal(c.Subjects, []string{s.subject}):
-		return fmt.Errorf("%w: its subjects are %v, and must be %s alone", ErrRefused, c.Subjects, s.subject)
+		return fmt.Errorf("%w: its subjects are %v, and must be %s alone", ErrUnusableState, c.Subjects, s.subject)
 	case c.Retention != jetstream.LimitsPolicy, c.MaxAge > 0, c.MaxMsgsPerSubject > 0, c.Discard == jetstream.DiscardOld && (c.MaxMsgs > 0 || c.MaxBytes > 0):
-		return fmt.Errorf("%w: the stream's retention or limits would discard parts of it", ErrRefused)
+		return fmt.Errorf("%w: the stream's retention or limits would discard parts of it", ErrUnusableState)
 	case c.SubjectTransform != nil, len(c.Sources) > 0:
-		return fmt.Errorf("%w: the stream must not have subject_transform or sources", ErrRefused)
+		return fmt.Errorf("%w: the stream must not have subject_transform or sources", ErrUnusableState)
 	case c.MaxMsgSize > 0 && c.MaxMsgSize < leastMessageLimit:
-		return fmt.Errorf("%w: the stream's max_msg_size is %d, and must be at least %d", ErrRefused, c.MaxMsgSize, leastMessageLimit)
+		return fmt.Errorf("%w: the stream's max_msg_size is %d, and must be at least %d", ErrUnusableState, c.MaxMsgSize, leastMessageLimit)
 	case c.DenyPurge, c.NoAck, c.AllowDirect:
-		return fmt.Errorf("%w: the stream must not have deny_purge, no_ack or allow_direct", ErrRefused)
+		return fmt.Errorf("%w: the stream must not have deny_purge, no_ack or allow_direct", ErrUnusableState)
 	}
 	return nil
 }

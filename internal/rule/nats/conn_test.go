@@ -1,4 +1,4 @@
-package natsconn
+package nats
 
 import (
 	"context"
@@ -15,7 +15,7 @@ func TestAContextEndsTheWaitForASilentServer(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer listener.Close()
-	link := New(Address{servers: []string{"nats://" + listener.Addr().String()}})
+	link := NewConn(Address{servers: []string{"nats://" + listener.Addr().String()}})
 	defer link.Close()
 	for range 2 { // The link stays usable.
 		ctx, cancel := context.WithCancel(t.Context())
@@ -37,8 +37,8 @@ func TestAContextEndsTheWaitForASilentServer(t *testing.T) {
 }
 
 func TestADuplicateWithNoSequenceIsNoAcknowledgement(t *testing.T) {
-	for sequence, want := range []error{ErrIDHeld, nil} {
-		if err := CheckAck(&jetstream.PubAck{Stream: "S", Sequence: uint64(sequence), Duplicate: true}, "S"); !errors.Is(err, want) {
+	for sequence, want := range []error{errIDHeld, nil} {
+		if err := checkAck(&jetstream.PubAck{Stream: "S", Sequence: uint64(sequence), Duplicate: true}, "S"); !errors.Is(err, want) {
 			t.Errorf("sequence %d: got %v", sequence, err)
 		}
 	}

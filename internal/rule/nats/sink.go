@@ -1,4 +1,4 @@
-package sink
+package nats
 
 import (
 	"cmp"
@@ -8,13 +8,13 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/nats-io/nats.go"
+	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/internal/kube/wire"
-	"github.com/steadywatch/steadywatch/internal/rule/natsconn"
 	"github.com/steadywatch/steadywatch/internal/rule/output"
+	"github.com/steadywatch/steadywatch/internal/rule/sink"
 )
 
 const (
@@ -23,16 +23,16 @@ const (
 	windowBytes    = 4 << 20
 )
 
-// NATS publishes each event to a JetStream stream. Close may be called at any
+// Sink publishes each event to a JetStream stream. Close may be called at any
 // time, from any goroutine.
-type NATS struct {
+type Sink struct {
 	// These may be replaced before the first Flush. Omitted is told of each event that
 	// was stored without its body, and of the size that it had.
-	Job     Job
+	Job     sink.Job
 	Logger  *slog.Logger
 	Omitted func(e *output.Event, size int)
 
-	link           *natsconn.Link
+	link           *Conn
 	stream, prefix string
 
 	config   *jetstream.StreamConfig // nil until it is read, and after a failure
@@ -54,33 +54,33 @@ type message struct {
 }
 
 // encode may use buffer for the body.
-func (m message) encode(buffer []byte) *nats.Msg {
-	return &nats.Msg{Subject: m.subject, Data: output.AppendJSON(buffer[:0], m.event), Header: nats.Header{jetstream.MsgIDHeader: {m.id}}}
+func (m message) encode(buffer []byte) *natsgo.Msg {
+	return &natsgo.Msg{Subject: m.subject, Data: output.AppendJSON(buffer[:0], m.event), Header: natsgo.Header{jetstream.MsgIDHeader: {m.id}}}
 }
 
-// NewNATS returns a sink that connects at its first Flush with events.
-func NewNATS(link *natsconn.Link, stream, prefix string) *NATS {
-	return &NATS{
+// NewSink returns a sink that connects at its first Flush with events.
+func NewSink(link *Conn, stream, prefix string) *Sink {
+	return &Sink{
 		Logger: slog.New(slog.DiscardHandler), Omitted: func(*output.Event, int) {},
 		link: link, stream: stream, prefix: prefix, stored: map[string]bool{},
 	}
 }
 
 // Close makes sure that nothing more is published, by a Flush under way either.
-func (n *NATS) Close() error { return n.link.Close() }
+func (n *Sink) Close() error { return n.link.Close() }
 
 // Fence lets nothing be sent while check fails. Call it before the first Flush.
-func (n *NATS) Fence(check func() error) { n.link.Fence(check) }
+func (n *Sink) Fence(check func() error) { n.link.Fence(check) }
 
-// Deliver implements [Sink].
-func (n *NATS) Deliver(_ context.Context, e *output.Event) error {
-	n.batch = append(n.batch, message{event: e, id: n.Job.messageID(e), subject: subjectOf(n.prefix, e)})
+// Deliver implements [sink.Sink].
+func (n *Sink) Deliver(_ context.Context, e *output.Event) error {
+	n.batch = append(n.batch, message{event: e, id: n.Job.MessageID(e), subject: subjectOf(n.prefix, e)})
 	return nil
 }
 
-// Flush implements [Flusher]. It returns nil once the server has acknowledged
+// Flush implements [sink.Flusher]. It returns nil once the server has acknowledged
 // every event.
-func (n *NATS) Flush(ctx context.Context) error {
+func (n *Sink) Flush(ctx context.Context) error {
 	batch := n.batch
 	n.batch = nil
 	for owed := slices.Clone(batch); ; {
@@ -88,7 +88,7 @@ func (n *NATS) Flush(ctx context.Context) error {
 			break
 		}
 		if err := n.publishOrMakeRoom(ctx, inRounds(slices.Clone(owed))); err != nil {
-			return n.link.Explain(err)
+			return n.link.explain(err)
 		}
 	}
 	for _, m := range batch {
@@ -115,7 +115,7 @@ func inRounds(batch []message) []message {
 }
 
 // publishOrMakeRoom returns nil if it has stored all of batch, or made room for more.
-func (n *NATS) publishOrMakeRoom(ctx context.Context, batch []message) error {
+func (n *Sink) publishOrMakeRoom(ctx context.Context, batch []message) error {
 	js, err := n.link.JetStream(ctx)
 	if err != nil {
 		return err
@@ -132,7 +132,7 @@ func (n *NATS) publishOrMakeRoom(ctx context.Context, batch []message) error {
 	return nil
 }
 
-func (n *NATS) publish(ctx context.Context, js jetstream.JetStream, batch []message) error {
+func (n *Sink) publish(ctx context.Context, js jetstream.JetStream, batch []message) error {
 	if err := n.findStream(ctx, js); err != nil {
 		return err
 	}
@@ -156,11 +156,11 @@ func (n *NATS) publish(ctx context.Context, js jetstream.JetStream, batch []mess
 	return w.err
 }
 
-func (n *NATS) send(js jetstream.JetStream, m message) (jetstream.PubAckFuture, error) {
+func (n *Sink) send(js jetstream.JetStream, m message) (jetstream.PubAckFuture, error) {
 	if !slices.ContainsFunc(n.config.Subjects, func(pattern string) bool { return matches(pattern, m.subject) }) {
 		err := fmt.Errorf("the stream %s does not take this subject, only %v: add %s.> to it, or choose another stream or prefix", n.stream, n.config.Subjects, n.prefix)
 		if slices.ContainsFunc(n.config.Subjects, func(pattern string) bool { return overlaps(pattern, n.prefix) }) {
-			err = refusal{err} // It takes those of some events.
+			err = sink.Refusal(err) // It takes those of some events.
 		}
 		return nil, err
 	}
@@ -177,7 +177,7 @@ func (n *NATS) send(js jetstream.JetStream, m message) (jetstream.PubAckFuture, 
 // A window is the messages that await their acknowledgement, oldest first. No
 // two have the same subject, since the server might store only the second.
 type window struct {
-	sink    *NATS
+	sink    *Sink
 	js      jetstream.JetStream
 	flights []flight
 	busy    map[string]bool // by subject
@@ -206,7 +206,7 @@ func (w *window) awaitOldest(ctx context.Context) {
 	delete(w.busy, f.subject)
 	select {
 	case ack := <-f.ack.Ok():
-		w.settle(ctx, f.message, natsconn.CheckAck(ack, w.sink.stream))
+		w.settle(ctx, f.message, checkAck(ack, w.sink.stream))
 	case err := <-f.ack.Err():
 		w.settle(ctx, f.message, err)
 	case <-ctx.Done():

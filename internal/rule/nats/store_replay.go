@@ -1,4 +1,4 @@
-package natsstore
+package nats
 
 import (
 	"cmp"

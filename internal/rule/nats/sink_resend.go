@@ -1,4 +1,4 @@
-package sink
+package nats
 
 import (
 	"context"
@@ -8,13 +8,13 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/nats-io/nats.go"
+	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/steadywatch/steadywatch/internal/kube/wire"
-	"github.com/steadywatch/steadywatch/internal/rule/natsconn"
 	"github.com/steadywatch/steadywatch/internal/rule/output"
+	"github.com/steadywatch/steadywatch/internal/rule/sink"
 )
 
 // omittedHeader marks a message whose event has lost its body. It has the size that
@@ -24,14 +24,14 @@ const omittedHeader = "Steadywatch-Body-Omitted"
 var errOverMaxBytes = errors.New("the message is larger than the whole stream")
 
 func isTooLarge(err error) bool {
-	return errors.Is(err, nats.ErrMaxPayload) || errors.Is(err, errOverMaxBytes) ||
-		natsconn.HasCode(err, jetstream.JSErrCodeStreamMessageExceedsMaximum)
+	return errors.Is(err, natsgo.ErrMaxPayload) || errors.Is(err, errOverMaxBytes) ||
+		hasCode(err, jetstream.JSErrCodeStreamMessageExceedsMaximum)
 }
 
 // resend gets past the two refusals that a retry would only meet again: an event
 // that is too large, and an ID that the server holds. It returns any other.
-func (n *NATS) resend(ctx context.Context, js jetstream.JetStream, m message, err error) error {
-	if !isTooLarge(err) && !errors.Is(err, natsconn.ErrIDHeld) {
+func (n *Sink) resend(ctx context.Context, js jetstream.JetStream, m message, err error) error {
+	if !isTooLarge(err) && !errors.Is(err, errIDHeld) {
 		return err
 	}
 	msg := m.encode(nil)
@@ -44,8 +44,8 @@ func (n *NATS) resend(ctx context.Context, js jetstream.JetStream, m message, er
 			msg.Data, names = output.AppendJSON(nil, withoutBody(m.event, names[0], size)), names[1:]
 			msg.Header.Set(omittedHeader, strconv.Itoa(size))
 		case isTooLarge(err):
-			return refusal{fmt.Errorf("even without its body, the event is too large: %w", err)}
-		case !errors.Is(err, natsconn.ErrIDHeld):
+			return sink.Refusal(fmt.Errorf("even without its body, the event is too large: %w", err))
+		case !errors.Is(err, errIDHeld):
 			return err
 		case held == 0:
 			// The message may yet be on its way. If it is stored, its subject has a new
@@ -67,7 +67,7 @@ func (n *NATS) resend(ctx context.Context, js jetstream.JetStream, m message, er
 	return nil
 }
 
-func (n *NATS) publishNow(ctx context.Context, js jetstream.JetStream, msg *nats.Msg, conditions []jetstream.PublishOpt) error {
+func (n *Sink) publishNow(ctx context.Context, js jetstream.JetStream, msg *natsgo.Msg, conditions []jetstream.PublishOpt) error {
 	if err := n.checkSize(msg); err != nil {
 		return err
 	}
@@ -75,12 +75,12 @@ func (n *NATS) publishNow(ctx context.Context, js jetstream.JetStream, msg *nats
 	if err != nil {
 		return err
 	}
-	return natsconn.CheckAck(ack, n.stream)
+	return checkAck(ack, n.stream)
 }
 
 // checkSize covers the limit that a server does not tell from a full stream. One
 // that discards old messages even acknowledges such a message, and keeps nothing.
-func (n *NATS) checkSize(msg *nats.Msg) error {
+func (n *Sink) checkSize(msg *natsgo.Msg) error {
 	const overhead = 64 // in the server's file
 	if limit := n.config.MaxBytes; limit > 0 && int64(msg.Size())+overhead > limit {
 		return errOverMaxBytes
@@ -89,7 +89,7 @@ func (n *NATS) checkSize(msg *nats.Msg) error {
 }
 
 // lastOf returns zeros if the stream has no message on the subject.
-func (n *NATS) lastOf(ctx context.Context, js jetstream.JetStream, subject string) (sequence uint64, id string, _ error) {
+func (n *Sink) lastOf(ctx context.Context, js jetstream.JetStream, subject string) (sequence uint64, id string, _ error) {
 	stream, err := js.Stream(ctx, n.stream)
 	if err != nil {
 		return 0, "", err
@@ -99,7 +99,7 @@ func (n *NATS) lastOf(ctx context.Context, js jetstream.JetStream, subject strin
 	case errors.Is(err, jetstream.ErrMsgNotFound):
 		return 0, "", nil
 	case err != nil:
-		return 0, "", fmt.Errorf("%w, and the subject's last message cannot be read: %w", natsconn.ErrIDHeld, err)
+		return 0, "", fmt.Errorf("%w, and the subject's last message cannot be read: %w", errIDHeld, err)
 	}
 	return last.Sequence, last.Header.Get(jetstream.MsgIDHeader), nil
 }

@@ -1,4 +1,4 @@
-package sink
+package nats
 
 import (
 	"crypto/sha256"
@@ -62,4 +62,11 @@ func matches(pattern, subject string) bool {
 		}
 	}
 	return subject == ""
+}
+
+// overlaps reports whether pattern takes any subject that begins with prefix.
+func overlaps(pattern, prefix string) bool {
+	tokens := strings.Split(pattern, ".")
+	rest := tokens[min(strings.Count(prefix, ".")+1, len(tokens)-1):]
+	return matches(pattern, prefix+"."+strings.Join(rest, "."))
 }

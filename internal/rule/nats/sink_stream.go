@@ -1,4 +1,4 @@
-package sink
+package nats
 
 import (
 	"context"
@@ -8,8 +8,6 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
-
-	"github.com/steadywatch/steadywatch/internal/rule/natsconn"
 )
 
 // A stream that is created here refuses messages when it is full, and the sink
@@ -28,7 +26,7 @@ const (
 )
 
 // findStream reads the stream's settings, unless it has done so lately.
-func (n *NATS) findStream(ctx context.Context, js jetstream.JetStream) error {
+func (n *Sink) findStream(ctx context.Context, js jetstream.JetStream) error {
 	if n.config != nil && (n.config.MaxBytes <= 0 || n.sent < n.config.MaxBytes/16) {
 		return nil
 	}
@@ -57,17 +55,17 @@ func (n *NATS) findStream(ctx context.Context, js jetstream.JetStream) error {
 
 // createStream takes at most half of the room that is left. A server reserves all of
 // a stream's limit, and tells how much it has only by refusing.
-func (n *NATS) createStream(ctx context.Context, js jetstream.JetStream) (jetstream.Stream, error) {
+func (n *Sink) createStream(ctx context.Context, js jetstream.JetStream) (jetstream.Stream, error) {
 	// The first token alone, so that fleet.a and fleet.b can share the stream.
 	root, _, _ := strings.Cut(n.prefix, ".")
 	config := jetstream.StreamConfig{
 		Name: n.stream, Subjects: []string{root + ".>"}, Duplicates: duplicateWindow,
 		MaxBytes: 2 * largestStream, Discard: jetstream.DiscardNew, Metadata: map[string]string{removeAcknowledged: "true"},
 	}
-	stream, err := natsconn.CreateStream(ctx, js, config)
+	stream, err := createReplicated(ctx, js, config)
 	for lacksStorage(err) && config.MaxBytes > 2*smallestStream {
 		config.MaxBytes /= 2
-		stream, err = natsconn.CreateStream(ctx, js, config)
+		stream, err = createReplicated(ctx, js, config)
 	}
 	if err != nil {
 		return nil, err
@@ -91,11 +89,11 @@ const (
 )
 
 func lacksStorage(err error) bool {
-	return natsconn.HasCode(err, codeNoStorage, codeOverAccountsLimit) || refusedWith(err, codeNoPeers, "insufficient storage")
+	return hasCode(err, codeNoStorage, codeOverAccountsLimit) || refusedWith(err, codeNoPeers, "insufficient storage")
 }
 
 func isFull(err error) bool {
-	return natsconn.HasCode(err, codeAccountFull, codeServerFull) ||
+	return hasCode(err, codeAccountFull, codeServerFull) ||
 		refusedWith(err, codeNotStored, "maximum bytes exceeded") || refusedWith(err, codeNotStored, "maximum messages exceeded")
 }
 

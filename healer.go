@@ -11,7 +11,6 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/steadywatch/steadywatch/internal/engine/stream"
-	"github.com/steadywatch/steadywatch/internal/kube/api"
 	"github.com/steadywatch/steadywatch/internal/kube/discovery"
 	"github.com/steadywatch/steadywatch/internal/proxy"
 	"github.com/steadywatch/steadywatch/internal/support/health"
@@ -46,34 +45,39 @@ type HealOptions struct {
 // watch opens at the first try and lasts as long as it asked.
 type Healer proxy.Healer
 
-// NewHealer reads the files that cfg names, and does not wait for the server.
-// The Healer must be closed.
+// NewHealer returns a Healer with a [Cluster] of its own. See [Cluster.NewHealer].
 func NewHealer(cfg *rest.Config, opts HealOptions) (*Healer, error) {
-	if _, err := api.ServerURL(cfg); err != nil {
+	c, err := NewCluster(cfg, ClusterOptions{MaxSilence: opts.MaxSilence})
+	if err != nil {
+		return nil, err
+	}
+	return c.NewHealer(opts)
+}
+
+// NewHealer reads the files that the configuration names, and does not wait for
+// the server. The Healer must be closed.
+func (c *Cluster) NewHealer(opts HealOptions) (*Healer, error) {
+	cluster, err := c.inner()
+	if err != nil {
 		return nil, err
 	}
 	config := proxy.Config{
-		Upstream:     rest.CopyConfig(cfg),
+		Cluster:      cluster,
 		MaxMemory:    opts.MaxMemory,
 		AbandonAfter: cmp.Or(opts.AbandonAfter, proxy.DefaultAbandonAfter),
-		MaxSilence:   cmp.Or(opts.MaxSilence, stream.DefaultMaxSilence),
+		MaxSilence:   cmp.Or(opts.MaxSilence, cluster.MaxSilence),
 		AuditEvery:   cmp.Or(opts.AuditEvery, stream.DefaultAuditEvery),
 		Logger:       cmp.Or(opts.Logger, slog.Default()),
 	}
-	switch {
-	case config.MaxMemory < 0:
+	if config.MaxMemory < 0 {
 		return nil, fmt.Errorf("MaxMemory is %d, and must not be negative", config.MaxMemory)
-	case config.AbandonAfter < proxy.LeastAbandonAfter:
-		return nil, fmt.Errorf("AbandonAfter is %v, and must be at least %v", config.AbandonAfter, proxy.LeastAbandonAfter)
-	case config.MaxSilence < stream.LeastMaxSilence:
-		return nil, fmt.Errorf("MaxSilence is %v, and must be at least %v", config.MaxSilence, stream.LeastMaxSilence)
 	}
-	for _, spelling := range opts.Expect {
-		q, err := discovery.Parse(spelling)
-		if err != nil {
-			return nil, err
-		}
-		config.Expect = append(config.Expect, q)
+	config.Expect, err = discovery.ParseAll(opts.Expect)
+	if err := cmp.Or(
+		atLeast("AbandonAfter", config.AbandonAfter, proxy.LeastAbandonAfter),
+		atLeast("MaxSilence", config.MaxSilence, stream.LeastMaxSilence), err,
+	); err != nil {
+		return nil, err
 	}
 	h, err := proxy.New(config)
 	return (*Healer)(h), err

@@ -84,7 +84,7 @@ type Options[T any] struct {
 	FlushEvery time.Duration
 
 	// MaxSilence bounds how long a stream can be dead without being reported as
-	// not live. The default is 30 s, and the least is 2 s.
+	// not live. The default is the [Cluster]'s, or 30 s, and the least is 2 s.
 	MaxSilence time.Duration
 
 	// MaxHandlerTime is how long one call of the handler, Flush or the Store's
@@ -103,13 +103,13 @@ type Options[T any] struct {
 }
 
 // withDefaults returns a copy that shares no slice with the caller.
-func (o Options[T]) withDefaults() Options[T] {
+func (o Options[T]) withDefaults(maxSilence time.Duration) Options[T] {
 	o.Resources = slices.Clone(o.Resources)
 	o.Namespaces = slices.Compact(slices.Sorted(slices.Values(o.Namespaces)))
 	if slices.Equal(o.Namespaces, []string{""}) { // metav1.NamespaceAll
 		o.Namespaces = nil
 	}
-	o.MaxSilence = cmp.Or(o.MaxSilence, stream.DefaultMaxSilence)
+	o.MaxSilence = cmp.Or(o.MaxSilence, maxSilence)
 	o.MaxHandlerTime = cmp.Or(o.MaxHandlerTime, o.MaxSilence)
 	o.AuditEvery = cmp.Or(o.AuditEvery, stream.DefaultAuditEvery)
 	o.Logger = cmp.Or(o.Logger, slog.Default())
@@ -124,8 +124,6 @@ func (o Options[T]) validate() error {
 		return errors.New("the options Namespaces and NamespaceSelector cannot be combined")
 	case o.When != nil && o.OnChange != nil:
 		return errors.New("the options When and OnChange cannot be combined")
-	case o.MaxSilence < stream.LeastMaxSilence:
-		return fmt.Errorf("MaxSilence is %v, and must be at least %v", o.MaxSilence, stream.LeastMaxSilence)
 	case o.MaxHandlerTime < 0:
 		return fmt.Errorf("MaxHandlerTime is %v, and must not be negative", o.MaxHandlerTime)
 	case o.FlushEvery < 0:
@@ -145,5 +143,5 @@ func (o Options[T]) validate() error {
 	if _, err := fields.ParseSelector(o.FieldSelector); err != nil {
 		return fmt.Errorf("invalid field selector %q: %w", o.FieldSelector, err)
 	}
-	return nil
+	return atLeast("MaxSilence", o.MaxSilence, stream.LeastMaxSilence)
 }

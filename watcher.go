@@ -1,11 +1,13 @@
 package steadywatch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"k8s.io/client-go/rest"
 
@@ -14,7 +16,7 @@ import (
 	"github.com/steadywatch/steadywatch/internal/engine/ledger"
 	"github.com/steadywatch/steadywatch/internal/engine/state"
 	"github.com/steadywatch/steadywatch/internal/engine/stream"
-	"github.com/steadywatch/steadywatch/internal/kube/api"
+	"github.com/steadywatch/steadywatch/internal/kube"
 	"github.com/steadywatch/steadywatch/internal/kube/codec"
 	"github.com/steadywatch/steadywatch/internal/kube/discovery"
 )
@@ -22,14 +24,15 @@ import (
 // Watcher follows resources and decodes their objects as T. Its methods may be
 // called from any goroutine, the handler's included.
 type Watcher[T any] struct {
-	config  *rest.Config
+	cluster *kube.Cluster
 	opts    Options[T]
 	queries []discovery.Query
 	codec   codec.Codec[T]
 	tallies tallies
 
 	running atomic.Bool
-	current atomic.Pointer[run[T]] // the one under way, or the last
+	current atomic.Pointer[run[T]]        // the one in progress, or the last
+	changed atomic.Pointer[chan struct{}] // closed and replaced to wake WaitForSync
 }
 
 // run is what one call of Run has made.
@@ -39,22 +42,30 @@ type run[T any] struct {
 	err        error // why it ended; nil until then
 }
 
-// New checks the options. It does no I/O and starts nothing.
-//
-// T decides what travels. A type from k8s.io/api travels as protobuf,
-// metav1.PartialObjectMetadata as metadata alone, and any other struct,
-// unstructured.Unstructured and json.RawMessage as JSON. There is no scheme to
-// register.
-//
-// The Watcher makes connections of its own from cfg, and ignores its Timeout, QPS
-// and content type.
+// New returns a Watcher with a [Cluster] of its own. See [NewCluster] and
+// [NewWatcher].
 func New[T any](cfg *rest.Config, opts Options[T]) (*Watcher[T], error) {
-	if _, err := api.ServerURL(cfg); err != nil {
+	c, err := NewCluster(cfg, ClusterOptions{MaxSilence: opts.MaxSilence})
+	if err != nil {
 		return nil, err
 	}
-	w := &Watcher[T]{config: rest.CopyConfig(cfg), opts: opts.withDefaults()}
-	err := w.opts.validate()
+	return NewWatcher(c, opts)
+}
+
+// NewWatcher checks the options. It does no I/O and starts nothing.
+//
+// T selects the encoding that is requested from the server: protobuf for a type
+// from k8s.io/api, only metadata for metav1.PartialObjectMetadata, and JSON for any
+// other struct, unstructured.Unstructured and json.RawMessage. There is no scheme
+// to register.
+func NewWatcher[T any](c *Cluster, opts Options[T]) (*Watcher[T], error) {
+	cluster, err := c.inner()
 	if err != nil {
+		return nil, err
+	}
+	w := &Watcher[T]{cluster: cluster, opts: opts.withDefaults(cluster.MaxSilence)}
+	w.changed.Store(new(make(chan struct{})))
+	if err := w.opts.validate(); err != nil {
 		return nil, err
 	}
 	if w.codec, err = codec.For[T](); err != nil {
@@ -63,12 +74,8 @@ func New[T any](cfg *rest.Config, opts Options[T]) (*Watcher[T], error) {
 	if typ := w.codec.Type; typ != (discovery.Type{}) && len(opts.Resources) > 1 {
 		return nil, fmt.Errorf("%s takes one resource, not %d: for several, use Unstructured, PartialObjectMetadata or json.RawMessage", typ, len(opts.Resources))
 	}
-	for _, spelling := range opts.Resources {
-		q, err := discovery.Parse(spelling)
-		if err != nil {
-			return nil, err
-		}
-		w.queries = append(w.queries, q)
+	if w.queries, err = discovery.ParseAll(opts.Resources); err != nil {
+		return nil, err
 	}
 	return w, nil
 }
@@ -100,15 +107,39 @@ func (w *Watcher[T]) Run(ctx context.Context, handler func(context.Context, Even
 		ended.group = r.group
 	}
 	w.current.Store(&ended)
+	w.notify()
 	return err
 }
 
+// WaitForSync waits until every stream has caught up once in this Run, and the
+// handler has acknowledged its Synced event if there is one. A NamespaceSelector
+// that matches no namespace counts as caught up. It returns false if ctx ends
+// first, or if Run has returned and has not started again.
+//
+// It may be called before the first Run. The handler and Flush must not call it,
+// because it waits for them.
+func (w *Watcher[T]) WaitForSync(ctx context.Context) bool {
+	for {
+		changed := *w.changed.Load()
+		if r := w.current.Load(); r != nil && (r.err != nil || r.group.Synced()) {
+			return r.err == nil
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return false
+		}
+	}
+}
+
+func (w *Watcher[T]) notify() { close(*w.changed.Swap(new(make(chan struct{})))) }
+
 func (w *Watcher[T]) run(parent context.Context, handler func(context.Context, Event[T]) error) error {
-	client, err := api.New(w.config, w.opts.MaxSilence)
+	conn, disconnect, err := w.cluster.Connect()
 	if err != nil {
 		return err
 	}
-	defer client.Close()
+	defer disconnect()
 	store := state.WithAliases(w.opts.Store)
 	book, err := state.Load(parent, store)
 	if err != nil {
@@ -125,7 +156,7 @@ func (w *Watcher[T]) run(parent context.Context, handler func(context.Context, E
 		Timers: &w.tallies.timers, Logger: w.opts.Logger,
 	})
 	defer release()
-	streams := w.newGroup(client, book, dispatcher)
+	streams := w.newGroup(conn, book, dispatcher)
 	w.current.Store(&run[T]{group: streams, dispatcher: dispatcher})
 
 	var wg sync.WaitGroup
@@ -135,19 +166,19 @@ func (w *Watcher[T]) run(parent context.Context, handler func(context.Context, E
 	return verdict(parent, context.Cause(ctx), dispatcher.Close(ctx))
 }
 
-func (w *Watcher[T]) newGroup(client *api.Client, book *state.Saved, d *dispatch.Dispatcher[Event[T]]) *group.Group[*consumer[T]] {
+func (w *Watcher[T]) newGroup(conn kube.Connection, book *state.Saved, d *dispatch.Dispatcher[Event[T]]) *group.Group[*consumer[T]] {
 	o := &w.opts
 	return group.NewGroup(group.Config[*consumer[T]]{
 		Stream: stream.Config{
-			Client: client, Labels: o.LabelSelector, Fields: o.FieldSelector, Media: w.codec.Media,
+			Client: conn.Client, Labels: o.LabelSelector, Fields: o.FieldSelector, Media: w.codec.Media,
 			KeepBodies: o.KeepObjects, MaxSilence: o.MaxSilence, AuditEvery: o.AuditEvery, Logger: o.Logger,
 		},
-		Queries: w.queries, Type: w.codec.Type, Namespaces: o.Namespaces, NamespaceSelector: o.NamespaceSelector,
+		Discovery: conn.Discovery, Queries: w.queries, Type: w.codec.Type, Namespaces: o.Namespaces, NamespaceSelector: o.NamespaceSelector,
 		Saved: book, Save: d.Save,
 		Settings: state.Settings{
 			Labels: o.LabelSelector, Fields: o.FieldSelector, Filter: o.filterName(), Form: w.codec.Form, Bodies: o.KeepObjects,
 		},
-		Counters: w.tallies.streams,
+		Counters: w.tallies.streams, SyncChanged: w.notify,
 		NewConsumer: func(id state.ID, l *ledger.Ledger, writer *state.Writer) *consumer[T] {
 			return &consumer[T]{
 				opts: o, codec: w.codec, namespace: id.Namespace, ledger: l, writer: writer,
@@ -178,8 +209,11 @@ func verdict(parent context.Context, cause, closing error) error {
 // Abort wraps an error that a handler or Flush returns so that it ends Run, which
 // returns err. The event is not acknowledged.
 func Abort(err error) error {
-	if err == nil {
-		err = errors.New("aborted")
-	}
-	return &dispatch.AbortError{Err: err}
+	return &dispatch.AbortError{Err: cmp.Or(err, errors.New("aborted"))}
+}
+
+// RetryAfter wraps an error that a handler or Flush returns so that the next
+// attempt waits at least delay, for example when a receiver has sent Retry-After.
+func RetryAfter(err error, delay time.Duration) error {
+	return &dispatch.RetryAfterError{Err: cmp.Or(err, errors.New("asked to retry later")), Delay: delay}
 }

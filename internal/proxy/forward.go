@@ -39,7 +39,7 @@ func (h *Healer) admit(r *http.Request) error {
 		// Behind a gateway, the path names the cluster.
 		return errors.New(`the path must not contain ".."`)
 	}
-	if as := h.config.Upstream.Impersonate; as.UserName != "" || as.UID != "" || len(as.Groups)+len(as.Extra) > 0 {
+	if as := h.Upstream().Impersonate; as.UserName != "" || as.UID != "" || len(as.Groups)+len(as.Extra) > 0 {
 		for name := range r.Header {
 			if impersonates(name) {
 				return errors.New("the proxy already impersonates a user, and a client cannot choose another")

@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/steadywatch/steadywatch/internal/engine/stream"
+	"github.com/steadywatch/steadywatch/internal/kube"
 	"github.com/steadywatch/steadywatch/internal/kube/api"
 	"github.com/steadywatch/steadywatch/internal/kube/discovery"
 )
@@ -28,7 +29,7 @@ const (
 
 // Config describes a [Healer]. Every field must be set.
 type Config struct {
-	Upstream *rest.Config
+	Cluster *kube.Cluster
 
 	MaxMemory    int64 // for what clients have seen; zero heals no history
 	Expect       []discovery.Query
@@ -43,6 +44,7 @@ type Healer struct {
 	config    Config
 	client    *api.Client
 	discovery *discovery.Cache
+	release   func() // of the two above
 	forwarder http.Handler
 	views     views
 	absences  *absences
@@ -65,17 +67,17 @@ var errClosed = errors.New("the healer is closed")
 // New reads the files that the upstream's configuration names, and does not
 // contact the server. The Healer must be closed.
 func New(config Config) (*Healer, error) {
-	client, err := api.New(config.Upstream, config.MaxSilence)
+	conn, release, err := config.Cluster.Connect()
 	if err != nil {
 		return nil, err
 	}
 	h := &Healer{
-		config: config, client: client, views: views{limit: config.MaxMemory}, active: map[*activity]struct{}{},
+		config: config, client: conn.Client, discovery: conn.Discovery, release: release,
+		views: views{limit: config.MaxMemory}, active: map[*activity]struct{}{},
 		tallies: tallies{byResource: map[schema.GroupResource]*tally{}}, complaints: rate.Sometimes{Interval: 10 * time.Minute},
 	}
 	h.life, h.close = context.WithCancelCause(context.Background())
-	h.discovery = discovery.NewCache(h.life, client, config.MaxSilence/3)
-	h.forwarder = newForwarder(client, config.Logger)
+	h.forwarder = newForwarder(h.client, config.Logger)
 	h.absences = newAbsences(h)
 	h.tasks.Go(func() { h.absences.run(h.life) })
 	return h, nil
@@ -89,8 +91,7 @@ func (h *Healer) Close() {
 	h.mu.Unlock()
 	h.tasks.Wait()
 	h.views.expire(time.Now().Add(viewLife))
-	h.discovery.Close()
-	h.client.Close()
+	h.release()
 }
 
 // ServeHTTP uses the upstream's credentials for whoever asks: put a guard in
@@ -148,7 +149,7 @@ func (h *Healer) streamConfig(s api.Selection) stream.Config {
 }
 
 // Upstream returns the configuration that the Healer was made with.
-func (h *Healer) Upstream() *rest.Config { return h.config.Upstream }
+func (h *Healer) Upstream() *rest.Config { return h.config.Cluster.Config }
 
 // resourceOf is the resource that a call is counted under.
 func resourceOf(c *call) schema.GroupResource { return c.selection.Resource.GroupResource() }

@@ -3,23 +3,24 @@ package group
 import (
 	"context"
 
-	"github.com/steadywatch/steadywatch/internal/engine/ledger"
 	"github.com/steadywatch/steadywatch/internal/engine/stream"
 	"github.com/steadywatch/steadywatch/internal/kube/api"
 )
 
-// whenEmpty calls check before a stream with no objects is reported as synced.
-type whenEmpty struct {
+// syncHooks calls before and after around the consumer's Synced.
+type syncHooks struct {
 	stream.Consumer
-	ledger *ledger.Ledger
-	check  func(context.Context)
+	before func(context.Context)
+	after  func() // only if Synced succeeds
 }
 
-func (w whenEmpty) Synced(ctx context.Context, r api.Resource, c stream.Checkpoint, listed bool) error {
-	if w.ledger.Len() == 0 {
-		w.check(ctx)
+func (h syncHooks) Synced(ctx context.Context, r api.Resource, c stream.Checkpoint, listed bool) error {
+	h.before(ctx)
+	err := h.Consumer.Synced(ctx, r, c, listed)
+	if err == nil {
+		h.after()
 	}
-	return w.Consumer.Synced(ctx, r, c, listed)
+	return err
 }
 
 // clusterScoped holds back the objects that have a namespace, and calls strayed

@@ -8,7 +8,6 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -21,6 +20,7 @@ import (
 // Config says what to follow, and who takes it. C is the type of the consumers.
 type Config[C stream.Consumer] struct {
 	Stream            stream.Config // Relocate is filled in
+	Discovery         *discovery.Cache
 	Queries           []discovery.Query
 	Type              discovery.Type
 	Namespaces        []string
@@ -32,6 +32,9 @@ type Config[C stream.Consumer] struct {
 
 	// Counters returns the same value for the same resource.
 	Counters func(schema.GroupResource) *stream.Counters
+
+	// SyncChanged is called when [Group.Synced] may have become true.
+	SyncChanged func()
 
 	// NewConsumer is called once for each stream. The Writer may be nil.
 	NewConsumer func(state.ID, *ledger.Ledger, *state.Writer) C
@@ -50,7 +53,6 @@ type Group[C stream.Consumer] struct {
 	config    Config[C]
 	resources []*resource[C]
 	selection *selection // nil without a selector
-	discovery *discovery.Cache
 
 	// spawn runs a task whose error ends the run.
 	spawn func(func(context.Context) error)
@@ -75,8 +77,6 @@ func NewGroup[C stream.Consumer](config Config[C]) *Group[C] {
 // Run returns when ctx has ended and all streams have. It gives stop the errors
 // that no retry can mend, and stop must end ctx.
 func (g *Group[C]) Run(ctx context.Context, stop context.CancelCauseFunc) {
-	g.discovery = discovery.NewCache(ctx, g.config.Stream.Client, max(g.config.Stream.MaxSilence/3, time.Second))
-	defer g.discovery.Close()
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	g.spawn = func(task func(context.Context) error) {
@@ -113,6 +113,10 @@ func (g *Group[C]) Members() []Member[C] {
 	}
 	return all
 }
+
+// Synced reports whether all streams have started, and each consumer's Synced has
+// returned nil at least once.
+func (g *Group[C]) Synced() bool { return !slices.ContainsFunc(g.resources, (*resource[C]).behind) }
 
 // Holders returns the streams that may hold objects of a namespace, in the order
 // of their resources.
@@ -158,7 +162,7 @@ func (g *Group[C]) checkNamespace(ctx context.Context, namespace string) {
 	checked := g.checked[namespace]
 	g.checked[namespace] = true
 	g.mu.Unlock()
-	if !checked && g.discovery.NamespaceMissing(ctx, namespace) {
+	if !checked && g.config.Discovery.NamespaceMissing(ctx, namespace) {
 		g.config.Stream.Logger.Warn("namespace does not exist; following it in case it is created", "namespace", namespace)
 	}
 }

@@ -26,10 +26,11 @@ type resource[C stream.Consumer] struct {
 	// late says that objects in a scope without saved state are not Initial.
 	late bool
 
-	mu      sync.Mutex
-	served  api.Resource
-	started bool // the prelude is over
-	running map[string]running[C]
+	mu       sync.Mutex
+	served   api.Resource
+	started  bool // the prelude is over
+	running  map[string]running[C]
+	unsynced map[string]bool // a subset of running
 }
 
 type running[C stream.Consumer] struct {
@@ -45,7 +46,7 @@ func (r running[C]) member() Member[C] {
 func newResource[C stream.Consumer](g *Group[C], q discovery.Query) *resource[C] {
 	return &resource[C]{
 		group: g, query: q, prelude: stream.NewRetrier(g.config.Stream, q.String()),
-		wake: make(chan struct{}, 1), running: map[string]running[C]{},
+		wake: make(chan struct{}, 1), running: map[string]running[C]{}, unsynced: map[string]bool{},
 	}
 }
 
@@ -60,6 +61,20 @@ func (r *resource[C]) members() []Member[C] {
 		members = append(members, s.member())
 	}
 	return members
+}
+
+func (r *resource[C]) behind() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return !r.started || len(r.unsynced) > 0
+}
+
+// update makes a change under r.mu that may end a wait for the sync.
+func (r *resource[C]) update(change func()) {
+	r.mu.Lock()
+	change()
+	r.mu.Unlock()
+	r.group.config.SyncChanged()
 }
 
 func (r *resource[C]) holder(namespace string) (Member[C], bool) {
@@ -83,9 +98,7 @@ func (r *resource[C]) run(ctx context.Context) error {
 	if taken && version != found.Version {
 		return fmt.Errorf("%s is named at both %s and %s: choose one", found.GroupResource(), version, found.Version)
 	}
-	r.mu.Lock()
-	r.served, r.started = found, taken
-	r.mu.Unlock()
+	r.update(func() { r.served, r.started = found, taken })
 	if taken {
 		return nil // Another spelling of the same.
 	}
@@ -104,7 +117,7 @@ func (r *resource[C]) run(ctx context.Context) error {
 
 func (r *resource[C]) find(ctx context.Context) (found api.Resource, _ error) {
 	config := &r.group.config
-	r.finder = r.group.discovery.Finder(r.query, config.Type, r.group.namespaces)
+	r.finder = config.Discovery.Finder(r.query, config.Type, r.group.namespaces)
 	err := r.prelude.Retry(ctx, func(ctx context.Context) (err error) {
 		if found, err = r.finder.Find(ctx); api.CauseOf(err) == api.NotFound && !r.late {
 			r.late = true
@@ -173,9 +186,7 @@ func (r *resource[C]) reconcile(ctx context.Context) error {
 	}
 
 	// All are listed before any runs, so that none looks like the last to sync.
-	r.mu.Lock()
-	r.started, r.late = true, true
-	r.mu.Unlock()
+	r.update(func() { r.started, r.late = true, true })
 	for _, task := range tasks {
 		r.group.spawn(task)
 	}
@@ -212,19 +223,25 @@ func (r *resource[C]) open(ctx context.Context, served api.Resource, namespace s
 	consumer := config.NewConsumer(state.ID{Resource: served.GroupResource(), Namespace: namespace}, l, writer)
 	scope := stream.Scope{
 		Resource: served, Namespace: namespace, Ledger: l, Checkpoint: checkpoint, Unread: writer.Unread(),
-		Consumer: consumer, Counters: config.Counters(served.GroupResource()),
+		Counters: config.Counters(served.GroupResource()),
 	}
-	switch {
-	case namespace != "" && !selected:
-		scope.Consumer = whenEmpty{consumer, l, func(ctx context.Context) { r.group.checkNamespace(ctx, namespace) }}
-	case namespace == "" && r.group.narrowed():
-		scope.Consumer = clusterScoped{consumer, r.becameNamespaced}
+	scope.Consumer = syncHooks{
+		Consumer: consumer,
+		before: func(ctx context.Context) {
+			if namespace != "" && !selected && l.Len() == 0 {
+				r.group.checkNamespace(ctx, namespace)
+			}
+		},
+		after: func() { r.update(func() { delete(r.unsynced, namespace) }) },
+	}
+	if namespace == "" && r.group.narrowed() {
+		scope.Consumer = clusterScoped{scope.Consumer, r.becameNamespaced}
 	}
 	streamConfig := config.Stream
 	streamConfig.Relocate = r.relocate
 	s := stream.New(streamConfig, scope)
 	r.mu.Lock()
-	r.running[namespace] = running[C]{s, l, consumer}
+	r.running[namespace], r.unsynced[namespace] = running[C]{s, l, consumer}, true
 	r.mu.Unlock()
 
 	return s, func(ctx context.Context) error {
@@ -232,9 +249,10 @@ func (r *resource[C]) open(ctx context.Context, served api.Resource, namespace s
 			return err
 		}
 		writer.Remove()
-		r.mu.Lock()
-		delete(r.running, namespace)
-		r.mu.Unlock()
+		r.update(func() {
+			delete(r.running, namespace)
+			delete(r.unsynced, namespace)
+		})
 		signal(r.wake) // The namespace may be wanted again by now.
 		return nil
 	}, nil

@@ -162,3 +162,14 @@ func (t Type) fits(r api.Resource) bool {
 func ownedByKubernetes(group string) bool {
 	return !strings.Contains(group, ".") || strings.HasSuffix(group, ".k8s.io")
 }
+
+// ParseAll calls [Parse] for each spelling.
+func ParseAll(spellings []string) (_ []Query, err error) {
+	queries := make([]Query, len(spellings))
+	for i, spelling := range spellings {
+		if queries[i], err = Parse(spelling); err != nil {
+			return nil, err
+		}
+	}
+	return queries, nil
+}

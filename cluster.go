@@ -1,0 +1,64 @@
+package steadywatch
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/steadywatch/steadywatch/internal/engine/stream"
+	"github.com/steadywatch/steadywatch/internal/kube"
+	"github.com/steadywatch/steadywatch/internal/kube/api"
+)
+
+// ClusterOptions configures a [Cluster]. The zero value is ready to use.
+type ClusterOptions struct {
+	// MaxSilence sets the time limits of what is shared: pings, dials and
+	// discovery. It is also the default MaxSilence of the Cluster's Watchers and
+	// Healers. One that sets its own value is reported as not live after that
+	// time. The default is 30 s, and the least is 2 s.
+	MaxSilence time.Duration
+}
+
+// Cluster lets Watchers and Healers share connections to one API server, discovery,
+// and one budget of 100 lists and retries a second. It is safe for concurrent use.
+//
+// A Cluster needs no Close. It has connections only while one of its Watchers runs
+// or one of its Healers is open, and stopping one of these does not affect the others.
+type Cluster struct{ handle }
+
+type handle = kube.Handle
+
+// NewCluster checks its arguments. It does no I/O and starts nothing.
+//
+// The Cluster makes its own connections from cfg, and ignores cfg's Timeout, QPS
+// and content type.
+func NewCluster(cfg *rest.Config, opts ClusterOptions) (*Cluster, error) {
+	if _, err := api.ServerURL(cfg); err != nil {
+		return nil, err
+	}
+	c := new(Cluster)
+	inner := kube.Of(c)
+	inner.Config, inner.MaxSilence = rest.CopyConfig(cfg), cmp.Or(opts.MaxSilence, stream.DefaultMaxSilence)
+	if err := atLeast("MaxSilence", inner.MaxSilence, stream.LeastMaxSilence); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// inner fails for a Cluster that [NewCluster] did not make.
+func (c *Cluster) inner() (*kube.Cluster, error) {
+	if c == nil || kube.Of(c).Config == nil {
+		return nil, errors.New("the cluster is nil or empty: make it with NewCluster")
+	}
+	return kube.Of(c), nil
+}
+
+func atLeast(option string, value, least time.Duration) error {
+	if value < least {
+		return fmt.Errorf("%s is %v, and must be at least %v", option, value, least)
+	}
+	return nil
+}

@@ -1,0 +1,68 @@
+// Package kube holds what all users of one API server share: the client, with its
+// connections and its request budget, and discovery.
+package kube
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/steadywatch/steadywatch/internal/kube/api"
+	"github.com/steadywatch/steadywatch/internal/kube/discovery"
+)
+
+// Cluster has one [Connection] while it has users, and holds nothing otherwise.
+// Its exported fields must not change after the first Connect.
+type Cluster struct {
+	Config     *rest.Config
+	MaxSilence time.Duration // sets the time limits of pings, dials and discovery
+
+	mu      sync.Mutex
+	users   int
+	current Connection
+}
+
+// Connection is a cluster's client and discovery. A user must not close either.
+type Connection struct {
+	Client    *api.Client
+	Discovery *discovery.Cache
+}
+
+// Connect adds a user, who must call release when all its requests have ended. The
+// first user reads the files that Config names, and the last one closes everything.
+// Connect sends no request.
+func (c *Cluster) Connect() (_ Connection, release func(), _ error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.users == 0 {
+		client, err := api.New(c.Config, c.MaxSilence)
+		if err != nil {
+			return Connection{}, nil, err
+		}
+		// Discovery works for all users, so the context of one must not end it.
+		c.current = Connection{client, discovery.NewCache(context.Background(), client, max(c.MaxSilence/3, time.Second))}
+	}
+	c.users++
+	return c.current, sync.OnceFunc(c.release), nil
+}
+
+func (c *Cluster) release() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.users--; c.users == 0 {
+		c.current.Discovery.Close()
+		c.current.Client.Close()
+		c.current = Connection{}
+	}
+}
+
+// Handle is embedded in the public Cluster. It adds no exported name to that type,
+// and lets [Of] reach the cluster inside.
+type Handle struct{ inner Cluster }
+
+func (h *Handle) cluster() *Cluster { return &h.inner }
+
+// Of returns the cluster inside a *steadywatch.Cluster.
+func Of(public interface{ cluster() *Cluster }) *Cluster { return public.cluster() }

@@ -7,7 +7,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/resourceversion"
+
+	"github.com/steadywatch/steadywatch/internal/support/resourceversion"
 )
 
 // ExpiredEvent forgets the history, as after a compaction or a restart of the
@@ -106,7 +107,7 @@ func (h *history) learn(x *exchange, in *Injection, version string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	resource := x.record.Resource.GroupResource()
-	if oldest, ok := h.oldest[resource]; !ok || older(version, oldest) {
+	if oldest, ok := h.oldest[resource]; !ok || resourceversion.Older(version, oldest) {
 		h.oldest[resource] = version
 	}
 }
@@ -115,11 +116,5 @@ func (h *history) lacks(r Request) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	oldest, ok := h.oldest[r.Resource.GroupResource()]
-	return r.resumes() && (!ok || older(r.ResourceVersion, oldest))
-}
-
-// older is false for versions that are not numbers, as those of an aggregated API may be.
-func older(a, b string) bool {
-	order, err := resourceversion.CompareResourceVersion(a, b)
-	return err == nil && order < 0
+	return r.resumes() && (!ok || resourceversion.Older(r.ResourceVersion, oldest))
 }

@@ -6,6 +6,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/steadywatch/steadywatch/faults/internal/frame"
+	"github.com/steadywatch/steadywatch/internal/support/resourceversion"
 )
 
 // A piece is some bytes on their way to the client. One without data gives the
@@ -62,7 +63,7 @@ func (x *exchange) write(p piece) error {
 		} else if p.version != "" {
 			x.record.LastResourceVersion = p.version
 		}
-		if (frame.Event{Type: p.event}).IsChange() && (x.record.NewestChange == "" || older(x.record.NewestChange, p.version)) {
+		if (frame.Event{Type: p.event}).IsChange() && (x.record.NewestChange == "" || resourceversion.Older(x.record.NewestChange, p.version)) {
 			x.record.NewestChange = p.version
 		}
 		x.proxy.journal.update(x.record)

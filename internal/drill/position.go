@@ -6,6 +6,7 @@ import (
 
 	"github.com/steadywatch/steadywatch/faults"
 	"github.com/steadywatch/steadywatch/internal/engine/ledger"
+	"github.com/steadywatch/steadywatch/internal/support/resourceversion"
 )
 
 // A position is the versions from which a client may watch, given what it has been sent.
@@ -41,14 +42,14 @@ func (p *position) check(r request, held bool) (flaw, bool) {
 	switch {
 	case p.listOwed && held:
 		return flawOf(NoRelist)
-	case p.listOwed, p.most == "", slices.Contains(p.lists, version) && (p.listed || !older(version, p.least)):
+	case p.listOwed, p.most == "", slices.Contains(p.lists, version) && (p.listed || !resourceversion.Older(version, p.least)):
 	case !namesVersion(r.Request) && !p.listed:
 		return flawOf(NoVersion, p.most)
 	case !namesVersion(r.Request):
 	case version == justBefore(p.least) && !slices.Contains(p.lists, p.least): // More events may have that version.
-	case older(version, p.least):
+	case resourceversion.Older(version, p.least):
 		return flawOf(Replayed, version, p.most)
-	case older(p.most, version):
+	case resourceversion.Older(p.most, version):
 		return flawOf(Skipped, version, p.most)
 	}
 	return flaw{}, false

@@ -5,9 +5,8 @@ import (
 	"strings"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/resourceversion"
-
 	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/internal/support/resourceversion"
 )
 
 // A Watch is what a client follows, through any number of requests.
@@ -73,15 +72,9 @@ func isTrue(value string) bool {
 	return value != "" && value != "0" && !strings.EqualFold(value, "false")
 }
 
-// older is false for versions that are not numbers, as those of an aggregated API may be.
-func older(a, b string) bool {
-	order, err := resourceversion.CompareResourceVersion(a, b)
-	return err == nil && order < 0
-}
-
 // newer returns the later of two versions, of which either may be empty.
 func newer(a, b string) string {
-	if a == "" || older(a, b) {
+	if a == "" || resourceversion.Older(a, b) {
 		return b
 	}
 	return a

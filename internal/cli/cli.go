@@ -12,12 +12,14 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+
+	"github.com/steadywatch/steadywatch/internal/cli/console"
 )
 
 // app is what the commands share.
 type app struct {
 	name       string // as the user types it
-	console    *console
+	console    *console.Console
 	connection *connection
 	logging    logFlags
 	log        *slog.Logger
@@ -25,15 +27,15 @@ type app struct {
 
 // Main runs the process's command line and returns its exit status.
 func Main() int {
-	ctx, stop := cancelOnSignal(context.Background())
+	ctx, stop := console.CancelOnSignal(context.Background())
 	defer stop()
 
 	a := &app{
 		name:       displayName(os.Args[0]),
-		console:    newConsole(os.Stdout, os.Stderr),
+		console:    console.New(os.Stdout, os.Stderr),
 		connection: newConnection(),
 	}
-	a.log = slog.New(newTextHandler(&a.console.stderr, slog.LevelInfo))
+	a.log = slog.New(console.NewTextHandler(a.console.Stderr, slog.LevelInfo))
 	root := a.rootCommand()
 	if strings.HasPrefix(filepath.Base(os.Args[0]), pluginCompleter) {
 		root.SetArgs(append([]string{cobra.ShellCompRequestCmd}, os.Args[1:]...))
@@ -59,8 +61,8 @@ func (a *app) rootCommand() *cobra.Command {
 
 		PersistentPreRunE: func(*cobra.Command, []string) error { return a.startLog() },
 	}
-	root.SetOut(&a.console.stdout)
-	root.SetErr(&a.console.stderr)
+	root.SetOut(a.console.Stdout)
+	root.SetErr(a.console.Stderr)
 	root.SetFlagErrorFunc(flagError)
 	root.FParseErrWhitelist.UnknownFlags = true // a misspelt command matters more than its flags
 	a.connection.addFlags(root.PersistentFlags())

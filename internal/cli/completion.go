@@ -49,7 +49,7 @@ resources, namespaces and objects. Load it when the shell starts:
 			case len(args) != 1 || completionScripts[args[0]] == nil:
 				return usagef("name one shell of %s", strings.Join(shells, ", "))
 			}
-			return completionScripts[args[0]](cmd.Root(), &a.console.stdout)
+			return completionScripts[args[0]](cmd.Root(), a.console.Stdout)
 		},
 	}
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/steadywatch/steadywatch/faults"
 	"github.com/steadywatch/steadywatch/internal/cli/child"
+	"github.com/steadywatch/steadywatch/internal/cli/console"
 	"github.com/steadywatch/steadywatch/internal/drill"
 	"github.com/steadywatch/steadywatch/internal/support/escape"
 )
@@ -24,7 +25,7 @@ const statusNotTried = 3
 func (d *drillCommand) run(ctx context.Context) error {
 	ctx, stop := outlastSignals(ctx)
 	defer stop()
-	d.console.stderr.giveUpAfter(ctx)
+	d.console.Stderr.GiveUpAfter(ctx)
 
 	// A path that cannot be written fails now, and no old report outlives this run.
 	if err := d.writeJUnit(nil); err != nil {
@@ -63,7 +64,7 @@ func outlastSignals(parent context.Context) (_ context.Context, stop func()) {
 			select {
 			case s := <-signals:
 				if s == syscall.SIGINT || s == syscall.SIGTERM || s == syscall.SIGHUP || s == syscall.SIGQUIT {
-					cancel(signalError{s.(syscall.Signal)})
+					cancel(console.SignalError{Signal: s.(syscall.Signal)})
 				}
 			case <-ctx.Done():
 				return
@@ -94,7 +95,7 @@ func (d *drillCommand) start(name string, proxy *faults.Proxy, log *os.File, cac
 // showProgress writes whole lines, since the command may write between them.
 func (d *drillCommand) showProgress() {
 	say := func(format string, args ...any) {
-		_, _ = fmt.Fprintln(&d.console.stderr, escape.Control(fmt.Sprintf(format, args...))) // The report does not depend on it.
+		_, _ = fmt.Fprintln(d.console.Stderr, escape.Control(fmt.Sprintf(format, args...))) // The report does not depend on it.
 	}
 	drills, done := d.options.Drills, 0
 	announce := func() {
@@ -155,10 +156,10 @@ func (d *drillCommand) writeJUnit(text []byte) error {
 // print writes the table or, with -o json, the value that it was made from.
 func (d *drillCommand) print(value any, table []byte) error {
 	if d.format == "json" {
-		encoder := json.NewEncoder(&d.console.stdout)
+		encoder := json.NewEncoder(d.console.Stdout)
 		encoder.SetIndent("", "  ")
 		return encoder.Encode(value)
 	}
-	_, err := d.console.stdout.Write(table)
+	_, err := d.console.Stdout.Write(table)
 	return err
 }

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/internal/cli/console"
 	"github.com/steadywatch/steadywatch/internal/rule/output"
 )
 
@@ -169,7 +170,7 @@ func (n *ending) meet() {
 
 // verdict turns the error that ended the run into the command's.
 func (n *ending) verdict(err error) error {
-	stopped := errors.As(err, new(signalError))
+	stopped := errors.As(err, new(console.SignalError))
 	timedOut := errors.Is(err, errTimeout)
 	switch {
 	case n.met.Load() && (stopped || timedOut || errors.Is(err, errConditionMet)):

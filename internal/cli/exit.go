@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
+	"github.com/steadywatch/steadywatch/internal/cli/console"
 	"github.com/steadywatch/steadywatch/internal/support/escape"
 )
 
@@ -15,8 +17,9 @@ const (
 	statusOK      = 0
 	statusFailure = 1
 	statusUsage   = 2
-	statusSignal  = 128 // plus the signal's number, as a shell reports it
 )
+
+var errClosedPipe = console.SignalError{Signal: syscall.SIGPIPE}
 
 // usageError is a mistake in the command line itself.
 type usageError struct{ error }
@@ -38,8 +41,8 @@ func (a *app) exit(ctx context.Context, cmd *cobra.Command, err error) int {
 	if status, ok := errors.AsType[statusError](err); ok {
 		return int(status)
 	}
-	if stop, ok := errors.AsType[signalError](err); ok {
-		return stop.status()
+	if stop, ok := errors.AsType[console.SignalError](err); ok {
+		return stop.Status()
 	}
 
 	// The command is over, so a reader that has stopped cannot keep it alive.
@@ -54,7 +57,7 @@ func (a *app) exit(ctx context.Context, cmd *cobra.Command, err error) int {
 			return nil
 		}
 	}
-	_ = await(over, say, &a.console.stderr) // there is nowhere left to report it
+	_ = console.Await(over, say, a.console.Stderr) // there is nowhere left to report it
 	return status
 }
 

@@ -93,12 +93,12 @@ func (f *follow) complete(flags *pflag.FlagSet, args []string) error {
 		return err
 	}
 
-	out := bufio.NewWriterSize(&f.console.stdout, burstBuffer)
+	out := bufio.NewWriterSize(f.console.Stdout, burstBuffer)
 	printer, err := output.New(f.format, lineWriter{out}, output.Options{
 		SeveralResources:  len(f.selection.resources) > 1,
 		SeveralNamespaces: f.selection.severalNamespaces(),
-		Terminal:          output.IsTerminal(f.console.stdoutFile),
-		Color:             output.ColorOn(f.console.stdoutFile),
+		Terminal:          output.IsTerminal(f.console.StdoutFile),
+		Color:             output.ColorOn(f.console.StdoutFile),
 		Logger:            f.log,
 	})
 	if err != nil {
@@ -110,8 +110,13 @@ func (f *follow) complete(flags *pflag.FlagSet, args []string) error {
 	f.keepObjects = f.keepObjects || f.conditions.needObjects() || output.NeedsObjects(f.format)
 
 	f.state.nats, f.state.log = &f.delivery.nats, f.log
-	if err := cmp.Or(f.delivery.complete(), f.guardOutput()); err != nil {
+	if err := f.delivery.complete(); err != nil {
 		return err
+	}
+	if f.state.dir != "" && f.delivery.sink == nil {
+		if f.state.beforeCommit, err = f.console.BeforeCommit(); err != nil {
+			return err
+		}
 	}
 	config, namespace, err := f.connection.load()
 	f.config, f.namespaces = config, f.selection.namespacesOr(namespace)

@@ -8,12 +8,14 @@ import (
 	"testing"
 
 	"github.com/spf13/pflag"
+
+	"github.com/steadywatch/steadywatch/internal/cli/console"
 )
 
 // identityOf takes a command line whose arguments have no spaces.
 func identityOf(t *testing.T, line string) string {
 	t.Helper()
-	f := &follow{app: &app{console: newConsole(os.Stdout, os.Stderr), connection: newConnection()}}
+	f := &follow{app: &app{console: console.New(os.Stdout, os.Stderr), connection: newConnection()}}
 	flags := pflag.NewFlagSet("follow", pflag.ContinueOnError)
 	f.connection.addFlags(flags)
 	f.logging.addFlags(flags)

@@ -96,7 +96,7 @@ func (j *job[T]) compete(ctx context.Context) error {
 				return err
 			}
 			if burst, ok := j.printing.(*burstPrinting); ok {
-				burst.out.Reset(&j.console.stdout)
+				burst.out.Reset(j.console.Stdout)
 			}
 		}
 		j.term = term

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/klog/v2"
 
+	"github.com/steadywatch/steadywatch/internal/cli/console"
 	"github.com/steadywatch/steadywatch/internal/support/escape"
 )
 
@@ -30,9 +31,9 @@ func (a *app) startLog() error {
 	}
 	switch a.logging.format {
 	case "text":
-		a.log = slog.New(newTextHandler(&a.console.stderr, level))
+		a.log = slog.New(console.NewTextHandler(a.console.Stderr, level))
 	case "json":
-		a.log = slog.New(slog.NewJSONHandler(escape.JSON(&a.console.stderr), &slog.HandlerOptions{Level: level, ReplaceAttr: spellDuration}))
+		a.log = slog.New(slog.NewJSONHandler(escape.JSON(a.console.Stderr), &slog.HandlerOptions{Level: level, ReplaceAttr: spellDuration}))
 	default:
 		return usagef("--log-format: unknown format %q: choose from text|json", a.logging.format)
 	}

@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/steadywatch/steadywatch/internal/cli/console"
 )
 
 func TestNoLogPassesControlCharactersOn(t *testing.T) {
@@ -15,7 +17,7 @@ func TestNoLogPassesControlCharactersOn(t *testing.T) {
 			t.Fatal(err)
 		}
 		defer f.Close()
-		a := &app{console: newConsole(f, f), logging: logFlags{format: format}}
+		a := &app{console: console.New(f, f), logging: logFlags{format: format}}
 		if err := a.startLog(); err != nil {
 			t.Fatal(err)
 		}

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/steadywatch/steadywatch/internal/cli/console"
 	"github.com/steadywatch/steadywatch/internal/rule/sink"
 )
 
@@ -30,7 +31,7 @@ func TestAClosedPipeStopsOnlyARunThatWritesToIt(t *testing.T) {
 			defer w.Close()
 			_ = r.Close()
 			ctx, cancel := context.WithCancelCause(t.Context())
-			f := &follow{app: &app{console: &console{stdoutFile: w}}, delivery: tc.delivery, exit: exitFlags{timeout: tc.timeout}}
+			f := &follow{app: &app{console: console.New(w, w)}, delivery: tc.delivery, exit: exitFlags{timeout: tc.timeout}}
 			err = f.supervise(ctx, newEnding(f.exit, false, cancel), func() error {
 				<-ctx.Done()
 				return context.Cause(ctx)

@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/internal/cli/console"
 	"github.com/steadywatch/steadywatch/internal/rule/output"
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
@@ -41,14 +42,14 @@ func printOnePod(ctx context.Context, to *burstPrinting, exit exitFlags) error {
 	server := httptest.NewServer(sim)
 	defer server.Close()
 	f := &follow{
-		app:    &app{console: new(console), log: slog.New(slog.DiscardHandler)},
+		app:    &app{console: console.New(nil, nil), log: slog.New(slog.DiscardHandler)},
 		config: &rest.Config{Host: server.URL}, selection: selection{resources: []string{"pods"}}, exit: exit, printing: to,
 	}
 	return f.run(ctx)
 }
 
 func TestAPipeThatClosesInABurstEndsTheRunAsAnyOtherDoes(t *testing.T) {
-	interrupt := signalError{syscall.SIGINT}
+	interrupt := console.SignalError{Signal: syscall.SIGINT}
 	for name, tc := range map[string]struct {
 		exit        exitFlags
 		first, want error // first stops the run while the write is under way

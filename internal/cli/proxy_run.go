@@ -9,6 +9,7 @@ import (
 
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/internal/cli/child"
+	"github.com/steadywatch/steadywatch/internal/cli/console"
 	"github.com/steadywatch/steadywatch/internal/proxy"
 	"github.com/steadywatch/steadywatch/internal/support/localtls"
 )
@@ -17,7 +18,7 @@ import (
 func (p *proxyCommand) run(ctx context.Context) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	p.console.stderr.giveUpAfter(ctx)
+	p.console.Stderr.GiveUpAfter(ctx)
 
 	door, err := localtls.Open(ctx, p.dir, p.address)
 	if err != nil {
@@ -62,7 +63,7 @@ func (p *proxyCommand) run(ctx context.Context) error {
 	}
 	p.log.Info("proxy is serving", "address", door.Address(), "dir", p.dir)
 	<-ctx.Done()
-	if err := context.Cause(ctx); !errors.As(err, new(signalError)) {
+	if err := context.Cause(ctx); !errors.As(err, new(console.SignalError)) {
 		return err
 	}
 	return nil

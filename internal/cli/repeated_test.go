@@ -8,10 +8,12 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/steadywatch/steadywatch/internal/cli/console"
 )
 
 func newRoot() *cobra.Command {
-	a := &app{name: "steadywatch", console: newConsole(os.Stdout, os.Stderr), connection: newConnection()}
+	a := &app{name: "steadywatch", console: console.New(os.Stdout, os.Stderr), connection: newConnection()}
 	return a.rootCommand()
 }
 

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/internal/cli/console"
 	"github.com/steadywatch/steadywatch/internal/kube/wire"
 	"github.com/steadywatch/steadywatch/internal/rule/leader"
 	"github.com/steadywatch/steadywatch/internal/rule/output"
@@ -145,16 +146,16 @@ func (f *follow) supervise(ctx context.Context, end *ending, run func() error) e
 	go end.pollSync(ctx)
 	go func() {
 		// A command writes to standard output too, but the other sinks have no use for it.
-		if (f.delivery.sink == nil || f.delivery.command != "") && readerLeaves(ctx, f.console.stdoutFile) {
+		if (f.delivery.sink == nil || f.delivery.command != "") && console.WaitForClose(ctx, f.console.StdoutFile) {
 			end.cancel(errClosedPipe)
 		}
 	}()
 	if f.state.dir == "" && f.delivery.sink == nil {
-		return await(ctx, run, &f.console.stdout, &f.console.stderr)
+		return console.Await(ctx, run, f.console.Stdout, f.console.Stderr)
 	}
 	// There is a last flush or commit to make, so run must return.
-	f.console.stdout.giveUpAfter(ctx)
-	f.console.stderr.giveUpAfter(ctx)
+	f.console.Stdout.GiveUpAfter(ctx)
+	f.console.Stderr.GiveUpAfter(ctx)
 	return run()
 }
 

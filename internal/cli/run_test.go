@@ -6,6 +6,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/steadywatch/steadywatch/internal/cli/console"
 )
 
 func TestTheLastCommitIsMadeThoughBothOutputsAreStuck(t *testing.T) {
@@ -14,14 +16,14 @@ func TestTheLastCommitIsMadeThoughBothOutputsAreStuck(t *testing.T) {
 		defer unreadOut.Close()
 		unreadErr, stderr := io.Pipe()
 		defer unreadErr.Close()
-		c := &console{stdout: outlet{w: stdout}, stderr: outlet{w: stderr}}
+		c := console.New(stdout, stderr)
 		f := &follow{app: &app{console: c}, state: savedState{dir: "state"}}
 		ctx, cancel := context.WithCancelCause(t.Context())
 		time.AfterFunc(time.Minute, func() { cancel(errTimeout) })
 
 		committed := false
 		_ = f.supervise(ctx, newEnding(exitFlags{}, false, cancel), func() error {
-			for _, o := range []*outlet{&c.stdout, &c.stderr} {
+			for _, o := range []io.Writer{c.Stdout, c.Stderr} {
 				if _, err := o.Write([]byte("line\n")); err == nil {
 					t.Error("a line that nobody read counts as written")
 				}

@@ -16,7 +16,7 @@ func (a *app) versionCommand() *cobra.Command {
 			if len(args) > 0 {
 				return usagef("version takes no argument, and got %q", args[0])
 			}
-			_, err := fmt.Fprintf(&a.console.stdout, "steadywatch %s %s %s/%s\n", version(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
+			_, err := fmt.Fprintf(a.console.Stdout, "steadywatch %s %s %s/%s\n", version(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
 			return err
 		},
 	}

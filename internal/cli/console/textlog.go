@@ -1,4 +1,4 @@
-package cli
+package console
 
 import (
 	"context"
@@ -21,7 +21,8 @@ type textHandler struct {
 	attrs []slog.Attr
 }
 
-func newTextHandler(w io.Writer, level slog.Level) textHandler {
+// NewTextHandler returns the handler of --log-format text.
+func NewTextHandler(w io.Writer, level slog.Level) slog.Handler {
 	return textHandler{w: w, level: level}
 }
 
@@ -45,7 +46,7 @@ func (h textHandler) Handle(_ context.Context, r slog.Record) error {
 	var stream, cause, retry, hint, details string
 	var others []string
 	for _, a := range attrs {
-		switch value := spell(a.Value); {
+		switch value := formatValue(a.Value); {
 		case value == "":
 		case a.Key == "stream":
 			stream = value + ": "
@@ -86,8 +87,8 @@ func appendFlat(flat []slog.Attr, prefix string, attrs ...slog.Attr) []slog.Attr
 	return flat
 }
 
-// spell returns "" for a value that says nothing.
-func spell(v slog.Value) string {
+// formatValue returns "" for a value that says nothing.
+func formatValue(v slog.Value) string {
 	switch value := v.Any().(type) {
 	case nil:
 		return ""

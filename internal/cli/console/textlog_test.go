@@ -1,4 +1,4 @@
-package cli
+package console
 
 import (
 	"errors"
@@ -14,7 +14,7 @@ import (
 func TestTextLog(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var got strings.Builder
-		log := slog.New(newTextHandler(&got, slog.LevelInfo))
+		log := slog.New(NewTextHandler(&got, slog.LevelInfo))
 		stream := log.With("stream", `pods in "shop"`)
 
 		stream.Warn("not live", "hint", "check your rights", "retry_in", 1234*time.Millisecond, "error", errors.New("forbidden"))

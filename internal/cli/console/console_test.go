@@ -1,4 +1,4 @@
-package cli
+package console
 
 import (
 	"context"
@@ -17,7 +17,7 @@ func TestAwait(t *testing.T) {
 		want error
 		took time.Duration
 	}{
-		"walks away from a stuck write": {
+		"does not wait for a stuck write": {
 			run:  func(out io.Writer) { _, _ = out.Write([]byte("x")) },
 			want: errStopped, took: time.Second + writeGrace,
 		},
@@ -40,8 +40,8 @@ func TestAwait(t *testing.T) {
 				}
 				ctx, cancel := context.WithTimeoutCause(t.Context(), time.Second, errStopped)
 				defer cancel()
-				out, start := &outlet{w: w}, time.Now()
-				err := await(ctx, func() error { tc.run(out); return errFinished }, out)
+				out, start := &Writer{w: w}, time.Now()
+				err := Await(ctx, func() error { tc.run(out); return errFinished }, out)
 				if took := time.Since(start); !errors.Is(err, tc.want) || took != tc.took {
 					t.Errorf("got %q after %v, want %q after %v", err, took, tc.want, tc.took)
 				}

@@ -1,6 +1,6 @@
 //go:build unix
 
-package cli
+package console
 
 import (
 	"context"
@@ -12,10 +12,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// readerLeaves waits until nobody reads from the pipe f any more, which a quiet
+// WaitForClose waits until nobody reads from the pipe f any more, which a quiet
 // watch would otherwise learn only at its next write. It returns false when ctx
 // ends first, and at once if f is no pipe or cannot be watched.
-func readerLeaves(ctx context.Context, f *os.File) bool {
+func WaitForClose(ctx context.Context, f *os.File) bool {
 	if info, err := f.Stat(); err != nil || info.Mode()&(fs.ModeNamedPipe|fs.ModeSocket) == 0 {
 		return false
 	}

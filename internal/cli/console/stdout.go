@@ -1,4 +1,4 @@
-package cli
+package console
 
 import (
 	"errors"
@@ -17,22 +17,20 @@ func isRegular(f *os.File) bool {
 	return err == nil && info.Mode().IsRegular()
 }
 
-// guardOutput sees to it that the state commits only what standard output has
-// really taken.
-func (f *follow) guardOutput() error {
-	stdout := f.console.stdoutFile
-	switch {
-	case f.state.dir == "" || f.delivery.sink != nil:
+// BeforeCommit returns what to call before each commit, so that the state saves
+// only what standard output has really taken. That is nil if nothing is needed.
+func (c *Console) BeforeCommit() (func() error, error) {
+	switch stdout := c.StdoutFile; {
 	case isRegular(stdout):
-		f.state.beforeCommit = func() error { return syncOutput(stdout) }
+		return func() error { return syncOutput(stdout) }, nil
 	case wasClosed(stdout, os.Stdin, os.Stderr):
-		return errNoStdout
+		return nil, errNoStdout
 	}
-	return nil
+	return nil, nil
 }
 
-// syncOutput keeps a power cut from sparing a commit and taking its lines. And a
-// network file system may not say any sooner that it is full.
+// syncOutput makes sure that a power cut cannot keep a commit and lose its lines.
+// Also, a network file system may not say any sooner that it is full.
 func syncOutput(f *os.File) error {
 	err := f.Sync()
 	if err == nil || errors.Is(err, errors.ErrUnsupported) || errors.Is(err, syscall.EINVAL) {

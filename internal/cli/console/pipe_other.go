@@ -1,14 +1,14 @@
 //go:build !unix
 
-package cli
+package console
 
 import (
 	"context"
 	"os"
 )
 
-// readerLeaves cannot watch a pipe here, so a closed one shows at the next write.
-func readerLeaves(context.Context, *os.File) bool { return false }
+// WaitForClose cannot watch a pipe here, so a closed one shows at the next write.
+func WaitForClose(context.Context, *os.File) bool { return false }
 
 // wasClosed need not know here, since a write to a closed file fails.
 func wasClosed(*os.File, ...*os.File) bool { return false }

@@ -1,6 +1,10 @@
 // Dist builds the files of a release: an archive for each platform, their
 // checksums, and a manifest for krew. The same source, version and Go release give
 // the same bytes. Run it from the root of the module, as "make dist" does.
+//
+// It does not use GoReleaser, which does not collect the licences of the modules in
+// a binary: that part would stay here, beside a second program to install and pin.
+// This way, Go alone can rebuild a release and compare its checksums.
 package main
 
 import (

@@ -12,8 +12,8 @@ import (
 
 var noticeName = regexp.MustCompile(`(?i)^(licen[cs]e|copying|notice)(\.txt|\.md)?$`)
 
-// notices gathers the licences of the modules in the binary, which ask to be
-// passed on with it.
+// notices collects the licences of the modules in the binary. They require that
+// their text is distributed with it.
 func (p platform) notices(ctx context.Context) ([]byte, error) {
 	const format = `{{with .Module}}{{if not .Main}}{{.Path}}@{{.Version}} {{.Dir}}{{end}}{{end}}`
 	out, err := p.goTool(ctx, "list", "-deps", "-f", format, command)

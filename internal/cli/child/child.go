@@ -49,10 +49,10 @@ func (e *StartError) Unwrap() error { return e.Err }
 
 // Process is one run of a [Command], with all that it has started.
 type Process struct {
-	cmd    *exec.Cmd
-	family *family
-	end    func()
-	done   chan struct{}
+	cmd  *exec.Cmd
+	tree *processTree
+	end  func()
+	done chan struct{}
 }
 
 // Start runs the command. When it ends, so does whatever it has left running, and
@@ -71,13 +71,13 @@ func (c Command) Start() (*Process, error) {
 		return nil, fmt.Errorf("write the command's kubeconfig: %w", errors.Join(err, os.RemoveAll(dir)))
 	}
 
-	// The name is the random part, so that the marks of nested runs add up.
-	mark := "STEADYWATCH_RUN_" + rand.Text() + "=1"
+	// The name is the random part, so that a nested run keeps the markers of the outer ones.
+	marker := "STEADYWATCH_RUN_" + rand.Text() + "=1"
 	cmd := exec.Command(c.Args[0], c.Args[1:]...) //nolint:noctx // Stop ends it, and more gently.
-	cmd.Env = append(environment(append(os.Environ(), c.Env...), kubeconfig), mark)
+	cmd.Env = append(environment(append(os.Environ(), c.Env...), kubeconfig), marker)
 	c.connect(cmd)
-	p := &Process{cmd: cmd, family: newFamily(cmd, mark), done: make(chan struct{})}
-	p.end = sync.OnceFunc(func() { p.family.end(c.Grace) })
+	p := &Process{cmd: cmd, tree: newProcessTree(cmd, marker), done: make(chan struct{})}
+	p.end = sync.OnceFunc(func() { p.tree.end(c.Grace) })
 
 	started := make(chan error)
 	go func() {
@@ -136,7 +136,7 @@ func (p *Process) Wait() int {
 }
 
 // Stop asks the command and all that it started to end, kills those that have not
-// after the grace, and waits for [Process.Done].
+// after the grace period, and waits for [Process.Done].
 func (p *Process) Stop() {
 	p.end()
 	<-p.done
@@ -145,7 +145,7 @@ func (p *Process) Stop() {
 // Forward passes on a signal that this process received, unless the terminal has
 // sent it to the command too.
 func (p *Process) Forward(s os.Signal) {
-	if !p.family.hasHad(s) {
+	if !p.tree.alreadyReceived(s) {
 		_ = p.cmd.Process.Signal(s) // It fails only if the command has ended.
 	}
 }

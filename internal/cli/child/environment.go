@@ -13,7 +13,7 @@ func environment(inherited []string, kubeconfig string) []string {
 	env := slices.DeleteFunc(slices.Clone(inherited), func(entry string) bool {
 		name, value, _ := strings.Cut(entry, "=")
 		values[name] = value
-		// Many clients look at these first, and would go round the proxy in silence.
+		// Many clients look at these first, and would silently bypass the proxy.
 		return name == "KUBERNETES_SERVICE_HOST" || name == "KUBERNETES_SERVICE_PORT" || name == "KUBERNETES_MASTER"
 	})
 	env = append(env, "KUBECONFIG="+kubeconfig)

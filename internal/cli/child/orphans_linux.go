@@ -16,7 +16,7 @@ func init() { runtime.LockOSThread() }
 // this one inherits, as process 1 does, so that none stays a zombie. It must be
 // called from main, before any process has been started.
 //
-// Waiting for any child would steal the statuses of those that os/exec waits for,
+// Waiting for any child would take the statuses of those that os/exec waits for,
 // and client-go's credential plugins cannot be known from here. But Linux gives
 // orphans to the first thread, and any other child to the thread that started it.
 // So the first thread starts nothing, and waits for its own children alone.

@@ -9,4 +9,4 @@ import (
 
 func dieWithParent(*syscall.SysProcAttr) {}
 
-func processes(string) ([]member, error) { return nil, errors.ErrUnsupported }
+func processes(string) ([]processInfo, error) { return nil, errors.ErrUnsupported }

@@ -8,7 +8,7 @@ import (
 )
 
 // Signals takes over the signals that a command should get, for
-// [Process.Forward]. Whoever asked for them before hears no more of them.
+// [Process.Forward]. Earlier calls of signal.Notify no longer receive them.
 func Signals() (signals <-chan os.Signal, stop func()) {
 	c := make(chan os.Signal, 16)
 	for _, s := range forwarded {
@@ -39,7 +39,7 @@ func (c Command) Run(ctx context.Context, restart Restart) (status int, _ error)
 		if err != nil {
 			return 0, err
 		}
-		if again := p.attend(ctx, signals, &restart); !again {
+		if again := p.supervise(ctx, signals, &restart); !again {
 			return p.Wait(), context.Cause(ctx)
 		}
 		restart.Starting()
@@ -47,15 +47,15 @@ func (c Command) Run(ctx context.Context, restart Restart) (status int, _ error)
 	return 0, context.Cause(ctx)
 }
 
-// attend returns when the process is done, and reports whether to start another.
-func (p *Process) attend(ctx context.Context, signals <-chan os.Signal, restart *Restart) (again bool) {
+// supervise returns when the process is done, and reports whether to start another.
+func (p *Process) supervise(ctx context.Context, signals <-chan os.Signal, restart *Restart) (again bool) {
 	when, cancelled := restart.When, ctx.Done()
 	for {
 		select {
 		case s := <-signals:
 			p.Forward(s)
 			if s == syscall.SIGINT || s == syscall.SIGTERM || s == syscall.SIGQUIT {
-				// A command that was told to go may take its time, and stays gone.
+				// A command that was told to stop may take long, and is not started again.
 				when, again = nil, false
 			}
 		case <-when:

@@ -18,7 +18,7 @@ import (
 
 var errAbsent = errors.New("no such key")
 
-// absent stands for an absent field in a list or map, which can hold no error.
+// absent represents an absent field in a list or map, which cannot hold an error.
 var absent ref.Val = absentValue{}
 
 type absentValue struct{}
@@ -31,18 +31,18 @@ func (absentValue) Equal(other ref.Val) ref.Val               { return types.Boo
 func (absentValue) Type() ref.Type                            { return absentType }
 func (absentValue) Value() any                                { return nil }
 
-// isAbsent goes by an error's text, because cel-go does not export these errors.
+// isAbsent compares the error's text, because cel-go does not export these errors.
 func isAbsent(f *interpreter.ExecutionFrame, v ref.Val) bool {
 	err, ok := v.(*types.Err)
 	if !ok {
 		return v == absent
 	}
 	text := err.Error()
-	budgetOf(f).spend(errorPrice + int64(len(text))) // It quotes the key.
+	budgetOf(f).spend(errorCost + int64(len(text))) // It quotes the key.
 	return strings.HasPrefix(text, errAbsent.Error()) || strings.HasPrefix(text, "index out of bounds") || text == "optional.none() dereference"
 }
 
-// asCondition stands where a bool is needed or made.
+// asCondition wraps each place where a bool is needed or made.
 func asCondition(f *interpreter.ExecutionFrame, v ref.Val) ref.Val {
 	if v == types.NullValue || isAbsent(f, v) {
 		return types.False
@@ -97,7 +97,7 @@ func equality(call interpreter.InterpretableCall, sameField bool) *step {
 }
 
 // lacksValue reports whether an argument, or an element of one, is null or absent.
-// Then a function's failure is no mistake in the expression.
+// Then a function's failure is not a mistake in the expression.
 func lacksValue(b *budget, args []ref.Val) bool {
 	lacks := func(v ref.Val) bool { return v == absent || v == types.NullValue }
 	for _, arg := range args {
@@ -105,7 +105,7 @@ func lacksValue(b *budget, args []ref.Val) bool {
 			return true
 		}
 		if list, ok := arg.(traits.Lister); ok {
-			b.spend(elementPrice * count(list))
+			b.spend(elementCost * count(list))
 			for element := range elements(list) {
 				if lacks(element) {
 					return true

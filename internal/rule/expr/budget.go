@@ -14,7 +14,7 @@ import (
 // so replicas and later runs reach the same result.
 type budget struct {
 	left     int64
-	patterns map[string]*pattern // those that are paid for
+	patterns map[string]*pattern // those whose cost is already spent
 }
 
 // The fixed part covers what Kubernetes allows one expression.
@@ -24,42 +24,42 @@ const (
 )
 
 const (
-	nodePrice    = 8   // evaluating one node of the tree
-	elementPrice = 16  // reading or keeping an element of a list
-	entryPrice   = 64  // the same for a map
-	listPrice    = 128 // making a list
-	mapPrice     = 384
-	errorPrice   = 64
+	nodeCost    = 8   // evaluating one node of the tree
+	elementCost = 16  // reading or keeping an element of a list
+	entryCost   = 64  // the same for a map
+	listCost    = 128 // making a list
+	mapCost     = 384
+	errorCost   = 64
 )
 
 func newBudget(bytes int) budget { return budget{left: fixedBudget + budgetPerByte*int64(bytes)} }
 
 func budgetOf(f *interpreter.ExecutionFrame) *budget { return &inputOf(f).budget }
 
-var errCost = interpreter.EvalCancelledError{Cause: interpreter.CostLimitExceeded, Message: "the cost limit is exceeded"}
+var errCostLimit = interpreter.EvalCancelledError{Cause: interpreter.CostLimitExceeded, Message: "the cost limit is exceeded"}
 
 // spend ends the evaluation if there is too little left. It panics as cel-go's own
 // limit does, since a loop would go on after an error. [cel.Program.Eval] recovers.
-func (b *budget) spend(price int64) {
-	if b.left -= price; b.left < 0 {
-		panic(errCost)
+func (b *budget) spend(cost int64) {
+	if b.left -= cost; b.left < 0 {
+		panic(errCostLimit)
 	}
 }
 
-// read pays for going through all of v, and returns that price and how deeply v is
+// read spends the cost of reading all of v, and returns that cost and how deeply v is
 // nested. A list that holds one value many times is cheap to make, but not to read.
-func (b *budget) read(v ref.Val) (price, depth int64) {
+func (b *budget) read(v ref.Val) (cost, depth int64) {
 	before := b.left
 	below := func(v ref.Val) {
 		_, d := b.read(v)
 		depth = max(depth, d+1)
 	}
-	b.spend(elementPrice + length(v))
+	b.spend(elementCost + length(v))
 	switch v := v.(type) {
 	case types.String, types.Bytes, types.Timestamp, types.Duration:
 	case traits.Mapper:
 		for key := range elements(v) {
-			b.spend(entryPrice + length(key))
+			b.spend(entryCost + length(key))
 			below(v.Get(key))
 		}
 	case traits.Lister:
@@ -76,9 +76,9 @@ func (b *budget) read(v ref.Val) (price, depth int64) {
 	return before - b.left, depth
 }
 
-// equal is [types.Equal], and pays only as far as the first difference.
+// equal is [types.Equal], and spends only up to the first difference.
 func (b *budget) equal(x, y ref.Val) ref.Val {
-	b.spend(elementPrice + min(length(x), length(y)))
+	b.spend(elementCost + min(length(x), length(y)))
 	switch x := x.(type) {
 	case types.String, types.Bytes:
 	case traits.Mapper:
@@ -87,7 +87,7 @@ func (b *budget) equal(x, y ref.Val) ref.Val {
 			return types.False
 		}
 		for key := range elements(x) {
-			b.spend(entryPrice + length(key))
+			b.spend(entryCost + length(key))
 			if other, found := y.Find(key); !found || b.equal(x.Get(key), other) == types.False {
 				return types.False
 			}
@@ -111,7 +111,7 @@ func (b *budget) equal(x, y ref.Val) ref.Val {
 	return types.Equal(x, y)
 }
 
-// asKey pays for hashing a key, and for the error that may quote it.
+// asKey spends the cost of hashing a key, and of the error that may quote it.
 func asKey(f *interpreter.ExecutionFrame, v ref.Val) ref.Val {
 	if v == absent || v == types.NullValue {
 		return types.WrapErr(errAbsent)
@@ -120,10 +120,10 @@ func asKey(f *interpreter.ExecutionFrame, v ref.Val) ref.Val {
 	return v
 }
 
-// asField pays for copying a value into a message, such as google.protobuf.ListValue.
+// asField spends the cost of copying a value into a message, such as google.protobuf.ListValue.
 func asField(f *interpreter.ExecutionFrame, v ref.Val) ref.Val {
 	b := budgetOf(f)
-	b.spend(copyPrice(b, v))
+	b.spend(copyCost(b, v))
 	return v
 }
 

@@ -102,9 +102,9 @@ func TestGreedyLoopsAreStopped(t *testing.T) {
 		`transformMap(i, n, [1].transformMapEntry(j, m, object.keys))`,
 	} {
 		p := must(compile(env, "object.names.slice(0, 1000)."+loop, onChangeRole))
-		in := &input{object: lazily(object), budget: budget{left: newBudget(len(*object)).left / 10}}
+		in := &input{object: lazyNode(object), budget: budget{left: newBudget(len(*object)).left / 10}}
 		var err error
-		if bytes := allocated(func() { _, _, err = p.runnable.Eval(in) }); bytes > 256<<20/10 || !errors.Is(err, errCost) {
+		if bytes := allocated(func() { _, _, err = p.runnable.Eval(in) }); bytes > 256<<20/10 || !errors.Is(err, errCostLimit) {
 			t.Errorf("%s allocates %d MB, and ends with %v", loop, bytes>>20, err)
 		}
 	}
@@ -157,7 +157,7 @@ func TestNoFunctionAllocatesFarBeyondItsPrice(t *testing.T) {
 	}
 	arguments["A"], arguments["T"], arguments["V"] = arguments["dyn"], arguments["dyn"], arguments["dyn"]
 	object, env := large(size), must(onChangeRole.environment())
-	in, limit := &input{object: lazily(object)}, newBudget(len(*object)).left
+	in, limit := &input{object: lazyNode(object)}, newBudget(len(*object)).left
 	canonical(in.object.value()) // Decoding is linear, and not paid for.
 	tried, callable := map[string]bool{}, regexp.MustCompile(`^[a-z][\w.]*$|^(_[+<]_|@in)$`)
 	for name, function := range env.Functions() {

@@ -10,7 +10,7 @@ import (
 	"github.com/google/cel-go/interpreter"
 )
 
-// A function pays for its work, and then does it.
+// A function spends the cost of its work, and then does the work.
 type function func(b *budget, args []ref.Val) ref.Val
 
 // newCall plans the call of a function or operator. cel-go counts a call's cost
@@ -35,7 +35,7 @@ func newCall(call interpreter.InterpretableCall, bindings []*functions.Overload)
 		args := in.args[outer:]
 		result := run(&in.budget, args)
 		if types.IsError(result) {
-			in.budget.spend(errorPrice)
+			in.budget.spend(errorCost)
 			if lacksValue(&in.budget, args) {
 				return types.WrapErr(errAbsent)
 			}
@@ -47,14 +47,14 @@ func newCall(call interpreter.InterpretableCall, bindings []*functions.Overload)
 func functionOf(call interpreter.InterpretableCall, bindings []*functions.Overload) (function, error) {
 	name := call.Function()
 	if search := searches[name]; search != nil {
-		return searching(search, constantOf(call.Args()[1]))
+		return searchFunction(search, constantOf(call.Args()[1]))
 	}
 	// As in cel-go: the one overload that the types allow, or else the choice among all.
 	for _, operator := range []string{call.OverloadID(), name} {
 		if i := slices.IndexFunc(bindings, func(o *functions.Overload) bool { return o.Operator == operator }); i >= 0 {
-			price, ordered := priceOf(name), orderedBy(name)
+			cost, ordered := costOf(name), orderedBy(name)
 			return func(b *budget, args []ref.Val) ref.Val {
-				b.spend(price(b, args))
+				b.spend(cost(b, args))
 				if ordered != nil && ordered(args) {
 					return types.WrapErr(errQuantityAsText)
 				}

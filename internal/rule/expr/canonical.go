@@ -13,7 +13,7 @@ import (
 	apiservercel "k8s.io/apiserver/pkg/cel"
 )
 
-// asCanonical stands around all of an --on-change value.
+// asCanonical wraps a whole --on-change value.
 func asCanonical(f *interpreter.ExecutionFrame, v ref.Val) ref.Val {
 	if types.IsError(v) {
 		return v
@@ -21,11 +21,11 @@ func asCanonical(f *interpreter.ExecutionFrame, v ref.Val) ref.Val {
 	return types.String(appendCanonical(nil, v, budgetOf(f)))
 }
 
-// appendCanonical spells a value so that equal values, and only those, read the same.
-// JSON would not do: it has no NaN, no bytes, no keys but strings, and nothing
+// appendCanonical encodes a value so that equal values, and only those, give the same text.
+// JSON cannot: it has no NaN, no bytes, no keys but strings, and nothing
 // to tell absent from null. See [currentRules] before changing it.
 func appendCanonical(b []byte, v ref.Val, limit *budget) []byte {
-	limit.spend(4*elementPrice + 16*length(v)) // Escapes make text longer, and it is copied to be hashed.
+	limit.spend(4*elementCost + 16*length(v)) // Escapes make text longer, and it is copied to be hashed.
 	switch v := v.(type) {
 	case absentValue:
 		return append(b, "absent"...)
@@ -65,8 +65,8 @@ func appendCanonical(b []byte, v ref.Val, limit *budget) []byte {
 		}
 		return append(b, ']')
 	}
-	price, _ := limit.read(v)
-	limit.spend(16 * price)
+	cost, _ := limit.read(v)
+	limit.spend(16 * cost)
 	switch value := v.Value().(type) {
 	case *resource.Quantity: // 1Ki is 1024.
 		exact := value.DeepCopy()

@@ -39,7 +39,7 @@ var (
 )
 
 // environment holds all that an admission policy has, but for its variables and
-// its authorizer. k8s.io/apiserver/pkg/cel/environment would say so itself, but
+// its authorizer. k8s.io/apiserver/pkg/cel/environment provides that too, but
 // links the server's metrics and feature gates.
 func (r role) environment() (*cel.Env, error) {
 	options := []cel.EnvOption{
@@ -53,7 +53,7 @@ func (r role) environment() (*cel.Env, error) {
 
 		library.URLs(), library.Regex(), library.Lists(library.ListsVersion(1)), library.Quantity(), library.IP(), library.CIDR(),
 		library.Format(), library.SemverLib(library.SemverVersion(1)),
-		ext.Strings(ext.StringsVersion(3), ext.StringsMaxPrecision(100)), // Later versions format otherwise than Kubernetes.
+		ext.Strings(ext.StringsVersion(3), ext.StringsMaxPrecision(100)), // Later versions format differently from Kubernetes.
 		ext.Lists(), ext.Sets(), ext.TwoVarComprehensions(),
 
 		ext.Math(), ext.Encoders(), ext.Bindings(),

@@ -2,9 +2,9 @@
 // --filter. It compiles them, and evaluates them over JSON bodies.
 //
 // They mean what they mean in an admission policy, with two changes. A field that
-// is absent is no error, and follows the rules of a label selector. Ordering
-// quantities as text is one. A failure is logged, and that includes work far beyond
-// the object's size. Everything here is safe for concurrent use.
+// is absent is not an error, and follows the rules of a label selector. Ordering
+// quantities as text is an error. Each failure is logged, also when an evaluation costs
+// far more than the object's size allows. All of it is safe for concurrent use.
 package expr
 
 import (
@@ -25,7 +25,7 @@ func When(log *slog.Logger, sources ...string) (func(*json.RawMessage) bool, err
 	if err != nil {
 		return nil, err
 	}
-	return func(body *json.RawMessage) bool { return all.hold(&input{object: lazily(body)}) }, nil
+	return func(body *json.RawMessage) bool { return all.allTrue(&input{object: lazyNode(body)}) }, nil
 }
 
 // OnChange compiles values over object, for [steadywatch.Options.OnChange]. Equal
@@ -37,7 +37,7 @@ func OnChange(log *slog.Logger, sources ...string) (func(*json.RawMessage) any, 
 		return nil, err
 	}
 	return func(body *json.RawMessage) any {
-		in, values := &input{object: lazily(body)}, make([]string, len(all))
+		in, values := &input{object: lazyNode(body)}, make([]string, len(all))
 		for i, p := range all {
 			value, ok := p.eval(in)
 			if !ok {
@@ -63,9 +63,9 @@ func NewFilter(log *slog.Logger, sources ...string) (*Filter, error) {
 
 // Match reports whether e passes. A Synced event always does: it has no object.
 func (f *Filter) Match(e *steadywatch.Event[json.RawMessage]) bool {
-	in := &input{eventType: types.String(e.Type), object: lazily(e.Object), old: lazily(e.Old)}
+	in := &input{eventType: types.String(e.Type), object: lazyNode(e.Object), old: lazyNode(e.Old)}
 	in.markUnsaved(e)
-	return e.Type == steadywatch.Synced || f.programs.hold(in)
+	return e.Type == steadywatch.Synced || f.programs.allTrue(in)
 }
 
 // NeedsObjects reports whether the filter reads oldObject, which only

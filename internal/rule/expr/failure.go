@@ -17,7 +17,7 @@ import (
 // a value from the object, which may be a Secret, so it is never logged.
 var causes = []struct{ prefix, cause string }{
 	{"no such overload", "an operator or function got a value of the wrong type"},
-	{errCost.Message, errCost.Message},
+	{errCostLimit.Message, errCostLimit.Message},
 	{errQuantityAsText.Error(), errQuantityAsText.Error()},
 	{"quantities must match", "a value is not a quantity"},
 	{"unable to parse quantity", "a value is not a quantity"},
@@ -80,8 +80,8 @@ func newFailureLog(log *slog.Logger, r role) *failureLog {
 	return &failureLog{log: cmp.Or(log, slog.Default()), role: r, limiter: rate.NewLimiter(rate.Every(failureInterval), failureBurst)}
 }
 
-// admit reports whether a failure may be logged, and how many before it were not.
-func (f *failureLog) admit() (unlogged int, ok bool) {
+// allowLog reports whether a failure may be logged, and how many before it were not.
+func (f *failureLog) allowLog() (unlogged int, ok bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if !f.limiter.Allow() {
@@ -97,7 +97,7 @@ func (f *failureLog) report(in *input, cause string) {
 	failed.count, failed.last = failed.count+1, time.Now()
 	failed.Unlock()
 
-	unlogged, ok := f.admit()
+	unlogged, ok := f.allowLog()
 	if !ok {
 		return
 	}

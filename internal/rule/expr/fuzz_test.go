@@ -61,7 +61,7 @@ func FuzzInput(f *testing.F) {
 	f.Fuzz(func(t *testing.T, a, b []byte) {
 		var values []ref.Val
 		for _, raw := range []json.RawMessage{a, b} {
-			n := lazily(&raw)
+			n := lazyNode(&raw)
 			got := n.value()
 			var want map[string]any
 			if err := kjson.Unmarshal(raw, &want); err != nil || want == nil {
@@ -107,7 +107,7 @@ func FuzzRewrite(f *testing.F) {
 		if err != nil {
 			return
 		}
-		want, _, err := plain.Eval(&input{object: lazily(object)})
+		want, _, err := plain.Eval(&input{object: lazyNode(object)})
 		// Plain cel-go takes a map's keys in Go's random order.
 		if err != nil || strings.Contains(source, "{") && strings.Contains(source, "(") || strings.Contains(strings.ReplaceAll(source, "object.", ""), "object") {
 			return

@@ -23,7 +23,7 @@ type input struct {
 	args   []ref.Val // of the calls under way
 }
 
-// No source text can spell this name.
+// No expression can contain this name.
 const inputName = "@input"
 
 func inputOf(f *interpreter.ExecutionFrame) *input {
@@ -64,7 +64,7 @@ func member(parent ref.Val, name string) ref.Val {
 
 var errBadJSON = errors.New("the object is not valid JSON")
 
-// lazyLevels is how far down decoding is put off. Each such level reads all below
+// lazyLevels is how many levels are decoded only when read. Each such level reads all below
 // it once more, which for thousands of levels would take minutes.
 const lazyLevels = 8
 
@@ -76,8 +76,8 @@ type node struct {
 	decoded ref.Val
 }
 
-// lazily makes null of a nil body.
-func lazily(body *json.RawMessage) node {
+// lazyNode returns null for a nil body.
+func lazyNode(body *json.RawMessage) node {
 	if body == nil {
 		return node{decoded: types.NullValue}
 	}
@@ -129,14 +129,14 @@ func decode(c *wire.Cursor, level int) ref.Val {
 }
 
 func nextNode(c *wire.Cursor, level int) *node {
-	// A number's end shows only by what follows it, so it cannot be put off.
+	// A number's end shows only by what follows it, so it is decoded now.
 	if first := c.Peek(); level < lazyLevels && (first == '{' || first == '[' || first == '"') {
 		return &node{raw: c.Raw(), level: level}
 	}
 	return &node{decoded: decode(c, level)}
 }
 
-// number makes an int of a whole number, without a detour through float64.
+// number makes an int of a whole number, without converting it to float64 first.
 func number(text string) ref.Val {
 	if i, err := strconv.ParseInt(text, 10, 64); err == nil {
 		return types.Int(i)

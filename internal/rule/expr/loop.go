@@ -13,9 +13,9 @@ import (
 	"github.com/google/cel-go/interpreter"
 )
 
-// asRange stands around what a loop such as map or exists runs over. It gives a
-// map's keys an order, where cel-go has Go's random one, and makes null as absent
-// as it is before a dot.
+// asRange wraps what a loop such as map or exists runs over. It gives a
+// map's keys an order, where cel-go has Go's random one, and treats null as
+// absent, as a field selection does.
 func asRange(f *interpreter.ExecutionFrame, v ref.Val) ref.Val {
 	switch v := v.(type) {
 	case traits.Mapper:
@@ -28,23 +28,23 @@ func asRange(f *interpreter.ExecutionFrame, v ref.Val) ref.Val {
 	return types.MaybeNoSuchOverloadErr(v)
 }
 
-// asStep pays for each turn of a loop, by the size of its body.
+// asStep spends on each iteration of a loop, according to the size of its body.
 func asStep(body ast.Expr) hook {
-	var price int64
+	var cost int64
 	ast.PostOrderVisit(body, ast.NewExprVisitor(func(e ast.Expr) {
 		switch {
 		case isConstant(e):
-			price++
+			cost++
 		case e.Kind() == ast.ListKind:
-			price += listPrice + elementPrice*int64(e.AsList().Size())
+			cost += listCost + elementCost*int64(e.AsList().Size())
 		case e.Kind() == ast.MapKind:
-			price += mapPrice + entryPrice*int64(e.AsMap().Size())
+			cost += mapCost + entryCost*int64(e.AsMap().Size())
 		default:
-			price += nodePrice
+			cost += nodeCost
 		}
 	}))
 	return func(f *interpreter.ExecutionFrame, v ref.Val) ref.Val {
-		budgetOf(f).spend(price)
+		budgetOf(f).spend(cost)
 		return v
 	}
 }
@@ -62,7 +62,7 @@ func (m orderedMap) Iterator() traits.Iterator {
 func (b *budget) sortedKeys(m traits.Mapper) []ref.Val {
 	keys := slices.Collect(elements(m))
 	for _, key := range keys {
-		b.spend(entryPrice + length(key) + elementPrice*int64(bits.Len(uint(len(keys)))))
+		b.spend(entryCost + length(key) + elementCost*int64(bits.Len(uint(len(keys)))))
 	}
 	slices.SortFunc(keys, func(a, b ref.Val) int {
 		if a, ok := a.(traits.Comparer); ok {

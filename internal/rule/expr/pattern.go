@@ -10,15 +10,15 @@ import (
 	"github.com/google/cel-go/common/types/ref"
 )
 
-// A pattern is a regular expression with its price.
+// A pattern is a regular expression with its cost.
 type pattern struct {
 	*regexp.Regexp
-	afterOne *regexp.Regexp // the same, behind any one character
+	afterOne *regexp.Regexp // the same, after any one character
 	perByte  int64
 }
 
 // A search is a function whose second argument is a pattern. The libraries' own
-// would compile it for each call, and at any price.
+// would compile it for each call, with no limit on the cost.
 type search func(b *budget, p *pattern, text string, limit int) ref.Val
 
 var searches = map[string]search{
@@ -31,13 +31,13 @@ var searches = map[string]search{
 		return types.String(p.FindString(text))
 	},
 	"findAll": func(b *budget, p *pattern, text string, limit int) ref.Val {
-		p.payForAll(b, text, limit)
+		p.spendOnFindAll(b, text, limit)
 		return types.NewStringList(types.DefaultTypeAdapter, p.FindAllString(text, limit))
 	},
 }
 
-// searching compiles the pattern at once if it is a constant.
-func searching(s search, constant ref.Val) (function, error) {
+// searchFunction compiles the pattern at once if it is a constant.
+func searchFunction(s search, constant ref.Val) (function, error) {
 	var fixed *pattern
 	if source, ok := constant.(types.String); ok {
 		var err error
@@ -82,7 +82,7 @@ func (b *budget) pattern(source string) (p *pattern, err error) {
 var ignoresCase = regexp.MustCompile(`\(\?[a-zA-Z]*i`)
 
 func compilePattern(b *budget, source string) (*pattern, error) {
-	// Parsing spells out each class, and to ignore case it visits each character of a range.
+	// Parsing expands each class, and to ignore case it visits each character of a range.
 	b.spend(512*int64(len(source)) + 32<<10*int64(strings.Count(source, `\p`)+strings.Count(source, `\P`)))
 	if ignoresCase.MatchString(source) {
 		b.spend(1 << 20 * int64(strings.Count(source, "-")))
@@ -117,11 +117,11 @@ func instructions(tree *syntax.Regexp) int64 {
 	return n
 }
 
-// payForAll tries the search through a reader that pays for each character. To find
+// spendOnFindAll tries the search through a reader that spends on each character. To find
 // one match, a search may read to the end of the text, so only trying tells whether
 // finding all of them is linear.
-func (p *pattern) payForAll(b *budget, text string, limit int) {
-	reader := &paidReader{budget: b, price: p.perByte}
+func (p *pattern) spendOnFindAll(b *budget, text string, limit int) {
+	reader := &meteredReader{budget: b, cost: p.perByte}
 	for at := 0; limit != 0; limit-- {
 		// The character before gives ^ and \b their meaning.
 		re, from := p.Regexp, 0
@@ -129,7 +129,7 @@ func (p *pattern) payForAll(b *budget, text string, limit int) {
 			_, size := utf8.DecodeLastRuneInString(text[:at])
 			re, from = p.afterOne, at-size
 		}
-		b.spend(4 * elementPrice)
+		b.spend(4 * elementCost)
 		reader.text.Reset(text[from:])
 		match := re.FindReaderIndex(reader)
 		if match == nil || at == len(text) {
@@ -140,14 +140,14 @@ func (p *pattern) payForAll(b *budget, text string, limit int) {
 	}
 }
 
-type paidReader struct {
+type meteredReader struct {
 	text   strings.Reader
 	budget *budget
-	price  int64
+	cost   int64
 }
 
 // ReadRune implements [io.RuneReader].
-func (r *paidReader) ReadRune() (rune, int, error) {
-	r.budget.spend(nodePrice + r.price)
+func (r *meteredReader) ReadRune() (rune, int, error) {
+	r.budget.spend(nodeCost + r.cost)
 	return r.text.ReadRune()
 }

@@ -21,8 +21,8 @@ type program struct {
 // programs are the expressions of one flag.
 type programs []*program
 
-// hold reports whether all conditions are true.
-func (all programs) hold(in *input) bool {
+// allTrue reports whether all conditions are true.
+func (all programs) allTrue(in *input) bool {
 	for _, p := range all {
 		value, ok := p.eval(in)
 		if ok && value.Type() != types.BoolType {

@@ -62,7 +62,7 @@ func isNumber(v ref.Val) bool {
 var resourceLists = []string{"limits", "requests", "capacity", "allocatable", "hard", "used", "usage", "overhead"}
 
 // quantityValidator refuses at the start what the text of an expression shows.
-// Found only on an object, the mistake would cost that object's event.
+// If it were found only on an object, the mistake would lose that object's event.
 type quantityValidator struct{}
 
 // Name implements [cel.ASTValidator].
@@ -90,7 +90,7 @@ var quantityDigits = regexp.MustCompile(`^[+-]?[\d.]*(?:[eE][+-]?(\d+))?`)
 // does to round or compare it. 1e999999999 would take hours.
 const maxQuantityDigits = 1000
 
-func quantityPrice(_ *budget, args []ref.Val) int64 {
+func quantityCost(_ *budget, args []ref.Val) int64 {
 	text := textOf(args[0])
 	parts := quantityDigits.FindStringSubmatch(text[:min(len(text), 4*maxQuantityDigits)])
 	exponent, _ := strconv.ParseInt(parts[1], 10, 32) // Too large gives the largest.

@@ -16,7 +16,7 @@ import (
 // mapInsert is the step of transformMap and transformMapEntry.
 const mapInsert = "cel.@mapInsert"
 
-// A hook sees the value of one part of an expression, and returns what stands for it.
+// A hook sees the value of one part of an expression, and returns the value to use instead.
 type hook func(*interpreter.ExecutionFrame, ref.Val) ref.Val
 
 // A rewriter makes cel-go evaluate a checked tree by our rules for absent fields,
@@ -106,7 +106,7 @@ func (w *rewriter) visitCall(e ast.Expr) {
 	}
 }
 
-// wrapTest makes a function or loop that answers with a bool false of an absent field.
+// wrapTest makes a function or loop that returns a bool give false for an absent field.
 func (w *rewriter) wrapTest(e ast.Expr) {
 	if w.tree.GetType(e.ID()).Kind() == types.BoolKind {
 		w.wrap(e, asCondition)

@@ -11,8 +11,8 @@ import (
 	"github.com/steadywatch/steadywatch/internal/kube/secret"
 )
 
-// errUnsaved stands for what a Secret was before a restart, where the server no
-// longer knows. As an error it spreads to all that depends on it, but for a && or
+// errUnsaved replaces the values that a Secret had before a restart, if the server no
+// longer has them. As an error it spreads to all that depends on it, except a && or
 // || that the other side decides. A filter that ends with it lets the event pass.
 var errUnsaved = errors.New("the values of Secrets are not saved")
 

@@ -15,14 +15,14 @@ import (
 // objects are evaluated again.
 const currentRules = "2"
 
-// Version names the meaning of expressions, for [steadywatch.Options.FilterVersion].
+// Version identifies the meaning of expressions, for [steadywatch.Options.FilterVersion].
 // Layout and comments do not change it.
 func Version(sources ...string) string {
 	texts := make([]string, len(sources))
 	for i, source := range sources {
 		texts[i] = Normalize(source)
 	}
-	sum := sha256.Sum256([]byte("1:" + strings.Join(texts, "\n"))) // Saved state has this recipe.
+	sum := sha256.Sum256([]byte("1:" + strings.Join(texts, "\n"))) // Saved state depends on this formula.
 	return fmt.Sprintf("%.16x", sum) + state.Revision + currentRules
 }
 

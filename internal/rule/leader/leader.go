@@ -1,6 +1,6 @@
 // Package leader owns the election of one replica among several, on a Lease.
 //
-// client-go holds the election. This package adds what a leader that must never
+// client-go runs the election. This package adds what a leader that must never
 // overlap with its successor needs beyond that: a [Term] that ends by the
 // replica's own clock, a release that waits for the work, and a return to
 // standing by after a loss.
@@ -17,7 +17,7 @@ import (
 	"k8s.io/klog/v2"
 )
 
-// Timing is the pace of an election.
+// Timing holds the durations of an election.
 type Timing struct {
 	// LeaseDuration is how long the others wait for a leader that has gone silent.
 	// A Lease holds it in whole seconds.
@@ -27,7 +27,7 @@ type Timing struct {
 	RenewDeadline time.Duration
 
 	// RetryPeriod is the pause between renewals. A standby pauses for up to 2.2
-	// times as long between its looks at the Lease.
+	// times as long between its reads of the Lease.
 	RetryPeriod time.Duration
 }
 
@@ -42,7 +42,7 @@ type Status struct {
 
 // A Candidate is one replica in an election.
 type Candidate struct {
-	lock   *witness
+	lock   *observedLock
 	timing Timing
 	log    *slog.Logger
 }
@@ -50,7 +50,7 @@ type Candidate struct {
 // New returns a candidate for lock, such as a [Lease]. It does no I/O.
 func New(lock resourcelock.Interface, timing Timing, log *slog.Logger) *Candidate {
 	log = log.With("lease", lock.Describe())
-	return &Candidate{lock: &witness{Interface: lock, tenure: timing.RenewDeadline, log: log}, timing: timing, log: log}
+	return &Candidate{lock: &observedLock{Interface: lock, validFor: timing.RenewDeadline, log: log}, timing: timing, log: log}
 }
 
 // Status may be called from any goroutine.
@@ -65,19 +65,19 @@ func (c *Candidate) Status() Status { return c.lock.status() }
 func (c *Candidate) Run(ctx context.Context, lead func(context.Context, *Term) error) error {
 	defer c.lock.release(ctx)
 	for {
-		if lost, err := c.campaign(ctx, lead); !lost || ctx.Err() != nil {
+		if lost, err := c.runTerm(ctx, lead); !lost || ctx.Err() != nil {
 			return err
 		}
 	}
 }
 
-// campaign waits for one term, and serves it.
-func (c *Candidate) campaign(ctx context.Context, lead func(context.Context, *Term) error) (lost bool, _ error) {
+// runTerm waits until this replica leads, and calls lead for that term.
+func (c *Candidate) runTerm(ctx context.Context, lead func(context.Context, *Term) error) (lost bool, _ error) {
 	won := c.lock.nextTerm()
 	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
 		Lock:          c.lock,
 		LeaseDuration: c.timing.LeaseDuration, RenewDeadline: c.timing.RenewDeadline, RetryPeriod: c.timing.RetryPeriod,
-		// The witness knows both sooner. client-go gives up only once a whole
+		// The observedLock knows both sooner. client-go gives up only once a whole
 		// RenewDeadline of attempts has failed, which a frozen process has not made.
 		Callbacks: leaderelection.LeaderCallbacks{OnStartedLeading: func(context.Context) {}, OnStoppedLeading: func() {}},
 	})

@@ -31,7 +31,7 @@ func (s *server) holder() string {
 	return s.record.HolderIdentity
 }
 
-// A replica is a candidate, its view of the server, and work that takes linger to end.
+// A replica is a candidate, its view of the server, and work that takes stopDelay to end.
 type replica struct {
 	*server
 	name    string
@@ -73,7 +73,7 @@ func (r *replica) Update(_ context.Context, record resourcelock.LeaderElectionRe
 	return nil
 }
 
-func (s *server) start(t *testing.T, name string, linger time.Duration) *replica {
+func (s *server) start(t *testing.T, name string, stopDelay time.Duration) *replica {
 	t.Helper()
 	ctx, stop := context.WithCancel(t.Context())
 	r := &replica{server: s, name: name, stop: stop}
@@ -84,7 +84,7 @@ func (s *server) start(t *testing.T, name string, linger time.Duration) *replica
 			r.working.Store(true)
 			defer r.working.Store(false)
 			<-ctx.Done()
-			time.Sleep(linger)
+			time.Sleep(stopDelay)
 			return ctx.Err()
 		})
 		if !errors.Is(err, context.Canceled) {
@@ -151,7 +151,7 @@ func TestTakenLeaseEndsTheTermAndIsNotReleased(t *testing.T) {
 	})
 }
 
-func TestTermEndsByTheClockAndForGood(t *testing.T) {
+func TestTermEndsByTheClockAndStaysEnded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		term := newTerm(time.Now(), time.Second)
 		term.timer.Stop() // as in a frozen process

@@ -1,12 +1,14 @@
 package leader
 
 import (
+	"context"
 	"crypto/rand"
 	"net/http"
 	"os"
 	"strings"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	coordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/rest"
@@ -21,7 +23,7 @@ type Lease struct {
 	client *api.Client
 }
 
-// NewLease does no I/O but to read the files that config names. Its requests give
+// NewLease does no I/O except to read the files that config names. Its requests give
 // up, and leave a dead connection, in time for another within renewDeadline.
 func NewLease(config *rest.Config, namespace, name string, renewDeadline time.Duration) (*Lease, error) {
 	server, err := api.ServerURL(config)
@@ -55,3 +57,19 @@ func (l *Lease) Close() { l.client.Close() }
 type forwarder struct{ client *api.Client }
 
 func (f forwarder) RoundTrip(req *http.Request) (*http.Response, error) { return f.client.Forward(req) }
+
+// Check returns why this replica could not take the Lease over, by doing so as a
+// dry run. A standby otherwise only reads it. Check may be called during an election.
+func (l *Lease) Check(ctx context.Context) error {
+	leases := l.Client.Leases(l.LeaseMeta.Namespace)
+	lease, err := leases.Get(ctx, l.LeaseMeta.Name, metav1.GetOptions{})
+	if err != nil {
+		return err
+	}
+	lease.Spec.HolderIdentity = new(l.Identity())
+	_, err = leases.Update(ctx, lease, metav1.UpdateOptions{DryRun: []string{metav1.DryRunAll}})
+	if apierrors.IsConflict(err) { // with a renewal; the server checks the permissions first
+		return nil
+	}
+	return err
+}

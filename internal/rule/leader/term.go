@@ -13,14 +13,14 @@ var (
 	errFinished = errors.New("the work has ended")
 )
 
-// A Term is one unbroken spell as the leader. Once over, it stays over, even if
+// A Term is one continuous period as the leader. Once over, it stays over, even if
 // a late renewal succeeds. It is safe for concurrent use.
 type Term struct {
-	over   context.Context //nolint:containedctx // It is the term's life, not a call's.
-	end    context.CancelCauseFunc
-	tenure time.Duration // that one renewal earns
-	latest atomic.Pointer[renewal]
-	timer  *time.Timer
+	over     context.Context //nolint:containedctx // It lasts for the term, not for one call.
+	end      context.CancelCauseFunc
+	validFor time.Duration // how long one renewal extends the term
+	latest   atomic.Pointer[renewal]
+	timer    *time.Timer
 }
 
 // A renewal is a write of the Lease that succeeded.
@@ -29,8 +29,8 @@ type renewal struct {
 	replaced chan struct{} // closed at the next
 }
 
-func newTerm(sent time.Time, tenure time.Duration) *Term {
-	t := &Term{tenure: tenure}
+func newTerm(sent time.Time, validFor time.Duration) *Term {
+	t := &Term{validFor: validFor}
 	t.over, t.end = context.WithCancelCause(context.Background())
 	t.latest.Store(&renewal{sent, make(chan struct{})})
 	t.timer = time.AfterFunc(time.Until(t.deadline()), func() { t.end(errExpired) })
@@ -38,7 +38,7 @@ func newTerm(sent time.Time, tenure time.Duration) *Term {
 	return t
 }
 
-func (t *Term) deadline() time.Time { return t.latest.Load().sent.Add(t.tenure) }
+func (t *Term) deadline() time.Time { return t.latest.Load().sent.Add(t.validFor) }
 
 // Check returns nil while the term lasts, and then why it ended. It reads the
 // clock, since in a process that has been frozen the work may wake before any timer.

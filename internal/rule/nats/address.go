@@ -35,7 +35,7 @@ func ParseAddress(text string) (a Address, path string, _ error) {
 	return a, path, nil
 }
 
-// serverOf spells u's server so that nats.go can parse it again, or returns "". An
+// serverOf formats u's server so that nats.go can parse it again, or returns "". An
 // IPv6 zone needs escapes, and not every one has them.
 func serverOf(u *url.URL) string {
 	server := (&url.URL{Scheme: u.Scheme, Host: u.Host}).String()

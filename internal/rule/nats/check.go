@@ -11,8 +11,8 @@ import (
 
 // streamConfig logs in, and returns the settings of a stream, or nil if it does not
 // exist yet. It changes nothing.
-func (l *Conn) streamConfig(ctx context.Context, name string) (*jetstream.StreamConfig, error) {
-	js, err := l.JetStream(ctx)
+func (c *Conn) streamConfig(ctx context.Context, name string) (*jetstream.StreamConfig, error) {
+	js, err := c.JetStream(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -30,9 +30,9 @@ func (l *Conn) streamConfig(ctx context.Context, name string) (*jetstream.Stream
 
 // CheckStore returns why [OpenStore] would fail, as far as can be told without reading the
 // state or taking it over.
-func CheckStore(ctx context.Context, link *Conn, bucket string) error {
-	s := newStore(link, bucket)
-	config, err := link.streamConfig(ctx, s.name)
+func CheckStore(ctx context.Context, conn *Conn, bucket string) error {
+	s := newStore(conn, bucket)
+	config, err := conn.streamConfig(ctx, s.name)
 	if config != nil {
 		err = s.checkConfig(config)
 	}
@@ -43,17 +43,17 @@ func CheckStore(ctx context.Context, link *Conn, bucket string) error {
 }
 
 // Check logs in, and reads the stream's settings if it exists.
-func (n *Sink) Check(ctx context.Context) error {
-	config, err := n.link.streamConfig(ctx, n.stream)
+func (s *Sink) Check(ctx context.Context) error {
+	config, err := s.conn.streamConfig(ctx, s.stream)
 	switch {
 	case config == nil:
 	case config.NoAck:
-		err = fmt.Errorf("the stream %s is set to acknowledge nothing", n.stream)
-	case !slices.ContainsFunc(config.Subjects, func(pattern string) bool { return overlaps(pattern, n.prefix) }):
-		err = fmt.Errorf("the stream %s takes no subject under %s, only %v", n.stream, n.prefix, config.Subjects)
+		err = fmt.Errorf("the stream %s is set to acknowledge nothing", s.stream)
+	case !slices.ContainsFunc(config.Subjects, func(pattern string) bool { return overlaps(pattern, s.prefix) }):
+		err = fmt.Errorf("the stream %s takes no subject under %s, only %v", s.stream, s.prefix, config.Subjects)
 	}
 	if err != nil {
-		return n.link.explain(err)
+		return s.conn.explain(err)
 	}
 	return nil
 }

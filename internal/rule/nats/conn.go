@@ -17,7 +17,7 @@ import (
 // Timeout is how long a server gets to answer one message.
 const Timeout = 5 * time.Second
 
-// ErrClosed is what a [Conn] answers once it has been closed.
+// ErrClosed is what a [Conn] returns once it has been closed.
 var ErrClosed = errors.New("the connection to NATS was closed for good")
 
 // Conn connects when it is first used, and again whenever it must. What is sent
@@ -27,82 +27,82 @@ type Conn struct {
 	options []natsgo.Option
 	fence   func() error
 
-	mu     sync.Mutex
-	js     jetstream.JetStream
-	socket net.Conn
-	hangUp context.CancelFunc // ends the client's dialling for good
-	closed bool
+	mu          sync.Mutex
+	js          jetstream.JetStream
+	socket      net.Conn
+	stopDialing context.CancelFunc // stops the client from ever dialing again
+	closed      bool
 }
 
 // NewConn does not connect yet. The options are for credentials and TLS.
 func NewConn(address Address, options ...natsgo.Option) *Conn {
-	l := &Conn{address: address, fence: func() error { return nil }}
-	l.options = slices.Concat([]natsgo.Option{
+	c := &Conn{address: address, fence: func() error { return nil }}
+	c.options = slices.Concat([]natsgo.Option{
 		address.login(), natsgo.Name("steadywatch"), natsgo.SkipHostLookup(), // The dialer's can be interrupted.
 		natsgo.ReconnectBufSize(-1), natsgo.MaxReconnects(-1), natsgo.ReconnectWait(250 * time.Millisecond),
 		natsgo.Timeout(Timeout), natsgo.PingInterval(Timeout), natsgo.FlusherTimeout(Timeout),
 		// The default prints to standard error. explain reports these instead.
 		natsgo.ErrorHandler(func(*natsgo.Conn, *natsgo.Subscription, error) {}),
 	}, options)
-	return l
+	return c
 }
 
-func (l *Conn) String() string { return l.address.String() }
+func (c *Conn) String() string { return c.address.String() }
 
-// Fence makes each write to the socket depend on check. A process that thaws may get
-// to write before whatever would close the link. Call it before the first use.
-func (l *Conn) Fence(check func() error) { l.fence = check }
+// Fence makes each write to the socket depend on check. A process that was frozen
+// may write before it notices that it must close c. Call it before the first use.
+func (c *Conn) Fence(check func() error) { c.fence = check }
 
 // JetStream returns the client, and makes one attempt to connect if there is
 // none. It is not for concurrent use, but ctx or [Conn.Close] may interrupt it.
-func (l *Conn) JetStream(ctx context.Context) (jetstream.JetStream, error) {
-	js, closed := l.current()
+func (c *Conn) JetStream(ctx context.Context) (jetstream.JetStream, error) {
+	js, closed := c.current()
 	if closed {
 		return nil, ErrClosed
 	}
 	if js != nil && !js.Conn().IsClosed() { // nats.go gives up on a login that is refused twice.
 		return js, nil
 	}
-	conn, err := l.connect(ctx)
+	client, err := c.connect(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("connect: %w", err)
 	}
-	js, err = jetstream.New(conn, jetstream.WithDefaultTimeout(Timeout), jetstream.WithPublishAsyncTimeout(Timeout))
+	js, err = jetstream.New(client, jetstream.WithDefaultTimeout(Timeout), jetstream.WithPublishAsyncTimeout(Timeout))
 	if err == nil {
-		err = l.unlessClosed(func() { l.js = js })
+		err = c.ifOpen(func() { c.js = js })
 	}
 	if err != nil {
-		conn.Close()
+		client.Close()
 		return nil, err
 	}
 	return js, nil
 }
 
 // connect lets ctx end the attempt, in which nats.go would wait for each silent
-// server in turn. The connection outlives ctx.
-func (l *Conn) connect(ctx context.Context) (*natsgo.Conn, error) {
-	dialling, hangUp := context.WithCancel(context.WithoutCancel(ctx))
-	if err := l.unlessClosed(func() { l.hangUp = hangUp }); err != nil {
-		hangUp()
+// server, one after another. The connection outlives ctx.
+func (c *Conn) connect(ctx context.Context) (*natsgo.Conn, error) {
+	dialing, stopDialing := context.WithCancel(context.WithoutCancel(ctx))
+	if err := c.ifOpen(func() { c.stopDialing = stopDialing }); err != nil {
+		stopDialing()
 		return nil, err
 	}
-	severed := make(chan struct{})
-	stop := context.AfterFunc(ctx, func() { l.sever(); close(severed) })
-	dial := dialer(func(network, address string) (net.Conn, error) { return l.dial(dialling, network, address) })
-	conn, err := natsgo.Connect(l.address.String(), append(slices.Clip(l.options), natsgo.SetCustomDialer(dial))...)
+	socketClosed := make(chan struct{})
+	stop := context.AfterFunc(ctx, func() { c.closeSocket(); close(socketClosed) })
+	dial := dialer(func(network, address string) (net.Conn, error) { return c.dial(dialing, network, address) })
+	client, err := natsgo.Connect(c.address.String(), append(slices.Clip(c.options), natsgo.SetCustomDialer(dial))...)
 	if stop() {
-		return conn, err
+		return client, err
 	}
-	<-severed
+	<-socketClosed
 	if err == nil {
-		conn.Close()
+		client.Close()
 	}
 	return nil, context.Cause(ctx)
 }
 
 // explain names the servers in err, and what the connection knows of its cause.
-func (l *Conn) explain(err error) error {
-	js, closed := l.current()
+func (c *Conn) explain(err error) error {
+	js, closed := c.current()
 	switch {
 	case closed:
 		err = ErrClosed
@@ -118,45 +118,45 @@ func (l *Conn) explain(err error) error {
 	case errors.Is(err, natsgo.ErrNoResponders):
 		err = fmt.Errorf("%w; is JetStream enabled?", err)
 	}
-	return fmt.Errorf("NATS at %s: %w", l, err)
+	return fmt.Errorf("NATS at %s: %w", c, err)
 }
 
 // Close may be called at any time, and more than once. When it returns, nothing
-// more is written, not even what nats.go had yet to flush.
-func (l *Conn) Close() error {
-	l.mu.Lock()
-	l.closed = true
-	js := l.js
-	l.mu.Unlock()
-	l.sever()
+// more is written, not even what nats.go had not flushed yet.
+func (c *Conn) Close() error {
+	c.mu.Lock()
+	c.closed = true
+	js := c.js
+	c.mu.Unlock()
+	c.closeSocket()
 	if js != nil {
 		js.Conn().Close()
 	}
 	return nil
 }
 
-// sever closes the socket under nats.go, and lets that client have no other.
-func (l *Conn) sever() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.hangUp != nil {
-		l.hangUp()
+// closeSocket closes the socket under nats.go, and stops that client from dialing another.
+func (c *Conn) closeSocket() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.stopDialing != nil {
+		c.stopDialing()
 	}
-	if tcp, ok := l.socket.(*net.TCPConn); ok {
+	if tcp, ok := c.socket.(*net.TCPConn); ok {
 		_, _ = tcp.SetLinger(0), tcp.Close() // The kernel, too, must drop what it has not sent.
 	}
 }
 
-func (l *Conn) current() (_ jetstream.JetStream, closed bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.js, l.closed
+func (c *Conn) current() (_ jetstream.JetStream, closed bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.js, c.closed
 }
 
-func (l *Conn) unlessClosed(keep func()) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.closed {
+func (c *Conn) ifOpen(keep func()) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closed {
 		return ErrClosed
 	}
 	keep()
@@ -167,20 +167,20 @@ type dialer func(network, address string) (net.Conn, error)
 
 func (d dialer) Dial(network, address string) (net.Conn, error) { return d(network, address) }
 
-// dial keeps the socket for sever.
-func (l *Conn) dial(ctx context.Context, network, address string) (net.Conn, error) {
+// dial keeps the socket for closeSocket.
+func (c *Conn) dial(ctx context.Context, network, address string) (net.Conn, error) {
 	socket, err := (&net.Dialer{Timeout: Timeout}).DialContext(ctx, network, address)
 	if err != nil {
 		return nil, err
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	if err := ctx.Err(); err != nil {
 		socket.Close()
 		return nil, err
 	}
-	l.socket = socket
-	return &fencedConn{socket, l.fence}, nil
+	c.socket = socket
+	return &fencedConn{socket, c.fence}, nil
 }
 
 type fencedConn struct {
@@ -213,7 +213,7 @@ func createReplicated(ctx context.Context, js jetstream.JetStream, config jetstr
 
 // errIDHeld is the answer {"seq":0,"duplicate":true}. A clustered server of 2.10
 // notes a message's ID before it tries to store the message. If that fails, it
-// keeps the ID all the same, until the duplicate window has passed.
+// still keeps the ID, until the duplicate window has passed.
 var errIDHeld = errors.New("the server knows the message's ID, but has not stored the message")
 
 // checkAck returns nil if ack says that the message is in that stream.

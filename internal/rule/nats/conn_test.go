@@ -15,13 +15,13 @@ func TestAContextEndsTheWaitForASilentServer(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer listener.Close()
-	link := NewConn(Address{servers: []string{"nats://" + listener.Addr().String()}})
-	defer link.Close()
-	for range 2 { // The link stays usable.
+	conn := NewConn(Address{servers: []string{"nats://" + listener.Addr().String()}})
+	defer conn.Close()
+	for range 2 { // The connection stays usable.
 		ctx, cancel := context.WithCancel(t.Context())
 		ended := make(chan error, 1)
 		go func() {
-			_, err := link.JetStream(ctx)
+			_, err := conn.JetStream(ctx)
 			ended <- err
 		}()
 		socket, err := listener.Accept()

@@ -32,7 +32,7 @@ type Sink struct {
 	Logger  *slog.Logger
 	Omitted func(e *output.Event, size int)
 
-	link           *Conn
+	conn           *Conn
 	stream, prefix string
 
 	config   *jetstream.StreamConfig // nil until it is read, and after a failure
@@ -59,40 +59,40 @@ func (m message) encode(buffer []byte) *natsgo.Msg {
 }
 
 // NewSink returns a sink that connects at its first Flush with events.
-func NewSink(link *Conn, stream, prefix string) *Sink {
+func NewSink(conn *Conn, stream, prefix string) *Sink {
 	return &Sink{
 		Logger: slog.New(slog.DiscardHandler), Omitted: func(*output.Event, int) {},
-		link: link, stream: stream, prefix: prefix, stored: map[string]bool{},
+		conn: conn, stream: stream, prefix: prefix, stored: map[string]bool{},
 	}
 }
 
 // Close makes sure that nothing more is published, by a Flush under way either.
-func (n *Sink) Close() error { return n.link.Close() }
+func (s *Sink) Close() error { return s.conn.Close() }
 
 // Fence lets nothing be sent while check fails. Call it before the first Flush.
-func (n *Sink) Fence(check func() error) { n.link.Fence(check) }
+func (s *Sink) Fence(check func() error) { s.conn.Fence(check) }
 
 // Deliver implements [sink.Sink].
-func (n *Sink) Deliver(_ context.Context, e *output.Event) error {
-	n.batch = append(n.batch, message{event: e, id: n.Job.MessageID(e), subject: subjectOf(n.prefix, e)})
+func (s *Sink) Deliver(_ context.Context, e *output.Event) error {
+	s.batch = append(s.batch, message{event: e, id: s.Job.MessageID(e), subject: subjectOf(s.prefix, e)})
 	return nil
 }
 
 // Flush implements [sink.Flusher]. It returns nil once the server has acknowledged
 // every event.
-func (n *Sink) Flush(ctx context.Context) error {
-	batch := n.batch
-	n.batch = nil
-	for owed := slices.Clone(batch); ; {
-		if owed = slices.DeleteFunc(owed, func(m message) bool { return n.stored[m.event.ID] }); len(owed) == 0 {
+func (s *Sink) Flush(ctx context.Context) error {
+	batch := s.batch
+	s.batch = nil
+	for pending := slices.Clone(batch); ; {
+		if pending = slices.DeleteFunc(pending, func(m message) bool { return s.stored[m.event.ID] }); len(pending) == 0 {
 			break
 		}
-		if err := n.publishOrMakeRoom(ctx, inRounds(slices.Clone(owed))); err != nil {
-			return n.link.explain(err)
+		if err := s.publishOrMakeRoom(ctx, inRounds(slices.Clone(pending))); err != nil {
+			return s.conn.explain(err)
 		}
 	}
 	for _, m := range batch {
-		delete(n.stored, m.event.ID)
+		delete(s.stored, m.event.ID)
 	}
 	return nil
 }
@@ -115,60 +115,60 @@ func inRounds(batch []message) []message {
 }
 
 // publishOrMakeRoom returns nil if it has stored all of batch, or made room for more.
-func (n *Sink) publishOrMakeRoom(ctx context.Context, batch []message) error {
-	js, err := n.link.JetStream(ctx)
+func (s *Sink) publishOrMakeRoom(ctx context.Context, batch []message) error {
+	js, err := s.conn.JetStream(ctx)
 	if err != nil {
 		return err
 	}
-	if err = n.publish(ctx, js, batch); err == nil {
+	if err = s.publish(ctx, js, batch); err == nil {
 		return nil
 	}
-	if n.config = nil; !isFull(err) {
+	if s.config = nil; !isFull(err) {
 		return err
 	}
-	if why := makeRoom(ctx, js, n.stream); why != nil {
-		return fmt.Errorf("%w; the stream %s is full: %w", err, n.stream, why)
+	if why := makeRoom(ctx, js, s.stream); why != nil {
+		return fmt.Errorf("%w; the stream %s is full: %w", err, s.stream, why)
 	}
 	return nil
 }
 
-func (n *Sink) publish(ctx context.Context, js jetstream.JetStream, batch []message) error {
-	if err := n.findStream(ctx, js); err != nil {
+func (s *Sink) publish(ctx context.Context, js jetstream.JetStream, batch []message) error {
+	if err := s.findStream(ctx, js); err != nil {
 		return err
 	}
-	w := window{sink: n, js: js, busy: map[string]bool{}}
+	w := window{sink: s, js: js, busy: map[string]bool{}}
 	for _, m := range batch {
-		for w.err == nil && w.holdsBack(m) {
+		for w.err == nil && w.mustWait(m) {
 			w.awaitOldest(ctx)
 		}
 		if w.err = cmp.Or(w.err, context.Cause(ctx)); w.err != nil {
 			break
 		}
-		if ack, err := n.send(js, m); err != nil {
-			w.settle(ctx, m, err)
+		if ack, err := s.send(js, m); err != nil {
+			w.handleAck(ctx, m, err)
 		} else {
-			w.add(flight{m, ack, len(n.body)})
+			w.add(unacknowledged{m, ack, len(s.body)})
 		}
 	}
-	for len(w.flights) > 0 {
+	for len(w.inFlight) > 0 {
 		w.awaitOldest(ctx)
 	}
 	return w.err
 }
 
-func (n *Sink) send(js jetstream.JetStream, m message) (jetstream.PubAckFuture, error) {
-	if !slices.ContainsFunc(n.config.Subjects, func(pattern string) bool { return matches(pattern, m.subject) }) {
-		err := fmt.Errorf("the stream %s does not take this subject, only %v: add %s.> to it, or choose another stream or prefix", n.stream, n.config.Subjects, n.prefix)
-		if slices.ContainsFunc(n.config.Subjects, func(pattern string) bool { return overlaps(pattern, n.prefix) }) {
+func (s *Sink) send(js jetstream.JetStream, m message) (jetstream.PubAckFuture, error) {
+	if !slices.ContainsFunc(s.config.Subjects, func(pattern string) bool { return matches(pattern, m.subject) }) {
+		err := fmt.Errorf("the stream %s does not take this subject, only %v: add %s.> to it, or choose another stream or prefix", s.stream, s.config.Subjects, s.prefix)
+		if slices.ContainsFunc(s.config.Subjects, func(pattern string) bool { return overlaps(pattern, s.prefix) }) {
 			err = sink.Refusal(err) // It takes those of some events.
 		}
 		return nil, err
 	}
 	// nats.go copies the body at once, and reads it again only to retry. That is
 	// turned off: retrying is the library's work.
-	msg := m.encode(n.body)
-	n.body, n.sent = msg.Data, n.sent+int64(len(msg.Data))
-	if err := n.checkSize(msg); err != nil {
+	msg := m.encode(s.body)
+	s.body, s.sent = msg.Data, s.sent+int64(len(msg.Data))
+	if err := s.checkSize(msg); err != nil {
 		return nil, err
 	}
 	return js.PublishMsgAsync(msg, jetstream.WithRetryAttempts(0))
@@ -177,45 +177,45 @@ func (n *Sink) send(js jetstream.JetStream, m message) (jetstream.PubAckFuture, 
 // A window is the messages that await their acknowledgement, oldest first. No
 // two have the same subject, since the server might store only the second.
 type window struct {
-	sink    *Sink
-	js      jetstream.JetStream
-	flights []flight
-	busy    map[string]bool // by subject
-	bytes   int
-	err     error // the first
+	sink     *Sink
+	js       jetstream.JetStream
+	inFlight []unacknowledged
+	busy     map[string]bool // by subject
+	bytes    int
+	err      error // the first
 }
 
-type flight struct {
+type unacknowledged struct {
 	message
 	ack  jetstream.PubAckFuture
 	size int
 }
 
-func (w *window) holdsBack(m message) bool {
-	return w.busy[m.subject] || len(w.flights) >= windowMessages || w.bytes >= windowBytes ||
-		m.event.Type == steadywatch.Synced && len(w.flights) > 0
+func (w *window) mustWait(m message) bool {
+	return w.busy[m.subject] || len(w.inFlight) >= windowMessages || w.bytes >= windowBytes ||
+		m.event.Type == steadywatch.Synced && len(w.inFlight) > 0
 }
 
-func (w *window) add(f flight) {
-	w.flights, w.busy[f.subject], w.bytes = append(w.flights, f), true, w.bytes+f.size
+func (w *window) add(f unacknowledged) {
+	w.inFlight, w.busy[f.subject], w.bytes = append(w.inFlight, f), true, w.bytes+f.size
 }
 
 func (w *window) awaitOldest(ctx context.Context) {
-	f := w.flights[0]
-	w.flights, w.bytes = w.flights[1:], w.bytes-f.size
+	f := w.inFlight[0]
+	w.inFlight, w.bytes = w.inFlight[1:], w.bytes-f.size
 	delete(w.busy, f.subject)
 	select {
 	case ack := <-f.ack.Ok():
-		w.settle(ctx, f.message, checkAck(ack, w.sink.stream))
+		w.handleAck(ctx, f.message, checkAck(ack, w.sink.stream))
 	case err := <-f.ack.Err():
-		w.settle(ctx, f.message, err)
+		w.handleAck(ctx, f.message, err)
 	case <-ctx.Done():
-		w.settle(ctx, f.message, context.Cause(ctx))
+		w.handleAck(ctx, f.message, context.Cause(ctx))
 	}
 }
 
-// settle takes the answer to m.
-func (w *window) settle(ctx context.Context, m message, err error) {
+// handleAck handles the answer to m.
+func (w *window) handleAck(ctx context.Context, m message, err error) {
 	if err != nil && w.err == nil {
 		if err = w.sink.resend(ctx, w.js, m, err); err != nil {
 			w.err = fmt.Errorf("publish %s: %w", wire.Shorten(m.subject), err)

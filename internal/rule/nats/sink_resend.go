@@ -28,9 +28,9 @@ func isTooLarge(err error) bool {
 		hasCode(err, jetstream.JSErrCodeStreamMessageExceedsMaximum)
 }
 
-// resend gets past the two refusals that a retry would only meet again: an event
+// resend handles the two refusals that a plain retry would get again: an event
 // that is too large, and an ID that the server holds. It returns any other.
-func (n *Sink) resend(ctx context.Context, js jetstream.JetStream, m message, err error) error {
+func (s *Sink) resend(ctx context.Context, js jetstream.JetStream, m message, err error) error {
 	if !isTooLarge(err) && !errors.Is(err, errIDHeld) {
 		return err
 	}
@@ -38,7 +38,7 @@ func (n *Sink) resend(ctx context.Context, js jetstream.JetStream, m message, er
 	size := len(msg.Data)
 	names := []string{m.event.Name, wire.Shorten(m.event.Name)} // The name alone may be too much.
 	var conditions []jetstream.PublishOpt
-	for held := 0; err != nil; err = n.publishNow(ctx, js, msg, conditions) {
+	for held := 0; err != nil; err = s.publishNow(ctx, js, msg, conditions) {
 		switch {
 		case isTooLarge(err) && len(names) > 0:
 			msg.Data, names = output.AppendJSON(nil, withoutBody(m.event, names[0], size)), names[1:]
@@ -50,7 +50,7 @@ func (n *Sink) resend(ctx context.Context, js jetstream.JetStream, m message, er
 		case held == 0:
 			// The message may yet be on its way. If it is stored, its subject has a new
 			// last message, and the server refuses the second ID.
-			sequence, id, err := n.lastOf(ctx, js, m.subject)
+			sequence, id, err := s.lastOf(ctx, js, m.subject)
 			if err != nil || id == m.id || strings.HasPrefix(id, m.id+".") {
 				return err
 			}
@@ -62,35 +62,35 @@ func (n *Sink) resend(ctx context.Context, js jetstream.JetStream, m message, er
 		}
 	}
 	if msg.Header.Get(omittedHeader) != "" {
-		n.Omitted(m.event, size)
+		s.Omitted(m.event, size)
 	}
 	return nil
 }
 
-func (n *Sink) publishNow(ctx context.Context, js jetstream.JetStream, msg *natsgo.Msg, conditions []jetstream.PublishOpt) error {
-	if err := n.checkSize(msg); err != nil {
+func (s *Sink) publishNow(ctx context.Context, js jetstream.JetStream, msg *natsgo.Msg, conditions []jetstream.PublishOpt) error {
+	if err := s.checkSize(msg); err != nil {
 		return err
 	}
 	ack, err := js.PublishMsg(ctx, msg, conditions...)
 	if err != nil {
 		return err
 	}
-	return checkAck(ack, n.stream)
+	return checkAck(ack, s.stream)
 }
 
 // checkSize covers the limit that a server does not tell from a full stream. One
 // that discards old messages even acknowledges such a message, and keeps nothing.
-func (n *Sink) checkSize(msg *natsgo.Msg) error {
+func (s *Sink) checkSize(msg *natsgo.Msg) error {
 	const overhead = 64 // in the server's file
-	if limit := n.config.MaxBytes; limit > 0 && int64(msg.Size())+overhead > limit {
+	if limit := s.config.MaxBytes; limit > 0 && int64(msg.Size())+overhead > limit {
 		return errOverMaxBytes
 	}
 	return nil
 }
 
 // lastOf returns zeros if the stream has no message on the subject.
-func (n *Sink) lastOf(ctx context.Context, js jetstream.JetStream, subject string) (sequence uint64, id string, _ error) {
-	stream, err := js.Stream(ctx, n.stream)
+func (s *Sink) lastOf(ctx context.Context, js jetstream.JetStream, subject string) (sequence uint64, id string, _ error) {
+	stream, err := js.Stream(ctx, s.stream)
 	if err != nil {
 		return 0, "", err
 	}

@@ -12,58 +12,58 @@ import (
 
 // A stream that is created here refuses messages when it is full, and the sink
 // makes room by removing what the consumers have acknowledged. No retention policy
-// of JetStream's would do: interest drops what comes before the first consumer, a
+// of JetStream's fits: interest drops what comes before the first consumer, a
 // work queue has one consumer for each subject, and neither allows a replay.
 const (
-	largestStream  = 1 << 30
-	smallestStream = 1 << 20
+	maxStreamSize = 1 << 30
+	minStreamSize = 1 << 20
 
 	// removeAcknowledged, in a stream's metadata, lets the sink make room in it.
 	removeAcknowledged = "steadywatch.remove-acknowledged"
 
-	// duplicateWindow outlasts several failovers.
+	// duplicateWindow is longer than several failovers.
 	duplicateWindow = 2 * time.Minute
 )
 
 // findStream reads the stream's settings, unless it has done so lately.
-func (n *Sink) findStream(ctx context.Context, js jetstream.JetStream) error {
-	if n.config != nil && (n.config.MaxBytes <= 0 || n.sent < n.config.MaxBytes/16) {
+func (s *Sink) findStream(ctx context.Context, js jetstream.JetStream) error {
+	if s.config != nil && (s.config.MaxBytes <= 0 || s.sent < s.config.MaxBytes/16) {
 		return nil
 	}
-	stream, err := js.Stream(ctx, n.stream)
+	stream, err := js.Stream(ctx, s.stream)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		stream, err = n.createStream(ctx, js)
+		stream, err = s.createStream(ctx, js)
 	} else if err != nil {
-		err = fmt.Errorf("find the stream %s: %w", n.stream, err)
+		err = fmt.Errorf("find the stream %s: %w", s.stream, err)
 	}
 	if err != nil {
 		return err
 	}
 	info := stream.CachedInfo()
 	c := &info.Config
-	if n.config, n.sent = c, 0; c.NoAck {
-		return fmt.Errorf("the stream %s is set to acknowledge nothing", n.stream)
+	if s.config, s.sent = c, 0; c.NoAck {
+		return fmt.Errorf("the stream %s is set to acknowledge nothing", s.stream)
 	}
 	if c.Retention == jetstream.LimitsPolicy && c.MaxBytes <= 0 && c.MaxMsgs <= 0 && c.MaxAge <= 0 && c.MaxMsgsPerSubject <= 0 {
-		n.warnOnce.Do(func() { n.Logger.Warn("the stream has no limit, and can fill the disk", "nats_stream", n.stream) })
+		s.warnOnce.Do(func() { s.Logger.Warn("the stream has no limit, and can fill the disk", "nats_stream", s.stream) })
 	}
 	if c.MaxBytes > 0 && info.State.Bytes > uint64(c.MaxBytes-c.MaxBytes/8) {
-		_ = makeRoom(ctx, js, n.stream) // It is tried again, and reported, once the stream is full.
+		_ = makeRoom(ctx, js, s.stream) // It is tried again, and reported, once the stream is full.
 	}
 	return nil
 }
 
 // createStream takes at most half of the room that is left. A server reserves all of
 // a stream's limit, and tells how much it has only by refusing.
-func (n *Sink) createStream(ctx context.Context, js jetstream.JetStream) (jetstream.Stream, error) {
+func (s *Sink) createStream(ctx context.Context, js jetstream.JetStream) (jetstream.Stream, error) {
 	// The first token alone, so that fleet.a and fleet.b can share the stream.
-	root, _, _ := strings.Cut(n.prefix, ".")
+	root, _, _ := strings.Cut(s.prefix, ".")
 	config := jetstream.StreamConfig{
-		Name: n.stream, Subjects: []string{root + ".>"}, Duplicates: duplicateWindow,
-		MaxBytes: 2 * largestStream, Discard: jetstream.DiscardNew, Metadata: map[string]string{removeAcknowledged: "true"},
+		Name: s.stream, Subjects: []string{root + ".>"}, Duplicates: duplicateWindow,
+		MaxBytes: 2 * maxStreamSize, Discard: jetstream.DiscardNew, Metadata: map[string]string{removeAcknowledged: "true"},
 	}
 	stream, err := createReplicated(ctx, js, config)
-	for lacksStorage(err) && config.MaxBytes > 2*smallestStream {
+	for lacksStorage(err) && config.MaxBytes > 2*minStreamSize {
 		config.MaxBytes /= 2
 		stream, err = createReplicated(ctx, js, config)
 	}
@@ -72,7 +72,7 @@ func (n *Sink) createStream(ctx context.Context, js jetstream.JetStream) (jetstr
 	}
 	config = stream.CachedInfo().Config
 	config.MaxBytes /= 2
-	if halved, err := js.UpdateStream(ctx, config); err == nil { // If this user may not, the stream is bounded all the same.
+	if halved, err := js.UpdateStream(ctx, config); err == nil { // If this user may not, the stream still has a limit.
 		stream = halved
 	}
 	return stream, nil
@@ -97,13 +97,13 @@ func isFull(err error) bool {
 		refusedWith(err, codeNotStored, "maximum bytes exceeded") || refusedWith(err, codeNotStored, "maximum messages exceeded")
 }
 
-// refusedWith is for the codes that stand for several causes.
+// refusedWith is for the codes that have several causes.
 func refusedWith(err error, code jetstream.ErrorCode, cause string) bool {
 	answer, ok := errors.AsType[*jetstream.APIError](err)
 	return ok && answer.ErrorCode == code && strings.Contains(answer.Description, cause)
 }
 
-// makeRoom removes the oldest messages that no consumer has yet to acknowledge. It
+// makeRoom removes the oldest messages that every consumer has acknowledged. It
 // leaves three quarters for a replay. The error says why none can go.
 func makeRoom(ctx context.Context, js jetstream.JetStream, name string) error {
 	stream, err := js.Stream(ctx, name)
@@ -121,7 +121,7 @@ func makeRoom(ctx context.Context, js jetstream.JetStream, name string) error {
 	first, durable := info.State.FirstSeq, false
 	keep := first + (info.State.Msgs+3)/4
 	for _, c := range consumers {
-		if keep, err = firstOwed(ctx, stream, c, keep); err != nil {
+		if keep, err = firstUnacknowledged(ctx, stream, c, keep); err != nil {
 			return fmt.Errorf("see what the consumer %s has yet to read: %w", c.Name, err)
 		}
 		if keep <= first {
@@ -129,7 +129,7 @@ func makeRoom(ctx context.Context, js jetstream.JetStream, name string) error {
 		}
 		durable = durable || c.Config.Durable != ""
 	}
-	if !durable { // Somebody who only takes a look must not cost the first consumer its events.
+	if !durable { // A temporary consumer must not cause the first durable one to lose events.
 		return errors.New("the stream keeps every message until it has a durable consumer")
 	}
 	if err := stream.Purge(ctx, jetstream.WithPurgeSequence(keep)); err != nil {
@@ -159,9 +159,9 @@ func allConsumers(ctx context.Context, stream jetstream.Stream) (all []*jetstrea
 	return all, errors.Join(err, names.Err())
 }
 
-// firstOwed returns the sequence number of the first message that c has yet to
-// acknowledge, or limit if that is less.
-func firstOwed(ctx context.Context, stream jetstream.Stream, c *jetstream.ConsumerInfo, limit uint64) (uint64, error) {
+// firstUnacknowledged returns the sequence number of the first message that c has not
+// acknowledged, or limit if that is less.
+func firstUnacknowledged(ctx context.Context, stream jetstream.Stream, c *jetstream.ConsumerInfo, limit uint64) (uint64, error) {
 	next := c.AckFloor.Stream + 1
 	if c.NumAckPending == 0 {
 		next = max(next, c.Delivered.Stream+1)

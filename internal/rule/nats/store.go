@@ -13,29 +13,29 @@ import (
 )
 
 const (
-	largestPart = 256 << 10
+	maxPartSize = 256 << 10
 	partMargin  = 256 // for the record's header and NATS's
 
-	// With smaller parts than leastWeight, a snapshot would be many times the
+	// With smaller parts than minWeight, a snapshot would be many times the
 	// messages that a successor should have to read.
-	leastMessageLimit = leastWeight
+	minMessageLimit = minWeight
 
-	// The log is restated when it weighs twice the state and slack. A small message
-	// counts as leastWeight, which bounds how many a successor must read.
-	slack       = 4 << 20
-	leastWeight = 8 << 10
+	// A snapshot is written when the log's weight is twice the state's size plus extraWeight.
+	// A message's weight is its size, but at least minWeight, which bounds the number to read.
+	extraWeight = 4 << 20
+	minWeight   = 8 << 10
 
-	// A stream that is made anew counts from 1 again, so a successor could bring it
+	// A stream that is created again counts from 1 again, so a successor could bring it
 	// to the very number that this writer expects. That takes longer than this.
-	trustFor = time.Second
+	confirmedFor = time.Second
 )
 
-func weigh(size int) int { return max(size, leastWeight) }
+func weightOf(size int) int { return max(size, minWeight) }
 
 // Store is a steadywatch.Store, with a copy of the state in memory. It is safe
 // for concurrent use.
 type Store struct {
-	link          *Conn
+	conn          *Conn
 	name, subject string // of the stream
 	writer        writerID
 	lease         Lease
@@ -44,23 +44,23 @@ type Store struct {
 
 	writing        sync.Mutex
 	created        time.Time // tells the stream from an earlier one of its name
-	largestMessage int       // that is written, given the stream's limit
+	maxMessageSize int       // that is written, given the stream's limit
 	first, last    uint64    // the sequence numbers of the log that holds the state
 	unanswered     bool      // a message after last may have been stored
 	confirmed      time.Time // when the log was last known to end at last; zero after a failure
 	weight         int
-	lost           bool // the log was seen to be damaged or gone, and has not been started anew
-	restate        bool // the log does not hold the state
-	purgeOwed      bool // of what is before first
-	eraseOwed      bool // before that purge
+	lost           bool // the log was seen to be damaged or gone, and has not been started again
+	needsSnapshot  bool // the log does not hold the state
+	needsPurge     bool // of what is before first
+	needsErase     bool // before that purge
 	superseded     bool
 
 	mu    sync.RWMutex // to change the table, hold writing too
 	table table
 }
 
-// Close ends the connection at once. A commit under way is whole or void.
-func (s *Store) Close() error { return s.link.Close() }
+// Close ends the connection at once. A commit under way is stored completely or not at all.
+func (s *Store) Close() error { return s.conn.Close() }
 
 // Scan calls fn for every key that starts with prefix, as of this store's last
 // successful commit. It does not ask the server.
@@ -106,11 +106,11 @@ func (s *Store) Commit(ctx context.Context, puts map[string][]byte, deletes []st
 }
 
 func (s *Store) commit(ctx context.Context, edits []byte) error {
-	js, err := s.link.JetStream(ctx)
+	js, err := s.conn.JetStream(ctx)
 	if err != nil {
 		return err
 	}
-	if time.Since(s.confirmed) < trustFor {
+	if time.Since(s.confirmed) < confirmedFor {
 		err := s.extend(ctx, js, edits)
 		if !isWrongSequence(err) && !errors.Is(err, jetstream.ErrNoStreamResponse) && !errors.Is(err, jetstream.ErrStreamNotFound) {
 			return err
@@ -134,10 +134,10 @@ func (s *Store) extend(ctx context.Context, js jetstream.JetStream, edits []byte
 		return err
 	}
 	k := change
-	if s.restate || s.weight > 2*s.table.size+slack {
+	if s.needsSnapshot || s.weight > 2*s.table.size+extraWeight {
 		k, edits = snapshot, append(appendEdits(make([]byte, 0, s.table.size+len(edits)), s.table.values, nil), edits...)
 	}
-	size := max(min(s.largestMessage, int(js.Conn().MaxPayload()))-partMargin, 1)
+	size := max(min(s.maxMessageSize, int(js.Conn().MaxPayload()))-partMargin, 1)
 	parts := max((len(edits)+size-1)/size, 1)
 	first := s.last + 1
 	for i := range parts {
@@ -148,7 +148,7 @@ func (s *Store) extend(ctx context.Context, js jetstream.JetStream, edits []byte
 	}
 	s.confirmed = time.Now()
 	if k == snapshot {
-		s.first, s.weight, s.restate, s.purgeOwed = first, weigh(len(edits)), false, true
+		s.first, s.weight, s.needsSnapshot, s.needsPurge = first, weightOf(len(edits)), false, true
 		_ = s.purge(ctx, js) // The commit stands. The next tries again, and reports it.
 	}
 	return nil
@@ -162,7 +162,7 @@ func (s *Store) publish(ctx context.Context, js jetstream.JetStream, r record, c
 			return err
 		}
 	}
-	ctx, cancel := bounded(ctx)
+	ctx, cancel := withTimeout(ctx)
 	defer cancel()
 	ack, err := js.Publish(ctx, s.subject, r.encode(), conditions...)
 	if err == nil {
@@ -172,29 +172,29 @@ func (s *Store) publish(ctx context.Context, js jetstream.JetStream, r record, c
 		s.unanswered = s.unanswered || !isWrongSequence(err)
 		return err
 	}
-	s.last, s.unanswered, s.weight = ack.Sequence, false, s.weight+weigh(len(r.body))
+	s.last, s.unanswered, s.weight = ack.Sequence, false, s.weight+weightOf(len(r.body))
 	return nil
 }
 
 // purge is safe even for a writer that has been superseded: nobody needs what is
 // before a whole snapshot of the same stream.
 func (s *Store) purge(ctx context.Context, js jetstream.JetStream) error {
-	if !s.purgeOwed {
+	if !s.needsPurge {
 		return nil
 	}
-	asking, cancel := bounded(ctx)
+	lookupCtx, cancel := withTimeout(ctx)
 	defer cancel()
-	stream, err := js.Stream(asking, s.name)
+	stream, err := js.Stream(lookupCtx, s.name)
 	if err == nil && stream.CachedInfo().Created.Equal(s.created) {
 		s.erase(ctx, stream)
-		ctx, cancel := bounded(ctx)
+		ctx, cancel := withTimeout(ctx)
 		defer cancel()
 		err = stream.Purge(ctx, jetstream.WithPurgeSequence(s.first))
 	}
 	if err != nil {
 		return fmt.Errorf("purge old commits: %w", err)
 	}
-	s.purgeOwed = false
+	s.needsPurge = false
 	return nil
 }
 
@@ -202,9 +202,9 @@ func (s *Store) explain(err error) error {
 	if errors.Is(err, context.Canceled) {
 		return err
 	}
-	return fmt.Errorf("the stream %s of %w", s.name, s.link.explain(err))
+	return fmt.Errorf("the stream %s of %w", s.name, s.conn.explain(err))
 }
 
-func bounded(ctx context.Context) (context.Context, context.CancelFunc) {
+func withTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(ctx, Timeout)
 }

@@ -13,12 +13,12 @@ import (
 )
 
 // ErrUnusableState marks state that is newer, damaged or not steadywatch's. OpenStore leaves
-// it as it was. Any other failure may pass.
+// it as it was. Any other failure may be temporary.
 var ErrUnusableState = errors.New("the state cannot be used")
 
 // StoreOptions are optional.
 type StoreOptions struct {
-	// Lease, if there is an election, outranks the order of opening: its holder
+	// Lease, if there is an election, counts more than the order of opening: its holder
 	// takes the log back from a former leader whose claim came late.
 	Lease Lease
 
@@ -36,9 +36,9 @@ type Lease interface {
 }
 
 // OpenStore reads the state in bucket, which it creates if it is missing, and takes it
-// over from whoever has it open. The store owns link, unless OpenStore fails.
-func OpenStore(ctx context.Context, link *Conn, bucket string, opts StoreOptions) (*Store, error) {
-	s := newStore(link, bucket)
+// over from whoever has it open. The store owns conn, unless OpenStore fails.
+func OpenStore(ctx context.Context, conn *Conn, bucket string, opts StoreOptions) (*Store, error) {
+	s := newStore(conn, bucket)
 	s.lease = opts.Lease
 	s.log = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)).With("bucket", bucket)
 	rand.Read(s.writer[:])
@@ -48,12 +48,12 @@ func OpenStore(ctx context.Context, link *Conn, bucket string, opts StoreOptions
 	return s, nil
 }
 
-func newStore(link *Conn, bucket string) *Store {
-	return &Store{link: link, name: "STEADYWATCH_STATE_" + bucket, subject: "steadywatch-state." + bucket}
+func newStore(conn *Conn, bucket string) *Store {
+	return &Store{conn: conn, name: "STEADYWATCH_STATE_" + bucket, subject: "steadywatch-state." + bucket}
 }
 
 func (s *Store) open(ctx context.Context) error {
-	js, err := s.link.JetStream(ctx)
+	js, err := s.conn.JetStream(ctx)
 	if err != nil {
 		return err
 	}
@@ -62,7 +62,7 @@ func (s *Store) open(ctx context.Context) error {
 		return err
 	}
 	s.created = stream.CachedInfo().Created
-	r := replay{first: 1}
+	r := logReader{first: 1}
 	if err := s.verify(ctx, js, stream, &r); err != nil {
 		return err
 	}
@@ -82,7 +82,7 @@ func (s *Store) open(ctx context.Context) error {
 	if err := r.advance(ctx, stream, info.State.FirstSeq, s.last); err != nil {
 		return err
 	}
-	if s.restate = r.gap != nil; s.restate {
+	if s.needsSnapshot = r.gap != nil; s.needsSnapshot {
 		if !r.purged(&info.State) {
 			return errChanged
 		}
@@ -108,8 +108,8 @@ func (s *Store) findStream(ctx context.Context, js jetstream.JetStream) (jetstre
 		return nil, err
 	}
 	config := &stream.CachedInfo().Config
-	if s.largestMessage = largestPart + partMargin; config.MaxMsgSize > 0 {
-		s.largestMessage = min(s.largestMessage, int(config.MaxMsgSize))
+	if s.maxMessageSize = maxPartSize + partMargin; config.MaxMsgSize > 0 {
+		s.maxMessageSize = min(s.maxMessageSize, int(config.MaxMsgSize))
 	}
 	return stream, s.checkConfig(config)
 }
@@ -123,16 +123,16 @@ func (s *Store) checkConfig(c *jetstream.StreamConfig) error {
 		return fmt.Errorf("%w: the stream's retention or limits would discard parts of it", ErrUnusableState)
 	case c.SubjectTransform != nil, len(c.Sources) > 0:
 		return fmt.Errorf("%w: the stream must not have subject_transform or sources", ErrUnusableState)
-	case c.MaxMsgSize > 0 && c.MaxMsgSize < leastMessageLimit:
-		return fmt.Errorf("%w: the stream's max_msg_size is %d, and must be at least %d", ErrUnusableState, c.MaxMsgSize, leastMessageLimit)
+	case c.MaxMsgSize > 0 && c.MaxMsgSize < minMessageLimit:
+		return fmt.Errorf("%w: the stream's max_msg_size is %d, and must be at least %d", ErrUnusableState, c.MaxMsgSize, minMessageLimit)
 	case c.DenyPurge, c.NoAck, c.AllowDirect:
 		return fmt.Errorf("%w: the stream must not have deny_purge, no_ack or allow_direct", ErrUnusableState)
 	}
 	return nil
 }
 
-// verify replays the whole log before anything is written to it.
-func (s *Store) verify(ctx context.Context, js jetstream.JetStream, stream jetstream.Stream, r *replay) error {
+// verify reads the whole log before anything is written to it.
+func (s *Store) verify(ctx context.Context, js jetstream.JetStream, stream jetstream.Stream, r *logReader) error {
 	for state := stream.CachedInfo().State; ; {
 		if err := r.advance(ctx, stream, state.FirstSeq, state.LastSeq); err != nil || r.gap == nil {
 			return err

@@ -60,5 +60,5 @@ func decode(b []byte) (record, error) {
 var errDamaged = fmt.Errorf("%w: it is damaged", ErrUnusableState)
 
 func damaged(cause error) error {
-	return fmt.Errorf("%w (%w); restore the stream from a backup, or delete it to start afresh", errDamaged, cause)
+	return fmt.Errorf("%w (%w); restore the stream from a backup, or delete it to start with no state", errDamaged, cause)
 }

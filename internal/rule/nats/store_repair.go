@@ -14,22 +14,22 @@ import (
 )
 
 // Repair makes sure that the stream still holds the state, and saves it again from
-// memory if not. Call it now and then: there may be no commit for a long time, and
+// memory if not. Call it regularly: there may be no commit for a long time, and
 // one that follows the loss of older messages succeeds.
 func (s *Store) Repair(ctx context.Context) error {
 	s.writing.Lock()
 	defer s.writing.Unlock()
-	js, err := s.link.JetStream(ctx)
+	js, err := s.conn.JetStream(ctx)
 	if err == nil {
 		err = s.inspect(ctx, js)
 	}
-	if err == nil && s.restate {
+	if err == nil && s.needsSnapshot {
 		err = s.extend(ctx, js, nil)
 	}
 	switch {
 	case err == nil:
 		return nil
-	case s.lost, s.restate, s.superseded, errors.Is(err, ErrUnusableState):
+	case s.lost, s.needsSnapshot, s.superseded, errors.Is(err, ErrUnusableState):
 		return s.explain(err)
 	}
 	return fmt.Errorf("%w; %w", s.explain(err), dispatch.ErrUnchecked)
@@ -54,7 +54,7 @@ func (s *Store) inspect(ctx context.Context, js jetstream.JetStream) error {
 			return err
 		}
 		if end.claimed {
-			if err := s.outrank(ctx, end); err != nil {
+			if err := s.checkOtherClaim(ctx, end); err != nil {
 				return err
 			}
 		}
@@ -75,22 +75,22 @@ func (s *Store) isIntact(info *jetstream.StreamInfo) bool {
 	state := &info.State
 	// Holes that are about to be purged, or to be left behind, do not count.
 	return info.Created.Equal(s.created) && state.FirstSeq <= s.first && state.LastSeq >= s.last &&
-		(!hasHoles(state) || s.purgeOwed || s.restate)
+		(!hasHoles(state) || s.needsPurge || s.needsSnapshot)
 }
 
-// An end is what the stream has after this writer's last message.
-type end struct {
+// A logEnd is what the stream has after this writer's last message.
+type logEnd struct {
 	sequence  uint64 // of the last message, or 0 if there is none
 	claimed   bool   // by another writer
 	committed bool   // that one, in whole or in part
-	damaged   bool   // a message is no record
+	damaged   bool   // a message is not a valid record
 }
 
-func (s *Store) readEnd(ctx context.Context, stream jetstream.Stream) (e end, _ error) {
+func (s *Store) readEnd(ctx context.Context, stream jetstream.Stream) (e logEnd, _ error) {
 	info := stream.CachedInfo()
 	if info.State.Msgs == 0 { // A purge leaves the count of what others wrote.
 		others := info.State.LastSeq > s.last+1 || info.State.LastSeq > s.last && !s.unanswered
-		return end{claimed: others && info.Created.Equal(s.created)}, nil
+		return logEnd{claimed: others && info.Created.Equal(s.created)}, nil
 	}
 	for sequence := info.State.LastSeq; sequence >= info.State.FirstSeq && !e.committed; sequence-- {
 		m, err := fetch(ctx, stream, sequence)
@@ -115,10 +115,10 @@ func (s *Store) readEnd(ctx context.Context, stream jetstream.Stream) (e end, _ 
 	return e, nil
 }
 
-// outrank returns nil if the other writer's claim is void. A leader that froze
+// checkOtherClaim returns nil if the other writer's claim is not valid. A leader that froze
 // with a claim on its way can still deliver it, but looks at its Lease before it
-// commits. So one that has committed is no former leader.
-func (s *Store) outrank(ctx context.Context, other end) error {
+// commits. So one that has committed is not a former leader.
+func (s *Store) checkOtherClaim(ctx context.Context, other logEnd) error {
 	if s.lease != nil {
 		if err := s.lease.Confirm(ctx); err != nil {
 			return err
@@ -132,13 +132,13 @@ func (s *Store) outrank(ctx context.Context, other end) error {
 	return steadywatch.ErrSuperseded
 }
 
-// reclaim starts the log anew, unless the stream has grown since info. The claim goes
-// before the snapshot, so that the first message of a writer that has just thawed
+// reclaim starts the log again, unless the stream has grown since info. The claim goes
+// before the snapshot, so that the first message of a writer that was frozen until now
 // holds no state.
 func (s *Store) reclaim(ctx context.Context, js jetstream.JetStream, info *jetstream.StreamInfo) error {
 	if err := s.publish(ctx, js, record{kind: claim, writer: s.writer}, jetstream.WithExpectLastSequence(info.State.LastSeq)); err != nil {
 		return err
 	}
-	s.created, s.first, s.restate, s.purgeOwed = info.Created, s.last, true, false
+	s.created, s.first, s.needsSnapshot, s.needsPurge = info.Created, s.last, true, false
 	return nil
 }

@@ -27,7 +27,7 @@ func appendEdits(b []byte, puts map[string][]byte, deletes []string) []byte {
 	return b
 }
 
-var errCutShort = errors.New("a commit is cut short")
+var errTruncated = errors.New("a commit is cut short")
 
 func (t *table) apply(edits []byte) error {
 	if t.values == nil {
@@ -36,7 +36,7 @@ func (t *table) apply(edits []byte) error {
 	for len(edits) > 0 {
 		tag, n := binary.Uvarint(edits)
 		if n <= 0 || tag>>1 > uint64(len(edits)-n) {
-			return errCutShort
+			return errTruncated
 		}
 		key := string(edits[n:][:tag>>1])
 		edits = edits[n+len(key):]
@@ -49,7 +49,7 @@ func (t *table) apply(edits []byte) error {
 		}
 		length, n := binary.Uvarint(edits)
 		if n <= 0 || length > uint64(len(edits)-n) {
-			return errCutShort
+			return errTruncated
 		}
 		t.values[key], edits = bytes.Clone(edits[n:][:length]), edits[n:][length:]
 		t.size += len(key) + int(length) + entryOverhead

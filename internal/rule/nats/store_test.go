@@ -20,7 +20,7 @@ func FuzzRecord(f *testing.F) {
 		if r, err := decode(message); err == nil && !bytes.Equal(r.encode(), message) {
 			t.Fatalf("%x was read as %+v", message, r)
 		}
-		if err := new(replay).take(message); err != nil && !errors.Is(err, ErrUnusableState) {
+		if err := new(logReader).take(message); err != nil && !errors.Is(err, ErrUnusableState) {
 			t.Fatalf("an error of no known class: %v", err)
 		}
 		message[bit/8%uint(len(message))] ^= 1 << (bit % 8)
@@ -30,12 +30,12 @@ func FuzzRecord(f *testing.F) {
 	})
 }
 
-// FuzzCommit holds a replay to a plain map. A word with = is put, any other is
+// FuzzCommit compares a logReader with a plain map. A word with = is put, any other is
 // deleted, and a semicolon ends a commit.
 func FuzzCommit(f *testing.F) {
 	f.Add("a=1 b= =2;a c=3;b="+strings.Repeat("x", 200), uint8(3))
 	f.Fuzz(func(t *testing.T, script string, partSize uint8) {
-		var r replay
+		var r logReader
 		want, size := map[string][]byte{}, int(partSize)+1
 		for commit := range strings.SplitSeq(script, ";") {
 			puts, deletes := map[string][]byte{}, []string{}

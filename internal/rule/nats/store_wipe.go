@@ -6,14 +6,14 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 )
 
-// Wipe restates the state and destroys the log before it, which has the values
+// Wipe writes a snapshot and destroys the log before it, which has the values
 // that were replaced or deleted.
 func (s *Store) Wipe(ctx context.Context) error {
 	s.writing.Lock()
 	defer s.writing.Unlock()
-	s.restate, s.eraseOwed = true, true
+	s.needsSnapshot, s.needsErase = true, true
 	err := s.commit(ctx, nil)
-	if err == nil && s.purgeOwed {
+	if err == nil && s.needsPurge {
 		err = s.commit(ctx, nil) // It begins with the purge, and reports its failure.
 	}
 	if err != nil {
@@ -23,14 +23,14 @@ func (s *Store) Wipe(ctx context.Context) error {
 }
 
 // erase has the server overwrite the messages before first, since a purge leaves
-// their bytes in its files. The stream or the user's rights may forbid it.
+// their bytes in its files. The stream or the user's permissions may forbid it.
 func (s *Store) erase(ctx context.Context, stream jetstream.Stream) {
-	if !s.eraseOwed {
+	if !s.needsErase {
 		return
 	}
-	s.eraseOwed = false
+	s.needsErase = false
 	for sequence := stream.CachedInfo().State.FirstSeq; sequence < s.first; sequence++ {
-		ctx, cancel := bounded(ctx)
+		ctx, cancel := withTimeout(ctx)
 		err := stream.SecureDeleteMsg(ctx, sequence)
 		cancel()
 		if err != nil {

@@ -8,29 +8,29 @@ import (
 	"github.com/steadywatch/steadywatch/internal/rule/output"
 )
 
-// noToken stands for no namespace, and for the name of a SYNCED event. No other
+// noToken is the token for no namespace, and for the name of a SYNCED event. No other
 // text becomes it, since _ is escaped.
 const noToken = "_"
 
 const (
-	// A server hangs up on a protocol line of 4 KiB, which also holds the reply's subject.
-	longestSubject = 3900
+	// A server closes the connection on a protocol line of 4 KiB, which also holds the reply's subject.
+	maxSubjectLength = 3900
 
 	// In a subject that would be longer, a token keeps this many bytes of its text.
-	longestText = 256
+	maxTokenText = 256
 )
 
 // subjectOf returns PREFIX.RESOURCE.NAMESPACE.NAME. Consumers filter on these, so
-// the recipe is fixed.
+// the format must not change.
 func subjectOf(prefix string, e *output.Event) string {
-	if subject := spell(prefix, e, longestSubject); len(subject) <= longestSubject {
+	if subject := encodeSubject(prefix, e, maxSubjectLength); len(subject) <= maxSubjectLength {
 		return subject
 	}
-	return spell(prefix, e, longestText)
+	return encodeSubject(prefix, e, maxTokenText)
 }
 
-// spell cuts each text at limit, and then adds _ and the SHA-256 of all of it.
-func spell(prefix string, e *output.Event, limit int) string {
+// encodeSubject cuts each text at limit, and then adds _ and the SHA-256 of all of it.
+func encodeSubject(prefix string, e *output.Event, limit int) string {
 	b := append(make([]byte, 0, 128), prefix...)
 	for _, text := range [...]string{e.Resource.GroupResource().String(), e.Namespace, e.Name} {
 		if b = append(b, '.'); text == "" {

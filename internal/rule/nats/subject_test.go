@@ -29,13 +29,13 @@ func FuzzSubject(f *testing.F) {
 	plain := regexp.MustCompile(`^k8s(\.([-A-Za-z0-9%]+(_[0-9a-f]{64})?|_)){3}$`)
 	f.Fuzz(func(t *testing.T, resource, namespace, name, pattern string) {
 		subject := subjectOf("k8s", &output.Event{Resource: schema.GroupVersionResource{Resource: resource}, Namespace: namespace, Name: name})
-		if !plain.MatchString(subject) || len(subject) > longestSubject {
+		if !plain.MatchString(subject) || len(subject) > maxSubjectLength {
 			t.Fatalf("%q is not four plain tokens", subject)
 		}
 		for i, want := range []string{resource, namespace, name} {
 			token, hash, _ := strings.Cut(strings.Split(subject, ".")[i+1], "_")
 			if hash != "" {
-				want = want[:longestText]
+				want = want[:maxTokenText]
 			}
 			if got, err := url.PathUnescape(token); err != nil || got != want {
 				t.Fatalf("%q does not give back %q", subject, want)

@@ -8,14 +8,14 @@ import (
 	"time"
 )
 
-func TestUnfitStandbyLeadsOnlyIfNoOtherDoes(t *testing.T) {
+func TestUnreadyStandbyLeadsOnlyIfNoOtherDoes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := new(server)
-		current, unfit := s.start(t, "fit", 0), &replica{server: s, name: "unfit"}
+		current, unready := s.start(t, "fit", 0), &replica{server: s, name: "unready"}
 		go func() {
-			lock := PreferOthers(unfit, func() bool { return !unfit.working.Load() })
+			lock := PreferOthers(unready, func() bool { return !unready.working.Load() })
 			_ = New(lock, timing, slog.New(slog.DiscardHandler)).Run(t.Context(), func(ctx context.Context, _ *Term) error {
-				unfit.working.Store(true)
+				unready.working.Store(true)
 				<-ctx.Done()
 				return ctx.Err()
 			})
@@ -25,10 +25,10 @@ func TestUnfitStandbyLeadsOnlyIfNoOtherDoes(t *testing.T) {
 			time.Sleep(5 * time.Second)
 			current.cut.Store(round%2 == 0) // a crash, or a release
 			current.stop()
-			expectAfter(t, time.Minute, next.name, next, unfit)
+			expectAfter(t, time.Minute, next.name, next, unready)
 			current = next
 		}
 		current.stop()
-		expectAfter(t, 14*time.Second, "unfit", unfit)
+		expectAfter(t, 14*time.Second, "unready", unready)
 	})
 }

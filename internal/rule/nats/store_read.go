@@ -15,8 +15,8 @@ import (
 // a consumer, which might be placed on a node that is behind or has just failed.
 const readAhead = 32
 
-// A replay works out the state from the log's messages, in order.
-type replay struct {
+// A logReader computes the state from the log's messages, in order.
+type logReader struct {
 	table  table
 	first  uint64 // the sequence number at which the last snapshot began
 	last   uint64 // the sequence number reached
@@ -35,7 +35,7 @@ type replay struct {
 }
 
 // advance reads from first, where the stream starts, up to and including last.
-func (r *replay) advance(ctx context.Context, stream jetstream.Stream, first, last uint64) error {
+func (r *logReader) advance(ctx context.Context, stream jetstream.Stream, first, last uint64) error {
 	if first > r.last+1 {
 		r.missing = first - 1
 		r.miss(r.missing)
@@ -68,13 +68,13 @@ func (r *replay) advance(ctx context.Context, stream jetstream.Stream, first, la
 
 // purged reports whether a purge has left no commit. That is an empty state, as
 // after the stream's deletion, and not damage.
-func (r *replay) purged(state *jetstream.StreamState) bool {
+func (r *logReader) purged(state *jetstream.StreamState) bool {
 	return r.committed == 0 && r.missing < state.FirstSeq
 }
 
 // fetch returns nil for a message that the stream does not have.
 func fetch(ctx context.Context, stream jetstream.Stream, sequence uint64) (*jetstream.RawStreamMsg, error) {
-	ctx, cancel := bounded(ctx)
+	ctx, cancel := withTimeout(ctx)
 	defer cancel()
 	m, err := stream.GetMsg(ctx, sequence)
 	if errors.Is(err, jetstream.ErrMsgNotFound) {
@@ -83,16 +83,16 @@ func fetch(ctx context.Context, stream jetstream.Stream, sequence uint64) (*jets
 	return m, err
 }
 
-func (r *replay) miss(sequence uint64) {
+func (r *logReader) miss(sequence uint64) {
 	r.last, r.part, r.gap = sequence, 0, fmt.Errorf("message %d is missing", sequence)
 }
 
-func (r *replay) take(data []byte) error {
+func (r *logReader) take(data []byte) error {
 	rec, err := decode(data)
 	if err != nil {
 		return err
 	}
-	r.last, r.weight = r.last+1, r.weight+weigh(len(rec.body))
+	r.last, r.weight = r.last+1, r.weight+weightOf(len(rec.body))
 	switch {
 	case rec.kind == claim:
 		return nil
@@ -106,7 +106,7 @@ func (r *replay) take(data []byte) error {
 		return nil
 	}
 	if r.part, r.committed = 0, r.last; rec.kind == snapshot {
-		r.table, r.gap, r.first, r.weight = table{}, nil, r.last-uint64(rec.part), weigh(len(r.edits))
+		r.table, r.gap, r.first, r.weight = table{}, nil, r.last-uint64(rec.part), weightOf(len(r.edits))
 	}
 	if err := r.table.apply(r.edits); err != nil {
 		return damaged(err)

@@ -10,15 +10,15 @@ import (
 	"github.com/google/cel-go/common/types/traits"
 )
 
-// A price says what a call will cost at most, beyond what it has spent to find out.
-// The arguments may be of any type: the function has yet to check them.
-type price func(b *budget, args []ref.Val) int64
+// A costFunc returns the most that a call will cost, beyond what it spent to compute that.
+// The arguments may be of any type: the function has not checked them yet.
+type costFunc func(b *budget, args []ref.Val) int64
 
 const sortByKeys = "@sortByAssociatedKeys" // what sortBy expands to
 
-// priceOf takes a function that is not named here to be linear in its arguments.
-// A test holds every function to its price.
-func priceOf(function string) price {
+// costOf assumes that a function that is not named here is linear in its arguments.
+// A test checks that no function uses more than its cost.
+func costOf(function string) costFunc {
 	switch function {
 	case "type", "dyn", "first", "last", "hasValue", "value", "optional.of", "optional.ofNonZeroValue",
 		operators.Subtract, operators.Multiply, operators.Divide, operators.Modulo, operators.Negate:
@@ -30,42 +30,42 @@ func priceOf(function string) price {
 	case "contains":
 		return func(_ *budget, args []ref.Val) int64 { return length(args[0]) }
 	case operators.Add, mapInsert:
-		return addPrice
+		return addCost
 	case operators.In:
-		return func(b *budget, args []ref.Val) int64 { return lookupPrice(b, args[1], args[0]) }
+		return func(b *budget, args []ref.Val) int64 { return lookupCost(b, args[1], args[0]) }
 	case "includes", "indexOf", "lastIndexOf":
-		return indexPrice
+		return indexCost
 	case "replace":
-		return replacePrice
+		return replaceCost
 	case "split":
 		return func(_ *budget, args []ref.Val) int64 {
-			return length(args[0]) + 2*elementPrice*occurrences(args, 2)
+			return length(args[0]) + 2*elementCost*occurrences(args, 2)
 		}
 	case "join":
 		return func(b *budget, args []ref.Val) int64 {
 			return linear(4)(b, args) + 4*count(args[0])*length(args[len(args)-1])
 		}
 	case "format":
-		return formatPrice
+		return formatCost
 	case "flatten", "json.encode":
-		return func(b *budget, args []ref.Val) int64 { return copyPrice(b, args[0]) }
+		return func(b *budget, args []ref.Val) int64 { return copyCost(b, args[0]) }
 	case "slice", "reverse":
-		return func(_ *budget, args []ref.Val) int64 { return 4*length(args[0]) + 4*elementPrice*count(args[0]) }
+		return func(_ *budget, args []ref.Val) int64 { return 4*length(args[0]) + 4*elementCost*count(args[0]) }
 	case "lists.range":
 		return func(_ *budget, args []ref.Val) int64 {
 			n, _ := args[0].(types.Int)
-			return 2 * elementPrice * min(max(int64(n), 0), 1<<40)
+			return 2 * elementCost * min(max(int64(n), 0), 1<<40)
 		}
 	case "sort", sortByKeys:
 		return func(b *budget, args []ref.Val) int64 {
 			keys := args[len(args)-1]
-			price, _ := b.read(keys)
-			return price * int64(bits.Len64(uint64(count(keys))))
+			cost, _ := b.read(keys)
+			return cost * int64(bits.Len64(uint64(count(keys))))
 		}
 	case "distinct", "sets.contains", "sets.intersects", "sets.equivalent":
-		return pairsPrice
+		return pairsCost
 	case "quantity", "isQuantity":
-		return quantityPrice
+		return quantityCost
 	case "semver", "isSemver", "getQuery", "validate", "json.parse":
 		return linear(48)
 	case "getFullYear", "getMonth", "getDayOfYear", "getDayOfMonth", "getDate", "getDayOfWeek",
@@ -77,57 +77,57 @@ func priceOf(function string) price {
 	return linear(4)
 }
 
-func linear(times int64) price {
+func linear(times int64) costFunc {
 	return func(b *budget, args []ref.Val) (total int64) {
 		for _, arg := range args {
-			price, _ := b.read(arg)
-			total += (times - 1) * price
+			cost, _ := b.read(arg)
+			total += (times - 1) * cost
 		}
 		return total
 	}
 }
 
-// addPrice charges for all of a list although cel-go does not copy it, so that no
+// addCost charges for all of a list although cel-go does not copy it, so that no
 // list is longer than the budget allows. A loop's own result grows in place.
-func addPrice(b *budget, args []ref.Val) (price int64) {
+func addCost(b *budget, args []ref.Val) (cost int64) {
 	switch args[0].(type) {
 	case traits.MutableLister:
-		return 2 * elementPrice * count(args[1])
+		return 2 * elementCost * count(args[1])
 	case traits.Mapper:
 		if entries, ok := args[1].(traits.Mapper); ok {
 			for key := range elements(entries) {
-				b.spend(2*entryPrice + length(key))
+				b.spend(2*entryCost + length(key))
 			}
 			return 0
 		}
-		return 2*entryPrice + linear(1)(b, args[1:2])
+		return 2*entryCost + linear(1)(b, args[1:2])
 	}
-	return length(args[0]) + length(args[1]) + elementPrice*(count(args[0])+count(args[1]))
+	return length(args[0]) + length(args[1]) + elementCost*(count(args[0])+count(args[1]))
 }
 
-func lookupPrice(b *budget, in, wanted ref.Val) int64 {
+func lookupCost(b *budget, in, wanted ref.Val) int64 {
 	each, _ := b.read(wanted)
 	switch _, isList := in.(traits.Lister); {
 	case !isList:
 		return 0
-	case each <= 8*elementPrice:
+	case each <= 8*elementCost:
 		return count(in) * each / 2
 	}
 	b.read(in)
 	return 0
 }
 
-// indexPrice allows for a search in text that starts again at each possible place.
-func indexPrice(b *budget, args []ref.Val) int64 {
+// indexCost allows for a search in text that starts again at each possible place.
+func indexCost(b *budget, args []ref.Val) int64 {
 	text, wanted := textOf(args[0]), textOf(args[1])
 	if text == "" || wanted == "" {
-		return 4*length(args[0]) + lookupPrice(b, args[0], args[1])
+		return 4*length(args[0]) + lookupCost(b, args[0], args[1])
 	}
 	return 4*length(args[0]) + (4+int64(strings.Count(text, wanted[:1])))*length(args[1])
 }
 
-func replacePrice(_ *budget, args []ref.Val) int64 {
-	return 2*length(args[0]) + occurrences(args, 3)*(nodePrice+length(args[2]))
+func replaceCost(_ *budget, args []ref.Val) int64 {
+	return 2*length(args[0]) + occurrences(args, 3)*(nodeCost+length(args[2]))
 }
 
 // occurrences counts the second argument in the first, up to the limit that a call
@@ -142,22 +142,22 @@ func occurrences(args []ref.Val, limitAt int) int64 {
 	return n
 }
 
-// formatPrice allows for the printer that each number's clause sets up.
-func formatPrice(b *budget, args []ref.Val) int64 {
+// formatCost allows for the printer that each number's clause sets up.
+func formatCost(b *budget, args []ref.Val) int64 {
 	clauses := min(int64(strings.Count(textOf(args[0]), "%")), count(args[1]))
-	return 4*length(args[0]) + 2048*clauses + copyPrice(b, args[1])
+	return 4*length(args[0]) + 2048*clauses + copyCost(b, args[1])
 }
 
-// copyPrice is for a function that copies what lies below each level once more.
-func copyPrice(b *budget, v ref.Val) int64 {
-	price, depth := b.read(v)
-	return price * (16 + depth)
+// copyCost is for a function that copies what lies below each level once more.
+func copyCost(b *budget, v ref.Val) int64 {
+	cost, depth := b.read(v)
+	return cost * (16 + depth)
 }
 
-// pairsPrice is for comparing each element of one list with each of another, or of the same.
-func pairsPrice(b *budget, args []ref.Val) int64 {
+// pairsCost is for comparing each element of one list with each of another, or of the same.
+func pairsCost(b *budget, args []ref.Val) int64 {
 	x, y := args[0], args[len(args)-1]
-	xPrice, _ := b.read(x)
-	yPrice, _ := b.read(y)
-	return min(xPrice*count(y), yPrice*count(x))
+	xCost, _ := b.read(x)
+	yCost, _ := b.read(y)
+	return min(xCost*count(y), yCost*count(x))
 }

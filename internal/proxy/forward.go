@@ -30,8 +30,8 @@ func newForwarder(client *api.Client, logger *slog.Logger) http.Handler {
 	}
 }
 
-// admit refuses what would reach further than the upstream's configuration does.
-func (h *Healer) admit(r *http.Request) error {
+// checkAllowed refuses what would reach further than the upstream's configuration does.
+func (h *Healer) checkAllowed(r *http.Request) error {
 	switch {
 	case r.Method == http.MethodConnect || !strings.HasPrefix(r.URL.Path, "/"):
 		return errors.New("this is a proxy for one API server, not for other hosts")
@@ -70,19 +70,9 @@ func copyHeader(to, from http.Header) {
 	}
 }
 
-// relay gives the client the server's refusal as it came.
-func relay(w http.ResponseWriter, refusal *api.Error) {
+// writeRefusal gives the client the server's refusal as it came.
+func writeRefusal(w http.ResponseWriter, refusal *api.Error) {
 	copyHeader(w.Header(), refusal.Header)
 	w.WriteHeader(refusal.Code)
 	_, _ = w.Write(refusal.Body) // It fails only if the client has gone.
-}
-
-// answers reports whether a failure is the server's real answer to the request,
-// where another try would bring the same.
-func answers(failure *api.Error) bool {
-	switch failure.Code {
-	case http.StatusUnauthorized, http.StatusRequestTimeout, http.StatusTooManyRequests:
-		return false
-	}
-	return failure.Header != nil && failure.Code < http.StatusInternalServerError
 }

@@ -32,15 +32,15 @@ func (f *frames) open(upstream http.Header, format wire.Format) {
 	f.err = http.NewResponseController(f.w).Flush()
 }
 
-func (f *frames) event(event kwatch.EventType, v *view, version ledger.Version, body []byte) error {
-	if v.columns == nil {
-		f.buffer = wire.AppendEvent(f.buffer, event, v.typ, body)
+func (f *frames) event(event kwatch.EventType, snap *snapshot, version ledger.Version, body []byte) error {
+	if snap.columns == nil {
+		f.buffer = wire.AppendEvent(f.buffer, event, snap.typ, body)
 	} else {
 		var columns []byte
 		if f.columnsDue {
-			columns, f.columnsDue = v.columns, false
+			columns, f.columnsDue = snap.columns, false
 		}
-		f.buffer = wire.AppendRow(f.buffer, event, v.typ, version.String(), columns, body)
+		f.buffer = wire.AppendRow(f.buffer, event, snap.typ, version.String(), columns, body)
 	}
 	if len(f.buffer) >= flushSize {
 		f.flush()
@@ -48,8 +48,8 @@ func (f *frames) event(event kwatch.EventType, v *view, version ledger.Version, 
 	return f.err
 }
 
-func (f *frames) bookmark(v *view, version ledger.Version, initialEnd bool) {
-	f.buffer = wire.AppendBookmark(f.buffer, f.format, v.typ, version.String(), initialEnd)
+func (f *frames) bookmark(snap *snapshot, version ledger.Version, initialEnd bool) {
+	f.buffer = wire.AppendBookmark(f.buffer, f.format, snap.typ, version.String(), initialEnd)
 }
 
 func (f *frames) status(status metav1.Status) {

@@ -12,9 +12,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// FuzzCall sees that the engine would ask for what the client did. The oracle for
+// FuzzRequest sees that the engine would ask for what the client did. The oracle for
 // the query is the conversion that the server itself uses.
-func FuzzCall(f *testing.F) {
+func FuzzRequest(f *testing.F) {
 	f.Add("/api/v1/namespaces/shop/pods?watch=True&resourceVersion=7&timeoutSeconds=5&allowWatchBookmarks&labelSelector=a%3Db&limit=1&x=y")
 	f.Add("/apis/apps/v1/watch/namespaces/shop/deployments/web")
 	f.Add("/apis/apps/v1/deployments/?watch=0&continue=t&fieldSelector=a%3Db")
@@ -27,7 +27,7 @@ func FuzzCall(f *testing.F) {
 			return
 		}
 		c := parse(&http.Request{Method: http.MethodGet, URL: u}, u.Path)
-		if !c.plain {
+		if !c.supported {
 			return // It is passed on as it is.
 		}
 		asked, again := strings.Split(strings.Trim(u.Path, "/"), "/"), c.selection.List(0, "")

@@ -46,20 +46,20 @@ type Healer struct {
 	discovery *discovery.Cache
 	release   func() // of the two above
 	forwarder http.Handler
-	views     views
-	absences  *absences
+	snapshots snapshotStore
+	detector  *abandonDetector
 	tallies   tallies
 	watchable sync.Map // the resources of which the server has accepted a probe
 
-	complaints rate.Sometimes
+	memoryWarnings rate.Sometimes
 
-	life  context.Context //nolint:containedctx // Close ends it.
+	ctx   context.Context //nolint:containedctx // Close ends it.
 	close context.CancelCauseFunc
 
-	mu      sync.Mutex
-	tasks   sync.WaitGroup // added to under mu
-	active  map[*activity]struct{}
-	crowded bool // since active was last empty
+	mu        sync.Mutex
+	tasks     sync.WaitGroup // added to under mu
+	active    map[*activity]struct{}
+	manyConns bool // since active was last empty
 }
 
 var errClosed = errors.New("the healer is closed")
@@ -73,13 +73,13 @@ func New(config Config) (*Healer, error) {
 	}
 	h := &Healer{
 		config: config, client: conn.Client, discovery: conn.Discovery, release: release,
-		views: views{limit: config.MaxMemory}, active: map[*activity]struct{}{},
-		tallies: tallies{byResource: map[schema.GroupResource]*tally{}}, complaints: rate.Sometimes{Interval: 10 * time.Minute},
+		snapshots: snapshotStore{limit: config.MaxMemory}, active: map[*activity]struct{}{},
+		tallies: tallies{byResource: map[schema.GroupResource]*tally{}}, memoryWarnings: rate.Sometimes{Interval: 10 * time.Minute},
 	}
-	h.life, h.close = context.WithCancelCause(context.Background())
+	h.ctx, h.close = context.WithCancelCause(context.Background())
 	h.forwarder = newForwarder(h.client, config.Logger)
-	h.absences = newAbsences(h)
-	h.tasks.Go(func() { h.absences.run(h.life) })
+	h.detector = newAbandonDetector(h)
+	h.tasks.Go(func() { h.detector.run(h.ctx) })
 	return h, nil
 }
 
@@ -90,21 +90,21 @@ func (h *Healer) Close() {
 	h.close(errClosed)
 	h.mu.Unlock()
 	h.tasks.Wait()
-	h.views.expire(time.Now().Add(viewLife))
+	h.snapshots.expire(time.Now().Add(snapshotTTL))
 	h.release()
 }
 
 // ServeHTTP uses the upstream's credentials for whoever asks: put a guard in
 // front of it.
 func (h *Healer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if err := h.admit(r); err != nil {
+	if err := h.checkAllowed(r); err != nil {
 		writeStatus(w, http.StatusForbidden, err)
 		return
 	}
 	h.serve(w, r, parse(r, r.URL.Path))
 }
 
-func (h *Healer) serve(w http.ResponseWriter, r *http.Request, c call) {
+func (h *Healer) serve(w http.ResponseWriter, r *http.Request, c clientRequest) {
 	if c.verb == other {
 		h.forwarder.ServeHTTP(w, r)
 		return
@@ -116,15 +116,15 @@ func (h *Healer) serve(w http.ResponseWriter, r *http.Request, c call) {
 	defer h.tasks.Done()
 	ctx, cancel := context.WithCancelCause(r.Context())
 	defer cancel(nil)
-	defer context.AfterFunc(h.life, func() { cancel(errClosed) })()
+	defer context.AfterFunc(h.ctx, func() { cancel(errClosed) })()
 	r = r.WithContext(ctx)
 
 	if c.verb != watch {
-		h.fetch(w, r, c)
+		h.serveList(w, r, c)
 		return
 	}
-	defer h.absences.watching(c)()
-	if !c.plain || !h.splice(w, r, c) {
+	defer h.detector.watching(c)()
+	if !c.supported || !h.serveWatch(w, r, c) {
 		h.forwarder.ServeHTTP(w, r)
 	}
 }
@@ -132,7 +132,7 @@ func (h *Healer) serve(w http.ResponseWriter, r *http.Request, c call) {
 func (h *Healer) begin() bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.life.Err() != nil {
+	if h.ctx.Err() != nil {
 		return false
 	}
 	h.tasks.Add(1)
@@ -152,4 +152,4 @@ func (h *Healer) streamConfig(s api.Selection) stream.Config {
 func (h *Healer) Upstream() *rest.Config { return h.config.Cluster.Config }
 
 // resourceOf is the resource that a call is counted under.
-func resourceOf(c *call) schema.GroupResource { return c.selection.Resource.GroupResource() }
+func resourceOf(c *clientRequest) schema.GroupResource { return c.selection.Resource.GroupResource() }

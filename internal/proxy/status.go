@@ -14,20 +14,20 @@ type activity struct {
 	request bool // not a watch: it shows only while it is failing
 }
 
-// crowd is how many requests one connection to kube-apiserver carries.
-const crowd = 100
+// streamsPerConn is how many requests one connection to kube-apiserver carries.
+const streamsPerConn = 100
 
-func (h *Healer) show(a *activity) (hide func()) {
+func (h *Healer) register(a *activity) (unregister func()) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.active[a] = struct{}{}
-	h.crowded = h.crowded || len(h.active) > crowd
+	h.manyConns = h.manyConns || len(h.active) > streamsPerConn
 	return func() {
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		delete(h.active, a)
-		if h.crowded && len(h.active) == 0 {
-			h.crowded = false
+		if h.manyConns && len(h.active) == 0 {
+			h.manyConns = false
 			h.client.Redial(0) // The crowd's connections would stay open, and idle.
 		}
 	}
@@ -53,11 +53,11 @@ func (h *Healer) Status() []stream.Status {
 func byName(a, b stream.Status) int { return cmp.Compare(a.Name, b.Name) }
 
 // Closed reports whether Close has been called.
-func (h *Healer) Closed() bool { return h.life.Err() != nil }
+func (h *Healer) Closed() bool { return h.ctx.Err() != nil }
 
-// complain says, now and then, that the memory for healing has run out.
-func (h *Healer) complain(name string) {
-	h.complaints.Do(func() {
+// warnMemoryFull says, now and then, that the memory for healing has run out.
+func (h *Healer) warnMemoryFull(name string) {
+	h.memoryWarnings.Do(func() {
 		h.config.Logger.Warn("no memory is left for healing; a 410 will reach the client", "stream", name, "limit", h.config.MaxMemory)
 	})
 }

@@ -35,7 +35,7 @@ func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
 		defer cancel()
 		// A client that has stopped reading must not keep the writer waiting.
 		defer context.AfterFunc(ctx, func() { writer.CloseWithError(ctx.Err()) })()
-		defer context.AfterFunc(t.healer.life, func() { writer.CloseWithError(errClosed) })()
+		defer context.AfterFunc(t.healer.ctx, func() { writer.CloseWithError(errClosed) })()
 		defer p.finish(ctx)
 		t.healer.serve(p, inner, c)
 	}()

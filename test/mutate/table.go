@@ -24,8 +24,8 @@ var mutations = []mutation{
 	},
 	{
 		"revive-on-replay", "internal/engine/stream/watch.go",
-		`bygone := !same && (entry.Version.Before(s.checkpoint.ResourceVersion) || deleted && entry.Version == s.checkpoint.ResourceVersion)`,
-		`bygone := false`, simTests, "TestAReplicaThatReplaysThePastStepsNothingBack",
+		`stale := !same && (entry.Version.Before(s.checkpoint.ResourceVersion) || deleted && entry.Version == s.checkpoint.ResourceVersion)`,
+		`stale := false`, simTests, "TestAReplicaThatReplaysThePastStepsNothingBack",
 	},
 	{
 		"watch-ignores-uid", "internal/engine/stream/watch.go",
@@ -39,8 +39,8 @@ var mutations = []mutation{
 	},
 	{
 		"early-close-proves-life", "internal/engine/stream/machine.go",
-		`return lasted >= o.timeout*9/10 && !imitation`,
-		`return !imitation`, streamTests, "TestASlowEmptyAnswerIsNoProofOfLife",
+		`return lasted >= o.timeout*9/10 && !sameAgeAsLastClose`,
+		`return !sameAgeAsLastClose`, streamTests, "TestASlowEmptyAnswerIsNoProofOfLife",
 	},
 	{
 		"lateness-never-ends", "internal/engine/stream/machine.go",
@@ -49,7 +49,7 @@ var mutations = []mutation{
 	},
 	{
 		"handler-time-is-silence", "internal/engine/stream/source.go",
-		"s.dog.rest()\n\t\t\tbegan := time.Now()",
+		"s.watchdog.pause()\n\t\t\tbegan := time.Now()",
 		`began := time.Now()`, simTests, "TestASlowHandlerCutsNoAnswerShort",
 	},
 
@@ -60,7 +60,7 @@ var mutations = []mutation{
 		``, simTests, "TestAWatchThatEndsWithinAVersionLosesNothing",
 	},
 	{
-		"compare-two-etcds", "internal/engine/stream/retire.go",
+		"compare-two-etcds", "internal/engine/stream/deselect.go",
 		`before.AtMost(present) && present.AtMost(after)`,
 		`after.Ordered()`, simTests, "TestANamespacesLastChangesComeFromAnyEtcd",
 	},
@@ -79,7 +79,7 @@ var mutations = []mutation{
 	{
 		"diff-partial-list", "internal/engine/stream/list.go",
 		"case err != nil:\n\t\treturn err",
-		"case err != nil:\n\t\t_ = s.sweep(ctx, s.ledger.Unvisited())\n\t\treturn err", simTests, "TestTruthful",
+		"case err != nil:\n\t\t_ = s.inferDeletions(ctx, s.ledger.Unvisited())\n\t\treturn err", simTests, "TestTruthful",
 	},
 	{
 		"empty-page-is-last", "internal/engine/stream/pager.go",
@@ -104,7 +104,7 @@ var mutations = []mutation{
 	{
 		"not-found-is-empty", "internal/engine/stream/stream.go",
 		`resource, err := s.config.Relocate(ctx, s.resource)`,
-		"_ = s.sweep(ctx, s.ledger.Keys())\nresource, err := s.config.Relocate(ctx, s.resource)", simTests, "TestTruthful",
+		"_ = s.inferDeletions(ctx, s.ledger.Keys())\nresource, err := s.config.Relocate(ctx, s.resource)", simTests, "TestTruthful",
 	},
 	{
 		"list-from-cache", "internal/kube/api/request.go",
@@ -120,8 +120,8 @@ var mutations = []mutation{
 	},
 	{
 		"believe-one-replica", "internal/engine/stream/machine.go",
-		`m.sightings >= confirmations`,
-		`m.sightings >= 1`, streamTests, "TestAListFromALaggingReplicaIsNotBelieved",
+		`m.behindCount >= confirmations`,
+		`m.behindCount >= 1`, streamTests, "TestAListFromALaggingReplicaIsNotBelieved",
 	},
 	{
 		"keep-epoch", "internal/engine/stream/stream.go",
@@ -130,12 +130,12 @@ var mutations = []mutation{
 	},
 	{
 		"audit-backoff-outlives-outage", "internal/engine/stream/auditor.go",
-		`if a.away {`,
+		`if a.watchFailed {`,
 		`if false {`, simTests, "TestARollbackIsFoundPromptlyHoweverLongTheOutage",
 	},
 	{
 		"no-audit-after-stuck-handler", "internal/engine/stream/stream.go",
-		`if s.report.heldUp() {`,
+		`if s.report.consumerWasSlow() {`,
 		`if false {`, simTests, "TestARollbackThatNewWritesHideIsFoundAfterTheHandlerWasStuck",
 	},
 
@@ -226,13 +226,13 @@ var mutations = []mutation{
 		`return b.version.Compare(a.version)`, simTests, "TestLostHistoryIsHealedWhenTheClientsViewIsKnown",
 	},
 	{
-		"look-ignores-retry-after", "internal/proxy/absence.go",
-		`time.Now().Before(a.notBefore[place]) || `,
+		"look-ignores-retry-after", "internal/proxy/abandoned.go",
+		`time.Now().Before(d.notBefore[place]) || `,
 		``, simTests, "TestTheLookForAnAbandonedWatchObeysRetryAfter",
 	},
 	{
-		"take-any-view", "internal/proxy/views.go",
-		`if v.scope == s && v.marked(mark) && !v.disputed {`,
-		`if v.scope == s && !v.disputed {`, simTests, "TestAWatchIsNotGivenTheViewOfAnotherVersion",
+		"take-any-view", "internal/proxy/snapshots.go",
+		`if snap.scope == s && snap.hasToken(token) && !snap.ambiguous {`,
+		`if snap.scope == s && !snap.ambiguous {`, simTests, "TestAWatchIsNotGivenTheViewOfAnotherVersion",
 	},
 }

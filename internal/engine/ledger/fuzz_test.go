@@ -32,8 +32,8 @@ func FuzzEntry(f *testing.F) {
 	f.Add([]byte("0f8fad5b-d9cb-469f-a165-70867728950e"), "7", []byte("{}"), uint64(1)<<40|3)
 	f.Add([]byte("0F8FAD5B-D9CB-469F-A165-70867728950E"), "x", []byte{}, uint64(0))
 	f.Add([]byte("00000000-0000-0000-0000-000000000000"), "", []byte("123456789012\x01a\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01"), uint64(0))
-	f.Fuzz(func(t *testing.T, uid []byte, version string, body []byte, mark uint64) {
-		want := Entry{UID: ParseUID(uid), Version: ParseVersion(version), Digest: uint32(mark >> 7), FilterState: mark}
+	f.Fuzz(func(t *testing.T, uid []byte, version string, body []byte, state uint64) {
+		want := Entry{UID: ParseUID(uid), Version: ParseVersion(version), Digest: uint32(state >> 7), FilterState: state}
 		if len(body) > 0 {
 			want.Body = body
 		}

@@ -26,14 +26,14 @@ const rowCost = 96
 
 // row is 48 bytes.
 type row struct {
-	uid     [16]byte
-	version uint64
-	mark    uint64
-	digest  uint32
-	hash    uint32
-	keyAt   [6]byte // a number of 48 bits, little-endian
-	visited bool
-	odd     bool
+	uid         [16]byte
+	version     uint64
+	filterState uint64
+	digest      uint32
+	hash        uint32
+	keyAt       [6]byte // a number of 48 bits, little-endian
+	visited     bool
+	odd         bool
 }
 
 type odd struct{ uid, version string }
@@ -79,7 +79,7 @@ func (t *table) find(key []byte) (index int, ok bool) {
 
 func (t *table) entry(i int) Entry {
 	r := &t.rows[i]
-	e := Entry{UID: UID{packed: r.uid}, Version: Version{number: r.version}, Digest: r.digest, FilterState: r.mark}
+	e := Entry{UID: UID{packed: r.uid}, Version: Version{number: r.version}, Digest: r.digest, FilterState: r.filterState}
 	if r.odd {
 		o := t.odd[string(t.key(r))]
 		e.UID.text, e.Version.text = o.uid, o.version
@@ -99,7 +99,7 @@ func (t *table) put(key []byte, e Entry) {
 	if r.odd {
 		delete(t.odd, string(key))
 	}
-	r.uid, r.version, r.digest, r.mark = e.UID.packed, e.Version.number, e.Digest, e.FilterState
+	r.uid, r.version, r.digest, r.filterState = e.UID.packed, e.Version.number, e.Digest, e.FilterState
 	if r.odd = e.UID.text != "" || e.Version.text != ""; r.odd {
 		if t.odd == nil {
 			t.odd = map[string]odd{}
@@ -135,7 +135,7 @@ func (t *table) delete(key []byte) {
 	if !ok {
 		return
 	}
-	t.vacate(t.slot(key, t.rows[i].hash))
+	t.freeSlot(t.slot(key, t.rows[i].hash))
 	delete(t.odd, string(key))
 	t.unused += 1 + len(key) // A long key's length takes a little more.
 
@@ -156,9 +156,9 @@ func (t *table) delete(key []byte) {
 	}
 }
 
-// vacate frees a slot, and moves back each later one that could no longer be
+// freeSlot frees a slot, and moves back each later one that could no longer be
 // reached from its home.
-func (t *table) vacate(hole uint32) {
+func (t *table) freeSlot(hole uint32) {
 	for s := (hole + 1) & t.mask(); t.slots[s] != 0; s = (s + 1) & t.mask() {
 		home := t.rows[t.slots[s]-1].hash
 		if (s-home)&t.mask() >= (s-hole)&t.mask() {

@@ -18,7 +18,7 @@ import (
 // of its own while the watch goes on, so a difference is only a suspect: the
 // watch may be about to deliver it.
 type audit struct {
-	depth    doubt
+	level    auditLevel
 	ledger   *ledger.Ledger
 	pager    *pager
 	position ledger.Version // when the audit began
@@ -27,10 +27,10 @@ type audit struct {
 	cancel   context.CancelFunc
 	done     chan struct{}
 
-	mu       sync.Mutex
-	touched  map[string]touch // by the watch, while the list is being read
-	suspects map[string]suspect
-	listedAt ledger.Version // once it has been read
+	mu         sync.Mutex
+	changed    map[string]watchChange // by the watch, while the list is being read
+	mismatches map[string]mismatch
+	listedAt   ledger.Version // once it has been read
 
 	// Set before done is closed.
 	version    ledger.Version
@@ -41,21 +41,21 @@ type audit struct {
 	rolledBack bool // every time
 
 	// The watches that began after it ended.
-	punctualWatches int
-	idleWatches     int // of those: the consumer had time to spare, so no events were waiting
-	failedWatches   int
-	quiet           time.Duration // the length of the punctual ones since the last change
+	onTimeWatches int
+	idleWatches   int // of those: the consumer had time to spare, so no events were waiting
+	failedWatches int
+	quiet         time.Duration // the length of the punctual ones since the last change
 }
 
-// suspect is what the watch has yet to deliver for a key.
-type suspect struct {
+// mismatch is what the watch has yet to deliver for a key.
+type mismatch struct {
 	version ledger.Version
 	gone    bool
 	known   ledger.Version // that of the same object in the ledger, if it is there
 }
 
-// touch is the watch's last change to a key.
-type touch struct {
+// watchChange is the watch's last change to a key.
+type watchChange struct {
 	version ledger.Version
 	deleted bool
 	listed  bool // the list has the key
@@ -65,7 +65,7 @@ func (a *audit) run(ctx context.Context, from *source) {
 	if a.err = from.client.Pace(ctx); a.err != nil {
 		return
 	}
-	if a.depth == doubtPosition {
+	if a.level == auditVersion {
 		a.err = a.probe(ctx, from)
 		return
 	}
@@ -90,7 +90,7 @@ func refuses(failure *api.Error) bool {
 func (a *audit) probe(ctx context.Context, from *source) (err error) {
 	for try := range confirmations {
 		if try > 0 {
-			wait := secondLook(try)
+			wait := recheckDelay(try)
 			if err := backoff.Sleep(ctx, wait); err != nil {
 				return err
 			}
@@ -134,12 +134,12 @@ func (a *audit) compare(ctx context.Context, from *source) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for _, key := range a.ledger.Unvisited() {
-		t, touched := a.touched[string(key)]
-		if !touched || !t.deleted && !t.listed && t.version.AtMost(a.version) {
-			a.suspects[string(key)] = suspect{gone: true}
+		t, changed := a.changed[string(key)]
+		if !changed || !t.deleted && !t.listed && t.version.AtMost(a.version) {
+			a.mismatches[string(key)] = mismatch{gone: true}
 		}
 	}
-	a.touched, a.listedAt = nil, a.version
+	a.changed, a.listedAt = nil, a.version
 	return nil
 }
 
@@ -169,7 +169,7 @@ func (a *audit) list(ctx context.Context, from *source) (err error) {
 			}
 			a.version = version
 			return streamErr
-		case !ok || a.pager.token == "" || failures > 2*triesPerWay:
+		case !ok || a.pager.token == "" || failures > 2*triesBeforeChange:
 			return err
 		}
 		if err := backoff.Sleep(ctx, max(backoff.Delay(failures, time.Second), failure.RetryAfter)); err != nil {
@@ -182,19 +182,19 @@ func (a *audit) listed(key []byte, uid ledger.UID, version ledger.Version) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	entry, known := a.ledger.Visit(key)
-	t, touched := a.touched[string(key)]
-	if touched {
+	t, changed := a.changed[string(key)]
+	if changed {
 		t.listed = true
-		a.touched[string(key)] = t
+		a.changed[string(key)] = t
 	}
 	agrees := known && entry.UID == uid && entry.Version == version
-	overtaken := touched && !t.version.Before(version)
-	if !agrees && !overtaken {
-		s := suspect{version: version}
+	superseded := changed && !t.version.Before(version)
+	if !agrees && !superseded {
+		s := mismatch{version: version}
 		if entry.UID == uid {
 			s.known = entry.Version
 		}
-		a.suspects[string(key)] = s
+		a.mismatches[string(key)] = s
 		a.missed = a.missed || version.Ordered() && version.AtMost(a.complete) && !s.known.Opaque()
 	}
 }
@@ -203,16 +203,16 @@ func (a *audit) listed(key []byte, uid ledger.UID, version ledger.Version) {
 func (a *audit) saw(key []byte, version ledger.Version, deleted bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	s, suspected := a.suspects[string(key)]
-	if a.touched != nil {
-		a.touched[string(key)] = touch{version, deleted, suspected || a.touched[string(key)].listed}
+	s, mismatched := a.mismatches[string(key)]
+	if a.changed != nil {
+		a.changed[string(key)] = watchChange{version, deleted, mismatched || a.changed[string(key)].listed}
 	}
 	switch {
-	case suspected && s.gone && deleted, suspected && !s.gone && !version.Before(s.version):
-		delete(a.suspects, string(key))
-	case !suspected && !deleted && version.Before(a.listedAt):
+	case mismatched && s.gone && deleted, mismatched && !s.gone && !version.Before(s.version):
+		delete(a.mismatches, string(key))
+	case !mismatched && !deleted && version.Before(a.listedAt):
 		// It is older than the list and was not in it: its deletion is to come.
-		a.suspects[string(key)] = suspect{gone: true}
+		a.mismatches[string(key)] = mismatch{gone: true}
 	}
 }
 
@@ -228,16 +228,16 @@ func (a *audit) finished() bool {
 func (a *audit) differences() int {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return len(a.suspects)
+	return len(a.mismatches)
 }
 
 // certainDifferences leaves out the objects whose version may only be spelled in
 // another way: one is a number and the other not, or the server is known to do that.
-func (a *audit) certainDifferences(respelled bool) (n int) {
+func (a *audit) certainDifferences(mixedFormats bool) (n int) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	for _, s := range a.suspects {
-		if s.known.IsZero() || s.known.Opaque() == s.version.Opaque() && (!respelled || s.known.Ordered()) {
+	for _, s := range a.mismatches {
+		if s.known.IsZero() || s.known.Opaque() == s.version.Opaque() && (!mixedFormats || s.known.Ordered()) {
 			n++
 		}
 	}

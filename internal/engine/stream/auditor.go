@@ -9,13 +9,13 @@ import (
 	"github.com/steadywatch/steadywatch/internal/support/backoff"
 )
 
-// doubt is how much of what a stream believes needs checking.
-type doubt int
+// auditLevel is how much of what a stream believes needs checking.
+type auditLevel int
 
 const (
-	doubtNothing  doubt = iota
-	doubtPosition       // the server may be behind it: one small read tells
-	doubtLedger         // anything may differ: only a list tells
+	auditNone    auditLevel = iota
+	auditVersion            // the server may be behind it: one small read tells
+	auditFull               // anything may differ: only a list tells
 )
 
 // auditor decides when to audit and what an audit's findings mean. It belongs to
@@ -24,41 +24,41 @@ type auditor struct {
 	every  time.Duration
 	timing timing
 
-	current *audit
-	owed    doubt
-	pressed bool      // by more than events out of sequence
-	due     time.Time // of the routine audit; zero for none
+	current  *audit
+	required auditLevel
+	urgent   bool      // by more than events out of sequence
+	due      time.Time // of the routine audit; zero for none
 
-	notBefore     time.Time // after a failed audit
-	soonest       time.Time // the same, if the server turns out to have been away
-	listNotBefore time.Time // so that a flapping path is not a string of lists
-	lastBegan     time.Time // nor of probes: see auditGap
-	restUntil     time.Time // the same, for a path that keeps the events out of sequence
-	failures      int       // in a row
-	repairs       int       // in a row
-	unmended      int       // differences that are counted, and wait for a list
+	notBefore           time.Time // after a failed audit
+	soonest             time.Time // the same, if the server turns out to have been away
+	listNotBefore       time.Time // so that a flapping path is not a string of lists
+	lastBegan           time.Time // nor of probes: see auditGap
+	outOfOrderNotBefore time.Time // the same, for a path that keeps the events out of sequence
+	failures            int       // in a row
+	repairs             int       // in a row
+	unrepaired          int       // differences that are counted, and wait for a list
 
-	pager   pager // what one audit learns of the path serves the next
-	garbled int   // answers; every other one changes the encoding
+	pager     pager // what one audit learns of the path serves the next
+	malformed int   // answers; every other one changes the encoding
 
-	synced bool // the stream has caught up once
-	away   bool // the last watch failed
-	forced bool // by watches that lead nowhere
-	repair bool // a verdict that has yet to be acted on
+	synced      bool // the stream has caught up once
+	watchFailed bool // the last watch failed
+	forced      bool // by watches that lead nowhere
+	repair      bool // a verdict that has yet to be acted on
 }
 
-func (a *auditor) doubt(d doubt) {
-	a.owed, a.pressed = max(a.owed, d), a.pressed || d != doubtNothing
+func (a *auditor) require(d auditLevel) {
+	a.required, a.urgent = max(a.required, d), a.urgent || d != auditNone
 }
 
-// disorder notes an event out of sequence. Unlike other doubts, it waits for the
+// outOfOrder notes an event out of sequence. Unlike other doubts, it waits for the
 // rest that follows an audit which found nothing.
-func (a *auditor) disorder() { a.owed = doubtLedger }
+func (a *auditor) outOfOrder() { a.required = auditFull }
 
 func (a *auditor) force() {
 	if !a.forced {
 		a.forced = true
-		a.doubt(doubtLedger)
+		a.require(auditFull)
 	}
 }
 
@@ -70,10 +70,10 @@ func (a *auditor) schedule(every time.Duration) {
 	}
 }
 
-// settle notes that ledger and server agree. A server that has withheld events
+// markClean notes that ledger and server agree. A server that has withheld events
 // may go on doing so, and is checked again soon.
-func (a *auditor) settle() {
-	a.owed, a.pressed, a.forced, a.unmended = doubtNothing, false, false, 0
+func (a *auditor) markClean() {
+	a.required, a.urgent, a.forced, a.unrepaired = auditNone, false, false, 0
 	every := a.every
 	if soon := a.timing.watch() << min(max(a.repairs-1, 0), 2); a.repairs > 0 && (every <= 0 || soon < every) {
 		every = soon
@@ -86,25 +86,25 @@ func (a *auditor) stop() {
 	if a.current != nil {
 		a.current.cancel()
 		<-a.current.done
-		a.doubt(a.current.depth)
+		a.require(a.current.level)
 		a.current = nil
 	}
 }
 
 // next returns when the next audit should start, and how deep it should go.
-func (a *auditor) next() (time.Time, doubt) {
+func (a *auditor) next() (time.Time, auditLevel) {
 	at, earliest := a.due, later(a.notBefore, a.lastBegan.Add(auditGap))
 	switch {
-	case a.owed == doubtPosition:
-		return earliest, doubtPosition
-	case a.owed == doubtLedger && a.pressed:
+	case a.required == auditVersion:
+		return earliest, auditVersion
+	case a.required == auditFull && a.urgent:
 		at = a.listNotBefore
-	case a.owed == doubtLedger:
-		at = later(a.listNotBefore, a.restUntil)
+	case a.required == auditFull:
+		at = later(a.listNotBefore, a.outOfOrderNotBefore)
 	case at.IsZero():
-		return at, doubtNothing
+		return at, auditNone
 	}
-	return later(at, earliest), doubtLedger
+	return later(at, earliest), auditFull
 }
 
 func later(t, u time.Time) time.Time {
@@ -117,8 +117,8 @@ func later(t, u time.Time) time.Time {
 // limit shortens a watch so that it ends when the auditor has something to do.
 func (a *auditor) limit(timeout time.Duration, at *Checkpoint) time.Duration {
 	until := timeout
-	switch due, depth := a.next(); {
-	case a.current == nil && depth != doubtNothing:
+	switch due, level := a.next(); {
+	case a.current == nil && level != auditNone:
 		until = min(time.Until(due), timeout) + time.Second - 1
 	case a.current == nil:
 	case a.awaitsHistory():
@@ -144,23 +144,23 @@ func (a *auditor) saw(key []byte, version ledger.Version, deleted bool) {
 
 // watchEnded counts the chances that the watch has had to clear the suspects.
 func (a *auditor) watchEnded(o outcome) {
-	punctual := o.err == nil && !o.interrupted
-	if punctual || o.progress {
+	onTime := o.err == nil && !o.interrupted
+	if onTime || o.progress {
 		a.forced = false
-		if a.away {
+		if a.watchFailed {
 			// The audits that failed in an outage say nothing of the server that is
 			// back, and that is when one is needed most.
-			a.failures, a.notBefore = min(a.failures, triesPerWay), a.soonest
+			a.failures, a.notBefore = min(a.failures, triesBeforeChange), a.soonest
 		}
 	}
 	if !o.interrupted || o.progress {
-		a.away = o.err != nil && !o.progress
+		a.watchFailed = o.err != nil && !o.progress
 	}
 	c := a.current
 	switch {
 	case c == nil || !c.finished() || o.began.Before(c.ended):
-	case punctual:
-		if c.punctualWatches++; o.busy < o.timeout*9/10 {
+	case onTime:
+		if c.onTimeWatches++; o.busy < o.timeout*9/10 {
 			c.idleWatches++
 		}
 		c.quiet += o.timeout
@@ -176,7 +176,7 @@ func (a *auditor) watchEnded(o outcome) {
 // objects that came and went before the audit's list. No list shows those.
 func (a *auditor) awaitsHistory() bool {
 	c := a.current
-	return !a.synced && c != nil && c.finished() && c.err == nil && c.depth == doubtLedger && c.differences() == 0
+	return !a.synced && c != nil && c.finished() && c.err == nil && c.level == auditFull && c.differences() == 0
 }
 
 // hasHistory reports whether the watch has brought all that happened before the
@@ -208,36 +208,36 @@ func (a *auditor) quietEnough(at *Checkpoint) time.Duration {
 
 func orderedPair(v, w ledger.Version) bool { return v.Ordered() && w.Ordered() }
 
-// verdict is what a finished audit calls for.
-type verdict int
+// auditResult is what a finished audit calls for.
+type auditResult int
 
 const (
-	pending     verdict = iota // the watch still has a chance
-	failed                     // try again later
-	notBehind                  // the probe found nothing
-	agreed                     // ledger and server agree
-	differs                    // list, to mend the differences
-	watchIsDead                // list, since lists work and watches do not
-	wentBack                   // list, in a new epoch
+	pending      auditResult = iota // the watch still has a chance
+	failed                          // try again later
+	notBehind                       // the probe found nothing
+	agreed                          // ledger and server agree
+	differs                         // list, to mend the differences
+	watchIsStuck                    // list, since lists work and watches do not
+	wentBack                        // list, in a new epoch
 )
 
-func (a *auditor) verdict(at *Checkpoint) verdict {
+func (a *auditor) result(at *Checkpoint) auditResult {
 	c := a.current
 	switch {
 	case c == nil || !c.finished():
 		return pending
-	case c.err != nil && !a.synced && !a.forced && c.punctualWatches == 0:
+	case c.err != nil && !a.synced && !a.forced && c.onTimeWatches == 0:
 		return pending // A quiet watch is the next best sign of having caught up.
 	case c.err != nil:
 		return failed
 	case c.rolledBack:
 		return wentBack
-	case c.depth == doubtPosition && !a.forced:
+	case c.level == auditVersion && !a.forced:
 		return notBehind
 	case a.forced && c.failedWatches < 2:
 		return pending
 	case a.forced:
-		return watchIsDead
+		return watchIsStuck
 	case a.awaitsHistory() && !a.hasHistory(at):
 		return pending
 	case c.differences() == 0:
@@ -249,12 +249,12 @@ func (a *auditor) verdict(at *Checkpoint) verdict {
 }
 
 // close takes the current audit off the books.
-func (a *auditor) close(v verdict) {
+func (a *auditor) close(v auditResult) {
 	c := a.current
-	a.current, a.repair = nil, v == differs || v == watchIsDead || v == wentBack
+	a.current, a.repair = nil, v == differs || v == watchIsStuck || v == wentBack
 	a.lastBegan = c.began
 	if c.seenBehind && !c.rolledBack {
-		a.doubt(doubtLedger) // A lagging replica, or a restore that new writes have just hidden.
+		a.require(auditFull) // A lagging replica, or a restore that new writes have just hidden.
 	}
 	if v == failed {
 		a.retry(c)
@@ -262,7 +262,7 @@ func (a *auditor) close(v verdict) {
 	}
 	tries := min(a.failures+1, 4)
 	a.failures = 0
-	if c.depth == doubtLedger {
+	if c.level == auditFull {
 		a.listNotBefore = c.ended.Add(max(a.timing.grace(), 4*c.ended.Sub(c.began)))
 	}
 	if v == agreed {
@@ -270,9 +270,9 @@ func (a *auditor) close(v verdict) {
 		if a.every > 0 {
 			rest = min(rest, a.every)
 		}
-		a.restUntil = c.began.Add(rest)
-		if a.repairs = 0; a.owed == doubtNothing {
-			a.settle()
+		a.outOfOrderNotBefore = c.began.Add(rest)
+		if a.repairs = 0; a.required == auditNone {
+			a.markClean()
 		}
 	}
 }
@@ -280,16 +280,16 @@ func (a *auditor) close(v verdict) {
 // found returns how many of an audit's differences are news. Those that a failed
 // list has left unmended are not.
 func (a *auditor) found(differences int) int {
-	if a.unmended == 0 {
+	if a.unrepaired == 0 {
 		a.repairs++
 	}
-	news := max(differences-a.unmended, 0)
-	a.unmended += news
-	return news
+	fresh := max(differences-a.unrepaired, 0)
+	a.unrepaired += fresh
+	return fresh
 }
 
 func (a *auditor) retry(c *audit) {
-	a.doubt(c.depth)
+	a.require(c.level)
 	a.failures++
 	limit, asked := time.Duration(a.timing), time.Duration(0)
 	if failure, ok := errors.AsType[*api.Error](c.err); ok {
@@ -298,7 +298,7 @@ func (a *auditor) retry(c *audit) {
 			limit *= 20
 		}
 		if failure.Cause == api.Malformed {
-			a.garbled++
+			a.malformed++
 		}
 	}
 	wait := backoff.Delay(a.failures+3, limit)

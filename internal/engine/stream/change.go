@@ -94,15 +94,15 @@ func digest(o *wire.Object, contentOnly bool) uint32 {
 // the same state. A gateway may spell a version in one way in a list, and in another
 // in a watch: https://github.com/karmada-io/karmada/issues/3377
 func (s *Stream) sameContent(a, b ledger.Entry) bool {
-	if media := s.config.Media[0]; (media == api.Metadata || media == api.MetadataJSON) && !s.twoSpellings(a, b) {
+	if media := s.config.Media[0]; (media == api.Metadata || media == api.MetadataJSON) && !s.mayMixFormats(a, b) {
 		return false // The version may be all that shows a change to the rest of the object.
 	}
 	return a.Digest == b.Digest && a.Digest != 0 && !orderedPair(a.Version, b.Version)
 }
 
-// twoSpellings reports whether there is a sign that two versions may be spelled differently.
-func (s *Stream) twoSpellings(a, b ledger.Entry) bool {
-	return s.checkpoint.Respelled || a.Version.Opaque() != b.Version.Opaque()
+// mayMixFormats reports whether there is a sign that two versions may be spelled differently.
+func (s *Stream) mayMixFormats(a, b ledger.Entry) bool {
+	return s.checkpoint.MixedFormats || a.Version.Opaque() != b.Version.Opaque()
 }
 
 // contentDiffers reports whether two digests prove that the content differs. The
@@ -134,7 +134,7 @@ func (s *Stream) deliver(ctx context.Context, c *Change) error {
 	} else {
 		s.ledger.Put(c.Key, c.Entry)
 	}
-	defer s.report.excuse()()
+	defer s.report.pauseSilenceTimer()()
 	return s.consumer.Deliver(ctx, c)
 }
 
@@ -149,16 +149,16 @@ func (s *Stream) inferDeleted(ctx context.Context, last ledger.Entry) error {
 		o.Body = body
 	}
 	c := s.prepare(watch.Deleted, Inferred, &o, last, last)
-	if rewinds := s.checkpoint.TrustedLists; rewinds > 0 {
-		c.Salt += "/" + strconv.FormatUint(rewinds, 10)
+	if trusted := s.checkpoint.TrustedLists; trusted > 0 {
+		c.Salt += "/" + strconv.FormatUint(trusted, 10)
 	}
 	return s.deliver(ctx, c)
 }
 
-// sweep infers the deletion of each of the keys.
-func (s *Stream) sweep(ctx context.Context, keys [][]byte) error {
+// inferDeletions infers the deletion of each of the keys.
+func (s *Stream) inferDeletions(ctx context.Context, keys [][]byte) error {
 	for _, key := range keys {
-		s.checkpoint.owe()
+		s.checkpoint.requireList()
 		s.key = append(s.key[:0], key...)
 		last, _ := s.ledger.Get(key)
 		if err := s.inferDeleted(ctx, last); err != nil {
@@ -176,6 +176,6 @@ func (s *Stream) advance(ctx context.Context) error {
 func (s *Stream) synced(ctx context.Context, listed bool) error {
 	s.auditor.synced = true
 	s.report.synced()
-	defer s.report.excuse()()
+	defer s.report.pauseSilenceTimer()()
 	return s.consumer.Synced(ctx, s.resource, s.checkpoint, listed)
 }

@@ -35,8 +35,8 @@ type Checkpoint struct {
 
 	// Opaque says that the server has given a version that is no number, and
 	// Respelled that a list and a watch have given one state two versions.
-	Opaque    bool `json:"opaque,omitzero"`
-	Respelled bool `json:"respelled,omitzero"`
+	Opaque       bool `json:"opaque,omitzero"`
+	MixedFormats bool `json:"respelled,omitzero"`
 
 	// PendingList is the origin of the list that must be completed before any watch.
 	PendingList Origin `json:"owed,omitzero"`
@@ -91,12 +91,12 @@ func (c *Checkpoint) sawBookmark(version ledger.Version) bool {
 	return true
 }
 
-func (c *Checkpoint) restating() bool { return c.Resync || c.Reread }
+func (c *Checkpoint) needsResync() bool { return c.Resync || c.Reread }
 
 // Forget drops the position, which means nothing for another selection, and so
 // calls for a list.
 func (c *Checkpoint) Forget() {
-	c.resalt()
+	c.requireSaltedList()
 	c.ResourceVersion, c.Replay = ledger.Version{}, ledger.Version{}
 }
 
@@ -105,23 +105,23 @@ func (c *Checkpoint) listed(version ledger.Version) {
 	if c.TrustNextList {
 		c.TrustedLists++
 	}
-	*c = Checkpoint{ResourceVersion: version, Epoch: c.Epoch, TrustedLists: c.TrustedLists, Opaque: c.Opaque, Respelled: c.Respelled}
+	*c = Checkpoint{ResourceVersion: version, Epoch: c.Epoch, TrustedLists: c.TrustedLists, Opaque: c.Opaque, MixedFormats: c.MixedFormats}
 }
 
-func (c *Checkpoint) rewind() {
-	c.resalt()
+func (c *Checkpoint) trustNextList() {
+	c.requireSaltedList()
 	c.TrustNextList = true
 }
 
-// resalt calls for a list whose changes may be to versions that were seen before.
-func (c *Checkpoint) resalt() {
+// requireSaltedList calls for a list whose changes may be to versions that were seen before.
+func (c *Checkpoint) requireSaltedList() {
 	if !c.ResourceVersion.IsZero() {
 		c.Salt = c.ResourceVersion.String()
 	}
-	c.owe()
+	c.requireList()
 }
 
-func (c *Checkpoint) owe() {
+func (c *Checkpoint) requireList() {
 	if c.PendingList == Watched {
 		c.PendingList = Inferred
 	}

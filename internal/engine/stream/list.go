@@ -29,8 +29,8 @@ const (
 func (s *Stream) list(ctx context.Context, o *outcome) error {
 	s.auditor.stop()
 	s.auditor.repair = false
-	if s.checkpoint.restating() && s.checkpoint.PendingList == Watched {
-		return s.restateAll(ctx, o)
+	if s.checkpoint.needsResync() && s.checkpoint.PendingList == Watched {
+		return s.resyncAll(ctx, o)
 	}
 	each := func(object *wire.Object) error { return s.applyItem(ctx, object, o) }
 	version, err := s.readList(ctx, o, each)
@@ -49,30 +49,30 @@ func (s *Stream) list(ctx context.Context, o *outcome) error {
 	case version.Before(s.checkpoint.ResourceVersion):
 		s.rolledBack(behind(version, s.checkpoint.ResourceVersion))
 	}
-	if err := s.sweep(ctx, s.ledger.Unvisited()); err != nil {
+	if err := s.inferDeletions(ctx, s.ledger.Unvisited()); err != nil {
 		return err
 	}
 
-	if owed := s.checkpoint.PendingList; owed != Initial && owed != Late {
+	if pending := s.checkpoint.PendingList; pending != Initial && pending != Late {
 		s.counters.add(func(c *Counts) { c.Relists++ })
 	}
 	s.checkpoint.listed(version)
 	s.altered = alteredNone
-	s.auditor.settle()
+	s.auditor.markClean()
 	// A list says nothing about a watch that was failing.
-	s.report.proved(!s.machine.troubled)
+	s.report.proved(!s.machine.degraded)
 	if err := s.advance(ctx); err != nil {
 		return err
 	}
-	s.shed()
+	s.dropLedgerIfIdle()
 	return s.synced(ctx, true)
 }
 
 // unversioned explains a list that no watch can follow. Either the path has spoilt
 // it or the resource cannot be watched, and only a watch can tell which.
 func (s *Stream) unversioned(ctx context.Context, o *outcome) error {
-	from := s.source(limits{patience: s.machine.listPatience()})
-	from.relay = nil
+	from := s.source(limits{stallAfter: s.machine.listStallAfter()})
+	from.hooks = nil
 	err := from.fetch(ctx, from.selection.Probe().Watch("", briefWatch), func(io.Reader, wire.Format) (own, failure error) {
 		return nil, nil
 	})
@@ -88,7 +88,7 @@ func behind(server, client ledger.Version) *api.Error {
 }
 
 func (s *Stream) readList(ctx context.Context, o *outcome, each func(*wire.Object) error) (ledger.Version, error) {
-	if o.streamed = !s.machine.way.paged && !s.config.PagedLists; o.streamed {
+	if o.streamed = !s.machine.strategy.paged && !s.config.PagedLists; o.streamed {
 		s.pager.restart()
 	}
 	if s.pager.token == "" {
@@ -100,7 +100,7 @@ func (s *Stream) readList(ctx context.Context, o *outcome, each func(*wire.Objec
 	if !o.streamed {
 		return s.readPages(ctx, o, each)
 	}
-	from := s.source(limits{patience: s.machine.listPatience()})
+	from := s.source(limits{stallAfter: s.machine.listStallAfter()})
 	version, err := from.streamingList(ctx, each)
 	o.opened = from.opened
 	return version, err
@@ -108,14 +108,14 @@ func (s *Stream) readList(ctx context.Context, o *outcome, each func(*wire.Objec
 
 func (s *Stream) readPages(ctx context.Context, o *outcome, each func(*wire.Object) error) (ledger.Version, error) {
 	before := s.pager.pages
-	version, err := s.pager.read(ctx, s.source(limits{patience: s.machine.listPatience()}), each)
+	version, err := s.pager.read(ctx, s.source(limits{stallAfter: s.machine.listStallAfter()}), each)
 	o.progress = o.progress || s.pager.pages > before
 	return version, err
 }
 
 // applyItem compares one listed object with the ledger.
 func (s *Stream) applyItem(ctx context.Context, object *wire.Object, o *outcome) error {
-	if s.retirement.due() {
+	if s.deselect.due() {
 		return errInterrupted
 	}
 	entry, err := s.entryOf(object)
@@ -137,21 +137,21 @@ func (s *Stream) applyItem(ctx context.Context, object *wire.Object, o *outcome)
 			s.altered = alteredSeen
 			return nil
 		case s.checkpoint.Resync || previous.Digest != entry.Digest || s.unread.has(s.key):
-			return s.restate(ctx, object, entry, previous)
+			return s.resync(ctx, object, entry, previous)
 		default:
 			return nil
 		}
 	}
-	if same && s.isRespelled(object, entry, previous) {
-		s.checkpoint.Respelled = true
-		return s.restate(ctx, object, entry, previous)
+	if same && s.onlyFormatDiffers(object, entry, previous) {
+		s.checkpoint.MixedFormats = true
+		return s.resync(ctx, object, entry, previous)
 	}
 	if err := s.contradiction(previous, entry); err != nil {
 		return err
 	}
 
 	o.progress = true
-	s.checkpoint.owe()
+	s.checkpoint.requireList()
 	if same {
 		return s.deliver(ctx, s.prepare(watch.Modified, Inferred, object, entry, previous))
 	}

@@ -32,16 +32,16 @@ type outcome struct {
 	err         *api.Error
 	interrupted bool // by the stream itself
 
-	streamed bool          // the list was asked for as a watch
-	probed   bool          // the failure is that of a watch, tried after the list
-	timeout  time.Duration // that the watch asked for
-	busy     time.Duration // spent in the consumer during the watch
-	heard    time.Time     // when the watch last had an event, if it had any
-	opened   bool          // the watch was answered with 200
-	progress bool          // the position moved, or the list got further
-	changes  bool          // the watch brought a change
-	restated bool          // the list was of the position, not of the present
-	listOwed bool          // see [Checkpoint.PendingList] and [Checkpoint.Resync]
+	streamed  bool          // the list was asked for as a watch
+	probed    bool          // the failure is that of a watch, tried after the list
+	timeout   time.Duration // that the watch asked for
+	busy      time.Duration // spent in the consumer during the watch
+	lastEvent time.Time     // when the watch last had an event, if it had any
+	opened    bool          // the watch was answered with 200
+	progress  bool          // the position moved, or the list got further
+	changes   bool          // the watch brought a change
+	resynced  bool          // the list was of the position, not of the present
+	needsList bool          // see [Checkpoint.PendingList] and [Checkpoint.Resync]
 
 	replaying ledger.Version // whose events the watch asked to have again, if any
 	replayed  bool           // and some came
@@ -60,13 +60,13 @@ func (o outcome) verb() string {
 
 // step is what to do before the next attempt.
 type step struct {
-	delay  time.Duration
-	quiet  bool   // the failure is routine, and the stream stays live
-	doubt  doubt  // what to check once the server is back
-	redial bool   // another backend may do better
-	rewind bool   // believe a list that contradicts the past
-	stuck  bool   // watches lead nowhere: see whether a list would
-	fatal  string // why no retry can help
+	delay     time.Duration
+	quiet     bool       // the failure is routine, and the stream stays live
+	audit     auditLevel // what to check once the server is back
+	redial    bool       // another backend may do better
+	trustList bool       // believe a list that contradicts the past
+	stuck     bool       // watches lead nowhere: see whether a list would
+	fatal     string     // why no retry can help
 }
 
 // machine makes a stream's decisions. It reads no clock and no socket.
@@ -74,23 +74,23 @@ type machine struct {
 	timing    timing
 	selectors bool
 	state     State // of the next attempt
-	way       way
+	strategy  requestStrategy
 
 	expired  bool // the position is of no use, so only a list will do
 	unproven bool // the server has not shown since the last failure that it serves the watch
-	troubled bool // that failure was not routine
+	degraded bool // that failure was not routine
 	listed   bool // a list has been complete
 	watched  bool // a watch has worked
 
 	replaysFail bool // the path lets nothing through after a replay
 
-	failures  int // since the last healthy period: sets the delay
-	expiries  int // the same, of the position alone
-	streak    int // since the last sign of life: the first may be routine
-	stalls    int // in a row: each doubles the patience
-	repeats   int // of lastCause, in a row
-	sightings int // of a server that is behind, since the last list
-	lastCause api.Cause
+	failures       int // since the last healthy period: sets the delay
+	expiries       int // the same, of the position alone
+	recentFailures int // since the last sign of life: the first may be routine
+	stalls         int // in a row: each doubles the patience
+	repeats        int // of lastCause, in a row
+	behindCount    int // of a server that is behind, since the last list
+	lastCause      api.Cause
 
 	lateness     time.Duration // of the last watch that ended by itself
 	closedAfter  time.Duration // the age of the last watch that was closed with nothing in it
@@ -106,7 +106,7 @@ func newMachine(config Config, from Checkpoint) machine {
 		state:     Watching,
 		unproven:  true,
 	}
-	if from.PendingList != Watched || from.restating() {
+	if from.PendingList != Watched || from.needsResync() {
 		m.state = Listing
 	}
 	return m
@@ -133,7 +133,7 @@ func (m *machine) next(o outcome) step {
 	}
 	m.healthySince, m.unproven = time.Time{}, true
 	m.failures++
-	m.streak++
+	m.recentFailures++
 	if m.repeats++; o.err.Cause != m.lastCause {
 		m.repeats, m.lastCause = 1, o.err.Cause
 	}
@@ -141,8 +141,8 @@ func (m *machine) next(o outcome) step {
 		m.stalls++
 	}
 
-	st := step{delay: m.delay(o), doubt: doubtAfter(o)}
-	st.redial = o.err.Cause == api.Behind || o.err.Cause == api.Closed && m.repeats%triesPerWay == 0
+	st := step{delay: m.delay(o), audit: auditAfter(o)}
+	st.redial = o.err.Cause == api.Behind || o.err.Cause == api.Closed && m.repeats%triesBeforeChange == 0
 	switch o.state {
 	case Listing:
 		m.listFailed(o, &st)
@@ -152,10 +152,10 @@ func (m *machine) next(o outcome) step {
 	}
 	if o.err.Cause == api.NotFound {
 		// Resolving will have more to say than a 404 does.
-		m.state, st.quiet = Resolving, m.streak == 1 && o.state != Resolving
+		m.state, st.quiet = Resolving, m.recentFailures == 1 && o.state != Resolving
 	}
-	m.troubled = m.troubled || !st.quiet
-	st.fatal = m.hopeless(o)
+	m.degraded = m.degraded || !st.quiet
+	st.fatal = m.fatalReason(o)
 	return st
 }
 
@@ -163,29 +163,29 @@ func (m *machine) succeeded(o outcome) step {
 	m.state = Watching
 	switch o.state {
 	case Resolving:
-		if o.listOwed || m.expired {
+		if o.needsList || m.expired {
 			m.state = Listing
 		}
 	case Listing:
-		m.listed, m.expired, m.unproven = true, false, m.troubled || o.restated
-		m.stalls, m.sightings = 0, 0
+		m.listed, m.expired, m.unproven = true, false, m.degraded || o.resynced
+		m.stalls, m.behindCount = 0, 0
 		m.healthySince, m.absentSince, m.stuckSince = o.ended, time.Time{}, time.Time{}
-		m.way.listed()
+		m.strategy.listed()
 		if o.ended.Sub(o.began) > m.timing.grace() {
-			return step{doubt: doubtPosition} // The server may have been away since it made the list.
+			return step{audit: auditVersion} // The server may have been away since it made the list.
 		}
 	case Watching:
 		m.alive(o.began)
 		m.replaysFail = false
 		m.lateness = min(max(o.ended.Sub(o.began)-o.busy-o.timeout, 0), time.Duration(m.timing))
-		m.way.watched(o)
-		if o.timeout >= m.way.limit(m.timing.watch()) {
+		m.strategy.watched(o)
+		if o.timeout >= m.strategy.limit(m.timing.watch()) {
 			m.closedAfter = 0
 		}
 		// The server never ends a watch early. And one that kept the consumer busy
 		// may have ended long ago.
 		if o.ended.Sub(o.began) < o.timeout*995/1000 || o.busy > m.timing.grace() {
-			return step{doubt: doubtPosition}
+			return step{audit: auditVersion}
 		}
 	case BackingOff, Stopped:
 	}
@@ -194,8 +194,8 @@ func (m *machine) succeeded(o outcome) step {
 
 // alive notes that a watch which began at the given time has worked.
 func (m *machine) alive(since time.Time) {
-	m.watched, m.unproven, m.troubled = true, false, false
-	m.streak, m.stalls, m.repeats = 0, 0, 0
+	m.watched, m.unproven, m.degraded = true, false, false
+	m.recentFailures, m.stalls, m.repeats = 0, 0, 0
 	m.absentSince, m.stuckSince = time.Time{}, time.Time{}
 	if m.healthySince.IsZero() {
 		m.healthySince = since
@@ -203,28 +203,28 @@ func (m *machine) alive(since time.Time) {
 }
 
 func (m *machine) watchFailed(o outcome, st *step) {
-	m.way.watchFailed(o)
+	m.strategy.watchFailed(o)
 	if m.absentSince.IsZero() {
 		// The server may have gone long before the watch failed. Round leaves the wall
 		// clock alone, which also counts while the machine sleeps.
-		m.absentSince = cmp.Or(o.heard, o.began).Add(-o.busy).Round(0)
+		m.absentSince = cmp.Or(o.lastEvent, o.began).Add(-o.busy).Round(0)
 	}
-	if st.doubt == doubtPosition && o.ended.Add(st.delay).Sub(m.absentSince) > m.timing.grace() {
+	if st.audit == auditVersion && o.ended.Add(st.delay).Sub(m.absentSince) > m.timing.grace() {
 		// That is time enough for a restore, and for new writes to hide it from a probe.
-		st.doubt = doubtLedger
+		st.audit = auditFull
 	}
 	switch o.err.Cause {
 	case api.Expired, api.Behind:
 		m.state, m.expired = Listing, true
 		m.expiries++
-		st.quiet = m.streak == 1
+		st.quiet = m.recentFailures == 1
 		return
 	case api.Throttled, api.Unauthorized, api.Forbidden, api.NotFound:
 		// A refusal is no reason to give up the history.
 		m.stuckSince = time.Time{}
 		return
 	case api.Closed:
-		st.quiet = m.streak == 1 && m.closedAfter == 0
+		st.quiet = m.recentFailures == 1 && m.closedAfter == 0
 		if !o.progress {
 			m.closedAfter = o.ended.Sub(o.began)
 		}
@@ -234,11 +234,11 @@ func (m *machine) watchFailed(o outcome, st *step) {
 	if m.stuckSince.IsZero() {
 		m.stuckSince = o.ended
 	}
-	patience := m.timing.stuck()
+	limit := m.timing.stuck()
 	if !o.opened && o.err.Cause != api.Stalled {
-		patience *= 4 // It looks like an outage, and those pass.
+		limit *= 4 // It looks like an outage, and those pass.
 	}
-	st.stuck = o.ended.Sub(m.stuckSince) >= patience
+	st.stuck = o.ended.Sub(m.stuckSince) >= limit
 	if st.stuck && o.replayed && !m.replaysFail {
 		// To go without the replay gives up less history than a list does.
 		m.replaysFail, m.stuckSince, st.stuck = true, o.ended, false
@@ -249,37 +249,37 @@ func (m *machine) watchFailed(o outcome, st *step) {
 // may be a lagging replica.
 const confirmations = 3
 
-// secondLook is the wait after so many of them.
-func secondLook(sightings int) time.Duration { return backoff.Delay(sightings+1, time.Second) }
+// recheckDelay is the wait after so many of them.
+func recheckDelay(behindCount int) time.Duration { return backoff.Delay(behindCount+1, time.Second) }
 
 func (m *machine) listFailed(o outcome, st *step) {
 	if o.progress {
 		m.failures, m.stalls = min(m.failures, 2), min(m.stalls, 1)
 	}
-	m.way.listFailed(o)
+	m.strategy.listFailed(o)
 	switch cause := o.err.Cause; {
 	case o.streamed && (cause == api.Invalid || cause == api.ServerError && o.opened):
 		// The server has no streaming lists. The next attempt will tell if there
 		// is more to it.
-		m.streak--
-		st.quiet, st.doubt = true, doubtNothing
+		m.recentFailures--
+		st.quiet, st.audit = true, auditNone
 		if m.failures == 1 {
 			st.delay = backoff.Stretch(o.err.RetryAfter) // Every start on such a server comes this way.
 		}
 		return
 	case cause == api.Behind && o.err.Code == 0:
-		m.sightings++
-		st.quiet, st.rewind = true, m.sightings >= confirmations
-		if m.sightings <= confirmations {
-			st.delay = secondLook(m.sightings) // The server is answering, however long it was away.
+		m.behindCount++
+		st.quiet, st.trustList = true, m.behindCount >= confirmations
+		if m.behindCount <= confirmations {
+			st.delay = recheckDelay(m.behindCount) // The server is answering, however long it was away.
 		}
 		return
 	case cause == api.Expired:
-		st.quiet = m.streak == 1
+		st.quiet = m.recentFailures == 1
 	}
-	if !o.listOwed && !m.expired && m.watched {
+	if !o.needsList && !m.expired && m.watched {
 		// A repair that has changed nothing yet must not keep the watch waiting.
-		m.state, st.doubt = Watching, doubtLedger
+		m.state, st.audit = Watching, auditFull
 	}
 }
 
@@ -301,21 +301,21 @@ func (m *machine) delay(o outcome) time.Duration {
 	return max(backoff.Delay(failures, limit), backoff.Stretch(o.err.RetryAfter))
 }
 
-// doubtAfter says what a failure may have hidden.
-func doubtAfter(o outcome) doubt {
+// auditAfter says what a failure may have hidden.
+func auditAfter(o outcome) auditLevel {
 	switch o.err.Cause {
 	case api.Unreachable, api.Stalled, api.ServerError, api.NotFound, api.Behind:
-		return doubtLedger
+		return auditFull
 	case api.Broken, api.Closed, api.Malformed, api.Throttled, api.Unauthorized, api.Forbidden, api.Unsupported, api.Invalid:
-		return doubtPosition
+		return auditVersion
 	case api.Expired: // A list follows.
 	}
-	return doubtNothing
+	return auditNone
 }
 
-// hopeless names the user's mistake, if the failure is one. That takes the
+// fatalReason names the user's mistake, if the failure is one. That takes the
 // server's own word, twice, about a request that has never worked.
-func (m *machine) hopeless(o outcome) string {
+func (m *machine) fatalReason(o outcome) string {
 	if o.err.Explained == nil || m.watched || m.repeats < 2 {
 		return ""
 	}
@@ -336,7 +336,7 @@ func (m *machine) paced() bool { return m.state == Listing || m.state == Watchin
 
 // watchTimeout is how long to ask the next watch to last.
 func (m *machine) watchTimeout() time.Duration {
-	full := m.way.limit(m.timing.watch())
+	full := m.strategy.limit(m.timing.watch())
 	switch {
 	case !m.unproven:
 		return full
@@ -349,25 +349,25 @@ func (m *machine) watchTimeout() time.Duration {
 	return briefWatch
 }
 
-// punctual reports whether a watch ended because its timeout said so. A gateway
+// endedOnTime reports whether a watch ended because its timeout said so. A gateway
 // that takes its time over an empty answer ends every watch at the same age,
 // whatever was asked.
-func (m *machine) punctual(o outcome, lasted time.Duration) bool {
+func (m *machine) endedOnTime(o outcome, lasted time.Duration) bool {
 	late := lasted - o.timeout
 	// The path may have stopped being slow since its lateness was measured.
 	off := min((late - m.lateness).Abs(), max(late.Abs(), briefWatch/2))
-	imitation := !o.progress && m.closedAfter > 0 && (lasted-m.closedAfter).Abs() < off
-	return lasted >= o.timeout*9/10 && !imitation
+	sameAgeAsLastClose := !o.progress && m.closedAfter > 0 && (lasted-m.closedAfter).Abs() < off
+	return lasted >= o.timeout*9/10 && !sameAgeAsLastClose
 }
 
-// watchPatience is how long after its end a watch is called stalled.
-func (m *machine) watchPatience() time.Duration {
+// watchStallAfter is how long after its end a watch is called stalled.
+func (m *machine) watchStallAfter() time.Duration {
 	// The first stall is most likely a dead connection, not a slow server.
 	return m.timing.grace()<<min(max(m.stalls-1, 0), 2) + m.lateness
 }
 
-// listPatience is how long a list may go without an object. A large list on a
+// listStallAfter is how long a list may go without an object. A large list on a
 // slow server must get through in the end.
-func (m *machine) listPatience() time.Duration {
+func (m *machine) listStallAfter() time.Duration {
 	return m.timing.progress() << min(max(m.stalls-1, 0), 4)
 }

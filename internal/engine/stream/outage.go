@@ -36,26 +36,26 @@ func (o *outage) note(cause api.Cause, now time.Time) bool {
 	if o.began.IsZero() {
 		o.began = now
 	}
-	var news bool
+	var isNew bool
 	switch {
 	case o.announced.IsZero():
-		news = o.budget.AllowN(now, 1) || now.Sub(o.began) >= flap
-	case !slices.Contains(o.causes, kin(cause)):
-		news = o.budget.AllowN(now, 1)
+		isNew = o.budget.AllowN(now, 1) || now.Sub(o.began) >= flap
+	case !slices.Contains(o.causes, causeGroup(cause)):
+		isNew = o.budget.AllowN(now, 1)
 	default:
-		news = now.Sub(o.announced) >= reminder
+		isNew = now.Sub(o.announced) >= reminder
 	}
-	if news {
+	if isNew {
 		o.announced = now
-		if !slices.Contains(o.causes, kin(cause)) {
-			o.causes = append(o.causes, kin(cause))
+		if !slices.Contains(o.causes, causeGroup(cause)) {
+			o.causes = append(o.causes, causeGroup(cause))
 		}
 	}
-	return news
+	return isNew
 }
 
-// kin makes one story of the ways in which a connection fails.
-func kin(cause api.Cause) api.Cause {
+// causeGroup makes one story of the ways in which a connection fails.
+func causeGroup(cause api.Cause) api.Cause {
 	if cause == api.Broken || cause == api.Closed || cause == api.Stalled {
 		return api.Unreachable
 	}

@@ -45,11 +45,11 @@ func (p *pace) wait(ctx context.Context, r api.Request) error {
 			return err
 		}
 	}
-	return p.obey(ctx, r)
+	return p.waitRetryAfter(ctx, r)
 }
 
-// obey returns once no Retry-After holds r back.
-func (p *pace) obey(ctx context.Context, r api.Request) error {
+// waitRetryAfter returns once no Retry-After holds r back.
+func (p *pace) waitRetryAfter(ctx context.Context, r api.Request) error {
 	for left := p.retryIn(r); left > 0; left = p.retryIn(r) {
 		if err := backoff.Sleep(ctx, left); err != nil {
 			return err

@@ -17,8 +17,8 @@ const (
 	// slowPage is the least that a page shrinks to when none of it arrived.
 	slowPage = 50
 
-	// regrowth is how many good pages make the size double, the first time.
-	regrowth = 4
+	// pagesBeforeGrowth is how many good pages make the size double, the first time.
+	pagesBeforeGrowth = 4
 
 	// longestLastName keeps a continue token, which may take eight bytes for each of
 	// the last name's, within the 8 KiB that gateways allow a URL.
@@ -63,7 +63,7 @@ func (p *pager) read(ctx context.Context, from *source, each func(*wire.Object) 
 		if endsBadly && items > p.badEnd {
 			// Ask for the same page, as it was, but longer.
 			p.at, p.badEnd = ledger.ParseVersion(page.ResourceVersion), items
-		} else if err := p.turn(page.Continue); err != nil {
+		} else if err := p.nextPage(page.Continue); err != nil {
 			return ledger.Version{}, err
 		}
 		if items < fullPage {
@@ -102,7 +102,7 @@ func (p *pager) failed(cause api.Cause, items int) {
 	}
 }
 
-func (p *pager) turn(token string) error {
+func (p *pager) nextPage(token string) error {
 	sum := xxhash.Sum64String(token)
 	if p.tokens[sum] {
 		p.restart()
@@ -113,7 +113,7 @@ func (p *pager) turn(token string) error {
 	}
 	p.token, p.tokens[sum], p.badEnd = token, true, 0
 	p.pages++
-	if p.good++; p.good >= regrowth<<min(p.shrinks, 8) {
+	if p.good++; p.good >= pagesBeforeGrowth<<min(p.shrinks, 8) {
 		p.size, p.good = min(2*p.size, fullPage), 0
 	}
 	return nil

@@ -29,13 +29,13 @@ func (s *Stream) endReplay(ctx context.Context) error {
 // skipReplay goes on from the position, and leaves it to an audit to find events
 // that had yet to come there.
 func (s *Stream) skipReplay(ctx context.Context) error {
-	s.auditor.doubt(doubtLedger)
+	s.auditor.require(auditFull)
 	return s.endReplay(ctx)
 }
 
 // replayedAll reports whether a watch that ended on time had long run out of events.
 func (o outcome) replayedAll() bool {
-	return o.replayed && !o.progress && time.Since(o.heard) >= briefWatch/2
+	return o.replayed && !o.progress && time.Since(o.lastEvent) >= briefWatch/2
 }
 
 // refusesVersion reports whether the server will not watch from where it was asked

@@ -19,28 +19,28 @@ type source struct {
 	client    *api.Client
 	selection api.Selection
 	limits    limits
-	dog       *watchdog
+	watchdog  *watchdog
 	pace      *pace
-	relay     Relay // or nil
+	hooks     ProxyHooks // or nil
 
-	began  time.Time     // when the last request was sent
-	opened bool          // a watch was answered with 200
-	busy   time.Duration // spent on the events of watches
-	heard  time.Time     // when the last of them was done with
+	began     time.Time     // when the last request was sent
+	opened    bool          // a watch was answered with 200
+	busy      time.Duration // spent on the events of watches
+	lastEvent time.Time     // when the last of them was done with
 }
 
 func (s *source) fetch(ctx context.Context, r api.Request, read func(io.Reader, wire.Format) (own, failure error)) error {
 	var idle func() bool
-	if s.relay != nil {
-		idle = s.relay.Idle
+	if s.hooks != nil {
+		idle = s.hooks.Idle
 	}
 	err := s.pace.wait(ctx, r)
 	if s.began = time.Now(); err != nil {
 		return err
 	}
-	err = s.dog.fetch(ctx, s.client, r, s.limits, idle, func(resp *api.Response) (own, failure error) {
-		if s.relay != nil {
-			s.relay.Answered(resp)
+	err = s.watchdog.fetch(ctx, s.client, r, s.limits, idle, func(resp *api.Response) (own, failure error) {
+		if s.hooks != nil {
+			s.hooks.Answered(resp)
 		}
 		return read(resp.Body, resp.Format)
 	})
@@ -62,17 +62,17 @@ func (s *source) events(ctx context.Context, r api.Request, each func(*wire.Even
 				return nil, err
 			case e.Type == watch.Error:
 				return api.StatusError(e.Status), nil
-			case e.Type == watch.Bookmark && s.relay != nil:
-				s.relay.Typed(metav1.TypeMeta{APIVersion: string(e.Object.APIVersion), Kind: string(e.Object.Kind)})
+			case e.Type == watch.Bookmark && s.hooks != nil:
+				s.hooks.Typed(metav1.TypeMeta{APIVersion: string(e.Object.APIVersion), Kind: string(e.Object.Kind)})
 			}
-			s.dog.rest()
+			s.watchdog.pause()
 			began := time.Now()
 			if err := each(e); err != nil {
 				return err, nil
 			}
-			s.heard = time.Now()
-			s.busy += s.heard.Sub(began)
-			s.dog.wait(s.heard)
+			s.lastEvent = time.Now()
+			s.busy += s.lastEvent.Sub(began)
+			s.watchdog.resume(s.lastEvent)
 		}
 	})
 }
@@ -103,24 +103,24 @@ func (s *source) streamingList(ctx context.Context, each func(*wire.Object) erro
 func (s *source) page(ctx context.Context, r api.Request, each func(*wire.Object) error) (page wire.Page, items int, err error) {
 	err = s.fetch(ctx, r, func(body io.Reader, format wire.Format) (own, failure error) {
 		page, failure = wire.ReadList(body, format, s.selection.Resource.TypeMeta(), func(o *wire.Object) error {
-			s.dog.rest()
+			s.watchdog.pause()
 			items++
 			own = each(o)
-			s.dog.wait(time.Now())
+			s.watchdog.resume(time.Now())
 			return own
 		})
 		return own, failure
 	})
-	if err == nil && s.relay != nil {
-		s.relay.Typed(page.ItemType())
+	if err == nil && s.hooks != nil {
+		s.hooks.Typed(page.ItemType())
 	}
 	return page, items, err
 }
 
 // Scan gives each the identity of every selected object. It makes one attempt.
-func Scan(ctx context.Context, client *api.Client, selection api.Selection, patience time.Duration, each func(*wire.Object) error) error {
+func Scan(ctx context.Context, client *api.Client, selection api.Selection, stallAfter time.Duration, each func(*wire.Object) error) error {
 	selection.Media = api.Metadata
-	from := &source{client: client, selection: selection, limits: limits{patience: patience}, dog: new(watchdog)}
+	from := &source{client: client, selection: selection, limits: limits{stallAfter: stallAfter}, watchdog: new(watchdog)}
 	_, err := new(pager).read(ctx, from, each)
 	return err
 }

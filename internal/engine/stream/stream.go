@@ -55,35 +55,35 @@ type Scope struct {
 	Counters *Counters
 
 	// These are for a stream that stands in for another client's watch.
-	Relay     Relay
-	Assurance Assurance
-	Latest    *Latest
+	Hooks      ProxyHooks
+	AuditState AuditState
+	Latest     *Latest
 }
 
 // Stream follows one resource in one namespace scope.
 type Stream struct {
-	config     Config
-	resource   api.Resource
-	namespace  string
-	ledger     *ledger.Ledger
-	checkpoint Checkpoint
-	unread     Unread
-	consumer   Consumer
-	counters   *Counters
-	relay      Relay // or nil
-	assurance  Assurance
-	latest     *Latest // or nil
-	forgone    bool    // the ledger is to be given up
-	blind      bool    // and has been
+	config         Config
+	resource       api.Resource
+	namespace      string
+	ledger         *ledger.Ledger
+	checkpoint     Checkpoint
+	unread         Unread
+	consumer       Consumer
+	counters       *Counters
+	hooks          ProxyHooks // or nil
+	auditState     AuditState
+	latest         *Latest // or nil
+	ledgerDisabled bool    // the ledger is to be given up
+	positionOnly   bool    // and has been
 
-	machine    machine
-	report     *reporter
-	dog        watchdog
-	pace       *pace
-	pager      pager      // of the list under way
-	altered    alteration // the same
-	auditor    auditor
-	retirement retirement
+	machine  machine
+	report   *reporter
+	watchdog watchdog
+	pace     *pace
+	pager    pager      // of the list under way
+	altered  alteration // the same
+	auditor  auditor
+	deselect deselectState
 
 	// Reused for every change.
 	key    []byte
@@ -101,23 +101,23 @@ func New(config Config, scope Scope) *Stream {
 		unread:     scope.Unread,
 		consumer:   scope.Consumer,
 		counters:   scope.Counters,
-		relay:      scope.Relay,
+		hooks:      scope.Hooks,
 		latest:     scope.Latest,
 		pace:       newPace(timing(config.MaxSilence)),
 		machine:    newMachine(config, scope.Checkpoint),
 		report:     newReporter(config, scope.Resource.GroupResource().String(), scope.Namespace),
 		auditor:    auditor{every: config.AuditEvery, timing: timing(config.MaxSilence)},
-		retirement: retirement{asked: make(chan struct{})},
+		deselect:   deselectState{asked: make(chan struct{})},
 	}
 	s.report.resolved(scope.Resource)
 	s.report.enter(s.machine.state)
 	s.report.moved(scope.Checkpoint.ResourceVersion)
 	s.auditor.schedule(config.AuditEvery)
 	if !scope.Checkpoint.ResourceVersion.IsZero() {
-		s.auditor.doubt(doubtLedger)
+		s.auditor.require(auditFull)
 	}
-	if scope.Relay != nil {
-		s.standIn(scope.Assurance)
+	if scope.Hooks != nil {
+		s.resumeForProxy(scope.AuditState)
 	}
 	return s
 }
@@ -133,10 +133,10 @@ func (s *Stream) Status() Status {
 // retired, or the server refuses in a way that no retry can mend. It never
 // returns nil.
 func (s *Stream) Run(ctx context.Context) error {
-	defer s.report.guard()()
+	defer s.report.startSilenceTimer()()
 	defer s.auditor.stop()
 	var o outcome
-	for s.dog.calm(); !s.retirement.due(); s.dog.calm() {
+	for s.watchdog.clearInterrupt(); !s.deselect.due(); s.watchdog.clearInterrupt() {
 		var err error
 		if o, err = s.attempt(ctx); err != nil {
 			return err
@@ -151,16 +151,16 @@ func (s *Stream) Run(ctx context.Context) error {
 // attempt makes one try at what the machine's state calls for. Its error is one
 // that ends the stream; failures of the server are in the outcome.
 func (s *Stream) attempt(ctx context.Context) (outcome, error) {
-	if err := s.tendAudit(ctx, !s.machine.unproven); errors.Is(err, errRepair) {
+	if err := s.pollAudit(ctx, !s.machine.unproven); errors.Is(err, errRepair) {
 		s.machine.repair()
 	} else if err != nil {
 		return outcome{}, err
 	}
-	if s.machine.state == Listing && s.blind {
+	if s.machine.state == Listing && s.positionOnly {
 		return outcome{}, ErrGap
 	}
 	// The pace of a relayed client's first tries is its own affair.
-	if s.machine.paced() && (s.relay == nil || s.machine.failures > 0) {
+	if s.machine.paced() && (s.hooks == nil || s.machine.failures > 0) {
 		if err := s.config.Client.Pace(ctx); err != nil {
 			return outcome{}, err
 		}
@@ -179,7 +179,7 @@ func (s *Stream) attempt(ctx context.Context) (outcome, error) {
 	case BackingOff, Stopped:
 		panic("stream: no attempt is made while " + o.state)
 	}
-	o.ended, o.listOwed = time.Now(), s.checkpoint.PendingList != Watched || s.checkpoint.restating()
+	o.ended, o.needsList = time.Now(), s.checkpoint.PendingList != Watched || s.checkpoint.needsResync()
 
 	if ctx.Err() != nil {
 		return o, context.Cause(ctx)
@@ -200,44 +200,44 @@ func (s *Stream) take(ctx context.Context, o outcome, st step) error {
 	if o.state == Watching {
 		s.auditor.watchEnded(o)
 	}
-	s.auditor.doubt(st.doubt)
-	if s.report.heldUp() {
-		s.auditor.doubt(doubtLedger) // What it read was buffered, and a whole restore may have passed unseen.
+	s.auditor.require(st.audit)
+	if s.report.consumerWasSlow() {
+		s.auditor.require(auditFull) // What it read was buffered, and a whole restore may have passed unseen.
 	}
 	if o.err == nil {
 		return nil
 	}
 	err := fmt.Errorf("%s %s: %w", o.verb(), s.report.name, o.err)
-	if s.relay != nil {
-		if err := s.relay.Failed(o.verb(), o.err); err != nil {
+	if s.hooks != nil {
+		if err := s.hooks.Failed(o.verb(), o.err); err != nil {
 			return err
 		}
 	} else if st.fatal != "" {
 		return fmt.Errorf("%s: %w", st.fatal, err)
 	}
 	s.counters.Failed(o.err.Cause)
-	if o.state == Watching && st.doubt > doubtNothing && !s.checkpoint.ResourceVersion.Ordered() {
-		s.auditor.doubt(doubtLedger) // Such a server may keep no history at all.
+	if o.state == Watching && st.audit > auditNone && !s.checkpoint.ResourceVersion.Ordered() {
+		s.auditor.require(auditFull) // Such a server may keep no history at all.
 	}
 	if st.stuck {
 		s.auditor.force()
 	}
-	if st.rewind {
+	if st.trustList {
 		if s.machine.expired { // Otherwise an audit has spoken already.
-			s.report.mention(slog.LevelWarn, "list contradicts the past; the server may have been restored", "error", o.err)
+			s.report.logLimited(slog.LevelWarn, "list contradicts the past; the server may have been restored", "error", o.err)
 		}
-		s.checkpoint.rewind()
+		s.checkpoint.trustNextList()
 		s.pager.restart()
 	}
 	if st.redial {
 		s.config.Client.Redial(o.ended.Sub(o.began))
 	}
 	s.report.failed(o, err, st)
-	return pause(ctx, s.config.Client, o.err, st.delay, s.retirement.asked)
+	return pause(ctx, s.config.Client, o.err, st.delay, s.deselect.asked)
 }
 
 func (s *Stream) relocate(ctx context.Context) error {
-	if err := s.pace.obey(ctx, search); err != nil { // The search has a budget of its own.
+	if err := s.pace.waitRetryAfter(ctx, search); err != nil { // The search has a budget of its own.
 		return err
 	}
 	resource, err := s.config.Relocate(ctx, s.resource)
@@ -259,29 +259,29 @@ func (s *Stream) relocate(ctx context.Context) error {
 // rolledBack accepts that the server has gone back in time. Its version numbers
 // will be used again, so event IDs need a new epoch.
 func (s *Stream) rolledBack(evidence error) {
-	s.report.mention(slog.LevelWarn, "server went back in time; listing what differs", "error", evidence)
+	s.report.logLimited(slog.LevelWarn, "server went back in time; listing what differs", "error", evidence)
 	s.counters.add(func(c *Counts) { c.Rollbacks++ })
-	s.checkpoint.rewind()
+	s.checkpoint.trustNextList()
 	s.checkpoint.Forget()
 	s.checkpoint.Epoch++
 	// That explains what an audit has found, and the watch is not to blame.
 	s.auditor.repairs = 0
-	s.report.withholding(nil)
+	s.report.setMissingEvents(nil)
 }
 
 // source returns the stream's selection, in the present way of asking.
 func (s *Stream) source(l limits) *source {
-	media, http1 := s.machine.way.variant(s.config.Media)
-	return &source{client: s.config.Client, limits: l, dog: &s.dog, pace: s.pace, relay: s.relay, selection: api.Selection{
+	media, http1 := s.machine.strategy.variant(s.config.Media)
+	return &source{client: s.config.Client, limits: l, watchdog: &s.watchdog, pace: s.pace, hooks: s.hooks, selection: api.Selection{
 		Resource: s.resource, Namespace: s.namespace, Labels: s.config.Labels, Fields: s.config.Fields,
 		Media: media, HTTP1: http1, Extra: s.config.Extra,
 	}}
 }
 
 // sideSource returns a source of metadata that can be used beside the watch.
-func (s *Stream) sideSource(patience time.Duration) source {
-	from := *s.source(limits{patience: patience})
-	from.dog, from.relay, from.selection.Media = new(watchdog), nil, api.Metadata
+func (s *Stream) sideSource(stallAfter time.Duration) source {
+	from := *s.source(limits{stallAfter: stallAfter})
+	from.watchdog, from.hooks, from.selection.Media = new(watchdog), nil, api.Metadata
 	return from
 }
 

@@ -17,7 +17,7 @@ import (
 func (s *Stream) watch(ctx context.Context, o *outcome) error {
 	s.pager.restart() // The pages of a list that was given up are now out of date.
 	// Without a ledger, no audit could make up for a replay.
-	skippable := !s.checkpoint.Replay.IsZero() && !s.blind
+	skippable := !s.checkpoint.Replay.IsZero() && !s.positionOnly
 	if skippable && s.machine.replaysFail {
 		if err := s.skipReplay(ctx); err != nil {
 			return err
@@ -27,18 +27,18 @@ func (s *Stream) watch(ctx context.Context, o *outcome) error {
 		o.replaying = s.checkpoint.ResourceVersion
 	}
 	o.timeout = s.watchTimeout()
-	from := s.source(limits{o.timeout, s.machine.watchPatience()})
+	from := s.source(limits{o.timeout, s.machine.watchStallAfter()})
 	err := from.events(ctx, from.selection.Watch(s.checkpoint.complete().String(), o.timeout), func(e *wire.Event) error {
 		return s.observe(ctx, e, o)
 	})
-	o.began, o.opened, o.busy, o.heard = from.began, from.opened, from.busy, from.heard
-	if skippable && !o.replaying.IsZero() && o.heard.IsZero() && refusesVersion(err) {
+	o.began, o.opened, o.busy, o.lastEvent = from.began, from.opened, from.busy, from.lastEvent
+	if skippable && !o.replaying.IsZero() && o.lastEvent.IsZero() && refusesVersion(err) {
 		return cmp.Or(s.skipReplay(ctx), errInterrupted)
 	}
 	if err != nil {
 		return err
 	}
-	if lasted := time.Since(o.began); !s.machine.punctual(*o, lasted) {
+	if lasted := time.Since(o.began); !s.machine.endedOnTime(*o, lasted) {
 		return api.Errorf(api.Closed, "the watch was closed after %v, and not at its timeout of %v", lasted.Round(time.Millisecond), o.timeout)
 	}
 	s.report.proved(true)
@@ -52,7 +52,7 @@ func (s *Stream) watchTimeout() time.Duration {
 	switch timeout := s.machine.watchTimeout(); {
 	case s.machine.unproven:
 		return timeout // To prove life, it needs the very length that the machine chose.
-	case s.retirement.due():
+	case s.deselect.due():
 		return briefWatch
 	default:
 		return s.auditor.limit(timeout, &s.checkpoint)
@@ -62,7 +62,7 @@ func (s *Stream) watchTimeout() time.Duration {
 // observe acts on one event of a watch.
 func (s *Stream) observe(ctx context.Context, e *wire.Event, o *outcome) error {
 	version := ledger.ParseVersion(e.Object.ResourceVersion)
-	if s.afterDeparture(ctx, version) {
+	if s.afterDeselection(ctx, version) {
 		return errInterrupted
 	}
 	from := s.checkpoint.ResourceVersion
@@ -80,9 +80,9 @@ func (s *Stream) observe(ctx context.Context, e *wire.Event, o *outcome) error {
 	}
 	o.progress = o.progress || o.changes || s.checkpoint.ResourceVersion != from
 	if o.changes && s.checkpoint.ResourceVersion.Ordered() && s.auditor.awaitsHistory() {
-		s.dog.hurry() // Only a watch without changes can show that none are left.
+		s.watchdog.interruptWhenIdle() // Only a watch without changes can show that none are left.
 	}
-	return s.tendAudit(ctx, o.progress || !s.machine.unproven)
+	return s.pollAudit(ctx, o.progress || !s.machine.unproven)
 }
 
 // repeated notes an event that tells nothing new.
@@ -92,8 +92,8 @@ func (s *Stream) repeated(version ledger.Version, o *outcome) {
 		return
 	}
 	s.report.proved(true)
-	if !s.blind {
-		s.auditor.disorder() // A server that repeats itself may also leave deletions out.
+	if !s.positionOnly {
+		s.auditor.outOfOrder() // A server that repeats itself may also leave deletions out.
 	}
 }
 
@@ -104,7 +104,7 @@ func (s *Stream) applyEvent(ctx context.Context, e *wire.Event, o *outcome) erro
 		return err
 	}
 	unseen := s.latest != nil && !entry.Version.Before(s.checkpoint.ResourceVersion) && s.latest.add(entry.Version, e.Type, s.key)
-	if s.blind {
+	if s.positionOnly {
 		return s.passEvent(ctx, e, entry, unseen, o)
 	}
 	previous, known := s.ledger.Get(s.key)
@@ -113,9 +113,9 @@ func (s *Stream) applyEvent(ctx context.Context, e *wire.Event, o *outcome) erro
 	superseded := entry.Version.Before(previous.Version)
 	repeated := same && !deleted && entry.Version == previous.Version
 	// With the version spelled in another way, only a list can tell if the object has changed.
-	restated := same && e.Type == watch.Added && (s.sameContent(previous, entry) || previous.Version.Opaque() != entry.Version.Opaque())
-	bygone := !same && (entry.Version.Before(s.checkpoint.ResourceVersion) || deleted && entry.Version == s.checkpoint.ResourceVersion)
-	if superseded || repeated || restated || bygone {
+	relisted := same && e.Type == watch.Added && (s.sameContent(previous, entry) || previous.Version.Opaque() != entry.Version.Opaque())
+	stale := !same && (entry.Version.Before(s.checkpoint.ResourceVersion) || deleted && entry.Version == s.checkpoint.ResourceVersion)
+	if superseded || repeated || relisted || stale {
 		s.repeated(entry.Version, o)
 		return nil
 	}
@@ -127,11 +127,11 @@ func (s *Stream) applyEvent(ctx context.Context, e *wire.Event, o *outcome) erro
 		origin = Inferred
 	}
 	if origin == Inferred || known && !same {
-		s.auditor.disorder()
+		s.auditor.outOfOrder()
 	}
 	if !o.changes {
 		o.changes = true
-		s.report.withholding(nil)
+		s.report.setMissingEvents(nil)
 	}
 	s.auditor.saw(s.key, entry.Version, deleted)
 

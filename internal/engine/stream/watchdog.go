@@ -13,30 +13,30 @@ import (
 // errInterrupted ends a request that the stream has no more use for.
 var errInterrupted = errors.New("interrupted")
 
-// lull is how long a hurried request must have been quiet before it is ended, so
+// idleGap is how long a hurried request must have been quiet before it is ended, so
 // that what is already on its way still arrives.
-const lull = 200 * time.Millisecond
+const idleGap = 200 * time.Millisecond
 
 // watchdog ends a request that has stopped making progress. It counts only the
 // time spent waiting for the server, and its timer wakes once a deadline, not
 // once an event.
 type watchdog struct {
-	mu      sync.Mutex
-	cancel  context.CancelCauseFunc // nil between requests
-	timer   *time.Timer
-	limits  limits
-	began   time.Time
-	waiting time.Time // since when; zero while the consumer has the goroutine
-	hurried bool
+	mu           sync.Mutex
+	cancel       context.CancelCauseFunc // nil between requests
+	timer        *time.Timer
+	limits       limits
+	began        time.Time
+	waiting      time.Time // since when; zero while the consumer has the goroutine
+	interrupting bool
 }
 
 // limits says when a request is stalled: it may be silent until timeout has
 // passed, and beyond that for no longer than patience.
-type limits struct{ timeout, patience time.Duration }
+type limits struct{ timeout, stallAfter time.Duration }
 
 // fetch makes a request under the watchdog, and gives read the response. read
 // returns either its own error, or a failure to read for fetch to classify.
-// idle, which may be nil, is as in [Relay].
+// idle, which may be nil, is as in [ProxyHooks].
 func (d *watchdog) fetch(ctx context.Context, client *api.Client, r api.Request, l limits, idle func() bool, read func(*api.Response) (own, failure error)) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -48,7 +48,7 @@ func (d *watchdog) fetch(ctx context.Context, client *api.Client, r api.Request,
 		return err
 	}
 	defer resp.Close()
-	resp.Body = &feeder{body: resp.Body, dog: d, idle: idle}
+	resp.Body = &progressReader{body: resp.Body, watchdog: d, idle: idle}
 	own, failure := read(resp)
 	if failure != nil && own == nil {
 		return resp.Failure(ctx, failure)
@@ -56,29 +56,29 @@ func (d *watchdog) fetch(ctx context.Context, client *api.Client, r api.Request,
 	return own
 }
 
-// meal is how many bytes count as progress, so that a large object gets across a
+// progressBytes is how many bytes count as progress, so that a large object gets across a
 // slow link and a trickle is still a stall.
-const meal = 32 << 10
+const progressBytes = 32 << 10
 
-type feeder struct {
-	body io.Reader
-	dog  *watchdog
-	idle func() bool
-	read int
+type progressReader struct {
+	body     io.Reader
+	watchdog *watchdog
+	idle     func() bool
+	read     int
 }
 
-func (f *feeder) Read(p []byte) (int, error) {
+func (f *progressReader) Read(p []byte) (int, error) {
 	if f.idle != nil {
-		since := f.dog.rest()
+		since := f.watchdog.pause()
 		if f.idle() {
 			since = time.Now()
 		}
-		f.dog.wait(since)
+		f.watchdog.resume(since)
 	}
 	n, err := f.body.Read(p)
-	if f.read += n; f.read >= meal {
+	if f.read += n; f.read >= progressBytes {
 		f.read = 0
-		f.dog.wait(time.Now())
+		f.watchdog.resume(time.Now())
 	}
 	return n, err
 }
@@ -101,34 +101,34 @@ func (d *watchdog) disarm() {
 	d.timer.Stop()
 }
 
-// rest stops the clock, and returns since when it ran.
-func (d *watchdog) rest() (since time.Time) {
+// pause stops the clock, and returns since when it ran.
+func (d *watchdog) pause() (since time.Time) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	since, d.waiting = d.waiting, time.Time{}
 	return since
 }
 
-// wait starts the clock.
-func (d *watchdog) wait(since time.Time) {
+// resume starts the clock.
+func (d *watchdog) resume(since time.Time) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.waiting = since
 }
 
-// hurry ends the current or next request at its first lull, until calm is
+// interruptWhenIdle ends the current or next request at its first lull, until calm is
 // called. Any goroutine may call it.
-func (d *watchdog) hurry() {
+func (d *watchdog) interruptWhenIdle() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.hurried = true
+	d.interrupting = true
 	d.decide()
 }
 
-func (d *watchdog) calm() {
+func (d *watchdog) clearInterrupt() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.hurried = false
+	d.interrupting = false
 }
 
 func (d *watchdog) check() {
@@ -148,14 +148,14 @@ func (d *watchdog) decide() {
 	if !d.waiting.IsZero() {
 		quiet = now.Sub(d.waiting)
 	}
-	left := d.limits.patience - min(quiet, now.Sub(d.began)-d.limits.timeout)
+	left := d.limits.stallAfter - min(quiet, now.Sub(d.began)-d.limits.timeout)
 	switch {
 	case left <= 0:
 		d.cancel(api.Errorf(api.Stalled, "stalled: nothing from the server for %v", quiet.Round(100*time.Millisecond)))
-	case d.hurried && quiet >= lull:
+	case d.interrupting && quiet >= idleGap:
 		d.cancel(errInterrupted)
-	case d.hurried:
-		d.timer.Reset(min(left, lull-quiet))
+	case d.interrupting:
+		d.timer.Reset(min(left, idleGap-quiet))
 	default:
 		d.timer.Reset(left)
 	}

@@ -13,10 +13,10 @@ import (
 	"github.com/steadywatch/steadywatch/internal/kube/wire"
 )
 
-// Relay is what a stream needs, beyond a [Consumer], to stand in for another
+// ProxyHooks is what a stream needs, beyond a [Consumer], to stand in for another
 // client's watch. It is called on the stream's goroutine, and hears nothing of
 // audits.
-type Relay interface {
+type ProxyHooks interface {
 	// Answered is given each 200, before its body is read.
 	Answered(*api.Response)
 
@@ -32,39 +32,39 @@ type Relay interface {
 	Failed(verb string, failure *api.Error) error
 }
 
-// Assurance carries a stream's confidence over to the next one for the same
+// AuditState carries a stream's confidence over to the next one for the same
 // client, which would otherwise begin with an audit. The zero value gives none.
-type Assurance struct {
+type AuditState struct {
 	at       time.Time // when the server last vouched for the ledger
 	auditDue time.Time
 }
 
-// Assured returns the assurance that a list gives.
-func Assured() Assurance { return Assurance{at: time.Now()} }
+// JustListed returns the assurance that a list gives.
+func JustListed() AuditState { return AuditState{at: time.Now()} }
 
-// Assurance is for after Run has returned.
-func (s *Stream) Assurance() Assurance {
+// AuditState is for after Run has returned.
+func (s *Stream) AuditState() AuditState {
 	status := s.report.snapshot()
-	if s.auditor.owed != doubtNothing || s.auditor.repair || status.Err != nil || s.machine.state != Watching {
-		return Assurance{}
+	if s.auditor.required != auditNone || s.auditor.repair || status.Err != nil || s.machine.state != Watching {
+		return AuditState{}
 	}
 	if status.LastProof.IsZero() {
-		return s.assurance
+		return s.auditState
 	}
-	return Assurance{at: time.Now(), auditDue: s.auditor.due}
+	return AuditState{at: time.Now(), auditDue: s.auditor.due}
 }
 
-func (s *Stream) standIn(a Assurance) {
-	if s.assurance = a; s.checkpoint.PendingList == Watched {
+func (s *Stream) resumeForProxy(a AuditState) {
+	if s.auditState = a; s.checkpoint.PendingList == Watched {
 		s.auditor.synced = true
 		s.report.synced() // Whether the client has caught up is its own affair.
 	}
 	switch away := time.Since(a.at); {
 	case away < briefWatch:
-		s.auditor.owed = doubtNothing
+		s.auditor.required = auditNone
 	case away < s.machine.timing.grace():
 		// That is time enough for a restore, and a watch from the future is silent.
-		s.auditor.owed = min(s.auditor.owed, doubtPosition)
+		s.auditor.required = min(s.auditor.required, auditVersion)
 	}
 	if !a.auditDue.IsZero() {
 		s.auditor.due = a.auditDue
@@ -77,22 +77,22 @@ func (s *Stream) AskFor(media api.Media) { s.config.Media = []api.Media{media} }
 // ErrGap ends a stream without a ledger where another would list.
 var ErrGap = errors.New("the history is gone, and it is not known what the client has")
 
-// Forgo gives up the bodies at once, and the ledger as soon as no list needs it.
+// DisableLedger gives up the bodies at once, and the ledger as soon as no list needs it.
 // Only the consumer may call it.
-func (s *Stream) Forgo() {
-	s.config.KeepBodies, s.forgone = false, true
+func (s *Stream) DisableLedger() {
+	s.config.KeepBodies, s.ledgerDisabled = false, true
 	s.ledger.DropBodies()
-	s.shed()
+	s.dropLedgerIfIdle()
 }
 
-// shed lets go of a ledger that was forgone, unless a list is under way.
-func (s *Stream) shed() {
-	if s.forgone && !s.blind && s.checkpoint.PendingList == Watched {
+// dropLedgerIfIdle lets go of a ledger that was forgone, unless a list is under way.
+func (s *Stream) dropLedgerIfIdle() {
+	if s.ledgerDisabled && !s.positionOnly && s.checkpoint.PendingList == Watched {
 		s.auditor.stop()
 		s.auditor.every = 0
 		s.auditor.schedule(0)
 		s.ledger.Clear()
-		s.blind = true
+		s.positionOnly = true
 	}
 }
 
@@ -107,6 +107,6 @@ func (s *Stream) passEvent(ctx context.Context, e *wire.Event, entry ledger.Entr
 	s.checkpoint.sawEvent(entry.Version, e.Type == watch.Deleted)
 	o.changes = true
 	s.report.moved(s.checkpoint.ResourceVersion)
-	defer s.report.excuse()()
+	defer s.report.pauseSilenceTimer()()
 	return s.consumer.Deliver(ctx, s.prepare(e.Type, Watched, &e.Object, entry, ledger.Entry{}))
 }

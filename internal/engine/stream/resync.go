@@ -36,37 +36,37 @@ func (s *Stream) isAltered(object *wire.Object, entry, previous ledger.Entry) bo
 	return contentDiffers(previous.Digest, entry.Digest)
 }
 
-// isRespelled reports whether the listed object whose key is in s.key has the same
+// onlyFormatDiffers reports whether the listed object whose key is in s.key has the same
 // content at another version. An unread Secret's values cannot be compared, so it
 // also takes a list of the position, or a watch that would have brought a change.
-func (s *Stream) isRespelled(object *wire.Object, entry, previous ledger.Entry) bool {
+func (s *Stream) onlyFormatDiffers(object *wire.Object, entry, previous ledger.Entry) bool {
 	noGap := s.pager.at == s.checkpoint.ResourceVersion && !s.pager.at.IsZero() || s.machine.watched && !s.machine.expired
-	if s.unread.has(s.key) && s.twoSpellings(previous, entry) && noGap {
+	if s.unread.has(s.key) && s.mayMixFormats(previous, entry) && noGap {
 		entry.Digest = Digest(secret.Omit(object.Body))
 	}
 	return s.sameContent(previous, entry)
 }
 
-func (s *Stream) restate(ctx context.Context, object *wire.Object, entry, previous ledger.Entry) error {
-	return s.restateAs(ctx, s.prepare(watch.Modified, Inferred, object, entry, previous))
+func (s *Stream) resync(ctx context.Context, object *wire.Object, entry, previous ledger.Entry) error {
+	return s.resyncChange(ctx, s.prepare(watch.Modified, Inferred, object, entry, previous))
 }
 
-func (s *Stream) restateAs(ctx context.Context, c *Change) error {
+func (s *Stream) resyncChange(ctx context.Context, c *Change) error {
 	if s.checkpoint.FilterStale {
 		c.Entry.FilterState = 0
 	}
 	s.ledger.Put(c.Key, c.Entry)
-	defer s.report.excuse()()
+	defer s.report.pauseSilenceTimer()()
 	return s.consumer.Resync(ctx, c)
 }
 
-// restateAll shows the consumer the objects as they were at the position, so that
+// resyncAll shows the consumer the objects as they were at the position, so that
 // the watch can then bring all that has changed since.
 //
 // etcd forgets the past long before the watch cache of a quiet resource does. Then
 // the present gives the objects that have not changed, and the watch is still tried.
-func (s *Stream) restateAll(ctx context.Context, o *outcome) error {
-	each := func(object *wire.Object) error { return s.restateItem(ctx, object) }
+func (s *Stream) resyncAll(ctx context.Context, o *outcome) error {
+	each := func(object *wire.Object) error { return s.resyncItem(ctx, object) }
 	if s.pager.at = s.checkpoint.ResourceVersion; s.pager.token == "" {
 		s.ledger.BeginPass()
 	}
@@ -83,41 +83,41 @@ func (s *Stream) restateAll(ctx context.Context, o *outcome) error {
 		s.pager.restart()
 	}
 	if err == nil && s.checkpoint.Resync {
-		err = s.restateMissing(ctx)
+		err = s.resyncMissing(ctx)
 	}
 	if err != nil {
 		return err
 	}
 	s.checkpoint.Resync, s.checkpoint.FilterStale, s.checkpoint.Reread = false, false, false
-	o.restated = true
+	o.resynced = true
 	return s.advance(ctx)
 }
 
-func (s *Stream) restateItem(ctx context.Context, object *wire.Object) error {
+func (s *Stream) resyncItem(ctx context.Context, object *wire.Object) error {
 	entry, err := s.entryOf(object)
 	if err != nil {
 		return err
 	}
 	s.report.proved(false)
 	switch previous, _ := s.ledger.Get(s.key); {
-	case previous.UID != entry.UID, previous.Version != entry.Version && !s.isRespelled(object, entry, previous):
+	case previous.UID != entry.UID, previous.Version != entry.Version && !s.onlyFormatDiffers(object, entry, previous):
 		return nil
 	case s.isAltered(object, entry, previous):
-		s.checkpoint.owe() // Only an ordinary list can tell if the server was restored.
+		s.checkpoint.requireList() // Only an ordinary list can tell if the server was restored.
 		return errInterrupted
 	default:
 		s.ledger.Visit(s.key)
-		return s.restate(ctx, object, entry, previous)
+		return s.resync(ctx, object, entry, previous)
 	}
 }
 
-// restateMissing takes the objects that the server no longer has as they were, so
+// resyncMissing takes the objects that the server no longer has as they were, so
 // that no outdated mark or body stays saved.
-func (s *Stream) restateMissing(ctx context.Context) error {
+func (s *Stream) resyncMissing(ctx context.Context) error {
 	for _, key := range s.ledger.Unvisited() {
 		entry, _ := s.ledger.Get(key)
 		s.change = Change{Type: watch.Modified, Origin: Inferred, Resource: s.resource, Key: key, Entry: entry, Checkpoint: s.checkpoint}
-		if err := s.restateAs(ctx, &s.change); err != nil {
+		if err := s.resyncChange(ctx, &s.change); err != nil {
 			return err
 		}
 	}

@@ -28,14 +28,14 @@ const (
 )
 
 // call is a client's request, understood.
-type call struct {
+type clientRequest struct {
 	verb      verb
 	selection api.Selection
 	shape     shape
 
-	// plain says that the engine can ask for the same thing. What is odd, or
+	// supported says that the engine can ask for the same thing. What is odd, or
 	// wrong, is for the server to answer.
-	plain bool
+	supported bool
 
 	single        bool   // the path names one object, in the old style
 	version       string // "" to begin with the present objects
@@ -52,19 +52,19 @@ type scope struct {
 	accept, query, user       string
 }
 
-func (c *call) scope() scope {
+func (c *clientRequest) scope() scope {
 	s := &c.selection
 	user := s.Extra.Header.Clone()
 	user.Del("User-Agent")
 	return scope{s.Resource.GroupVersionResource, s.Namespace, s.Labels, s.Fields, s.Media.Watch, s.Extra.Query.Encode(), url.Values(user).Encode()}
 }
 
-func (c *call) name() string {
+func (c *clientRequest) name() string {
 	return stream.Name(c.selection.Resource.GroupResource().String(), c.selection.Namespace)
 }
 
-// request is the client's own, for the server.
-func (c *call) request(r *http.Request) api.Request {
+// upstream is the client's own, for the server.
+func (c *clientRequest) upstream(r *http.Request) api.Request {
 	return api.Request{
 		Path: r.URL.Path, Query: r.URL.Query(), Accept: r.Header.Get("Accept"),
 		ETag: r.Header.Get("If-None-Match"), Header: c.selection.Extra.Header,
@@ -72,25 +72,25 @@ func (c *call) request(r *http.Request) api.Request {
 }
 
 // parse reads a request whose path, under the server's own, is path.
-func parse(r *http.Request, path string) call {
+func parse(r *http.Request, path string) clientRequest {
 	query, err := url.ParseQuery(r.URL.RawQuery)
 	if err != nil || r.Method != http.MethodGet || r.Header.Get("Upgrade") != "" || strings.Contains(r.URL.EscapedPath(), "%2F") {
-		return call{}
+		return clientRequest{}
 	}
-	var c call
+	var c clientRequest
 	name := c.parsePath(path, truthy(query, "watch"))
 	c.selection.Extra.Header = identity(r.Header)
 	if c.verb == list || c.verb == watch {
 		var understood bool
 		c.selection.Media, c.shape, understood = negotiate(r.Header.Get("Accept"), c.verb)
 		c.single = name != ""
-		c.plain = c.parseQuery(query, name) && understood
+		c.supported = c.parseQuery(query, name) && understood
 	}
 	return c
 }
 
 // parsePath returns the name in an old-style watch of one object.
-func (c *call) parsePath(path string, watching bool) (name string) {
+func (c *clientRequest) parsePath(path string, watching bool) (name string) {
 	parts := strings.Split(strings.Trim(path, "/"), "/")
 	if slices.ContainsFunc(parts, func(p string) bool { return p == "" || p == "." || p == ".." }) {
 		return ""
@@ -131,7 +131,7 @@ func (c *call) parsePath(path string, watching bool) (name string) {
 }
 
 // parseQuery reports whether the query is plain.
-func (c *call) parseQuery(query url.Values, name string) bool {
+func (c *clientRequest) parseQuery(query url.Values, name string) bool {
 	s := &c.selection
 	s.Labels, s.Fields = query.Get("labelSelector"), query.Get("fieldSelector")
 	if name != "" {
@@ -154,7 +154,7 @@ func (c *call) parseQuery(query url.Values, name string) bool {
 	return c.verb == list || c.parseWatchQuery(query)
 }
 
-func (c *call) parseWatchQuery(query url.Values) bool {
+func (c *clientRequest) parseWatchQuery(query url.Values) bool {
 	seconds, timeoutOK := number(query, "timeoutSeconds")
 	_, limitOK := number(query, "limit")
 	c.timeout = time.Duration(seconds) * time.Second

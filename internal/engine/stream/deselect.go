@@ -19,35 +19,35 @@ type Deselection struct {
 	Version  ledger.Version
 }
 
-type retirement struct {
-	departure atomic.Pointer[Deselection]
-	asked     chan struct{}
+type deselectState struct {
+	at    atomic.Pointer[Deselection]
+	asked chan struct{}
 
 	// These belong to the stream's goroutine.
 	last   *ledger.Version // to deliver; nil until an event needs it, zero if unknown
 	passed bool            // an event after it has come
 }
 
-func (r *retirement) due() bool { return r.departure.Load() != nil }
+func (r *deselectState) due() bool { return r.at.Load() != nil }
 
 // Deselect says that the stream has left the selection. It delivers the earlier
 // changes, then a deletion for each object, and ends. Any goroutine may call it,
 // also before Run.
 func (s *Stream) Deselect(d Deselection) {
-	if s.retirement.departure.CompareAndSwap(nil, &d) {
-		close(s.retirement.asked)
-		s.dog.hurry()
+	if s.deselect.at.CompareAndSwap(nil, &d) {
+		close(s.deselect.asked)
+		s.watchdog.interruptWhenIdle()
 	}
 }
 
-// afterDeparture reports whether an event happened after the stream left the selection.
-func (s *Stream) afterDeparture(ctx context.Context, version ledger.Version) bool {
-	r := &s.retirement
+// afterDeselection reports whether an event happened after the stream left the selection.
+func (s *Stream) afterDeselection(ctx context.Context, version ledger.Version) bool {
+	r := &s.deselect
 	if !r.due() {
 		return false
 	}
 	if r.last == nil {
-		r.last = new(s.lastVersion(ctx, *r.departure.Load()))
+		r.last = new(s.lastVersion(ctx, *r.at.Load()))
 	}
 	r.passed = r.last.Before(version)
 	return r.passed
@@ -59,7 +59,7 @@ func (s *Stream) afterDeparture(ctx context.Context, version ledger.Version) boo
 // are compared only if the stream's present version lies between two readings of
 // the other's. Otherwise the present stands in: it is never too early.
 func (s *Stream) lastVersion(ctx context.Context, d Deselection) ledger.Version {
-	own := s.sideSource(s.machine.listPatience())
+	own := s.sideSource(s.machine.listStallAfter())
 	other := own
 	other.selection = api.Selection{Resource: d.Resource, Media: api.Metadata}
 	other.pace = nil
@@ -81,10 +81,10 @@ func (s *Stream) lastVersion(ctx context.Context, d Deselection) ledger.Version 
 // drain follows the last attempt, if there was one. It watches until nothing more
 // comes from before the departure, and then deletes all objects.
 func (s *Stream) drain(ctx context.Context, o outcome) error {
-	r := &s.retirement
+	r := &s.deselect
 	s.auditor.stop()
 	more := o.state != "" && (o.err == nil || o.err.RetryAfter == 0)
-	for tries := 0; more && tries < triesPerWay && s.machine.state == Watching && !r.passed; s.dog.calm() {
+	for tries := 0; more && tries < triesBeforeChange && s.machine.state == Watching && !r.passed; s.watchdog.clearInterrupt() {
 		var err error
 		if o, err = s.attempt(ctx); err != nil {
 			return err
@@ -96,10 +96,10 @@ func (s *Stream) drain(ctx context.Context, o outcome) error {
 		}
 	}
 	s.checkpoint.Forget()
-	if at := r.departure.Load().Version; !at.IsZero() {
+	if at := r.at.Load().Version; !at.IsZero() {
 		s.checkpoint.Salt = at.String()
 	}
-	if err := s.sweep(ctx, s.ledger.Keys()); err != nil {
+	if err := s.inferDeletions(ctx, s.ledger.Keys()); err != nil {
 		return err
 	}
 	return ErrDeselected

@@ -13,12 +13,12 @@ import (
 // errRepair leaves a watch for a list.
 var errRepair = errors.New("repair")
 
-// tendAudit acts on an audit that is ready, and starts one that is due. It
+// pollAudit acts on an audit that is ready, and starts one that is due. It
 // returns errRepair if the stream must list. Until a watch is proven to work, the
 // server is most likely still away, and is left alone.
-func (s *Stream) tendAudit(ctx context.Context, proven bool) error {
+func (s *Stream) pollAudit(ctx context.Context, proven bool) error {
 	a := &s.auditor
-	if s.machine.state != Watching || s.retirement.due() {
+	if s.machine.state != Watching || s.deselect.due() {
 		return nil
 	}
 	if a.current != nil {
@@ -30,39 +30,39 @@ func (s *Stream) tendAudit(ctx context.Context, proven bool) error {
 		return errRepair
 	}
 	if a.current == nil && (proven || a.forced) {
-		if at, depth := a.next(); depth != doubtNothing && time.Until(at) <= 0 {
-			s.startAudit(ctx, depth)
+		if at, level := a.next(); level != auditNone && time.Until(at) <= 0 {
+			s.startAudit(ctx, level)
 		}
 	}
 	return nil
 }
 
-func (s *Stream) startAudit(ctx context.Context, depth doubt) {
-	if s.blind {
-		depth = doubtPosition
+func (s *Stream) startAudit(ctx context.Context, level auditLevel) {
+	if s.positionOnly {
+		level = auditVersion
 	}
 	a := &s.auditor
 	ctx, cancel := context.WithCancel(ctx)
 	c := &audit{
-		depth: depth, ledger: s.ledger, pager: &a.pager, position: s.checkpoint.ResourceVersion, complete: s.checkpoint.complete(),
+		level: level, ledger: s.ledger, pager: &a.pager, position: s.checkpoint.ResourceVersion, complete: s.checkpoint.complete(),
 		began: time.Now(), cancel: cancel, done: make(chan struct{}),
 	}
-	if depth == doubtLedger {
-		c.touched, c.suspects = map[string]touch{}, map[string]suspect{}
+	if level == auditFull {
+		c.changed, c.mismatches = map[string]watchChange{}, map[string]mismatch{}
 	}
-	a.current, a.owed, a.pressed = c, doubtNothing, false
+	a.current, a.required, a.urgent = c, auditNone, false
 
 	from := s.sideSource(a.timing.progress() << min(a.failures, 3))
-	if a.garbled%2 == 1 {
+	if a.malformed%2 == 1 {
 		from.selection.Media = api.MetadataJSON
 	}
-	awaited, retrySoon := !a.synced, a.failures < triesPerWay
+	awaited, retrySoon := !a.synced, a.failures < triesBeforeChange
 	go func() {
 		defer cancel()
 		c.run(ctx, &from)
 		c.ended = time.Now()
 		if ctx.Err() == nil && (awaited || c.rolledBack || c.err == nil && c.differences() > 0 || c.err != nil && retrySoon) {
-			defer s.dog.hurry() // The stream is waiting for the server, and not for this.
+			defer s.watchdog.interruptWhenIdle() // The stream is waiting for the server, and not for this.
 		}
 		close(c.done)
 	}()
@@ -70,7 +70,7 @@ func (s *Stream) startAudit(ctx context.Context, depth doubt) {
 
 func (s *Stream) concludeAudit(ctx context.Context) error {
 	a, c := &s.auditor, s.auditor.current
-	v := a.verdict(&s.checkpoint)
+	v := a.result(&s.checkpoint)
 	if v == pending {
 		return nil
 	}
@@ -80,29 +80,29 @@ func (s *Stream) concludeAudit(ctx context.Context) error {
 	switch v {
 	case failed:
 		s.counters.add(func(c *Counts) { c.AuditFailures++ })
-		if a.failures == triesPerWay && s.report.snapshot().Live {
-			s.report.mention(slog.LevelWarn, "audit keeps failing", "error", c.err)
+		if a.failures == triesBeforeChange && s.report.snapshot().Live {
+			s.report.logLimited(slog.LevelWarn, "audit keeps failing", "error", c.err)
 		}
 		// A resource that is never quiet must not wait for ever.
-		caughtUp = c.quiet > 0 || a.failures >= triesPerWay && c.idleWatches > 0
+		caughtUp = c.quiet > 0 || a.failures >= triesBeforeChange && c.idleWatches > 0
 	case agreed:
 		s.counters.add(func(c *Counts) { c.Audits++ })
-		s.report.withholding(nil)
+		s.report.setMissingEvents(nil)
 		caughtUp = true
 	case differs:
-		differences := c.certainDifferences(s.checkpoint.Respelled)
+		differences := c.certainDifferences(s.checkpoint.MixedFormats)
 		if differences == 0 { // The list will compare their content.
 			s.counters.add(func(c *Counts) { c.Audits++ })
 			break
 		}
-		news := a.found(differences)
-		s.counters.add(func(c *Counts) { c.Audits++; c.AuditRepairs += uint64(news) })
-		s.report.mention(slog.LevelWarn, "audit found differences; listing again", "objects", differences)
+		isNew := a.found(differences)
+		s.counters.add(func(c *Counts) { c.Audits++; c.AuditRepairs += uint64(isNew) })
+		s.report.logLimited(slog.LevelWarn, "audit found differences; listing again", "objects", differences)
 		if a.repairs > 1 && c.version.Ordered() {
-			s.report.withholding(fmt.Errorf("watch %s: the server withholds changes that its lists show", s.report.name))
+			s.report.setMissingEvents(fmt.Errorf("watch %s: the server withholds changes that its lists show", s.report.name))
 		}
-	case watchIsDead:
-		s.report.mention(slog.LevelWarn, "watch makes no progress; listing instead")
+	case watchIsStuck:
+		s.report.logLimited(slog.LevelWarn, "watch makes no progress; listing instead")
 	case wentBack:
 		s.rolledBack(behind(c.version, c.position))
 	case pending, notBehind:

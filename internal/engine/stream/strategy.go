@@ -7,24 +7,24 @@ import (
 )
 
 const (
-	// triesPerWay is how often one way of asking may lead nowhere before another
+	// triesBeforeChange is how often one way of asking may lead nowhere before another
 	// is tried.
-	triesPerWay = 3
+	triesBeforeChange = 3
 
-	// cutMemory is how many watches stay short after the path was seen to cut
+	// shortWatchesAfterCuts is how many watches stay short after the path was seen to cut
 	// long ones.
-	cutMemory = 100
+	shortWatchesAfterCuts = 100
 )
 
-// way is how a stream asks. Anything on the path may dislike one encoding, one
+// requestStrategy is how a stream asks. Anything on the path may dislike one encoding, one
 // HTTP version, long answers or long silences, so what keeps failing is varied.
 // None of these changes loses history. The zero value is the cheapest way.
-type way struct {
+type requestStrategy struct {
 	// Encoding and HTTP version.
-	turn      int // which variant is in use
-	fruitless int // attempts in a row that it garbled
-	stay      int // good watches before the first variant is tried again
-	relapses  int // times that going back to it has failed
+	variantIndex         int // which variant is in use
+	failures             int // attempts in a row that it garbled
+	successesBeforeReset int // good watches before the first variant is tried again
+	failedResets         int // times that going back to it has failed
 
 	// Lists.
 	paged       bool
@@ -32,38 +32,38 @@ type way struct {
 	listTries   int  // since the list last got further
 
 	// A path that cuts every connection at the same age.
-	cutAt   time.Duration
-	cuts    int
-	cutStay int
+	cutAt        time.Duration
+	cuts         int
+	shortWatches int
 }
 
-func (w *way) variant(media []api.Media) (_ api.Media, http1 bool) {
-	return media[w.turn%len(media)], w.turn/len(media)%2 == 1
+func (w *requestStrategy) variant(media []api.Media) (_ api.Media, http1 bool) {
+	return media[w.variantIndex%len(media)], w.variantIndex/len(media)%2 == 1
 }
 
-// garbled notes an attempt that the server took up, and that brought nothing.
-func (w *way) garbled(o outcome) {
+// attemptFailed notes an attempt that the server took up, and that brought nothing.
+func (w *requestStrategy) attemptFailed(o outcome) {
 	switch cause := o.err.Cause; {
 	case o.progress:
-		w.fruitless = 0
+		w.failures = 0
 	case o.err.Unsent:
 		// The way is not to blame, and HTTP/1.1 would have every stream dial a server
 		// that cannot even shake one hand.
 	case cause == api.Malformed, cause == api.Broken, cause == api.Closed, cause == api.Stalled,
 		cause == api.Invalid && !o.streamed:
-		if w.fruitless++; w.fruitless < triesPerWay {
+		if w.failures++; w.failures < triesBeforeChange {
 			return
 		}
-		if w.turn == 0 {
-			w.stay = 1 << (2 * min(w.relapses, 5))
-			w.relapses++
+		if w.variantIndex == 0 {
+			w.successesBeforeReset = 1 << (2 * min(w.failedResets, 5))
+			w.failedResets++
 		}
-		w.turn, w.fruitless = w.turn+1, 0
+		w.variantIndex, w.failures = w.variantIndex+1, 0
 	}
 }
 
-func (w *way) watchFailed(o outcome) {
-	w.garbled(o)
+func (w *requestStrategy) watchFailed(o outcome) {
+	w.attemptFailed(o)
 	age := o.ended.Sub(o.began)
 	if o.err.Cause == api.Stalled || age < 2*briefWatch || age > o.timeout {
 		return
@@ -71,36 +71,36 @@ func (w *way) watchFailed(o outcome) {
 	if (age - w.cutAt).Abs() > age/10 {
 		w.cuts = 0
 	}
-	if w.cutAt, w.cuts = age, w.cuts+1; w.cuts >= triesPerWay {
-		w.cutStay = cutMemory
+	if w.cutAt, w.cuts = age, w.cuts+1; w.cuts >= triesBeforeChange {
+		w.shortWatches = shortWatchesAfterCuts
 	}
 }
 
 // watched notes a watch that ended on time.
-func (w *way) watched(o outcome) {
-	w.fruitless = 0
-	if w.cutStay > 0 {
-		w.cutStay--
+func (w *requestStrategy) watched(o outcome) {
+	w.failures = 0
+	if w.shortWatches > 0 {
+		w.shortWatches--
 	} else if o.timeout > w.cutAt {
 		w.cuts = 0
 	}
-	if w.turn == 0 {
-		w.relapses = 0
-	} else if w.stay--; w.stay <= 0 {
-		w.turn = 0
+	if w.variantIndex == 0 {
+		w.failedResets = 0
+	} else if w.successesBeforeReset--; w.successesBeforeReset <= 0 {
+		w.variantIndex = 0
 	}
 }
 
 // limit shortens a watch so that it ends before the path cuts it.
-func (w *way) limit(timeout time.Duration) time.Duration {
-	if w.cutStay == 0 {
+func (w *requestStrategy) limit(timeout time.Duration) time.Duration {
+	if w.shortWatches == 0 {
 		return timeout
 	}
 	return min(timeout, max((w.cutAt*4/5).Truncate(time.Second), briefWatch))
 }
 
 // listFailed chooses between a streaming list and pages.
-func (w *way) listFailed(o outcome) {
+func (w *requestStrategy) listFailed(o outcome) {
 	if w.listTries++; o.progress {
 		w.listTries = 1
 	}
@@ -109,11 +109,11 @@ func (w *way) listFailed(o outcome) {
 	case api.Throttled, api.Unauthorized, api.NotFound, api.Unsupported, api.Behind:
 		return // The answer would be the same.
 	case api.Unreachable:
-		if w.listTries%triesPerWay != 0 {
+		if w.listTries%triesBeforeChange != 0 {
 			return
 		}
 	case api.Broken, api.Closed, api.Malformed, api.Stalled, api.Expired, api.Forbidden, api.Invalid, api.ServerError:
-		w.garbled(o)
+		w.attemptFailed(o)
 	}
 	switch {
 	case o.streamed:
@@ -121,10 +121,10 @@ func (w *way) listFailed(o outcome) {
 		w.paged, w.noStreaming = true, cause == api.Invalid && o.err.Explained != nil
 	case cause == api.Forbidden:
 		w.paged = false // The user may have the right to watch and not to list.
-	case w.listTries%(2*triesPerWay) == 0 && !w.noStreaming:
+	case w.listTries%(2*triesBeforeChange) == 0 && !w.noStreaming:
 		w.paged = false
 	}
 }
 
 // listed forgets what only the last list needed.
-func (w *way) listed() { w.paged, w.listTries, w.fruitless = w.noStreaming, 0, 0 }
+func (w *requestStrategy) listed() { w.paged, w.listTries, w.failures = w.noStreaming, 0, 0 }

@@ -41,11 +41,11 @@ type reporter struct {
 	quiet   time.Time // when the silence began; zero while the consumer has the goroutine
 	outage  outage
 
-	excused time.Time // what quiet was when the consumer took the goroutine
-	overdue bool      // it has kept that for longer than maxSilence
+	quietBeforePause time.Time // what quiet was when the consumer took the goroutine
+	overdue          bool      // it has kept that for longer than maxSilence
 
-	withheld bool
-	mentions map[string]*rate.Limiter // by message
+	missingEvents bool
+	logLimits     map[string]*rate.Limiter // by message
 
 	// resume is r.endExcuse, bound once so that an event allocates nothing for it.
 	resume func()
@@ -64,9 +64,9 @@ func newReporter(config Config, resource, namespace string) *reporter {
 	r := &reporter{
 		name: name, maxSilence: config.MaxSilence, logger: config.Logger,
 		status: Status{Name: name, Namespace: namespace},
-		outage: newOutage(), mentions: map[string]*rate.Limiter{},
+		outage: newOutage(), logLimits: map[string]*rate.Limiter{},
 	}
-	r.resume = r.endExcuse
+	r.resume = r.resumeSilenceTimer
 	return r
 }
 
@@ -105,29 +105,29 @@ func (r *reporter) inherit(from *reporter) {
 // proved notes a sign of life. One that is not conclusive, such as a part of a
 // list, keeps a stream live but does not make it so.
 func (r *reporter) proved(conclusive bool) {
-	r.improve(func() {
+	r.update(func() {
 		r.status.LastProof = time.Now()
 		r.quiet = r.status.LastProof
 		r.serving = r.serving || conclusive
 	})
 }
 
-func (r *reporter) synced() { r.improve(func() { r.status.Synced = true }) }
+func (r *reporter) synced() { r.update(func() { r.status.Synced = true }) }
 
-// withholding keeps the stream from being live, however punctual its watches,
+// setMissingEvents keeps the stream from being live, however punctual its watches,
 // until it is called with nil.
-func (r *reporter) withholding(err error) {
-	r.improve(func() { r.withheld = err != nil })
+func (r *reporter) setMissingEvents(err error) {
+	r.update(func() { r.missingEvents = err != nil })
 	if err != nil && r.down(api.Behind, err) {
 		r.logger.Warn("stream is not live", "stream", r.name, "error", err)
 	}
 }
 
-// improve makes a change, and then makes the stream live if it has earned that.
-func (r *reporter) improve(change func()) {
+// update makes a change, and then makes the stream live if it has earned that.
+func (r *reporter) update(change func()) {
 	r.mu.Lock()
 	change()
-	if r.status.Live || !r.serving || !r.status.Synced || r.withheld {
+	if r.status.Live || !r.serving || !r.status.Synced || r.missingEvents {
 		r.mu.Unlock()
 		return
 	}
@@ -147,7 +147,7 @@ func (r *reporter) failed(o outcome, err error, st step) {
 	attrs := []any{"stream", r.name, "error", err, "retry_in", st.delay.Round(time.Millisecond)}
 	switch {
 	case st.quiet && o.err.Cause == api.Expired:
-		r.mention(slog.LevelInfo, "history expired; listing again to find what changed", "error", err)
+		r.logLimited(slog.LevelInfo, "history expired; listing again to find what changed", "error", err)
 	case !st.quiet && r.down(o.err.Cause, err):
 		if hint := r.hint(o); hint != "" {
 			attrs = append(attrs, "hint", hint)
@@ -158,14 +158,14 @@ func (r *reporter) failed(o outcome, err error, st step) {
 	}
 }
 
-// mention logs something that may happen again and again. After a few times it
+// logLimited logs something that may happen again and again. After a few times it
 // is a matter for debugging, with a reminder now and then.
-func (r *reporter) mention(level slog.Level, message string, attrs ...any) {
+func (r *reporter) logLimited(level slog.Level, message string, attrs ...any) {
 	r.mu.Lock()
-	if r.mentions[message] == nil {
-		r.mentions[message] = rate.NewLimiter(rate.Every(2*reminder), 3)
+	if r.logLimits[message] == nil {
+		r.logLimits[message] = rate.NewLimiter(rate.Every(2*reminder), 3)
 	}
-	if !r.mentions[message].Allow() {
+	if !r.logLimits[message].Allow() {
 		level = slog.LevelDebug
 	}
 	r.mu.Unlock()
@@ -199,35 +199,35 @@ func (r *reporter) hint(o outcome) string {
 	return hint + " -A"
 }
 
-// excuse stops the count of silence until the returned function is called.
-func (r *reporter) excuse() (resume func()) {
+// pauseSilenceTimer stops the count of silence until the returned function is called.
+func (r *reporter) pauseSilenceTimer() (resume func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.excused, r.quiet = r.quiet, time.Time{}
+	r.quietBeforePause, r.quiet = r.quiet, time.Time{}
 	return r.resume
 }
 
-func (r *reporter) endExcuse() {
+func (r *reporter) resumeSilenceTimer() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.quiet = time.Now()
-	r.overdue = r.overdue || !r.excused.IsZero() && r.quiet.Sub(r.excused) > r.maxSilence
+	r.overdue = r.overdue || !r.quietBeforePause.IsZero() && r.quiet.Sub(r.quietBeforePause) > r.maxSilence
 }
 
-// heldUp reports whether, since it was last asked, one call of the consumer has
+// consumerWasSlow reports whether, since it was last asked, one call of the consumer has
 // taken longer than MaxSilence.
-func (r *reporter) heldUp() (overdue bool) {
+func (r *reporter) consumerWasSlow() (overdue bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	overdue, r.overdue = r.overdue, false
 	return overdue
 }
 
-// guard reports the stream as not live after MaxSilence without proof, whatever
+// startSilenceTimer reports the stream as not live after MaxSilence without proof, whatever
 // it is waiting for. Deadlines usually act sooner, but they stretch for a slow
 // server, and this promise does not.
-func (r *reporter) guard() (stop func()) {
-	r.endExcuse()
+func (r *reporter) startSilenceTimer() (stop func()) {
+	r.resumeSilenceTimer()
 	done, stopped := make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(stopped)

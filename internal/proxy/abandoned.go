@@ -1,0 +1,248 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/steadywatch/steadywatch/internal/engine/stream"
+	"github.com/steadywatch/steadywatch/internal/kube/api"
+	"github.com/steadywatch/steadywatch/internal/kube/discovery"
+	"github.com/steadywatch/steadywatch/internal/support/backoff"
+)
+
+const (
+	// checksPerPeriod is how often the server is asked about a missing watch's resource,
+	// within AbandonAfter.
+	checksPerPeriod = 6
+
+	// maxTrackedWatches bounds the memory for a client that never repeats a watch.
+	maxTrackedWatches = 10_000
+)
+
+// abandonDetector notices a watch that has ended and was not opened again. No proxy can
+// mend that, but it can tell.
+type abandonDetector struct {
+	healer       *Healer
+	abandonments chan struct{}
+	warned       map[discovery.Query]bool // that it is not found
+
+	notBefore map[watchKey]time.Time // the next look at a place, as the server has asked
+
+	mu       sync.Mutex
+	watches  map[watchKey]*trackedWatch
+	expected map[schema.GroupResource]bool
+}
+
+// watchKey is equal for a watch and its reopening.
+type watchKey struct {
+	resource                  schema.GroupResource
+	namespace, labels, fields string
+	metadataOnly              bool
+}
+
+type trackedWatch struct {
+	clientRequest clientRequest
+	open          int
+	ended         time.Time
+	since         time.Time // from when the client has had no excuse
+	listed        bool      // a list has been the excuse once
+	abandoned     bool
+}
+
+func keyOf(c *clientRequest) watchKey {
+	s := &c.selection
+	return watchKey{resourceOf(c), s.Namespace, s.Labels, s.Fields, c.shape == metadata}
+}
+
+func newAbandonDetector(h *Healer) *abandonDetector {
+	return &abandonDetector{
+		healer: h, abandonments: make(chan struct{}, 1), warned: map[discovery.Query]bool{}, notBefore: map[watchKey]time.Time{},
+		watches: map[watchKey]*trackedWatch{}, expected: map[schema.GroupResource]bool{},
+	}
+}
+
+// watching notes an attempt to watch, until ended is called. One that is refused
+// counts too: the client is still trying.
+func (d *abandonDetector) watching(c clientRequest) (ended func()) {
+	key := keyOf(&c)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	w := d.watches[key]
+	if w == nil {
+		// A watch that was never seen before may take the place of one that has
+		// just ended, with other selectors.
+		maps.DeleteFunc(d.watches, func(old watchKey, w *trackedWatch) bool {
+			return w.open == 0 && old.resource == key.resource && (old.namespace == key.namespace || key.namespace == "")
+		})
+		if w = new(trackedWatch); len(d.watches) < maxTrackedWatches {
+			d.watches[key] = w
+		}
+	}
+	if w.abandoned {
+		d.healer.config.Logger.Info("abandoned watch is open again", "stream", c.name())
+	}
+	*w = trackedWatch{clientRequest: c, open: w.open + 1}
+	return func() {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		w.open--
+		w.ended, w.since = time.Now(), time.Now()
+	}
+}
+
+// listed notes a list, which a client makes on its way back to a watch. But one
+// that lists again and again is not on its way.
+func (d *abandonDetector) listed(c clientRequest, succeeded bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if w := d.watches[keyOf(&c)]; w != nil && w.open == 0 && (!succeeded || !w.listed || c.token != "") {
+		w.since, w.listed = time.Now(), w.listed || succeeded
+	}
+}
+
+func (d *abandonDetector) run(ctx context.Context) {
+	after := d.healer.config.AbandonAfter
+	pending := d.resolve(ctx, d.healer.config.Expect)
+	for wait := after / checksPerPeriod; backoff.Sleep(ctx, wait) == nil; {
+		d.healer.snapshots.expire(time.Now())
+		pending = d.resolve(ctx, pending)
+
+		wait = after / checksPerPeriod
+		maps.DeleteFunc(d.notBefore, func(_ watchKey, t time.Time) bool { return !time.Now().Before(t) })
+		served := map[watchKey]bool{}
+		for key, w := range d.missing() {
+			place := watchKey{resource: key.resource, namespace: key.namespace}
+			if _, asked := served[place]; !asked {
+				served[place] = d.served(ctx, place, w.clientRequest.selection)
+			}
+			if left := d.checkAbandoned(key, served[place]); left > 0 {
+				wait = min(wait, max(left, after/(4*checksPerPeriod)))
+			}
+		}
+	}
+}
+
+// missing returns copies of the interests that have had no watch for a moment.
+func (d *abandonDetector) missing() map[watchKey]trackedWatch {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	missing := map[watchKey]trackedWatch{}
+	for key, w := range d.watches {
+		if w.open == 0 && !w.abandoned && time.Since(w.ended) >= d.healer.config.AbandonAfter/checksPerPeriod {
+			missing[key] = *w
+		}
+	}
+	return missing
+}
+
+// served reports whether the client's watch would work, if it made it now.
+func (d *abandonDetector) served(ctx context.Context, place watchKey, s api.Selection) bool {
+	ctx, cancel := context.WithTimeout(ctx, d.healer.config.MaxSilence/3)
+	defer cancel()
+	if time.Now().Before(d.notBefore[place]) || d.healer.client.Pace(ctx) != nil {
+		return false
+	}
+	s.Media = api.Metadata
+	resp, err := d.healer.client.Do(ctx, s.Probe().Watch("", time.Second))
+	if failure, ok := errors.AsType[*api.Error](err); ok {
+		d.notBefore[place] = time.Now().Add(failure.RetryAfter)
+	}
+	if err != nil {
+		return false
+	}
+	resp.Close()
+	return s.Namespace == "" || !d.healer.discovery.NamespaceMissing(ctx, s.Namespace)
+}
+
+// checkAbandoned returns how long a watch has left to come back.
+func (d *abandonDetector) checkAbandoned(key watchKey, served bool) time.Duration {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	w := d.watches[key]
+	if w == nil || w.open > 0 {
+		return 0
+	}
+	after, expected := d.healer.config.AbandonAfter, d.expected[key.resource]
+	if !served {
+		// It may be served again just before the next look.
+		if w.since = time.Now().Add(after / checksPerPeriod); !expected && time.Since(w.ended) > time.Hour {
+			delete(d.watches, key)
+		}
+		return 0
+	}
+	if left := after - time.Since(w.since); left > 0 {
+		return left
+	}
+
+	w.abandoned = true
+	d.healer.tallies.of(key.resource).abandoned.Add(1)
+	d.healer.config.Logger.Warn("watch was abandoned by the client", "stream", w.clientRequest.name(), "after", time.Since(w.ended).Round(time.Second), "expected", expected)
+	if expected {
+		select {
+		case d.abandonments <- struct{}{}:
+		default:
+		}
+	} else {
+		delete(d.watches, key)
+	}
+	return 0
+}
+
+// resolve finds the expected resources, and returns those that are not there yet.
+func (d *abandonDetector) resolve(ctx context.Context, queries []discovery.Query) (pending []discovery.Query) {
+	for _, q := range queries {
+		r, err := d.healer.discovery.Finder(q, discovery.Type{}, func() []string { return nil }).Find(ctx)
+		if err != nil {
+			if pending = append(pending, q); ctx.Err() == nil && api.CauseOf(err) != api.Unreachable && !d.warned[q] {
+				d.warned[q] = true
+				d.healer.config.Logger.Warn("expected resource is not found yet", "resource", q.String(), "error", err)
+			}
+			continue
+		}
+		d.mu.Lock()
+		d.expected[r.GroupResource()] = true
+		d.mu.Unlock()
+	}
+	return pending
+}
+
+// Abandoned returns the expected watches that are abandoned, by name. Err says so.
+func (h *Healer) Abandoned() []stream.Status {
+	d := h.detector
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	var all []stream.Status
+	for key, w := range d.watches {
+		if w.abandoned {
+			all = append(all, stream.Status{
+				Name: w.clientRequest.name(), Resource: w.clientRequest.selection.Resource, Namespace: key.namespace, Since: w.ended,
+				Err: fmt.Errorf("the client's watch of %s ended %v ago, and it has not opened another", w.clientRequest.name(), time.Since(w.ended).Round(time.Second)),
+			})
+		}
+	}
+	slices.SortFunc(all, byName)
+	return all
+}
+
+// Abandonments is signalled when an expected watch is abandoned.
+func (h *Healer) Abandonments() <-chan struct{} { return h.detector.abandonments }
+
+// ForgetClient starts afresh, for a client that has been started again: nothing is
+// expected of it before its first watch.
+func (h *Healer) ForgetClient() {
+	d := h.detector
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	clear(d.watches)
+	select {
+	case <-d.abandonments:
+	default:
+	}
+}

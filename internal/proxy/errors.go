@@ -1,0 +1,119 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/steadywatch/steadywatch/internal/engine/stream"
+	"github.com/steadywatch/steadywatch/internal/kube/api"
+)
+
+// isPermanent reports whether a failure is the server's real answer to the request,
+// where another try would bring the same.
+func isPermanent(failure *api.Error) bool {
+	switch failure.Code {
+	case http.StatusUnauthorized, http.StatusRequestTimeout, http.StatusTooManyRequests:
+		return false
+	}
+	return failure.Header != nil && failure.Code < http.StatusInternalServerError
+}
+
+// renewalOverdue reports whether credentials that have been refused since a time have
+// had their chance to be replaced.
+func (h *Healer) renewalOverdue(since time.Time) bool {
+	return time.Since(since) >= h.config.MaxSilence
+}
+
+// isFinal reports whether the client should have a failure for its answer.
+func (l *clientList) isFinal(failure *api.Error) bool {
+	switch {
+	case failure.Header == nil:
+		return false
+	case failure.Cause == api.Unauthorized:
+		return l.healer.renewalOverdue(l.began)
+	case failure.Cause == api.Behind:
+		return true // The client must ask for another version.
+	case failure.Code == http.StatusInternalServerError && failure.Explained != nil && !versionIsNumeric(l.request.Query):
+		return true // That is how an older server refuses it.
+	case l.verb == discoverGroup:
+		// One broken aggregated API must not hold up a client that asks about all.
+		return failure.Cause != api.Throttled
+	}
+	return isPermanent(failure)
+}
+
+func (cw *clientWatch) Failed(verb string, failure *api.Error) error {
+	cw.out.flush()
+	if cw.listing {
+		if answer := cw.unwatchable(failure); answer != nil {
+			return refusedError{answer}
+		}
+	}
+	switch {
+	case cw.opened && cw.endsOpenWatch(verb, failure):
+		return refusedError{failure}
+	case cw.opened:
+		return nil
+	case failure.Cause == api.Unauthorized && cw.healer.renewalOverdue(cw.began):
+		return refusedError{failure}
+	case !isPermanent(failure), failure.Cause == api.Expired && (cw.kept || cw.listing):
+		return nil
+	case verb == "list" && cw.listing:
+		return errForward // The client did not ask for a list.
+	case verb == "list":
+		return stream.ErrGap
+	case failure.Cause == api.Invalid && (cw.listing || cw.stream.Status().State == stream.Listing):
+		return nil // The server may only lack streaming lists.
+	}
+	return refusedError{failure}
+}
+
+// endsOpenWatch reports whether a failure of an open watch is the server's last word on it.
+func (cw *clientWatch) endsOpenWatch(verb string, failure *api.Error) bool {
+	switch {
+	case failure.Explained == nil:
+		return false
+	case cw.listing:
+		return failure.Cause == api.Unsupported && verb == "watch"
+	}
+	return failure.Cause == api.Expired && !cw.kept ||
+		failure.Cause == api.Unsupported || // The list worked, but there is no watch.
+		failure.Cause == api.Invalid && failure.Header == nil && cw.snapshot.checkpoint.PendingList == stream.Watched // An ERROR event.
+}
+
+// tryWatch opens a watch once, only to see what the server answers.
+func (h *Healer) tryWatch(ctx context.Context, r api.Request) error {
+	ctx, cancel := context.WithTimeout(ctx, h.config.MaxSilence/6)
+	defer cancel()
+	resp, err := h.client.Do(ctx, r)
+	if err == nil {
+		resp.Close()
+	}
+	return err
+}
+
+// refuses reports whether the server, asked once, refuses a watch for good.
+func (h *Healer) refuses(ctx context.Context, r api.Request) bool {
+	failure, ok := errors.AsType[*api.Error](h.tryWatch(ctx, r))
+	return ok && isPermanent(failure) && failure.Cause != api.Expired
+}
+
+// unwatchable returns the server's 405 if that lies behind the failure of a watch's
+// first list. A server refuses a streaming list before it looks at the resource, and
+// the engine comes to the 405 only after a plain list, when the client has its 200.
+func (h *Healer) unwatchable(ctx context.Context, s api.Selection, failure *api.Error) *api.Error {
+	resource := s.Resource.GroupVersionResource
+	if _, known := h.watchable.Load(resource); known || failure.Cause != api.Invalid {
+		return nil
+	}
+	err := h.tryWatch(ctx, s.Probe().Watch("", time.Second))
+	if err == nil {
+		h.watchable.Store(resource, true)
+	}
+	if answer, ok := errors.AsType[*api.Error](err); ok && answer.Cause == api.Unsupported && answer.Explained != nil {
+		return answer
+	}
+	return nil
+}

@@ -1,0 +1,259 @@
+package proxy
+
+import (
+	"bytes"
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/steadywatch/steadywatch/internal/engine/ledger"
+	"github.com/steadywatch/steadywatch/internal/engine/stream"
+	"github.com/steadywatch/steadywatch/internal/kube/wire"
+)
+
+const (
+	// snapshotTTL is how long a view waits for its client to come back.
+	snapshotTTL = 15 * time.Minute
+
+	// A client that only polls would otherwise fill the memory with old lists.
+	snapshotsPerScope = 8
+
+	// snapshotCost is charged for each view, so that empty ones are bounded too.
+	snapshotCost = 2 << 10
+
+	// maxClosingWait bounds the wait for the view of a watch that its client has closed.
+	maxClosingWait = time.Second
+
+	// continuePrefix sets a continue token apart from a version.
+	continuePrefix = "continue "
+)
+
+// snapshot is what one client has seen of a scope, bodies and all. It belongs to the
+// request that is adding to it, and between requests to [snapshotStore].
+type snapshot struct {
+	scope      scope
+	ledger     *ledger.Ledger
+	checkpoint stream.Checkpoint
+	auditState stream.AuditState
+	latest     stream.Latest
+	difference difference // what the ledger has, and the client has yet to get
+
+	// positionOnly says that the objects did not fit. Such a view is not charged for.
+	positionOnly bool
+
+	// For writing out a body.
+	typ     metav1.TypeMeta
+	columns []byte
+
+	charged      int64
+	resumeTokens []string // with which the client may come back
+	storedAt     time.Time
+	fingerprint  uint64
+
+	// ambiguous says that the marks stand for several states. Such a view is empty,
+	// and waits only to keep them from being used again.
+	ambiguous bool
+}
+
+// noteType notes how objects are described, and reports whether the columns are new.
+func (snap *snapshot) noteType(o *wire.Object) (newColumns bool) {
+	if len(o.Kind) > 0 && (string(o.Kind) != snap.typ.Kind || string(o.APIVersion) != snap.typ.APIVersion) {
+		snap.typ = metav1.TypeMeta{APIVersion: string(o.APIVersion), Kind: string(o.Kind)}
+	}
+	if o.Columns == nil || bytes.Equal(o.Columns, snap.columns) {
+		return false
+	}
+	snap.columns = o.Columns // The reader never changes it.
+	return true
+}
+
+// snapshotStore keeps all views within one budget. Those that wait make room for those
+// in use.
+type snapshotStore struct {
+	limit int64
+
+	mu      sync.Mutex
+	used    int64
+	waiting []*snapshot // oldest first
+	open    map[*openWatch]struct{}
+}
+
+// openWatch is a watch that may file a view when it ends.
+type openWatch struct {
+	scope scope
+	gone  <-chan struct{} // the client
+	ended chan struct{}
+}
+
+// trackWatch notes a watch that lasts as long as ctx, until the result is called.
+func (st *snapshotStore) trackWatch(ctx context.Context, s scope) (done func()) {
+	w := &openWatch{s, ctx.Done(), make(chan struct{})}
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	if st.open == nil {
+		st.open = map[*openWatch]struct{}{}
+	}
+	st.open[w] = struct{}{}
+	return func() {
+		st.mu.Lock()
+		defer st.mu.Unlock()
+		delete(st.open, w)
+		close(w.ended)
+	}
+}
+
+// waitForClosing waits for the watches whose clients have gone. A client that closes
+// one and opens the next is quicker than the first can end.
+func (st *snapshotStore) waitForClosing(s scope) {
+	var closing []*openWatch
+	st.mu.Lock()
+	for w := range st.open {
+		select {
+		case <-w.gone:
+			if w.scope == s {
+				closing = append(closing, w)
+			}
+		default:
+		}
+	}
+	st.mu.Unlock()
+	deadline := time.After(maxClosingWait)
+	for _, w := range closing {
+		select {
+		case <-w.ended:
+		case <-deadline:
+			return
+		}
+	}
+}
+
+// create returns nil if there is no room.
+func (st *snapshotStore) create(s scope) *snapshot {
+	snap := &snapshot{scope: s, ledger: new(ledger.Ledger)}
+	if !st.fits(snap) {
+		return nil
+	}
+	return snap
+}
+
+// fits charges for a view at its present size. If there is no room, nothing is
+// charged.
+func (st *snapshotStore) fits(snap *snapshot) bool {
+	size := snapshotCost + snap.ledger.Size() + snap.difference.size
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	st.used, snap.charged = st.used+size-snap.charged, size
+	for st.used > st.limit && size <= st.limit && len(st.waiting) > 0 {
+		st.release(st.waiting[0])
+		st.waiting = slices.Delete(st.waiting, 0, 1)
+	}
+	if st.used > st.limit {
+		st.release(snap)
+		return false
+	}
+	return true
+}
+
+func (st *snapshotStore) release(snap *snapshot) { st.used, snap.charged = st.used-snap.charged, 0 }
+
+// drop gives up a view that is in use. It may be nil.
+func (st *snapshotStore) drop(snap *snapshot) {
+	if snap != nil {
+		st.mu.Lock()
+		defer st.mu.Unlock()
+		st.release(snap)
+	}
+}
+
+// put keeps a view for the client that comes back with one of the marks.
+func (st *snapshotStore) put(snap *snapshot, tokens ...string) {
+	snap.resumeTokens = slices.DeleteFunc(tokens, func(m string) bool { return m == "" })
+	snap.storedAt, snap.fingerprint = time.Now(), snap.ledger.Fingerprint()
+	st.mu.Lock()
+	defer st.mu.Unlock()
+
+	// One version may stand for two states: after a rollback, or as the last of a
+	// watch's first objects. Then nobody can say which of them a client has.
+	// A view without objects claims no state: it goes to the next client that asks.
+	var ambiguous []string
+	for _, other := range st.waiting {
+		if other.scope == snap.scope && !snap.positionOnly && !other.positionOnly && !snap.equals(other) {
+			for _, token := range snap.resumeTokens {
+				if other.hasToken(token) {
+					ambiguous = append(ambiguous, token)
+				}
+			}
+		}
+	}
+	st.waiting = append(st.waiting, snap)
+	peers := 0
+	for _, other := range st.waiting {
+		if other.scope == snap.scope {
+			other.resumeTokens = slices.DeleteFunc(other.resumeTokens, func(m string) bool { return slices.Contains(ambiguous, m) })
+			if len(other.resumeTokens) > 0 {
+				peers++
+			}
+		}
+	}
+	st.evict(func(other *snapshot) bool {
+		if other.scope != snap.scope || len(other.resumeTokens) == 0 {
+			return len(other.resumeTokens) == 0
+		}
+		peers--
+		return peers >= snapshotsPerScope
+	})
+	if ambiguous != nil && st.used+snapshotCost <= st.limit {
+		st.used += snapshotCost
+		st.waiting = append(st.waiting, &snapshot{scope: snap.scope, resumeTokens: ambiguous, storedAt: snap.storedAt, charged: snapshotCost, ambiguous: true})
+	}
+}
+
+// equals reports whether the clients of two filed views are known to have the same.
+func (snap *snapshot) equals(other *snapshot) bool {
+	return snap.fingerprint == other.fingerprint && !other.ambiguous && snap.difference.empty() && other.difference.empty()
+}
+
+func (snap *snapshot) hasToken(token string) bool { return slices.Contains(snap.resumeTokens, token) }
+
+// take returns the view that a client has if it names this mark, or nil.
+func (st *snapshotStore) take(s scope, token string) *snapshot {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	for i, snap := range slices.Backward(st.waiting) {
+		if snap.scope == s && snap.hasToken(token) && !snap.ambiguous {
+			st.waiting = slices.Delete(st.waiting, i, i+1)
+			return snap
+		}
+	}
+	return nil
+}
+
+// listed notes that a client has all that happened at a version, and is owed no replay.
+func (st *snapshotStore) listed(s scope, version string) {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	st.evict(func(snap *snapshot) bool { return snap.positionOnly && snap.scope == s && snap.hasToken(version) })
+}
+
+func (st *snapshotStore) expire(now time.Time) {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	st.evict(func(snap *snapshot) bool { return now.Sub(snap.storedAt) >= snapshotTTL })
+}
+
+// evict asks about each waiting view once, oldest first.
+func (st *snapshotStore) evict(unwanted func(*snapshot) bool) {
+	kept := st.waiting[:0]
+	for _, snap := range st.waiting {
+		if unwanted(snap) {
+			st.release(snap)
+		} else {
+			kept = append(kept, snap)
+		}
+	}
+	clear(st.waiting[len(kept):])
+	st.waiting = kept
+}

@@ -1,0 +1,252 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	kwatch "k8s.io/apimachinery/pkg/watch"
+
+	"github.com/steadywatch/steadywatch/internal/engine/ledger"
+	"github.com/steadywatch/steadywatch/internal/engine/stream"
+	"github.com/steadywatch/steadywatch/internal/kube/api"
+	"github.com/steadywatch/steadywatch/internal/kube/wire"
+)
+
+// clientWatch is one client's watch. It is its stream's [stream.Consumer] and
+// [stream.ProxyHooks].
+type clientWatch struct {
+	clientRequest
+	healer *Healer
+	stream *stream.Stream
+	tally  *tally
+	began  time.Time
+	out    frames
+	opened bool // the client has its 200
+
+	unwatchable func(failure *api.Error) *api.Error // [Healer.unwatchable], in the request's context
+
+	snapshot *snapshot
+	kept     bool // the view has all that the client was given, within the budget
+	listing  bool // the client has yet to get all the objects that it began with
+
+	// The versions with which the client may come back.
+	lastChange, lastBookmark ledger.Version
+}
+
+var (
+	errTimeout = errors.New("the watch has lasted as long as it asked")
+
+	errUnfinished = errors.New("the watch ended before all of its first objects had come")
+
+	// errForward says that only the client's own request can bring the answer.
+	errForward = errors.New("not to be spliced")
+)
+
+// refusedError is the server's answer to the opening of a watch.
+type refusedError struct{ answer *api.Error }
+
+func (e refusedError) Error() string { return e.answer.Error() }
+func (e refusedError) Unwrap() error { return e.answer }
+
+// serveWatch serves a watch. It returns false, having written nothing, if the request
+// is better passed on as it is.
+func (h *Healer) serveWatch(w http.ResponseWriter, r *http.Request, c clientRequest) bool {
+	ctx := r.Context()
+	if c.timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, c.timeout, errTimeout)
+		defer cancel()
+	}
+	// The engine would begin these with another request, to which the server may
+	// give another answer.
+	if (c.single || c.shape == tables && c.version == "") && h.refuses(ctx, c.upstream(r)) {
+		return false
+	}
+	cw := &clientWatch{clientRequest: c, healer: h, began: time.Now(), out: frames{w: w}, listing: c.version == ""}
+	cw.unwatchable = func(failure *api.Error) *api.Error { return h.unwatchable(ctx, c.selection, failure) }
+	if !cw.prepare() {
+		return false
+	}
+	defer h.register(&activity{status: cw.stream.Status})()
+
+	err := cw.run(ctx, r.Context())
+	switch refused, ok := errors.AsType[refusedError](err); {
+	case errors.Is(err, errForward):
+		return false
+	case ok && !cw.opened:
+		writeRefusal(w, refused.answer)
+	case ok:
+		cw.fail(refused.answer.Status())
+	case errors.Is(err, stream.ErrGap):
+		h.config.Logger.Info("history is gone and cannot be healed; the client gets a 410", "stream", c.name())
+		cw.fail(expired(err))
+	case cw.listing && !cw.initialEvents && !cw.lastChange.IsZero():
+		// After a clean end the client would resume, and never get the other objects.
+		cw.fail(expired(errUnfinished))
+	default:
+		cw.open(nil, wire.JSON) // To the client, a watch in which nothing happened.
+	}
+	return true
+}
+
+// expired tells a client to begin again.
+func expired(why error) metav1.Status {
+	return metav1.Status{
+		Status: metav1.StatusFailure, Code: http.StatusGone, Reason: metav1.StatusReasonExpired,
+		Message: fmt.Sprintf("too old resource version: %v", why),
+	}
+}
+
+// run follows the resource until ctx ends. client ends when the client has gone.
+func (cw *clientWatch) run(ctx, client context.Context) error {
+	defer cw.healer.snapshots.trackWatch(client, cw.snapshot.scope)()
+	err := cw.stream.Run(ctx)
+	cw.out.flush()
+	cw.conclude(err)
+	return err
+}
+
+// prepare makes the stream, from what the client has seen if that is known.
+func (cw *clientWatch) prepare() bool {
+	store := &cw.healer.snapshots
+	if cw.lastChange = ledger.ParseVersion(cw.version); cw.listing {
+		cw.snapshot = store.create(cw.scope())
+	} else {
+		store.waitForClosing(cw.scope())
+		cw.snapshot = store.take(cw.scope(), cw.version)
+	}
+	if cw.kept = cw.snapshot != nil && !cw.snapshot.positionOnly; cw.snapshot == nil {
+		if !cw.listing && !cw.lastChange.Ordered() {
+			return false // It may be nonsense, and without order no repeat can be seen.
+		}
+		cw.snapshot = &snapshot{scope: cw.scope(), ledger: new(ledger.Ledger), checkpoint: stream.Checkpoint{ResourceVersion: cw.lastChange}}
+	}
+	if cw.listing {
+		cw.snapshot.checkpoint.PendingList = stream.Initial
+	}
+
+	cw.tally = cw.healer.tallies.of(resourceOf(&cw.clientRequest))
+	config := cw.healer.streamConfig(cw.selection)
+	config.KeepBodies, config.PagedLists = true, cw.shape == tables
+	cw.stream = stream.New(config, stream.Scope{
+		Resource: cw.selection.Resource, Namespace: cw.selection.Namespace,
+		Ledger: cw.snapshot.ledger, Checkpoint: cw.snapshot.checkpoint, AuditState: cw.snapshot.auditState, Latest: &cw.snapshot.latest,
+		Consumer: cw, Hooks: cw, Counters: &cw.tally.streams,
+	})
+	if !cw.kept {
+		cw.stream.DisableLedger()
+	}
+	return true
+}
+
+// conclude keeps the view for the client's next watch, if it is still the
+// client's view.
+func (cw *clientWatch) conclude(err error) {
+	status := cw.stream.Status()
+	if lasted := time.Since(cw.began); status.LastProof.IsZero() && status.Err == nil && lasted >= 2*time.Second {
+		// A client with short timeouts would never let the watchdog see a stall.
+		cw.healer.client.Redial(lasted)
+	}
+	// The client cannot know that more events may have the version of its last one.
+	replayDue := !cw.snapshot.checkpoint.Replay.IsZero() && cw.snapshot.checkpoint.PendingList == stream.Watched && api.CauseOf(err) != api.Expired
+	if !cw.kept && !replayDue || cw.out.err != nil || errors.Is(err, stream.ErrGap) {
+		cw.healer.snapshots.drop(cw.snapshot)
+		return
+	}
+	cw.snapshot.positionOnly = !cw.kept
+	if cw.listing {
+		// If the client resumes from here, it is owed the objects that it has not had.
+		cw.snapshot.checkpoint.PendingList = stream.Inferred
+	}
+	cw.snapshot.auditState = cw.stream.AuditState()
+	cw.healer.snapshots.put(cw.snapshot, cw.lastChange.String(), cw.lastBookmark.String())
+}
+
+// open gives the client its 200, once.
+func (cw *clientWatch) open(upstream http.Header, format wire.Format) {
+	if !cw.opened {
+		cw.opened = true
+		cw.out.open(upstream, format)
+	}
+}
+
+func (cw *clientWatch) fail(status metav1.Status) {
+	cw.open(nil, wire.JSON)
+	cw.out.status(status)
+}
+
+func (cw *clientWatch) Answered(resp *api.Response) {
+	if cw.opened || resp.Header.Get("Content-Type") == "" {
+		return
+	}
+	cw.open(resp.Header, resp.Format)
+	if resp.Format == wire.JSON {
+		// It may have been a gateway that answered. The client now expects JSON.
+		cw.stream.AskFor(withoutProtobuf(cw.selection.Media))
+	}
+}
+
+func (cw *clientWatch) Typed(typ metav1.TypeMeta) {
+	if typ.Kind != "" {
+		cw.snapshot.typ = typ
+	}
+}
+
+func (cw *clientWatch) Idle() bool { return cw.out.flush() }
+
+func (cw *clientWatch) Deliver(_ context.Context, c *stream.Change) error {
+	cw.snapshot.checkpoint = c.Checkpoint
+	cw.out.columnsDue = cw.snapshot.noteType(&c.Object) || cw.out.columnsDue
+	healing := !cw.listing && c.Checkpoint.PendingList != stream.Watched
+	if healing {
+		cw.snapshot.difference.add(c)
+	}
+	if cw.kept && !cw.healer.snapshots.fits(cw.snapshot) {
+		cw.healer.warnMemoryFull(cw.name())
+		cw.kept = false
+		cw.stream.DisableLedger()
+	}
+	switch {
+	case c.Object.Body == nil, healing && !cw.kept:
+		return stream.ErrGap // Controllers read a deleted object's owners from its body.
+	case healing:
+		return nil
+	}
+	return cw.send(c.Type, c.Entry.Version, c.Object.Body)
+}
+
+func (cw *clientWatch) send(event kwatch.EventType, version ledger.Version, body []byte) error {
+	cw.open(nil, wire.BodyFormat(body))
+	if wire.BodyFormat(body) != cw.out.format {
+		return stream.ErrGap
+	}
+	cw.lastChange, cw.lastBookmark = version, ledger.Version{}
+	cw.tally.count(event)
+	return cw.out.event(event, cw.snapshot, version, body)
+}
+
+// Advance is where a list ends, and where the server's bookmarks come through.
+func (cw *clientWatch) Advance(_ context.Context, c stream.Checkpoint) error {
+	cw.snapshot.checkpoint = c
+	for _, change := range cw.snapshot.difference.take() {
+		if err := cw.send(change.event, change.version, change.body); err != nil {
+			return err
+		}
+	}
+	initialEnd := cw.listing && cw.initialEvents
+	cw.listing = false
+	if cw.bookmarks && cw.snapshot.typ.Kind != "" {
+		cw.open(nil, wire.JSON)
+		cw.lastBookmark = c.ResourceVersion
+		cw.out.bookmark(cw.snapshot, c.ResourceVersion, initialEnd)
+	}
+	cw.out.flush()
+	return cw.out.err
+}
+
+func (*clientWatch) Resync(context.Context, *stream.Change) error                        { return nil }
+func (*clientWatch) Synced(context.Context, api.Resource, stream.Checkpoint, bool) error { return nil }

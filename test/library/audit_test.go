@@ -17,7 +17,7 @@ func TestAuditMendsWhatWasWithheld(t *testing.T) {
 	t.Parallel()
 	for _, kind := range []rig.Kind{rig.ConfigMaps, rig.Events} {
 		t.Run(kind.Name, func(t *testing.T) {
-			t.Parallel()
+			shortParallel(t)
 			ctx := t.Context()
 			target, w := newTarget(t, kind)
 			proxy := rig.NewProxy(t, plane.Config(), faults.Options{})
@@ -49,7 +49,7 @@ func TestAuditFindsNothingUnderChurn(t *testing.T) {
 	t.Parallel()
 	for _, kind := range []rig.Kind{rig.ConfigMaps, rig.Events} {
 		t.Run(kind.Name, func(t *testing.T) {
-			t.Parallel()
+			shortParallel(t)
 			ctx := t.Context()
 			target, w := newTarget(t, kind)
 			rig.Must(t, w.Seed(ctx))

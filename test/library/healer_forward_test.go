@@ -29,7 +29,7 @@ import (
 )
 
 func TestAWriteIsSentOnce(t *testing.T) {
-	t.Parallel()
+	shortParallel(t)
 	s := configMaps(t)
 	healed, path := behindFaults(t, 0)
 	send := func(method, target string) int {
@@ -57,7 +57,7 @@ func TestAWriteIsSentOnce(t *testing.T) {
 }
 
 func TestAnUpgradeIsSentOnce(t *testing.T) {
-	t.Parallel()
+	shortParallel(t)
 	// The server stands for one that runs the command, and is cut off.
 	var asked atomic.Int32
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
@@ -144,7 +144,7 @@ func runningPod(t *testing.T) string {
 }
 
 func TestLogsExecAndPortForwardPassThrough(t *testing.T) {
-	t.Parallel()
+	shortParallel(t)
 	namespace, healer := runningPod(t), newHealer(t, plane.Config(), 0)
 	input := strings.Repeat("there and back\n", 20_000)
 	for name, config := range map[string]*rest.Config{"direct": plane.Config(), "served": serve(t, healer), "in process": healer.Config()} {

@@ -107,7 +107,7 @@ func TestLostHistoryAndARestoreAreHealed(t *testing.T) {
 }
 
 func TestHistoryPastTheMemoryIsA410(t *testing.T) {
-	t.Parallel()
+	shortParallel(t)
 	healed, path := behindFaults(t, 100<<10)
 	small, large, growing := configMaps(t), configMaps(t), configMaps(t)
 	bulk := strings.Repeat("x", 200<<10)

@@ -17,7 +17,7 @@ import (
 )
 
 func TestAStuckClientDelaysNoOther(t *testing.T) {
-	t.Parallel()
+	shortParallel(t)
 	s := configMaps(t)
 	healer := newHealer(t, plane.Config(), roomy)
 	target := s.path() + "?watch=1&resourceVersion=" + s.put("a")

@@ -25,7 +25,7 @@ func eachShelf(t *testing.T, test func(*testing.T, *shelf)) {
 	t.Parallel()
 	for name, newShelf := range map[string]func(*testing.T) *shelf{"built-in": configMaps, "custom": widgets} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
+			shortParallel(t)
 			test(t, newShelf(t))
 		})
 	}
@@ -124,7 +124,7 @@ func TestAStreamingListEndsWhereTheServerHasNone(t *testing.T) {
 }
 
 func TestAWatchEndsWhenItAskedAndHasBookmarksIfItAsked(t *testing.T) {
-	t.Parallel()
+	shortParallel(t)
 	s := configMaps(t)
 	healed, path := behindFaults(t, roomy)
 	target := s.path() + "?watch=1&resourceVersion=" + s.put("a")
@@ -154,7 +154,7 @@ func TestAWatchEndsWhenItAskedAndHasBookmarksIfItAsked(t *testing.T) {
 }
 
 func TestAClientThatNamesEveryEncodingIsSpliced(t *testing.T) {
-	t.Parallel()
+	shortParallel(t)
 	s := configMaps(t)
 	healed, path := behindFaults(t, 0)
 	w := healed.watch(s.path()+"?watch=1&resourceVersion="+s.put("a"), api.Media{
@@ -166,7 +166,7 @@ func TestAClientThatNamesEveryEncodingIsSpliced(t *testing.T) {
 }
 
 func TestAMistakeGetsTheServersAnswer(t *testing.T) {
-	t.Parallel()
+	shortParallel(t)
 	s := configMaps(t)
 	s.put("a")
 	user := plane.User(t)

@@ -11,7 +11,7 @@ import (
 )
 
 func TestKeepObjects(t *testing.T) {
-	t.Parallel()
+	shortParallel(t)
 	ctx := t.Context()
 	target, w := newTarget(t, rig.ConfigMaps)
 	proxy := rig.NewProxy(t, plane.Config(), faults.Options{})

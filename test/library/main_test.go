@@ -2,7 +2,9 @@
 //
 // All tests share one, so that their waits overlap. Those that restart or compact
 // it, or measure the whole process, do not call t.Parallel, so they have it to
-// themselves before the others begin.
+// themselves before the others begin. The others all begin at the same moment, so
+// they limit their work with shortParallel, ownPlane and stagger. Otherwise the
+// server answers too late for the tests that measure time.
 package library_test
 
 import (
@@ -10,6 +12,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -24,9 +27,29 @@ var plane *controlplane.ControlPlane
 func TestMain(m *testing.M) {
 	rig.Main(m, func(s *rig.Suite) {
 		// The tests mostly wait. With one for each core, they would not end in time.
-		s.Must(flag.Set("test.parallel", "128"))
+		s.Must(flag.Set("test.parallel", "256"))
 		plane = s.Plane(controlplane.Options{})
 	})
+}
+
+var shortTests = make(rig.Limit, 4)
+
+// shortParallel is t.Parallel for a test that works more than it waits. Only a few
+// of those run at a time, so it must have no parallel subtests.
+func shortParallel(t *testing.T) {
+	t.Helper()
+	t.Parallel()
+	t.Cleanup(shortTests.Acquire())
+}
+
+var starting sync.Mutex
+
+// ownPlane starts one control plane at a time, since each keeps a core busy for seconds.
+func ownPlane(t *testing.T, opts controlplane.Options) *controlplane.ControlPlane {
+	t.Helper()
+	starting.Lock()
+	defer starting.Unlock()
+	return controlplane.New(t, opts)
 }
 
 func newTarget(t *testing.T, kind rig.Kind) (rig.Target, *rig.Writer) {

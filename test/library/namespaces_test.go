@@ -15,7 +15,7 @@ import (
 var configMapResource = rig.ConfigMaps.Resource.GroupResource()
 
 func TestRightsInTheNamedNamespacesAreEnough(t *testing.T) {
-	t.Parallel()
+	shortParallel(t)
 	user, namespaces := plane.User(t), []string{plane.Namespace(t), plane.Namespace(t)}
 	for _, namespace := range namespaces {
 		user.Grant(t, namespace, configMapResource, "list", "watch")
@@ -32,7 +32,7 @@ func TestRightsInTheNamedNamespacesAreEnough(t *testing.T) {
 }
 
 func TestAForbiddenNamespaceHarmsNoOther(t *testing.T) {
-	t.Parallel()
+	shortParallel(t)
 	user, team := plane.User(t), rand.String(8)
 	member := metav1.ObjectMeta{GenerateName: "test-", Labels: map[string]string{"team": team}}
 	open, closed := plane.CreateNamespace(t, member), plane.CreateNamespace(t, member)
@@ -66,7 +66,7 @@ func TestAForbiddenNamespaceHarmsNoOther(t *testing.T) {
 }
 
 func TestASelectedNamespaceAppearsIsRelabelledGoesAndComesBack(t *testing.T) {
-	t.Parallel()
+	shortParallel(t)
 	team := rand.String(8)
 	member := metav1.ObjectMeta{Name: "test-" + team, Labels: map[string]string{"team": team}}
 	relabel := func(value string) {

@@ -20,7 +20,7 @@ func TestAQuietResourceBesideABusyOneStaysQuiet(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			ctx := t.Context()
-			own := controlplane.New(t, controlplane.Options{ProgressNotify: every})
+			own := ownPlane(t, controlplane.Options{ProgressNotify: every})
 			busy := rig.NewWriter(own, rig.NewTarget(t, own, rig.ConfigMaps))
 			rig.Must(t, busy.Seed(ctx))
 

@@ -15,7 +15,7 @@ import (
 // Each test here is a failure that users of another client met in the field.
 
 func TestFailedFirstWatchIsRetriedWithoutReplay(t *testing.T) {
-	t.Parallel()
+	shortParallel(t)
 	target, w := newTarget(t, rig.ConfigMaps)
 	proxy := rig.NewProxy(t, plane.Config(), faults.Options{})
 	rig.Must(t, w.Create(t.Context(), "old", nil))
@@ -54,7 +54,7 @@ func TestMetadataOnlyWatchIsReopenedAfterTheServersTimeout(t *testing.T) {
 }
 
 func TestExpiredVersionIsHealedAndDoesNotEndRun(t *testing.T) {
-	t.Parallel()
+	shortParallel(t)
 	ctx := t.Context()
 	namespace := plane.Namespace(t)
 	pods := plane.Client.CoreV1().Pods(namespace)
@@ -80,7 +80,7 @@ func TestExpiredVersionIsHealedAndDoesNotEndRun(t *testing.T) {
 }
 
 func TestStatusInTheStreamIsNotTakenForAnObject(t *testing.T) {
-	t.Parallel()
+	shortParallel(t)
 	// A Status has "status": "Failure", which does not decode as this.
 	type widgetWithStatus struct {
 		Status struct{ Ready bool } `json:"status"`

@@ -22,7 +22,7 @@ import (
 )
 
 func TestAWatchStartedBeforeItsCRDDeliversThoughDiscoveryLags(t *testing.T) {
-	t.Parallel()
+	shortParallel(t)
 	crds, names := manyCRDs(10)
 	crd, namespace, user := crds[5], plane.Namespace(t), plane.User(t)
 	user.Grant(t, namespace, crd.Resource().GroupResource(), "list", "watch") // and none on CRDs
@@ -49,7 +49,7 @@ func TestAWatchStartedBeforeItsCRDDeliversThoughDiscoveryLags(t *testing.T) {
 }
 
 func TestEverySpellingWaitsForItsCRD(t *testing.T) {
-	t.Parallel()
+	shortParallel(t)
 	crd, namespace := controlplane.NewCRD("Sprocket"), plane.Namespace(t)
 	crd.ShortNames, crd.Versions = []string{"spk"}, []string{"v1beta2"}
 	var stories []*story
@@ -87,7 +87,7 @@ func createIn(t *testing.T, crd controlplane.CRD, namespace, name string) {
 }
 
 func TestAnUpdatedCRDRepeatsNothing(t *testing.T) {
-	t.Parallel()
+	shortParallel(t)
 	crd := controlplane.NewCRD("Widget")
 	namespace := plane.Namespace(t)
 	plane.InstallCRD(t, crd)
@@ -118,7 +118,7 @@ func TestARecreatedCRD(t *testing.T) {
 		"at a new version":  {false, false, "Widget", "v3"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
+			shortParallel(t)
 			crd := controlplane.NewCRD("Widget")
 			crd.ClusterScoped = c.wasWide
 			s, namespace := followCRD(t, crd)
@@ -141,7 +141,7 @@ func TestARecreatedCRD(t *testing.T) {
 }
 
 func TestACRDThatLosesTheFollowedVersion(t *testing.T) {
-	t.Parallel()
+	shortParallel(t)
 	crd := controlplane.NewCRD("Widget")
 	crd.Versions = []string{"v1", "v2"} // v1 is stored, and v2 preferred
 	free, namespace := followCRD(t, crd)
@@ -165,7 +165,7 @@ func TestACRDThatLosesTheFollowedVersion(t *testing.T) {
 }
 
 func TestABrokenAPIServiceInAnotherGroupStopsNothing(t *testing.T) {
-	t.Parallel()
+	shortParallel(t)
 	group := controlplane.NewCRD("").Group
 	services := plane.Dynamic.Resource(schema.GroupVersionResource{Group: "apiregistration.k8s.io", Version: "v1", Resource: "apiservices"})
 	_, err := services.Create(t.Context(), &unstructured.Unstructured{Object: map[string]any{
@@ -193,7 +193,7 @@ func TestABrokenAPIServiceInAnotherGroupStopsNothing(t *testing.T) {
 }
 
 func TestNamesThatCannotBeFollowed(t *testing.T) {
-	t.Parallel()
+	shortParallel(t)
 	one, other := controlplane.NewCRD("Gear"), controlplane.NewCRD("Gear")
 	installAll(t, []controlplane.CRD{one, other})
 	rig.Await(t, func() error {
@@ -219,7 +219,7 @@ func TestNamesThatCannotBeFollowed(t *testing.T) {
 }
 
 func TestTheBuiltInTableAgreesWithTheServer(t *testing.T) {
-	t.Parallel()
+	shortParallel(t)
 	lists, err := plane.Client.Discovery().ServerPreferredResources()
 	if !kdiscovery.IsGroupDiscoveryFailedError(err) {
 		rig.Must(t, err)

@@ -21,7 +21,7 @@ import (
 
 func TestRestore(t *testing.T) {
 	t.Parallel()
-	own := controlplane.New(t, controlplane.Options{})
+	own := ownPlane(t, controlplane.Options{})
 	crd := controlplane.NewCRD("Widget")
 	own.InstallCRD(t, crd)
 	subjects := []subject{

@@ -16,7 +16,7 @@ func label(value string) map[string]any {
 }
 
 func TestLeavingALabelSelectorIsDeleted(t *testing.T) {
-	t.Parallel()
+	shortParallel(t)
 	ctx := t.Context()
 	target, w := newTarget(t, rig.ConfigMaps)
 	rig.Must(t, w.Create(ctx, "a", nil))
@@ -37,7 +37,7 @@ func TestLeavingALabelSelectorIsDeleted(t *testing.T) {
 }
 
 func TestFieldSelector(t *testing.T) {
-	t.Parallel()
+	shortParallel(t)
 	target, w := newTarget(t, rig.ConfigMaps)
 	rig.Must(t, w.Seed(t.Context()))
 	opts := rig.Options[metav1.PartialObjectMetadata](target)
@@ -49,7 +49,7 @@ func TestFieldSelector(t *testing.T) {
 }
 
 func TestUnsupportedFieldSelectorEndsRun(t *testing.T) {
-	t.Parallel()
+	shortParallel(t)
 	target, _ := newTarget(t, rig.ConfigMaps)
 	opts := rig.Options[corev1.ConfigMap](target)
 	opts.FieldSelector = "spec.color=red"
@@ -59,7 +59,7 @@ func TestUnsupportedFieldSelectorEndsRun(t *testing.T) {
 }
 
 func TestNoNamespaceMeansAll(t *testing.T) {
-	t.Parallel()
+	shortParallel(t)
 	here, first := newWidgets(t)
 	there, second := newTarget(t, here.Kind)
 	rig.Must(t, first.Create(t.Context(), "a", nil))
@@ -74,7 +74,7 @@ func TestEveryKindOfResource(t *testing.T) {
 	t.Parallel()
 	for _, kind := range []rig.Kind{rig.ClusterRoles, rig.Events} {
 		t.Run(kind.Name, func(t *testing.T) {
-			t.Parallel()
+			shortParallel(t)
 			target, w := newTarget(t, kind)
 			rig.Must(t, w.Seed(t.Context()))
 			before := len(w.Written())
@@ -87,7 +87,7 @@ func TestEveryKindOfResource(t *testing.T) {
 }
 
 func TestForbiddenIsSaidAndRetried(t *testing.T) {
-	t.Parallel()
+	shortParallel(t)
 	target, w := newTarget(t, rig.ConfigMaps)
 	rig.Must(t, w.Create(t.Context(), "a", nil))
 	user := plane.User(t)

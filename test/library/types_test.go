@@ -39,7 +39,7 @@ func TestEveryKindOfT(t *testing.T) {
 
 func kindOfT[T any](contentType string, hasData bool) func(*testing.T) {
 	return func(t *testing.T) { //nolint:thelper // it is the body of a test
-		t.Parallel()
+		shortParallel(t)
 		ctx := t.Context()
 		target, w := newTarget(t, rig.ConfigMaps)
 		var answers rig.Log
@@ -92,7 +92,7 @@ func (w watchContentTypes) RoundTrip(r *http.Request) (*http.Response, error) {
 }
 
 func TestIDIsTheSameInEveryRepresentation(t *testing.T) {
-	t.Parallel()
+	shortParallel(t)
 	target, w := newTarget(t, rig.ConfigMaps)
 	rig.Must(t, w.Seed(t.Context()))
 	before := len(w.Written())
@@ -105,7 +105,7 @@ func TestIDIsTheSameInEveryRepresentation(t *testing.T) {
 }
 
 func TestWrongKindEndsRun(t *testing.T) {
-	t.Parallel()
+	shortParallel(t)
 	target, w := newTarget(t, rig.ConfigMaps)
 	rig.Must(t, w.Create(t.Context(), "a", nil))
 	f := rig.Follow(t, plane.Config(), rig.Options[corev1.Secret](target))
@@ -121,7 +121,7 @@ type widget struct {
 }
 
 func TestUndecodableObjectIsOneEventWithErr(t *testing.T) {
-	t.Parallel()
+	shortParallel(t)
 	ctx := t.Context()
 	target, w := newWidgets(t)
 	size := func(value any) map[string]any { return map[string]any{"size": value} }

@@ -32,7 +32,7 @@ func createTwenty(t *testing.T, w *rig.Writer) {
 
 func TestEventsInAnEtcdOfTheirOwn(t *testing.T) {
 	t.Parallel()
-	own := controlplane.New(t, controlplane.Options{EventsEtcd: true})
+	own := ownPlane(t, controlplane.Options{EventsEtcd: true})
 	rig.Must(t, own.AdvanceEvents(t.Context(), 1000))
 
 	t.Run("come before their namespace leaves", func(t *testing.T) {
@@ -77,7 +77,7 @@ func TestAHealerPassesOnEachDeletionOfAVersionOnce(t *testing.T) {
 	t.Parallel()
 	for _, memory := range []int64{0, 64 << 20} {
 		t.Run(fmt.Sprint("memory=", memory), func(t *testing.T) {
-			t.Parallel()
+			shortParallel(t)
 			c, path := behindFaults(t, memory)
 			s := configMaps(t)
 			s.put(twenty("", "")...)

@@ -46,6 +46,19 @@ func Sleep(ctx context.Context, d time.Duration) error {
 	}
 }
 
+// A Limit lets as many goroutines work at a time as its capacity.
+type Limit chan struct{}
+
+// Acquire waits for a free place.
+func (l Limit) Acquire() (release func()) {
+	l <- struct{}{}
+	return func() { <-l }
+}
+
+// bursts limits the set-ups and rounds of writes of all tests together. Dozens at
+// once would make the server answer too late for the tests that measure time.
+var bursts = make(Limit, 3)
+
 // Must ends the test on an error.
 func Must(tb testing.TB, err error) {
 	tb.Helper()

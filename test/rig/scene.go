@@ -82,6 +82,14 @@ type Scene struct {
 // client.
 func (f Fault) Run(tb testing.TB, plane *controlplane.ControlPlane, kind Kind, start StartClient) {
 	tb.Helper()
+	s := f.setUp(tb, plane, kind, start)
+	f.Play(s)
+	s.judge(f.Outcome)
+}
+
+func (f Fault) setUp(tb testing.TB, plane *controlplane.ControlPlane, kind Kind, start StartClient) *Scene {
+	tb.Helper()
+	defer bursts.Acquire()()
 	s := &Scene{
 		T:          tb,
 		Plane:      plane,
@@ -98,9 +106,7 @@ func (f Fault) Run(tb testing.TB, plane *controlplane.ControlPlane, kind Kind, s
 	s.Config = s.Proxy.Config()
 	s.Writer = NewWriter(plane, s.Target)
 	Must(tb, s.Writer.Seed(tb.Context()))
-
-	f.Play(s)
-	s.judge(f.Outcome)
+	return s
 }
 
 func (s *Scene) judge(outcome Outcome) {

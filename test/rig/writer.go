@@ -123,6 +123,7 @@ func (w *Writer) Seed(ctx context.Context) error {
 func (w *Writer) Round(ctx context.Context) error {
 	w.round.Lock()
 	defer w.round.Unlock()
+	defer bursts.Acquire()()
 	w.rounds++
 	return errors.Join(
 		w.Create(ctx, "passing-"+strconv.Itoa(w.rounds), nil),

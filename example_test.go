@@ -50,6 +50,36 @@ func Example() {
 	// caught up
 }
 
+// Two Watchers share one connection, one discovery and one request budget.
+func ExampleCluster() {
+	cluster, err := steadywatch.NewCluster(exampleConfig(), steadywatch.ClusterOptions{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	for _, resource := range []string{"pods", "widgets"} {
+		w, err := steadywatch.NewWatcher(cluster, steadywatch.Options[metav1.PartialObjectMetadata]{Resources: []string{resource}})
+		if err != nil {
+			panic(err)
+		}
+		go func() {
+			log.Print(w.Run(ctx, func(_ context.Context, e steadywatch.Event[metav1.PartialObjectMetadata]) error {
+				fmt.Println(resource, e.Name)
+				return nil
+			}))
+		}()
+		fmt.Println("synced:", w.WaitForSync(ctx))
+	}
+	// Output:
+	// pods backup
+	// pods web
+	// synced: true
+	// widgets bolt
+	// widgets nut
+	// synced: true
+}
+
 // Wait for a Pod to finish.
 func Example_when() {
 	w, err := steadywatch.New(exampleConfig(), steadywatch.Options[corev1.Pod]{

@@ -26,15 +26,15 @@ type consumer[T any] struct {
 	ledger     *ledger.Ledger
 	writer     *state.Writer
 	dispatcher *dispatch.Dispatcher[Event[T]]
-	trouble    *dispatch.RetryStatus
-	complaints rate.Sometimes
+	retries    *dispatch.RetryStatus
+	warnOnce   rate.Sometimes
 	scratch    []byte
 }
 
 func (c *consumer[T]) Deliver(ctx context.Context, change *stream.Change) error {
 	skipped := c.opts.SkipExisting && change.Origin == stream.Initial || c.opts.When != nil && change.Type == watch.Deleted
-	marked := c.opts.filtered() && change.Type != watch.Deleted
-	if skipped && !marked {
+	filtered := c.opts.filtered() && change.Type != watch.Deleted
+	if skipped && !filtered {
 		return c.drop(ctx, change)
 	}
 
@@ -43,21 +43,21 @@ func (c *consumer[T]) Deliver(ctx context.Context, change *stream.Change) error 
 	if change.Object.Body != nil {
 		object, err = c.codec.Decode(change.Object.Body, change.Resource)
 	}
-	if marked && object != nil && !c.mark(change, object) || skipped {
+	if filtered && object != nil && !c.filter(change, object) || skipped {
 		return c.drop(ctx, change)
 	}
 
 	e := c.event(change, object, err)
 	size := len(change.Object.Body) + len(change.Old)
-	return c.dispatcher.Deliver(ctx, c.trouble, e, size, func() { c.writer.Change(change) })
+	return c.dispatcher.Deliver(ctx, c.retries, e, size, func() { c.writer.Change(change) })
 }
 
 func (c *consumer[T]) Resync(ctx context.Context, change *stream.Change) error {
-	// OnChange's mark of a Secret is not saved.
+	// OnChange's filter state of a Secret is not saved.
 	outdated := change.Checkpoint.Resync && c.opts.filtered() || c.opts.OnChange != nil && change.Entry.FilterState == 0
 	if outdated && change.Object.Body != nil {
 		if object, err := c.codec.Decode(change.Object.Body, change.Resource); err == nil {
-			c.mark(change, object)
+			c.filter(change, object)
 		}
 	}
 	return c.drop(ctx, change)
@@ -70,7 +70,7 @@ func (c *consumer[T]) Advance(_ context.Context, checkpoint stream.Checkpoint) e
 
 func (c *consumer[T]) Synced(ctx context.Context, r api.Resource, checkpoint stream.Checkpoint, listed bool) error {
 	// Until a list's position is saved, a crash means another list. That would
-	// miss what came and went since, and SkipExisting would drop what stayed.
+	// miss objects created and deleted since, and SkipExisting would drop new ones.
 	if listed {
 		if err := c.dispatcher.Save(ctx); err != nil {
 			return err
@@ -80,7 +80,7 @@ func (c *consumer[T]) Synced(ctx context.Context, r api.Resource, checkpoint str
 		return nil
 	}
 	e := Event[T]{Type: Synced, ID: randomID(), Resource: r.GroupVersionResource, Namespace: c.namespace, ResourceVersion: checkpoint.ResourceVersion.String()}
-	return c.dispatcher.Deliver(ctx, c.trouble, e, 0, func() {})
+	return c.dispatcher.Deliver(ctx, c.retries, e, 0, func() {})
 }
 
 // drop acknowledges a change that is not to be delivered.
@@ -92,7 +92,7 @@ func (c *consumer[T]) drop(ctx context.Context, change *stream.Change) error {
 func (c *consumer[T]) event(change *stream.Change, object *T, err error) Event[T] {
 	o := &change.Object
 	subject := o.UID
-	if len(subject) == 0 { // Some aggregated APIs give none.
+	if len(subject) == 0 { // Some aggregated APIs give no UID.
 		subject = append([]byte(change.Resource.GroupResource().String()+"/"), change.Key...)
 	}
 
@@ -115,7 +115,7 @@ func (c *consumer[T]) event(change *stream.Change, object *T, err error) Event[T
 		e.Object = c.codec.Identity(o, change.Resource)
 	}
 	if err != nil {
-		e.Err = fmt.Errorf("decode %s: %w", subjectOf(e), err)
+		e.Err = fmt.Errorf("decode %s: %w", objectPath(e), err)
 	}
 	if change.Old != nil {
 		e.Old, _ = c.codec.Decode(change.Old, change.Resource) // Its own event carried the error.
@@ -123,8 +123,8 @@ func (c *consumer[T]) event(change *stream.Change, object *T, err error) Event[T
 	return e
 }
 
-func describe[T any](e Event[T]) string { return string(e.Type) + " " + subjectOf(e) }
+func describe[T any](e Event[T]) string { return string(e.Type) + " " + objectPath(e) }
 
-func subjectOf[T any](e Event[T]) string {
+func objectPath[T any](e Event[T]) string {
 	return wire.Shorten(path.Join(e.Resource.GroupResource().String(), e.Namespace, e.Name))
 }

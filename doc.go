@@ -38,12 +38,17 @@
 // There is no queue. The handler is called with one event at a time, and while it
 // runs its stream is not read. If that makes the server drop the watch, the
 // stream resumes after the last acknowledged event; if the history is gone by
-// then, the handler gets the net difference. Streams take turns, and have no
-// order among them. [Options.When] and [Options.OnChange] run outside those turns,
-// and so may run concurrently when there are several streams.
+// then, the handler gets the net difference. There is no order between streams.
+// [Options.When] and [Options.OnChange] may run concurrently when there are several
+// streams.
+//
+// # Several Watchers
+//
+// [New] makes connections for one Watcher. Use a [Cluster] to share them.
 //
 // # Shutdown
 //
 // Cancel the context. [Watcher.Run] waits for the call in progress, flushes and
-// commits what has been acknowledged, closes its connections and returns.
+// commits what has been acknowledged, closes the connections that no other Watcher
+// or Healer uses, and returns.
 package steadywatch

@@ -27,8 +27,8 @@ type Event[T any] struct {
 	// ID is 32 hexadecimal digits. Equal IDs mean the same change, and a change
 	// seen on the watch has the same ID in every run and replica. Across a restore
 	// of the server, both hold only among runs that share a Store. An Initial or
-	// Inferred event may restate a change under another ID, so work that must
-	// happen once for each object keys on the UID. Each Synced has a random ID.
+	// Inferred event may repeat a change under another ID, so work that must
+	// happen once for each object should use the UID. Each Synced has a random ID.
 	ID string
 
 	// Attempt is 1 at the first delivery in this Run, and counts up.
@@ -55,7 +55,7 @@ type Event[T any] struct {
 	// Initial marks an object that existed at the first start.
 	Initial bool
 
-	// Inferred marks a change that was worked out by comparison, and not seen as
+	// Inferred marks a change that was found by comparison, and not seen as
 	// it happened: the history was gone, the server withheld it or was restored,
 	// or the selection changed. It may stand for several changes.
 	Inferred bool

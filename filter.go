@@ -12,12 +12,12 @@ import (
 	"github.com/steadywatch/steadywatch/internal/kube/wire"
 )
 
-// An object's mark is what When or OnChange last made of it: for When, whether
+// An object's filter state is the last result of When or OnChange: for When, whether
 // it was true; for OnChange, a hash of the value. Zero is false, or unknown.
 
 func (o *Options[T]) filtered() bool { return o.When != nil || o.OnChange != nil }
 
-// filterName changes whenever saved marks lose their meaning.
+// filterName changes whenever saved filter states lose their meaning.
 func (o *Options[T]) filterName() string {
 	switch {
 	case o.When != nil:
@@ -28,8 +28,8 @@ func (o *Options[T]) filterName() string {
 	return ""
 }
 
-// mark gives the object its new mark, and reports whether the change passes.
-func (c *consumer[T]) mark(change *stream.Change, object *T) (passes bool) {
+// filter updates the object's filter state, and reports whether the change passes.
+func (c *consumer[T]) filter(change *stream.Change, object *T) (passes bool) {
 	before := change.Entry.FilterState
 	var now uint64
 	if c.opts.When != nil {
@@ -52,7 +52,7 @@ func (c *consumer[T]) mark(change *stream.Change, object *T) (passes bool) {
 func (c *consumer[T]) hash(change *stream.Change, value any) uint64 {
 	encoded, err := json.Marshal(value)
 	if err != nil {
-		c.complaints.Do(func() { // The error may quote the value.
+		c.warnOnce.Do(func() { // The error may quote the value.
 			c.opts.Logger.Warn("the value of OnChange is not JSON; every change passes", "object", wire.Shorten(change.Key), "type", fmt.Sprintf("%T", value))
 		})
 		return 0

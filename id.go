@@ -9,7 +9,7 @@ import (
 
 const idSize = 16
 
-// appendID appends an event's ID. Receivers store these, so the recipe is fixed.
+// appendID appends an event's ID. Receivers store these, so the formula must not change.
 func appendID(b, subject, version []byte, deleted bool, epoch uint64, salt string) []byte {
 	start := len(b)
 	b = append(append(b, subject...), 0)

@@ -5,12 +5,12 @@ import (
 	"github.com/steadywatch/steadywatch/internal/engine/ledger"
 )
 
-// Get returns a current object, decoded afresh, so that the caller may change
+// Get returns a current object, newly decoded, so that the caller may change
 // it. It finds nothing without [Options.KeepObjects], and no object that does not
-// decode as T. Of several resources, the first that has the name answers.
+// decode as T. Of several resources, the first that has the name is used.
 // A saved Secret is found only once Run has read it again.
 //
-// Called from the handler, it already reflects the event at hand.
+// Called from the handler, it already reflects the current event.
 func (w *Watcher[T]) Get(namespace, name string) (*T, bool) {
 	if r := w.current.Load(); r != nil && r.group != nil {
 		key := ledger.AppendKey(nil, namespace, name)

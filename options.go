@@ -33,24 +33,24 @@ type Options[T any] struct {
 	// combined with Namespaces.
 	NamespaceSelector string
 
-	// LabelSelector and FieldSelector narrow the objects, on the server. An
+	// LabelSelector and FieldSelector filter the objects, on the server. An
 	// object that stops matching is Deleted, and Added if it matches again.
 	LabelSelector string
 	FieldSelector string
 
-	// When delivers only the Added or Modified that makes it true, first sight
-	// included, and never a Deleted. It arms again once it is false or the
-	// object has left. It must not keep or change its argument.
+	// When is a condition. An event is delivered when it changes from false to
+	// true, or is true for a new object. Deletions are not delivered. It must not
+	// keep or change its argument.
 	When func(*T) bool
 
 	// OnChange delivers a Modified only if the JSON of the value that it returns
 	// has changed. Added and Deleted pass. It cannot be combined with When.
-	// The Store gets nothing of a Secret's, so one that changed between two runs
+	// The Store gets no result for a Secret, so one that changed between two runs
 	// passes if the server no longer has its earlier version.
 	OnChange func(*T) any
 
 	// FilterVersion names the current meaning of When or OnChange. Change it
-	// when they change, and what the Store holds about them is worked out again
+	// when they change, and what the Store holds about them is computed again
 	// without any event.
 	FilterVersion string
 
@@ -77,7 +77,7 @@ type Options[T any] struct {
 	// those events come again, in order. It may return [Abort].
 	Flush func(context.Context) error
 
-	// FlushEvery is how long events gather, counted from the first, before Flush
+	// FlushEvery is how long events are collected, counted from the first, before Flush
 	// is called and they are committed. A batch ends early at 100,000 events or
 	// 32 MiB and, with a Store, at the end of a list. By default an event
 	// that comes alone is committed at once, and a busy stream every 10 to 100 ms.
@@ -97,7 +97,7 @@ type Options[T any] struct {
 	// value leaves only those that have a cause, such as an outage or a resume.
 	AuditEvery time.Duration
 
-	// Logger is told when trouble starts, changes and ends. The default is
+	// Logger is told when a failure starts, changes and ends. The default is
 	// [slog.Default].
 	Logger *slog.Logger
 }

@@ -46,8 +46,8 @@ type Stats struct {
 func (w *Watcher[T]) Stats() []Stats { return w.tallies.snapshot() }
 
 // BusyTime is how long a [Watcher] has spent in each kind of call since [New], the
-// calls under way included. The handler and Flush take turns, and the Store's
-// commits run beside the handler.
+// calls in progress included. The handler and Flush never run at the same time, but
+// the Store's commits run concurrently with the handler.
 type BusyTime struct{ Handler, Flush, Commit time.Duration }
 
 // BusyTime is for all resources together, since they share each Flush and commit.

@@ -29,7 +29,7 @@ type Status struct {
 	// Name identifies the stream for people: `pods in "shop"`.
 	Name string
 
-	// Resource is zero in an entry that stands in for streams to come, as while
+	// Resource is zero in a placeholder for streams that have not started, as while
 	// the spelling is being resolved.
 	Resource schema.GroupVersionResource
 
@@ -66,7 +66,7 @@ type Status struct {
 }
 
 // Status returns a snapshot of every stream. A resource whose streams have not
-// started has one entry that stands in for them, so all has caught up when every
+// started has one placeholder entry, so the Watcher has caught up when every
 // entry is Synced. With a NamespaceSelector, the last entry is the stream that
 // follows the namespaces.
 func (w *Watcher[T]) Status() []Status {
@@ -90,8 +90,8 @@ func (w *Watcher[T]) Status() []Status {
 		case r.err != nil:
 			s.State, s.Live, s.Err = Stopped, false, r.err
 		case m.Consumer != nil:
-			s.hold(m.Consumer.trouble.Current())
-			s.hold(r.dispatcher.Blocked())
+			s.addFailure(m.Consumer.retries.Current())
+			s.addFailure(r.dispatcher.Blocked())
 		}
 	}
 	return all
@@ -105,8 +105,8 @@ func statusOf(s stream.Status) Status {
 	}
 }
 
-// hold shows a failure on the receiving side, or when the last one ended.
-func (s *Status) hold(since time.Time, err error) {
+// addFailure adds a failure of the handler, Flush or the Store, or when the last one ended.
+func (s *Status) addFailure(since time.Time, err error) {
 	if err == nil {
 		if s.Live && since.After(s.Since) {
 			s.Since = since
@@ -117,14 +117,14 @@ func (s *Status) hold(since time.Time, err error) {
 		s.Live, s.Since = false, since
 	}
 	if s.Err != nil {
-		// Mending one would not make the stream live, so neither may hide the other.
+		// Fixing one would not make the stream live, so neither may hide the other.
 		err = fmt.Errorf("%w; also: %w", err, s.Err)
 	}
 	s.Err = err
 }
 
 // Handler serves three routes. /readyz fails while any stream is not live.
-// /livez fails only for what a restart can mend: a stuck handler or Store, or a
+// /livez fails only for what a restart can fix: a stuck handler or Store, or a
 // Run that has returned. The body of each failure says why. /statusz is
 // [Watcher.Status] as JSON.
 func (w *Watcher[T]) Handler() http.Handler {

@@ -14,12 +14,12 @@ import (
 // of UTF-8 with no control characters.
 //
 // A store that can lose what it has saved, and has a copy, may also have the method
-// Repair(context.Context) error, which saves it again if need be. That is called every
+// Repair(context.Context) error, which saves it again if necessary. That is called every
 // two seconds, even during a Commit, and at the end of Run. While it fails no stream
 // is live, and [ErrSuperseded] ends Run.
 //
 // A Store never gets a Secret's values, but an earlier release may have saved them.
-// A store that keeps remains of replaced values should have the method
+// A store that keeps old copies of replaced values should have the method
 // Wipe(context.Context) error, which destroys them. That is called between two
 // commits, once the values have been replaced, until it succeeds.
 type Store interface {
@@ -38,24 +38,24 @@ type Store interface {
 var ErrSuperseded = errors.New("another writer has taken over the state")
 
 // commitTo makes a lost store end the run, where other failures are retried.
-func commitTo(store Store, book *state.Saved) func(context.Context, map[string][]byte, []string) error {
+func commitTo(store Store, saved *state.Saved) func(context.Context, map[string][]byte, []string) error {
 	if store == nil {
 		return nil
 	}
 	return func(ctx context.Context, puts map[string][]byte, deletes []string) error {
-		if err := book.BeforeCommit(ctx); err != nil {
+		if err := saved.BeforeCommit(ctx); err != nil {
 			return abortIfSuperseded(err)
 		}
 		return abortIfSuperseded(store.Commit(ctx, puts, deletes))
 	}
 }
 
-func mendOf(store Store) func(context.Context) error {
-	mender, ok := store.(dispatch.Repairer)
+func repairOf(store Store) func(context.Context) error {
+	repairer, ok := store.(dispatch.Repairer)
 	if !ok {
 		return nil
 	}
-	return func(ctx context.Context) error { return abortIfSuperseded(mender.Repair(ctx)) }
+	return func(ctx context.Context) error { return abortIfSuperseded(repairer.Repair(ctx)) }
 }
 
 func abortIfSuperseded(err error) error {

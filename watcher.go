@@ -81,11 +81,11 @@ func NewWatcher[T any](c *Cluster, opts Options[T]) (*Watcher[T], error) {
 }
 
 // Run calls handler with one event at a time. nil acknowledges the event. An
-// error parks that stream alone, and the event comes again after a backoff.
+// error pauses only that stream, and the event comes again after a backoff.
 //
 // Run never returns nil, and no failure of the server or the network ends it. It
 // returns ctx's error, the error given to [Abort], or a mistake that no retry can
-// mend, such as a wrong kind or unusable state. Before that it waits for the
+// fix, such as a wrong kind or unusable state. Before that it waits for the
 // handler, and gives Flush and the Store 10 s for what has been acknowledged; if
 // they fail, that is the error.
 //
@@ -141,7 +141,7 @@ func (w *Watcher[T]) run(parent context.Context, handler func(context.Context, E
 	}
 	defer disconnect()
 	store := state.WithAliases(w.opts.Store)
-	book, err := state.Load(parent, store)
+	saved, err := state.Load(parent, store)
 	if err != nil {
 		return err
 	}
@@ -151,22 +151,22 @@ func (w *Watcher[T]) run(parent context.Context, handler func(context.Context, E
 	dispatcher, release := dispatch.New(ctx, dispatch.Config[Event[T]]{
 		Handle: w.counted(handler), Describe: describe[T],
 		Flush: w.opts.Flush, FlushEvery: w.opts.FlushEvery,
-		Saved: book, Commit: commitTo(store, book), Repair: mendOf(w.opts.Store), Stop: stop,
+		Saved: saved, Commit: commitTo(store, saved), Repair: repairOf(w.opts.Store), Stop: stop,
 		MaxBackoff: min(w.opts.MaxSilence, stream.DefaultMaxSilence), MaxCallTime: w.opts.MaxHandlerTime,
 		Timers: &w.tallies.timers, Logger: w.opts.Logger,
 	})
 	defer release()
-	streams := w.newGroup(conn, book, dispatcher)
+	streams := w.newGroup(conn, saved, dispatcher)
 	w.current.Store(&run[T]{group: streams, dispatcher: dispatcher})
 
 	var wg sync.WaitGroup
 	wg.Go(func() { dispatcher.Run(ctx) })
 	streams.Run(ctx, stop)
 	wg.Wait()
-	return verdict(parent, context.Cause(ctx), dispatcher.Close(ctx))
+	return runError(parent, context.Cause(ctx), dispatcher.Close(ctx))
 }
 
-func (w *Watcher[T]) newGroup(conn kube.Connection, book *state.Saved, d *dispatch.Dispatcher[Event[T]]) *group.Group[*consumer[T]] {
+func (w *Watcher[T]) newGroup(conn kube.Connection, saved *state.Saved, d *dispatch.Dispatcher[Event[T]]) *group.Group[*consumer[T]] {
 	o := &w.opts
 	return group.NewGroup(group.Config[*consumer[T]]{
 		Stream: stream.Config{
@@ -174,7 +174,7 @@ func (w *Watcher[T]) newGroup(conn kube.Connection, book *state.Saved, d *dispat
 			KeepBodies: o.KeepObjects, MaxSilence: o.MaxSilence, AuditEvery: o.AuditEvery, Logger: o.Logger,
 		},
 		Discovery: conn.Discovery, Queries: w.queries, Type: w.codec.Type, Namespaces: o.Namespaces, NamespaceSelector: o.NamespaceSelector,
-		Saved: book, Save: d.Save,
+		Saved: saved, Save: d.Save,
 		Settings: state.Settings{
 			Labels: o.LabelSelector, Fields: o.FieldSelector, Filter: o.filterName(), Form: w.codec.Form, Bodies: o.KeepObjects,
 		},
@@ -182,15 +182,15 @@ func (w *Watcher[T]) newGroup(conn kube.Connection, book *state.Saved, d *dispat
 		NewConsumer: func(id state.ID, l *ledger.Ledger, writer *state.Writer) *consumer[T] {
 			return &consumer[T]{
 				opts: o, codec: w.codec, namespace: id.Namespace, ledger: l, writer: writer,
-				dispatcher: d, trouble: d.NewRetryStatus(stream.Name(id.Resource.String(), id.Namespace)),
+				dispatcher: d, retries: d.NewRetryStatus(stream.Name(id.Resource.String(), id.Namespace)),
 			}
 		},
 	})
 }
 
-// verdict picks Run's error from why it stopped and how its last commit went. A
-// failed commit must not pass for a clean stop.
-func verdict(parent context.Context, cause, closing error) error {
+// runError picks Run's error from why it stopped and how its last commit went. A
+// failed commit must not look like a clean stop.
+func runError(parent context.Context, cause, closing error) error {
 	cancelled := parent.Err() != nil && errors.Is(cause, context.Cause(parent))
 	if abort, ok := cause.(*dispatch.AbortError); ok { //nolint:errorlint // Keep what the handler wrapped around it.
 		cause = abort.Err

@@ -36,7 +36,7 @@ var (
 const (
 	fileName = "state.db"
 
-	// lockWait is long enough for a predecessor that was just killed to be gone.
+	// lockWait is long enough for an earlier process that was just killed to be gone.
 	lockWait = time.Second
 )
 
@@ -45,14 +45,14 @@ type Store struct {
 	path string
 
 	// Scans and commits share inUse. Whoever wipes pages that a scan may still be
-	// reading, or changes the file, has it alone.
+	// reading, or changes the file, locks it exclusively.
 	inUse sync.RWMutex
 	db    *bolt.DB
 	file  fs.FileInfo // db's; nil once closed
 }
 
 // Open opens the store in dir, and creates either if it is missing, for the user
-// alone. It reads the whole file to see that it is intact.
+// alone. It reads the whole file to check that it is intact.
 func Open(dir string) (*Store, error) {
 	if dir == "" {
 		return nil, errors.New("no directory was named for the state")
@@ -68,7 +68,7 @@ func Open(dir string) (*Store, error) {
 	case errors.Is(err, bolterrors.ErrTimeout):
 		return nil, fmt.Errorf("the state in %s is %w; stop that one, or give this one a directory of its own", dir, ErrInUse)
 	case errors.Is(err, ErrDamaged):
-		return nil, fmt.Errorf("the state in %s is %w; restore it from a backup, or remove it to start afresh", filepath.Join(dir, fileName), err)
+		return nil, fmt.Errorf("the state in %s is %w; restore it from a backup, or remove it to start with no state", filepath.Join(dir, fileName), err)
 	}
 	return nil, fmt.Errorf("open the state in %s: %w", dir, err)
 }

@@ -27,7 +27,7 @@ func intactFile(f *testing.F, want map[string][]byte) []byte {
 	return must(os.ReadFile(filepath.Join(dir, fileName)))[:used]
 }
 
-// FuzzDamage takes four bytes for each blow: a page, a place in it, and a value.
+// FuzzDamage takes four bytes for each change: a page, a place in it, and a value.
 // The file is refused, or else holds what was written and can be written to.
 func FuzzDamage(f *testing.F) {
 	states := map[bool]map[string][]byte{false: objects(100), true: objects(1)}
@@ -36,7 +36,7 @@ func FuzzDamage(f *testing.F) {
 	for page := range byte(len(files[false]) / pageSize) {
 		f.Add([]byte{page, 24, 0, page}, false) // A branch becomes its own first child.
 	}
-	// A small bucket lies inside its parent's page, after its name. Wiped out, it is
+	// A small bucket lies inside its parent's page, after its name. Zeroed, it is
 	// such a branch too.
 	var wipe []byte
 	for at := range files[true] {
@@ -46,11 +46,11 @@ func FuzzDamage(f *testing.F) {
 		}
 	}
 	f.Add(wipe, true)
-	f.Fuzz(func(t *testing.T, blows []byte, small bool) {
+	f.Fuzz(func(t *testing.T, changes []byte, small bool) {
 		intact, want := files[small], states[small]
 		file := bytes.Clone(intact)
-		for ; len(blows) >= 4; blows = blows[4:] {
-			file[(int(blows[0])*pageSize+int(binary.LittleEndian.Uint16(blows[1:]))%pageSize)%len(file)] = blows[3]
+		for ; len(changes) >= 4; changes = changes[4:] {
+			file[(int(changes[0])*pageSize+int(binary.LittleEndian.Uint16(changes[1:]))%pageSize)%len(file)] = changes[3]
 		}
 		dir := t.TempDir()
 		path := filepath.Join(dir, fileName)

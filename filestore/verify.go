@@ -16,7 +16,7 @@ import (
 func damaged(why string) error { return fmt.Errorf("%w: %s", ErrDamaged, why) }
 
 // verify reads the whole file and writes nothing. bbolt trusts its pages, and
-// meets a bad one with a panic or a memory fault.
+// panics or has a memory fault on a bad one.
 func verify(path string) (err error) {
 	info, err := os.Stat(path)
 	switch {
@@ -41,7 +41,7 @@ func verify(path string) (err error) {
 	defer file.Close()
 	return view(path, func(tx *bolt.Tx) error {
 		// bbolt checks on a goroutine of its own, where a fault would be fatal. So
-		// see first that the pages can be reached.
+		// check first that the pages can be reached.
 		if err := verifyExtents(tx, file); err != nil {
 			return err
 		}
@@ -84,7 +84,7 @@ const (
 	leafPage   = 2
 )
 
-// verifyExtents sees that no page claims to reach beyond the file. bbolt's own
+// verifyExtents checks that no page claims to reach beyond the file. bbolt's own
 // check would follow such a claim for minutes.
 func verifyExtents(tx *bolt.Tx, file *os.File) error {
 	size, err := file.Seek(0, io.SeekEnd)
@@ -109,7 +109,7 @@ func verifyExtents(tx *bolt.Tx, file *os.File) error {
 	return nil
 }
 
-// verifyTrees sees that every way down ends at a leaf. bbolt would follow a circle
+// verifyTrees checks that every path from the root ends at a leaf. bbolt would follow a cycle
 // until memory ran out.
 func verifyTrees(tx *bolt.Tx, file *os.File) error {
 	errNoTree := damaged("its pages form no tree")
@@ -165,9 +165,9 @@ func verifyContent(tx *bolt.Tx) error {
 	}
 	var sum checksum
 	data := tx.Bucket(dataBucket)
-	c, seeker := data.Cursor(), data.Cursor()
+	c, search := data.Cursor(), data.Cursor()
 	for k, _ := c.First(); k != nil; k, _ = c.Next() {
-		sum.add(seeker.Seek(k)) // Unlike Next, it reads the keys of the inner pages.
+		sum.add(search.Seek(k)) // Unlike Next, it reads the keys of the inner pages.
 	}
 	if sum != readChecksum(tx) {
 		return damaged("its checksum does not match")

@@ -95,7 +95,7 @@ var families = []family{
 }
 
 // These values have a series before they first occur: increase() does not see a
-// counter that is born at 1.
+// counter that starts at 1.
 var (
 	eventTypes = []steadywatch.EventType{steadywatch.Added, steadywatch.Modified, steadywatch.Deleted, steadywatch.Synced}
 

@@ -1,5 +1,5 @@
-// Package metrics gives a watcher's status and counts to Prometheus. It stands
-// apart so that the root package does not import the Prometheus client.
+// Package metrics gives a watcher's status and counts to Prometheus. It is a
+// separate package so that the root package does not import the Prometheus client.
 //
 // No series has a namespace or an object's name, so their number does not grow
 // with the cluster. All of a resource's series exist, at 0, from the moment it is
@@ -29,7 +29,7 @@ type Source interface {
 func NewCollector(name string, source Source) prometheus.Collector {
 	watcher := prometheus.Labels{"watcher": name}
 	c := &collector{source: source, busy: prometheus.NewDesc("steadywatch_busy_seconds_total",
-		"Time spent in the handler, in Flush and in commits to the store, the calls under way included.", []string{"in"}, watcher)}
+		"Time spent in the handler, in Flush and in commits to the store, the calls in progress included.", []string{"in"}, watcher)}
 	for _, f := range families {
 		labels := []string{"resource"}
 		if f.label != "" {

@@ -169,7 +169,7 @@ var mutations = []mutation{
 	},
 	{
 		"reuse-stalled-connection", "internal/kube/api/client.go",
-		`c.abandon(p, 0)`,
+		`c.replace(p, 0)`,
 		``, simTests, "TestSilenceEndsInTime",
 	},
 
@@ -188,13 +188,13 @@ var mutations = []mutation{
 	// Acknowledging and saving.
 	{
 		"save-before-acknowledgement", "consumer.go",
-		`return c.dispatcher.Deliver(ctx, c.trouble, e, size, func() { c.writer.Change(change) })`,
-		"c.writer.Change(change)\nreturn c.dispatcher.Deliver(ctx, c.trouble, e, size, func() {})", simTests, "TestAStopCommitsWhatWasAcknowledgedAndNoMore",
+		`return c.dispatcher.Deliver(ctx, c.retries, e, size, func() { c.writer.Change(change) })`,
+		"c.writer.Change(change)\nreturn c.dispatcher.Deliver(ctx, c.retries, e, size, func() {})", simTests, "TestAStopCommitsWhatWasAcknowledgedAndNoMore",
 	},
 	{
 		"commit-before-flush", "internal/engine/dispatch/commit.go",
 		"return early, nil\n\t\t}",
-		"return early, nil\n}\nd.unsaved.puts, d.unsaved.deletes = d.config.Book.Take()\n_ = d.save(ctx)", simTests, "TestNothingIsCommittedWhileFlushFails",
+		"return early, nil\n}\nd.unsaved.puts, d.unsaved.deletes = d.config.Saved.Take()\n_ = d.save(ctx)", simTests, "TestNothingIsCommittedWhileFlushFails",
 	},
 	{
 		"redeliver-all-but-first", "internal/engine/dispatch/commit.go",
@@ -214,7 +214,7 @@ var mutations = []mutation{
 
 	// Namespaces.
 	{
-		"use-partial-namespace-list", "internal/engine/group/selection.go",
+		"use-partial-namespace-list", "internal/engine/group/namespaces.go",
 		`return maps.Clone(s.namespaces), s.asOf, s.synced`,
 		`return maps.Clone(s.namespaces), s.asOf, true`, simTests, "TestNamespacesLeaveAndJoinTheSelectionMeanwhile",
 	},

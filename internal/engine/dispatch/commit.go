@@ -20,17 +20,17 @@ const (
 	// multiple of the time that the store took, which bounds the store's share of
 	// the machine. An event that comes alone is committed at once.
 	pauseFactor = 4
-	leastPause  = 10 * time.Millisecond
-	mostPause   = 100 * time.Millisecond
+	minPause    = 10 * time.Millisecond
+	maxPause    = 100 * time.Millisecond
 )
 
 // batch holds the events that Flush has yet to finish, so that they can come
-// again without the server's help. It belongs to whoever has the turn.
+// again without the server's help. It belongs to the holder of handlerLock.
 type batch[E any] struct {
 	events []attempted[E]
 	size   int
 	due    time.Time
-	failed bool // Flush has, and the events have not all come again
+	failed bool // Flush has failed, and the events have not all come again
 }
 
 type attempted[E any] struct {
@@ -89,9 +89,9 @@ func (d *Dispatcher[E]) Save(ctx context.Context) error {
 func (d *Dispatcher[E]) Run(ctx context.Context) {
 	var wg sync.WaitGroup
 	defer wg.Wait()
-	wg.Go(func() { d.keepMending(ctx) })
+	wg.Go(func() { d.repairLoop(ctx) })
 	for _, timer := range [...]*Timer{&d.config.Timers.Handler, &d.config.Timers.Flush, &d.config.Timers.Commit} {
-		wg.Go(func() { d.announceStuck(ctx, timer) })
+		wg.Go(func() { d.logStuck(ctx, timer) })
 	}
 
 	for {
@@ -114,7 +114,7 @@ func (d *Dispatcher[E]) Run(ctx context.Context) {
 }
 
 func (d *Dispatcher[E]) pause() time.Duration {
-	return min(max(pauseFactor*time.Duration(d.lastSave.Load()), leastPause), mostPause)
+	return min(max(pauseFactor*time.Duration(d.lastSave.Load()), minPause), maxPause)
 }
 
 // commit flushes and saves all that has been acknowledged, retrying until ctx
@@ -133,10 +133,10 @@ func (d *Dispatcher[E]) commit(ctx context.Context, now bool) (early time.Durati
 // take moves what has been acknowledged, and flushed, to d.unsaved.
 func (d *Dispatcher[E]) take(ctx context.Context, now bool) (early time.Duration, _ error) {
 	if d.config.Flush != nil {
-		if err := d.turn.acquire(ctx); err != nil {
+		if err := d.handlerLock.acquire(ctx); err != nil {
 			return 0, err
 		}
-		defer d.turn.release()
+		defer d.handlerLock.release()
 		if early := time.Until(d.batch.due); early > 0 && !now && !d.mustCommit.Load() {
 			return early, nil
 		}
@@ -149,7 +149,7 @@ func (d *Dispatcher[E]) take(ctx context.Context, now bool) (early time.Duration
 	return 0, nil
 }
 
-// flush keeps the turn through its retries: no new event may overtake those
+// flush holds handlerLock during its retries: no new event may overtake those
 // that must come again.
 func (d *Dispatcher[E]) flush(ctx context.Context) error {
 	if some, _ := d.config.Saved.Pending(); !some && len(d.batch.events) == 0 {
@@ -157,18 +157,18 @@ func (d *Dispatcher[E]) flush(ctx context.Context) error {
 	}
 	for attempt := 1; ; attempt++ {
 		d.config.Timers.Flush.begin()
-		err := d.config.Flush(d.patient)
+		err := d.config.Flush(d.shutdownCtx)
 		d.config.Timers.Flush.end(d.config.MaxCallTime)
 		if err == nil {
 			d.batch = batch[E]{}
-			d.flushTrouble.end()
+			d.flushStatus.end()
 			return nil
 		}
 		d.batch.failed = true
 		if d.abort(err) {
 			return err
 		}
-		if err := d.retry(ctx, d.flushTrouble, fmt.Errorf("flush: %w", err), attempt); err != nil {
+		if err := d.retry(ctx, d.flushStatus, fmt.Errorf("flush: %w", err), attempt); err != nil {
 			return err
 		}
 		if err := d.redeliver(ctx); err != nil {
@@ -189,7 +189,7 @@ func (d *Dispatcher[E]) redeliver(ctx context.Context) error {
 			if err == nil {
 				break
 			}
-			if err := d.retry(ctx, d.flushTrouble, err, failures); err != nil {
+			if err := d.retry(ctx, d.flushStatus, err, failures); err != nil {
 				return err
 			}
 		}
@@ -205,12 +205,12 @@ func (d *Dispatcher[E]) save(ctx context.Context) error {
 	for attempt := 1; ; attempt++ {
 		began := time.Now()
 		d.config.Timers.Commit.begin()
-		err := d.config.Commit(d.patient, d.unsaved.puts, d.unsaved.deletes)
+		err := d.config.Commit(d.shutdownCtx, d.unsaved.puts, d.unsaved.deletes)
 		d.config.Timers.Commit.end(d.config.MaxCallTime)
 		if err == nil {
 			d.lastSave.Store(int64(time.Since(began)))
 			d.unsaved = commit{}
-			d.storeTrouble.end()
+			d.storeStatus.end()
 			return nil
 		}
 		if err = fmt.Errorf("save the state: %w", err); d.abort(err) {
@@ -218,7 +218,7 @@ func (d *Dispatcher[E]) save(ctx context.Context) error {
 			return err
 		}
 		d.mustCommit.Store(true)
-		if err := d.retry(ctx, d.storeTrouble, err, attempt); err != nil {
+		if err := d.retry(ctx, d.storeStatus, err, attempt); err != nil {
 			return err
 		}
 	}
@@ -227,14 +227,14 @@ func (d *Dispatcher[E]) save(ctx context.Context) error {
 // Close makes one last attempt to flush and commit, once ctx has ended and all
 // streams and Run have returned.
 func (d *Dispatcher[E]) Close(ctx context.Context) error {
-	if err := cmp.Or(d.refused, d.unmendable); err != nil {
+	if err := cmp.Or(d.refused, d.repairRefused); err != nil {
 		return err
 	}
 	err := d.finish(ctx)
 	if len(d.unsaved.puts)+len(d.unsaved.deletes) > 0 {
 		return err // The store has just failed.
 	}
-	if lost := d.mend(d.patient); !errors.Is(lost, ErrUnchecked) {
+	if lost := d.repair(d.shutdownCtx); !errors.Is(lost, ErrUnchecked) {
 		return cmp.Or(err, lost)
 	}
 	return err
@@ -245,7 +245,7 @@ func (d *Dispatcher[E]) finish(ctx context.Context) error {
 		return err
 	}
 	if d.batch.failed {
-		if _, err := d.flushTrouble.Current(); err != nil {
+		if _, err := d.flushStatus.Current(); err != nil {
 			return fmt.Errorf("%w: %w", errUnflushed, err)
 		}
 		return errUnflushed

@@ -34,26 +34,26 @@ type Config[E any] struct {
 	Logger      *slog.Logger
 }
 
-// Dispatcher has no goroutine for the handler: a stream takes the turn and makes
-// the call itself, which saves a hand-over for every event.
+// Dispatcher has no goroutine for the handler: a stream takes handlerLock and makes
+// the call itself, which saves a goroutine switch for every event.
 type Dispatcher[E any] struct {
-	config Config[E]
-	turn   lock // held for each call of the handler or Flush
+	config      Config[E]
+	handlerLock lock // held for each call of the handler or Flush
 
-	// patient outlives the run by a little, so that what has been acknowledged
+	// shutdownCtx ends shutdownTime after the run, so that what has been acknowledged
 	// can still be flushed and committed.
-	patient context.Context //nolint:containedctx // It belongs to the run, not to a call.
+	shutdownCtx context.Context //nolint:containedctx // It belongs to the run, not to a call.
 
-	committing lock // taken before turn
-	batch      batch[E]
-	unsaved    commit
-	refused    error // by a store that will take no more
-	unmendable error // likewise, but from Repair
-	wake       chan struct{}
-	mustCommit atomic.Bool  // streams must wait for a commit
-	lastSave   atomic.Int64 // how long it took
+	committing    lock // taken before handlerLock
+	batch         batch[E]
+	unsaved       commit
+	refused       error // by a store that will take no more
+	repairRefused error // likewise, but from Repair
+	wake          chan struct{}
+	mustCommit    atomic.Bool  // streams must wait for a commit
+	lastSave      atomic.Int64 // how long it took
 
-	flushTrouble, storeTrouble, mendTrouble *RetryStatus
+	flushStatus, storeStatus, repairStatus *RetryStatus
 }
 
 // shutdownTime is how long Flush and the store get once the run has ended.
@@ -62,31 +62,31 @@ const shutdownTime = 10 * time.Second
 // New returns a dispatcher for the run that ctx bounds. The caller must call
 // [Dispatcher.Run], and then release.
 func New[E any](ctx context.Context, config Config[E]) (_ *Dispatcher[E], release func()) {
-	patient, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	shutdownCtx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	stop := context.AfterFunc(ctx, func() {
-		_ = backoff.Sleep(patient, shutdownTime) // Either way, time is up.
+		_ = backoff.Sleep(shutdownCtx, shutdownTime) // Either way, time is up.
 		cancel()
 	})
 	return &Dispatcher[E]{
-		config: config, patient: patient,
-		turn: make(lock, 1), committing: make(lock, 1), wake: make(chan struct{}, 1),
-		flushTrouble: newTrouble(config.Logger, "flush failed; its events will come again", "flush works again"),
-		storeTrouble: newTrouble(config.Logger, "cannot save the state; events wait", "state is saved again"),
-		mendTrouble:  newTrouble(config.Logger, "cannot check the saved state; retrying", "the saved state is whole"),
+		config: config, shutdownCtx: shutdownCtx,
+		handlerLock: make(lock, 1), committing: make(lock, 1), wake: make(chan struct{}, 1),
+		flushStatus:  newRetryStatus(config.Logger, "flush failed; its events will come again", "flush works again"),
+		storeStatus:  newRetryStatus(config.Logger, "cannot save the state; events wait", "state is saved again"),
+		repairStatus: newRetryStatus(config.Logger, "cannot check the saved state; retrying", "the saved state is whole"),
 	}, func() { stop(); cancel() }
 }
 
 // NewRetryStatus returns the record of handler failures for one stream.
 func (d *Dispatcher[E]) NewRetryStatus(stream string) *RetryStatus {
-	return newTrouble(d.config.Logger.With("stream", stream), "delivery failed; the event will come again", "delivery works again")
+	return newRetryStatus(d.config.Logger.With("stream", stream), "delivery failed; the event will come again", "delivery works again")
 }
 
 // Deliver returns nil once the event has been acknowledged. While it backs off,
-// other streams have the turn. acknowledged runs before any commit can, and size
+// other streams can deliver. acknowledged runs before any commit can, and size
 // is roughly the memory that the event holds.
-func (d *Dispatcher[E]) Deliver(ctx context.Context, trouble *RetryStatus, event E, size int, acknowledged func()) error {
+func (d *Dispatcher[E]) Deliver(ctx context.Context, status *RetryStatus, event E, size int, acknowledged func()) error {
 	for attempt := 1; ; attempt++ {
-		if err := d.turn.acquire(ctx); err != nil {
+		if err := d.handlerLock.acquire(ctx); err != nil {
 			return err
 		}
 		err := d.call(ctx, event, attempt)
@@ -94,15 +94,15 @@ func (d *Dispatcher[E]) Deliver(ctx context.Context, trouble *RetryStatus, event
 			acknowledged()
 			d.remember(event, attempt, size)
 		}
-		d.turn.release()
+		d.handlerLock.release()
 
 		if err == nil {
 			if attempt > 1 {
-				trouble.end()
+				status.end()
 			}
 			return d.Throttle(ctx)
 		}
-		if err := d.retry(ctx, trouble, err, attempt); err != nil {
+		if err := d.retry(ctx, status, err, attempt); err != nil {
 			return err
 		}
 	}
@@ -127,22 +127,22 @@ func (d *Dispatcher[E]) abort(err error) bool {
 }
 
 // retry reports a failure and waits, unless the run has ended.
-func (d *Dispatcher[E]) retry(ctx context.Context, trouble *RetryStatus, err error, attempt int) error {
+func (d *Dispatcher[E]) retry(ctx context.Context, status *RetryStatus, err error, attempt int) error {
 	if ctx.Err() != nil {
 		return err
 	}
 	delay := delayAfter(err, attempt, d.config.MaxBackoff)
-	trouble.fail(err, attempt, delay)
+	status.fail(err, attempt, delay)
 	if backoff.Sleep(ctx, delay) != nil {
 		return err
 	}
 	return nil
 }
 
-// Blocked returns what is holding up all streams, or nil, and since when that has
+// Blocked returns what blocks all streams, or nil, and since when that has
 // been so.
 func (d *Dispatcher[E]) Blocked() (latest time.Time, _ error) {
-	for _, current := range []func() (time.Time, error){d.Stuck, d.storeTrouble.Current, d.flushTrouble.Current, d.mendTrouble.Current} {
+	for _, current := range []func() (time.Time, error){d.Stuck, d.storeStatus.Current, d.flushStatus.Current, d.repairStatus.Current} {
 		since, err := current()
 		if err != nil {
 			return since, err
@@ -154,7 +154,7 @@ func (d *Dispatcher[E]) Blocked() (latest time.Time, _ error) {
 	return latest, nil
 }
 
-// lock is a mutex that can be given up on, and that serves in order.
+// lock is a mutex whose wait can be cancelled, and that is first in, first out.
 type lock chan struct{}
 
 func (l lock) acquire(ctx context.Context) error {

@@ -23,7 +23,7 @@ type RetryStatus struct {
 
 const reminder = 5 * time.Minute
 
-func newTrouble(logger *slog.Logger, failed, recovered string) *RetryStatus {
+func newRetryStatus(logger *slog.Logger, failed, recovered string) *RetryStatus {
 	return &RetryStatus{logger: logger, failed: failed, recovered: recovered, budget: rate.NewLimiter(rate.Every(time.Minute), 10)}
 }
 

@@ -15,10 +15,10 @@ type Timers struct{ Handler, Flush, Commit Timer }
 
 // A Timer measures calls that never overlap.
 type Timer struct {
-	mu    sync.Mutex
-	began time.Time // zero between calls
-	total time.Duration
-	freed time.Time // when a call that was stuck last returned
+	mu      sync.Mutex
+	began   time.Time // zero between calls
+	total   time.Duration
+	unstuck time.Time // when a call that was stuck last returned
 }
 
 func (t *Timer) begin() {
@@ -32,7 +32,7 @@ func (t *Timer) end(limit time.Duration) {
 	defer t.mu.Unlock()
 	took := time.Since(t.began)
 	if took >= limit {
-		t.freed = t.began.Add(took)
+		t.unstuck = t.began.Add(took)
 	}
 	t.began, t.total = time.Time{}, t.total+took
 }
@@ -45,7 +45,7 @@ func (t *Timer) running() time.Duration {
 	return time.Since(t.began)
 }
 
-// Total is the time in all calls, the one under way included.
+// Total is the time in all calls, the one in progress included.
 func (t *Timer) Total() time.Duration {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -58,7 +58,7 @@ func (t *Timer) stuck(limit time.Duration) (running time.Duration, since time.Ti
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if running = t.running(); running < limit {
-		return running, t.freed
+		return running, t.unstuck
 	}
 	return running, t.began.Add(limit)
 }
@@ -83,21 +83,21 @@ func (d *Dispatcher[E]) Stuck() (latest time.Time, _ error) {
 	return latest, nil
 }
 
-// announceStuck logs each of timer's calls that gets stuck, once, until ctx ends.
-func (d *Dispatcher[E]) announceStuck(ctx context.Context, timer *Timer) {
-	var announced time.Time
+// logStuck logs each of timer's calls that gets stuck, once, until ctx ends.
+func (d *Dispatcher[E]) logStuck(ctx context.Context, timer *Timer) {
+	var logged time.Time
 	for wait := d.config.MaxCallTime; backoff.Sleep(ctx, wait) == nil; {
 		running, since := timer.stuck(d.config.MaxCallTime)
 		if wait = d.config.MaxCallTime - running; wait > 0 {
 			continue
 		}
 		switch wait = d.config.MaxCallTime; {
-		case since.Equal(announced):
+		case since.Equal(logged):
 		case timer == &d.config.Timers.Commit:
 			d.config.Logger.Warn("store is stuck; no stream is live", "running", running.Round(time.Second))
 		default:
 			d.config.Logger.Warn("handler is stuck; no stream is live", "running", running.Round(time.Second))
 		}
-		announced = since
+		logged = since
 	}
 }

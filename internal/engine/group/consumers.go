@@ -23,17 +23,17 @@ func (h syncHooks) Synced(ctx context.Context, r api.Resource, c stream.Checkpoi
 	return err
 }
 
-// clusterScoped holds back the objects that have a namespace, and calls strayed
-// for each. A CRD that is recreated as namespaced while its stream is away answers
+// clusterScoped drops the objects that have a namespace, and calls onNamespaced
+// for each. A CRD that is recreated as namespaced while its stream is disconnected answers
 // at the same path, with no 404, and with the objects of every namespace.
 type clusterScoped struct {
 	stream.Consumer
-	strayed func()
+	onNamespaced func()
 }
 
 func (s clusterScoped) Deliver(ctx context.Context, c *stream.Change) error {
 	if len(c.Object.Namespace) > 0 {
-		s.strayed()
+		s.onNamespaced()
 		return nil
 	}
 	return s.Consumer.Deliver(ctx, c)

@@ -17,7 +17,7 @@ import (
 	"github.com/steadywatch/steadywatch/internal/kube/discovery"
 )
 
-// Config says what to follow, and who takes it. C is the type of the consumers.
+// Config says what to follow, and who receives it. C is the type of the consumers.
 type Config[C stream.Consumer] struct {
 	Stream            stream.Config // Relocate is filled in
 	Discovery         *discovery.Cache
@@ -28,7 +28,7 @@ type Config[C stream.Consumer] struct {
 
 	Saved    *state.Saved
 	Settings state.Settings
-	Save     func(context.Context) error // waits until the Book is committed
+	Save     func(context.Context) error // waits until Saved is committed
 
 	// Counters returns the same value for the same resource.
 	Counters func(schema.GroupResource) *stream.Counters
@@ -40,8 +40,8 @@ type Config[C stream.Consumer] struct {
 	NewConsumer func(state.ID, *ledger.Ledger, *state.Writer) C
 }
 
-// Member is a snapshot of one stream. One that stands in for streams to come, or
-// follows the namespaces, has no Ledger and no Consumer.
+// Member is a snapshot of one stream. A placeholder for streams that have not
+// started, or the stream of namespaces, has no Ledger and no Consumer.
 type Member[C stream.Consumer] struct {
 	stream.Status
 	Ledger   *ledger.Ledger
@@ -52,7 +52,7 @@ type Member[C stream.Consumer] struct {
 type Group[C stream.Consumer] struct {
 	config    Config[C]
 	resources []*resource[C]
-	selection *selection // nil without a selector
+	selected  *namespaceSet // nil without a selector
 
 	// spawn runs a task whose error ends the run.
 	spawn func(func(context.Context) error)
@@ -69,13 +69,13 @@ func NewGroup[C stream.Consumer](config Config[C]) *Group[C] {
 		g.resources = append(g.resources, newResource(g, q))
 	}
 	if config.NamespaceSelector != "" {
-		g.selection = newSelection(config.Stream, config.NamespaceSelector)
+		g.selected = newNamespaceSet(config.Stream, config.NamespaceSelector)
 	}
 	return g
 }
 
 // Run returns when ctx has ended and all streams have. It gives stop the errors
-// that no retry can mend, and stop must end ctx.
+// that no retry can fix, and stop must end ctx.
 func (g *Group[C]) Run(ctx context.Context, stop context.CancelCauseFunc) {
 	var wg sync.WaitGroup
 	defer wg.Wait()
@@ -87,8 +87,8 @@ func (g *Group[C]) Run(ctx context.Context, stop context.CancelCauseFunc) {
 		})
 	}
 
-	err := g.resources[0].prelude.Retry(ctx, func(ctx context.Context) error {
-		return adopt(ctx, g.config.Saved, g.config.Save, g.config.Stream)
+	err := g.resources[0].retrier.Retry(ctx, func(ctx context.Context) error {
+		return verifyState(ctx, g.config.Saved, g.config.Save, g.config.Stream)
 	})
 	if err != nil {
 		stop(err)
@@ -108,7 +108,7 @@ func (g *Group[C]) Members() []Member[C] {
 		slices.SortFunc(members, func(a, b Member[C]) int { return cmp.Compare(a.Namespace, b.Namespace) })
 		all = append(all, members...)
 	}
-	if status, ok := g.selection.status(); ok {
+	if status, ok := g.selected.status(); ok {
 		all = append(all, Member[C]{Status: status})
 	}
 	return all
@@ -131,15 +131,15 @@ func (g *Group[C]) Holders(namespace string) []Member[C] {
 }
 
 // narrowed reports whether only some namespaces are followed.
-func (g *Group[C]) narrowed() bool { return len(g.config.Namespaces) > 0 || g.selection != nil }
+func (g *Group[C]) narrowed() bool { return len(g.config.Namespaces) > 0 || g.selected != nil }
 
 // namespaces returns those in which to look for a resource: the ones that are
 // followed, since the user may have no rights elsewhere.
 func (g *Group[C]) namespaces() []string {
-	if g.selection == nil {
+	if g.selected == nil {
 		return g.config.Namespaces
 	}
-	if selected, _, _ := g.selection.snapshot(); len(selected) > 0 {
+	if selected, _, _ := g.selected.snapshot(); len(selected) > 0 {
 		return slices.Sorted(maps.Keys(selected))
 	}
 	return []string{"default"}

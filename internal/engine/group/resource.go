@@ -15,11 +15,11 @@ import (
 	"github.com/steadywatch/steadywatch/internal/kube/discovery"
 )
 
-// resource keeps one resource's streams in line with the scopes that are wanted.
+// resource keeps one resource's streams matched to the scopes that are wanted.
 type resource[C stream.Consumer] struct {
 	group   *Group[C]
 	query   discovery.Query
-	prelude *stream.Retrier
+	retrier *stream.Retrier
 	finder  *discovery.Finder
 	wake    chan struct{}
 
@@ -28,7 +28,7 @@ type resource[C stream.Consumer] struct {
 
 	mu       sync.Mutex
 	served   api.Resource
-	started  bool // the prelude is over
+	started  bool // the streams exist
 	running  map[string]running[C]
 	unsynced map[string]bool // a subset of running
 }
@@ -45,7 +45,7 @@ func (r running[C]) member() Member[C] {
 
 func newResource[C stream.Consumer](g *Group[C], q discovery.Query) *resource[C] {
 	return &resource[C]{
-		group: g, query: q, prelude: stream.NewRetrier(g.config.Stream, q.String()),
+		group: g, query: q, retrier: stream.NewRetrier(g.config.Stream, q.String()),
 		wake: make(chan struct{}, 1), running: map[string]running[C]{}, unsynced: map[string]bool{},
 	}
 }
@@ -54,7 +54,7 @@ func (r *resource[C]) members() []Member[C] {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if !r.started {
-		return []Member[C]{{Status: r.prelude.Status()}}
+		return []Member[C]{{Status: r.retrier.Status()}}
 	}
 	members := make([]Member[C], 0, len(r.running))
 	for _, s := range r.running {
@@ -118,7 +118,7 @@ func (r *resource[C]) run(ctx context.Context) error {
 func (r *resource[C]) find(ctx context.Context) (found api.Resource, _ error) {
 	config := &r.group.config
 	r.finder = config.Discovery.Finder(r.query, config.Type, r.group.namespaces)
-	err := r.prelude.Retry(ctx, func(ctx context.Context) (err error) {
+	err := r.retrier.Retry(ctx, func(ctx context.Context) (err error) {
 		if found, err = r.finder.Find(ctx); api.CauseOf(err) == api.NotFound && !r.late {
 			r.late = true
 			config.Saved.Await(r.query.String())
@@ -133,9 +133,9 @@ func (r *resource[C]) find(ctx context.Context) (found api.Resource, _ error) {
 // while that is not known.
 func (r *resource[C]) wanted(served api.Resource) (scopes map[string]stream.Checkpoint, asOf ledger.Version, ok bool) {
 	g := r.group
-	if served.Namespaced && g.selection != nil {
-		g.selection.subscribe(r.wake, g.spawn, g.config.Counters(discovery.Namespaces.GroupResource()))
-		return g.selection.snapshot()
+	if served.Namespaced && g.selected != nil {
+		g.selected.subscribe(r.wake, g.spawn, g.config.Counters(discovery.Namespaces.GroupResource()))
+		return g.selected.snapshot()
 	}
 	names := g.config.Namespaces
 	if !served.Namespaced || len(names) == 0 {
@@ -164,7 +164,7 @@ func (r *resource[C]) reconcile(ctx context.Context) error {
 	}
 
 	starting := maps.Clone(wanted)
-	selected := served.Namespaced && r.group.selection != nil
+	selected := served.Namespaced && r.group.selected != nil
 	if first && selected {
 		r.addDeselected(served, starting)
 	}
@@ -180,7 +180,7 @@ func (r *resource[C]) reconcile(ctx context.Context) error {
 		if _, ok := wanted[namespace]; !ok {
 			s.Deselect(left)
 		} else if first {
-			r.prelude.HandOver(s)
+			r.retrier.HandOver(s)
 		}
 		tasks = append(tasks, task)
 	}
@@ -193,14 +193,14 @@ func (r *resource[C]) reconcile(ctx context.Context) error {
 	return nil
 }
 
-// addDeselected adds the namespaces that left the selection between two runs,
-// whose objects have yet to be deleted.
+// addDeselected adds the namespaces that stopped matching between two runs,
+// whose objects must still be deleted.
 func (r *resource[C]) addDeselected(served api.Resource, scopes map[string]stream.Checkpoint) {
-	book := r.group.config.Saved
-	r.late = book.Select(served.GroupResource()) || r.late
-	for id, saved := range book.Streams() {
-		if _, ok := scopes[id.Namespace]; !ok && id.Resource == served.GroupResource() && saved.Settings.Selected {
-			scopes[id.Namespace] = saved.Checkpoint
+	saved := r.group.config.Saved
+	r.late = saved.Select(served.GroupResource()) || r.late
+	for id, s := range saved.Streams() {
+		if _, ok := scopes[id.Namespace]; !ok && id.Resource == served.GroupResource() && s.Settings.Selected {
+			scopes[id.Namespace] = s.Checkpoint
 		}
 	}
 }
@@ -258,8 +258,8 @@ func (r *resource[C]) open(ctx context.Context, served api.Resource, namespace s
 	}, nil
 }
 
-// relocate also notes where the resource is, for the streams to come. A CRD that
-// is recreated with another scope needs other streams altogether.
+// relocate also notes where the resource is, for later streams. A CRD that
+// is recreated with another scope needs new streams.
 func (r *resource[C]) relocate(ctx context.Context, was api.Resource) (api.Resource, error) {
 	now, err := r.finder.Relocate(ctx, was)
 	if err != nil || now == was {

@@ -18,12 +18,12 @@ import (
 const (
 	aliasPrefix = "alias/"
 
-	// longestKey holds the longest resource, namespace and name of the usual kinds,
+	// maxKey holds the longest resource, namespace and name of the usual kinds,
 	// and fits the index of a database.
-	longestKey = 700
+	maxKey = 700
 
-	// longestScope holds all of an object's key but its name.
-	longestScope = 400
+	// maxScope holds all of an object's key but its name.
+	maxScope = 400
 )
 
 // Store is steadywatch.Store.
@@ -57,11 +57,11 @@ func plain(key string, limit int) string {
 	return key
 }
 
-func unusual(key string) bool { return len(plain(key, longestKey)) < len(key) }
+func unusual(key string) bool { return len(plain(key, maxKey)) < len(key) }
 
 // aliasScope begins the alias of every key that begins with prefix.
 func aliasScope(prefix string) string {
-	scope := plain(prefix, longestScope)
+	scope := plain(prefix, maxScope)
 	return aliasPrefix + scope[:strings.LastIndexByte(scope, '/')+1]
 }
 

@@ -10,14 +10,14 @@ import (
 	"github.com/steadywatch/steadywatch/internal/engine/stream"
 )
 
-// claim returns a stream's saved state, fitted to the options that fresh has, or
-// makes it from that of the scopes which overlap it. Those lose their positions,
-// because their objects will now move on without them. found says whether there
-// are saved objects to read, and bodies whether theirs can be used.
+// claim returns a stream's saved state, adapted to the options of fresh, or builds
+// it from the scopes that overlap it. Those lose their positions, because their
+// objects will now change without them. found says whether there are saved objects
+// to read, and bodies whether their bodies can be used.
 func (b *Saved) claim(id ID, fresh Stream) (s Stream, found, bodies bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.opened[id] { // It has retired since, and its deletions may not be committed.
+	if b.opened[id] { // It has been deselected since, and its deletions may not be committed.
 		return fresh, false, false
 	}
 	b.opened[id] = true
@@ -81,7 +81,7 @@ func (s *Stream) adapt(target Stream) {
 	s.Version, s.Settings = target.Version, to
 }
 
-// forget calls for a list. An edit that is made, undone and made again brings the
+// forget requires a list. An edit that is made, undone and made again gives the
 // same versions at the same position, so only a count keeps their IDs apart.
 func (s *Stream) forget() {
 	s.Checkpoint.Forget()
@@ -90,7 +90,7 @@ func (s *Stream) forget() {
 	s.Checkpoint.Salt = fmt.Sprint(position, "#", s.Edits)
 }
 
-// catchUp learns what has happened under an overlapping scope.
+// catchUp takes over the counters and the first start of an overlapping scope.
 func (s *Stream) catchUp(other Stream) {
 	c := &s.Checkpoint
 	s.Edits = max(s.Edits, other.Edits)
@@ -100,7 +100,7 @@ func (s *Stream) catchUp(other Stream) {
 	}
 }
 
-// inherit takes over the work that another scope owed on the same objects.
+// inherit takes over the work that another scope still had to do on the same objects.
 func (s *Stream) inherit(other Stream) {
 	mine, theirs := &s.Checkpoint, other.Checkpoint
 	mine.Salt = cmp.Or(mine.Salt, theirs.Salt)

@@ -1,5 +1,5 @@
-// Package state lays out what is saved between runs as the keys and values of a
-// store, and gathers changes to it for the next commit. docs/reference/state-format.md describes
+// Package state encodes what is saved between runs as the keys and values of a
+// store, and collects changes to it for the next commit. docs/reference/state-format.md describes
 // the format.
 package state
 
@@ -35,7 +35,7 @@ type meta struct {
 }
 
 // ID names a stream. It leaves out the spelling, the version and the selectors,
-// so that editing those never strands the state.
+// so that editing those never makes the state unreachable.
 type ID struct {
 	Resource  schema.GroupResource
 	Namespace string
@@ -48,7 +48,7 @@ func parseID(key string) (ID, bool) {
 	return ID{schema.ParseGroupResource(resource), namespace}, ok
 }
 
-// objects returns what precedes a ledger key. Objects are filed by resource, not
+// objects returns what precedes a ledger key. Objects are keyed by resource, not
 // by stream, so that they carry over when one scope replaces another.
 func (id ID) objects() string { return objectPrefix + id.Resource.String() + "/" }
 
@@ -59,15 +59,15 @@ const (
 )
 
 // Revision may stand in a [Settings.Filter], between the name of an expression and
-// that of the rules for evaluating it. Under other rules the marks are worked out
-// again, but an object whose past is gone keeps its own.
+// that of the rules for evaluating it. Under other rules the filter states are computed
+// again, except for an object whose earlier version is no longer on the server.
 const Revision = "\x00"
 
 // Settings are the options that a stream's state depends on.
 type Settings struct {
 	Labels string `json:"labels,omitzero"`
 	Fields string `json:"fields,omitzero"`
-	Filter string `json:"filter,omitzero"` // what the marks mean
+	Filter string `json:"filter,omitzero"` // what the filter states mean
 	Form   string `json:"form"`            // the representation of the bodies
 	Bodies bool   `json:"bodies,omitzero"` // whether they are kept
 
@@ -88,10 +88,10 @@ type Stream struct {
 	Settings   Settings          `json:"settings"`
 	Checkpoint stream.Checkpoint `json:"checkpoint"`
 
-	// Edits counts how often other options have cost the stream its position.
+	// Edits counts how often other options made the stream lose its position.
 	Edits uint64 `json:"edits,omitzero"`
 }
 
 func damaged(key string, err error) error {
-	return fmt.Errorf("the saved state is damaged at key %q: %w; restore it from a backup, or remove it to start afresh", key, err)
+	return fmt.Errorf("the saved state is damaged at key %q: %w; restore it from a backup, or remove it to start with no state", key, err)
 }

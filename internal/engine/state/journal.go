@@ -15,7 +15,7 @@ const (
 	fullBytes = 32 << 20
 )
 
-// journal holds the last word on each key since the last commit.
+// journal holds the latest value of each key since the last commit.
 type journal struct {
 	values  map[string][]byte // nil deletes
 	streams map[ID]Stream     // encoded once a commit, not once an event
@@ -87,9 +87,9 @@ func (b *Saved) Take() (puts map[string][]byte, deletes []string) {
 	return j.values, deletes
 }
 
-// Writer notes what one stream has acknowledged. A nil Writer notes nothing.
+// Writer records what one stream has acknowledged. A nil Writer records nothing.
 type Writer struct {
-	book   *Saved
+	saved  *Saved
 	id     ID
 	prefix string
 	stream Stream
@@ -104,7 +104,7 @@ func (w *Writer) Unread() stream.Unread {
 	return w.unread
 }
 
-// Change notes a change and its checkpoint, which are committed together.
+// Change records a change and its checkpoint, which are committed together.
 func (w *Writer) Change(c *stream.Change) {
 	if w == nil {
 		return
@@ -118,30 +118,30 @@ func (w *Writer) Change(c *stream.Change) {
 		value = record(c.Entry)
 	}
 	w.stream.Checkpoint, w.stream.Version = c.Checkpoint, c.Resource.Version
-	w.book.mu.Lock()
-	defer w.book.mu.Unlock()
-	w.book.journal.put(w.prefix+string(c.Key), value)
-	w.book.journal.putStream(w.id, w.stream)
+	w.saved.mu.Lock()
+	defer w.saved.mu.Unlock()
+	w.saved.journal.put(w.prefix+string(c.Key), value)
+	w.saved.journal.putStream(w.id, w.stream)
 }
 
-// Advance notes a checkpoint.
+// Advance records a checkpoint.
 func (w *Writer) Advance(c stream.Checkpoint) {
 	if w == nil {
 		return
 	}
 	w.stream.Checkpoint = c
-	w.book.mu.Lock()
-	defer w.book.mu.Unlock()
-	w.book.journal.putStream(w.id, w.stream)
+	w.saved.mu.Lock()
+	defer w.saved.mu.Unlock()
+	w.saved.journal.putStream(w.id, w.stream)
 }
 
-// Remove notes that the stream, which has no objects left, is gone.
+// Remove records that the stream, which has no objects left, is gone.
 func (w *Writer) Remove() {
 	if w == nil {
 		return
 	}
-	w.book.mu.Lock()
-	defer w.book.mu.Unlock()
-	delete(w.book.journal.streams, w.id)
-	w.book.journal.put(w.id.key(), nil)
+	w.saved.mu.Lock()
+	defer w.saved.mu.Unlock()
+	delete(w.saved.journal.streams, w.id)
+	w.saved.journal.put(w.id.key(), nil)
 }

@@ -68,7 +68,7 @@ func (m *meta) read(key string, value []byte) error {
 	return nil
 }
 
-// read passes over keys and members that it does not know, so that a later
+// read skips keys and members that it does not know, so that a later
 // release can add some without a new format.
 func (b *Saved) read(key string, value []byte) error {
 	switch {

@@ -9,7 +9,7 @@ import (
 )
 
 // A note records a start that may leave no stream behind, so that the next start
-// is not taken for the first.
+// is not mistaken for the first.
 
 // Await notes that the resource with this spelling does not exist yet.
 func (b *Saved) Await(spelling string) { b.note(awaitedPrefix + strings.ToLower(spelling)) }

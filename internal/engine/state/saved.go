@@ -14,8 +14,8 @@ import (
 )
 
 // Saved is the saved state as one run found it, and the changes that the run has
-// yet to commit. It is safe for concurrent use. Without a store it is empty and
-// takes no notes.
+// not committed. It is safe for concurrent use. Without a store it is empty and
+// records nothing.
 type Saved struct {
 	store   Scanner
 	server  string          // that the state was saved from; "" if there is none
@@ -23,7 +23,7 @@ type Saved struct {
 	notes   map[string]bool // the keys that earlier runs left
 	changed chan struct{}
 
-	wipeOwed atomic.Bool
+	wipePending atomic.Bool
 
 	mu      sync.Mutex
 	streams map[ID]Stream // those that this run has not opened
@@ -63,8 +63,8 @@ func (b *Saved) DropBodies(ctx context.Context) error {
 	})
 }
 
-// rewrite notes the records that edit has changed, and what with notes, for one
-// and the same commit.
+// rewrite puts the records that edit has changed into the journal, and then calls
+// with, so that both changes are in one commit.
 func (b *Saved) rewrite(ctx context.Context, prefix string, edit func(*ledger.Entry) (changed bool), with func()) error {
 	records := map[string][]byte{}
 	err := b.scan(ctx, prefix, func(key string, e ledger.Entry) {
@@ -107,7 +107,7 @@ func (b *Saved) Open(ctx context.Context, r api.Resource, namespace string, sett
 		return l, first, nil, nil
 	}
 	id := ID{r.GroupResource(), namespace}
-	w := &Writer{book: b, id: id, prefix: id.objects()}
+	w := &Writer{saved: b, id: id, prefix: id.objects()}
 	if id.Resource == secret.Resource {
 		settings.Form += withoutValues
 		w.unread = stream.Unread{}

@@ -11,10 +11,10 @@ import (
 
 const (
 	// withoutValues ends the form of a stream of Secrets. A release that saved
-	// their values takes it for another form, and so reads the bodies again.
+	// their values sees another form, and so reads the bodies again.
 	withoutValues = " without values"
 
-	// wipedKey notes that the store has no remains of such a release's records.
+	// wipedKey notes that the store has no old copies of such a release's records.
 	wipedKey = "wiped"
 )
 
@@ -40,7 +40,7 @@ func secretEntry(e ledger.Entry, body []byte) ledger.Entry {
 func (s Settings) needsValues() bool { return s.Bodies || strings.HasPrefix(s.Filter, OnChange) }
 
 // mayHoldSecretValues reports whether a release that saved them has followed
-// Secrets. Even if it has left no object, the store may have remains.
+// Secrets. Even if it has left no object, the store may have old copies.
 func (b *Saved) mayHoldSecretValues() bool {
 	followed := b.notes[selectorPrefix+secret.Resource.String()]
 	for id, s := range b.Streams() {
@@ -53,10 +53,10 @@ func (b *Saved) mayHoldSecretValues() bool {
 	return followed && !b.notes[wipedKey]
 }
 
-// DropSecretValues rids the state of the Secrets' values that an earlier release
+// DropSecretValues removes the Secrets' values that an earlier release
 // saved, also in streams that are no longer followed. No stream may be open.
 //
-// save must commit the book. After a crash it all begins again, since only the
+// save must commit b. After a crash it all begins again, since only the
 // last commit notes that it is done.
 func (b *Saved) DropSecretValues(ctx context.Context, save func(context.Context) error) error {
 	if !b.mayHoldSecretValues() {
@@ -80,17 +80,17 @@ func (b *Saved) DropSecretValues(ctx context.Context, save func(context.Context)
 	if err := save(ctx); err != nil {
 		return err
 	}
-	b.wipeOwed.Store(true)
+	b.wipePending.Store(true)
 	b.note(wipedKey)
 	return save(ctx)
 }
 
-// BeforeCommit wipes the store if that is owed. If it fails, so must the commit.
+// BeforeCommit wipes the store if that is pending. If it fails, so must the commit.
 func (b *Saved) BeforeCommit(ctx context.Context) error {
-	if !b.wipeOwed.Load() {
+	if !b.wipePending.Load() {
 		return nil
 	}
 	err := Wipe(ctx, b.store)
-	b.wipeOwed.Store(err != nil)
+	b.wipePending.Store(err != nil)
 	return err
 }

@@ -2,7 +2,7 @@ package state
 
 import "context"
 
-// A Wiper is a store that can destroy the remains of replaced and deleted values.
+// A Wiper is a store that can destroy the old copies of replaced and deleted values.
 type Wiper interface {
 	Wipe(ctx context.Context) error
 }

@@ -100,21 +100,21 @@ func (c *Client) Server() string {
 func (c *Client) Close() { c.Redial(0) }
 
 // Redial makes later requests use new connections, unless the present ones are
-// younger than leastAge.
-func (c *Client) Redial(leastAge time.Duration) {
+// younger than minAge.
+func (c *Client) Redial(minAge time.Duration) {
 	c.mu.Lock()
 	pools := slices.Collect(maps.Values(c.pools))
 	c.mu.Unlock()
 	for _, p := range pools {
-		c.abandon(p, leastAge)
+		c.replace(p, minAge)
 	}
 }
 
-// Pace waits for a turn in the budget for lists and retries.
+// Pace waits until the budget allows one list or retry.
 func (c *Client) Pace(ctx context.Context) error {
-	turn := c.pace.Reserve()
-	if err := backoff.Sleep(ctx, turn.Delay()); err != nil {
-		turn.Cancel()
+	reservation := c.pace.Reserve()
+	if err := backoff.Sleep(ctx, reservation.Delay()); err != nil {
+		reservation.Cancel()
 		return err
 	}
 	return nil
@@ -142,7 +142,7 @@ func (r *Response) Close() {
 // its cause is the answer.
 func (r *Response) Failure(ctx context.Context, err error) error {
 	if errors.Is(err, wire.ErrMalformed) {
-		r.client.abandon(r.pool, youngPool)
+		r.client.replace(r.pool, minPoolAge)
 		return &Error{Cause: Malformed, Err: err}
 	}
 	return r.client.failure(ctx, r.pool, Errorf(Broken, "connection lost: %w", err))
@@ -181,11 +181,11 @@ func (c *Client) Do(ctx context.Context, r Request) (*Response, error) {
 	refused := responseError(resp)
 	if refused.Cause == Unauthorized {
 		refused.credentials = fingerprint(c.config, token)
-		c.abandon(p, youngPool) // A new connection presents the current certificate.
+		c.replace(p, minPoolAge) // A new connection presents the current certificate.
 	}
 	if refused.Cause == NotFound || refused.Cause == ServerError {
-		// Another backend may do better, but a struggling one needs no more handshakes.
-		c.abandon(p, c.maxSilence/6)
+		// Another backend may do better, but an overloaded one needs no more handshakes.
+		c.replace(p, c.maxSilence/6)
 	}
 	return nil, refused
 }
@@ -212,15 +212,15 @@ func (c *Client) newRequest(ctx context.Context, r Request) *http.Request {
 	return req.WithContext(ctx)
 }
 
-// failure returns err, unless ctx brought it about.
+// failure returns err, unless ctx caused it.
 func (c *Client) failure(ctx context.Context, p *pool, err *Error) error {
 	cause := context.Cause(ctx)
 	switch {
 	case cause == nil:
-		c.abandon(p, youngPool)
+		c.replace(p, minPoolAge)
 		return err
 	case CauseOf(cause) == Stalled:
-		c.abandon(p, 0)
+		c.replace(p, 0)
 		if errors.Is(err, errPluginHangs) {
 			return Errorf(Stalled, "%w, as %w", cause, errPluginHangs)
 		}
@@ -228,16 +228,16 @@ func (c *Client) failure(ctx context.Context, p *pool, err *Error) error {
 	return cause
 }
 
-// youngPool is the age below which a failure does not replace the connections:
+// minPoolAge is the age below which a failure does not replace the connections:
 // many streams that fail together must not each cause a handshake.
-const youngPool = time.Second
+const minPoolAge = time.Second
 
-// abandon stops new requests from using p. Those under way may be healthy, and
+// replace stops new requests from using p. Those in progress may be healthy, and
 // go on.
-func (c *Client) abandon(p *pool, leastAge time.Duration) {
+func (c *Client) replace(p *pool, minAge time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.pools[p.http1] == p && time.Since(p.created) >= leastAge {
+	if c.pools[p.http1] == p && time.Since(p.created) >= minAge {
 		delete(c.pools, p.http1)
 		p.release()
 	}

@@ -15,7 +15,8 @@ import (
 )
 
 // tokenFile is read for every request. client-go would keep a refused token for
-// up to a minute, and a stream makes only a few requests in that time.
+// up to a minute, and a stream makes only a few requests in that time. See
+// https://github.com/kubernetes/client-go/blob/v0.34.0/transport/token_source.go#L79
 type tokenFile struct {
 	path string
 
@@ -54,7 +55,7 @@ func (t *tokenFile) authorize(req *http.Request) (token string) {
 }
 
 func fingerprint(config *rest.Config, token string) uint64 {
-	certificate, _ := os.ReadFile(config.CertFile) // A missing file is a state like any other.
+	certificate, _ := os.ReadFile(config.CertFile) // A missing file counts as empty.
 	key, _ := os.ReadFile(config.KeyFile)
 	return xxhash.Sum64String(token + string(certificate) + string(key))
 }

@@ -44,7 +44,7 @@ type Error struct {
 	// Code is the HTTP status, or that of an ERROR event; otherwise zero.
 	Code int
 
-	// Explained is the server's own account, if it gave one. A gateway gives none.
+	// Explained is the server's own Status, if it gave one. A gateway gives none.
 	Explained *metav1.Status
 
 	RetryAfter time.Duration
@@ -67,7 +67,7 @@ func Errorf(cause Cause, format string, args ...any) *Error {
 func (e *Error) Error() string { return e.Err.Error() }
 func (e *Error) Unwrap() error { return e.Err }
 
-// Status lets apimachinery's errors.IsForbidden and its like work on an Error.
+// Status lets apimachinery's errors.IsForbidden and similar functions work on an Error.
 func (e *Error) Status() metav1.Status {
 	if e.Explained != nil {
 		return *e.Explained
@@ -87,13 +87,14 @@ func CauseOf(err error) Cause {
 func StatusError(status *metav1.Status) *Error {
 	if status.Code == http.StatusInternalServerError && strings.Contains(status.Message, "PrevKv=nil") {
 		// etcd was compacted at the watch's next change, and has lost the object as it
-		// was before. No retry can bring it back.
+		// was before. No retry can bring it back. See
+		// https://github.com/kubernetes/apiserver/blob/v0.34.0/pkg/storage/etcd3/event.go#L59
 		status = &metav1.Status{Status: metav1.StatusFailure, Code: http.StatusGone, Reason: metav1.StatusReasonExpired, Message: status.Message}
 	}
 	return refusal(int(status.Code), status, 0)
 }
 
-// maxMessage bounds how much of a server's words goes into a log line.
+// maxMessage bounds how much of a server's message goes into a log line.
 const maxMessage = 1 << 10
 
 // maxRefusal bounds how much is read of an answer that is not a 200.
@@ -130,7 +131,7 @@ func classify(code int, status *metav1.Status) Cause {
 		switch {
 		case status.Reason == metav1.StatusReasonExpired, status.Reason == metav1.StatusReasonGone:
 			return Expired
-		case tooLarge(status):
+		case versionTooLarge(status):
 			return Behind
 		}
 	}
@@ -153,7 +154,9 @@ func classify(code int, status *metav1.Status) Cause {
 	return ServerError
 }
 
-func tooLarge(status *metav1.Status) bool {
+// versionTooLarge recognizes the error of
+// https://github.com/kubernetes/apiserver/blob/v0.34.0/pkg/storage/errors.go#L233
+func versionTooLarge(status *metav1.Status) bool {
 	if status.Details != nil {
 		for _, cause := range status.Details.Causes {
 			if cause.Type == metav1.CauseTypeResourceVersionTooLarge {

@@ -33,9 +33,9 @@ func (c *Client) Forward(req *http.Request) (*http.Response, error) {
 		return nil, c.failure(req.Context(), p, c.unreachable(err))
 	}
 	if resp.StatusCode == http.StatusUnauthorized {
-		c.abandon(p, youngPool)
+		c.replace(p, minPoolAge)
 	}
-	body := &lease{ReadCloser: resp.Body, release: sync.OnceFunc(p.release)}
+	body := &pooledBody{ReadCloser: resp.Body, release: sync.OnceFunc(p.release)}
 	if conn, ok := resp.Body.(io.Writer); ok {
 		resp.Body = upgraded{body, conn}
 	} else {
@@ -44,20 +44,20 @@ func (c *Client) Forward(req *http.Request) (*http.Response, error) {
 	return resp, nil
 }
 
-// lease keeps a pool open for as long as a body is.
-type lease struct {
+// pooledBody keeps a pool open for as long as a body is.
+type pooledBody struct {
 	io.ReadCloser
 	release func()
 }
 
-func (l *lease) Close() error {
+func (l *pooledBody) Close() error {
 	defer l.release()
 	return l.ReadCloser.Close()
 }
 
 // upgraded is the body of a 101, which is the connection itself.
 type upgraded struct {
-	*lease
+	*pooledBody
 	io.Writer
 }
 

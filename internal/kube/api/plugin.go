@@ -10,17 +10,18 @@ import (
 var errPluginHangs = errors.New("the credential plugin has not answered")
 
 // plugin guards against a credential plugin that hangs. client-go runs one under a
-// lock and without a context, so a request can only leave it behind.
+// lock and without a context, so a request can only stop waiting for it. See
+// https://github.com/kubernetes/client-go/blob/v0.34.0/plugin/pkg/client/auth/exec/exec.go#L381
 type plugin struct {
-	// leftBehind is closed when the last such request has returned. Later ones wait
+	// blocked is closed when the last such request has returned. Later ones wait
 	// for that, or each retry would leave a goroutine at the lock.
-	leftBehind atomic.Pointer[chan struct{}]
+	blocked atomic.Pointer[chan struct{}]
 }
 
 // roundTrip returns when the request's context ends, even if next does not.
 func (p *plugin) roundTrip(next http.RoundTripper, req *http.Request) (*http.Response, error) {
 	ctx := req.Context()
-	if returned := p.leftBehind.Load(); returned != nil {
+	if returned := p.blocked.Load(); returned != nil {
 		select {
 		case <-*returned:
 		case <-ctx.Done():
@@ -53,7 +54,7 @@ func (p *plugin) roundTrip(next http.RoundTripper, req *http.Request) (*http.Res
 		if pastPlugin.Load() {
 			return nil, ctx.Err()
 		}
-		p.leftBehind.Store(&returned)
+		p.blocked.Store(&returned)
 		return nil, errPluginHangs
 	}
 }

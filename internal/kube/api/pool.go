@@ -19,21 +19,21 @@ import (
 
 // pool is one generation of connections. net/http cannot be told to stop using
 // an HTTP/2 connection that is still busy, so to dial again is to make a new
-// pool, which also reads the CA and the client certificate afresh. client-go's
-// own transports will not do: they are shared by the whole program.
+// pool, which also reads the CA and the client certificate again. client-go's
+// own transports cannot be used: they are shared by the whole program.
 type pool struct {
 	http1   bool
 	created time.Time
 	next    http.RoundTripper
 	close   func()
 
-	// users counts the requests under way, and the Client while this pool is
-	// current. The last one out closes the connections.
+	// users counts the requests in progress, and the Client while this pool is
+	// current. The last user closes the connections.
 	users atomic.Int32
 
 	plugin *plugin // nil unless next runs one
 
-	dialing  chan struct{} // held by the request whose turn it is to connect
+	dialing  chan struct{} // held by the request that may connect now
 	unshared atomic.Bool   // each request needs its own connection, or none
 }
 
@@ -124,10 +124,10 @@ func (p *pool) release() {
 	}
 }
 
-// dialTurn is how long a request may try to connect before the next one does too.
-const dialTurn = 250 * time.Millisecond
+// dialWait is how long a request may try to connect before the next one does too.
+const dialWait = 250 * time.Millisecond
 
-// RoundTrip lets requests get their connections by turns. net/http dials for each
+// RoundTrip lets one request at a time get its connection. net/http dials for each
 // request that finds no room, though one HTTP/2 connection would serve them all:
 // hundreds of handshakes for a server that is still starting.
 func (p *pool) RoundTrip(req *http.Request) (resp *http.Response, err error) {
@@ -138,10 +138,10 @@ func (p *pool) RoundTrip(req *http.Request) (resp *http.Response, err error) {
 		case p.dialing <- struct{}{}:
 		}
 		yield := sync.OnceFunc(func() { <-p.dialing })
-		turn := time.AfterFunc(dialTurn, yield)
+		timer := time.AfterFunc(dialWait, yield)
 		defer func() {
-			if req.Context().Err() == nil { // The dial of one that was given up goes on, and so does its turn.
-				turn.Stop()
+			if req.Context().Err() == nil { // A cancelled request's dial goes on, so the others still wait.
+				timer.Stop()
 				yield()
 			}
 		}()

@@ -35,7 +35,8 @@ func GroupVersionPath(gv schema.GroupVersion) string {
 }
 
 // Media holds the Accept headers for one representation. The server refuses a
-// list, or silently ends a watch, that is sent the other's.
+// list, or silently ends a watch, that is sent the other's. See
+// https://github.com/kubernetes/apiserver/blob/v0.34.0/pkg/endpoints/handlers/response.go#L418
 type Media struct{ List, Watch string }
 
 const (
@@ -78,7 +79,7 @@ type Selection struct {
 	Extra Extra
 }
 
-// Extra is what a relayed client has added to its request, which is passed on
+// Extra is what a proxy's client has added to its request, which is passed on
 // unread.
 type Extra struct {
 	Query  url.Values
@@ -87,7 +88,8 @@ type Extra struct {
 
 // Probe narrows the selection to almost nothing, for a request whose objects are
 // of no interest. A field selector stays, since the user's rights may be for one
-// name alone.
+// name alone. See
+// https://github.com/kubernetes/apiserver/blob/v0.34.0/pkg/endpoints/request/requestinfo.go#L248
 func (s Selection) Probe() Selection {
 	s.Fields = cmp.Or(s.Fields, "metadata.name=steadywatch-probe")
 	return s
@@ -114,7 +116,8 @@ func (s Selection) ListAt(limit int, version string) Request {
 }
 
 // StreamingList asks for a consistent list in the form of a watch. It has no
-// timeout of its own, since that would also cut a long list short.
+// timeout of its own, since that would also cut a long list short. See
+// https://github.com/kubernetes/apimachinery/blob/v0.34.0/pkg/apis/meta/v1/types.go#L408
 func (s Selection) StreamingList() Request {
 	r := s.watch()
 	r.Query.Set("sendInitialEvents", "true")

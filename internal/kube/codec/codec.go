@@ -88,7 +88,7 @@ func (c Codec[T]) Decode(body []byte, r api.Resource) (*T, error) {
 // decode takes a pointer to the decoder's type.
 func (d decoder) decode(object any, body []byte, r api.Resource) (err error) {
 	if d.Form != "json" {
-		m := object.(message) // decoderFor has seen to it.
+		m := object.(message) // decoderFor has checked it.
 		if wire.BodyFormat(body) == wire.Protobuf {
 			err = m.Unmarshal(body)
 		} else {

@@ -77,7 +77,7 @@ var (
 	anyType = reflect.TypeFor[any]()
 
 	// The quick decoder has options and names of its own, and refuses tags that the
-	// other passes over.
+	// other ignores.
 	agreedTag         = regexp.MustCompile(`^[\w./$@:-]*(,omitempty)?(,omitzero)?$|^[\w./$@:-]*,omitzero,omitempty$`)
 	agreedEmbeddedTag = regexp.MustCompile(`^(,inline)?$|^[\w./$@:-]+(,omitempty)?(,omitzero)?$`)
 )
@@ -93,7 +93,7 @@ func (seen typeSet) agreed(t reflect.Type) bool {
 	seen[t] = true
 	switch {
 	case has[json.UnmarshalerFrom](t), t == reflect.TypeFor[stdjson.Number](), t == reflect.TypeFor[time.Time]():
-		return false // Each has a way of its own with these.
+		return false // The decoders treat these differently.
 	case has[json.Unmarshaler](t):
 		return t.Name() != "" // apimachinery misses the methods of a type without a name.
 	case has[encoding.TextUnmarshaler](t):

@@ -181,7 +181,7 @@ func TestEveryTagMeansWhatItDoesInApimachinery(t *testing.T) {
 	}
 }
 
-func TestTheUsualShapesTakeTheQuickWay(t *testing.T) {
+func TestTheUsualShapesUseTheQuickDecoder(t *testing.T) {
 	for _, field := range usual {
 		for _, tag := range []string{"a", "a,omitempty", "a,omitempty,omitzero", "x.io/a-b,omitzero", ""} {
 			if typ := holding(reflect.SliceOf(reflect.PointerTo(field)), tag); jsonDecoderFor(typ).quick == nil {

@@ -9,8 +9,8 @@ import (
 )
 
 // builtins are the watchable resources that every supported Kubernetes serves at
-// a stable version, in kubectl's order of preference. Knowing them spares the
-// usual start any discovery, and so any trouble with it.
+// a stable version, in kubectl's order of preference. With them, the usual
+// start needs no discovery, and so cannot fail because of it.
 var builtins = []served{
 	namespaced("v1", "configmaps", "ConfigMap", "cm"),
 	namespaced("v1", "endpoints", "Endpoints", "ep"),

@@ -13,9 +13,9 @@ import (
 // lacks the versions that are not stable.
 func (f *Finder) choose(q Query, catalog []served, builtin bool) (api.Resource, error) {
 	var matches []served
-	for _, reading := range q.readings() {
-		if matches = reading.matches(catalog); len(matches) > 0 {
-			q = reading
+	for _, interpretation := range q.interpretations() {
+		if matches = interpretation.matches(catalog); len(matches) > 0 {
+			q = interpretation
 			break
 		}
 	}
@@ -52,7 +52,7 @@ func (f *Finder) choose(q Query, catalog []served, builtin bool) (api.Resource, 
 	return api.Resource{}, api.Errorf(api.NotFound, "the server has %s at %s, but not at %s; waiting for it", first.GroupResource(), first.Version, version)
 }
 
-// fit refuses a wrong kind, which protobuf would decode without complaint.
+// fit refuses a wrong kind, which protobuf would decode without an error.
 func (f *Finder) fit(r api.Resource) error {
 	if f.typ.fits(r) {
 		return nil

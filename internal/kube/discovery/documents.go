@@ -16,7 +16,7 @@ const aggregatedMedia = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroup
 	"application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList," +
 	"application/json"
 
-// lenient accepts what apimachinery does. One aggregated API's odd text must not
+// lenient accepts what apimachinery does. One aggregated API's invalid text must not
 // hide all other resources.
 var lenient = json.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 

@@ -1,9 +1,9 @@
 // Package discovery turns the names that people type into resources, and finds a
 // resource again when it has moved.
 //
-// Discovery is one witness, and not the best: it lags, fails and hangs. A name
-// that says enough is also tried directly, and a resource that answers is served
-// whatever discovery says.
+// Discovery can be out of date, fail or hang. So a name that includes its group is
+// also requested directly, and a resource that answers counts as served whatever
+// discovery says.
 package discovery
 
 import (
@@ -26,14 +26,14 @@ type Finder struct {
 	typ        Type
 	namespaces func() []string
 
-	turn     chan struct{} // held during a search
-	last     search
-	vantage  int // which of the namespaces to probe in
-	guesses  int // of other versions, so far
-	silences int // rounds of discovery that did not get through
+	searching    chan struct{} // held during a search
+	last         searchResult
+	probeIndex   int // which of the namespaces to probe in
+	guesses      int // of other versions, so far
+	failedRounds int // rounds of discovery that did not get through
 }
 
-type search struct {
+type searchResult struct {
 	resource api.Resource
 	err      error
 
@@ -43,8 +43,8 @@ type search struct {
 const (
 	searchGap = 1600 * time.Millisecond // from the start of one search to the next
 
-	// foundFor is how long a search that succeeded stands. A 404 so soon after it is
-	// most likely the path's.
+	// foundFor is how long a search that succeeded stays valid. A 404 so soon after it
+	// most likely comes from a gateway.
 	foundFor = 4 * time.Second
 )
 
@@ -52,7 +52,7 @@ const (
 // zero. namespaces gives those in which the user may have rights, or none if scope
 // does not matter.
 func (d *Cache) Finder(q Query, typ Type, namespaces func() []string) *Finder {
-	return &Finder{discovery: d, query: q, typ: typ, namespaces: namespaces, turn: make(chan struct{}, 1)}
+	return &Finder{discovery: d, query: q, typ: typ, namespaces: namespaces, searching: make(chan struct{}, 1)}
 }
 
 // Find makes one attempt to find the resource for the first time.
@@ -60,27 +60,27 @@ func (f *Finder) Find(ctx context.Context) (api.Resource, error) {
 	if r, err := f.choose(f.query, builtins, true); api.CauseOf(err) != api.NotFound {
 		return r, err
 	}
-	return f.consult(ctx, func(catalog []served) (api.Resource, error) {
+	return f.search(ctx, func(catalog []served) (api.Resource, error) {
 		return f.choose(f.query, catalog, false)
 	}, f.guess)
 }
 
 // Relocate makes one attempt to find a resource that has answered 404. It keeps
 // to the same group and name, and changes the version unless the user chose it.
-// All streams of the resource share one search, whose pace does not grow with
+// All streams of the resource share one search, whose rate does not grow with
 // their number.
 func (f *Finder) Relocate(ctx context.Context, was api.Resource) (api.Resource, error) {
 	asked := time.Now()
 	select {
-	case f.turn <- struct{}{}:
-		defer func() { <-f.turn }()
+	case f.searching <- struct{}{}:
+		defer func() { <-f.searching }()
 	case <-ctx.Done():
 		return api.Resource{}, context.Cause(ctx)
 	}
 	if age := asked.Sub(f.last.ended); age <= 0 || f.last.err == nil && age < foundFor {
 		return f.last.resource, f.last.err
 	}
-	// To wait for the next search brings news sooner than to repeat the last one's answer.
+	// Wait for the next search: that gives a current answer sooner than the caller's backoff.
 	if err := backoff.Sleep(ctx, max(time.Until(f.last.began.Add(searchGap)), time.Until(f.last.ended.Add(retryAfter(f.last.err))))); err != nil {
 		return api.Resource{}, err
 	}
@@ -89,7 +89,7 @@ func (f *Finder) Relocate(ctx context.Context, was api.Resource) (api.Resource, 
 	if len(f.namespaces()) == 0 {
 		r.Namespaced = was.Namespaced // A probe cannot tell the scope then, nor need it.
 	}
-	f.last = search{r, err, began, time.Now()}
+	f.last = searchResult{r, err, began, time.Now()}
 	return r, err
 }
 
@@ -107,7 +107,7 @@ func (f *Finder) relocate(ctx context.Context, was api.Resource) (api.Resource, 
 	}
 	q := f.query.narrowedTo(was)
 	probedAt := time.Now()
-	r, err := f.consult(ctx, func(catalog []served) (api.Resource, error) {
+	r, err := f.search(ctx, func(catalog []served) (api.Resource, error) {
 		// Discovery may still list what has just answered 404.
 		catalog = slices.DeleteFunc(catalog, func(s served) bool {
 			return s.GroupResource() != was.GroupResource() || s.Resource == was && api.CauseOf(probed) == api.NotFound
@@ -135,11 +135,12 @@ func (f *Finder) relocate(ctx context.Context, was api.Resource) (api.Resource, 
 	return r, missing(q, "")
 }
 
-// consult asks discovery, and asks directly for as long as that has no answer.
-func (f *Finder) consult(ctx context.Context, choose func([]served) (api.Resource, error), direct func(context.Context) (api.Resource, error)) (api.Resource, error) {
+// search asks discovery, and also requests the resource directly while discovery has
+// no answer.
+func (f *Finder) search(ctx context.Context, choose func([]served) (api.Resource, error), direct func(context.Context) (api.Resource, error)) (api.Resource, error) {
 	round := f.discovery.refresh()
 	for wait := fresh; ; wait = time.Second {
-		var verdict error
+		var discoveryErr error
 		select {
 		case <-ctx.Done():
 			return api.Resource{}, context.Cause(ctx)
@@ -149,14 +150,14 @@ func (f *Finder) consult(ctx context.Context, choose func([]served) (api.Resourc
 			if api.CauseOf(err) != api.NotFound {
 				return r, err
 			}
-			verdict = cmp.Or(discoveryFailure(f.query, round.err), err)
+			discoveryErr = cmp.Or(discoveryFailure(f.query, round.err), err)
 		}
-		if retryAfter(verdict) > 0 {
-			return api.Resource{}, verdict
+		if retryAfter(discoveryErr) > 0 {
+			return api.Resource{}, discoveryErr
 		}
-		if cause := api.CauseOf(verdict); cause == api.Unreachable || cause == api.Unauthorized {
-			if f.silences++; f.silences%4 != 0 { // Most likely no request gets through.
-				return api.Resource{}, verdict
+		if cause := api.CauseOf(discoveryErr); cause == api.Unreachable || cause == api.Unauthorized {
+			if f.failedRounds++; f.failedRounds%4 != 0 { // Most likely no request gets through.
+				return api.Resource{}, discoveryErr
 			}
 		}
 		r, err := direct(ctx)
@@ -165,15 +166,15 @@ func (f *Finder) consult(ctx context.Context, choose func([]served) (api.Resourc
 			return r, f.fit(r)
 		case retryAfter(err) > 0:
 			return r, discoveryFailure(f.query, err)
-		case api.CauseOf(err) == api.NotFound && verdict != nil && round.err != nil:
+		case api.CauseOf(err) == api.NotFound && discoveryErr != nil && round.err != nil:
 			return r, missing(f.query, "")
-		case verdict != nil:
-			return r, verdict
+		case discoveryErr != nil:
+			return r, discoveryErr
 		}
 	}
 }
 
-// retryAfter returns for how long the server has asked to be left alone.
+// retryAfter returns for how long the server has asked clients to wait.
 func retryAfter(err error) time.Duration {
 	if failure, ok := errors.AsType[*api.Error](err); ok {
 		return failure.RetryAfter
@@ -188,7 +189,7 @@ func discoveryFailure(q Query, err error) error {
 	}
 	wrapped := *failure
 	wrapped.Err = fmt.Errorf("find %s: %w", q, failure.Err)
-	if wrapped.Cause == api.NotFound { // Of /apis, which says nothing about the resource.
+	if wrapped.Cause == api.NotFound { // A 404 of /apis says nothing about the resource.
 		wrapped.Cause = api.ServerError
 	}
 	return &wrapped

@@ -9,7 +9,7 @@ import (
 )
 
 func TestSpellings(t *testing.T) {
-	unwatchable := clusterWide("metrics.k8s.io/v1beta1", "readings", "Reading")
+	unwatchable := clusterWide("metrics.k8s.io/v1beta1", "interpretations", "Reading")
 	unwatchable.watchable = false
 	widget := namespaced("example.com/v2", "widgets", "Widget", "wd")
 	widget.categories = []string{"all"}
@@ -44,7 +44,7 @@ func TestSpellings(t *testing.T) {
 		{spelling: "services.serving.example", typ: Type{"core", "v1", "Service"}, want: "wrong kind"},
 		{spelling: "hpa.v2.autoscaling", typ: Type{"autoscaling", "v1", "HorizontalPodAutoscaler"}, want: "wrong version"},
 		{spelling: "gears", want: "ambiguous: name one of gears.a.example, gears.b.example"},
-		{spelling: "readings", want: "cannot be watched"},
+		{spelling: "interpretations", want: "cannot be watched"},
 		{spelling: "all", want: "is a category"},
 		{spelling: "pdos", want: `did you mean "pods"`, waits: true},
 		{spelling: "widgets.exmaple.com", want: `did you mean "widgets.example.com"`, waits: true},

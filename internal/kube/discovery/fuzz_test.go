@@ -28,14 +28,14 @@ func FuzzSpelling(f *testing.F) {
 			t.Fatalf("%q could change a request's path", spelling)
 		}
 		has := func(want schema.GroupVersionResource) bool {
-			return slices.ContainsFunc(q.readings(), func(r Query) bool {
+			return slices.ContainsFunc(q.interpretations(), func(r Query) bool {
 				return r.name == want.Resource && r.version == want.Version && strings.TrimSuffix(r.group, ".") == want.Group
 			})
 		}
 		// A final dot only says that the group is complete.
 		full, short := schema.ParseResourceArg(strings.TrimSuffix(lower, "."))
 		if full != nil && !has(*full) || !has(short.WithVersion("")) {
-			t.Fatalf("%q reads as %#v, and in kubectl as %v or %v", spelling, q.readings(), full, short)
+			t.Fatalf("%q reads as %#v, and in kubectl as %v or %v", spelling, q.interpretations(), full, short)
 		}
 	})
 }

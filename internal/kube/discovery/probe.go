@@ -17,7 +17,7 @@ import (
 var errNoGuess = errors.New("the name does not say where to look")
 
 // guess looks for the resource where its name says that it should be. Without a
-// version it tries the likeliest every time, and one more by turns.
+// version it tries the most likely one every time, and one other in rotation.
 func (f *Finder) guess(ctx context.Context) (api.Resource, error) {
 	q := f.query
 	if q.group == "" {
@@ -34,7 +34,8 @@ func (f *Finder) guess(ctx context.Context) (api.Resource, error) {
 }
 
 // absent reports whether an answer leaves open that the resource is not there.
-// The server checks rights first, so a 403 may hide a 404.
+// The server checks rights first, so a 403 may hide a 404. See
+// https://github.com/kubernetes/apiserver/blob/v0.34.0/pkg/server/config.go#L1018
 func absent(err error) bool {
 	cause := api.CauseOf(err)
 	return cause == api.NotFound || cause == api.Forbidden
@@ -55,10 +56,10 @@ func (f *Finder) likeliestVersion(group string) string {
 
 var commonVersions = []string{"v1alpha1", "v1beta1", "v1", "v2"}
 
-// guessAnother asks the group and tries a common version by turns, unless the
-// version is given or the budget for such guesses is spent.
+// guessAnother alternates between asking the group and trying a common version,
+// unless the version is given or the budget for such guesses is spent.
 func (f *Finder) guessAnother(ctx context.Context, q Query) (_ api.Resource, found bool) {
-	if q.group == "" || q.version != "" || f.typ.Version != "" || !f.discovery.longShots.Allow() {
+	if q.group == "" || q.version != "" || f.typ.Version != "" || !f.discovery.guessBudget.Allow() {
 		return api.Resource{}, false
 	}
 	n := f.guesses
@@ -71,26 +72,25 @@ func (f *Finder) guessAnother(ctx context.Context, q Query) (_ api.Resource, fou
 	return r, err == nil
 }
 
-// askGroup reads the group's own discovery, which another controller keeps than
-// the one behind /apis.
+// askGroup reads the group's own discovery, which can be current while /apis is not.
 func (f *Finder) askGroup(ctx context.Context, q Query) (api.Resource, error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	var group metav1.APIGroup
 	request := api.Request{Path: path.Join("/apis", q.group), Accept: api.JSON.List}
-	if _, err := f.discovery.get(ctx, request, f.discovery.patience, &group); err != nil {
+	if _, err := f.discovery.get(ctx, request, f.discovery.timeout, &group); err != nil {
 		return api.Resource{}, err
 	}
 	var catalog []served
 	for _, gv := range groupVersions(group) {
-		resources, _ := f.discovery.readGroupVersion(ctx, gv) // Another version may do.
+		resources, _ := f.discovery.readGroupVersion(ctx, gv) // Another version may work.
 		catalog = append(catalog, resources...)
 	}
 	return f.choose(q, catalog, false)
 }
 
 // probe lists one object, which shows that a resource is served, its kind and,
-// where it matters, its scope. A namespace that is forbidden gives way to the next.
+// where it matters, its scope. If a namespace is forbidden, it tries the next.
 func (f *Finder) probe(ctx context.Context, gvr schema.GroupVersionResource) (r api.Resource, err error) {
 	namespaces := f.namespaces()
 	if len(namespaces) == 0 {
@@ -98,15 +98,15 @@ func (f *Finder) probe(ctx context.Context, gvr schema.GroupVersionResource) (r 
 	}
 	const tries = 3
 	for range min(len(namespaces), tries) {
-		if r, err = f.probeScope(ctx, gvr, namespaces[f.vantage%len(namespaces)]); api.CauseOf(err) != api.Forbidden {
+		if r, err = f.probeScope(ctx, gvr, namespaces[f.probeIndex%len(namespaces)]); api.CauseOf(err) != api.Forbidden {
 			break
 		}
-		f.vantage++
+		f.probeIndex++
 	}
 	return r, err
 }
 
-// probeScope takes a resource for cluster-scoped only if it shows an object with
+// probeScope treats a resource as cluster-scoped only if it shows an object with
 // no namespace. A 404 in the namespace proves nothing, and a mistake would delete
 // every object and then follow all namespaces.
 func (f *Finder) probeScope(ctx context.Context, gvr schema.GroupVersionResource, namespace string) (api.Resource, error) {
@@ -132,10 +132,10 @@ func (f *Finder) probeIn(ctx context.Context, gvr schema.GroupVersionResource, n
 		} `json:"items"`
 	}
 	request := api.Selection{Resource: r, Namespace: namespace, Media: api.JSON}.List(1, "")
-	if _, err := f.discovery.get(ctx, request, f.discovery.patience, &list); err != nil {
+	if _, err := f.discovery.get(ctx, request, f.discovery.timeout, &list); err != nil {
 		return api.Resource{}, err
 	}
-	// A CRD may name its list kind freely, so an item is the better witness.
+	// A CRD may name its list kind freely, so an item's kind is more reliable.
 	kind, isList := strings.CutSuffix(list.Kind, "List")
 	switch {
 	case len(list.Items) > 0:
@@ -144,7 +144,7 @@ func (f *Finder) probeIn(ctx context.Context, gvr schema.GroupVersionResource, n
 	case !isList && list.Items == nil:
 		return api.Resource{}, api.Errorf(api.Malformed, "the answer to %s is not a list", request.Path)
 	case !isList:
-		resources, _ := f.discovery.readGroupVersion(ctx, gvr.GroupVersion()) // The list's kind will have to do.
+		resources, _ := f.discovery.readGroupVersion(ctx, gvr.GroupVersion()) // The list's kind is used on failure.
 		for _, s := range resources {
 			if s.GroupVersionResource == gvr {
 				kind = s.Kind

@@ -50,9 +50,10 @@ func Parse(spelling string) (Query, error) {
 
 func (q Query) String() string { return q.spelling }
 
-// readings returns what the spelling may mean, likeliest first. The second part
-// may be a version of any form, or the start of the group.
-func (q Query) readings() []Query {
+// interpretations returns what the spelling may mean, most likely first. The second
+// part may be a version of any form, or the start of the group. See
+// https://github.com/kubernetes/apimachinery/blob/v0.34.0/pkg/runtime/schema/group_version.go#L24
+func (q Query) interpretations() []Query {
 	other := q
 	if q.version != "" {
 		other.version, other.group = "", q.version+"."+q.group
@@ -68,8 +69,8 @@ func (q Query) readings() []Query {
 // only if the user chose one: the "v1" of cogs.v1.example may belong to the group.
 func (q Query) narrowedTo(r api.Resource) Query {
 	narrow := Query{spelling: r.GroupResource().String(), name: r.Resource, group: r.Group, qualified: true}
-	for _, reading := range q.readings() {
-		if reading.version == r.Version && strings.HasPrefix(r.Group, reading.group) {
+	for _, interpretation := range q.interpretations() {
+		if interpretation.version == r.Version && strings.HasPrefix(r.Group, interpretation.group) {
 			narrow.version = r.Version
 		}
 	}
@@ -77,7 +78,7 @@ func (q Query) narrowedTo(r api.Resource) Query {
 }
 
 // matches returns every version of what the query names, in the catalog's order.
-// As in kubectl, a full name beats a short one, and a whole group a prefix.
+// As in kubectl, a full name ranks above a short one, and a whole group above a prefix.
 func (q Query) matches(catalog []served) []served {
 	var best []served
 	bestRank := 0

@@ -12,7 +12,7 @@ import (
 
 // Spellings returns a name that starts with prefix for each resource that has one
 // and can be watched: its plural, or else that with the group, or else a short
-// name. A name counts only if a [Finder] would take it for that resource. If the
+// name. A name counts only if a [Finder] would resolve it to that resource. If the
 // server has not answered when ctx ends, the built-in resources remain.
 func (d *Cache) Spellings(ctx context.Context, prefix string) map[schema.GroupResource]string {
 	select {
@@ -27,7 +27,7 @@ func (d *Cache) Spellings(ctx context.Context, prefix string) map[schema.GroupRe
 			continue
 		}
 		for _, name := range slices.Concat([]string{resource.Resource, resource.String()}, s.short) {
-			if strings.HasPrefix(name, prefix) && meaning(name, catalog) == resource {
+			if strings.HasPrefix(name, prefix) && resourceNamed(name, catalog) == resource {
 				spellings[resource] = name
 				break
 			}
@@ -36,8 +36,8 @@ func (d *Cache) Spellings(ctx context.Context, prefix string) map[schema.GroupRe
 	return spellings
 }
 
-// meaning is zero for a name that is ambiguous, or of nothing that can be watched.
-func meaning(name string, catalog []served) schema.GroupResource {
+// resourceNamed is zero for a name that is ambiguous, or of nothing that can be watched.
+func resourceNamed(name string, catalog []served) schema.GroupResource {
 	q, err := Parse(name)
 	if err != nil {
 		return schema.GroupResource{}

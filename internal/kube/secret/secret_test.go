@@ -47,7 +47,7 @@ func TestOmitKeepsAllButTheValues(t *testing.T) {
 	}
 }
 
-func TestOmitTakesNoShapeOnTrust(t *testing.T) {
+func TestOmitHandlesUnexpectedShapes(t *testing.T) {
 	for body, want := range map[string]string{
 		`{"d\u0061ta" : { "a" : "x" }, "data":{"b":"x"}}`: `{"data":{"a":null},"data":{"b":null}}`,
 		`{"data":["x"],"spec":{"a":{"b":"x"}},"n":1}`:     `{"data":null,"spec":{"a":null},"n":null}`,

@@ -11,8 +11,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// BenchmarkScanner is the reason that the scanner exists. The two take turns, so
-// that a machine that changes its pace changes it for both.
+// BenchmarkScanner is the reason that the scanner exists. The two alternate, so
+// that a machine that changes its speed changes it for both.
 func BenchmarkScanner(b *testing.B) {
 	pod, err := os.ReadFile("../../../test/testdata/pod.json")
 	if err != nil {

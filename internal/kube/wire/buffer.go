@@ -13,7 +13,7 @@ const (
 	busyBuffer = 256 << 10
 )
 
-// buffer hands out runs of a stream's bytes without copying them.
+// buffer returns parts of a stream's bytes without copying them.
 type buffer struct {
 	r          io.Reader
 	data       []byte

@@ -27,15 +27,15 @@ import (
 // tree is decoded JSON, whose shape no type can know.
 type tree = map[string]any
 
-// decodeJSON has no verdict on what is valid and yet beyond apimachinery: a number
+// decodeJSON does not decide what is valid and yet beyond apimachinery: a number
 // that no float64 holds, or nesting between its limit and [MaxDepth].
 func decodeJSON(data []byte, into any) error {
-	return excuse(kjson.Unmarshal(data, into))
+	return allowBeyondLimits(kjson.Unmarshal(data, into))
 }
 
-func excuse(err error) error {
+func allowBeyondLimits(err error) error {
 	if err != nil && (strings.Contains(err.Error(), "exceeded max depth") || strings.Contains(err.Error(), "cannot unmarshal number ") && strings.HasSuffix(err.Error(), "float64")) {
-		return errNoVerdict
+		return errUndecided
 	}
 	return err
 }
@@ -92,7 +92,7 @@ func rowReading(row any) reading {
 	return identified(members["object"], row)
 }
 
-// lastFrame is a [jsonserializer.MetaFactory] that only looks on: an event names
+// lastFrame is a [jsonserializer.MetaFactory] that only observes: an event names
 // no kind of its own.
 type lastFrame struct{ data []byte }
 
@@ -115,14 +115,14 @@ func newJSONOracle(stream []byte) *jsonOracle {
 	return o
 }
 
-func (o *jsonOracle) next() (v verdict[reading]) {
+func (o *jsonOracle) next() (v expected[reading]) {
 	var e metav1.WatchEvent
 	var object unstructured.Unstructured
 	if _, _, err := o.decoder.Decode(nil, &e); err != nil {
-		return verdict[reading]{err: excuse(err)}
+		return expected[reading]{err: allowBeyondLimits(err)}
 	}
 	if err := decodeJSON(e.Object.Raw, &object.Object); err != nil {
-		return verdict[reading]{err: err}
+		return expected[reading]{err: err}
 	}
 	v.odd = repeats(o.frame.data, "type") || repeats(o.frame.data, "object")
 	r, typ, apiVersion, kind := identified(object.Object, object.Object), watch.EventType(e.Type), object.GetAPIVersion(), object.GetKind()
@@ -152,11 +152,11 @@ func (o *jsonOracle) next() (v verdict[reading]) {
 	return v
 }
 
-func oracleJSONList(stream []byte) (v verdict[listing]) {
+func oracleJSONList(stream []byte) (v expected[listing]) {
 	// A list is whole at its closing brace, and the reader does not wait for more.
 	var raw json.RawMessage
 	var list unstructured.Unstructured
-	if v.err = excuse(json.NewDecoder(bytes.NewReader(stream)).Decode(&raw)); v.err != nil {
+	if v.err = allowBeyondLimits(json.NewDecoder(bytes.NewReader(stream)).Decode(&raw)); v.err != nil {
 		return v
 	}
 	if v.err = decodeJSON(raw, &list.Object); v.err != nil {
@@ -249,8 +249,8 @@ func FuzzScanner(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, value, sizes []byte) {
 		var compact bytes.Buffer
-		want := excuse(json.Compact(&compact, value))
-		if errors.Is(want, errNoVerdict) {
+		want := allowBeyondLimits(json.Compact(&compact, value))
+		if errors.Is(want, errUndecided) {
 			return
 		}
 		const end = "\x01" // A number needs something after it.

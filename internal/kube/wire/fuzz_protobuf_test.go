@@ -106,10 +106,10 @@ func oracleIdentity(body []byte) (reading, error) {
 }
 
 // protoOracle reads a watch as client-go does.
-func protoOracle(stream []byte) func() verdict[reading] {
+func protoOracle(stream []byte) func() expected[reading] {
 	rest := bytes.NewReader(stream)
 	decoder := streaming.NewDecoder(protobuf.LengthDelimitedFramer.NewFrameReader(io.NopCloser(rest)), protobuf.NewRawSerializer(noTypes, noTypes))
-	return func() (v verdict[reading]) {
+	return func() (v expected[reading]) {
 		var e metav1.WatchEvent
 		start := len(stream) - rest.Len()
 		if _, _, v.err = decoder.Decode(nil, &e); v.err != nil {
@@ -120,7 +120,7 @@ func protoOracle(stream []byte) func() verdict[reading] {
 		}
 		wrapper, err := oracleUnwrap(e.Object.Raw)
 		if err != nil {
-			return verdict[reading]{err: err}
+			return expected[reading]{err: err}
 		}
 		r, typ, body := reading{}, watch.EventType(e.Type), objectShape
 		if typ == watch.Error {
@@ -142,17 +142,17 @@ func protoOracle(stream []byte) func() verdict[reading] {
 	}
 }
 
-func oracleProtoList(data []byte) (v verdict[listing]) {
+func oracleProtoList(data []byte) (v expected[listing]) {
 	wrapper, err := oracleUnwrap(data)
 	if err != nil {
-		return verdict[listing]{err: err}
+		return expected[listing]{err: err}
 	}
 	if !strings.HasSuffix(wrapper.Kind, "List") || wrapper.Raw == nil {
-		return verdict[listing]{err: errUseless}
+		return expected[listing]{err: errUseless}
 	}
 	all, ok := fieldsOf(wrapper.Raw)
 	if !ok || oddProto(data, wrapperShape(shape{2: objectShape})) {
-		return verdict[listing]{err: errUseless}
+		return expected[listing]{err: errUseless}
 	}
 	// Items are passed on as they come, so the type must precede them, and they
 	// cannot be taken back in favour of others.

@@ -17,7 +17,7 @@ import (
 // The fuzz targets hold each reader to an oracle made of apimachinery's decoders,
 // in both directions. This file has what the encodings share.
 
-// chunks hands out data in pieces of the given sizes, round and round. A size of
+// chunks returns data in pieces of the given sizes, in a cycle. A size of
 // zero, or none, gives all that there is.
 type chunks struct {
 	data, sizes []byte
@@ -73,8 +73,8 @@ var (
 	// client-go hands that to its caller.
 	errUseless = errors.New("no name, no version or no Status")
 
-	// errNoVerdict is its answer to what only the body's own decoder can judge.
-	errNoVerdict = errors.New("the oracle cannot tell")
+	// errUndecided is its answer to what only the body's own decoder can check.
+	errUndecided = errors.New("the oracle cannot tell")
 )
 
 func (r *reading) usable() error {
@@ -90,8 +90,8 @@ func (r *reading) usable() error {
 	return errUseless
 }
 
-// A verdict is an oracle's.
-type verdict[V any] struct {
+// expected is an oracle's answer.
+type expected[V any] struct {
 	want V
 	err  error
 
@@ -100,13 +100,13 @@ type verdict[V any] struct {
 	odd bool
 }
 
-// judge reports whether both have accepted, and fails if they disagree.
-func (v verdict[V]) judge(t *testing.T, err error, got func() V) bool {
+// compare reports whether both have accepted, and fails if they disagree.
+func (v expected[V]) compare(t *testing.T, err error, got func() V) bool {
 	t.Helper()
 	switch {
 	case err != nil && !errors.Is(err, ErrMalformed) && !errors.Is(err, io.ErrUnexpectedEOF) && !errors.Is(err, io.EOF):
 		t.Fatalf("an error of no known class: %v", err)
-	case errors.Is(v.err, errNoVerdict), v.odd && errors.Is(err, ErrMalformed):
+	case errors.Is(v.err, errUndecided), v.odd && errors.Is(err, ErrMalformed):
 	case (err == nil) != (v.err == nil), errors.Is(err, io.EOF) != errors.Is(v.err, io.EOF):
 		t.Fatalf("the reader says %v, and the oracle %v", err, v.err)
 	case err == nil:
@@ -118,12 +118,12 @@ func (v verdict[V]) judge(t *testing.T, err error, got func() V) bool {
 	return false
 }
 
-func compareEvents(t *testing.T, f Format, stream, sizes []byte, oracle func() verdict[reading]) {
+func compareEvents(t *testing.T, f Format, stream, sizes []byte, oracle func() expected[reading]) {
 	t.Helper()
 	reader := NewEventReader(&chunks{data: stream, sizes: sizes}, f, configMaps)
 	for more := true; more; {
 		e, err := reader.Next()
-		more = oracle().judge(t, err, func() reading {
+		more = oracle().compare(t, err, func() reading {
 			var r reading
 			if e.Status == nil {
 				r = readingOf(t, f, &e.Object)
@@ -139,7 +139,7 @@ type listing struct {
 	Items []reading
 }
 
-func compareLists(t *testing.T, f Format, list, sizes []byte, oracle verdict[listing]) {
+func compareLists(t *testing.T, f Format, list, sizes []byte, oracle expected[listing]) {
 	t.Helper()
 	read := func(typ metav1.TypeMeta) (page Page, items []Object, err error) {
 		page, err = ReadList(&chunks{data: list, sizes: sizes}, f, typ, func(o *Object) error {
@@ -165,7 +165,7 @@ func compareLists(t *testing.T, f Format, list, sizes []byte, oracle verdict[lis
 	}
 
 	oracle.err = unexpected(oracle.err) // A list has no clean end but its own.
-	oracle.judge(t, err, func() listing {
+	oracle.compare(t, err, func() listing {
 		got := listing{Page: page}
 		for _, item := range items {
 			got.Items = append(got.Items, readingOf(t, f, &item))
@@ -194,7 +194,7 @@ func FuzzStatus(f *testing.F) {
 	f.Add([]byte(`{"Kind":"Status","CODE":410}`))
 	f.Add([]byte(magic + field(1, field(2, "Status")) + field(1, field(1, "v1")) + field(2, field(3, "why"))))
 	f.Fuzz(func(t *testing.T, body []byte) {
-		want := verdict[*metav1.Status]{want: oracleJSONStatus(body)}
+		want := expected[*metav1.Status]{want: oracleJSONStatus(body)}
 		if bytes.HasPrefix(body, []byte(magic)) {
 			want.want, want.odd = oracleProtoStatus(body), oddProto(body, wrapperShape(nil))
 		}
@@ -206,6 +206,6 @@ func FuzzStatus(f *testing.F) {
 		if !ok {
 			err = ErrMalformed
 		}
-		want.judge(t, err, func() *metav1.Status { return got })
+		want.compare(t, err, func() *metav1.Status { return got })
 	})
 }

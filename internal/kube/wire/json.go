@@ -84,7 +84,7 @@ func (s *scanner) object(o *outline) Object {
 }
 
 // oneLine returns a valid value without line breaks, which in JSON are only ever
-// white space. The libraries' own compaction stops short of [MaxDepth].
+// white space. The libraries' own compaction does not reach [MaxDepth].
 func oneLine(value []byte) []byte {
 	if bytes.IndexByte(value, '\n') < 0 {
 		return value
@@ -103,7 +103,7 @@ func oneLine(value []byte) []byte {
 	return line
 }
 
-// addType gives a list item the very bytes that it would have in a watch.
+// addType gives a list item the same bytes that it would have in a watch.
 func (j *jsonReader) addType(o *Object, parts *outline) {
 	kind, version := parts.kind == span{}, parts.apiVersion == span{}
 	if j.typ.Kind == "" || !kind && !version || parts.resourceVersion == (span{}) && parts.name == (span{}) {

@@ -43,7 +43,7 @@ func (j *jsonReader) describe(page *Page, name string, value []byte) {
 	case "metadata":
 		version, token := member(value, "resourceVersion"), member(value, "continue")
 		if !isA('{', value) || !isA('"', version) || !isA('"', token) {
-			j.fail(errNotList) // Without its token, a first page would pass for the whole.
+			j.fail(errNotList) // Without its token, a first page would look like the whole list.
 		}
 		page.ResourceVersion, page.Continue = string(text(version)), string(text(token))
 	case "columnDefinitions":

@@ -8,7 +8,8 @@ import (
 )
 
 // The name of an Event or of an RBAC object may have any length, and any byte but
-// "/" and "%".
+// "/" and "%". See
+// https://github.com/kubernetes/apimachinery/blob/v0.34.0/pkg/api/validation/path/name.go#L28
 
 // longestShown is in bytes. It holds a resource, a namespace and a name of the
 // usual kinds.

@@ -57,7 +57,7 @@ var (
 func (l *layout) has(number protowire.Number) bool { return l.delimited>>uint(number)&1 != 0 }
 
 // split adds a message's fields to outer, and those of its inner message to inner.
-// As protobuf has it, the last of a string counts, and messages are merged.
+// As in all protobuf, the last value of a string counts, and messages are merged.
 func (l *layout) split(message []byte, outer, inner *fields) error {
 	for len(message) > 0 {
 		number, typ, n := protowire.ConsumeTag(message)

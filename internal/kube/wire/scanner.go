@@ -44,7 +44,7 @@ func (s *scanner) text(p span) []byte {
 	}
 }
 
-// unquote may leave invalid UTF-8 as it is, which will do for comparing a name.
+// unquote may leave invalid UTF-8 as it is, which is enough for comparing a name.
 func unquote(quoted []byte) []byte {
 	if bytes.IndexByte(quoted, '\\') < 0 {
 		return quoted[1 : len(quoted)-1 : len(quoted)-1]

@@ -13,7 +13,8 @@ func isTable(o *Object) bool {
 	return string(o.Kind) == "Table" && bytes.HasPrefix(o.APIVersion, []byte("meta.k8s.io/"))
 }
 
-// keepColumns remembers the definitions, which a watch sends only once.
+// keepColumns remembers the definitions, which a watch sends only once. See
+// https://github.com/kubernetes/apiserver/blob/v0.34.0/pkg/endpoints/handlers/response.go#L92
 func (j *jsonReader) keepColumns(value []byte) {
 	if bytes.HasPrefix(value, []byte("[")) {
 		j.columns = bytes.Clone(oneLine(value))

@@ -1,5 +1,5 @@
 // Package wire reads the API server's watch streams and lists, in JSON and
-// protobuf. It finds where each object begins and ends and who it is, and
+// protobuf. It finds where each object begins and ends and its identity, and
 // leaves the body undecoded.
 //
 // All that a reader returns points into its buffer, and is valid until the next
@@ -28,7 +28,7 @@ var (
 	errRepeated = malformed("an event or a list has one of its parts twice")
 )
 
-// malformed takes care never to be handed the bytes, which may be a Secret's.
+// malformed must never be given the bytes, which may be a Secret's.
 func malformed(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", ErrMalformed, fmt.Sprintf(format, args...))
 }
@@ -66,7 +66,7 @@ type Object struct {
 	// message without its wrapper.
 	Body []byte
 
-	// These are empty only if the server left them out, and nothing stands in.
+	// These are empty only if the server left them out and the list names no type.
 	APIVersion, Kind []byte
 
 	// Columns is set for a row of a Table, which is then the Body.
@@ -109,7 +109,7 @@ type Page struct {
 	Continue        string
 }
 
-// ItemType returns the type of a list's items, if the list's own name tells.
+// ItemType returns the type of a list's items, if the list's own kind shows it.
 func (p Page) ItemType() metav1.TypeMeta {
 	kind, ok := strings.CutSuffix(p.Kind, "List")
 	if !ok && kind != "Table" {

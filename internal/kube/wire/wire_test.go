@@ -25,7 +25,7 @@ func configMap(name, version string) *corev1.ConfigMap {
 		TypeMeta: configMaps,
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: "shop", Name: name, UID: "u1", ResourceVersion: version,
-			// Decoys: the same names deeper down, and brackets inside strings.
+			// Traps: the same names deeper down, and brackets inside strings.
 			Labels:          map[string]string{"name": "decoy", "uid": `"}]\`},
 			OwnerReferences: []metav1.OwnerReference{{Name: "owner", UID: "u0"}},
 		},

@@ -14,9 +14,9 @@ import (
 	"github.com/steadywatch/steadywatch/internal/kube/discovery"
 )
 
-// selection is the set of namespaces that match a selector, kept by a stream of
+// namespaceSet is the set of namespaces that match a selector, kept by a stream of
 // its own. That starts only when a namespaced resource needs it.
-type selection struct {
+type namespaceSet struct {
 	config stream.Config
 
 	mu          sync.Mutex
@@ -27,15 +27,15 @@ type selection struct {
 	synced      bool
 }
 
-func newSelection(config stream.Config, selector string) *selection {
+func newNamespaceSet(config stream.Config, selector string) *namespaceSet {
 	config.Labels, config.Fields, config.KeepBodies = selector, "", false
 	config.Media = []api.Media{api.Metadata, api.MetadataJSON}
 	config.Relocate = func(_ context.Context, r api.Resource) (api.Resource, error) { return r, nil }
-	return &selection{config: config, namespaces: map[string]stream.Checkpoint{}}
+	return &namespaceSet{config: config, namespaces: map[string]stream.Checkpoint{}}
 }
 
-// subscribe has wake signalled at each change.
-func (s *selection) subscribe(wake chan<- struct{}, spawn func(func(context.Context) error), counters *stream.Counters) {
+// subscribe signals wake at each change.
+func (s *namespaceSet) subscribe(wake chan<- struct{}, spawn func(func(context.Context) error), counters *stream.Counters) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !slices.Contains(s.subscribers, wake) {
@@ -52,13 +52,13 @@ func (s *selection) subscribe(wake chan<- struct{}, spawn func(func(context.Cont
 
 // snapshot is not ok until the first list is complete: a part of it would look
 // like namespaces leaving.
-func (s *selection) snapshot() (_ map[string]stream.Checkpoint, asOf ledger.Version, ok bool) {
+func (s *namespaceSet) snapshot() (_ map[string]stream.Checkpoint, asOf ledger.Version, ok bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return maps.Clone(s.namespaces), s.asOf, s.synced
 }
 
-func (s *selection) status() (stream.Status, bool) {
+func (s *namespaceSet) status() (stream.Status, bool) {
 	if s == nil {
 		return stream.Status{}, false
 	}
@@ -70,7 +70,7 @@ func (s *selection) status() (stream.Status, bool) {
 	return s.stream.Status(), true
 }
 
-func (s *selection) Deliver(_ context.Context, c *stream.Change) error {
+func (s *namespaceSet) Deliver(_ context.Context, c *stream.Change) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch name := string(c.Object.Name); {
@@ -87,7 +87,7 @@ func (s *selection) Deliver(_ context.Context, c *stream.Change) error {
 	return nil
 }
 
-func (s *selection) Synced(_ context.Context, _ api.Resource, c stream.Checkpoint, _ bool) error {
+func (s *namespaceSet) Synced(_ context.Context, _ api.Resource, c stream.Checkpoint, _ bool) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.synced = true
@@ -95,7 +95,7 @@ func (s *selection) Synced(_ context.Context, _ api.Resource, c stream.Checkpoin
 	return nil
 }
 
-func (s *selection) changed(c stream.Checkpoint) {
+func (s *namespaceSet) changed(c stream.Checkpoint) {
 	if s.asOf = c.ResourceVersion; s.synced {
 		for _, wake := range s.subscribers {
 			signal(wake)
@@ -103,5 +103,5 @@ func (s *selection) changed(c stream.Checkpoint) {
 	}
 }
 
-func (*selection) Resync(context.Context, *stream.Change) error     { return nil }
-func (*selection) Advance(context.Context, stream.Checkpoint) error { return nil }
+func (*namespaceSet) Resync(context.Context, *stream.Change) error     { return nil }
+func (*namespaceSet) Advance(context.Context, stream.Checkpoint) error { return nil }

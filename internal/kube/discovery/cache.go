@@ -18,30 +18,30 @@ import (
 	"github.com/steadywatch/steadywatch/internal/kube/wire"
 )
 
-// fresh is how long an answer serves everyone who asks.
+// fresh is how long the result of a round is reused.
 const fresh = 500 * time.Millisecond
 
 // plainFor is how long aggregated discovery is avoided after it has failed. The
-// plain kind costs a request for each group, so it must not become a habit.
+// plain kind costs a request for each group, so it is used only briefly.
 const plainFor = time.Minute
 
-// Guesses beyond the likeliest share a budget, so that waiting for many resources
+// All guesses except the most likely one share a budget, so that waiting for many resources
 // costs little more than one probe for each.
 const (
-	longShotRate  = 2
-	longShotBurst = 10
+	guessRate  = 2
+	guessBurst = 10
 )
 
 var core = schema.GroupVersion{Version: "v1"}
 
-// Cache reads what the server serves, on behalf of all [Finder]s.
+// Cache reads what the server serves, for all [Finder]s.
 type Cache struct {
-	client   *api.Client
-	patience time.Duration
-	spawn    func(func(context.Context))
-	close    func()
+	client  *api.Client
+	timeout time.Duration
+	spawn   func(func(context.Context))
+	close   func()
 
-	longShots *rate.Limiter
+	guessBudget *rate.Limiter
 
 	mu         sync.Mutex
 	round      *round
@@ -58,29 +58,29 @@ type fetched struct {
 	at        time.Time
 }
 
-// round is one reading of the discovery documents.
+// round is one read of the discovery documents.
 type round struct {
 	done  chan struct{}
 	ended time.Time
 	err   error
 }
 
-// NewCache returns a Discovery whose requests may take patience. It must be
+// NewCache returns a Cache whose requests each have a timeout. It must be
 // closed.
-func NewCache(ctx context.Context, client *api.Client, patience time.Duration) *Cache {
+func NewCache(ctx context.Context, client *api.Client, timeout time.Duration) *Cache {
 	ctx, cancel := context.WithCancel(ctx)
 	var wg sync.WaitGroup
 	return &Cache{
-		client: client, patience: patience,
-		spawn:     func(f func(context.Context)) { wg.Go(func() { f(ctx) }) },
-		close:     func() { cancel(); wg.Wait() },
-		longShots: rate.NewLimiter(longShotRate, longShotBurst),
-		fetched:   map[schema.GroupVersion]fetched{},
-		fetching:  map[schema.GroupVersion]bool{},
+		client: client, timeout: timeout,
+		spawn:       func(f func(context.Context)) { wg.Go(func() { f(ctx) }) },
+		close:       func() { cancel(); wg.Wait() },
+		guessBudget: rate.NewLimiter(guessRate, guessBurst),
+		fetched:     map[schema.GroupVersion]fetched{},
+		fetching:    map[schema.GroupVersion]bool{},
 	}
 }
 
-// Close ends the requests under way.
+// Close ends the requests in progress.
 func (d *Cache) Close() { d.close() }
 
 // catalog returns all that is known, in the server's order of preference.
@@ -98,7 +98,7 @@ func (d *Cache) catalog() []served {
 	return all
 }
 
-// refresh starts a round, unless one is under way or has just ended.
+// refresh starts a round, unless one is in progress or has just ended.
 func (d *Cache) refresh() *round {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -128,12 +128,13 @@ func (d *Cache) read(ctx context.Context) error {
 		if _, ok := x.resources[gv]; ok {
 			continue
 		}
-		// What aggregated discovery calls stale is likely broken: do not wait.
+		// What aggregated discovery calls stale is likely broken: do not wait. See
+		// https://github.com/kubernetes/api/blob/v0.34.0/apidiscovery/v2/types.go#L129
 		if done := d.fetch(gv); !x.aggregated {
 			awaited = append(awaited, done)
 		}
 	}
-	// One group that hangs must not hold up the rest.
+	// One group that hangs must not delay the rest.
 	limit := time.NewTimer(max(time.Second, 3*time.Since(began)))
 	defer limit.Stop()
 	for _, done := range awaited {
@@ -153,11 +154,11 @@ func (d *Cache) readIndex(ctx context.Context) (index, error) {
 	if plain {
 		request.Accept, request.ETag = api.JSON.List, ""
 	}
-	patience := d.patience << min(d.stalls, 3)
+	timeout := d.timeout << min(d.stalls, 3)
 	d.mu.Unlock()
 
 	var document rootDocument
-	etag, err := d.get(ctx, request, patience, &document)
+	etag, err := d.get(ctx, request, timeout, &document)
 	if unmodified := etag != "" && etag == request.ETag; err == nil && document.Kind == "" && !unmodified {
 		err = api.Errorf(api.Malformed, "the answer to /apis is no discovery document")
 	}
@@ -170,7 +171,7 @@ func (d *Cache) readIndex(ctx context.Context) (index, error) {
 			d.index, d.etag = document.index(), etag
 		}
 	case cause == api.Unreachable, cause == api.Unauthorized, cause == api.Throttled:
-		// The other kind would fare no better.
+		// The other kind would fail too.
 	case plain:
 		d.plainUntil = time.Time{}
 	default:
@@ -189,8 +190,8 @@ func (d *Cache) fetch(gv schema.GroupVersion) <-chan struct{} {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	// No CRD can join a built-in group.
-	settled := slices.ContainsFunc(builtins, func(s served) bool { return s.Group == gv.Group })
-	if last, ok := d.fetched[gv]; d.fetching[gv] || ok && settled && time.Since(last.at) < time.Minute {
+	builtin := slices.ContainsFunc(builtins, func(s served) bool { return s.Group == gv.Group })
+	if last, ok := d.fetched[gv]; d.fetching[gv] || ok && builtin && time.Since(last.at) < time.Minute {
 		close(done)
 		return done
 	}
@@ -210,16 +211,16 @@ func (d *Cache) fetch(gv schema.GroupVersion) <-chan struct{} {
 
 func (d *Cache) readGroupVersion(ctx context.Context, gv schema.GroupVersion) ([]served, error) {
 	var list metav1.APIResourceList
-	_, err := d.get(ctx, api.Request{Path: api.GroupVersionPath(gv), Accept: api.JSON.List}, d.patience, &list)
+	_, err := d.get(ctx, api.Request{Path: api.GroupVersionPath(gv), Accept: api.JSON.List}, d.timeout, &list)
 	return servedAt(gv, list.APIResources), err
 }
 
 // get decodes a JSON document, and leaves it alone if it has not been modified.
-func (d *Cache) get(ctx context.Context, r api.Request, patience time.Duration, document any) (etag string, _ error) {
+func (d *Cache) get(ctx context.Context, r api.Request, timeout time.Duration, document any) (etag string, _ error) {
 	if err := d.client.Pace(ctx); err != nil {
 		return "", err
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, patience, api.Errorf(api.Stalled, "stalled: no answer to %s within %v", r.Path, patience))
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, api.Errorf(api.Stalled, "stalled: no answer to %s within %v", r.Path, timeout))
 	defer cancel()
 	resp, err := d.client.Do(ctx, r)
 	if err != nil {

@@ -9,7 +9,7 @@ import (
 	"github.com/steadywatch/steadywatch/internal/support/backoff"
 )
 
-const mendEvery = 2 * time.Second
+const repairEvery = 2 * time.Second
 
 // A Repairer is a store that can notice the loss of what it has saved, and save it again.
 type Repairer interface {
@@ -17,30 +17,30 @@ type Repairer interface {
 }
 
 // ErrUnchecked marks a failure of Repair to look at a state that is not known to have
-// lost anything. All that was committed stands, so it does not fail a run that ends.
+// lost anything. All commits are still valid, so it does not fail a run that ends.
 var ErrUnchecked = errors.New("no loss is known")
 
-// keepMending does not take turns with commits, which wait for as long as Flush
-// fails.
-func (d *Dispatcher[E]) keepMending(ctx context.Context) {
-	for failures := 0; d.config.Repair != nil && backoff.Sleep(ctx, mendEvery) == nil; {
-		switch err := d.mend(ctx); {
+// repairLoop runs concurrently with commits, because those wait for as long as
+// Flush fails.
+func (d *Dispatcher[E]) repairLoop(ctx context.Context) {
+	for failures := 0; d.config.Repair != nil && backoff.Sleep(ctx, repairEvery) == nil; {
+		switch err := d.repair(ctx); {
 		case ctx.Err() != nil:
 			return
 		case d.abort(err):
-			d.unmendable = err
+			d.repairRefused = err
 			return
 		case err != nil:
 			failures++
-			d.mendTrouble.fail(err, failures, mendEvery)
+			d.repairStatus.fail(err, failures, repairEvery)
 		default:
 			failures = 0
-			d.mendTrouble.end()
+			d.repairStatus.end()
 		}
 	}
 }
 
-func (d *Dispatcher[E]) mend(ctx context.Context) error {
+func (d *Dispatcher[E]) repair(ctx context.Context) error {
 	if d.config.Repair == nil {
 		return nil
 	}

@@ -2,7 +2,7 @@
 // wire. It owns the table of drills, their verdicts and the reports.
 //
 // Each drill has a proxy and a run of the client to itself, so that no backoff
-// and no wreckage carries over. The package opens no socket and starts no process
+// and no damage affects the next. The package opens no socket and starts no process
 // itself, so it runs inside a testing/synctest bubble.
 package drill
 
@@ -39,12 +39,12 @@ type Options struct {
 	Patience  time.Duration // how long the client has for each step
 	Log       *slog.Logger  // gets the traffic, at the debug level
 
-	// Found and Judged, if set, hear of the watches and of each result.
+	// Found and Judged, if set, are called with the watches and with each result.
 	Found  func([]Watch)
 	Judged func(Result)
 }
 
-// The bounds of [Options.Patience]. The default outlasts the 45 s that client-go
+// The bounds of [Options.Patience]. The default is longer than the 45 s that client-go
 // takes to find a dead connection.
 const (
 	DefaultPatience = time.Minute
@@ -54,22 +54,22 @@ const (
 // ErrNoWatch says that there was nothing to drill.
 var ErrNoWatch = errors.New("no watch seen")
 
-// Run finds the client's watches and plays the drills. The report is whole even
-// with an error: the drills that were left are not tried.
+// Run finds the client's watches and runs the drills. The report is complete even
+// with an error: it lists the remaining drills as not tried.
 func Run(ctx context.Context, o Options) (Report, error) {
 	began := time.Now()
 	report := Report{Watches: []Watch{}}
-	seen, err := scout(ctx, o)
+	base, err := runBaseline(ctx, o)
 	if err == nil {
-		report.Watches = seen.drilled
+		report.Watches = base.drilled
 		if o.Found != nil {
-			o.Found(seen.drilled)
+			o.Found(base.drilled)
 		}
 	}
 	for _, d := range o.Drills {
 		var result Result
 		if err == nil {
-			result, err = play(ctx, o, d, seen)
+			result, err = runDrill(ctx, o, d, base)
 		}
 		if err != nil {
 			result = Result{Fault: d.Name, Outcome: Outcome{Verdict: NotTried, Message: fmt.Sprintf("The drill was not run: %v.", err)}, Watches: []WatchResult{}}

@@ -13,141 +13,141 @@ const (
 	hotRequests = 20
 	hotWindow   = 2 * time.Second
 
-	// crossing is how long a request and an answer may pass each other on the way,
+	// timingMargin is how long a request and an answer may both be in transit,
 	// and how early a timer may be.
-	crossing = 100 * time.Millisecond
+	timingMargin = 100 * time.Millisecond
 )
 
-// A caseFile is the traffic of one watch at one moment. Its methods read no clock
+// A watchTraffic is the traffic of one watch at one moment. Its methods read no clock
 // and change nothing.
-type caseFile struct {
-	*trial
-	view
+type watchTraffic struct {
+	*watchCheck
+	snapshot
 	first int // the first request that was hit
 }
 
 // since returns the requests that followed the first hit.
-func (c caseFile) since() []request { return c.requests[min(c.first+1, len(c.requests)):] }
+func (w watchTraffic) since() []request { return w.requests[min(w.first+1, len(w.requests)):] }
 
-// back returns when the last copy of the watch was opened again, if all hold.
-func (c caseFile) back() (at time.Time, ok bool) {
-	held := filter(c.requests, func(r request) bool {
-		return holds(r.Request, c.reached, c.now) && (c.harmless || !c.wasHit(r))
+// recoveredAt returns when the last copy of the watch was opened again, if all are stable.
+func (w watchTraffic) recoveredAt() (at time.Time, ok bool) {
+	stable := filter(w.requests, func(r request) bool {
+		return isStable(r.Request, w.firstHitAt, w.now) && (w.mayContinue || !w.wasHit(r))
 	})
-	if c.exited || len(held) < c.copies() {
+	if w.exited || len(stable) < w.copies() {
 		return time.Time{}, false
 	}
-	return held[c.copies()-1].Start, true
+	return stable[w.copies()-1].Start, true
 }
 
-// flaw returns the first thing that the client has done wrong, the most telling first.
-func (c caseFile) flaw(isBack bool) (flaw, bool) {
-	if c.exited {
-		return flawOf(Exited, c.status)
+// failure returns the first thing that the client has done wrong, the most specific first.
+func (w watchTraffic) failure(recovered bool) (failure, bool) {
+	if w.exited {
+		return failureOf(Exited, w.status)
 	}
-	for _, check := range []func() (flaw, bool){c.tooSoon, c.spinning, c.wrongVersion, c.multiplied} {
+	for _, check := range []func() (failure, bool){w.tooSoon, w.hotLoopOrCause, w.wrongVersion, w.multiplied} {
 		if f, found := check(); found {
 			return f, true
 		}
 	}
-	if isBack || len(c.passing) > 0 || c.now.Sub(c.calm) < c.patience || c.isOnItsWay() {
-		return flaw{}, false
+	if recovered || len(w.temporary) > 0 || w.now.Sub(w.waitingSince) < w.patience || w.isRecovering() {
+		return failure{}, false
 	}
-	return c.absence()
+	return w.whyNotRecovered()
 }
 
-// isOnItsWay reports whether a watch was opened in time, and has yet to show that it holds.
-func (c caseFile) isOnItsWay() bool {
-	return c.now.Sub(c.calm) < c.patience+steady && slices.ContainsFunc(c.since(), func(r request) bool {
-		return r.Verb == faults.VerbWatch && r.End.IsZero() && c.now.Sub(r.Start) < steady
+// isRecovering reports whether a watch was opened in time, and is too new to be stable.
+func (w watchTraffic) isRecovering() bool {
+	return w.now.Sub(w.waitingSince) < w.patience+stableAfter && slices.ContainsFunc(w.since(), func(r request) bool {
+		return r.Verb == faults.VerbWatch && r.End.IsZero() && w.now.Sub(r.Start) < stableAfter
 	})
 }
 
-// absence says how the client spent the time in which it should have come back.
-func (c caseFile) absence() (flaw, bool) {
-	if f, found := c.sameVersion(); found {
+// whyNotRecovered says how the client spent the time in which it should have come back.
+func (w watchTraffic) whyNotRecovered() (failure, bool) {
+	if f, found := w.sameVersion(); found {
 		return f, true
 	}
-	hit, last := c.requests[c.first], c.requests[len(c.requests)-1]
-	switch idle := min(c.now.Sub(last.Start), c.patience); {
-	case c.redial && last.ID != hit.ID && last.Connection == hit.Connection && last.Start.After(c.reached):
-		return flawOf(SameConnection)
-	case c.wasHit(last) && last.End.IsZero():
-		return flawOf(Hung, c.patience)
-	case idle >= c.patience/2:
-		return flawOf(GaveUp, idle.Round(time.Second))
+	hit, last := w.requests[w.first], w.requests[len(w.requests)-1]
+	switch idle := min(w.now.Sub(last.Start), w.patience); {
+	case w.redial && last.ID != hit.ID && last.Connection == hit.Connection && last.Start.After(w.firstHitAt):
+		return failureOf(SameConnection)
+	case w.wasHit(last) && last.End.IsZero():
+		return failureOf(Hung, w.patience)
+	case idle >= w.patience/2:
+		return failureOf(GaveUp, idle.Round(time.Second))
 	}
-	return flawOf(NeverBack, c.patience)
+	return failureOf(NeverBack, w.patience)
 }
 
 // sameVersion finds a client that is still asking for a version which it cannot have.
-func (c caseFile) sameVersion() (flaw, bool) {
-	refused := filter(c.since(), func(r request) bool {
+func (w watchTraffic) sameVersion() (failure, bool) {
+	refused := filter(w.since(), func(r request) bool {
 		return namesVersion(r.Request) && (isExpired(r.Request) || r.Status == http.StatusGatewayTimeout)
 	})
 	if len(refused) < 2 {
-		return flaw{}, false
+		return failure{}, false
 	}
 	last := refused[len(refused)-1]
-	if slices.ContainsFunc(c.since(), func(r request) bool { return r.ID > last.ID && broughtState(r.Request) }) {
-		return flaw{}, false
+	if slices.ContainsFunc(w.since(), func(r request) bool { return r.ID > last.ID && broughtState(r.Request) }) {
+		return failure{}, false
 	}
-	return flawOf(SameVersion, len(refused), last.ResourceVersion)
+	return failureOf(SameVersion, len(refused), last.ResourceVersion)
 }
 
-// spinning names a hot loop by its cause, if it has one.
-func (c caseFile) spinning() (flaw, bool) {
-	loop, found := c.hotLoop()
-	if cause, known := c.sameVersion(); found && known {
+// hotLoopOrCause names a hot loop by its cause, if it has one.
+func (w watchTraffic) hotLoopOrCause() (failure, bool) {
+	loop, found := w.hotLoop()
+	if cause, known := w.sameVersion(); found && known {
 		return cause, true
 	}
 	return loop, found
 }
 
-func (c caseFile) hotLoop() (flaw, bool) {
+func (w watchTraffic) hotLoop() (failure, bool) {
 	starts := map[string][]time.Time{} // by path, since discovery has many
-	for _, r := range c.since() {
+	for _, r := range w.since() {
 		if r.IsContinuePage() && r.Status < http.StatusBadRequest {
 			continue
 		}
-		limit := hotRequests * c.copies()
+		limit := hotRequests * w.copies()
 		if isShared(r.Request) {
-			limit = hotRequests * c.seen.total()
+			limit = hotRequests * w.base.total()
 		}
 		starts[r.Path] = append(starts[r.Path], r.Start)
 		if times := starts[r.Path]; len(times) > limit && r.Start.Sub(times[len(times)-1-limit]) <= hotWindow {
-			return flawOf(HotLoop, limit, hotWindow)
+			return failureOf(HotLoop, limit, hotWindow)
 		}
 	}
-	return flaw{}, false
+	return failure{}, false
 }
 
-func (c caseFile) tooSoon() (flaw, bool) {
-	for i, told := range c.requests {
-		if told.Status != http.StatusTooManyRequests || !c.wasHit(told) {
+func (w watchTraffic) tooSoon() (failure, bool) {
+	for i, throttled := range w.requests {
+		if throttled.Status != http.StatusTooManyRequests || !w.wasHit(throttled) {
 			continue
 		}
-		early := filter(c.requests[i+1:], func(r request) bool {
-			return r.Path == told.Path && !r.Start.Before(told.FaultAt) && r.Start.Sub(told.FaultAt) < told.RetryAfter-crossing
+		early := filter(w.requests[i+1:], func(r request) bool {
+			return r.Path == throttled.Path && !r.Start.Before(throttled.FaultAt) && r.Start.Sub(throttled.FaultAt) < throttled.RetryAfter-timingMargin
 		})
 		// The other copies, or the other watches, have not been told yet.
-		askers := c.copies()
-		if isShared(told.Request) {
-			askers = c.seen.total()
+		senders := w.copies()
+		if isShared(throttled.Request) {
+			senders = w.base.total()
 		}
-		if len(early) >= askers {
-			return flawOf(TooSoon, early[askers-1].Start.Sub(told.FaultAt).Round(time.Millisecond), told.RetryAfter)
+		if len(early) >= senders {
+			return failureOf(TooSoon, early[senders-1].Start.Sub(throttled.FaultAt).Round(time.Millisecond), throttled.RetryAfter)
 		}
 	}
-	return flaw{}, false
+	return failure{}, false
 }
 
-func (c caseFile) multiplied() (flaw, bool) {
-	open := filter(c.requests, func(r request) bool {
-		return r.End.IsZero() && holds(r.Request, c.reached, c.now) && (!c.redial || !c.wasHit(r))
+func (w watchTraffic) multiplied() (failure, bool) {
+	open := filter(w.requests, func(r request) bool {
+		return r.End.IsZero() && isStable(r.Request, w.firstHitAt, w.now) && (!w.redial || !w.wasHit(r))
 	})
-	if len(open) <= c.copies() {
-		return flaw{}, false
+	if len(open) <= w.copies() {
+		return failure{}, false
 	}
-	return flawOf(Multiplied, len(open), c.copies())
+	return failureOf(Multiplied, len(open), w.copies())
 }

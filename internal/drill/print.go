@@ -11,18 +11,18 @@ import (
 	"github.com/steadywatch/steadywatch/internal/support/escape"
 )
 
-// Table lays the report out for people.
+// Table formats the report for people.
 func (r Report) Table() []byte {
 	rows := [][]string{{"FAULT", "VERDICT", "SECONDS", "REQUESTS", "WHAT HAPPENED"}}
 	for _, result := range r.Results {
-		back, requests := "-", "-"
+		recovery, requests := "-", "-"
 		if result.Seconds != nil {
-			back = fmt.Sprintf("%.1f", *result.Seconds)
+			recovery = fmt.Sprintf("%.1f", *result.Seconds)
 		}
 		if result.Verdict != NotTried {
 			requests = strconv.Itoa(result.Requests)
 		}
-		rows = append(rows, []string{result.Fault, result.Verdict.Words(), back, requests, result.Message})
+		rows = append(rows, []string{result.Fault, result.Verdict.Words(), recovery, requests, result.Message})
 	}
 	return fmt.Appendf(columns(rows), "\n%d passed, %d failed, %d not tried, in %.0fs, on %s\n",
 		r.Passed, r.Failed, r.NotTried, r.Seconds, escape.Control(Join(r.Watches)))
@@ -31,7 +31,7 @@ func (r Report) Table() []byte {
 // Words returns the verdict as people read it.
 func (v Verdict) Words() string { return strings.ReplaceAll(string(v), "-", " ") }
 
-// List lays drills out for people.
+// List formats drills for people.
 func List(drills []Drill) []byte {
 	rows := [][]string{{"FAULT", "WHAT A SOUND CLIENT DOES"}}
 	for _, d := range drills {

@@ -17,7 +17,7 @@ const (
 	NotTried Verdict = "not-tried"
 )
 
-// A Report is the results of a run. Its JSON is kept for good.
+// A Report is the results of a run. Its JSON must not change.
 type Report struct {
 	Watches  []Watch  `json:"watches"`
 	Results  []Result `json:"results"`
@@ -62,22 +62,22 @@ func (r *Report) add(result Result) {
 	}
 }
 
-func conclude(d Drill, trials []*trial, took time.Duration) Result {
+func newResult(d Drill, checks []*watchCheck, took time.Duration) Result {
 	result := Result{Fault: d.Name, Took: seconds(took)}
-	if len(trials) == 0 {
+	if len(checks) == 0 {
 		return result
 	}
 	with := map[Verdict][]Watch{}
-	for _, t := range trials {
-		result.Watches = append(result.Watches, WatchResult{t.watch, t.outcome})
-		with[t.outcome.Verdict] = append(with[t.outcome.Verdict], t.watch)
+	for _, c := range checks {
+		result.Watches = append(result.Watches, WatchResult{c.watch, c.outcome})
+		with[c.outcome.Verdict] = append(with[c.outcome.Verdict], c.watch)
 	}
 	worst := slices.MaxFunc(result.Watches, func(a, b WatchResult) int { return a.compare(b.Outcome) })
 	result.Outcome = worst.Outcome
 	switch failed, missed := with[Failed], with[NotTried]; {
-	case len(failed) > 1 && len(failed) < len(trials):
+	case len(failed) > 1 && len(failed) < len(checks):
 		result.Message = fmt.Sprintf("%v and %d more: %s", worst.Watch, len(failed)-1, result.Message)
-	case len(failed) == 1 && len(trials) > 1:
+	case len(failed) == 1 && len(checks) > 1:
 		result.Message = fmt.Sprintf("%v: %s", worst.Watch, result.Message)
 	case result.Verdict == Passed && len(missed) > 0:
 		result.Message = "Not tried on " + Join(missed) + "."
@@ -85,7 +85,7 @@ func conclude(d Drill, trials []*trial, took time.Duration) Result {
 	return result
 }
 
-// compare orders outcomes by how much they have to say.
+// compare orders outcomes by importance: a failure is greatest, and then the slowest pass.
 func (o Outcome) compare(other Outcome) int {
 	order := []Verdict{NotTried, Passed, Failed}
 	if o.Verdict == Passed && other.Verdict == Passed && o.Seconds != nil && other.Seconds != nil {

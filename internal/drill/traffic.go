@@ -10,20 +10,20 @@ import (
 	"github.com/steadywatch/steadywatch/faults"
 )
 
-// inFlight is how long a change may have been on its way to the client, or in its
-// hands, when the watch was lost. Asking for it again is no replay.
-const inFlight = 500 * time.Millisecond
+// deliveryTime is how long a change may have been in transit or being handled when
+// the watch was lost. Asking for it again is not a replay.
+const deliveryTime = 500 * time.Millisecond
 
-// A request is the proxy's record, and what was learnt by looking at it over time.
+// A request is the proxy's record, and what polling it has shown.
 type request struct {
 	faults.Request
-	settled string // the newest change that the client has surely had
+	received string // the newest change that the client has certainly received
 
 	pending      string // the next such, and since when
 	pendingSince time.Time
 }
 
-// traffic keeps the requests of one run that a verdict can rest on.
+// traffic keeps the requests of one run that a verdict can depend on.
 type traffic struct {
 	mu       sync.Mutex
 	requests map[int]request
@@ -44,10 +44,10 @@ func (t *traffic) note(r faults.Request) {
 	}
 	known.Request = r
 	if now := time.Now(); r.FaultAt.IsZero() {
-		if now.Sub(known.pendingSince) >= inFlight {
-			known.settled = known.pending
+		if now.Sub(known.pendingSince) >= deliveryTime {
+			known.received = known.pending
 		}
-		if known.settled == known.pending && known.pending != r.NewestChange {
+		if known.received == known.pending && known.pending != r.NewestChange {
 			known.pending, known.pendingSince = r.NewestChange, now
 		}
 	}

@@ -34,53 +34,53 @@ const (
 )
 
 var bugs = map[string]struct {
-	toy      toy
+	client   testClient
 	reason   drill.Reason
 	sentence string
 }{
-	"refused-at-start":      {toy{exitsOn: "list: refused"}, drill.Exited, exited + "after its first connections were refused; it should keep trying, with a backoff."},
-	"reset-at-start":        {toy{quitsOn: "list: broken"}, drill.GaveUp, gaveUp + "after its first request was reset;"},
-	"500-at-start":          {toy{spinsOn: "list: 500"}, drill.HotLoop, hotLoop + "after its first requests got 500; it should wait between attempts, and longer each time."},
-	"first-watch-fails":     {toy{quitsOn: "watch: 503"}, drill.GaveUp, gaveUp + "after its first watch got 503;"},
-	"cut-list":              {toy{takesPartForWhole: true}, drill.NoRelist, "The client watched again without a list after its first list was cut short; it should list first,"},
-	"late-resource":         {toy{exitsOn: "404"}, drill.Exited, exited + "after its resource came late"},
-	"failing-discovery":     {toy{exitsOn: "discovery: 503"}, drill.Exited, exited + "after the discovery of unrelated groups failed; it should carry on without them."},
-	"timeout":               {toy{exitsOn: "end"}, drill.Exited, exited + "after the server ended its watch at the timeout;"},
-	"clean-close":           {toy{watchesFromNothing: true}, drill.NoVersion, "The client watched again with no version after its watch was closed early, with no error; it should resume from # or list,"},
-	"reset":                 {toy{doublesWatches: true}, drill.Multiplied, "The client had 2 copies of the watch open after its connection was reset; it should have 1,"},
-	"reset-http1":           {toy{quitsOn: "broken"}, drill.GaveUp, gaveUp + "after its HTTP/1.1 connection was reset;"},
-	"reset-stream":          {toy{watchesFromItem: true}, drill.Replayed, "The client went back to version # after a gateway aborted its watch; it should resume from #,"},
-	"cut-event":             {toy{exitsOn: "broken"}, drill.Exited, exited + "after its watch broke inside an event;"},
-	"truncated-event":       {toy{exitsOn: "fragment"}, drill.Exited, exited + "after its watch ended cleanly inside an event;"},
-	"error-event":           {toy{spinsOn: "ERROR 500"}, drill.HotLoop, hotLoop + "after ERROR events with code 500;"},
-	"refused":               {toy{spinsOn: "refused"}, drill.HotLoop, hotLoop + "after connections were refused;"},
-	"500":                   {toy{exitsOn: "500"}, drill.Exited, exited + "after its requests got 500;"},
-	"503":                   {toy{spinsOn: "503"}, drill.HotLoop, hotLoop + "after its requests got 503;"},
-	"429":                   {toy{ignoresRetryAfter: true}, drill.TooSoon, "The client asked again 500ms after a 429 with Retry-After; it should wait the 3s that it was told to."},
-	"401":                   {toy{exitsOn: "401"}, drill.Exited, exited + "after its requests got 401;"},
-	"403":                   {toy{quitsOn: "403"}, drill.GaveUp, gaveUp + "after its watches got 403;"},
-	"empty-body":            {toy{spinsOn: "end"}, drill.HotLoop, hotLoop + "after its watches got 200 and nothing else;"},
-	"resource-recreated":    {toy{quitsOn: "404"}, drill.GaveUp, gaveUp + "after its resource was gone for a while;"},
-	"410-event":             {toy{repeatsOn: "ERROR 410"}, drill.SameVersion, "The client asked # more times for version # after an ERROR event with code 410; it should list again,"},
-	"410-status":            {toy{watchesAfter410: true}, drill.NoRelist, "The client watched again without a list after its watch got HTTP status 410;"},
-	"410-continue":          {toy{takesPartForWhole: true}, drill.NoRelist, "The client watched again without a list after a 410 on the second page of its list;"},
-	"failed-relist":         {toy{quitsOn: "list: 500"}, drill.GaveUp, gaveUp + "after the list that followed a 410 got 500; it should retry the list, with a backoff."},
-	"server-restart":        {toy{repeatsOn: "ERROR 410"}, drill.SameVersion, "The client asked # more times for version # after the server went away"},
-	"version-too-large":     {toy{repeatsOn: "504"}, drill.SameVersion, "The client asked # more times for version # after a 504 said that the server is behind it; it should list with no version,"},
-	"bare-bookmark":         {toy{exitsOn: "no name"}, drill.Exited, exited + "after a BOOKMARK with nothing but a version;"},
-	"garbage":               {toy{quitsOn: "garbage"}, drill.GaveUp, gaveUp + "after a frame that is no event;"},
-	"split-chunks":          {toy{parsesChunks: true, exitsOn: "garbage"}, drill.Exited, exited + "after an event came in several chunks;"},
-	"wrong-type":            {toy{repeatsOn: "wrong type"}, drill.NeverBack, "The client kept asking, but held no watch within 1m0s after an object had a string in an integer field;"},
-	"empty-continue":        {toy{listsOnAnyContinue: true}, drill.HotLoop, hotLoop + `after a list ended with "continue":"";`},
-	"no-headers":            {toy{hangsOn: "silence"}, drill.Hung, hung + "after its watch was accepted and never answered; it should set a deadline of its own,"},
-	"stall":                 {toy{hangsOn: "silence"}, drill.Hung, hung + "after its watch went silent and never ended;"},
-	"stall-in-event":        {toy{hangsOn: "silence"}, drill.Hung, hung + "after its watch went silent inside an event;"},
-	"dead-connection":       {toy{exitsOn: "silence"}, drill.Exited, exited + "after its connection died with no FIN or RST;"},
-	"dead-connection-http1": {toy{hangsOn: "silence"}, drill.Hung, hung + "after its HTTP/1.1 connection died"},
-	"frozen-backend":        {toy{keepsConnection: true}, drill.SameConnection, "The client sent its next request down the same connection after the backend froze"},
+	"refused-at-start":      {testClient{exitsOn: "list: refused"}, drill.Exited, exited + "after its first connections were refused; it should keep trying, with a backoff."},
+	"reset-at-start":        {testClient{quitsOn: "list: broken"}, drill.GaveUp, gaveUp + "after its first request was reset;"},
+	"500-at-start":          {testClient{spinsOn: "list: 500"}, drill.HotLoop, hotLoop + "after its first requests got 500; it should wait between attempts, and longer each time."},
+	"first-watch-fails":     {testClient{quitsOn: "watch: 503"}, drill.GaveUp, gaveUp + "after its first watch got 503;"},
+	"cut-list":              {testClient{takesPartForWhole: true}, drill.NoRelist, "The client watched again without a list after its first list was cut short; it should list first,"},
+	"late-resource":         {testClient{exitsOn: "404"}, drill.Exited, exited + "after its resource came late"},
+	"failing-discovery":     {testClient{exitsOn: "discovery: 503"}, drill.Exited, exited + "after the discovery of unrelated groups failed; it should carry on without them."},
+	"timeout":               {testClient{exitsOn: "end"}, drill.Exited, exited + "after the server ended its watch at the timeout;"},
+	"clean-close":           {testClient{watchesFromNothing: true}, drill.NoVersion, "The client watched again with no version after its watch was closed early, with no error; it should resume from # or list,"},
+	"reset":                 {testClient{doublesWatches: true}, drill.Multiplied, "The client had 2 copies of the watch open after its connection was reset; it should have 1,"},
+	"reset-http1":           {testClient{quitsOn: "broken"}, drill.GaveUp, gaveUp + "after its HTTP/1.1 connection was reset;"},
+	"reset-stream":          {testClient{watchesFromItem: true}, drill.Replayed, "The client went back to version # after a gateway aborted its watch; it should resume from #,"},
+	"cut-event":             {testClient{exitsOn: "broken"}, drill.Exited, exited + "after its watch broke inside an event;"},
+	"truncated-event":       {testClient{exitsOn: "fragment"}, drill.Exited, exited + "after its watch ended cleanly inside an event;"},
+	"error-event":           {testClient{spinsOn: "ERROR 500"}, drill.HotLoop, hotLoop + "after ERROR events with code 500;"},
+	"refused":               {testClient{spinsOn: "refused"}, drill.HotLoop, hotLoop + "after connections were refused;"},
+	"500":                   {testClient{exitsOn: "500"}, drill.Exited, exited + "after its requests got 500;"},
+	"503":                   {testClient{spinsOn: "503"}, drill.HotLoop, hotLoop + "after its requests got 503;"},
+	"429":                   {testClient{ignoresRetryAfter: true}, drill.TooSoon, "The client asked again 500ms after a 429 with Retry-After; it should wait the 3s that it was told to."},
+	"401":                   {testClient{exitsOn: "401"}, drill.Exited, exited + "after its requests got 401;"},
+	"403":                   {testClient{quitsOn: "403"}, drill.GaveUp, gaveUp + "after its watches got 403;"},
+	"empty-body":            {testClient{spinsOn: "end"}, drill.HotLoop, hotLoop + "after its watches got 200 and nothing else;"},
+	"resource-recreated":    {testClient{quitsOn: "404"}, drill.GaveUp, gaveUp + "after its resource was gone for a while;"},
+	"410-event":             {testClient{repeatsOn: "ERROR 410"}, drill.SameVersion, "The client asked # more times for version # after an ERROR event with code 410; it should list again,"},
+	"410-status":            {testClient{watchesAfter410: true}, drill.NoRelist, "The client watched again without a list after its watch got HTTP status 410;"},
+	"410-continue":          {testClient{takesPartForWhole: true}, drill.NoRelist, "The client watched again without a list after a 410 on the second page of its list;"},
+	"failed-relist":         {testClient{quitsOn: "list: 500"}, drill.GaveUp, gaveUp + "after the list that followed a 410 got 500; it should retry the list, with a backoff."},
+	"server-restart":        {testClient{repeatsOn: "ERROR 410"}, drill.SameVersion, "The client asked # more times for version # after the server went away"},
+	"version-too-large":     {testClient{repeatsOn: "504"}, drill.SameVersion, "The client asked # more times for version # after a 504 said that the server is behind it; it should list with no version,"},
+	"bare-bookmark":         {testClient{exitsOn: "no name"}, drill.Exited, exited + "after a BOOKMARK with nothing but a version;"},
+	"garbage":               {testClient{quitsOn: "garbage"}, drill.GaveUp, gaveUp + "after a frame that is no event;"},
+	"split-chunks":          {testClient{parsesChunks: true, exitsOn: "garbage"}, drill.Exited, exited + "after an event came in several chunks;"},
+	"wrong-type":            {testClient{repeatsOn: "wrong type"}, drill.NeverBack, "The client kept asking, but held no watch within 1m0s after an object had a string in an integer field;"},
+	"empty-continue":        {testClient{listsOnAnyContinue: true}, drill.HotLoop, hotLoop + `after a list ended with "continue":"";`},
+	"no-headers":            {testClient{hangsOn: "silence"}, drill.Hung, hung + "after its watch was accepted and never answered; it should set a deadline of its own,"},
+	"stall":                 {testClient{hangsOn: "silence"}, drill.Hung, hung + "after its watch went silent and never ended;"},
+	"stall-in-event":        {testClient{hangsOn: "silence"}, drill.Hung, hung + "after its watch went silent inside an event;"},
+	"dead-connection":       {testClient{exitsOn: "silence"}, drill.Exited, exited + "after its connection died with no FIN or RST;"},
+	"dead-connection-http1": {testClient{hangsOn: "silence"}, drill.Hung, hung + "after its HTTP/1.1 connection died"},
+	"frozen-backend":        {testClient{keepsConnection: true}, drill.SameConnection, "The client sent its next request down the same connection after the backend froze"},
 }
 
-var sound = toy{}.on(simapi.Pods)
+var correct = testClient{}.on(simapi.Pods)
 
 func TestEachDrillCatchesItsBug(t *testing.T) {
 	for _, d := range drill.All() {
@@ -90,7 +90,7 @@ func TestEachDrillCatchesItsBug(t *testing.T) {
 			if !ok {
 				t.Fatal("no client has this bug")
 			}
-			fails(t, quiet, bug.toy.on(simapi.Pods), d.Name, bug.reason, bug.sentence)
+			fails(t, quiet, bug.client.on(simapi.Pods), d.Name, bug.reason, bug.sentence)
 		})
 	}
 }
@@ -99,40 +99,35 @@ func TestTheSameClientWithNoBugPassesAll(t *testing.T) {
 	for c, notTried := range map[cluster][]string{quiet: nil, busy: nil, empty: {"wrong-type"}} {
 		t.Run(c.String(), func(t *testing.T) {
 			t.Parallel()
-			passesAll(t, run(t, c, sound), notTried...)
+			passesAll(t, run(t, c, correct), notTried...)
 		})
 	}
 }
 
-func TestLaggingDiscoveryStopsTheWatchOfALateResource(t *testing.T) {
-	fails(t, quiet, toy{obeysDiscovery: true}.on(simapi.Widgets), "late-resource", drill.GaveUp,
+// Each drill finds more than the one bug above, also in an empty or a busy cluster.
+func TestOtherCommonBugsAreFound(t *testing.T) {
+	fails(t, quiet, testClient{obeysDiscovery: true}.on(simapi.Widgets), "late-resource", drill.GaveUp,
 		gaveUp+"after its resource came late and discovery lagged; it should wait for the resource, and let no discovery stop a watch.")
-}
-
-func TestAFailedFirstOpenIsNotRetried(t *testing.T) {
-	fails(t, empty, toy{quitsOn: "watch: 503"}.on(simapi.Pods), "first-watch-fails", drill.GaveUp, gaveUp)
-}
-
-func TestTheNaiveFixReplaysEveryObject(t *testing.T) {
-	fails(t, quiet, toy{watchesFromNothing: true}.on(simapi.Pods), "first-watch-fails", drill.NoVersion, "The client watched again with no version")
-}
-
-func TestAWatchIsNotReopenedAtItsTimeout(t *testing.T) {
-	fails(t, empty, toy{quitsOn: "end"}.on(simapi.Pods), "timeout", drill.GaveUp, gaveUp+"after the server ended its watch at the timeout;")
-}
-
-func TestAnExpiredVersionEndsTheLoopInSilence(t *testing.T) {
-	fails(t, empty, toy{quitsOn: "ERROR 410"}.on(simapi.Pods), "410-event", drill.GaveUp, gaveUp)
-	fails(t, empty, toy{quitsOn: "410"}.on(simapi.Pods), "410-status", drill.GaveUp, gaveUp)
-}
-
-func TestA410InTheStreamMakesALoop(t *testing.T) {
-	fails(t, empty, toy{spinsOn: "ERROR 410"}.on(simapi.Pods), "410-event", drill.SameVersion, "The client asked # more times for version #")
-}
-
-func TestAReplayAndASkipShowWhereThingsChange(t *testing.T) {
-	fails(t, busy, toy{neverAdvances: true}.on(simapi.Pods), "500", drill.Replayed, "The client went back to version #")
-	fails(t, busy, toy{watchesFromNewest: true}.on(simapi.Pods), "clean-close", drill.Skipped, "The client jumped to version #")
+	for name, test := range map[string]struct {
+		cluster  cluster
+		client   testClient
+		fault    string
+		reason   drill.Reason
+		sentence string
+	}{
+		"the first watch is not retried": {empty, testClient{quitsOn: "watch: 503"}, "first-watch-fails", drill.GaveUp, gaveUp},
+		"a retry has no version":         {quiet, testClient{watchesFromNothing: true}, "first-watch-fails", drill.NoVersion, "The client watched again with no version"},
+		"no new watch at the timeout":    {empty, testClient{quitsOn: "end"}, "timeout", drill.GaveUp, gaveUp + "after the server ended its watch at the timeout;"},
+		"a 410 event ends the loop":      {empty, testClient{quitsOn: "ERROR 410"}, "410-event", drill.GaveUp, gaveUp},
+		"a 410 status ends the loop":     {empty, testClient{quitsOn: "410"}, "410-status", drill.GaveUp, gaveUp},
+		"a 410 event makes a hot loop":   {empty, testClient{spinsOn: "ERROR 410"}, "410-event", drill.SameVersion, "The client asked # more times for version #"},
+		"changes are replayed":           {busy, testClient{neverAdvances: true}, "500", drill.Replayed, "The client went back to version #"},
+		"changes are skipped":            {busy, testClient{watchesFromNewest: true}, "clean-close", drill.Skipped, "The client jumped to version #"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			fails(t, test.cluster, test.client.on(simapi.Pods), test.fault, test.reason, test.sentence)
+		})
+	}
 }
 
 func together(programs ...program) program {
@@ -148,12 +143,12 @@ func together(programs ...program) program {
 }
 
 func TestEachWatchIsJudged(t *testing.T) {
-	p := together(sound, toy{quitsOn: "end"}.on(simapi.Widgets))
+	p := together(correct, testClient{quitsOn: "end"}.on(simapi.Widgets))
 	fails(t, quiet, p, "clean-close", drill.GaveUp, "widgets.example.com: "+gaveUp)
 
 	got := run(t, quiet, p, only("clean-close", "500")).Results
 	if pods := got[0].Watches[0]; pods.Resource != "pods" || pods.Verdict != drill.Passed {
-		t.Errorf("the sound watch: %+v", pods)
+		t.Errorf("the correct watch: %+v", pods)
 	}
 	if got[1].Verdict != drill.Passed || got[1].Message != "Not tried on widgets.example.com." {
 		t.Errorf("a fault that reached one of the two: %+v", got[1])
@@ -161,28 +156,28 @@ func TestEachWatchIsJudged(t *testing.T) {
 	passesAll(t, run(t, quiet, p, only("clean-close"), func(o *drill.Options) { o.Resources = []string{"pods"} }))
 }
 
-func TestAWatchThatHasPassedDoesNotShareALaterFate(t *testing.T) {
+func TestAWatchThatHasPassedDoesNotFailLater(t *testing.T) {
 	// Its end comes at its own timeout, while the drill waits for the other watch.
-	p := together(toy{quitsOn: "end"}.on(simapi.Pods), toy{quitsOn: "broken"}.on(simapi.Widgets))
+	p := together(testClient{quitsOn: "end"}.on(simapi.Pods), testClient{quitsOn: "broken"}.on(simapi.Widgets))
 	got := run(t, quiet, p, only("reset-stream")).Results[0].Watches
 	if got[0].Verdict != drill.Passed || got[1].Verdict != drill.Failed {
 		t.Errorf("want pods to pass and widgets to fail: %+v", got)
 	}
 }
 
-func TestTwoCopiesOfASoundWatchPassAll(t *testing.T) {
-	passesAll(t, run(t, busy, together(sound, sound)))
+func TestTwoCopiesOfACorrectWatchPassAll(t *testing.T) {
+	passesAll(t, run(t, busy, together(correct, correct)))
 }
 
 func TestOneBugDecidesNoOtherVerdict(t *testing.T) {
-	report := run(t, quiet, toy{exitsOn: "401"}.on(simapi.Pods))
+	report := run(t, quiet, testClient{exitsOn: "401"}.on(simapi.Pods))
 	if report.Failed != 1 || report.NotTried != 0 {
 		t.Errorf("want only 401 to fail:\n%s", report.Table())
 	}
 }
 
 func TestAFaultThatNeverArrivesIsNotTried(t *testing.T) {
-	passesAll(t, run(t, quiet, toy{exitsOn: "end"}.on(simapi.Pods), only("429", "410-status")), "429", "410-status")
+	passesAll(t, run(t, quiet, testClient{exitsOn: "end"}.on(simapi.Pods), only("429", "410-status")), "429", "410-status")
 }
 
 func TestNoWatchSeenSaysWhy(t *testing.T) {
@@ -192,10 +187,10 @@ func TestNoWatchSeenSaysWhy(t *testing.T) {
 		resources []string
 	}{
 		"check that it reads KUBECONFIG": {idle, nil},
-		"the server answered 404":        {toy{}.on(simapi.Resource{Plural: "absent"}), nil},
-		`watched pods, but not "nodes"`:  {sound, []string{"pods", "nodes"}},
+		"the server answered 404":        {testClient{}.on(simapi.Resource{Plural: "absent"}), nil},
+		`watched pods, but not "nodes"`:  {correct, []string{"pods", "nodes"}},
 	} {
-		report, err := attempt(t, quiet, test.program, func(o *drill.Options) { o.Resources = test.resources })
+		report, err := runWithError(t, quiet, test.program, func(o *drill.Options) { o.Resources = test.resources })
 		if !errors.Is(err, drill.ErrNoWatch) || !strings.Contains(err.Error(), want) || report.NotTried != len(drill.All()) {
 			t.Errorf("got %v and %d not tried, want %q and all", err, report.NotTried, want)
 		}
@@ -216,4 +211,15 @@ func TestManualHasEveryDrillAndReason(t *testing.T) {
 			t.Errorf("the manual has no row for %s", name)
 		}
 	}
+}
+
+func TestASlowClientIsStillHitByARefusal(t *testing.T) {
+	for fault, cause := range map[string]symptom{"refused": "refused", "500": "500", "resource-recreated": "404"} {
+		fails(t, quiet, testClient{slowToRetry: true, exitsOn: cause}.on(simapi.Pods), fault, drill.Exited, exited)
+	}
+	passesAll(t, run(t, quiet, testClient{slowToRetry: true}.on(simapi.Pods)))
+}
+
+func TestAClientThatExitsAtTheResetIsNotTriedForRefusal(t *testing.T) {
+	passesAll(t, run(t, quiet, testClient{exitsOn: "broken"}.on(simapi.Pods), only("refused")), "refused")
 }

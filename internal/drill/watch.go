@@ -80,12 +80,12 @@ func newer(a, b string) string {
 	return a
 }
 
-// steady is how long a watch must last to count: just under the least timeout.
-const steady = 900 * time.Millisecond
+// stableAfter is how long a watch must last to count: just under the least timeout.
+const stableAfter = 900 * time.Millisecond
 
-// holds reports whether r is a watch that has lasted, counting no time before
+// isStable reports whether r is a watch that has lasted, counting no time before
 // since. It is open, or the server has only just ended it.
-func holds(r faults.Request, since, now time.Time) bool {
+func isStable(r faults.Request, since, now time.Time) bool {
 	if r.Verb != faults.VerbWatch || r.Status != http.StatusOK || r.ErrorCode != 0 {
 		return false
 	}
@@ -93,7 +93,7 @@ func holds(r faults.Request, since, now time.Time) bool {
 		since = r.Start
 	}
 	if r.End.IsZero() {
-		return now.Sub(since) >= steady
+		return now.Sub(since) >= stableAfter
 	}
-	return r.EndedBy == faults.ByServer && r.End.Sub(since) >= steady && now.Sub(r.End) < steady
+	return r.EndedBy == faults.ByServer && r.End.Sub(since) >= stableAfter && now.Sub(r.End) < stableAfter
 }

@@ -5,7 +5,7 @@ import (
 	"fmt"
 )
 
-// A Reason is a way of failing. The words are kept for good.
+// A Reason is a way of failing. The values must not change.
 type Reason string
 
 // The ways of failing.
@@ -25,8 +25,8 @@ const (
 	Multiplied     Reason = "multiplied"
 )
 
-// wordings has what the client did and, unless the drill says it better, what it should do.
-var wordings = map[Reason]struct{ did, should string }{
+// messages has what the client did and, unless the drill says it better, what it should do.
+var messages = map[Reason]struct{ did, should string }{
 	Exited:         {did: "exited with status %d"},
 	GaveUp:         {did: "stopped asking, and did nothing for %v"},
 	Hung:           {did: "was still waiting on the same request %v"},
@@ -42,15 +42,15 @@ var wordings = map[Reason]struct{ did, should string }{
 	Multiplied:     {did: "had %d copies of the watch open", should: "have %[2]d, and close a watch before it opens the next"},
 }
 
-// A flaw is a reason, and the facts that its wording asks for.
-type flaw struct {
+// A failure is a reason, and the arguments of its message.
+type failure struct {
 	reason Reason
-	facts  []any // for fmt
+	args   []any // for fmt
 }
 
-func flawOf(reason Reason, facts ...any) (flaw, bool) { return flaw{reason, facts}, true }
+func failureOf(reason Reason, args ...any) (failure, bool) { return failure{reason, args}, true }
 
-func (f flaw) sentence(d Drill) string {
-	w := wordings[f.reason]
-	return fmt.Sprintf("The client "+w.did+" "+d.When+"; it should "+cmp.Or(w.should, d.Should)+".", f.facts...)
+func (f failure) sentence(d Drill) string {
+	w := messages[f.reason]
+	return fmt.Sprintf("The client "+w.did+" "+d.When+"; it should "+cmp.Or(w.should, d.Should)+".", f.args...)
 }

@@ -13,12 +13,13 @@ import (
 
 	"github.com/steadywatch/steadywatch/faults"
 	"github.com/steadywatch/steadywatch/internal/drill"
+	"github.com/steadywatch/steadywatch/internal/support/backoff"
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// A program stands in for the command. An error is exit status 1.
+// A program replaces the command. An error is exit status 1.
 type program func(context.Context, *rest.Config) error
 
 type process struct {
@@ -75,17 +76,10 @@ func (c cluster) serve(ctx context.Context) *simapi.Server {
 	return sim
 }
 
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
-}
+func sleep(ctx context.Context, d time.Duration) bool { return backoff.Sleep(ctx, d) == nil }
 
-// attempt drills a program in simulated time.
-func attempt(t *testing.T, c cluster, p program, edits ...func(*drill.Options)) (report drill.Report, err error) {
+// runWithError drills a program in simulated time.
+func runWithError(t *testing.T, c cluster, p program, edits ...func(*drill.Options)) (report drill.Report, err error) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		o := drill.Options{
@@ -105,7 +99,7 @@ func attempt(t *testing.T, c cluster, p program, edits ...func(*drill.Options)) 
 
 func run(t *testing.T, c cluster, p program, edits ...func(*drill.Options)) drill.Report {
 	t.Helper()
-	report, err := attempt(t, c, p, edits...)
+	report, err := runWithError(t, c, p, edits...)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -118,7 +112,7 @@ func only(names ...string) func(*drill.Options) {
 	}
 }
 
-// passesAll checks that every drill is passed, but for those that cannot reach the client.
+// passesAll checks that every drill is passed, except those that cannot reach the client.
 func passesAll(t *testing.T, report drill.Report, notTried ...string) {
 	t.Helper()
 	for _, r := range report.Results {

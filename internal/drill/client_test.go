@@ -22,11 +22,11 @@ import (
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
 
-// A toy is a small client. The zero value is sound, and each field is a bug.
-type toy struct {
-	exitsOn, quitsOn, spinsOn, repeatsOn, hangsOn trouble
+// A testClient is a small client. The zero value is correct, and each field is a bug.
+type testClient struct {
+	exitsOn, quitsOn, spinsOn, repeatsOn, hangsOn symptom
 
-	dawdles            bool // no bug: it waits for longer than a fault lasts
+	slowToRetry        bool // no bug: it waits for longer than a fault lasts
 	ignoresRetryAfter  bool
 	keepsConnection    bool // after a silence
 	watchesFromNothing bool // when it reconnects
@@ -41,21 +41,21 @@ type toy struct {
 	listsOnAnyContinue bool
 }
 
-// A trouble is what ended a request, as "PHASE: CAUSE". A bug names one, or a cause alone.
-type trouble string
+// A symptom is what ended a request, as "PHASE: CAUSE". A bug names one, or a cause alone.
+type symptom string
 
 type failure struct {
 	phase, cause string
 	retryAfter   time.Duration
 }
 
-func (f *failure) is(t trouble) bool {
-	return t == trouble(f.cause) || t == trouble(f.phase+": "+f.cause)
+func (f *failure) is(t symptom) bool {
+	return t == symptom(f.cause) || t == symptom(f.phase+": "+f.cause)
 }
 
-func (b toy) on(r simapi.Resource) program {
+func (b testClient) on(r simapi.Resource) program {
 	return func(ctx context.Context, cfg *rest.Config) (err error) {
-		s := &session{toy: b, resource: r, host: cfg.Host, dialer: connrotation.NewDialer(cfg.Dial)}
+		s := &session{testClient: b, resource: r, host: cfg.Host, dialer: connrotation.NewDialer(cfg.Dial)}
 		cfg.Dial = s.dialer.DialContext
 		if s.client, err = rest.HTTPClientFor(cfg); err != nil {
 			return err
@@ -67,7 +67,7 @@ func (b toy) on(r simapi.Resource) program {
 }
 
 type session struct {
-	toy
+	testClient
 	resource   simapi.Resource
 	host       string
 	client     *http.Client
@@ -82,7 +82,7 @@ func (s *session) run(ctx context.Context) error {
 	for ctx.Err() == nil {
 		f := s.step(ctx)
 		wait := 500 * time.Millisecond
-		if s.dawdles {
+		if s.slowToRetry {
 			wait = 5 * time.Second
 		}
 		switch {
@@ -136,7 +136,7 @@ func (s *session) path(query url.Values) string {
 	return s.groupPath() + "/" + s.resource.Plural + "?" + query.Encode()
 }
 
-// get gives read the body of a 200. read returns the cause of its end, if that is a trouble.
+// get gives read the body of a 200. read returns the cause of its end, if that is a symptom.
 func (s *session) get(ctx context.Context, phase, path string, read func(io.Reader) (cause string, _ error)) *failure {
 	if s.hangsOn != "silence" {
 		var cancel func()
@@ -177,7 +177,7 @@ func (s *session) discover(ctx context.Context, path string) *failure {
 	})
 }
 
-type toyList struct {
+type listPage struct {
 	Metadata struct {
 		ResourceVersion string
 		Continue        *string
@@ -185,7 +185,7 @@ type toyList struct {
 	Items []metav1.PartialObjectMetadata
 }
 
-func (s *session) page(ctx context.Context, limit, token string) (page toyList, _ *failure) {
+func (s *session) page(ctx context.Context, limit, token string) (page listPage, _ *failure) {
 	f := s.get(ctx, "list", s.path(url.Values{"limit": {limit}, "continue": {token}}), func(r io.Reader) (string, error) {
 		err := json.NewDecoder(r).Decode(&page)
 		if _, wrongType := errors.AsType[*json.UnmarshalTypeError](err); !wrongType {

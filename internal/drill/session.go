@@ -9,12 +9,12 @@ import (
 	"github.com/steadywatch/steadywatch/internal/support/backoff"
 )
 
-// glance is the time between two looks at the traffic. Verdicts rest on the
-// times in the records, not on those of the looks.
-const glance = 50 * time.Millisecond
+// pollInterval is the time between two snapshots of the traffic. Verdicts depend on
+// the times in the records, not on those of the snapshots.
+const pollInterval = 50 * time.Millisecond
 
-// A stage is one proxy and one run of the client.
-type stage struct {
+// A session is one proxy and one run of the client.
+type session struct {
 	Options
 	name       string
 	proxy      *faults.Proxy
@@ -23,24 +23,24 @@ type stage struct {
 	injections []*faults.Injection
 }
 
-// A view is what is known at one moment.
-type view struct {
+// A snapshot is what is known at one moment.
+type snapshot struct {
 	now      time.Time
 	requests []request
 	exited   bool
 	status   int
 }
 
-func newStage(o Options, d Drill) (*stage, error) {
-	s := &stage{Options: o, name: d.Name, traffic: newTraffic()}
-	// The proxy tells of each beginning and end, so it need keep only what is open.
+func newSession(o Options, d Drill) (*session, error) {
+	s := &session{Options: o, name: d.Name, traffic: newTraffic()}
+	// The proxy reports each start and end, so it needs to keep only what is open.
 	o.Proxy.HTTP1, o.Proxy.Observe, o.Proxy.History = d.http1, s.traffic.note, 1
 	var err error
 	s.proxy, err = faults.Start(o.Upstream, o.Proxy)
 	return s, err
 }
 
-func (s *stage) launch() error {
+func (s *session) startClient() error {
 	client, err := s.Start(s.name, s.proxy)
 	if err == nil {
 		s.client = client
@@ -48,14 +48,14 @@ func (s *stage) launch() error {
 	return err
 }
 
-func (s *stage) inject(f faults.Fault, rules ...faults.Rule) *faults.Injection {
+func (s *session) inject(f faults.Fault, rules ...faults.Rule) *faults.Injection {
 	in := s.proxy.Inject(f, rules...)
 	s.injections = append(s.injections, in)
 	return in
 }
 
-// close mends the path first, so that the client can give up a lease as it goes.
-func (s *stage) close(ctx context.Context) {
+// close lifts the faults first, so that the client can release a Lease as it stops.
+func (s *session) close(ctx context.Context) {
 	s.logTraffic(ctx)
 	for _, in := range s.injections {
 		in.Lift()
@@ -66,8 +66,8 @@ func (s *stage) close(ctx context.Context) {
 	s.proxy.Close()
 }
 
-func (s *stage) look() (v view) {
-	// This comes first, so that the view has all that an ended client asked.
+func (s *session) takeSnapshot() (v snapshot) {
+	// This comes first, so that the snapshot has all requests of a client that has exited.
 	select {
 	case <-s.client.Done():
 		v.exited, v.status = true, s.client.Wait()
@@ -81,26 +81,26 @@ func (s *stage) look() (v view) {
 	return v
 }
 
-// until looks at the traffic until done, which must set its own deadline.
-func (s *stage) until(ctx context.Context, done func(view) bool) (view, error) {
+// until polls the traffic until done, which must set its own deadline.
+func (s *session) until(ctx context.Context, done func(snapshot) bool) (snapshot, error) {
 	for {
-		if v := s.look(); done(v) {
+		if v := s.takeSnapshot(); done(v) {
 			return v, context.Cause(ctx)
 		}
-		if err := backoff.Sleep(ctx, glance); err != nil {
-			return view{}, err
+		if err := backoff.Sleep(ctx, pollInterval); err != nil {
+			return snapshot{}, err
 		}
 	}
 }
 
-// pause lets d go by, without losing sight of the traffic.
-func (s *stage) pause(ctx context.Context, d time.Duration) error {
+// pause waits for d, and keeps polling the traffic.
+func (s *session) pause(ctx context.Context, d time.Duration) error {
 	end := time.Now().Add(d)
-	_, err := s.until(ctx, func(v view) bool { return v.exited || !v.now.Before(end) })
+	_, err := s.until(ctx, func(v snapshot) bool { return v.exited || !v.now.Before(end) })
 	return err
 }
 
-func (s *stage) logTraffic(ctx context.Context) {
+func (s *session) logTraffic(ctx context.Context) {
 	if !s.Log.Enabled(ctx, slog.LevelDebug) {
 		return
 	}

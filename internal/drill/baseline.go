@@ -1,0 +1,134 @@
+package drill
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+)
+
+// settleTime is how long no new watch must have appeared for the client to have shown them all.
+const settleTime = 2 * time.Second
+
+// A baseline is what the client does when nothing is wrong.
+type baseline struct {
+	drilled []Watch
+	copies  map[Watch]int // of every watch, drilled or not: how many are open at once
+	groups  map[string]bool
+	startup time.Duration // until the last of them was stable
+}
+
+// runBaseline runs the client with no fault.
+func runBaseline(ctx context.Context, o Options) (baseline, error) {
+	s, err := newSession(o, Drill{})
+	if err != nil {
+		return baseline{}, err
+	}
+	defer s.close(ctx)
+	if err := s.startClient(); err != nil {
+		return baseline{}, err
+	}
+
+	base := baseline{copies: map[Watch]int{}}
+	began, lastStable := time.Now(), map[Watch]time.Time{}
+	v, err := s.until(ctx, func(v snapshot) bool {
+		for w, n := range v.stableCopies() {
+			if lastStable[w] = v.now; n > base.copies[w] {
+				base.copies[w], base.startup = n, v.now.Sub(began)
+			}
+		}
+		age := v.now.Sub(began)
+		return v.exited || age >= o.Patience || base.lacks(o.Resources) == "" && age >= base.startup+settleTime
+	})
+	if err != nil {
+		return baseline{}, err
+	}
+	// A watch that served only the start is not expected to come back.
+	maps.DeleteFunc(base.copies, func(w Watch, _ int) bool { return v.now.Sub(lastStable[w]) > stableAfter })
+	if lack := base.lacks(o.Resources); v.exited || lack != "" {
+		return baseline{}, fmt.Errorf("%w: %s", ErrNoWatch, v.whyNoWatch(lack, o.Patience))
+	}
+	base.groups = s.traffic.usedGroups()
+	base.drilled = slices.DeleteFunc(base.watches(), func(w Watch) bool {
+		return len(o.Resources) > 0 && !slices.ContainsFunc(o.Resources, w.isOf)
+	})
+	return base, nil
+}
+
+// stableCopies counts the copies of each stable watch.
+func (v snapshot) stableCopies() map[Watch]int {
+	copies, open := map[Watch]int{}, map[Watch]int{}
+	for _, r := range v.requests {
+		if !isStable(r.Request, time.Time{}, v.now) {
+			continue
+		}
+		w := watchOf(r.Request)
+		if r.End.IsZero() { // one that has ended is not a copy of the one that follows it
+			open[w]++
+		}
+		copies[w] = max(open[w], 1)
+	}
+	return copies
+}
+
+func (b baseline) watches() []Watch {
+	return slices.SortedFunc(maps.Keys(b.copies), func(x, y Watch) int { return cmp.Compare(x.String(), y.String()) })
+}
+
+// lacks says what is still to be seen, or nothing.
+func (b baseline) lacks(resources []string) string {
+	all := b.watches()
+	if len(all) == 0 {
+		return "kept no watch open"
+	}
+	for _, resource := range resources {
+		if !slices.ContainsFunc(all, func(w Watch) bool { return w.isOf(resource) }) {
+			return fmt.Sprintf("watched %s, but not %q,", Join(all), resource)
+		}
+	}
+	return ""
+}
+
+func (v snapshot) whyNoWatch(lack string, patience time.Duration) string {
+	why := fmt.Sprintf("the command %s in %v", lack, patience)
+	if v.exited {
+		why = fmt.Sprintf("the command exited with status %d before any fault", v.status)
+	}
+	if len(v.requests) == 0 {
+		return why + "; it asked nothing of the proxy, so check that it reads KUBECONFIG"
+	}
+	switch last := v.requests[len(v.requests)-1]; {
+	case last.Status == http.StatusBadGateway:
+		return why + "; the API server cannot be reached"
+	case last.Status >= http.StatusBadRequest:
+		return fmt.Sprintf("%s; the server answered %d to its last request, for %s", why, last.Status, last.Path)
+	}
+	return why
+}
+
+// unrelatedGroups returns groups that every cluster has, and that the client does not use.
+func (b baseline) unrelatedGroups() []string {
+	// The first is a last resort: with no group at all, the whole of discovery would fail.
+	return append([]string{"unrelated.invalid"}, slices.DeleteFunc([]string{"apps", "autoscaling", "batch", "policy"}, func(group string) bool { return b.groups[group] })...)
+}
+
+// total counts every copy of every watch.
+func (b baseline) total() (n int) {
+	for _, copies := range b.copies {
+		n += copies
+	}
+	return n
+}
+
+// Join names watches in a sentence.
+func Join(watches []Watch) string {
+	names := make([]string, len(watches))
+	for i, w := range watches {
+		names[i] = w.String()
+	}
+	return strings.Join(names, ", ")
+}

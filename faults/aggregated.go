@@ -7,7 +7,7 @@ import (
 )
 
 // These are aggregated discovery. Its own types are in k8s.io/api, which a
-// program should not have to link for the sake of a few names.
+// program should not have to link for only a few names.
 type (
 	aggregatedList struct {
 		metav1.TypeMeta

@@ -38,10 +38,10 @@ func (p *Proxy) WriteKubeconfig(path string) error {
 
 type dialFunc = func(ctx context.Context, network, address string) (net.Conn, error)
 
-func (p *Proxy) clientConfig(upstream *rest.Config, g *localtls.Credentials, dial dialFunc) *rest.Config {
-	guarded := g.Config(p.listener.Addr().String())
+func (p *Proxy) clientConfig(upstream *rest.Config, creds *localtls.Credentials, dial dialFunc) *rest.Config {
+	local := creds.Config(p.listener.Addr().String())
 	cfg := rest.AnonymousClientConfig(upstream)
-	cfg.Host, cfg.TLSClientConfig, cfg.BearerToken = guarded.Host, guarded.TLSClientConfig, guarded.BearerToken
+	cfg.Host, cfg.TLSClientConfig, cfg.BearerToken = local.Host, local.TLSClientConfig, local.BearerToken
 	if p.options.ForwardAuthorization {
 		cfg.BearerToken, cfg.BearerTokenFile = upstream.BearerToken, upstream.BearerTokenFile
 	}

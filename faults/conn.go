@@ -17,10 +17,10 @@ type conn struct {
 	proxy  *Proxy
 	number int
 
-	silencing sync.Mutex
-	dead      atomic.Bool               // no bytes pass
-	silencer  atomic.Pointer[Injection] // no request is answered
-	breaker   atomic.Pointer[Injection] // it was reset
+	silencing  sync.Mutex
+	dead       atomic.Bool               // no bytes pass
+	silencedBy atomic.Pointer[Injection] // no request is answered
+	resetBy    atomic.Pointer[Injection] // it was reset
 }
 
 // Read keeps reading from a dead connection only to learn when the client gives it up.
@@ -43,7 +43,7 @@ func (c *conn) Write(p []byte) (int, error) {
 	return c.Conn.Write(p)
 }
 
-// Close lets the client go first if the connection is dead, since a FIN would tell it.
+// Close waits for the client to close a dead connection, since a FIN would show the fault.
 func (c *conn) Close() error {
 	if c.dead.Load() {
 		_, _ = io.Copy(io.Discard, c.Conn)
@@ -61,7 +61,7 @@ func (c *conn) drop() {
 
 func (c *conn) reset(by *Injection) {
 	if !c.dead.Load() {
-		c.breaker.Store(by)
+		c.resetBy.Store(by)
 		abort(c.Conn)
 	}
 }
@@ -86,7 +86,7 @@ func (l listener) Accept() (net.Conn, error) {
 		if err != nil {
 			return nil, err
 		}
-		// Tracked first, so that a refusal injected meanwhile finds it one way or the other.
+		// Tracked first, so that a refusal injected meanwhile either resets or refuses it.
 		c := l.proxy.track(raw)
 		if !isClosed(l.proxy.closed) && !l.proxy.refuses() {
 			return c, nil

@@ -10,14 +10,14 @@
 //
 // # Faults
 //
-// These answer in the server's place, so they meet new requests only. Add
+// These answer in the server's place, so they hit new requests only. Add
 // [Interrupt] to make a client with an open watch ask again.
 //
 //   - [Status], [NotFound], [Throttle], [EmptyBody], [NoHeaders]
 //   - [ExpiredContinue], [VersionTooLarge], [NoStreamingLists]
 //   - [StaleDiscovery], [FailingDiscovery], [HangingDiscovery]
 //
-// These too meet new requests only, and change what the server is asked or answers.
+// These too hit new requests only, and change what the server is asked or answers.
 //
 //   - [ShortTimeout], [EmptyPage], [EmptyContinue]
 //
@@ -29,15 +29,15 @@
 //   - Content: [Garbage], [PartialEvent], [RepeatEvents], [BareBookmark], [WrongType]
 //   - Delivery: [SplitChunks], [Pause], [Buffer], [Latency]
 //
-// Several may be injected at once. They meet a request in the order of their
+// Several may be injected at once. They apply to a request in the order of their
 // injection, until one of them ends it.
 //
-// # Aim and limits
+// # Targets and limits
 //
 // A fault hits every request that it can, writes included, until it is lifted.
-// A [Rule] narrows that. Lifting a fault spares later requests and mends
-// nothing: a stalled stream stays stalled and a dead connection dead, for the
-// client to find out. Only the faults of delivery let go of a response.
+// A [Rule] narrows that. Lifting a fault affects only later requests, and repairs
+// nothing: a stalled watch stays stalled and a dead connection stays dead, until
+// the client notices. Only the faults of delivery release a response that they hold.
 //
 // # Simulated time
 //

@@ -22,35 +22,35 @@ type exchange struct {
 	w      http.ResponseWriter
 	client *http.Request // as it came
 	out    *http.Request // as it goes to the server
-	cancel func()        // lets go of the server
+	cancel func()        // cancels the request to the server
 	record Request
 
 	forwarded bool
 	muted     bool                // events are discarded as they arrive
-	met       map[*Injection]bool // the faults that have had their turn at the response
+	applied   map[*Injection]bool // the faults that were already applied to the response
 	codec     frame.Codec         // nil if the response is neither JSON nor protobuf
 	position  string              // where a watch could resume; empty during initial events
 
 	// The stages at which faults attach, in the order that a response passes them.
 	rewrites []func(body []byte) []byte        // whole bodies, before the headers are sent
 	edits    []func(frame.Event) []frame.Event // a watch's events
-	sink     sink                              // bytes, an event at a time
-	delivery sink                              // bytes, in any pieces and at any time
+	stage    stage                             // bytes, an event at a time
+	delivery stage                             // bytes, in any pieces and at any time
 }
 
-// An ending is the error that ends an exchange.
-type ending struct {
+// An endError is the error that ends an exchange.
+type endError struct {
 	by     Side
 	abrupt bool // reset the stream rather than finish it
 }
 
-func (e ending) Error() string { return "ended by " + string(e.by) }
+func (e endError) Error() string { return "ended by " + string(e.by) }
 
 var (
-	errFinished = ending{by: ByFault}
-	errAborted  = ending{by: ByFault, abrupt: true}
-	errGone     = ending{by: ByClient, abrupt: true}
-	errBroken   = ending{by: ByServer, abrupt: true}
+	errFinished     = endError{by: ByFault}
+	errAborted      = endError{by: ByFault, abrupt: true}
+	errClientGone   = endError{by: ByClient, abrupt: true}
+	errServerBroken = endError{by: ByServer, abrupt: true}
 )
 
 func (p *Proxy) serve(w http.ResponseWriter, r *http.Request) {
@@ -58,7 +58,7 @@ func (p *Proxy) serve(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "the fault proxy forwards only paths of its own API server", http.StatusBadRequest)
 		return
 	}
-	if !p.enter() {
+	if !p.addTask() {
 		panic(http.ErrAbortHandler)
 	}
 	defer p.running.Done()
@@ -66,12 +66,12 @@ func (p *Proxy) serve(w http.ResponseWriter, r *http.Request) {
 	defer cancel()
 	x := &exchange{
 		proxy: p, conn: connOf(ctx), w: w, client: r, out: p.upstream.address(ctx, r), cancel: cancel,
-		record: describe(r), met: map[*Injection]bool{},
+		record: describe(r), applied: map[*Injection]bool{},
 	}
-	x.sink, x.delivery = func(p piece) error { return x.delivery(p) }, x.write
+	x.stage, x.delivery = func(p piece) error { return x.delivery(p) }, x.write
 	x.record.Connection = x.conn.number
 	p.journal.begin(&x.record)
-	end := x.conclude(x.run())
+	end := x.finish(x.run())
 	p.journal.end(x.record, end.by)
 	if end.abrupt {
 		panic(http.ErrAbortHandler)
@@ -84,7 +84,7 @@ func (x *exchange) run() error {
 	}
 	injections, _ := x.proxy.active()
 	for _, in := range injections {
-		if in.fault.onRequest != nil && x.isAimOf(in) {
+		if in.fault.onRequest != nil && x.isTargetOf(in) {
 			if err := in.fault.onRequest(x, in); err != nil {
 				return err
 			}
@@ -94,23 +94,23 @@ func (x *exchange) run() error {
 	if x.isUpgrade() {
 		return x.upgrade()
 	}
-	return x.relay()
+	return x.forward()
 }
 
-// conclude lets out what the stages still hold, and works out who ended the exchange.
-func (x *exchange) conclude(err error) ending {
-	end := ending{by: ByServer}
+// finish writes what the stages still hold, and decides who ended the exchange.
+func (x *exchange) finish(err error) endError {
+	end := endError{by: ByServer}
 	errors.As(err, &end)
 	if !end.abrupt && !x.isUpgrade() {
-		errors.As(x.sink(piece{last: true}), &end)
+		errors.As(x.stage(piece{last: true}), &end)
 	} else if x.client.Context().Err() == nil {
 		errors.As(x.holdIfSilenced(), &end)
 	}
 	if !end.abrupt {
 		return end
 	}
-	if breaker := x.conn.breaker.Load(); breaker != nil {
-		x.blame(breaker)
+	if resetBy := x.conn.resetBy.Load(); resetBy != nil {
+		x.recordFault(resetBy)
 		return errAborted
 	}
 	switch {
@@ -124,33 +124,33 @@ func (x *exchange) conclude(err error) ending {
 
 func (x *exchange) isUpgrade() bool { return x.client.Header.Get("Upgrade") != "" }
 
-// ask changes the query that goes to the server.
-func (x *exchange) ask(edit func(url.Values)) {
+// editQuery changes the query that goes to the server.
+func (x *exchange) editQuery(edit func(url.Values)) {
 	query := x.out.URL.Query()
 	edit(query)
 	x.out.URL.RawQuery = query.Encode()
 }
 
-func (x *exchange) isAimOf(in *Injection) bool {
+func (x *exchange) isTargetOf(in *Injection) bool {
 	return (in.fault.hits == nil || in.fault.hits(x.record)) && in.rules.match(x.record)
 }
 
-// meet gives each fault that has not had it its turn at the response. The channel
+// applyFaults applies each new fault to the response. The channel
 // is closed when it should be called again.
-func (x *exchange) meet() (<-chan struct{}, error) {
+func (x *exchange) applyFaults() (<-chan struct{}, error) {
 	injections, changed := x.proxy.active()
 	if x.record.Status != http.StatusOK {
 		return changed, nil
 	}
 	for _, in := range injections {
-		if x.met[in] {
+		if x.applied[in] {
 			continue
 		}
-		x.met[in] = true
-		if in.rules.interrupt && isWatch(x.record) && in.finds(x) && in.rules.match(x.record) {
+		x.applied[in] = true
+		if in.rules.interrupt && isWatch(x.record) && in.startedAfter(x) && in.rules.match(x.record) {
 			return nil, errFinished
 		}
-		if in.fault.onResponse != nil && x.isAimOf(in) {
+		if in.fault.onResponse != nil && x.isTargetOf(in) {
 			if err := in.fault.onResponse(x, in); err != nil {
 				return nil, err
 			}
@@ -159,16 +159,16 @@ func (x *exchange) meet() (<-chan struct{}, error) {
 	return changed, nil
 }
 
-// fire reports whether the fault may do its harm, and if so records that it did.
+// fire reports whether the fault may act, and if so records that it did.
 func (x *exchange) fire(in *Injection) bool {
-	if !in.claim() {
+	if !in.tryFire() {
 		return false
 	}
-	x.blame(in)
+	x.recordFault(in)
 	return true
 }
 
-func (x *exchange) blame(in *Injection) {
+func (x *exchange) recordFault(in *Injection) {
 	if slices.Contains(x.record.Faults, in.fault.name) {
 		return
 	}
@@ -187,16 +187,16 @@ func (x *exchange) hang() error {
 		_, _ = io.Copy(io.Discard, x.client.Body)
 	}
 	<-x.client.Context().Done()
-	return errGone
+	return errClientGone
 }
 
 // holdIfSilenced hangs if a fault has hit the whole connection, through this request or another.
 func (x *exchange) holdIfSilenced() error {
-	silencer := x.conn.silencer.Load()
-	if silencer == nil {
+	silencedBy := x.conn.silencedBy.Load()
+	if silencedBy == nil {
 		return nil
 	}
-	x.blame(silencer)
+	x.recordFault(silencedBy)
 	return x.hang()
 }
 
@@ -217,7 +217,7 @@ func (x *exchange) answer(code int, header http.Header, body []byte) error {
 	if err := x.writeHeader(code, header); err != nil {
 		return err
 	}
-	if err := x.sink(piece{data: body}); err != nil {
+	if err := x.stage(piece{data: body}); err != nil {
 		return err
 	}
 	return errFinished
@@ -225,7 +225,7 @@ func (x *exchange) answer(code int, header http.Header, body []byte) error {
 
 func (x *exchange) flush() error {
 	if http.NewResponseController(x.w).Flush() != nil {
-		return errGone
+		return errClientGone
 	}
 	return nil
 }

@@ -15,8 +15,8 @@ type Fault struct {
 	// onResponse runs once for each successful response, as its headers have
 	// been sent or as the fault is injected, whichever is later.
 	onResponse hook
-	// onVersion hears of each version that shows how far the server has come,
-	// before the client does, and whatever the fault is aimed at.
+	// onVersion is called with each version that shows how far the server has come,
+	// before the client gets it, and whatever the fault's rules are.
 	onVersion func(x *exchange, in *Injection, version string)
 	// refuses marks the one fault that acts before there is a request.
 	refuses bool
@@ -28,12 +28,12 @@ type Fault struct {
 // in kebab case, such as "dead-connection", and for [Status] and [ErrorEvent] the code: "status-503".
 func (f Fault) String() string { return f.name }
 
-// A hook is a fault's turn at an exchange. It calls [exchange.fire] at the moment
-// that it does harm, and returns an error if that ends the exchange.
+// A hook applies a fault to an exchange. It calls [exchange.fire] at the moment
+// when it acts, and returns an error if that ends the exchange.
 type hook func(x *exchange, in *Injection) error
 
-// firing makes a hook of an act that does its harm at once.
-func firing(act hook) hook {
+// fireThen makes a hook that fires at once, and then calls act.
+func fireThen(act hook) hook {
 	return func(x *exchange, in *Injection) error {
 		if !x.fire(in) {
 			return nil

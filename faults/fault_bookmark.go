@@ -10,7 +10,7 @@ import (
 // current version, as the server may at any time. On a watch that has no position
 // yet, or whose kind the proxy has not seen, it waits for an event that gives them.
 func BareBookmark() Fault {
-	return Fault{name: "bare-bookmark", hits: isWatch, onResponse: framed(func(x *exchange, in *Injection) error {
+	return Fault{name: "bare-bookmark", hits: isWatch, onResponse: ifDecodable(func(x *exchange, in *Injection) error {
 		sent := false
 		bookmark := func() []frame.Event {
 			header, known := x.kind()

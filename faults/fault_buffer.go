@@ -1,6 +1,6 @@
 package faults
 
-// Buffer holds a response's body back until size bytes have gathered or it ends
+// Buffer holds a response's body back until size bytes are buffered or it ends
 // cleanly, as a gateway does that has response buffering on. It fires when it
 // first holds something.
 func Buffer(size int) Fault {
@@ -11,7 +11,7 @@ func Buffer(size int) Fault {
 			bytes int
 			fired bool
 		)
-		x.delivery.filter(func(p piece, next sink) error {
+		x.delivery.filter(func(p piece, next stage) error {
 			if fired = fired || len(p.data) > 0 && x.fire(in); !fired {
 				return next(p)
 			}

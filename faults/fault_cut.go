@@ -9,7 +9,7 @@ func Cut(n int) Fault {
 }
 
 // Truncate is [Cut] with a clean end, as when a gateway loses its backend and
-// finishes the response all the same.
+// still finishes the response.
 func Truncate(n int) Fault {
 	atLeast(0, n, "Truncate")
 	return breakAfter("truncate", n, func(*exchange) error { return errFinished })
@@ -18,7 +18,7 @@ func Truncate(n int) Fault {
 func breakAfter(name string, n int, end func(*exchange) error) Fault {
 	return Fault{name: name, hits: isListOrWatch, onResponse: func(x *exchange, in *Injection) error {
 		left, broken := n, false
-		x.sink.filter(func(p piece, next sink) error {
+		x.stage.filter(func(p piece, next stage) error {
 			if broken {
 				return next(piece{last: p.last})
 			}

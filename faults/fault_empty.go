@@ -8,7 +8,7 @@ import (
 // EmptyBody answers 200 and nothing else, as a gateway with no backend may, and
 // as the server does to a watch in a representation that it cannot write.
 func EmptyBody() Fault {
-	return Fault{name: "empty-body", onRequest: firing(func(x *exchange, _ *Injection) error {
+	return Fault{name: "empty-body", onRequest: fireThen(func(x *exchange, _ *Injection) error {
 		return x.answer(http.StatusOK, http.Header{"Content-Type": {x.acceptedType()}}, nil)
 	})}
 }

@@ -12,7 +12,7 @@ import (
 // 500, say, as when a conversion webhook fails or an object cannot be decrypted.
 func ErrorEvent(code int) Fault {
 	checkCode(code, "ErrorEvent")
-	return Fault{name: fmt.Sprintf("error-event-%d", code), hits: isWatch, onResponse: framed(firing(func(x *exchange, _ *Injection) error {
+	return Fault{name: fmt.Sprintf("error-event-%d", code), hits: isWatch, onResponse: ifDecodable(fireThen(func(x *exchange, _ *Injection) error {
 		return x.endWithError(failure(code, http.StatusText(code)))
 	}))}
 }

@@ -17,11 +17,11 @@ import (
 //
 // A version is new enough if it is at least that of a list or streaming list of
 // the resource begun since the injection. So the fault needs no limit: a client
-// that lists again is rid of it, and one that does not never is.
+// that lists again is no longer hit, and any other is hit for ever.
 func ExpiredEvent() Fault {
-	return expiry("expired-event", func(f *Fault, h *history) {
-		f.onResponse = framed(func(x *exchange, in *Injection) error {
-			if (in.finds(x) || h.lacks(x.record)) && x.fire(in) {
+	return expiryFault("expired-event", func(f *Fault, h *history) {
+		f.onResponse = ifDecodable(func(x *exchange, in *Injection) error {
+			if (in.startedAfter(x) || h.isExpired(x.record)) && x.fire(in) {
 				return x.endWithError(tooOld(x.record))
 			}
 			return nil
@@ -32,15 +32,15 @@ func ExpiredEvent() Fault {
 // ExpiredStatus is [ExpiredEvent] with 410 as the HTTP status, as some
 // aggregated APIs send it. Open watches end cleanly, so that they ask again.
 func ExpiredStatus() Fault {
-	return expiry("expired-status", func(f *Fault, h *history) {
+	return expiryFault("expired-status", func(f *Fault, h *history) {
 		f.onRequest = func(x *exchange, in *Injection) error {
-			if (h.wasInterrupted(x.record) || h.lacks(x.record)) && x.fire(in) {
+			if (h.wasInterrupted(x.record) || h.isExpired(x.record)) && x.fire(in) {
 				return x.answerStatus(tooOld(x.record))
 			}
 			return nil
 		}
 		f.onResponse = func(x *exchange, in *Injection) error {
-			if in.finds(x) {
+			if in.startedAfter(x) {
 				h.interrupt(x.record)
 				return errFinished
 			}
@@ -64,23 +64,23 @@ func tooOld(r Request) *metav1.Status {
 	return failure(http.StatusGone, "too old resource version: "+r.ResourceVersion)
 }
 
-func expiry(name string, attach func(*Fault, *history)) Fault {
+func expiryFault(name string, attach func(*Fault, *history)) Fault {
 	return Fault{name: name, instance: func() Fault {
 		h := &history{oldest: map[schema.GroupResource]string{}, interrupted: map[position]bool{}}
-		f := Fault{name: name, hits: isWatch, onVersion: h.learn}
+		f := Fault{name: name, hits: isWatch, onVersion: h.noteVersion}
 		attach(&f, h)
 		return f
 	}}
 }
 
 // A history is the oldest version of each resource that has not expired. It is
-// learnt from the traffic rather than asked of the server: a client that is up
+// learned from the traffic, not from the server: a client that is up
 // to date would survive a real compaction, and the fault would never fire.
 type history struct {
 	mu     sync.Mutex
 	oldest map[schema.GroupResource]string
-	// interrupted is where the watches stood that were ended for a 410 still to
-	// come. They get it even if a list in between finds that nothing has changed.
+	// interrupted has the positions of the watches that were ended to get a 410
+	// next. They get it even if a list in between finds that nothing has changed.
 	interrupted map[position]bool
 }
 
@@ -100,8 +100,8 @@ func (h *history) wasInterrupted(r Request) bool {
 	return r.resumes() && h.interrupted[at]
 }
 
-func (h *history) learn(x *exchange, in *Injection, version string) {
-	if in.finds(x) {
+func (h *history) noteVersion(x *exchange, in *Injection, version string) {
+	if in.startedAfter(x) {
 		return
 	}
 	h.mu.Lock()
@@ -112,7 +112,7 @@ func (h *history) learn(x *exchange, in *Injection, version string) {
 	}
 }
 
-func (h *history) lacks(r Request) bool {
+func (h *history) isExpired(r Request) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	oldest, ok := h.oldest[r.Resource.GroupResource()]

@@ -1,17 +1,15 @@
 package faults
 
-import (
-	"time"
-)
+import "time"
 
-// Latency holds up a new request by d, and each event of a watch by d, as a
+// Latency delays a new request by d, and each event of a watch by d, as a
 // distant or overloaded path does.
 func Latency(d time.Duration) Fault {
 	atLeast(1, d, "Latency")
 	return Fault{
 		name: "latency",
-		onRequest: firing(func(x *exchange, in *Injection) error {
-			x.met[in] = true // so that it does not fire again for the response
+		onRequest: fireThen(func(x *exchange, in *Injection) error {
+			x.applied[in] = true // so that it does not fire again for the response
 			if isWatch(x.record) {
 				x.delayEvents(d, in)
 			}
@@ -27,7 +25,7 @@ func Latency(d time.Duration) Fault {
 }
 
 func (x *exchange) delayEvents(d time.Duration, in *Injection) {
-	x.degrade(in, func(p piece, next sink) error {
+	x.addDeliveryStage(in, func(p piece, next stage) error {
 		if err := x.sleep(time.Until(p.arrived.Add(d)), in); err != nil {
 			return err
 		}
@@ -44,7 +42,7 @@ func (x *exchange) sleep(d time.Duration, in *Injection) error {
 	case <-time.After(d):
 	case <-in.lifted:
 	case <-x.client.Context().Done():
-		return errGone
+		return errClientGone
 	}
 	return nil
 }

@@ -1,13 +1,11 @@
 package faults
 
-import (
-	"net/http"
-)
+import "net/http"
 
 // NotFound answers 404 in plain text with no Status, as the server does for a
 // group whose CRD it has not seen yet.
 func NotFound() Fault {
-	return Fault{name: "not-found", onRequest: firing(func(x *exchange, _ *Injection) error { return x.answerNotFound() })}
+	return Fault{name: "not-found", onRequest: fireThen(func(x *exchange, _ *Injection) error { return x.answerNotFound() })}
 }
 
 func (x *exchange) answerNotFound() error {

@@ -11,15 +11,15 @@ import (
 const firstPage = "faults-first-page"
 
 // EmptyPage answers a list that has a limit with no items and a continue token,
-// as the server may when a selector matches nothing in a stretch of keys. So even
+// as the server may when a selector matches nothing in a range of keys. So even
 // an empty collection has a later page, for [ExpiredContinue] to hit. Only this
-// fault knows the token: leave it in until the client has gone on.
+// fault knows the token: do not lift it until the client has used the token.
 func EmptyPage() Fault {
 	return Fault{name: "empty-page", hits: isList, onRequest: func(x *exchange, in *Injection) error {
 		limit, _ := strconv.Atoi(x.record.Query.Get("limit"))
 		switch token := x.record.Query.Get("continue"); {
 		case token == firstPage:
-			x.ask(func(query url.Values) { query.Del("continue") })
+			x.editQuery(func(query url.Values) { query.Del("continue") })
 		case token == "" && limit > 0:
 			x.editList(in, func(codec frame.Codec, list []byte) ([]byte, bool) { return codec.EmptyPage(list, firstPage) })
 		}

@@ -5,10 +5,10 @@ package faults
 // after it, it does to a quiet watch what [Cut], [Truncate] and [StallAfter] do to
 // a busy one.
 func PartialEvent() Fault {
-	return Fault{name: "partial-event", hits: isWatch, onResponse: framed(firing(func(x *exchange, _ *Injection) error {
+	return Fault{name: "partial-event", hits: isWatch, onResponse: ifDecodable(fireThen(func(x *exchange, _ *Injection) error {
 		header, _ := x.kind() // the half says too little for the kind to matter
 		wire := x.codec.Bookmark(header).Wire
 		x.muted = true
-		return x.sink(piece{data: wire[:len(wire)/2]})
+		return x.stage(piece{data: wire[:len(wire)/2]})
 	}))}
 }

@@ -8,7 +8,7 @@ func Pause(d time.Duration) Fault {
 	atLeast(1, d, "Pause")
 	return Fault{name: "pause", onResponse: func(x *exchange, in *Injection) error {
 		paused := false
-		x.degrade(in, func(p piece, next sink) error {
+		x.addDeliveryStage(in, func(p piece, next stage) error {
 			if err := next(p); err != nil || paused || len(p.data) == 0 || !x.fire(in) {
 				return err
 			}

@@ -3,7 +3,7 @@ package faults
 import "time"
 
 // Refuse resets the open connections and refuses new ones, as when the API
-// server is down. It fires once for each refused dial. It cannot be aimed,
+// server is down. It fires once for each refused dial. No rule can select dials,
 // because a dial does not say what it is for.
 //
 // A client that uses [Proxy.Config] gets ECONNREFUSED. One that uses the
@@ -15,7 +15,7 @@ func Refuse() Fault { return Fault{name: "refuse", refuses: true} }
 func (p *Proxy) refuses() bool {
 	injections, _ := p.active()
 	for _, in := range injections {
-		if in.fault.refuses && in.claim() {
+		if in.fault.refuses && in.tryFire() {
 			r := Request{Verb: VerbDial, Faults: []string{in.fault.name}, FaultAt: time.Now()}
 			p.journal.begin(&r)
 			p.journal.end(r, ByFault)

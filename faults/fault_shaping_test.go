@@ -8,7 +8,7 @@ import (
 )
 
 func TestShortTimeoutHasTheServerEndAWatch(t *testing.T) {
-	everyWay(t, func(b *bed) {
+	forEachEncoding(t, func(b *fixture) {
 		b.Inject(faults.ShortTimeout(3 * time.Second))
 		equal(b.t, b.watch("resourceVersion=2"), "end @3s")
 		equal(b.t, b.last().EndedBy, faults.ByServer)
@@ -16,7 +16,7 @@ func TestShortTimeoutHasTheServerEndAWatch(t *testing.T) {
 }
 
 func TestPartialEventNeedsNoChange(t *testing.T) {
-	everyWay(t, func(b *bed) {
+	forEachEncoding(t, func(b *fixture) {
 		b.Inject(faults.PartialEvent())
 		b.Inject(faults.CleanClose())
 		equal(b.t, b.watch("resourceVersion=2"), "undecodable @0s")
@@ -24,7 +24,7 @@ func TestPartialEventNeedsNoChange(t *testing.T) {
 }
 
 func TestEmptyPageComesBeforeTheWholeList(t *testing.T) {
-	everyWay(t, func(b *bed) {
+	forEachEncoding(t, func(b *fixture) {
 		b.Inject(faults.EmptyPage())
 		equal(b.t, b.list("limit=5"), "0 items at 2")
 		equal(b.t, b.list("limit=5&continue=faults-first-page"), "2 items at 2")

@@ -1,16 +1,14 @@
 package faults
 
-import (
-	"unicode/utf8"
-)
+import "unicode/utf8"
 
 // SplitChunks sends a response in chunks of at most size bytes, and splits every
-// UTF-8 character that has several, as any gateway is free to.
+// UTF-8 character that has several, as any gateway may.
 func SplitChunks(size int) Fault {
 	atLeast(1, size, "SplitChunks")
 	return Fault{name: "split-chunks", onResponse: func(x *exchange, in *Injection) error {
 		fired := false
-		x.degrade(in, func(p piece, next sink) error {
+		x.addDeliveryStage(in, func(p piece, next stage) error {
 			for n := chunkLength(p.data, size); n < len(p.data); n = chunkLength(p.data, size) {
 				if fired = fired || x.fire(in); !fired {
 					break

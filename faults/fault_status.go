@@ -30,7 +30,7 @@ func checkCode(code int, function string) {
 }
 
 func statusFault(name string, hits func(Request) bool, status func(Request) *metav1.Status) Fault {
-	return Fault{name: name, hits: hits, onRequest: firing(func(x *exchange, _ *Injection) error {
+	return Fault{name: name, hits: hits, onRequest: fireThen(func(x *exchange, _ *Injection) error {
 		return x.answerStatus(status(x.record))
 	})}
 }

@@ -45,7 +45,7 @@ func TestFaultsHitAnOpenWatch(t *testing.T) {
 		{faults.WrongType(), "undecodable @2s", faults.ByClient, "3"},
 	} {
 		t.Run(c.fault.String(), func(t *testing.T) {
-			everyWay(t, func(b *bed) {
+			forEachEncoding(t, func(b *fixture) {
 				story, in := b.watchThrough(c.fault, faults.Once())
 				equal(b.t, story, c.want)
 				equal(b.t, in.Fired(), 1)
@@ -89,7 +89,7 @@ func TestFaultsHitNewRequests(t *testing.T) {
 		{faults.Latency(time.Second), listed, "ADDED 2 @2s, end @11s"},
 	} {
 		t.Run(c.fault.String(), func(t *testing.T) {
-			everyWay(t, func(b *bed) {
+			forEachEncoding(t, func(b *fixture) {
 				in := b.Inject(c.fault)
 				equal(b.t, b.list(""), c.list)
 				equal(b.t, b.watch("resourceVersion=1"), c.watch)
@@ -103,7 +103,7 @@ func TestFaultsHitNewRequests(t *testing.T) {
 }
 
 func TestRefuseResetsOpenConnections(t *testing.T) {
-	everyWay(t, func(b *bed) {
+	forEachEncoding(t, func(b *fixture) {
 		story, in := b.watchThrough(faults.Refuse(), faults.Times(2))
 		equal(b.t, story, "reset @1s")
 		equal(b.t, b.last().EndedBy, faults.ByFault)
@@ -126,7 +126,7 @@ func TestPingsFindADeadConnectionButNotAFrozenBackend(t *testing.T) {
 		{faults.Stall(), "4 items at 4", 1},
 	} {
 		t.Run(c.fault.String(), func(t *testing.T) {
-			oneWay(t, func(b *bed) {
+			withDefaults(t, func(b *fixture) {
 				b.watchThrough(c.fault, faults.Watches())
 				time.Sleep(time.Minute) // past the ping, and short of the idle timeout
 				equal(b.t, b.list(""), c.want)
@@ -139,9 +139,9 @@ func TestPingsFindADeadConnectionButNotAFrozenBackend(t *testing.T) {
 }
 
 func TestExpiryLastsUntilTheClientHasANewerVersion(t *testing.T) {
-	relists := map[string]func(*bed){
-		"list":           func(b *bed) { b.list("") },
-		"streaming list": func(b *bed) { b.watch("sendInitialEvents=true") },
+	relists := map[string]func(*fixture){
+		"list":           func(b *fixture) { b.list("") },
+		"streaming list": func(b *fixture) { b.watch("sendInitialEvents=true") },
 	}
 	for name, relist := range relists {
 		for _, c := range []struct {
@@ -152,7 +152,7 @@ func TestExpiryLastsUntilTheClientHasANewerVersion(t *testing.T) {
 			{faults.ExpiredStatus(), "end @1s", "410 Expired"},
 		} {
 			t.Run(c.fault.String()+" "+name, func(t *testing.T) {
-				everyWay(t, func(b *bed) {
+				forEachEncoding(t, func(b *fixture) {
 					story, _ := b.watchThrough(c.fault, faults.Watches())
 					equal(b.t, story, c.open)
 					equal(b.t, b.watch("resourceVersion=2"), c.gone)
@@ -167,7 +167,7 @@ func TestExpiryLastsUntilTheClientHasANewerVersion(t *testing.T) {
 }
 
 func TestExpiredStatusReachesAClientThatIsUpToDate(t *testing.T) {
-	oneWay(t, func(b *bed) {
+	withDefaults(t, func(b *fixture) {
 		time.AfterFunc(time.Second, func() { b.Inject(faults.ExpiredStatus()) })
 		equal(b.t, b.watch("resourceVersion=2"), "end @1s")
 		b.list("limit=1")
@@ -177,16 +177,16 @@ func TestExpiredStatusReachesAClientThatIsUpToDate(t *testing.T) {
 	})
 }
 
-func TestExpiredContinueSparesTheFirstPage(t *testing.T) {
-	oneWay(t, func(b *bed) {
+func TestExpiredContinueSkipsTheFirstPage(t *testing.T) {
+	withDefaults(t, func(b *fixture) {
 		b.Inject(faults.ExpiredContinue())
 		equal(b.t, b.list("limit=1&continue="), "2 items at 2")
 		equal(b.t, b.list("limit=1&continue=abc"), "410 Expired")
 	})
 }
 
-func TestNoStreamingListsSparesWatches(t *testing.T) {
-	oneWay(t, func(b *bed) {
+func TestNoStreamingListsSkipsWatches(t *testing.T) {
+	withDefaults(t, func(b *fixture) {
 		b.Inject(faults.NoStreamingLists())
 		equal(b.t, b.watch("sendInitialEvents=true"), "422 Invalid")
 		equal(b.t, b.watch("resourceVersion=2"), "end @10s")
@@ -194,14 +194,14 @@ func TestNoStreamingListsSparesWatches(t *testing.T) {
 }
 
 func TestBareBookmarkWaitsForTheEndOfInitialEvents(t *testing.T) {
-	everyWay(t, func(b *bed) {
+	forEachEncoding(t, func(b *fixture) {
 		b.Inject(faults.BareBookmark())
 		equal(b.t, b.watch("sendInitialEvents=true"), "ADDED 1 @0s, ADDED 2 @0s, BOOKMARK 2 @0s, BOOKMARK 2 @0s, end @10s")
 	})
 }
 
 func TestThrottleRoundsRetryAfterUp(t *testing.T) {
-	oneWay(t, func(b *bed) {
+	withDefaults(t, func(b *fixture) {
 		b.Inject(faults.Throttle(1500 * time.Millisecond))
 		b.list("")
 		equal(b.t, b.last().RetryAfter, 2*time.Second)
@@ -210,7 +210,7 @@ func TestThrottleRoundsRetryAfterUp(t *testing.T) {
 
 func TestCutAlwaysFallsInsideAnEvent(t *testing.T) {
 	for _, mediaType := range []string{runtime.ContentTypeJSON, runtime.ContentTypeProtobuf} {
-		inBubble(t, faults.Options{}, mediaType, func(b *bed) {
+		inBubble(t, faults.Options{}, mediaType, func(b *fixture) {
 			raw := func() string {
 				return b.ask(configMaps+"?watch=true&timeoutSeconds=1", func(r io.Reader) string {
 					body, _ := io.ReadAll(r)
@@ -233,7 +233,7 @@ func TestCutAlwaysFallsInsideAnEvent(t *testing.T) {
 }
 
 func TestSplitChunksSplitsCharacters(t *testing.T) {
-	inBubble(t, faults.Options{HTTP1: true}, runtime.ContentTypeJSON, func(b *bed) {
+	inBubble(t, faults.Options{HTTP1: true}, runtime.ContentTypeJSON, func(b *fixture) {
 		b.Inject(faults.SplitChunks(1000))
 		conn := dialTLS(b.t, b.Config())
 		_, err := io.WriteString(conn, "GET "+configMaps+" HTTP/1.1\r\nHost: x\r\nConnection: close\r\nAuthorization: Bearer "+b.Config().BearerToken+"\r\n\r\n")
@@ -273,7 +273,7 @@ func TestDiscoveryFaults(t *testing.T) {
 		"all hang":       {faults.HangingDiscovery(), slices.Repeat([]string{silent}, 4)},
 	} {
 		t.Run(name, func(t *testing.T) {
-			oneWay(t, func(b *bed) {
+			withDefaults(t, func(b *fixture) {
 				in := b.Inject(c.fault)
 				equal(b.t, b.list(""), "2 items at 2")
 				got := []string{b.ask("/apis", summarize), b.ask("/apis/example.com/v1", summarize), b.ask("/apis/example.org/v1", summarize)}

@@ -8,7 +8,7 @@ import (
 )
 
 // Throttle answers 429 with a Status of several lines, as when API Priority and
-// Fairness sheds load. Retry-After is retryAfter, rounded up to whole seconds.
+// Fairness rejects requests. Retry-After is retryAfter, rounded up to whole seconds.
 func Throttle(retryAfter time.Duration) Fault {
 	atLeast(1, retryAfter, "Throttle")
 	return statusFault("throttle", nil, func(Request) *metav1.Status {

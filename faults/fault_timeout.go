@@ -11,8 +11,8 @@ import (
 func ShortTimeout(d time.Duration) Fault {
 	atLeast(time.Second, d, "ShortTimeout")
 	seconds := int(d / time.Second)
-	return Fault{name: "short-timeout", hits: isWatch, onRequest: firing(func(x *exchange, _ *Injection) error {
-		x.ask(func(query url.Values) {
+	return Fault{name: "short-timeout", hits: isWatch, onRequest: fireThen(func(x *exchange, _ *Injection) error {
+		x.editQuery(func(query url.Values) {
 			if asked, _ := strconv.Atoi(query.Get("timeoutSeconds")); asked <= 0 || asked > seconds {
 				query.Set("timeoutSeconds", strconv.Itoa(seconds))
 			}

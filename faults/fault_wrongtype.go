@@ -1,8 +1,6 @@
 package faults
 
-import (
-	"github.com/steadywatch/steadywatch/faults/internal/frame"
-)
+import "github.com/steadywatch/steadywatch/faults/internal/frame"
 
 // WrongType puts a string in an object's metadata.generation, an integer, as
 // when an object was stored before its schema was tightened. It hits each change

@@ -11,7 +11,7 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-// FuzzDescribe reads back a request that client-go has spelled.
+// FuzzDescribe reads back a request that client-go has built.
 func FuzzDescribe(f *testing.F) {
 	f.Add("", "shop", "pods", "", "", "watch=True&resourceVersion=7&sendInitialEvents")
 	f.Add("apps", "", "deployments", "watch", "scale", "watch=1")

@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// An Injection is a fault at work in a proxy. It is safe for concurrent use.
+// An Injection is an active fault in a proxy. It is safe for concurrent use.
 type Injection struct {
 	proxy *Proxy
 	fault Fault
@@ -25,7 +25,7 @@ type Injection struct {
 	timer *time.Timer
 }
 
-// Inject puts a fault to work. Nothing that the server sends after Inject has
+// Inject activates a fault. Nothing that the server sends after Inject has
 // returned gets past it.
 func (p *Proxy) Inject(fault Fault, rules ...Rule) *Injection {
 	if fault.instance != nil {
@@ -101,12 +101,12 @@ func (in *Injection) Lift() {
 	if in.timer != nil {
 		in.timer.Stop()
 	}
-	in.retire()
+	in.deactivate()
 	in.proxy.changed.notify()
 }
 
-// claim takes one of the firings that the limit allows.
-func (in *Injection) claim() bool {
+// tryFire takes one of the firings that the limit allows.
+func (in *Injection) tryFire() bool {
 	in.proxy.mu.Lock()
 	defer in.proxy.mu.Unlock()
 	if isClosed(in.done) {
@@ -117,23 +117,23 @@ func (in *Injection) claim() bool {
 		close(in.first)
 	}
 	if in.fired == in.rules.times {
-		in.retire()
+		in.deactivate()
 	}
 	return true
 }
 
-// retire needs the proxy's mutex.
-func (in *Injection) retire() {
+// deactivate needs the proxy's mutex.
+func (in *Injection) deactivate() {
 	if !isClosed(in.done) {
 		close(in.done)
 		in.proxy.injections = slices.DeleteFunc(slices.Clone(in.proxy.injections), func(other *Injection) bool { return other == in })
 	}
 }
 
-// finds reports whether the exchange had begun before the injection.
-func (in *Injection) finds(x *exchange) bool { return x.record.ID <= in.lastRequest }
+// startedAfter reports whether the injection came after the start of the exchange.
+func (in *Injection) startedAfter(x *exchange) bool { return x.record.ID <= in.lastRequest }
 
-// active returns the faults at work, and a channel that is closed when one is injected or lifted.
+// active returns the active faults, and a channel that is closed when one is injected or lifted.
 func (p *Proxy) active() ([]*Injection, <-chan struct{}) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

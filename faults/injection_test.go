@@ -11,7 +11,7 @@ import (
 	"github.com/steadywatch/steadywatch/faults"
 )
 
-func TestRulesAim(t *testing.T) {
+func TestRulesSelectRequests(t *testing.T) {
 	requests := []struct{ name, path string }{
 		{"list", configMaps},
 		{"page", configMaps + "?continue=abc"},
@@ -34,7 +34,7 @@ func TestRulesAim(t *testing.T) {
 		"list page watch streaming":               {faults.For(3500 * time.Millisecond)},
 	} {
 		t.Run(want, func(t *testing.T) {
-			oneWay(t, func(b *bed) {
+			withDefaults(t, func(b *fixture) {
 				in := b.Inject(faults.Status(500), rules...)
 				var hit []string
 				for _, r := range requests {
@@ -51,7 +51,7 @@ func TestRulesAim(t *testing.T) {
 }
 
 func TestInterruptMakesAWatchAskAgain(t *testing.T) {
-	oneWay(t, func(b *bed) {
+	withDefaults(t, func(b *fixture) {
 		story, in := b.watchThrough(faults.Status(503), faults.Once(), faults.Interrupt())
 		equal(b.t, story, "end @1s")
 		equal(b.t, b.watch("resourceVersion=2"), "503 ServiceUnavailable")
@@ -60,7 +60,7 @@ func TestInterruptMakesAWatchAskAgain(t *testing.T) {
 }
 
 func TestFaultsCombine(t *testing.T) {
-	everyWay(t, func(b *bed) {
+	forEachEncoding(t, func(b *fixture) {
 		b.Inject(faults.SplitChunks(3))
 		b.Inject(faults.RepeatEvents())
 		b.Inject(faults.Latency(time.Second), faults.Watches())
@@ -70,7 +70,7 @@ func TestFaultsCombine(t *testing.T) {
 	})
 }
 
-func TestLiftingReleasesDelaysAndMendsNothing(t *testing.T) {
+func TestLiftingReleasesDelaysAndRepairsNothing(t *testing.T) {
 	for _, c := range []struct {
 		fault faults.Fault
 		want  string
@@ -81,7 +81,7 @@ func TestLiftingReleasesDelaysAndMendsNothing(t *testing.T) {
 		{faults.Mute(), "end @10s"},
 	} {
 		t.Run(c.fault.String(), func(t *testing.T) {
-			oneWay(t, func(b *bed) {
+			withDefaults(t, func(b *fixture) {
 				story, _ := b.watchThrough(c.fault, faults.For(1500*time.Millisecond))
 				equal(b.t, story, c.want)
 			})
@@ -90,7 +90,7 @@ func TestLiftingReleasesDelaysAndMendsNothing(t *testing.T) {
 }
 
 func TestWaitFailsForAFaultThatNeverFired(t *testing.T) {
-	oneWay(t, func(b *bed) {
+	withDefaults(t, func(b *fixture) {
 		in := b.Inject(faults.Cut(1 << 20))
 		b.list("")
 		ctx, cancel := context.WithTimeout(b.t.Context(), time.Minute)

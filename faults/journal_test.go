@@ -17,7 +17,7 @@ import (
 )
 
 func TestRecordOfAWatch(t *testing.T) {
-	everyWay(t, func(b *bed) {
+	forEachEncoding(t, func(b *fixture) {
 		began := time.Now()
 		b.watchThrough(faults.RepeatEvents())
 		equal(b.t, b.last(), faults.Request{
@@ -51,8 +51,8 @@ func (s lateEnd) RoundTrip(r *http.Request) (*http.Response, error) {
 	return response, nil
 }
 
-func TestAClientThatHangsUpAtAListsLastByteHasHadIt(t *testing.T) {
-	oneWay(t, func(b *bed) {
+func TestAClientThatDisconnectsAtAListsLastByteHasReceivedIt(t *testing.T) {
+	withDefaults(t, func(b *fixture) {
 		b.Proxy = start(b.t, &rest.Config{Host: b.server.config().Host, Transport: lateEnd{b.server}}, faults.Options{InMemory: true})
 		b.client = clientFor(b.t, b.Config())
 		b.ask(configMaps, func(body io.Reader) string {
@@ -67,7 +67,7 @@ func TestAClientThatHangsUpAtAListsLastByteHasHadIt(t *testing.T) {
 func TestHistoryIsBoundedAndObserveSeesAll(t *testing.T) {
 	observed := make(chan faults.Request, 20)
 	options := faults.Options{History: 2, Observe: func(r faults.Request) { observed <- r }}
-	inBubble(t, options, runtime.ContentTypeJSON, func(b *bed) {
+	inBubble(t, options, runtime.ContentTypeJSON, func(b *fixture) {
 		for range 10 {
 			b.list("")
 		}
@@ -78,7 +78,7 @@ func TestHistoryIsBoundedAndObserveSeesAll(t *testing.T) {
 }
 
 func TestWaitForAndClose(t *testing.T) {
-	everyWay(t, func(b *bed) {
+	forEachEncoding(t, func(b *fixture) {
 		time.AfterFunc(time.Minute, func() { b.watch("resourceVersion=1") })
 		r, err := b.WaitFor(b.t.Context(), func(r faults.Request) bool { return r.LastResourceVersion == "2" })
 		check(b.t, err)

@@ -29,7 +29,7 @@ type Options struct {
 	// ForwardAuthorization sends each client's own Authorization header to the
 	// server, for real 401s and RBAC. The proxy then has no token of its own and
 	// uses none of the upstream's credentials, unless its Transport adds them.
-	// By default it uses them, and admits only the bearer of a random token.
+	// By default it uses them, and accepts only requests with a random token.
 	ForwardAuthorization bool
 
 	// Namespace is the default namespace in the kubeconfig. The default is none.
@@ -39,14 +39,14 @@ type Options struct {
 	History int
 
 	// Observe, if set, is called as each request begins, and again with End set.
-	// Calls for different requests are concurrent, and each holds up its request.
+	// Calls for different requests are concurrent, and each delays its request.
 	Observe func(Request)
 }
 
 // ErrClosed is what a wait returns when the proxy is closed first.
 var ErrClosed = errors.New("the fault proxy is closed")
 
-// A Proxy stands between clients and one API server. It is safe for concurrent use.
+// A Proxy is between clients and one API server. It is safe for concurrent use.
 type Proxy struct {
 	options  Options
 	client   *rest.Config
@@ -80,7 +80,7 @@ func Start(upstream *rest.Config, options Options) (*Proxy, error) {
 	if err != nil {
 		return nil, fmt.Errorf("start the fault proxy: %w", err)
 	}
-	g, err := localtls.New()
+	creds, err := localtls.New()
 	if err != nil {
 		return nil, fmt.Errorf("start the fault proxy: %w", err)
 	}
@@ -102,17 +102,17 @@ func Start(upstream *rest.Config, options Options) (*Proxy, error) {
 		cancel()
 		return nil, fmt.Errorf("start the fault proxy: %w", err)
 	}
-	p.client = p.clientConfig(upstream, g, dial)
-	server := p.newServer(ctx, g)
+	p.client = p.clientConfig(upstream, creds, dial)
+	server := p.newServer(ctx, creds)
 	// Serving ends only when Close closes the listener.
 	p.running.Go(func() { _ = server.ServeTLS(listener{p.listener, p}, "", "") })
 	return p, nil
 }
 
-func (p *Proxy) newServer(ctx context.Context, g *localtls.Credentials) *http.Server {
+func (p *Proxy) newServer(ctx context.Context, creds *localtls.Credentials) *http.Server {
 	var handler http.Handler = http.HandlerFunc(p.serve)
 	if !p.options.ForwardAuthorization {
-		handler = g.Require(handler)
+		handler = creds.Require(handler)
 	}
 	var protocols http.Protocols
 	protocols.SetHTTP1(true)
@@ -121,7 +121,7 @@ func (p *Proxy) newServer(ctx context.Context, g *localtls.Credentials) *http.Se
 	return &http.Server{
 		Handler:     handler,
 		Protocols:   &protocols,
-		TLSConfig:   g.TLSConfig(),
+		TLSConfig:   creds.TLSConfig(),
 		BaseContext: func(net.Listener) context.Context { return ctx },
 		ConnContext: withConn,
 		ErrorLog:    slog.NewLogLogger(slog.DiscardHandler, slog.LevelError),
@@ -145,8 +145,8 @@ func (p *Proxy) Close() {
 	p.upstream.close()
 }
 
-// enter counts one more task for Close to wait for, unless it is too late.
-func (p *Proxy) enter() bool {
+// addTask counts one more task for Close to wait for, unless it is too late.
+func (p *Proxy) addTask() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if isClosed(p.closed) {

@@ -129,7 +129,7 @@ func TestClientCannotReplaceTheUpstreamsImpersonation(t *testing.T) {
 	equal(t, send(t, cfg, "GET", "/", ""), "GET / [Bearer upstream-token] [viewer] ")
 }
 
-func TestForwardAuthorizationLendsNoCredentials(t *testing.T) {
+func TestForwardAuthorizationAddsNoCredentials(t *testing.T) {
 	cfg := start(t, listen(t, echo), faults.Options{ForwardAuthorization: true}).Config()
 	equal(t, send(t, cfg, "GET", "/", ""), "GET / [Bearer upstream-token] [] ")
 	cfg.BearerToken = "mine"

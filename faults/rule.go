@@ -5,9 +5,9 @@ import (
 	"time"
 )
 
-// A Rule aims or limits a fault. [Watches], [StreamingLists], [Lists],
-// [ContinuePages] and [Discovery] add up: a request must be of one of the kinds
-// given. Every other rule must hold as well.
+// A Rule selects the requests that a fault hits, or limits it. Of [Watches],
+// [StreamingLists], [Lists], [ContinuePages] and [Discovery], a request must match
+// one, if any are given. It must also match every other rule.
 type Rule func(*rules)
 
 type rules struct {
@@ -28,22 +28,22 @@ func kind(is func(Request) bool) Rule {
 	return func(rs *rules) { rs.kinds = append(rs.kinds, is) }
 }
 
-// Watches aims at watches, streaming lists included.
+// Watches selects watches, streaming lists included.
 func Watches() Rule { return kind(isWatch) }
 
-// StreamingLists aims at watches that ask for initial events.
+// StreamingLists selects watches that ask for initial events.
 func StreamingLists() Rule { return kind(Request.IsStreamingList) }
 
-// Lists aims at every page of an ordinary list.
+// Lists selects every page of an ordinary list.
 func Lists() Rule { return kind(isList) }
 
-// ContinuePages aims at the pages of a list after the first.
+// ContinuePages selects the pages of a list after the first.
 func ContinuePages() Rule { return kind(Request.IsContinuePage) }
 
-// Discovery aims at discovery.
+// Discovery selects discovery.
 func Discovery() Rule { return kind(isDiscovery) }
 
-// Resource aims at one resource, by its plural name with or without the group:
+// Resource selects one resource, by its plural name with or without the group:
 // "pods", "deployments.apps".
 func Resource(name string) Rule {
 	return Matching(func(r Request) bool {
@@ -51,12 +51,12 @@ func Resource(name string) Rule {
 	})
 }
 
-// Namespace aims at the requests that name this namespace.
+// Namespace selects the requests that name this namespace.
 func Namespace(name string) Rule {
 	return Matching(func(r Request) bool { return r.Namespace == name })
 }
 
-// Matching aims at the requests for which match is true. It may be called
+// Matching selects the requests for which match is true. It may be called
 // concurrently, and more than once for a request.
 func Matching(match func(Request) bool) Rule {
 	return func(rs *rules) { rs.conditions = append(rs.conditions, match) }
@@ -79,5 +79,5 @@ func For(d time.Duration) Rule {
 }
 
 // Interrupt cleanly ends the open watches that the other rules match, so that
-// the client asks again and meets the fault. That does not count as firing.
+// the client asks again and is hit by the fault. That does not count as firing.
 func Interrupt() Rule { return func(rs *rules) { rs.interrupt = true } }

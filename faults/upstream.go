@@ -13,7 +13,7 @@ import (
 	"k8s.io/client-go/util/connrotation"
 )
 
-// upstream is the way to the real server.
+// upstream is the connection to the real server.
 type upstream struct {
 	base         *url.URL
 	requests     http.RoundTripper
@@ -35,7 +35,7 @@ func newUpstream(original *rest.Config, anonymous bool) (*upstream, error) {
 	if cfg.Dial == nil {
 		cfg.Dial = (&net.Dialer{Timeout: 30 * time.Second}).DialContext
 	}
-	// With a dialer of its own the transport is not shared, so close cuts nobody else.
+	// With a dialer of its own the transport is not shared, so close affects no other client.
 	u := &upstream{base: base, dialer: connrotation.NewDialer(cfg.Dial), impersonates: cfg.Impersonate.UserName != ""}
 	cfg.Dial = u.dialer.DialContext
 	cfg.DisableCompression = true

@@ -24,29 +24,29 @@ type arrival struct {
 	err   error
 }
 
-// relayWatch passes a watch on event by event, and lets faults in between.
-func (x *exchange) relayWatch(body io.Reader) error {
+// forwardWatch passes a watch on event by event, and applies faults between them.
+func (x *exchange) forwardWatch(body io.Reader) error {
 	if x.record.resumes() {
 		x.position = x.record.ResourceVersion
 	}
 	arrivals := make(chan arrival, readAhead)
 	x.proxy.running.Go(func() { readEvents(body, x.codec, arrivals, x.out.Context().Done()) })
 	for {
-		changed, err := x.meet()
+		changed, err := x.applyFaults()
 		if err != nil {
 			return err
 		}
 		select {
 		case <-x.client.Context().Done():
-			return errGone
+			return errClientGone
 		case <-changed:
-			err = x.sink(piece{})
+			err = x.stage(piece{})
 		case a := <-arrivals:
 			if err = x.deliver(a); err == nil && a.err != nil {
 				if errors.Is(a.err, io.EOF) {
 					return nil
 				}
-				return errBroken
+				return errServerBroken
 			}
 		}
 		if err != nil {
@@ -80,10 +80,10 @@ func readEvents(body io.Reader, codec frame.Codec, arrivals chan<- arrival, stop
 
 func (x *exchange) deliver(a arrival) error {
 	// A fault injected just before the event came must not lose the race with it.
-	if _, err := x.meet(); err != nil || x.muted || len(a.event.Wire) == 0 {
+	if _, err := x.applyFaults(); err != nil || x.muted || len(a.event.Wire) == 0 {
 		return err
 	}
-	x.follow(a.event)
+	x.trackPosition(a.event)
 	events := []frame.Event{a.event}
 	for _, edit := range x.edits {
 		var edited []frame.Event
@@ -101,12 +101,12 @@ func (x *exchange) deliver(a arrival) error {
 }
 
 func (x *exchange) send(e frame.Event, arrived time.Time) error {
-	return x.sink(piece{data: e.Wire, arrived: arrived, receipt: receipt{e.Type, e.ResourceVersion, e.Code}})
+	return x.stage(piece{data: e.Wire, arrived: arrived, delivered: delivered{e.Type, e.ResourceVersion, e.Code}})
 }
 
-// follow keeps track of how far the server has come. The ADDED events that open
+// trackPosition keeps track of how far the server has come. The ADDED events that open
 // a watch without a version say nothing of that: they come in no order.
-func (x *exchange) follow(e frame.Event) {
+func (x *exchange) trackPosition(e frame.Event) {
 	if e.ResourceVersion == "" {
 		return
 	}
@@ -115,12 +115,12 @@ func (x *exchange) follow(e frame.Event) {
 		if e.Type == watch.Added || x.record.IsStreamingList() && !e.EndsInitial {
 			return
 		}
-		x.announce(e.ResourceVersion)
+		x.reportVersion(e.ResourceVersion)
 	}
 	x.position = e.ResourceVersion
 }
 
-func (x *exchange) announce(version string) {
+func (x *exchange) reportVersion(version string) {
 	injections, _ := x.proxy.active()
 	for _, in := range injections {
 		if in.fault.onVersion != nil && version != "" {
@@ -143,7 +143,7 @@ func (x *exchange) representation() representation {
 	return representation{x.record.Resource, strings.TrimSuffix(as, "List")}
 }
 
-// noteKind remembers what the objects call themselves, which a quiet watch never shows.
+// noteKind remembers the objects' apiVersion and kind, which a quiet watch never shows.
 func (x *exchange) noteKind(h frame.Header) {
 	if isList(x.record) {
 		h.Kind = strings.TrimSuffix(h.Kind, "List")
@@ -176,8 +176,8 @@ func eventFault(name string, copies int) Fault {
 	}}
 }
 
-// framed makes a hook that leaves alone a watch in an encoding that the proxy cannot write.
-func framed(h hook) hook {
+// ifDecodable makes a hook that skips a watch in an encoding that the proxy cannot write.
+func ifDecodable(h hook) hook {
 	return func(x *exchange, in *Injection) error {
 		if x.codec == nil {
 			return nil

@@ -1,5 +1,5 @@
 // Package frame reads and writes just enough of the API server's JSON and
-// protobuf to damage them with precision. It shares no code with the engine's
+// protobuf to damage them in exact ways. It shares no code with the engine's
 // decoder, so that one mistake cannot hide in both.
 package frame
 

@@ -53,7 +53,7 @@ func FuzzProtobuf(f *testing.F) {
 	serializer := protobuf.NewSerializer(nil, nil)
 	f.Fuzz(func(t *testing.T, apiVersion, kind, version, text string) {
 		typ, c := metav1.TypeMeta{APIVersion: apiVersion, Kind: kind}, Protobuf{}
-		typ.SetGroupVersionKind(typ.GroupVersionKind()) // as the serializer spells it
+		typ.SetGroupVersionKind(typ.GroupVersionKind()) // as the serializer writes it
 		want := headerOf(typ, version)
 		object := metav1.PartialObjectMetadata{TypeMeta: typ, ObjectMeta: metav1.ObjectMeta{Name: text, ResourceVersion: version}}
 		list := must(runtime.Encode(serializer, &metav1.PartialObjectMetadataList{

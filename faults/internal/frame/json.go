@@ -147,7 +147,7 @@ func (JSON) EmptyPage(list []byte, token string) ([]byte, bool) {
 	return editMember(must(json.Marshal(members)), "metadata", setContinue(token))
 }
 
-// EmptyContinue spells out the empty continue token of a list's last page.
+// EmptyContinue writes the empty continue token of a list's last page.
 func (JSON) EmptyContinue(list []byte) ([]byte, bool) {
 	var page metav1.PartialObjectMetadataList
 	if kjson.Unmarshal(list, &page) != nil || page.Continue != "" {

@@ -110,7 +110,7 @@ func (c *conn) Close() error {
 		if c.abrupt.Load() {
 			read, write = opError("read", syscall.ECONNRESET), opError("write", syscall.ECONNRESET)
 		}
-		// Writing stops first, or a reader that wakes could still slip in a TLS farewell.
+		// Writing stops first, or a reader that wakes could still send a TLS close_notify.
 		c.out.update(func() { c.out.reader.err, c.out.writer.err = read, net.ErrClosed })
 		c.in.update(func() {
 			c.in.data.Reset()

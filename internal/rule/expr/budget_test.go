@@ -44,7 +44,7 @@ func doubled(first, step, last string) string {
 }
 
 // Each of these would take gigabytes or minutes.
-func TestGreedyExpressionsAreRefused(t *testing.T) {
+func TestExpensiveExpressionsAreRefused(t *testing.T) {
 	object := large(100_000)
 	for _, source := range []string{
 		`object.s.replace("x", object.s)`,
@@ -83,9 +83,9 @@ func TestGreedyExpressionsAreRefused(t *testing.T) {
 	}
 }
 
-// A loop runs until its budget is spent, so these take a tenth of the turns, with a
+// A loop runs until its budget is spent, so these take a tenth of the iterations, with a
 // tenth of the budget and of the memory.
-func TestGreedyLoopsAreStopped(t *testing.T) {
+func TestExpensiveLoopsAreStopped(t *testing.T) {
 	object, env := large(100_000), must(onChangeRole.environment())
 	for _, loop := range []string{
 		`map(n, object.s + n).size()`,
@@ -143,7 +143,7 @@ func TestARepetitionCostsItsCount(t *testing.T) {
 }
 
 // It calls each overload, so a function that a new library brings is covered too.
-func TestNoFunctionAllocatesFarBeyondItsPrice(t *testing.T) {
+func TestNoFunctionAllocatesFarBeyondItsCost(t *testing.T) {
 	const size = 10_000
 	arguments := map[string][]string{
 		"string": {`object.s`, `""`, `"x"`, `"%s"`, `"1.0.0-" + object.s.replace("x", "1.") + "1"`},
@@ -158,7 +158,7 @@ func TestNoFunctionAllocatesFarBeyondItsPrice(t *testing.T) {
 	arguments["A"], arguments["T"], arguments["V"] = arguments["dyn"], arguments["dyn"], arguments["dyn"]
 	object, env := large(size), must(onChangeRole.environment())
 	in, limit := &input{object: lazyNode(object)}, newBudget(len(*object)).left
-	canonical(in.object.value()) // Decoding is linear, and not paid for.
+	canonical(in.object.value()) // Decoding is linear, and has no cost.
 	tried, callable := map[string]bool{}, regexp.MustCompile(`^[a-z][\w.]*$|^(_[+<]_|@in)$`)
 	for name, function := range env.Functions() {
 		for _, overload := range function.OverloadDecls() {
@@ -173,7 +173,7 @@ func TestNoFunctionAllocatesFarBeyondItsPrice(t *testing.T) {
 				calls = longer
 			}
 			for _, args := range calls {
-				source := "type(" + spellCall(name, overload.IsMemberFunction(), args) + ")"
+				source := "type(" + formatCall(name, overload.IsMemberFunction(), args) + ")"
 				longPattern := searches[name] != nil && strings.Contains(args[1], "object") // slow, and tested above
 				if tried[source] || !callable.MatchString(name) || longPattern {
 					continue
@@ -181,12 +181,12 @@ func TestNoFunctionAllocatesFarBeyondItsPrice(t *testing.T) {
 				tried[source] = true
 				p, err := compile(env, source, onChangeRole)
 				if err != nil {
-					continue // such as an old spelling of an operator
+					continue // such as an old name of an operator
 				}
 				p.failures = newFailureLog(slog.New(slog.DiscardHandler), onChangeRole)
 				bytes := allocated(func() { p.eval(in) })
-				if paid := min(limit-in.budget.left, limit); bytes > 8*paid+64<<10 {
-					t.Errorf("%s allocates %d bytes, and pays %d", source, bytes, paid)
+				if spent := min(limit-in.budget.left, limit); bytes > 8*spent+64<<10 {
+					t.Errorf("%s allocates %d bytes, and spends %d", source, bytes, spent)
 				}
 			}
 		}
@@ -196,7 +196,7 @@ func TestNoFunctionAllocatesFarBeyondItsPrice(t *testing.T) {
 	}
 }
 
-func spellCall(name string, member bool, args []string) string {
+func formatCall(name string, member bool, args []string) string {
 	if symbol, ok := operators.FindReverseBinaryOperator(name); ok {
 		return strings.Join(args, " "+symbol+" ")
 	}

@@ -5,7 +5,7 @@ import (
 	"testing"
 )
 
-const cure = "quantity(a).isGreaterThan(quantity(b))"
+const advice = "quantity(a).isGreaterThan(quantity(b))"
 
 func TestOrderingQuantitiesIsRefusedAtTheStartWhereItShows(t *testing.T) {
 	for _, source := range []string{
@@ -28,8 +28,8 @@ func TestOrderingQuantitiesFailsOnTheObject(t *testing.T) {
 		`[object.half, "2"].sort() != []`, `!["2", object.half].isSorted()`, `object.limits.map(k, k).sortBy(k, object.limits[k]) != []`,
 	} {
 		log, logged := newLog()
-		if got := must(When(log, source))(object); got || !strings.Contains(logged.String(), cure) || !strings.Contains(logged.String(), "object=web") {
-			t.Errorf("%s is %v, want false and the cure in the log: %s", source, got, logged)
+		if got := must(When(log, source))(object); got || !strings.Contains(logged.String(), advice) || !strings.Contains(logged.String(), "object=web") {
+			t.Errorf("%s is %v, want false and the advice in the log: %s", source, got, logged)
 		}
 	}
 }

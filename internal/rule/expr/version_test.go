@@ -2,7 +2,7 @@ package expr
 
 import "testing"
 
-func TestVersionGoesByMeaning(t *testing.T) {
+func TestVersionDependsOnlyOnMeaning(t *testing.T) {
 	version := Version(`object.a.exists(x, x == "b")`)
 	if Version("object.a.exists(x,\n  x=='b') // why") != version {
 		t.Error("layout changes the version")

@@ -6,8 +6,8 @@ import (
 	"golang.org/x/term"
 )
 
-// ColorOn reports whether colour is welcome on f: it is a terminal, and the user
-// has not declined (https://no-color.org).
+// ColorOn reports whether to use colour on f: it is a terminal, and the user
+// has not turned colour off (https://no-color.org).
 func ColorOn(f *os.File) bool {
 	return os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb" && IsTerminal(f)
 }

@@ -16,14 +16,14 @@ import (
 type tree = any
 
 type (
-	// missing stands where one side has no value.
+	// missing is used where one side has no value.
 	missing struct{}
 
-	// concealed is compared, and never shown.
-	concealed struct{ value tree }
+	// hiddenValue is compared, and never shown.
+	hiddenValue struct{ value tree }
 )
 
-// A change is one field's.
+// A change is the difference in one field.
 type change struct {
 	path          string
 	before, after tree
@@ -33,9 +33,9 @@ type change struct {
 var listKeys = []string{"name", "type"}
 
 const (
-	// deepestPath is how many levels are told apart. Each compares all below it once
+	// maxPathDepth is how many levels are compared field by field. Each compares all below it once
 	// more, and a custom resource may have thousands.
-	deepestPath = 32
+	maxPathDepth = 32
 
 	// pathAllowance is by how many bytes the paths of a value's changes may be longer
 	// than the value. Each change repeats its path, so a long key above many fields
@@ -51,7 +51,7 @@ func compare(before, after tree) []change {
 }
 
 type comparison struct {
-	path      []byte // of the values at hand
+	path      []byte // of the current values
 	changes   []change
 	pathBytes int // of all changes
 }
@@ -63,7 +63,7 @@ type part struct {
 }
 
 func (c *comparison) compare(depth int, before, after tree) {
-	if equal(before, after) || depth < deepestPath && c.compareParts(depth+1, before, after) {
+	if equal(before, after) || depth < maxPathDepth && c.compareParts(depth+1, before, after) {
 		return
 	}
 	path := cmp.Or(strings.TrimPrefix(string(c.path), "."), ".")
@@ -78,7 +78,7 @@ func (c *comparison) compareParts(depth int, before, after tree) bool {
 		return false
 	}
 	start := *c
-	size := sync.OnceValue(func() int { return len(spell(before)) + len(spell(after)) })
+	size := sync.OnceValue(func() int { return len(formatValue(before)) + len(formatValue(after)) })
 	for p := range parts {
 		c.path = append(c.path, p.step...)
 		c.compare(depth, p.before, p.after)
@@ -103,8 +103,8 @@ func equal(a, b tree) bool {
 	case []string:
 		b, ok := b.([]string)
 		return ok && slices.Equal(a, b)
-	case concealed:
-		b, ok := b.(concealed)
+	case hiddenValue:
+		b, ok := b.(hiddenValue)
 		return ok && equal(a.value, b.value)
 	}
 	return a == b
@@ -238,14 +238,14 @@ func keyedElements(field string, before, after keyedList) iter.Seq[part] {
 	}
 }
 
-// spell writes a value on one line.
-func spell(value tree) string { return string(appendSpelled(nil, value)) }
+// formatValue writes a value on one line.
+func formatValue(value tree) string { return string(appendValue(nil, value)) }
 
-func appendSpelled(b []byte, value tree) []byte {
+func appendValue(b []byte, value tree) []byte {
 	switch value := value.(type) {
 	case nil:
 		return append(b, "null"...)
-	case concealed:
+	case hiddenValue:
 		return append(b, "(hidden)"...)
 	case string, []string:
 		return fmt.Appendf(b, "%q", value)
@@ -255,7 +255,7 @@ func appendSpelled(b []byte, value tree) []byte {
 			if i > 0 {
 				b = append(b, ", "...)
 			}
-			b = appendSpelled(append(appendSpelled(b, key), ": "...), value[key])
+			b = appendValue(append(appendValue(b, key), ": "...), value[key])
 		}
 		return append(b, '}')
 	case []tree:
@@ -264,7 +264,7 @@ func appendSpelled(b []byte, value tree) []byte {
 			if i > 0 {
 				b = append(b, ", "...)
 			}
-			b = appendSpelled(b, element)
+			b = appendValue(b, element)
 		}
 		return append(b, ']')
 	default:

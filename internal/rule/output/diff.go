@@ -69,14 +69,14 @@ func (d *diff) change(c change) {
 	after, isText := c.after.(string)
 	switch {
 	case c.before == missing{}:
-		d.line(green, "  + "+c.path+": "+spell(c.after))
+		d.line(green, "  + "+c.path+": "+formatValue(c.after))
 	case c.after == missing{}:
-		d.line(red, "  - "+c.path+": "+spell(c.before))
+		d.line(red, "  - "+c.path+": "+formatValue(c.before))
 	case wasText && isText && strings.Contains(before, "\n") && strings.Contains(after, "\n"):
 		d.line(yellow, "  ~ "+c.path+":")
 		d.text(before, after)
 	default:
-		d.line(yellow, "  ~ "+c.path+": "+spell(c.before)+" → "+spell(c.after))
+		d.line(yellow, "  ~ "+c.path+": "+formatValue(c.before)+" → "+formatValue(c.after))
 	}
 }
 
@@ -101,24 +101,24 @@ func shownFields(body []byte, isSecret bool) (map[string]tree, error) {
 	delete(metadata, "managedFields")
 	delete(metadata, "resourceVersion")
 	if isSecret {
-		conceal(object, "data")
-		conceal(object, "stringData")
+		hideValues(object, "data")
+		hideValues(object, "stringData")
 		// kubectl apply repeats the values in an annotation, and other tools do so
 		// in annotations of their own.
-		conceal(metadata, "annotations")
+		hideValues(metadata, "annotations")
 	}
 	return object, nil
 }
 
-// conceal hides the values of a field, and keeps their keys.
-func conceal(parent map[string]tree, field string) {
+// hideValues hides the values of a field, and keeps their keys.
+func hideValues(parent map[string]tree, field string) {
 	switch values := parent[field].(type) {
 	case nil:
 	case map[string]tree:
 		for key, value := range values {
-			values[key] = concealed{value}
+			values[key] = hiddenValue{value}
 		}
 	default:
-		parent[field] = concealed{values}
+		parent[field] = hiddenValue{values}
 	}
 }

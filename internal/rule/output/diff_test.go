@@ -33,7 +33,7 @@ func TestDiffHeadings(t *testing.T) {
 			now + "  MODIFIED (inferred)  deployments.apps  shop/api\n  + kind: \"Deployment\"\n  - old: 1\n",
 			now + `  DELETED  nodes  n\x1b[2J  error: bad "field"\n\xff` + "\n",
 		}
-		if diff := cmp.Diff(want, printAll(t, "diff", Options{}, story...)); diff != "" {
+		if diff := cmp.Diff(want, printAll(t, "diff", Options{}, sampleEvents...)); diff != "" {
 			t.Error(diff)
 		}
 	})

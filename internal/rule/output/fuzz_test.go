@@ -55,7 +55,7 @@ func FuzzFormats(f *testing.F) {
 				t.Fatalf("%s printed %q, %v", format, out, err)
 			}
 		}
-		if summary := summarize(object, false); utf8.RuneCountInString(summary) > longestSummary {
+		if summary := summarize(object, false); utf8.RuneCountInString(summary) > maxSummaryLength {
 			t.Fatalf("the summary is %q", summary)
 		}
 
@@ -101,13 +101,13 @@ func FuzzJSONPath(f *testing.F) {
 	})
 }
 
-func TestADiffStopsTellingLevelsApart(t *testing.T) {
+func TestADiffShowsDeepValuesWhole(t *testing.T) {
 	nest := func(leaf string) string {
-		return strings.Repeat(`{"a":[`, deepestPath) + leaf + strings.Repeat("]}", deepestPath)
+		return strings.Repeat(`{"a":[`, maxPathDepth) + leaf + strings.Repeat("]}", maxPathDepth)
 	}
 	e := modified(nest("1"), nest("2"))
 	got, err := printed(t, "diff", &e)
-	if path := strings.Repeat(".a[0]", deepestPath/2)[1:]; err != nil || !strings.Contains(got, "~ "+path+`: {"a": [`) || !strings.Contains(got, "[2]") {
+	if path := strings.Repeat(".a[0]", maxPathDepth/2)[1:]; err != nil || !strings.Contains(got, "~ "+path+`: {"a": [`) || !strings.Contains(got, "[2]") {
 		t.Errorf("got %.300q, %v", got, err)
 	}
 }

@@ -18,19 +18,19 @@ import (
 	"github.com/steadywatch/steadywatch/internal/support/escape"
 )
 
-// longestWrite is how much of one event's text is held. A template that descends
+// maxWriteSize is how much of one event's text is held. A template that descends
 // with ".." prints a nested value once for each level above it.
-const longestWrite = 16 << 20
+const maxWriteSize = 16 << 20
 
 // jsonPath applies a template to each event's object, as kubectl get -w does: a
 // missing key prints nothing, and nothing is added, not even a newline.
 type jsonPath struct {
-	w          io.Writer
-	template   string
-	literals   []string // the template's own text, which may hold escape codes
-	terminal   bool
-	log        *slog.Logger
-	complaints rate.Sometimes
+	w        io.Writer
+	template string
+	literals []string // the template's own text, which may hold escape codes
+	terminal bool
+	log      *slog.Logger
+	warnings rate.Sometimes
 
 	buf     []byte
 	failure error // of w
@@ -50,12 +50,12 @@ func newJSONPath(w io.Writer, template string, opts Options) (Printer, error) {
 	}
 	return &jsonPath{
 		w: w, template: template, literals: check.literals, terminal: opts.Terminal,
-		log: opts.Logger, complaints: rate.Sometimes{First: 10, Interval: 10 * time.Second},
+		log: opts.Logger, warnings: rate.Sometimes{First: 10, Interval: 10 * time.Second},
 	}, nil
 }
 
 // Print logs an object that the template does not fit. kubectl would exit, but
-// here a restart from saved state would only meet the same object again.
+// here a restart from saved state would only get the same object again.
 func (p *jsonPath) Print(e *Event) error {
 	if e.Type == steadywatch.Synced {
 		logSynced(p.log, e)
@@ -71,7 +71,7 @@ func (p *jsonPath) Print(e *Event) error {
 		if strings.HasPrefix(err.Error(), "array index out of bounds") {
 			cause = err.Error()
 		}
-		p.complaints.Do(func() {
+		p.warnings.Do(func() {
 			p.log.Warn("the jsonpath template does not fit; nothing is printed", "object", wire.Shorten(path.Join(e.Namespace, e.Name)), "error", cause)
 		})
 		return nil
@@ -86,7 +86,7 @@ func (p *jsonPath) Write(text []byte) (int, error) {
 	} else {
 		p.buf = append(p.buf, text...)
 	}
-	if len(p.buf) > longestWrite {
+	if len(p.buf) > maxWriteSize {
 		return len(text), p.flush()
 	}
 	return len(text), nil

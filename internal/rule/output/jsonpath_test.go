@@ -19,14 +19,14 @@ func TestJSONPath(t *testing.T) {
 		{template: `{.s[?(@.k=="b")]}`, logged: "wrong type"},
 	} {
 		var log strings.Builder
-		got := strings.Join(printAll(t, "jsonpath="+tc.template, Options{Logger: slog.New(slog.NewTextHandler(&log, nil))}, e, story[1], e), "")
+		got := strings.Join(printAll(t, "jsonpath="+tc.template, Options{Logger: slog.New(slog.NewTextHandler(&log, nil))}, e, sampleEvents[1], e), "")
 		if got != tc.want+tc.want || !strings.Contains(log.String(), tc.logged) || strings.Contains(log.String(), "hunter2") {
 			t.Errorf("%s printed %q, want %q twice, and %q in the log:\n%s", tc.template, got, tc.want, tc.logged, &log)
 		}
 	}
 }
 
-func TestJSONPathOutlivesAnyObject(t *testing.T) {
+func TestJSONPathContinuesAfterAnyObject(t *testing.T) {
 	for _, object := range []string{`{}`, `{"l":[]}`, `{"l":[null]}`, `{"l":[[null]]}`} {
 		for _, template := range []string{`{range .l[*]}{@[0]}{end}`, `{range .l[*]}{@[?(@.k=="a")]}{end}`, `{range .l[*]}{[*]}{end}`} {
 			e := modified(`{}`, object)

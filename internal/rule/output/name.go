@@ -13,7 +13,7 @@ import (
 )
 
 // names prints what kubectl's -o name prints: "deployment.apps/web". Every line
-// must be fit to hand to kubectl, so all else goes to the log.
+// must be valid input for kubectl, so all else goes to the log.
 type names struct {
 	w     io.Writer
 	log   *slog.Logger
@@ -52,7 +52,7 @@ func (p *names) kind(e *Event) string {
 		}
 	})
 	if kind == "" {
-		return e.Resource.GroupResource().String() // kubectl takes this spelling too
+		return e.Resource.GroupResource().String() // kubectl accepts this form too
 	}
 	kind = schema.GroupKind{Group: e.Resource.Group, Kind: strings.ToLower(kind)}.String()
 	p.kinds[e.Resource] = kind

@@ -1,5 +1,4 @@
-// Package output owns the formats in which events are printed, one to a file,
-// and the escaping that keeps text from the cluster harmless on a terminal.
+// Package output owns the formats in which events are printed, one to a file.
 package output
 
 import (
@@ -29,7 +28,7 @@ type Options struct {
 	SeveralResources  bool
 	SeveralNamespaces bool
 
-	// Terminal makes the formats for programs harmless too. Those for people always are.
+	// Terminal escapes control characters in the formats for programs too. Those for people always do.
 	Terminal bool
 
 	// Color lets a format use colour. See [ColorOn].

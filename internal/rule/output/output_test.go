@@ -24,8 +24,8 @@ var (
 
 func body(s string) *json.RawMessage { return new(json.RawMessage(s)) }
 
-// story has one event of each shape.
-var story = []Event{
+// sampleEvents has one event of each shape.
+var sampleEvents = []Event{
 	{
 		Type: steadywatch.Added, ID: "1", Resource: pods, Namespace: "shop", Name: "web", Initial: true,
 		Object: body(`{"kind":"Pod","status":{"phase":"Pending"}}`),
@@ -71,21 +71,21 @@ func TestJSON(t *testing.T) {
 		`{"type":"MODIFIED","id":"3","resource":"deployments.apps","initial":false,"inferred":true,"object":{"kind":"Deployment"},"oldObject":{"old":1}}` + "\n",
 		`{"type":"DELETED","id":"4","resource":"nodes","initial":false,"inferred":false,"error":"bad \"field\"\n` + "\uFFFD" + `","object":{"kind":"Node"}}` + "\n",
 	}
-	if diff := cmp.Diff(want, printAll(t, "json", Options{}, story...)); diff != "" {
+	if diff := cmp.Diff(want, printAll(t, "json", Options{}, sampleEvents...)); diff != "" {
 		t.Error(diff)
 	}
 }
 
 func TestJSONReusesItsBuffer(t *testing.T) {
 	p := newJSONLines(io.Discard, Options{})
-	if n := testing.AllocsPerRun(100, func() { _ = p.Print(&story[0]) }); n != 0 {
+	if n := testing.AllocsPerRun(100, func() { _ = p.Print(&sampleEvents[0]) }); n != 0 {
 		t.Errorf("%v allocations for an event, want none", n)
 	}
 }
 
 func TestName(t *testing.T) {
 	var log strings.Builder
-	got := printAll(t, "name", Options{Logger: slog.New(slog.NewTextHandler(&log, nil))}, story...)
+	got := printAll(t, "name", Options{Logger: slog.New(slog.NewTextHandler(&log, nil))}, sampleEvents...)
 	if diff := cmp.Diff(writes{"pod/web\n", "deployment.apps/api\n", `node/n\x1b[2J` + "\n"}, got); diff != "" {
 		t.Error(diff)
 	}
@@ -97,27 +97,27 @@ func TestName(t *testing.T) {
 }
 
 func TestTable(t *testing.T) {
-	long := story[0]
+	long := sampleEvents[0]
 	long.Name = strings.Repeat("é", 32)
 	for name, tc := range map[string]struct {
 		opts   Options
 		events []Event
 		want   string
 	}{
-		"every column": {Options{SeveralResources: true, SeveralNamespaces: true}, story, `
+		"every column": {Options{SeveralResources: true, SeveralNamespaces: true}, sampleEvents, `
 TIME      EVENT                RESOURCE          NAMESPACE        NAME                            STATUS
 hh:mm:ss  ADDED (initial)      pods              shop             web                             Pending
 hh:mm:ss  SYNCED               pods              shop             -
 hh:mm:ss  MODIFIED (inferred)  deployments.apps  shop             api
 hh:mm:ss  DELETED              nodes             -                n\x1b[2J                        error: bad "field"\n\xff
 `},
-		"a column grows and stays so": {Options{}, []Event{story[0], long, story[0]}, `
+		"a column grows and stays so": {Options{}, []Event{sampleEvents[0], long, sampleEvents[0]}, `
 TIME      EVENT                NAME                            STATUS
 hh:mm:ss  ADDED (initial)      web                             Pending
 hh:mm:ss  ADDED (initial)      éééééééééééééééééééééééééééééééé  Pending
 hh:mm:ss  ADDED (initial)      web                               Pending
 `},
-		"no namespace for a cluster-scoped resource": {Options{SeveralNamespaces: true}, story[3:], `
+		"no namespace for a cluster-scoped resource": {Options{SeveralNamespaces: true}, sampleEvents[3:], `
 TIME      EVENT                NAME                            STATUS
 hh:mm:ss  DELETED              n\x1b[2J                        error: bad "field"\n\xff
 `},
@@ -144,9 +144,9 @@ func TestSummary(t *testing.T) {
 		leaving  = `{"metadata":{"deletionTimestamp":"2026-01-01T00:00:00Z"},`
 	)
 	for _, tc := range []struct {
-		body string
-		gone bool
-		want string
+		body    string
+		deleted bool
+		want    string
 	}{
 		{body: `{"kind":"Secret","data":{"phase":"aHVudGVyMg=="}}`, want: ""},
 		{body: `{"status":{"phase":"Running",` + ready + `}}`, want: "Running, Ready"},
@@ -158,12 +158,12 @@ func TestSummary(t *testing.T) {
 		{body: `{"status":{"conditions":[{"type":"Issued","status":"True"},{"type":"Stale","status":"False"}]}}`, want: "Issued"},
 		{body: leaving + `"status":{"phase":"Running"}}`, want: "Terminating, Running"},
 		{body: leaving + `"status":{"phase":"Terminating"}}`, want: "Terminating"},
-		{body: leaving + `"status":{"phase":"Running"}}`, gone: true, want: "Running"},
+		{body: leaving + `"status":{"phase":"Running"}}`, deleted: true, want: "Running"},
 		{body: `{"status":"fine"}`, want: ""},
 		{body: `{"status":{"phase":"` + strings.Repeat("é", 500) + `"}}`, want: strings.Repeat("é", 59) + "…"},
 	} {
-		if got := summarize([]byte(tc.body), tc.gone); got != tc.want {
-			t.Errorf("summarize(%s, %v) = %q, want %q", tc.body, tc.gone, got, tc.want)
+		if got := summarize([]byte(tc.body), tc.deleted); got != tc.want {
+			t.Errorf("summarize(%s, %v) = %q, want %q", tc.body, tc.deleted, got, tc.want)
 		}
 	}
 }

@@ -9,16 +9,16 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// longestSummary is in characters. A custom resource may put anything in its status.
-const longestSummary = 60
+// maxSummaryLength is in characters. A custom resource may put anything in its status.
+const maxSummaryLength = 60
 
 // lenient accepts all that Kubernetes' own decoders do.
 var lenient = json.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 
-// verdicts are the condition types that speak for a whole object, the most
-// telling first, with what to say when one is false. A failure that has not
-// happened is no news.
-var verdicts = []struct{ condition, whenFalse string }{
+// mainConditions are the condition types that describe a whole object, the most
+// important first, with what to show when one is false. Failed=False and
+// Complete=False are not shown.
+var mainConditions = []struct{ condition, whenFalse string }{
 	{"Failed", ""},
 	{"Complete", ""},
 	{"Ready", "NotReady"},
@@ -26,9 +26,9 @@ var verdicts = []struct{ condition, whenFalse string }{
 	{"Established", "NotEstablished"},
 }
 
-// summarized is all that the table reads of a body. It has no field for data or
+// summaryFields is all that the table reads of a body. It has no field for data or
 // annotations, so a Secret's values cannot reach the screen.
-type summarized struct {
+type summaryFields struct {
 	Metadata struct {
 		DeletionTimestamp string `json:"deletionTimestamp"`
 	} `json:"metadata"`
@@ -55,29 +55,29 @@ type container struct {
 
 // summarize says in a few words how an object is doing: "Running, Ready". It
 // says nothing of a status that does not follow Kubernetes' conventions.
-func summarize(body []byte, gone bool) string {
-	var o summarized
+func summarize(body []byte, deleted bool) string {
+	var o summaryFields
 	if err := json.Unmarshal(body, &o, lenient); err != nil {
 		return ""
 	}
 	var words []string
-	if o.Metadata.DeletionTimestamp != "" && !gone {
+	if o.Metadata.DeletionTimestamp != "" && !deleted {
 		words = append(words, "Terminating")
 	}
 	words = append(words, o.Status.Phase)
 	if o.Status.Phase != "Succeeded" && o.Status.Phase != "Failed" { // what has finished is never ready
-		words = append(words, cmp.Or(o.waitingReason(), o.verdict()))
+		words = append(words, cmp.Or(o.waitingReason(), o.mainCondition()))
 	}
 	words = slices.Compact(slices.DeleteFunc(words, func(w string) bool { return w == "" }))
 	summary := []rune(strings.Join(words, ", "))
-	if len(summary) > longestSummary {
-		summary = append(summary[:longestSummary-1], '…')
+	if len(summary) > maxSummaryLength {
+		summary = append(summary[:maxSummaryLength-1], '…')
 	}
 	return string(summary)
 }
 
 // waitingReason finds what a Pod's phase hides, such as CrashLoopBackOff.
-func (o *summarized) waitingReason() string {
+func (o *summaryFields) waitingReason() string {
 	for _, c := range slices.Concat(o.Status.InitContainers, o.Status.Containers) {
 		if c.State.Waiting.Reason != "" {
 			return c.State.Waiting.Reason
@@ -86,9 +86,9 @@ func (o *summarized) waitingReason() string {
 	return ""
 }
 
-// verdict picks a well-known condition, or else the last one that is true.
-func (o *summarized) verdict() string {
-	for _, v := range verdicts {
+// mainCondition picks a well-known condition, or else the last one that is true.
+func (o *summaryFields) mainCondition() string {
+	for _, v := range mainConditions {
 		for _, c := range o.Status.Conditions {
 			switch {
 			case c.Type != v.condition:

@@ -14,9 +14,9 @@ import (
 const (
 	columnGap = 2
 
-	// widestColumn holds the longest name of most resources. A longer cell shifts
+	// maxColumnWidth holds the longest name of most resources. A longer cell shifts
 	// its own row, and not all that follow.
-	widestColumn = 253
+	maxColumnWidth = 253
 )
 
 // table prints a row for each event. It cannot wait for later rows to measure
@@ -46,7 +46,7 @@ func (t *table) Print(e *Event) error {
 	for i := range t.columns {
 		c := &t.columns[i]
 		titles[i], cells[i] = c.title, escape.Control(c.cell(e))
-		if width := utf8.RuneCountInString(cells[i]); width <= widestColumn {
+		if width := utf8.RuneCountInString(cells[i]); width <= maxColumnWidth {
 			c.width = max(c.width, width)
 		}
 	}

@@ -8,9 +8,9 @@ import (
 	"github.com/steadywatch/steadywatch/internal/rule/output"
 )
 
-// longestHeader bounds a value that comes from the cluster. Many servers take
+// maxHeaderLength bounds a value that comes from the cluster. Many servers take
 // 8 KiB of headers in all, and the user's tokens need their share.
-const longestHeader = 2 << 10
+const maxHeaderLength = 2 << 10
 
 // setCloudEvent describes e in the binary mode of CloudEvents 1.0, which leaves
 // the body plain JSON for the receivers that know nothing of CloudEvents.
@@ -25,7 +25,7 @@ func setCloudEvent(h http.Header, id string, e *output.Event) {
 	h.Set("Ce-Source", percentEncode("/steadywatch/"+e.Resource.GroupResource().String()))
 	if subject := strings.Trim(e.Namespace+"/"+e.Name, "/"); subject != "" {
 		encoded := percentEncode(subject)
-		if len(encoded) > longestHeader {
+		if len(encoded) > maxHeaderLength {
 			encoded = percentEncode(abbreviate(subject))
 		}
 		h.Set("Ce-Subject", encoded)

@@ -28,7 +28,7 @@ func WithDeadLetter(inner Sink, opts DeadLetterOptions) (Sink, error) {
 		return nil, err
 	}
 	if flusher, ok := inner.(Flusher); ok {
-		return &sifter{inner: flusher, opts: opts, settled: map[string]bool{}}, nil
+		return &bisector{inner: flusher, opts: opts, done: map[string]bool{}}, nil
 	}
 	return &deadLetter{inner: inner, opts: opts, failures: map[string]int{}}, nil
 }
@@ -38,14 +38,14 @@ func (o *DeadLetterOptions) setAside(e *output.Event, cause error) error {
 	if o.Redact != nil {
 		written = o.Redact(e)
 	}
-	if err := appendDurably(o.Path, letter(written, cause)); err != nil {
+	if err := appendDurably(o.Path, deadLetterLine(written, cause)); err != nil {
 		return fmt.Errorf("%w; and %s cannot be set aside: %w", cause, describe(e), err)
 	}
 	o.SetAside(e, cause)
 	return nil
 }
 
-// refused reports whether err spends an attempt. Once the run has ended, the
+// refused reports whether err counts as an attempt. Once the run has ended, the
 // signal that ended it may have ended the attempt too.
 func refused(ctx context.Context, err error) bool {
 	_, ok := errors.AsType[refusal](err)
@@ -57,7 +57,7 @@ type deadLetter struct {
 	opts  DeadLetterOptions
 
 	// By ID, for at most an event a stream. Event.Attempt would also count the
-	// failures that were no refusals.
+	// failures that were not refusals.
 	failures map[string]int
 }
 
@@ -74,36 +74,36 @@ func (d *deadLetter) Deliver(ctx context.Context, e *output.Event) error {
 	return err
 }
 
-// A sifter finds the events that make a batch fail, by halving it. When that is
+// A bisector finds the events that make a batch fail, by halving it. When that is
 // cut short, it goes on from the same place once the batch has come again: a
 // receiver that takes one call at a time would never let it finish otherwise.
-type sifter struct {
+type bisector struct {
 	inner Flusher
 	opts  DeadLetterOptions
 
 	batch    []*output.Event
 	refusals int             // of the whole batch
 	parts    []int           // the sizes of the parts to be tried, the next one last
-	settled  map[string]bool // by ID: accepted or set aside, while the rest is not
+	done     map[string]bool // by ID: accepted or set aside, while the rest is not
 }
 
-func (s *sifter) Deliver(_ context.Context, e *output.Event) error {
-	if !s.settled[e.ID] {
+func (s *bisector) Deliver(_ context.Context, e *output.Event) error {
+	if !s.done[e.ID] {
 		s.batch = append(s.batch, e)
 	}
 	return nil
 }
 
-func (s *sifter) Flush(ctx context.Context) error {
-	owed := s.batch
+func (s *bisector) Flush(ctx context.Context) error {
+	pending := s.batch
 	s.batch = nil
-	for len(owed) > 0 {
-		part, halved := owed, len(s.parts) > 0
+	for len(pending) > 0 {
+		part, halved := pending, len(s.parts) > 0
 		if halved {
 			if ctx.Err() != nil {
-				return fmt.Errorf("halve a refused batch, from %s: %w", describe(owed[0]), context.Cause(ctx))
+				return fmt.Errorf("halve a refused batch, from %s: %w", describe(pending[0]), context.Cause(ctx))
 			}
-			part = owed[:min(s.parts[len(s.parts)-1], len(owed))]
+			part = pending[:min(s.parts[len(s.parts)-1], len(pending))]
 		}
 		err := s.try(ctx, part)
 		if err != nil && !refused(ctx, err) {
@@ -126,18 +126,18 @@ func (s *sifter) Flush(ctx context.Context) error {
 			}
 		}
 		s.refusals, s.parts = 0, append(s.parts[:max(len(s.parts)-1, 0)], halves...)
-		if owed = owed[len(part):]; len(owed) > 0 {
+		if pending = pending[len(part):]; len(pending) > 0 {
 			for _, e := range part {
-				s.settled[e.ID] = true
+				s.done[e.ID] = true
 			}
 		}
 	}
 	s.parts = nil
-	clear(s.settled)
+	clear(s.done)
 	return nil
 }
 
-func (s *sifter) try(ctx context.Context, events []*output.Event) error {
+func (s *bisector) try(ctx context.Context, events []*output.Event) error {
 	for _, e := range events {
 		if err := s.inner.Deliver(ctx, e); err != nil {
 			return errors.Join(err, s.inner.Flush(ctx))

@@ -13,15 +13,15 @@ import (
 	"github.com/steadywatch/steadywatch/internal/rule/output"
 )
 
-// picky accepts the batches that have no "x" in them.
-type picky struct{ held, accepted string }
+// selective accepts the batches that have no "x" in them.
+type selective struct{ held, accepted string }
 
-func (p *picky) Deliver(_ context.Context, e *output.Event) error {
+func (p *selective) Deliver(_ context.Context, e *output.Event) error {
 	p.held += e.Name
 	return nil
 }
 
-func (p *picky) Flush(context.Context) error {
+func (p *selective) Flush(context.Context) error {
 	held := p.held
 	if p.held = ""; strings.Contains(held, "x") {
 		return refusal{errors.New("no")}
@@ -81,7 +81,7 @@ func TestDeadLetterAcknowledgesOnlyWhatIsInTheFile(t *testing.T) {
 }
 
 func TestABadEventDoesNotTakeItsBatchWithIt(t *testing.T) {
-	inner := &picky{}
+	inner := &selective{}
 	s, path := withDeadLetter(t, inner, 2)
 	round := func() error {
 		for name := range strings.FieldsSeq("a b x1 c d e x2") {

@@ -15,9 +15,9 @@ import (
 
 const envPrefix = "STEADYWATCH_"
 
-// longestValue leaves room for a variable's name within the 128 KiB that Linux
+// maxVariableLength leaves room for a variable's name within the 128 KiB that Linux
 // allows each.
-const longestValue = 131_000
+const maxVariableLength = 131_000
 
 // The exit statuses that say nothing about the event.
 const (
@@ -61,7 +61,7 @@ func identity(e *output.Event) map[string]string {
 	}
 }
 
-// environment is the process's own with vars added, less the webhook's secrets
+// environment is the process's own with vars added, without the webhook's secrets
 // and the identity that an outer steadywatch may have set.
 func environment(vars map[string]string) []string {
 	outer := identity(&output.Event{})
@@ -78,10 +78,10 @@ func environment(vars map[string]string) []string {
 }
 
 // fitVariable returns a value that a process can start with. No object's name has
-// a "%", so none is taken for another.
+// a "%", so none is confused with another.
 func fitVariable(value string) string {
 	const nul, escaped = "\x00", "%00"
-	if whole := strings.ReplaceAll(value, nul, escaped); len(whole) <= longestValue {
+	if whole := strings.ReplaceAll(value, nul, escaped); len(whole) <= maxVariableLength {
 		return whole
 	}
 	return strings.ReplaceAll(abbreviate(value), nul, escaped)
@@ -92,7 +92,7 @@ func (x *Exec) run(ctx context.Context, input []byte, vars map[string]string) er
 	defer cancel()
 	cmd := exec.CommandContext(ctx, "sh", "-c", x.Command)
 	cmd.Env, cmd.Stdout, cmd.Stderr = environment(vars), x.Stdout, x.Stderr
-	isolate(cmd)
+	setProcessGroup(cmd)
 	if !x.succeeded { // A full disk may have cut its output short, in this run or the last.
 		_ = endLine(x.Stdout) // The command may not need the file, and fails by itself if it does.
 	}

@@ -4,5 +4,5 @@ package sink
 
 import "os/exec"
 
-// isolate has no process groups here, so a timeout ends the shell alone.
-func isolate(*exec.Cmd) {}
+// setProcessGroup has no process groups here, so a timeout ends the shell alone.
+func setProcessGroup(*exec.Cmd) {}

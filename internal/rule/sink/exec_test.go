@@ -67,7 +67,7 @@ func TestExecTimeoutEndsTheProcessGroup(t *testing.T) {
 	equal(t, printed(), "")
 }
 
-func TestExecOutlivesTheRun(t *testing.T) {
+func TestExecContinuesAfterTheRunEnds(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
 	x, printed := command(t, "echo done")
@@ -89,7 +89,7 @@ func TestAnyNamePassesACommand(t *testing.T) {
 	path, seen := filepath.Join(t.TempDir(), "name"), map[string]bool{}
 	t.Setenv("OUT", path)
 	x, _ := command(t, `printf %s "$STEADYWATCH_NAME" >"$OUT"`)
-	for _, name := range append(oddNames, strings.Repeat("x", longestValue)) {
+	for _, name := range append(unusualNames, strings.Repeat("x", maxVariableLength)) {
 		e := event(name)
 		e.ID = "1"
 		must(t, x.Deliver(t.Context(), e))
@@ -100,16 +100,16 @@ func TestAnyNamePassesACommand(t *testing.T) {
 		}
 		seen[got] = true
 	}
-	equal(t, seen[oddNames[0]], true)
+	equal(t, seen[unusualNames[0]], true)
 }
 
 func TestOnlyStatusesAboutTheEventSpendAnAttempt(t *testing.T) {
 	for script, want := range map[string]bool{"exit 1": true, "kill -9 $$": true, "exit 75": false, "./no-such-command": false, "/dev/null": false} {
 		x, _ := command(t, script)
-		equal(t, spends(t, x), want)
-		equal(t, spends(t, &Batch{Exec: *x}), want)
+		equal(t, usesAttempt(t, x), want)
+		equal(t, usesAttempt(t, &Batch{Exec: *x}), want)
 	}
 	x, _ := command(t, "exit 1")
 	t.Setenv("PATH", "") // The shell cannot be started.
-	equal(t, spends(t, x), false)
+	equal(t, usesAttempt(t, x), false)
 }

@@ -7,9 +7,9 @@ import (
 	"syscall"
 )
 
-// isolate gives cmd a process group, so that a timeout ends all that it started,
+// setProcessGroup gives cmd a process group, so that a timeout ends all that it started,
 // and so that Ctrl-C, which goes to the terminal's group, lets it finish.
-func isolate(cmd *exec.Cmd) {
+func setProcessGroup(cmd *exec.Cmd) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 }

@@ -33,15 +33,15 @@ func FuzzHeaders(f *testing.F) {
 }
 
 func FuzzSecrets(f *testing.F) {
-	f.Add(bytes.Repeat([]byte{0xfb}, leastKeySize+1), "whsec_short")
+	f.Add(bytes.Repeat([]byte{0xfb}, minKeySize+1), "whsec_short")
 	f.Fuzz(func(t *testing.T, key []byte, text string) {
 		secret := base64.StdEncoding.EncodeToString(key)
 		got, err := ParseSecrets("# old\r\n whsec_" + secret + "\r\n\n" + strings.TrimRight(secret, "="))
-		if (err == nil) != (len(key) >= leastKeySize) || err == nil && !reflect.DeepEqual(got, [][]byte{key, key}) {
+		if (err == nil) != (len(key) >= minKeySize) || err == nil && !reflect.DeepEqual(got, [][]byte{key, key}) {
 			t.Fatalf("%x was read as %x, %v", key, got, err)
 		}
 		keys, err := ParseSecrets(text)
-		if err == nil && len(keys) == 0 || slices.ContainsFunc(keys, func(key []byte) bool { return len(key) < leastKeySize }) {
+		if err == nil && len(keys) == 0 || slices.ContainsFunc(keys, func(key []byte) bool { return len(key) < minKeySize }) {
 			t.Fatalf("%q was read as %x", text, keys)
 		}
 	})

@@ -11,10 +11,10 @@ import (
 // its restarts share it. It is empty for a sender that is sure to be alone.
 type Job string
 
-// MessageID is what a receiver drops repeats by. The event's own ID would not do,
+// MessageID is what a receiver drops repeats by. The event's own ID is not enough,
 // since it names the change, and is the same for every job that sees it.
 //
-// Receivers store these, so the recipe is fixed, and the form is that of an ID.
+// Receivers store these, so the formula must not change, and the form is that of an ID.
 func (j Job) MessageID(e *output.Event) string {
 	if j == "" {
 		return e.ID

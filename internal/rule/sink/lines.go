@@ -6,14 +6,14 @@ import (
 )
 
 // A LineFile is a regular file that lines are appended to. It keeps a line that
-// was cut short from spoiling the next.
+// was cut short from damaging the next.
 type LineFile struct {
 	File *os.File
 
 	whole bool // the last write was this one's, and succeeded
 }
 
-// Write writes all of p or nothing: it takes back the part that a full disk had
+// Write writes all of p or nothing: it removes the part that a full disk had
 // room for. Lines begin on a new line, whatever the file ended with.
 func (f *LineFile) Write(p []byte) (int, error) {
 	if !f.whole && len(p) > 0 && p[len(p)-1] == '\n' {
@@ -22,14 +22,14 @@ func (f *LineFile) Write(p []byte) (int, error) {
 		}
 	}
 	n, err := f.File.Write(p)
-	if f.whole = err == nil; !f.whole && n > 0 && f.takeBack(int64(n)) {
+	if f.whole = err == nil; !f.whole && n > 0 && f.undoWrite(int64(n)) {
 		n = 0
 	}
 	return n, err
 }
 
-// takeBack leaves the file alone if another writer has added to it since.
-func (f *LineFile) takeBack(n int64) bool {
+// undoWrite leaves the file alone if another writer has added to it since.
+func (f *LineFile) undoWrite(n int64) bool {
 	end, err := f.File.Seek(0, io.SeekCurrent)
 	if err != nil {
 		return false
@@ -56,7 +56,7 @@ func endsMidLine(f *os.File) bool {
 	if err != nil || !info.Mode().IsRegular() || info.Size() == 0 {
 		return false
 	}
-	// A shell opens a file for writing alone. On Linux, /dev/stdout opens it anew.
+	// A shell opens a file for writing alone. On Linux, /dev/stdout opens it again.
 	readable, err := os.Open(f.Name())
 	if err != nil {
 		return false

@@ -43,7 +43,7 @@ func TestAFullDiskLeavesNoHalfLine(t *testing.T) {
 	}
 }
 
-func TestAFullDiskLeavesNoHalfLetter(t *testing.T) {
+func TestAFullDiskLeavesNoHalfDeadLetter(t *testing.T) {
 	s, path := withDeadLetter(t, refusing{}, 1)
 	must(t, s.Deliver(t.Context(), event("a")))
 	lift := limitFiles(t, room)

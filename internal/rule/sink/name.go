@@ -10,8 +10,8 @@ import (
 	"github.com/steadywatch/steadywatch/internal/rule/output"
 )
 
-// abbreviate stands in for a name that is too long for its place: its start, "%~"
-// and its hash. No object's name has a "%", so it is never taken for another's, as
+// abbreviate replaces a name that is too long for its place: its start, "%~"
+// and its hash. No object's name has a "%", so it is never confused with another, as
 // a name that was only cut, or left out, could be.
 func abbreviate(name string) string {
 	const kept = 128

@@ -4,12 +4,11 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/url"
-	"os"
 	"strings"
 	"testing"
 )
 
-var oddNames = []string{
+var unusualNames = []string{
 	strings.Repeat("x", 66_000), strings.Repeat("x", 1<<20), strings.Repeat("x", 1<<20) + "y",
 	strings.Repeat("\x00", 66_000), strings.Repeat("é", 1000), "a\x00b", "a\uFFFDb", "a\r\nB: c", "\x1b[2J\x7f",
 }
@@ -21,7 +20,7 @@ func TestAnyNamePassesAReceiverWithSmallHeaders(t *testing.T) {
 	server.Start()
 	w, seen := webhookTo(t, server), map[string]bool{}
 	w.Job = "job"
-	for _, name := range oddNames {
+	for _, name := range unusualNames {
 		must(t, w.Deliver(t.Context(), event(name)))
 		subject, err := url.PathUnescape(<-subjects)
 		must(t, err)
@@ -33,12 +32,15 @@ func TestAnyNamePassesAReceiverWithSmallHeaders(t *testing.T) {
 	}
 }
 
-func TestALetterThatCannotBeWrittenNamesItsObject(t *testing.T) {
-	s, path := withDeadLetter(t, &picky{}, 1)
-	must(t, os.Remove(path))
-	must(t, os.Mkdir(path, 0o700))
-	must(t, s.Deliver(t.Context(), event(oddNames[1])))
+func TestADeadLetterThatCannotBeWrittenNamesItsObject(t *testing.T) {
+	s, path := withDeadLetter(t, &selective{}, 1)
+	block(t, path)
+	must(t, s.Deliver(t.Context(), event(unusualNames[1])))
 	err := s.(Flusher).Flush(t.Context())
 	fails(t, err, "ADDED deployments.apps/shop/xxx")
 	equal(t, len(err.Error()) < 2000, true)
+}
+
+func TestMessageIDsDoNotChange(t *testing.T) {
+	equal(t, Job("job").MessageID(event("a")), "752f9bec56f3e9c8310e8300e4b0c33a")
 }

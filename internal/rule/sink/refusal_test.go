@@ -19,8 +19,8 @@ import (
 	"github.com/steadywatch/steadywatch/internal/rule/output"
 )
 
-// spends reports whether one failure of s sets an event aside, with one attempt allowed.
-func spends(t *testing.T, s Sink) bool {
+// usesAttempt reports whether one failure of s sets an event aside, with one attempt allowed.
+func usesAttempt(t *testing.T, s Sink) bool {
 	t.Helper()
 	s, path := withDeadLetter(t, s, 1)
 	err := s.Deliver(t.Context(), event("a"))
@@ -41,7 +41,7 @@ func TestOnlyAnswersAboutTheEventSpendAnAttempt(t *testing.T) {
 	} {
 		for _, status := range statuses {
 			server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(status) }))
-			if got := spends(t, webhookTo(t, server)); got != want {
+			if got := usesAttempt(t, webhookTo(t, server)); got != want {
 				t.Errorf("%d spends an attempt: %v", status, got)
 			}
 		}
@@ -50,14 +50,14 @@ func TestOnlyAnswersAboutTheEventSpendAnAttempt(t *testing.T) {
 
 func TestAReceiverThatNeverGotTheEventSpendsNoAttempt(t *testing.T) {
 	crash := http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) })
-	equal(t, spends(t, webhookTo(t, httptest.NewServer(crash))), true)
+	equal(t, usesAttempt(t, webhookTo(t, httptest.NewServer(crash))), true)
 
 	gone := httptest.NewServer(crash)
 	w := webhookTo(t, gone)
 	gone.Close()
-	equal(t, spends(t, w), false)
+	equal(t, usesAttempt(t, w), false)
 
-	equal(t, spends(t, webhookTo(t, httptest.NewTLSServer(crash))), false) // It is not trusted.
+	equal(t, usesAttempt(t, webhookTo(t, httptest.NewTLSServer(crash))), false) // It is not trusted.
 
 	demanding := httptest.NewUnstartedServer(crash)
 	demanding.TLS = &tls.Config{ClientAuth: tls.RequireAnyClientCert}
@@ -65,7 +65,7 @@ func TestAReceiverThatNeverGotTheEventSpendsNoAttempt(t *testing.T) {
 	opts := webhookTo(t, demanding).opts
 	opts.Roots = x509.NewCertPool()
 	opts.Roots.AddCert(demanding.Certificate())
-	equal(t, spends(t, NewWebhook(opts)), false)
+	equal(t, usesAttempt(t, NewWebhook(opts)), false)
 }
 
 func TestAnIdleConnectionThatIsClosedIsNoFailure(t *testing.T) {
@@ -89,9 +89,9 @@ func TestAnAttemptThatEndsWithTheRunIsNotSpent(t *testing.T) {
 	equal(t, read(t, path), "")
 }
 
-// throttled is a picky receiver that is busy at some calls.
+// throttled is a selective receiver that is busy at some calls.
 type throttled struct {
-	picky
+	selective
 	busy func() bool
 }
 
@@ -100,10 +100,10 @@ func (r *throttled) Flush(ctx context.Context) error {
 		r.held = ""
 		return errors.New("busy")
 	}
-	return r.picky.Flush(ctx)
+	return r.selective.Flush(ctx)
 }
 
-func TestHalvingOutlastsAReceiverThatIsOftenBusy(t *testing.T) {
+func TestBisectingFinishesWithAReceiverThatIsOftenBusy(t *testing.T) {
 	rapid.Check(t, func(r *rapid.T) {
 		var names, good, bad, aside []string
 		for i, refused := range rapid.SliceOfN(rapid.Bool(), 1, 12).Draw(r, "refused") {
@@ -116,7 +116,7 @@ func TestHalvingOutlastsAReceiverThatIsOftenBusy(t *testing.T) {
 		calls, every := 0, rapid.IntRange(1, 4).Draw(r, "it takes one call in")
 		inner := &throttled{busy: func() bool { calls++; return calls%every != 0 }}
 		s, _ := withDeadLetter(t, inner, rapid.IntRange(1, 3).Draw(r, "attempts"))
-		s.(*sifter).opts.SetAside = func(e *output.Event, _ error) { aside = append(aside, e.Name) }
+		s.(*bisector).opts.SetAside = func(e *output.Event, _ error) { aside = append(aside, e.Name) }
 
 		// Other streams may add to a batch before it comes again.
 		for size := rapid.IntRange(1, len(names)).Draw(r, "size"); len(names) > 0; size++ {
@@ -143,5 +143,5 @@ func TestAForbiddenThatSaysWhenToRetrySpendsNoAttempt(t *testing.T) {
 		w.Header().Set("Retry-After", "1")
 		w.WriteHeader(http.StatusForbidden)
 	}))
-	equal(t, spends(t, webhookTo(t, server)), false)
+	equal(t, usesAttempt(t, webhookTo(t, server)), false)
 }

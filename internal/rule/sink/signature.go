@@ -12,8 +12,8 @@ import (
 	"time"
 )
 
-// leastKeySize is what Standard Webhooks asks of a secret, in bytes.
-const leastKeySize = 24
+// minKeySize is what Standard Webhooks asks of a secret, in bytes.
+const minKeySize = 24
 
 const secretHint = `make one with: echo "whsec_$(openssl rand -base64 32)"`
 
@@ -26,8 +26,8 @@ func ParseSecrets(text string) ([][]byte, error) {
 		if err != nil {
 			return nil, fmt.Errorf("line %d is not whsec_ and then base64; %s", number, secretHint)
 		}
-		if len(key) < leastKeySize {
-			return nil, fmt.Errorf("the secret on line %d has %d bytes, and needs at least %d; %s", number, len(key), leastKeySize, secretHint)
+		if len(key) < minKeySize {
+			return nil, fmt.Errorf("the secret on line %d has %d bytes, and needs at least %d; %s", number, len(key), minKeySize, secretHint)
 		}
 		keys = append(keys, key)
 	}
@@ -38,7 +38,7 @@ func ParseSecrets(text string) ([][]byte, error) {
 }
 
 // sign adds the headers of Standard Webhooks. There is a signature for each key,
-// so that a receiver can change over from one to the next.
+// so that a receiver can switch from one to the next.
 func sign(h http.Header, keys [][]byte, id string, now time.Time, body []byte) {
 	timestamp := strconv.FormatInt(now.Unix(), 10)
 	h.Set("Webhook-Id", id)

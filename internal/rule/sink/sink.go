@@ -27,8 +27,8 @@ type Flusher interface {
 	Flush(ctx context.Context) error
 }
 
-// A refusal is a failure that the event may have caused. Only refusals bring an
-// event nearer to being set aside: any other failure would have met any event.
+// A refusal is a failure that the event may have caused. Only refusals count
+// towards the dead-letter file: any other failure would happen to any event.
 type refusal struct{ error }
 
 // Refusal marks err as a failure that the event may have caused.

@@ -100,7 +100,7 @@ func (w *Webhook) post(ctx context.Context, e *output.Event) error {
 		GotConn: func(httptrace.GotConnInfo) { connected.Store(true) },
 	}), e)
 	if err != nil {
-		return discreet(err)
+		return withoutQuotes(err)
 	}
 	response, err := w.transport.RoundTrip(request)
 	if err != nil {
@@ -111,13 +111,13 @@ func (w *Webhook) post(ctx context.Context, e *output.Event) error {
 			err = context.Cause(ctx)
 		}
 		if !connected.Load() || isTLSAlert(err) {
-			return discreet(err)
+			return withoutQuotes(err)
 		}
-		return refusal{discreet(err)} // The event may have crashed the receiver, or made it hang.
+		return refusal{withoutQuotes(err)} // The event may have crashed the receiver, or made it hang.
 	}
 	defer response.Body.Close()
-	_, _ = io.CopyN(io.Discard, response.Body, drainLimit) // The status has said it all.
-	return w.judge(response)
+	_, _ = io.CopyN(io.Discard, response.Body, drainLimit) // Only the status matters.
+	return w.responseError(response)
 }
 
 func (w *Webhook) request(ctx context.Context, e *output.Event) (*http.Request, error) {
@@ -132,7 +132,7 @@ func (w *Webhook) request(ctx context.Context, e *output.Event) (*http.Request, 
 		r.SetBasicAuth(user.Username(), password)
 	}
 	// This sends no header. It lets net/http try a new connection when the receiver
-	// has closed an idle one, which is no fault of the event.
+	// has closed an idle one, which is not caused by the event.
 	r.Header["Idempotency-Key"] = nil
 	id := w.Job.MessageID(e)
 	setCloudEvent(r.Header, id, e)
@@ -144,7 +144,7 @@ func (w *Webhook) request(ctx context.Context, e *output.Event) (*http.Request, 
 	return r, nil
 }
 
-func (w *Webhook) judge(r *http.Response) error {
+func (w *Webhook) responseError(r *http.Response) error {
 	status := strings.TrimSpace(fmt.Sprintf("%d %s", r.StatusCode, http.StatusText(r.StatusCode)))
 	err := fmt.Errorf("answered %s", status)
 	delay := backoff.RetryAfter(r.Header)
@@ -165,8 +165,8 @@ func (w *Webhook) judge(r *http.Response) error {
 	return err
 }
 
-// aboutTheReceiver reports whether a status speaks of the receiver's load, its
-// health, its address or the login, and so would have met any event.
+// aboutTheReceiver reports whether a status is about the receiver's load, its
+// health, its address or the login, and so would be the same for any event.
 func aboutTheReceiver(status int, retryAfter time.Duration) bool {
 	switch status {
 	case http.StatusForbidden: // Some services throttle with it, but firewalls give it for what they find in a body.
@@ -182,21 +182,21 @@ func aboutTheReceiver(status int, retryAfter time.Duration) bool {
 	return false
 }
 
-// isTLSAlert is for TLS 1.3, where a server turns a client away after the client
+// isTLSAlert is for TLS 1.3, where a server rejects a client after the client
 // has finished its handshake.
 func isTLSAlert(err error) bool {
 	op, ok := errors.AsType[*net.OpError](err)
 	return ok && op.Op == "remote error"
 }
 
-// discreet cuts an error off where it begins to quote. net/http quotes URLs, and
+// withoutQuotes cuts an error off where it begins to quote. net/http quotes URLs, and
 // answers that are not HTTP, which may echo the request.
-func discreet(err error) error {
+func withoutQuotes(err error) error {
 	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		return err
 	}
-	if said, _, quotes := strings.Cut(err.Error(), `"`); quotes {
-		return errors.New(strings.TrimRight(said, ": "))
+	if start, _, quotes := strings.Cut(err.Error(), `"`); quotes {
+		return errors.New(strings.TrimRight(start, ": "))
 	}
 	return err
 }

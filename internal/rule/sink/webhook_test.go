@@ -26,7 +26,7 @@ func webhookTo(t *testing.T, server *httptest.Server) *Webhook {
 	return NewWebhook(WebhookOptions{URL: u, Timeout: time.Minute})
 }
 
-func TestWebhookFailuresAreClearAndDiscreet(t *testing.T) {
+func TestWebhookFailuresAreClearAndShowNoSecret(t *testing.T) {
 	for want, handler := range map[string]http.HandlerFunc{
 		"404 Not Found":              func(w http.ResponseWriter, r *http.Request) { http.Error(w, r.RequestURI, http.StatusNotFound) },
 		"redirects are not followed": func(w http.ResponseWriter, r *http.Request) { http.Redirect(w, r, "/hunter2/", http.StatusFound) },

@@ -13,13 +13,13 @@ import (
 const (
 	first = 100 * time.Millisecond
 
-	// LongestRetryAfter bounds what the other side can ask for, so that one wild
-	// header does not stop the work for good.
+	// LongestRetryAfter bounds what the other side can ask for, so that one wrong
+	// header does not stop the work for ever.
 	LongestRetryAfter = 15 * time.Minute
 )
 
 // Delay returns the wait after the nth failure in a row: it doubles up to limit,
-// and is spread over the upper half of that so that clients fall out of step.
+// and is spread over the upper half of that so that clients do not retry together.
 func Delay(n int, limit time.Duration) time.Duration {
 	d := min(first<<min(max(n-1, 0), 20), limit)
 	return d/2 + rand.N(d/2+1)

@@ -11,12 +11,12 @@ import (
 )
 
 // Control returns s with everything that a terminal would act on, rather than
-// show, spelled as a Go escape: control characters, line breaks, marks that
+// show, written as a Go escape: control characters, line breaks, marks that
 // reverse the direction of text, and bytes that are not UTF-8.
-func Control(s string) string { return spellOut(s, "", goEscape) }
+func Control(s string) string { return escapeHidden(s, "", goEscape) }
 
 // Lines is [Control] for text that keeps its lines and tabs.
-func Lines(s string) string { return spellOut(s, "\n\t", goEscape) }
+func Lines(s string) string { return escapeHidden(s, "\n\t", goEscape) }
 
 // JSON returns a writer for whole lines of JSON, which escapes the rest of
 // what [Control] would. JSON itself asks for that only below U+0020, which leaves
@@ -26,15 +26,15 @@ func JSON(w io.Writer) io.Writer { return jsonWriter{w} }
 type jsonWriter struct{ w io.Writer }
 
 func (j jsonWriter) Write(lines []byte) (int, error) {
-	const whiteSpace = "\n\t\r" // Raw, these stand only between values.
-	if _, err := io.WriteString(j.w, spellOut(string(lines), whiteSpace, jsonEscape)); err != nil {
+	const whiteSpace = "\n\t\r" // Unescaped, these occur only between values.
+	if _, err := io.WriteString(j.w, escapeHidden(string(lines), whiteSpace, jsonEscape)); err != nil {
 		return 0, err
 	}
 	return len(lines), nil
 }
 
-// spellOut spells each hidden character that is not one of kept.
-func spellOut(s, kept string, spell func(char string) string) string {
+// escapeHidden escapes each hidden character that is not one of kept.
+func escapeHidden(s, kept string, escapeChar func(char string) string) string {
 	unwanted := func(r rune) bool { return hidden(r) && !strings.ContainsRune(kept, r) }
 	if utf8.ValidString(s) && !strings.ContainsFunc(s, unwanted) {
 		return s
@@ -44,7 +44,7 @@ func spellOut(s, kept string, spell func(char string) string) string {
 		r, size := utf8.DecodeRuneInString(s)
 		char := s[:size]
 		if unwanted(r) || !utf8.ValidString(char) {
-			char = spell(char)
+			char = escapeChar(char)
 		}
 		b.WriteString(char)
 		s = s[size:]

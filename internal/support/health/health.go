@@ -1,5 +1,4 @@
-// Package health owns /livez, /readyz and /statusz: their verdicts and the form of
-// their answers.
+// Package health owns /livez, /readyz and /statusz: what they answer, and in what form.
 package health
 
 import (
@@ -14,7 +13,7 @@ import (
 
 // Report is the body of /statusz.
 type Report struct {
-	// Alive is false only for what a restart can mend: an API outage must not
+	// Alive is false only for what a restart can fix: an API outage must not
 	// restart every pod in the cluster.
 	Alive bool `json:"alive"`
 	Ready bool `json:"ready"`
@@ -44,8 +43,8 @@ type Stream struct {
 // is all that /livez calls, so that probe stays cheap with any number of streams.
 func Handler(problems func() []string, streams func() []Stream) http.Handler {
 	mux := http.NewServeMux()
-	mux.HandleFunc("GET /livez", func(w http.ResponseWriter, _ *http.Request) { verdict(w, problems()) })
-	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) { verdict(w, unready(problems(), streams())) })
+	mux.HandleFunc("GET /livez", func(w http.ResponseWriter, _ *http.Request) { writeProbe(w, problems()) })
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) { writeProbe(w, unready(problems(), streams())) })
 	mux.HandleFunc("GET /statusz", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		w.Header().Set("X-Content-Type-Options", "nosniff")
@@ -61,10 +60,10 @@ func Handler(problems func() []string, streams func() []Stream) http.Handler {
 func newReport(problems []string, streams []Stream) Report {
 	r := Report{Alive: len(problems) == 0, Ready: len(unready(problems, streams)) == 0, Streams: make([]Stream, len(streams))}
 	for _, problem := range problems {
-		r.Problems = append(r.Problems, tidy(problem))
+		r.Problems = append(r.Problems, sanitize(problem))
 	}
 	for i, s := range streams {
-		s.Error = tidy(s.Error)
+		s.Error = sanitize(s.Error)
 		r.Streams[i] = s
 	}
 	return r
@@ -92,7 +91,7 @@ const (
 	maxReasonBytes = 2 << 10
 )
 
-func verdict(w http.ResponseWriter, reasons []string) {
+func writeProbe(w http.ResponseWriter, reasons []string) {
 	w.Header().Set("Cache-Control", "no-store")
 	if len(reasons) == 0 {
 		http.Error(w, "ok", http.StatusOK)
@@ -100,7 +99,7 @@ func verdict(w http.ResponseWriter, reasons []string) {
 	}
 	var lines []string
 	for _, reason := range reasons[:min(len(reasons), maxReasons)] {
-		lines = append(lines, tidy(reason))
+		lines = append(lines, sanitize(reason))
 	}
 	if more := len(reasons) - maxReasons; more > 0 {
 		lines = append(lines, fmt.Sprintf("and %d more; see /statusz", more))
@@ -108,9 +107,9 @@ func verdict(w http.ResponseWriter, reasons []string) {
 	http.Error(w, strings.Join(lines, "\n"), http.StatusServiceUnavailable)
 }
 
-// tidy makes a reason one bounded line that cannot steer the terminal of whoever
-// asks. JSON needs that too: it leaves the C1 controls as they are.
-func tidy(reason string) string {
+// sanitize makes a reason one short line that cannot control the reader's
+// terminal. JSON needs that too: it leaves the C1 controls as they are.
+func sanitize(reason string) string {
 	if len(reason) > maxReasonBytes {
 		reason = strings.ToValidUTF8(reason[:maxReasonBytes], "") + "…"
 	}

@@ -37,7 +37,7 @@ func expect(t *testing.T, h http.Handler, path, want string) {
 	}
 }
 
-func TestVerdicts(t *testing.T) {
+func TestProbes(t *testing.T) {
 	const forbidden = `jobs in "shop" is not live: forbidden`
 	stuck := []string{"stuck"}
 	for name, tc := range map[string]struct {
@@ -58,7 +58,7 @@ func TestVerdicts(t *testing.T) {
 	}
 }
 
-func TestAFailureIsNotCrowdedOut(t *testing.T) {
+func TestAFailureIsListedFirst(t *testing.T) {
 	h := handler(nil, append(slices.Repeat([]health.Stream{listing}, 499), failing)...)
 	expect(t, h, "/readyz", "503 jobs in \"shop\" is not live: forbidden\n"+
 		strings.Repeat("nodes is not live: not caught up (listing)\n", 19)+"and 480 more; see /statusz")

@@ -11,24 +11,24 @@ import (
 	"path/filepath"
 )
 
-// saved is a guard on disk. One file holds it all, so that a crash cannot leave
+// storedCredentials is the file format of [Credentials]. One file holds it all, so that a crash cannot leave
 // a certificate without its key.
-type saved struct {
+type storedCredentials struct {
 	Certificate string `json:"certificate"`
 	Key         string `json:"key"`
 	Token       string `json:"token"`
 }
 
-// Save writes the certificate, its key and the token to path, for [Load].
-func (g *Credentials) Save(path string) error {
-	key, err := x509.MarshalPKCS8PrivateKey(g.certificate.PrivateKey)
+// save writes the certificate, its key and the token to path, for [load].
+func (c *Credentials) save(path string) error {
+	key, err := x509.MarshalPKCS8PrivateKey(c.certificate.PrivateKey)
 	if err != nil {
 		return fmt.Errorf("encode the proxy's key: %w", err)
 	}
-	data, err := json.Marshal(saved{
-		Certificate: string(g.certificatePEM()),
+	data, err := json.Marshal(storedCredentials{
+		Certificate: string(c.certificatePEM()),
 		Key:         string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})),
-		Token:       g.token,
+		Token:       c.token,
 	})
 	if err != nil {
 		return fmt.Errorf("encode the proxy's secrets: %w", err)
@@ -36,13 +36,13 @@ func (g *Credentials) Save(path string) error {
 	return WriteSecret(path, data)
 }
 
-// Load reads what [Credentials.Save] wrote. If there is no such file, the error matches [os.ErrNotExist].
-func Load(path string) (*Credentials, error) {
+// load reads what [Credentials.save] wrote. If there is no such file, the error matches [os.ErrNotExist].
+func load(path string) (*Credentials, error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return nil, err
 	}
-	var s saved
+	var s storedCredentials
 	if json.Unmarshal(data, &s) != nil || s.Token == "" {
 		return nil, fmt.Errorf("%s holds no token; delete it to get a new one", path)
 	}

@@ -7,7 +7,7 @@ import (
 )
 
 // FuzzLoopback sees that what would be listened on is a loopback address in
-// numbers, which no resolver has a say in.
+// numbers, which no resolver can change.
 func FuzzLoopback(f *testing.F) {
 	for _, seed := range []string{"localhost:0", "127.0.0.1:8080", "[::1]:1", ":1", "[127.0.0.1]:1"} {
 		f.Add(seed)

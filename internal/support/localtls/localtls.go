@@ -1,6 +1,6 @@
 // Package localtls protects a local proxy that holds the user's credentials: it
-// listens on loopback only, speaks TLS, and admits only the bearer of a random
-// token, which it hands out in a kubeconfig.
+// listens on loopback only, speaks TLS, and accepts only requests with a random
+// token, which it provides in a kubeconfig.
 package localtls
 
 import (
@@ -21,13 +21,13 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-// A Credentials is a proxy's certificate and the token that its clients must show.
+// Credentials are a proxy's certificate and the token that its clients must show.
 type Credentials struct {
 	certificate tls.Certificate
 	token       string
 }
 
-// New makes a guard with a fresh token and a self-signed certificate for
+// New makes a new token and a self-signed certificate for
 // localhost, 127.0.0.1 and ::1.
 func New() (*Credentials, error) {
 	// P-256 is cheap, and unlike Ed25519 every language's TLS stack takes it.
@@ -58,16 +58,16 @@ func New() (*Credentials, error) {
 }
 
 // TLSConfig returns the server's side of TLS.
-func (g *Credentials) TLSConfig() *tls.Config {
-	return &tls.Config{Certificates: []tls.Certificate{g.certificate}, MinVersion: tls.VersionTLS12}
+func (c *Credentials) TLSConfig() *tls.Config {
+	return &tls.Config{Certificates: []tls.Certificate{c.certificate}, MinVersion: tls.VersionTLS12}
 }
 
 // Config returns what a client needs to reach the proxy at address, a host and port.
-func (g *Credentials) Config(address string) *rest.Config {
+func (c *Credentials) Config(address string) *rest.Config {
 	return &rest.Config{
 		Host:            "https://" + address,
-		BearerToken:     g.token,
-		TLSClientConfig: rest.TLSClientConfig{CAData: g.certificatePEM()},
+		BearerToken:     c.token,
+		TLSClientConfig: rest.TLSClientConfig{CAData: c.certificatePEM()},
 	}
 }
 
@@ -76,8 +76,8 @@ const unauthorized = `{"kind":"Status","apiVersion":"v1","metadata":{},"status":
 
 // Require answers 401 to a request without the token. It passes the others to
 // next with the token removed, so that it cannot travel any further.
-func (g *Credentials) Require(next http.Handler) http.Handler {
-	want := []byte("Bearer " + g.token)
+func (c *Credentials) Require(next http.Handler) http.Handler {
+	want := []byte("Bearer " + c.token)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if subtle.ConstantTimeCompare([]byte(r.Header.Get("Authorization")), want) != 1 {
 			w.Header().Set("Content-Type", "application/json")
@@ -91,6 +91,6 @@ func (g *Credentials) Require(next http.Handler) http.Handler {
 	})
 }
 
-func (g *Credentials) certificatePEM() []byte {
-	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: g.certificate.Certificate[0]})
+func (c *Credentials) certificatePEM() []byte {
+	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: c.certificate.Certificate[0]})
 }

@@ -19,15 +19,15 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func TestAReloadedGuardAdmitsTheSameClientAndNoOther(t *testing.T) {
-	original, path := must(New()), filepath.Join(t.TempDir(), "guard")
-	if err := original.Save(path); err != nil {
+func TestReloadedCredentialsAcceptTheSameClientAndNoOther(t *testing.T) {
+	original, path := must(New()), filepath.Join(t.TempDir(), secretsFile)
+	if err := original.save(path); err != nil {
 		t.Fatal(err)
 	}
-	reloaded := must(Load(path))
+	reloaded := must(load(path))
 	server := httptest.NewUnstartedServer(reloaded.Require(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		if r.Header.Get("Authorization") != "" {
-			t.Error("the token travelled on")
+			t.Error("the token was passed on")
 		}
 	})))
 	server.TLS = reloaded.TLSConfig()
@@ -49,15 +49,15 @@ func TestAReloadedGuardAdmitsTheSameClientAndNoOther(t *testing.T) {
 }
 
 func TestLoadRefusesADamagedFile(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "guard")
-	if _, err := Load(path); !errors.Is(err, os.ErrNotExist) {
+	path := filepath.Join(t.TempDir(), secretsFile)
+	if _, err := load(path); !errors.Is(err, os.ErrNotExist) {
 		t.Errorf("a missing file gave %v", err)
 	}
 	for content, want := range map[string]string{"": "no token", `{"token":""}`: "no token", `{"token":"s3cret"}`: "no usable certificate"} {
 		if err := WriteSecret(path, []byte(content)); err != nil {
 			t.Fatal(err)
 		}
-		if _, err := Load(path); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "s3cret") {
+		if _, err := load(path); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "s3cret") {
 			t.Errorf("%q gave %v, want %q", content, err, want)
 		}
 	}

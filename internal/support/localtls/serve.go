@@ -16,21 +16,21 @@ const (
 	// would wait for ever for one of them to end.
 	maxStreams = 10_000
 
-	// drainTime is how long a request may hold up the end.
-	drainTime = 2 * time.Second
+	// drainTimeout is how long a request may delay the shutdown.
+	drainTimeout = 2 * time.Second
 )
 
-// Serve gives next the requests that bear the token, over HTTP/2 and HTTP/1.1,
+// Serve gives next the requests that have the token, over HTTP/2 and HTTP/1.1,
 // until ctx ends or the listener fails. Then it calls drain, which should end the
 // requests that never would, and soon after cuts every connection. It returns nil
 // if ctx ended it.
-func (d *Server) Serve(ctx context.Context, next http.Handler, drain func(), log *slog.Logger) error {
+func (s *Server) Serve(ctx context.Context, next http.Handler, drain func(), log *slog.Logger) error {
 	// The server forgets an upgraded connection, so only this can end one.
-	requests, cut := context.WithCancel(context.WithoutCancel(ctx))
-	defer cut()
+	requests, cancelRequests := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancelRequests()
 	// A timeout for reading or writing would cut watches, logs and shells.
 	server := &http.Server{
-		Handler: d.Require(next), TLSConfig: d.TLSConfig(),
+		Handler: s.Require(next), TLSConfig: s.TLSConfig(),
 		ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout,
 		HTTP2:       &http.HTTP2Config{MaxConcurrentStreams: maxStreams},
 		BaseContext: func(net.Listener) context.Context { return requests },
@@ -41,7 +41,7 @@ func (d *Server) Serve(ctx context.Context, next http.Handler, drain func(), log
 	server.RegisterOnShutdown(func() { defer close(drained); drain() })
 
 	failed := make(chan error, 1)
-	go func() { failed <- server.ServeTLS(d.Listener, "", "") }()
+	go func() { failed <- server.ServeTLS(s.Listener, "", "") }()
 	var err error
 	select {
 	case err = <-failed:
@@ -49,10 +49,10 @@ func (d *Server) Serve(ctx context.Context, next http.Handler, drain func(), log
 		defer func() { <-failed }()
 	}
 
-	patience, cancel := context.WithTimeout(requests, drainTime)
+	drainCtx, cancel := context.WithTimeout(requests, drainTimeout)
 	defer cancel()
-	_ = server.Shutdown(patience) // Close deals with what is left.
-	cut()
+	_ = server.Shutdown(drainCtx) // Close deals with what is left.
+	cancelRequests()
 	_ = server.Close()
 	<-drained
 	return err

@@ -26,7 +26,7 @@ const anyPort = "127.0.0.1:0"
 
 var errLocked = errors.New("another proxy is using it; give each its own directory")
 
-// A Server is a guard and the port that it stands at.
+// A Server is a proxy's credentials and its listener.
 type Server struct {
 	*Credentials
 	Listener net.Listener
@@ -37,51 +37,51 @@ type Server struct {
 
 // Open listens on address, or on a free port if that is empty. With a dir, the
 // certificate, the token and the port are those of the last time, since a client
-// reads its kubeconfig only once. The Door must be closed.
+// reads its kubeconfig only once. The Server must be closed.
 func Open(ctx context.Context, dir, address string) (*Server, error) {
-	d := &Server{dir: dir}
+	s := &Server{dir: dir}
 	var err error
 	if dir != "" {
-		err = d.reopen(ctx, address)
-	} else if d.Credentials, err = New(); err == nil {
-		d.Listener, err = Listen(ctx, cmp.Or(address, anyPort))
+		err = s.reopen(ctx, address)
+	} else if s.Credentials, err = New(); err == nil {
+		s.Listener, err = Listen(ctx, cmp.Or(address, anyPort))
 	}
 	if err != nil {
-		d.Close()
+		s.Close()
 		return nil, err
 	}
-	return d, nil
+	return s, nil
 }
 
-func (d *Server) reopen(ctx context.Context, address string) (err error) {
-	if err := os.MkdirAll(d.dir, 0o700); err != nil {
+func (s *Server) reopen(ctx context.Context, address string) (err error) {
+	if err := os.MkdirAll(s.dir, 0o700); err != nil {
 		return err
 	}
-	if d.lock, err = lock(d.path(lockFile)); err != nil {
-		return fmt.Errorf("cannot use %s: %w", d.dir, err)
+	if s.lock, err = lock(s.path(lockFile)); err != nil {
+		return fmt.Errorf("cannot use %s: %w", s.dir, err)
 	}
-	if old, err := clientcmd.LoadFromFile(d.path(kubeconfigFile)); err == nil && len(old.Clusters)+len(old.AuthInfos) > 0 && old.Clusters[entryName] == nil {
-		return fmt.Errorf("%s is a kubeconfig that the proxy did not write; give it a directory of its own", d.path(kubeconfigFile))
+	if old, err := clientcmd.LoadFromFile(s.path(kubeconfigFile)); err == nil && len(old.Clusters)+len(old.AuthInfos) > 0 && old.Clusters[entryName] == nil {
+		return fmt.Errorf("%s is a kubeconfig that the proxy did not write; give it a directory of its own", s.path(kubeconfigFile))
 	}
-	if d.Credentials, err = Load(d.path(secretsFile)); errors.Is(err, fs.ErrNotExist) {
-		if d.Credentials, err = New(); err == nil {
-			err = d.Save(d.path(secretsFile))
+	if s.Credentials, err = load(s.path(secretsFile)); errors.Is(err, fs.ErrNotExist) {
+		if s.Credentials, err = New(); err == nil {
+			err = s.save(s.path(secretsFile))
 		}
 	}
 	if err != nil {
 		return err
 	}
-	if d.Listener, err = d.listenAgain(ctx, address); err != nil {
+	if s.Listener, err = s.listenAgain(ctx, address); err != nil {
 		return err
 	}
-	return WriteSecret(d.path(addressFile), []byte(d.Address()+"\n"))
+	return WriteSecret(s.path(addressFile), []byte(s.Address()+"\n"))
 }
 
-func (d *Server) listenAgain(ctx context.Context, address string) (net.Listener, error) {
+func (s *Server) listenAgain(ctx context.Context, address string) (net.Listener, error) {
 	if address != "" && !strings.HasSuffix(address, ":0") {
 		return Listen(ctx, address)
 	}
-	path := d.path(addressFile)
+	path := s.path(addressFile)
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return Listen(ctx, cmp.Or(address, anyPort))
@@ -99,26 +99,26 @@ func (d *Server) listenAgain(ctx context.Context, address string) (net.Listener,
 	return listener, nil
 }
 
-func (d *Server) path(name string) string { return filepath.Join(d.dir, name) }
+func (s *Server) path(name string) string { return filepath.Join(s.dir, name) }
 
 // Address returns the host and port.
-func (d *Server) Address() string { return d.Listener.Addr().String() }
+func (s *Server) Address() string { return s.Listener.Addr().String() }
 
 // Publish returns the clients' kubeconfig, and writes it to the directory if there is one.
-func (d *Server) Publish(namespace string) ([]byte, error) {
-	kubeconfig, err := Kubeconfig(d.Config(d.Address()), namespace)
-	if err != nil || d.dir == "" {
+func (s *Server) Publish(namespace string) ([]byte, error) {
+	kubeconfig, err := Kubeconfig(s.Config(s.Address()), namespace)
+	if err != nil || s.dir == "" {
 		return kubeconfig, err
 	}
-	return kubeconfig, WriteSecret(d.path(kubeconfigFile), kubeconfig)
+	return kubeconfig, WriteSecret(s.path(kubeconfigFile), kubeconfig)
 }
 
 // Close frees the port and the directory. The files stay, for the next time.
-func (d *Server) Close() {
-	if d.Listener != nil {
-		_ = d.Listener.Close() // A server may have closed it.
+func (s *Server) Close() {
+	if s.Listener != nil {
+		_ = s.Listener.Close() // A server may have closed it.
 	}
-	if d.lock != nil {
-		_ = d.lock.Close() // Nothing was written.
+	if s.lock != nil {
+		_ = s.lock.Close() // Nothing was written.
 	}
 }

@@ -11,9 +11,9 @@ import (
 	"github.com/steadywatch/steadywatch/internal/rule/output"
 )
 
-// letter is e's line of -o json with one more member, so that it can be fed to
+// deadLetterLine is e's line of -o json with one more member, so that it can be fed to
 // the command that refused it.
-func letter(e *output.Event, cause error) []byte {
+func deadLetterLine(e *output.Event, cause error) []byte {
 	why, _ := json.Marshal(map[string]string{ // Strings always encode.
 		"time": time.Now().UTC().Format(time.RFC3339), "error": cause.Error(),
 	})
@@ -22,7 +22,7 @@ func letter(e *output.Event, cause error) []byte {
 }
 
 // appendDurably returns once line is on the disk, in a file for the user alone.
-// It opens the file each time, so that it can be moved away to be worked through.
+// It opens the file each time, so that it can be moved away for processing.
 func appendDurably(path string, line []byte) (err error) {
 	f, err := os.OpenFile(path, os.O_RDWR|os.O_APPEND|os.O_CREATE, 0o600)
 	if err != nil {

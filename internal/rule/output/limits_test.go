@@ -16,10 +16,10 @@ import (
 	"github.com/steadywatch/steadywatch"
 )
 
-// meter counts what is written to it.
-type meter struct{ total, longest int }
+// countingWriter counts what is written to it.
+type countingWriter struct{ total, longest int }
 
-func (m *meter) Write(p []byte) (int, error) {
+func (m *countingWriter) Write(p []byte) (int, error) {
 	m.total, m.longest = m.total+len(p), max(m.longest, len(p))
 	return len(p), nil
 }
@@ -59,7 +59,7 @@ func TestEveryFormatGrowsWithTheSizeOfTheObject(t *testing.T) {
 		for _, e := range []Event{modified(`{}`, shape("1")), modified(shape("0"), shape("1")), modified(shape("0"), `{}`)} {
 			size := len(*e.Old) + len(*e.Object)
 			for _, format := range []string{"table", "json", "name", "diff", "jsonpath={@}"} {
-				var out meter
+				var out countingWriter
 				p, _ := New(format, &out, Options{Terminal: true})
 				before := allocated()
 				if err := p.Print(&e); err != nil {
@@ -88,9 +88,9 @@ func TestOnlyTheValueWithTooManyPathsIsShownWhole(t *testing.T) {
 }
 
 func TestALongNameDoesNotWidenLaterRows(t *testing.T) {
-	long := story[0]
+	long := sampleEvents[0]
 	long.Name = strings.Repeat("x", 66_000)
-	got := printAll(t, "table", Options{}, long, story[0])
+	got := printAll(t, "table", Options{}, long, sampleEvents[0])
 	if !strings.Contains(got[0], long.Name+"  Pending\n") || len(got[0]) > len(long.Name)+200 || len(got[1]) > 100 {
 		t.Errorf("the rows have %d and %d bytes", len(got[0]), len(got[1]))
 	}
@@ -118,9 +118,9 @@ func TestNameFindsTheKindOfTheDeepestObject(t *testing.T) {
 func TestATemplateThatMultipliesAnObjectIsNotHeldWhole(t *testing.T) {
 	const levels, leaf = 60, 1 << 20
 	e := modified(`{}`, strings.Repeat(`{"a":`, levels)+`"`+strings.Repeat("x", leaf)+`"`+strings.Repeat("}", levels))
-	var out meter
+	var out countingWriter
 	p, _ := New("jsonpath={..a}", &out, Options{})
-	if err := p.Print(&e); err != nil || out.total < levels*leaf || out.longest > longestWrite+2*leaf {
+	if err := p.Print(&e); err != nil || out.total < levels*leaf || out.longest > maxWriteSize+2*leaf {
 		t.Errorf("printed %+v, %v", out, err)
 	}
 
@@ -135,12 +135,12 @@ func TestATemplateThatMultipliesAnObjectIsNotHeldWhole(t *testing.T) {
 // hostile has each kind of character that a terminal acts on, as JSON and as text.
 const (
 	hostileJSON = `\u001b]0;title\u0007\r` + "\x7f\u009b2J\u202e\U000e0001"
-	hostile     = "\x1b]0;title\a\r\x7f\u009b2J\u202e\U000e0001"
+	controlText = "\x1b]0;title\a\r\x7f\u009b2J\u202e\U000e0001"
 )
 
 func TestNoFormatPassesControlCharactersToATerminal(t *testing.T) {
 	object := strings.ReplaceAll(`{"kind":"$","$":["$`+"\x9b"+`"],"status":{"phase":"$"}}`, "$", hostileJSON)
-	e := Event{Type: steadywatch.Modified, Namespace: hostile, Name: hostile + "\x9b", Old: body(`{}`), Object: body(object)}
+	e := Event{Type: steadywatch.Modified, Namespace: controlText, Name: controlText + "\x9b", Old: body(`{}`), Object: body(object)}
 	for _, format := range []string{"table", "json", "name", "diff", "jsonpath={.kind}", "jsonpath={@}", "jsonpath={..}", "jsonpath={range .*}{@}{end}"} {
 		got := printAll(t, format, Options{Terminal: true, SeveralNamespaces: true}, e)[0]
 		if !strings.Contains(got, `\u009b2J`) || !utf8.ValidString(got) || strings.ContainsFunc(strings.ReplaceAll(got, "\n", ""), hidden) {
@@ -155,7 +155,7 @@ func TestJSONHasTheSameValuesOnATerminal(t *testing.T) {
 		line := printAll(t, "json", Options{Terminal: terminal}, e)[0]
 		var got struct{ Object map[string]string }
 		err := json.Unmarshal([]byte(line), &got)
-		if err != nil || !utf8.ValidString(line) || !reflect.DeepEqual(got.Object, map[string]string{"a": hostile + "\ufffd\ufffd"}) || strings.Contains(line, "\u009b") == terminal {
+		if err != nil || !utf8.ValidString(line) || !reflect.DeepEqual(got.Object, map[string]string{"a": controlText + "\ufffd\ufffd"}) || strings.Contains(line, "\u009b") == terminal {
 			t.Errorf("on a terminal %v: printed %q, %v", terminal, line, err)
 		}
 	}

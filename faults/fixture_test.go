@@ -29,12 +29,12 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 const (
 	configMaps = "/api/v1/namespaces/shop/configmaps"
-	// patience is how long the client waits: longer than a watch, shorter than client-go's first ping.
-	patience = 20 * time.Second
+	// clientTimeout is how long the client waits: longer than a watch, shorter than client-go's first ping.
+	clientTimeout = 20 * time.Second
 )
 
-// A bed is a server, a proxy and a client in simulated time.
-type bed struct {
+// A fixture is a server, a proxy and a client in simulated time.
+type fixture struct {
 	*faults.Proxy
 	t      *testing.T
 	server *server
@@ -43,10 +43,10 @@ type bed struct {
 	http1  bool
 }
 
-func inBubble(t *testing.T, options faults.Options, mediaType string, test func(*bed)) {
+func inBubble(t *testing.T, options faults.Options, mediaType string, test func(*fixture)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		b := &bed{t: t, server: newServer(), http1: options.HTTP1}
+		b := &fixture{t: t, server: newServer(), http1: options.HTTP1}
 		options.InMemory = true
 		b.Proxy = start(t, b.server.config(), options)
 		b.client = clientFor(t, b.Config())
@@ -55,8 +55,8 @@ func inBubble(t *testing.T, options faults.Options, mediaType string, test func(
 	})
 }
 
-// everyWay runs a test over both protocols and both encodings.
-func everyWay(t *testing.T, test func(*bed)) {
+// forEachEncoding runs a test over both protocols and both encodings.
+func forEachEncoding(t *testing.T, test func(*fixture)) {
 	t.Helper()
 	for protocol, http1 := range map[string]bool{"http1": true, "http2": false} {
 		for encoding, mediaType := range map[string]string{"json": runtime.ContentTypeJSON, "protobuf": runtime.ContentTypeProtobuf} {
@@ -65,7 +65,7 @@ func everyWay(t *testing.T, test func(*bed)) {
 	}
 }
 
-func oneWay(t *testing.T, test func(*bed)) {
+func withDefaults(t *testing.T, test func(*fixture)) {
 	t.Helper()
 	inBubble(t, faults.Options{}, runtime.ContentTypeJSON, test)
 }
@@ -100,8 +100,8 @@ func equal[T any](t *testing.T, got, want T) {
 }
 
 // ask makes a request, and describes the answer with read if it is a 200.
-func (b *bed) ask(path string, read func(io.Reader) string) string {
-	ctx, cancel := context.WithTimeout(b.t.Context(), patience)
+func (b *fixture) ask(path string, read func(io.Reader) string) string {
+	ctx, cancel := context.WithTimeout(b.t.Context(), clientTimeout)
 	defer cancel()
 	r, _ := http.NewRequestWithContext(ctx, http.MethodGet, b.Config().Host+path, nil)
 	r.Header.Set("Accept", b.info.MediaType)
@@ -133,7 +133,7 @@ func outcome(err error) string {
 	return "aborted"
 }
 
-func (b *bed) list(query string) string {
+func (b *fixture) list(query string) string {
 	return b.ask(configMaps+"?"+query, func(r io.Reader) string {
 		body, err := io.ReadAll(r)
 		if err != nil {
@@ -148,10 +148,10 @@ func (b *bed) list(query string) string {
 }
 
 // watch runs a watch of ten seconds through client-go's decoder, and tells what it brought and when.
-func (b *bed) watch(query string) string {
+func (b *fixture) watch(query string) string {
 	began := time.Now()
 	return b.ask(configMaps+"?watch=true&timeoutSeconds=10&"+query, func(r io.Reader) string {
-		body := &errorKeeper{Reader: r}
+		body := &errorRecorder{Reader: r}
 		stream := b.info.StreamSerializer
 		decoder := restwatch.NewDecoder(streaming.NewDecoder(stream.NewFrameReader(io.NopCloser(body)), stream), b.info.Serializer)
 		var story []string
@@ -181,7 +181,7 @@ func (b *bed) watch(query string) string {
 }
 
 // watchThrough injects a fault one second into a watch, and creates an object at two and at three.
-func (b *bed) watchThrough(fault faults.Fault, rules ...faults.Rule) (string, *faults.Injection) {
+func (b *fixture) watchThrough(fault faults.Fault, rules ...faults.Rule) (string, *faults.Injection) {
 	story := make(chan string, 1)
 	b.list("")
 	go func() { story <- b.watch("resourceVersion=2") }()
@@ -195,19 +195,19 @@ func (b *bed) watchThrough(fault faults.Fault, rules ...faults.Rule) (string, *f
 }
 
 // last returns the record of the latest request, once the proxy has dealt with it.
-func (b *bed) last() faults.Request {
+func (b *fixture) last() faults.Request {
 	synctest.Wait()
 	requests := b.Requests()
 	return requests[len(requests)-1]
 }
 
-// errorKeeper tells a broken response from one that does not decode.
-type errorKeeper struct {
+// errorRecorder tells a broken response from one that does not decode.
+type errorRecorder struct {
 	io.Reader
 	err error
 }
 
-func (k *errorKeeper) Read(p []byte) (int, error) {
+func (k *errorRecorder) Read(p []byte) (int, error) {
 	n, err := k.Reader.Read(p)
 	if err != nil && !errors.Is(err, io.EOF) {
 		k.err = err

@@ -10,36 +10,36 @@ import (
 )
 
 // A piece is some bytes on their way to the client. One without data gives the
-// stages a chance to let out what they hold.
+// stages a chance to write what they hold.
 type piece struct {
-	data    []byte
-	arrived time.Time // from the server; zero for what a fault made up
-	last    bool      // the response ends cleanly after it
-	receipt           // what the client has once these bytes are written
+	data      []byte
+	arrived   time.Time // from the server; zero for what a fault created
+	last      bool      // the response ends cleanly after it
+	delivered           // what the client has once these bytes are written
 }
 
-type receipt struct {
+type delivered struct {
 	event   watch.EventType
 	version string
 	code    int
 }
 
-// A sink takes a piece one stage nearer to the client.
-type sink func(piece) error
+// A stage passes a piece on towards the client.
+type stage func(piece) error
 
 // filter puts a stage in front of those that the bytes already pass.
-func (s *sink) filter(stage func(p piece, next sink) error) {
+func (s *stage) filter(transform func(p piece, next stage) error) {
 	next := *s
-	*s = func(p piece) error { return stage(p, next) }
+	*s = func(p piece) error { return transform(p, next) }
 }
 
-// degrade adds a stage of delivery that steps aside when its fault is lifted.
-func (x *exchange) degrade(in *Injection, stage func(p piece, next sink) error) {
-	x.delivery.filter(func(p piece, next sink) error {
+// addDeliveryStage adds a stage of delivery that does nothing once its fault is lifted.
+func (x *exchange) addDeliveryStage(in *Injection, transform func(p piece, next stage) error) {
+	x.delivery.filter(func(p piece, next stage) error {
 		if isClosed(in.lifted) {
 			return next(p)
 		}
-		return stage(p, next)
+		return transform(p, next)
 	})
 }
 
@@ -50,11 +50,11 @@ func (x *exchange) write(p piece) error {
 	}
 	if len(p.data) > 0 {
 		if _, err := x.w.Write(p.data); err != nil {
-			return errGone
+			return errClientGone
 		}
 	}
 	// Before the flush, so that the record is never behind what the client has seen.
-	if p.receipt != (receipt{}) {
+	if p.delivered != (delivered{}) {
 		if p.event != "" {
 			x.record.Events++
 		}

@@ -13,10 +13,10 @@ import (
 	"github.com/steadywatch/steadywatch/faults/internal/frame"
 )
 
-// relay forwards the request and passes the response through the faults. It is
+// forward forwards the request and passes the response through the faults. It is
 // not left to [httputil.ReverseProxy], which could not be woken on a quiet
 // watch, and which flushes under a mutex that can stop a bubble's clock.
-func (x *exchange) relay() error {
+func (x *exchange) forward() error {
 	dropHopHeaders(x.out.Header)
 	response, err := x.proxy.upstream.requests.RoundTrip(x.out)
 	if err != nil {
@@ -34,21 +34,21 @@ func (x *exchange) relay() error {
 		if body, err = x.rewrite(body); err != nil {
 			return err
 		}
-		response.Header.Del("Etag") // or the client would keep the damage in its cache
+		response.Header.Del("Etag") // or the client would cache the changed body
 	}
 	if err := x.writeHeader(response.StatusCode, response.Header); err != nil {
 		return err
 	}
 	if ok && isWatch(x.record) {
-		return x.relayWatch(response.Body)
+		return x.forwardWatch(response.Body)
 	}
-	return x.relayBody(body, ok && isList(x.record))
+	return x.forwardBody(body, ok && isList(x.record))
 }
 
 // unreachable answers as a gateway does whose backend is down.
 func (x *exchange) unreachable(cause error) error {
 	if x.client.Context().Err() != nil {
-		return errGone
+		return errClientGone
 	}
 	err := x.answerStatus(failure(http.StatusBadGateway, "the fault proxy cannot reach the API server: "+cause.Error()))
 	if errors.Is(err, errFinished) {
@@ -60,7 +60,7 @@ func (x *exchange) unreachable(cause error) error {
 func (x *exchange) rewrite(r io.Reader) (io.Reader, error) {
 	body, err := io.ReadAll(r)
 	if err != nil {
-		return nil, errBroken
+		return nil, errServerBroken
 	}
 	for _, rewrite := range x.rewrites {
 		body = rewrite(body)
@@ -68,29 +68,29 @@ func (x *exchange) rewrite(r io.Reader) (io.Reader, error) {
 	return bytes.NewReader(body), nil
 }
 
-// relayBody streams anything but a watch, and notes a list's version on the way.
-func (x *exchange) relayBody(body io.Reader, list bool) error {
-	t := &tap{x: x, body: body, arrived: time.Now()}
+// forwardBody streams anything but a watch, and notes a list's version on the way.
+func (x *exchange) forwardBody(body io.Reader, list bool) error {
+	t := &passThrough{x: x, body: body, arrived: time.Now()}
 	if list && x.codec != nil {
-		// A client may hang up at the list's last byte, so the receipt must go with it.
+		// A client may disconnect at the list's last byte, so the record is updated with that byte.
 		t.ahead = bufio.NewReader(body)
 		t.body = t.ahead
-		header, _ := x.codec.ListHeader(t) // what is not a list passes all the same
+		header, _ := x.codec.ListHeader(t) // what is not a list still passes
 		t.whole.version = header.ResourceVersion
 		x.noteKind(header)
 		if !x.record.IsContinuePage() && x.record.Query.Get("resourceVersionMatch") != "Exact" {
-			x.announce(header.ResourceVersion)
+			x.reportVersion(header.ResourceVersion)
 		}
 	}
 	if _, err := io.Copy(io.Discard, t); err != nil {
 		return err
 	}
-	return x.sink(piece{receipt: t.whole})
+	return x.stage(piece{delivered: t.whole})
 }
 
-// A tap passes what is read through it to the client, one read late. So the
+// A passThrough passes what is read through it to the client, one read late. So the
 // proxy has understood the bytes before the client can act on them.
-type tap struct {
+type passThrough struct {
 	x       *exchange
 	body    io.Reader
 	arrived time.Time
@@ -98,10 +98,10 @@ type tap struct {
 	err     error
 
 	ahead *bufio.Reader // of a list, to see whether what is held is its end
-	whole receipt
+	whole delivered
 }
 
-func (t *tap) Read(p []byte) (int, error) {
+func (t *passThrough) Read(p []byte) (int, error) {
 	if err := t.pass(); err != nil {
 		t.held, t.err = nil, err
 	}
@@ -111,28 +111,28 @@ func (t *tap) Read(p []byte) (int, error) {
 	n, err := t.body.Read(p)
 	t.held, t.err = bytes.Clone(p[:n]), err
 	if err != nil && !errors.Is(err, io.EOF) {
-		t.err = errBroken
+		t.err = errServerBroken
 	}
 	return n, nil
 }
 
-func (t *tap) pass() error {
+func (t *passThrough) pass() error {
 	if t.err != nil && len(t.held) == 0 {
 		return nil
 	}
-	if _, err := t.x.meet(); err != nil {
+	if _, err := t.x.applyFaults(); err != nil {
 		return err
 	}
 	p := piece{data: t.held, arrived: t.arrived}
 	t.held = nil
 	if t.ahead != nil && len(p.data) > 0 {
 		if _, err := t.ahead.Peek(1); errors.Is(err, io.EOF) {
-			p.receipt, t.err = t.whole, err
+			p.delivered, t.err = t.whole, err
 		} else if err != nil {
-			t.err = errBroken
+			t.err = errServerBroken
 		}
 	}
-	return t.x.sink(p)
+	return t.x.stage(p)
 }
 
 // upgrade joins client and server for exec, attach and port-forward.
@@ -140,7 +140,7 @@ func (x *exchange) upgrade() (err error) {
 	// ReverseProxy aborts by panicking, and the record must still be closed.
 	defer func() {
 		if r := recover(); r == http.ErrAbortHandler { //nolint:errorlint // it is never wrapped
-			err = errBroken
+			err = errServerBroken
 		} else if r != nil {
 			panic(r)
 		}

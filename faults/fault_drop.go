@@ -1,10 +1,10 @@
 package faults
 
-// Mute withholds every further event of a watch, bookmarks included, and lets it
-// end on time, as when the server's cache has lost touch with etcd. Lists stay
+// Mute discards every further event of a watch, bookmarks included, and lets it
+// end on time, as when the server's cache is disconnected from etcd. Lists stay
 // current. The client's position does not move, so a later watch brings it all.
 func Mute() Fault {
-	return Fault{name: "mute", hits: isWatch, onResponse: firing(func(x *exchange, _ *Injection) error {
+	return Fault{name: "mute", hits: isWatch, onResponse: fireThen(func(x *exchange, _ *Injection) error {
 		x.muted = true
 		return nil
 	})}

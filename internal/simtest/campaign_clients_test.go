@@ -19,7 +19,9 @@ import (
 
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/internal/support/backoff"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/internal/testkit/check"
+	"github.com/steadywatch/steadywatch/internal/testkit/record"
 )
 
 // Write takes a line of the client's log.
@@ -33,26 +35,12 @@ func (s *soak) logger() *slog.Logger { return slog.New(slog.NewTextHandler(s, ni
 
 func (s *soak) deliver(e check.Event) {
 	s.note("    %v inferred=%t", e, e.Inferred)
-	s.delivered.add(e)
+	s.delivered.Add(e)
 }
 
 // harmsBut returns the harms of the path and the server, without those named.
 func harmsBut(names ...string) []harm {
 	return slices.DeleteFunc(slices.Concat(pathHarms, serverHarms, []harm{restore}), func(h harm) bool { return slices.Contains(names, h.name) })
-}
-
-// sampleOf is as healthy as the worst of the streams.
-func sampleOf(streams []steadywatch.Status) check.Sample {
-	sample := check.Sample{At: time.Now(), Live: len(streams) > 0, LastProof: time.Now()}
-	for _, s := range streams {
-		if sample.Live = sample.Live && s.Live; s.LastProof.Before(sample.LastProof) {
-			sample.LastProof = s.LastProof
-		}
-		if s.Err != nil {
-			sample.Cause = s.Err.Error()
-		}
-	}
-	return sample
 }
 
 func relistsOf(stats []steadywatch.Stats) (n uint64) {
@@ -74,9 +62,9 @@ type program[T any] struct {
 	watcher *steadywatch.Watcher[T]
 	stop    func() error
 
-	pending     record[check.Event] // until Flush
-	uncommitted atomic.Int64        // events at the end of the record
-	covered     int64               // of them, by the commit that is being tried
+	pending     testkit.List[check.Event] // until Flush
+	uncommitted atomic.Int64              // events at the end of the record
+	covered     int64                     // of them, by the commit that is being tried
 	retrying    bool
 
 	failures, flushFailures atomic.Int32 // still to come
@@ -134,9 +122,9 @@ func (p *program[T]) handle(ctx context.Context, e steadywatch.Event[T]) error {
 		return cmp.Or(err, errSink)
 	}
 	if p.batch {
-		p.pending.add(eventOf(e))
+		p.pending.Add(record.Event(e))
 	} else {
-		p.take(eventOf(e))
+		p.take(record.Event(e))
 	}
 	return nil
 }
@@ -150,12 +138,12 @@ func (p *program[T]) take(e check.Event) {
 }
 
 func (p *program[T]) flush(context.Context) error {
-	defer p.pending.keep(0)
+	defer p.pending.Keep(0)
 	if p.flushFailures.Add(-1) >= 0 {
 		p.excuse(0)
 		return errSink
 	}
-	for _, e := range p.pending.all() {
+	for _, e := range p.pending.All() {
 		p.take(e)
 	}
 	return nil
@@ -184,10 +172,10 @@ func (p *program[T]) restart(crash bool) {
 	}
 	if err := p.stop(); !errors.Is(err, context.Canceled) {
 		p.note("%d events were not committed: %v", p.uncommitted.Load(), err)
-		p.delivered.keep(len(p.delivered.all()) - int(p.uncommitted.Load()))
+		p.delivered.Keep(len(p.delivered.All()) - int(p.uncommitted.Load()))
 	}
 	p.uncommitted.Store(0)
-	p.pending.keep(0)
+	p.pending.Keep(0)
 	p.retrying = false
 	p.fail(nil)
 
@@ -196,7 +184,7 @@ func (p *program[T]) restart(crash bool) {
 		pick(p.dice, append(slices.Clip(serverHarms), restore)...).do(p.soak)
 	}
 	time.Sleep(p.upTo(time.Minute))
-	p.restarts.add(time.Now())
+	p.restarts.Add(time.Now())
 	p.note("the watcher runs again")
 	p.launch()
 }
@@ -229,7 +217,7 @@ func (p *program[T]) mend() {
 }
 
 func (p *program[T]) sample() (check.Sample, bool) {
-	sample := sampleOf(p.watcher.Status())
+	sample := record.Sample(time.Now(), p.watcher.Status())
 	return sample, !sample.Live && sample.Cause != "" || !p.heldUp()
 }
 
@@ -271,7 +259,7 @@ func healing(memory int64, forms ...string) func(*soak) contender {
 
 func (r *reflector) follow(ctx context.Context) {
 	for ctx.Err() == nil {
-		r.restarts.add(time.Now())
+		r.restarts.Add(time.Now())
 		r.opened.Store(new(time.Now()))
 		attempt := r.watchOnce
 		if r.options.ResourceVersion == "" {
@@ -298,7 +286,7 @@ func (r *reflector) watchOnce() error {
 		if e.Type == watch.Error {
 			return apierrors.FromObject(e.Object)
 		}
-		change := changeOf(check.Type(e.Type), e.Object)
+		change := record.Change(check.Type(e.Type), e.Object.(metav1.Object))
 		if r.options.ResourceVersion = change.ResourceVersion; e.Type != watch.Bookmark {
 			r.apply(change)
 		}
@@ -315,7 +303,7 @@ func (r *reflector) relist() error {
 	r.options.ResourceVersion = list.(metav1.ListInterface).GetResourceVersion()
 	listed := map[string]check.Change{}
 	err = meta.EachListItem(list, func(o runtime.Object) error {
-		change := changeOf(check.Added, o)
+		change := record.Change(check.Added, o.(metav1.Object))
 		listed[change.UID] = change
 		return nil
 	})
@@ -335,11 +323,6 @@ func (r *reflector) relist() error {
 		}
 	}
 	return err
-}
-
-func changeOf(typ check.Type, o runtime.Object) check.Change {
-	m := o.(metav1.Object)
-	return check.Change{Type: typ, Namespace: m.GetNamespace(), Name: m.GetName(), UID: string(m.GetUID()), ResourceVersion: m.GetResourceVersion()}
 }
 
 func (r *reflector) apply(change check.Change) {
@@ -367,7 +350,7 @@ func (*reflector) heldUp() bool { return false }
 // A Healer's watch is live from its opening until it fails.
 func (r *reflector) sample() (check.Sample, bool) {
 	streams := r.healer.Status()
-	sample := sampleOf(streams)
+	sample := record.Sample(time.Now(), streams)
 	if opened := r.opened.Load(); opened != nil && opened.After(sample.LastProof) {
 		sample.LastProof = *opened
 	}

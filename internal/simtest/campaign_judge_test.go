@@ -8,6 +8,7 @@ import (
 
 	"github.com/steadywatch/steadywatch/faults"
 	"github.com/steadywatch/steadywatch/internal/testkit/check"
+	"github.com/steadywatch/steadywatch/internal/testkit/record"
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
 
@@ -16,7 +17,7 @@ func (s *soak) histories() []check.History {
 	for _, namespace := range s.namespaces {
 		all = append(all, check.History{
 			Written:   s.c.Written(s.resource, simapi.Selection{Namespace: namespace, Labels: visible}),
-			Delivered: slices.DeleteFunc(s.delivered.all(), func(e check.Event) bool { return namespace != "" && e.Namespace != namespace }),
+			Delivered: slices.DeleteFunc(s.delivered.All(), func(e check.Event) bool { return namespace != "" && e.Namespace != namespace }),
 		})
 	}
 	return all
@@ -60,7 +61,7 @@ func (s *soak) historyLost(namespace string) bool {
 		return true
 	}
 	var fruitless time.Time // since when no watch has worked
-	requests := s.requests.all()
+	requests := s.requests.All()
 	slices.SortStableFunc(requests, func(a, b faults.Request) int { return cmp.Compare(a.ID, b.ID) })
 	for _, r := range requests {
 		if r.Verb != faults.VerbWatch || r.IsStreamingList() || r.Namespace != namespace {
@@ -88,7 +89,7 @@ func (s *soak) historyLost(namespace string) bool {
 // budget, since it cannot know what the last one asked.
 func (s *soak) judgeRequests() {
 	var from time.Time
-	for _, to := range append(s.restarts.all(), time.Now()) {
+	for _, to := range append(s.restarts.All(), time.Now()) {
 		for _, namespace := range s.namespaces {
 			holds(s.t, check.Polite(s.asked(from, to, namespace)))
 		}
@@ -97,9 +98,9 @@ func (s *soak) judgeRequests() {
 }
 
 func (s *soak) asked(from, to time.Time, namespace string) (asked []check.Request) {
-	for _, r := range s.requests.all() {
+	for _, r := range s.requests.All() {
 		if r.Start.After(from) && r.Start.Before(to) && !r.IsContinuePage() && r.Namespace == namespace && r.Verb != faults.VerbDiscovery {
-			asked = append(asked, costOf(r))
+			asked = append(asked, record.Request(r))
 		}
 	}
 	slices.SortStableFunc(asked, func(a, b check.Request) int { return a.At.Compare(b.At) })

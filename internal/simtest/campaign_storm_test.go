@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/internal/testkit/check"
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
@@ -148,7 +149,7 @@ func TestEveryKindOfFaultIsInTheCampaign(t *testing.T) {
 			}
 		}
 	}
-	equal(t, "kinds were found", kinds > 0, true)
+	testkit.Equal(t, kinds > 0, true, "kinds were found")
 }
 
 // certain makes a harm that always takes effect.

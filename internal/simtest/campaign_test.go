@@ -19,6 +19,7 @@ import (
 	kruntime "k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/internal/testkit/check"
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
@@ -110,10 +111,10 @@ type soak struct {
 
 	// The round's records.
 	round
-	delivered record[check.Event]
-	requests  record[faults.Request]
-	restarts  record[time.Time] // at which a client forgets what the server asked of it
-	diary     logLines          // the client's log, and what was done to it
+	delivered testkit.List[check.Event]
+	requests  testkit.List[faults.Request]
+	restarts  testkit.List[time.Time] // at which a client forgets what the server asked of it
+	diary     testkit.List[string]    // the client's log, and what was done to it
 
 	mistyped bool // the client may remember a body that the path has spoilt
 
@@ -137,7 +138,7 @@ func newSoak(t tb, subject subject, dice *rand.Rand) *soak {
 	s := &soak{subject: subject, t: t, dice: dice, tally: map[string]int{}}
 	s.c = newCluster(t, faults.Options{HTTP1: dice.IntN(3) == 0, History: 1, Observe: func(r faults.Request) {
 		if !r.End.IsZero() {
-			s.requests.add(r)
+			s.requests.Add(r)
 		}
 	}})
 	s.c.Install(simapi.Widgets)
@@ -250,14 +251,14 @@ func (s *soak) wait(d time.Duration) {
 func (s *soak) forget(began simapi.Snapshot) {
 	s.c.Forget(began)
 	present := s.c.Written(s.resource, simapi.Selection{Labels: visible})
-	s.events += len(slices.DeleteFunc(s.delivered.all(), func(e check.Event) bool { return e.Initial }))
-	s.delivered.keep(0)
+	s.events += len(slices.DeleteFunc(s.delivered.All(), func(e check.Event) bool { return e.Initial }))
+	s.delivered.Keep(0)
 	for _, change := range present {
-		s.delivered.add(check.Event{Change: change, Initial: true})
+		s.delivered.Add(check.Event{Change: change, Initial: true})
 	}
-	s.requests.keep(0)
-	s.restarts.keep(0)
-	s.diary.keep(0)
+	s.requests.Keep(0)
+	s.restarts.Keep(0)
+	s.diary.Keep(0)
 	s.round = round{}
 }
 
@@ -265,7 +266,7 @@ func (s *soak) forget(began simapi.Snapshot) {
 func (s *soak) measure() {
 	s.goroutines = append(s.goroutines, bubbleGoroutines())
 	if n := len(s.heap); len(s.goroutines) > n*n {
-		s.heap = append(s.heap, check.Heap{Objects: len(s.delivered.all()), Bytes: liveHeap()})
+		s.heap = append(s.heap, check.Heap{Objects: len(s.delivered.All()), Bytes: liveHeap()})
 	}
 }
 
@@ -280,13 +281,13 @@ func liveHeap() int64 {
 const clock = "01-02T15:04:05.000"
 
 func (s *soak) note(format string, args ...any) {
-	s.diary.add(time.Now().UTC().Format(clock) + " " + fmt.Sprintf(format, args...))
+	s.diary.Add(time.Now().UTC().Format(clock) + " " + fmt.Sprintf(format, args...))
 }
 
 // story tells the round in order of time, without the renewals of a quiet watch.
 func (s *soak) story() string {
-	lines := s.diary.all()
-	for _, r := range s.requests.all() {
+	lines := s.diary.All()
+	for _, r := range s.requests.All() {
 		if r.Verb != faults.VerbWatch || r.Events > 0 || len(r.Faults) > 0 || r.End.Sub(r.Start) != maxSilence/2 {
 			query := maps.Clone(r.Query)
 			delete(query, "labelSelector")
@@ -297,11 +298,4 @@ func (s *soak) story() string {
 	}
 	slices.SortStableFunc(lines, func(a, b string) int { return strings.Compare(a[:len(clock)], b[:len(clock)]) })
 	return strings.Join(lines, "\n")
-}
-
-// keep drops all but the first n items.
-func (r *record[V]) keep(n int) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.items = append([]V(nil), r.items[:n]...)
 }

@@ -4,7 +4,6 @@ import (
 	"flag"
 	"fmt"
 	"log"
-	"slices"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -19,6 +18,7 @@ import (
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/faults"
 	"github.com/steadywatch/steadywatch/internal/testkit/check"
+	"github.com/steadywatch/steadywatch/internal/testkit/record"
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
 
@@ -168,24 +168,13 @@ func (c *cluster) inject(fault faults.Fault, rules ...faults.Rule) *faults.Injec
 
 // asked returns the requests and refused dials that check.Polite counts.
 func (c *cluster) asked(except ...faults.Verb) []check.Request {
-	var all []check.Request
-	for _, r := range c.proxy.Requests() {
-		if !r.IsContinuePage() && !slices.Contains(except, r.Verb) {
-			all = append(all, costOf(r))
-		}
-	}
-	slices.SortStableFunc(all, func(a, b check.Request) int { return a.At.Compare(b.At) })
-	return all
-}
-
-func costOf(r faults.Request) check.Request {
-	return check.Request{At: r.Start, Lists: r.Verb == faults.VerbList || r.Verb == faults.VerbDiscovery || r.IsStreamingList(), Answered: r.End, RetryAfter: r.RetryAfter}
+	return record.Requests(c.proxy.Requests(), except...)
 }
 
 func (c *cluster) traffic() string {
 	var lines []string
 	for _, r := range c.proxy.Requests() {
-		lines = append(lines, fmt.Sprintf("%s conn %d %s?%s: %d, %d events, ended by %q %v",
+		lines = append(lines, fmt.Sprintf("%s conn %d %s?%s: %d, %d events, ended by %q %v\n",
 			r.Start.Format("15:04:05.000"), r.Connection, r.Path, r.Query.Encode(), r.Status, r.Events, r.EndedBy, r.Faults))
 	}
 	return tail(lines)

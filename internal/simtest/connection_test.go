@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/internal/testkit/check"
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
@@ -57,11 +58,11 @@ func TestAServerThatIsNotUpYetIsSaidAtOnce(t *testing.T) {
 		f := start(c, podOptions{}, nil)
 		pass(time.Second)
 		mentions(t, f.status().Err, "refused", strings.TrimPrefix(c.config.Host, "https://"))
-		equal(t, "it is logged", len(f.warnings()) > 0, true)
-		equal(t, "/readyz", f.probe("/readyz"), http.StatusServiceUnavailable)
+		testkit.Equal(t, len(f.Warnings()) > 0, true, "it is logged")
+		testkit.Equal(t, f.probe("/readyz"), http.StatusServiceUnavailable, "/readyz")
 		down.Lift()
 		f.awaitSync(5 * time.Second)
-		equal(t, "/readyz", f.probe("/readyz"), http.StatusOK)
+		testkit.Equal(t, f.probe("/readyz"), http.StatusOK, "/readyz")
 	})
 }
 
@@ -90,7 +91,7 @@ func TestSilenceEndsInTime(t *testing.T) {
 					within(t, maxSilence, "the fault fires", func() bool { c.put("shop/busy"); return in.Fired() > 0 })
 					c.shuffle()
 					f.settles(tc.limit, check.Lossless)
-					equal(t, "open watches", c.OpenWatches() <= 2, true) // the server may not know of the dead one
+					testkit.Equal(t, c.OpenWatches() <= 2, true, "open watches") // the server may not know of the dead one
 				})
 			})
 		}
@@ -131,7 +132,7 @@ func TestOneDisconnectLeavesOneWatch(t *testing.T) {
 		}
 		c.churn(5 * time.Minute)
 		f.settles(recovery, check.Lossless)
-		equal(t, "open watches", c.OpenWatches(), 1)
+		testkit.Equal(t, c.OpenWatches(), 1, "open watches")
 	})
 }
 
@@ -164,7 +165,7 @@ func TestAPathThatCutsAfterEveryEventMakesNoHotLoop(t *testing.T) {
 		for end := time.Now().Add(period); time.Now().Before(end); pass(200 * time.Millisecond) {
 			c.put("shop/busy")
 		}
-		if events := len(f.events.all()); events < 10 {
+		if events := len(f.Events.All()); events < 10 {
 			t.Errorf("%d events got through in %v, want at least 10", events, period)
 		}
 		holds(t, check.Polite(c.asked()))
@@ -260,7 +261,7 @@ func TestHarmlessHabitsOfAPathChangeNothing(t *testing.T) {
 				c.shuffle()
 				c.shuffle()
 				r.settles(maxSilence, check.Lossless)
-				equal(t, "warnings", r.warnings(), nil)
+				testkit.Equal(t, r.Warnings(), nil, "warnings")
 			})
 		})
 	}
@@ -271,7 +272,7 @@ func TestAChunkMayEndInsideACharacter(t *testing.T) {
 		c.inject(faults.SplitChunks(3))
 		f := follow(c, objectOptions{})
 		c.Put(simapi.Pods, "shop/a", `{"metadata":{"annotations":{"note":"żółw 🐢 \"}\n"}}}`)
-		equal(t, "annotation", f.last().Object.GetAnnotations()["note"], "żółw 🐢 \"}\n")
+		testkit.Equal(t, f.last().Object.GetAnnotations()["note"], "żółw 🐢 \"}\n", "annotation")
 	})
 }
 

@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 )
 
 // canned answers a streaming list with its objects, a watch with its changes and
@@ -103,7 +104,7 @@ func TestARelistDecodesNoUnchangedBody(t *testing.T) {
 	decodings.Store(0)
 	// The objects, and a Synced for each of two lists.
 	spend(t, newCanned(false), steadywatch.Options[counted]{}, cannedObjects+2)
-	equal(t, "bodies decoded", decodings.Load(), cannedObjects)
+	testkit.Equal(t, decodings.Load(), cannedObjects, "bodies decoded")
 }
 
 func TestARelistNeedsNoMemoryForItsObjects(t *testing.T) {

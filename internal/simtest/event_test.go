@@ -13,6 +13,7 @@ import (
 
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/internal/testkit/check"
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
@@ -69,7 +70,7 @@ func arrivesAs[T any](accept, node string) scenario {
 		f.settles(recovery, check.Converged)
 		f.expect("DELETED shop/a inferred")
 
-		for _, e := range f.events.all() {
+		for _, e := range f.Events.All() {
 			var got, want podView
 			want.APIVersion, want.Kind, want.Metadata.Name = "v1", "Pod", "a"
 			if !e.Inferred {
@@ -78,7 +79,7 @@ func arrivesAs[T any](accept, node string) scenario {
 			body, err := json.Marshal(e.Object)
 			holds(t, err)
 			holds(t, json.Unmarshal(body, &got))
-			equal(t, string(e.Type)+" body", got, want)
+			testkit.Equal(t, got, want, string(e.Type)+" body")
 			if e.Resource != simapi.Pods.GVR() || e.Attempt != 1 || e.Old != nil || e.Err != nil {
 				t.Errorf("event = %+v", e)
 			}
@@ -106,7 +107,7 @@ func TestAnObjectThatDoesNotDecodeIsOneEventWithErr(t *testing.T) {
 		c.Put(simapi.Widgets, "shop/bad", good)
 		f.expect("ADDED shop/bad initial", "ADDED shop/good initial", "MODIFIED shop/good", "MODIFIED shop/bad")
 
-		for i, e := range f.events.all() {
+		for i, e := range f.Events.All() {
 			size := 3
 			if i%2 == 0 {
 				size = 0
@@ -134,10 +135,10 @@ func TestAWatchedChangeHasOneIDInEveryReplica(t *testing.T) {
 		c.churn(5 * time.Second)
 		for _, replica := range replicas {
 			replica.settles(time.Second, check.Lossless) // distinct changes have distinct IDs
-			equal(t, "events", replica.delivered.all(), replicas[0].delivered.all())
+			testkit.Equal(t, replica.Acknowledged.All(), replicas[0].Acknowledged.All(), "events")
 		}
 		hex := regexp.MustCompile(`^[0-9a-f]{32}$`)
-		for _, e := range replicas[0].delivered.all() {
+		for _, e := range replicas[0].Acknowledged.All() {
 			if !hex.MatchString(e.ID) {
 				t.Fatalf("ID = %q", e.ID)
 			}
@@ -150,10 +151,10 @@ func TestAHandlerMayKeepItsEvents(t *testing.T) {
 		f := follow(c, steadywatch.Options[json.RawMessage]{})
 		c.churn(10 * time.Second)
 		f.settles(time.Second, check.Lossless)
-		for _, e := range f.events.all() {
+		for _, e := range f.Events.All() {
 			var body metav1.PartialObjectMetadata
 			holds(t, json.Unmarshal(*e.Object, &body))
-			equal(t, "version in the body", body.ResourceVersion, e.ResourceVersion)
+			testkit.Equal(t, body.ResourceVersion, e.ResourceVersion, "version in the body")
 		}
 	})
 }
@@ -198,7 +199,7 @@ func TestAReusedNameIsDeletedThenAdded(t *testing.T) {
 		})
 		f.settles(recovery, check.Converged)
 		f.expect("DELETED shop/a inferred", "ADDED shop/a inferred")
-		equal(t, "objects", f.status().Objects, 2)
+		testkit.Equal(t, f.status().Objects, 2, "objects")
 	})
 }
 
@@ -207,7 +208,7 @@ func TestTwoClustersAtOnePositionShareNoSyncedID(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
 		options := podOptions{SendSynced: true}
 		one, other := follow(c, options).last(), follow(newCluster(t, faults.Options{}), options).last()
-		equal(t, "position", other.ResourceVersion, one.ResourceVersion)
+		testkit.Equal(t, other.ResourceVersion, one.ResourceVersion, "position")
 		if one.ID == other.ID || !regexp.MustCompile(`^[0-9a-f]{32}$`).MatchString(one.ID) {
 			t.Errorf("the IDs are %s and %s", one.ID, other.ID)
 		}

@@ -17,6 +17,7 @@ import (
 
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/internal/testkit/check"
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
@@ -49,7 +50,7 @@ func (c *cluster) lagsOnce(watch bool) (answer func(body string)) {
 			return ""
 		}}
 	})
-	c.t.Cleanup(func() { equal(c.t, "the replica was asked", next.Load() == nil, true) })
+	c.t.Cleanup(func() { testkit.Equal(c.t, next.Load() == nil, true, "the replica was asked") })
 	return func(body string) { next.Store(&body) }
 }
 
@@ -78,7 +79,7 @@ func TestAReplicaThatReplaysThePastStepsNothingBack(t *testing.T) {
 		f.expect()
 		for _, r := range c.Requests()[before:] {
 			if from := r.Query.Get("resourceVersion"); r.Verb == simapi.Watch && from != position {
-				equal(t, "the version to replay the last one from", from, written[3].ResourceVersion)
+				testkit.Equal(t, from, written[3].ResourceVersion, "the version to replay the last one from")
 			}
 		}
 	})
@@ -103,7 +104,7 @@ func TestAListFromALaggingReplicaIsNotBelieved(t *testing.T) {
 		answer(past)
 		pass(recovery)
 		f.expect("ADDED shop/c inferred")
-		equal(t, "rollbacks", f.stats().Rollbacks, 0)
+		testkit.Equal(t, f.stats().Rollbacks, 0, "rollbacks")
 	})
 }
 
@@ -128,8 +129,8 @@ func TestAnEventThatIsCountedAgainIsDelivered(t *testing.T) {
 		c.Put(events, "shop/a.1", `{"reason":"BackOff","count":1}`)
 		c.Put(events, "shop/a.1", `{"count":2}`)
 		f.expect("ADDED shop/a.1", "MODIFIED shop/a.1")
-		equal(t, "count", f.last().Object.Count, 2)
-		equal(t, "the ID is the same", f.events.all()[0].ID == f.last().ID, false)
+		testkit.Equal(t, f.last().Object.Count, 2, "count")
+		testkit.Equal(t, f.Events.All()[0].ID == f.last().ID, false, "the ID is the same")
 	})
 }
 
@@ -137,12 +138,12 @@ func TestAnEmptyCollectionIsLiveForAnHour(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
 		f := follow(c, podOptions{})
 		pass(auditEvery + time.Minute)
-		for _, s := range f.samples.all() {
+		for _, s := range f.Timeline().Samples {
 			if !s.Live {
 				t.Fatalf("not live at %v: %s", s.At, s.Cause)
 			}
 		}
-		equal(t, "audits", f.stats().Audits, 1)
+		testkit.Equal(t, f.stats().Audits, 1, "audits")
 		c.put("shop/first")
 		f.expect("ADDED shop/first")
 	})
@@ -169,7 +170,7 @@ func TestAPluginsNewTokenIsUsed(t *testing.T) {
 			c.churn(maxSilence)
 			f.settles(time.Second, check.Lossless)
 			asked := c.Requests()
-			equal(t, "the last token", asked[len(asked)-1].Token, "second")
+			testkit.Equal(t, asked[len(asked)-1].Token, "second", "the last token")
 		})
 	}
 }
@@ -206,7 +207,7 @@ func TestAReceiverMayWaitUntilTheWatcherIsReady(t *testing.T) {
 			return nil
 		})
 		within(t, time.Second, "/readyz passes", func() bool { return f.probe("/readyz") == http.StatusOK })
-		equal(t, "calls", f.stats().HandlerCalls, 0)
+		testkit.Equal(t, f.stats().HandlerCalls, 0, "calls")
 		receiving.Store(true)
 		c.put("shop/new")
 		f.expect("ADDED shop/new")

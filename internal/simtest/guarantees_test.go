@@ -13,6 +13,7 @@ import (
 
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/internal/testkit/check"
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
@@ -104,7 +105,7 @@ func TestTruthful(t *testing.T) {
 				c.gap(func() { c.Put(simapi.Widgets, "shop/w0") })
 				pass(length)
 				f.settles(recovery, check.Truthful)
-				equal(t, "deletions", f.stats().Events[steadywatch.Deleted], 0)
+				testkit.Equal(t, f.stats().Events[steadywatch.Deleted], 0, "deletions")
 			})
 		})
 	}
@@ -135,21 +136,21 @@ func eachOutage(t *testing.T, length time.Duration, during func(tb, *run), after
 			}
 			in.Lift()
 			pass(recovery)
-			after(t, f.run, f.timeline(outage))
+			after(t, f.run, f.Timeline(outage))
 		})
 	}
 }
 
 func TestLoud(t *testing.T) {
 	eachOutage(t, 2*time.Minute, func(t tb, r *run) {
-		equal(t, "it is logged", len(r.warnings()) > 0, true)
-		equal(t, "/readyz", r.probe("/readyz"), http.StatusServiceUnavailable)
-		equal(t, "/livez", r.probe("/livez"), http.StatusOK)
+		testkit.Equal(t, len(r.Warnings()) > 0, true, "it is logged")
+		testkit.Equal(t, r.probe("/readyz"), http.StatusServiceUnavailable, "/readyz")
+		testkit.Equal(t, r.probe("/livez"), http.StatusOK, "/livez")
 	}, func(t tb, r *run, line check.Timeline) {
 		holds(t, check.Loud(line))
 		holds(t, r.status().Err)
-		equal(t, "/readyz", r.probe("/readyz"), http.StatusOK)
-		equal(t, "the end is logged", len(r.log.all()) > len(r.warnings()), true)
+		testkit.Equal(t, r.probe("/readyz"), http.StatusOK, "/readyz")
+		testkit.Equal(t, len(r.Log.Lines()) > len(r.Warnings()), true, "the end is logged")
 	})
 }
 
@@ -182,9 +183,9 @@ func TestPolite(t *testing.T) {
 			before, since := len(c.asked()), r.status().Since
 			pass(period)
 			holds(t, check.PoliteWhenIdle(c.asked()[before:], period, maxSilence))
-			equal(t, "warnings", r.warnings(), nil)
-			equal(t, "relists", r.stats().Relists, 0)
-			equal(t, "Since", r.status().Since, since)
+			testkit.Equal(t, r.Warnings(), nil, "warnings")
+			testkit.Equal(t, r.stats().Relists, 0, "relists")
+			testkit.Equal(t, r.status().Since, since, "Since")
 			c.put("shop/first")
 			r.expect("ADDED shop/first")
 		})
@@ -211,7 +212,7 @@ func TestALongOutageDoesNotFloodTheLog(t *testing.T) {
 			f := follow(c, podOptions{})
 			c.inject(fault, faults.Interrupt())
 			pass(20 * time.Minute)
-			if lines := len(f.log.all()); lines == 0 || lines > 10 {
+			if lines := len(f.Log.Lines()); lines == 0 || lines > 10 {
 				t.Errorf("%d lines in twenty minutes", lines)
 			}
 		})
@@ -270,7 +271,7 @@ func TestBounded(t *testing.T) {
 			measure()
 		}
 		t.Logf("heap: %v", samples)
-		equal(t, "events", handled.Load(), objects*rounds)
+		testkit.Equal(t, handled.Load(), objects*rounds, "events")
 		holds(t, check.Bounded(samples, 1<<10, slack))
 	})
 }

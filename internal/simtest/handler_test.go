@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/internal/testkit/check"
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
@@ -21,12 +22,12 @@ var errSink = errors.New("the sink is down")
 func TestAFailedEventComesAgainBeforeAnyOther(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
 		c.put("shop/a", "shop/b")
-		var calls record[string]
-		var times record[time.Time]
+		var calls testkit.List[string]
+		var times testkit.List[time.Time]
 		ids := map[string]bool{}
 		f := start(c, podOptions{}, func(_ context.Context, e podEvent) error {
-			calls.add(fmt.Sprint(e.Type, " ", e.Name, " ", e.Attempt))
-			times.add(time.Now())
+			calls.Add(fmt.Sprint(e.Type, " ", e.Name, " ", e.Attempt))
+			times.Add(time.Now())
 			ids[e.ID] = true
 			if e.Name == "a" && e.Attempt < 3 {
 				return errSink
@@ -37,15 +38,16 @@ func TestAFailedEventComesAgainBeforeAnyOther(t *testing.T) {
 		c.put("shop/a", "shop/b")
 		f.settles(recovery, check.Lossless)
 
-		equal(t, "calls", calls.all(), []string{
+		testkit.Equal(t, calls.All(), []string{
 			"ADDED a 1", "ADDED a 2", "ADDED a 3", "ADDED b 1",
 			"MODIFIED a 1", "MODIFIED a 2", "MODIFIED a 3", "MODIFIED b 1",
-		})
-		equal(t, "distinct IDs", len(ids), 4)
-		if at := times.all(); !at[1].After(at[0]) {
+		}, "calls")
+
+		testkit.Equal(t, len(ids), 4, "distinct IDs")
+		if at := times.All(); !at[1].After(at[0]) {
 			t.Error("the event came again with no backoff")
 		}
-		equal(t, "retries", f.stats().HandlerRetries, 4)
+		testkit.Equal(t, f.stats().HandlerRetries, 4, "retries")
 	})
 }
 
@@ -69,7 +71,7 @@ func TestAFailingHandlerIsReportedAndHoldsThePosition(t *testing.T) {
 		if s := f.status(); s.Live || !errors.Is(s.Err, errSink) || s.ResourceVersion != acknowledged {
 			t.Errorf("status = %+v, want it not live at %s, with the handler's error", s, acknowledged)
 		}
-		if calls, lines := calls.Load(), len(f.log.all()); calls > 200 || lines > 10 {
+		if calls, lines := calls.Load(), len(f.Log.Lines()); calls > 200 || lines > 10 {
 			t.Errorf("%d calls and %d log lines in ten minutes", calls, lines)
 		}
 		down.Store(false)
@@ -93,9 +95,9 @@ func TestAbortEndsRunWithoutAcknowledging(t *testing.T) {
 		}
 		f.expect("ADDED shop/a")
 		s := f.status()
-		equal(t, "position", s.ResourceVersion, acknowledged)
-		equal(t, "state", s.State, steadywatch.Stopped)
-		equal(t, "open watches", c.OpenWatches(), 0)
+		testkit.Equal(t, s.ResourceVersion, acknowledged, "position")
+		testkit.Equal(t, s.State, steadywatch.Stopped, "state")
+		testkit.Equal(t, c.OpenWatches(), 0, "open watches")
 	})
 }
 
@@ -131,10 +133,10 @@ func TestCancellingEndsRunAtOnce(t *testing.T) {
 			f := start(c, podOptions{}, prepare(c))
 			pass(100 * time.Second)
 			began := time.Now()
-			if err := f.stop(); !errors.Is(err, context.Canceled) {
+			if err := f.Stop(); !errors.Is(err, context.Canceled) {
 				t.Errorf("Run = %v, want %v", err, context.Canceled)
 			}
-			equal(t, "time to stop", time.Since(began), 0)
+			testkit.Equal(t, time.Since(began), 0, "time to stop")
 		})
 	}
 }
@@ -162,7 +164,7 @@ func TestOneStreamNeverHoldsUpAnother(t *testing.T) {
 			f.expect("ADDED shop/a", "DELETED shop/a")
 		}
 		for _, s := range f.Status() {
-			equal(t, s.Name+" is live", s.Live, s.Namespace == "shop" && s.Resource == simapi.Pods.GVR())
+			testkit.Equal(t, s.Live, s.Namespace == "shop" && s.Resource == simapi.Pods.GVR(), s.Name+" is live")
 		}
 	})
 }
@@ -186,7 +188,7 @@ func TestTheHandlerGetsOneEventAtATime(t *testing.T) {
 			}
 		}
 		pass(time.Minute)
-		equal(t, "events", len(f.news()), 20)
+		testkit.Equal(t, len(f.news()), 20, "events")
 	})
 }
 
@@ -200,7 +202,7 @@ func TestTimeInTheHandlerIsNotSilence(t *testing.T) {
 		f.awaitSync(time.Second)
 		c.put("shop/a", "shop/b")
 		f.settles(11*time.Minute, check.Lossless)
-		equal(t, "stalls", f.stats().Reconnects["stalled"], 0)
+		testkit.Equal(t, f.stats().Reconnects["stalled"], 0, "stalls")
 	})
 }
 
@@ -216,7 +218,7 @@ func TestASlowHandlerCutsNoAnswerShort(t *testing.T) {
 		f.awaitSync(3 * time.Minute)
 		c.put("shop/a", "shop/b")
 		f.settles(3*time.Minute, check.Lossless)
-		equal(t, "stalls", f.stats().Reconnects["stalled"], 0)
+		testkit.Equal(t, f.stats().Reconnects["stalled"], 0, "stalls")
 	})
 }
 
@@ -230,12 +232,12 @@ func TestAStuckHandlerFailsLivez(t *testing.T) {
 		f.awaitSync(time.Second)
 		c.put("shop/a")
 		pass(maxSilence - time.Second)
-		equal(t, "/livez before MaxHandlerTime", f.probe("/livez"), http.StatusOK)
+		testkit.Equal(t, f.probe("/livez"), http.StatusOK, "/livez before MaxHandlerTime")
 		pass(2 * time.Second)
-		equal(t, "/livez fails after it", f.probe("/livez") >= 500, true)
-		equal(t, "it is logged", len(f.warnings()) > 0, true)
+		testkit.Equal(t, f.probe("/livez") >= 500, true, "/livez fails after it")
+		testkit.Equal(t, len(f.Warnings()) > 0, true, "it is logged")
 		f.settles(recovery, check.Lossless)
-		equal(t, "/livez at the end", f.probe("/livez"), http.StatusOK)
+		testkit.Equal(t, f.probe("/livez"), http.StatusOK, "/livez at the end")
 	})
 }
 
@@ -273,7 +275,7 @@ func TestAListThatOutlastsItsTimeoutIsDeliveredWhole(t *testing.T) {
 		})
 		f.awaitSync(5 * time.Minute)
 		f.settles(0, check.Lossless)
-		for _, e := range f.events.all() {
+		for _, e := range f.Events.All() {
 			if !e.Initial {
 				t.Fatalf("%s existed at the start, and is not Initial", e.Name)
 			}

@@ -11,19 +11,18 @@ import (
 	"runtime"
 	"slices"
 	"strings"
-	"sync"
 	"testing/synctest"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
-
 	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/internal/testkit/check"
+	"github.com/steadywatch/steadywatch/internal/testkit/record"
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
 
 const (
-	maxSilence = 30 * time.Second // the default
+	maxSilence = record.DefaultMaxSilence
 
 	// recovery is time enough for the longest backoff, a relist and an audit.
 	recovery = 2 * time.Minute
@@ -31,25 +30,7 @@ const (
 	sampleEvery = time.Second
 )
 
-// tb is what testing.T and rapid.T have in common.
-type tb interface {
-	Helper()
-	Cleanup(func())
-	Context() context.Context
-	Error(args ...any)
-	Fatal(args ...any)
-	Errorf(format string, args ...any)
-	Fatalf(format string, args ...any)
-	Logf(format string, args ...any)
-	Failed() bool
-}
-
-func equal[V any](t tb, what string, got, want V) {
-	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Errorf("%s (-want +got):\n%s", what, diff)
-	}
-}
+type tb = testkit.TB
 
 func holds(t tb, err error) {
 	t.Helper()
@@ -95,46 +76,15 @@ func within(t tb, limit time.Duration, what string, done func() bool) {
 	}
 }
 
-// A record is a list that several goroutines share.
-type record[V any] struct {
-	mu    sync.Mutex
-	items []V
-}
-
-func (r *record[V]) add(v V) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.items = append(r.items, v)
-}
-
-func (r *record[V]) all() []V {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return slices.Clone(r.items)
-}
-
-type logLines struct{ record[string] }
-
-func (l *logLines) Write(line []byte) (int, error) {
-	l.add(strings.TrimSpace(string(line)))
-	return len(line), nil
-}
-
-// A run is a running Watcher of any type, with a record of all that it did.
+// A run is a running Watcher of any type.
 type run struct {
+	*record.Recording
 	c       *cluster
 	watcher interface {
 		Status() []steadywatch.Status
 		Stats() []steadywatch.Stats
 		Handler() http.Handler
 	}
-	cancel context.CancelFunc
-	done   chan struct{}
-	err    error // what Run returned, once done
-
-	delivered record[check.Event] // acknowledged, with Synced
-	samples   record[check.Sample]
-	log       logLines
 
 	// What the checkers compare with. The default is all Pods.
 	resource  simapi.Resource
@@ -148,8 +98,7 @@ type run struct {
 // A follower is a run that also keeps whole events.
 type follower[T any] struct {
 	*run
-	*steadywatch.Watcher[T]
-	events record[steadywatch.Event[T]]
+	*record.Follower[T]
 }
 
 type handler[T any] = func(context.Context, steadywatch.Event[T]) error
@@ -173,117 +122,56 @@ func start[T any](c *cluster, opts steadywatch.Options[T], handle handler[T]) *f
 
 func prepare[T any](c *cluster, opts steadywatch.Options[T]) *follower[T] {
 	c.t.Helper()
-	r := &run{c: c, done: make(chan struct{}), resource: simapi.Pods}
 	if opts.Resources == nil {
 		opts.Resources = []string{"pods"}
 	}
-	opts.Logger = slog.New(slog.NewTextHandler(&r.log, nil))
-	w, err := steadywatch.New(c.config, opts)
-	if err != nil {
-		c.t.Fatalf("New: %v", err)
-	}
-	r.watcher = w
-	return &follower[T]{run: r, Watcher: w}
+	f := record.NewFollower(c.t, c.config, opts, slog.LevelInfo)
+	return &follower[T]{&run{Recording: f.Recording, c: c, watcher: f.Watcher, resource: simapi.Pods}, f}
 }
 
 func (f *follower[T]) begin(handle handler[T]) {
-	ctx, cancel := context.WithCancel(f.c.t.Context())
-	f.cancel = cancel
-	go func() {
-		defer close(f.done)
-		f.err = f.Run(ctx, func(ctx context.Context, e steadywatch.Event[T]) error {
-			if handle != nil {
-				if err := handle(ctx, e); err != nil {
-					return err
-				}
-			}
-			f.events.add(e)
-			f.delivered.add(eventOf(e))
-			return nil
-		})
-	}()
-	go f.sample()
+	f.Start(f.c.t.Context(), sampleEvery, handle)
 	f.c.t.Cleanup(f.finish)
-}
-
-func eventOf[T any](e steadywatch.Event[T]) check.Event {
-	return check.Event{
-		Change: check.Change{
-			Type: check.Type(e.Type), Namespace: e.Namespace, Name: e.Name,
-			UID: string(e.UID), ResourceVersion: e.ResourceVersion,
-		},
-		ID: e.ID, Initial: e.Initial, Inferred: e.Inferred,
-	}
 }
 
 // last returns the latest event.
 func (f *follower[T]) last() steadywatch.Event[T] {
 	f.c.t.Helper()
 	synctest.Wait()
-	events := f.events.all()
+	events := f.Events.All()
 	if len(events) == 0 {
 		f.c.t.Fatalf("no event was delivered")
 	}
 	return events[len(events)-1]
 }
 
-func (r *run) sample() {
-	for tick := time.Tick(sampleEvery); ; {
-		select {
-		case <-r.done:
-			return
-		case <-tick:
-		}
-		s := r.status()
-		sample := check.Sample{At: time.Now(), Live: s.Live, LastProof: s.LastProof}
-		if s.Err != nil {
-			sample.Cause = s.Err.Error()
-		}
-		r.samples.add(sample)
-	}
-}
-
 // finish makes every test a test of Loud.
 func (r *run) finish() {
-	if r.stop() == nil {
+	err := r.Stop()
+	if err == nil {
 		r.c.t.Errorf("Run returned nil")
 	}
 	if !r.slowHandler {
-		holds(r.c.t, check.Loud(check.Timeline{MaxSilence: maxSilence, Samples: r.samples.all()}))
+		holds(r.c.t, r.Loud(maxSilence))
 	}
 	if r.c.t.Failed() {
-		r.c.t.Logf("Run returned: %v\nlog:\n%s", r.err, tail(r.log.all()))
+		r.c.t.Logf("Run returned: %v\nlog:\n%s", err, tail(r.Log.Lines()))
 	}
 }
 
 func tail(lines []string) string {
-	return strings.Join(lines[max(0, len(lines)-20):], "\n")
-}
-
-// stop cancels Run and returns its error.
-func (r *run) stop() error {
-	r.cancel()
-	<-r.done
-	return r.err
-}
-
-func (r *run) ended() bool {
-	select {
-	case <-r.done:
-		return true
-	default:
-		return false
-	}
+	return strings.Join(lines[max(0, len(lines)-20):], "")
 }
 
 // awaitEnd returns the error with which Run ends by itself.
 func (r *run) awaitEnd() error {
 	r.c.t.Helper()
-	within(r.c.t, 5*time.Second, "Run ends", r.ended)
-	if errors.Is(r.err, context.Canceled) {
-		r.c.t.Errorf("Run returned %v, but was not cancelled", r.err)
+	within(r.c.t, 5*time.Second, "Run ends", r.Ended)
+	err := r.Stop()
+	if errors.Is(err, context.Canceled) {
+		r.c.t.Errorf("Run returned %v, but was not cancelled", err)
 	}
-	return r.err
+	return err
 }
 
 // status returns that of the first stream.
@@ -320,21 +208,7 @@ func (r *run) awaitSync(limit time.Duration) {
 }
 
 func (r *run) history() check.History {
-	return check.History{
-		Written: r.c.Written(r.resource, r.selection),
-		Before:  r.before,
-		Delivered: slices.DeleteFunc(r.delivered.all(), func(e check.Event) bool {
-			return e.Type == check.Type(steadywatch.Synced)
-		}),
-	}
-}
-
-func (r *run) timeline(outages ...check.Outage) check.Timeline {
-	line := check.Timeline{MaxSilence: maxSilence, Outages: outages, Samples: r.samples.all(), Ended: r.ended()}
-	if line.Ended {
-		line.Err = r.err
-	}
-	return line
+	return check.History{Written: r.c.Written(r.resource, r.selection), Before: r.before, Delivered: r.Delivered()}
 }
 
 func (r *run) caughtUp() bool { return r.live() && check.NetDifference(r.history()) == nil }
@@ -357,19 +231,19 @@ func (r *run) settles(limit time.Duration, judge func(check.History) error) {
 // "DELETED shop/a inferred".
 func (r *run) expect(want ...string) {
 	r.c.t.Helper()
-	equal(r.c.t, "events", r.news(), want)
+	testkit.Equal(r.c.t, r.news(), want, "events")
 }
 
 // expectInAnyOrder is for events whose order is not promised.
 func (r *run) expectInAnyOrder(want ...string) {
 	r.c.t.Helper()
-	equal(r.c.t, "events", slices.Sorted(slices.Values(r.news())), slices.Sorted(slices.Values(want)))
+	testkit.Equal(r.c.t, slices.Sorted(slices.Values(r.news())), slices.Sorted(slices.Values(want)), "events")
 }
 
 func (r *run) news() []string {
 	pass(100 * time.Millisecond)
 	var lines []string
-	for _, e := range r.delivered.all()[r.expected:] {
+	for _, e := range r.Acknowledged.All()[r.expected:] {
 		line := strings.TrimSpace(fmt.Sprint(e.Type, " ", strings.Trim(e.Namespace+"/"+e.Name, "/")))
 		if e.Initial {
 			line += " initial"
@@ -381,8 +255,4 @@ func (r *run) news() []string {
 	}
 	r.expected += len(lines)
 	return lines
-}
-
-func (r *run) warnings() []string {
-	return slices.DeleteFunc(r.log.all(), func(line string) bool { return strings.Contains(line, "level=INFO") })
 }

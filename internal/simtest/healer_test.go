@@ -31,6 +31,7 @@ import (
 
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
 
@@ -41,9 +42,9 @@ type healed struct {
 	healer *steadywatch.Healer
 	list   func(metav1.ListOptions) (runtime.Object, error)
 	open   func(metav1.ListOptions) (watch.Interface, error)
-	seen   record[string]
+	seen   testkit.List[string]
 	read   int
-	last   record[string] // versions
+	last   testkit.List[string] // versions
 }
 
 const roomy = 64 << 20
@@ -102,13 +103,13 @@ func (h *healed) watch(o metav1.ListOptions) watch.Interface {
 	w, err := h.open(o)
 	holds(h.t, err)
 	go func() {
-		defer h.seen.add("END")
+		defer h.seen.Add("END")
 		for e := range w.ResultChan() {
 			if status, ok := e.Object.(*metav1.Status); ok {
-				h.seen.add(fmt.Sprint("ERROR ", status.Code))
+				h.seen.Add(fmt.Sprint("ERROR ", status.Code))
 			} else if object, err := meta.Accessor(e.Object); err == nil {
-				h.seen.add(fmt.Sprint(e.Type, " ", object.GetName(), object.GetLabels()["tag"], object.GetAnnotations()[metav1.InitialEventsAnnotationKey]))
-				h.last.add(object.GetResourceVersion())
+				h.seen.Add(fmt.Sprint(e.Type, " ", object.GetName(), object.GetLabels()["tag"], object.GetAnnotations()[metav1.InitialEventsAnnotationKey]))
+				h.last.Add(object.GetResourceVersion())
 			}
 		}
 	}()
@@ -118,7 +119,7 @@ func (h *healed) watch(o metav1.ListOptions) watch.Interface {
 func (h *healed) expect(after time.Duration, want ...string) {
 	h.t.Helper()
 	pass(after)
-	got := h.seen.all()[h.read:]
+	got := h.seen.All()[h.read:]
 	if h.read += len(got); !slices.Equal(got, want) {
 		h.t.Fatalf("got %q, want %q", got, want)
 	}
@@ -176,7 +177,7 @@ func TestLostHistoryIsHealedWhenTheClientsViewIsKnown(t *testing.T) {
 			h.watch(metav1.ListOptions{TimeoutSeconds: new(int64(5))})
 			h.expect(5*time.Second, "ADDED again", "ADDED changed", "ADDED gone+body", "ADDED still", "END")
 			lose(c)
-			h.watch(metav1.ListOptions{ResourceVersion: h.last.all()[3]})
+			h.watch(metav1.ListOptions{ResourceVersion: h.last.All()[3]})
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -240,7 +241,7 @@ func TestAHealerAsksOnlyOnceWhetherAResourceCanBeWatched(t *testing.T) {
 		}
 		pass(time.Second)
 		probes := slices.DeleteFunc(c.proxy.Requests(), func(r faults.Request) bool { return !r.Query.Has("fieldSelector") })
-		equal(t, "probes", len(probes), 1)
+		testkit.Equal(t, len(probes), 1, "probes")
 	})
 }
 
@@ -357,14 +358,14 @@ func TestARefusalReachesAHealedClientAndAnOutageDoesNot(t *testing.T) {
 		c.put("shop/a")
 		for _, fault := range []faults.Fault{faults.Status(503), faults.Throttle(time.Second), faults.EmptyBody(), faults.Cut(30), faults.NoHeaders(), faults.Status(401)} {
 			c.inject(fault, faults.Times(2))
-			equal(t, fault.String()+": version", h.listed() != "", true)
+			testkit.Equal(t, h.listed() != "", true, fault.String()+": version")
 		}
 		c.refuse(simapi.Request.Forbidden)
 		_, err := h.list(metav1.ListOptions{})
-		equal(t, "list is forbidden", apierrors.IsForbidden(err), true)
+		testkit.Equal(t, apierrors.IsForbidden(err), true, "list is forbidden")
 		for _, version := range []string{"", "5"} {
 			_, err = h.open(metav1.ListOptions{ResourceVersion: version})
-			equal(t, "watch is forbidden", apierrors.IsForbidden(err), true)
+			testkit.Equal(t, apierrors.IsForbidden(err), true, "watch is forbidden")
 		}
 	})
 }
@@ -373,25 +374,25 @@ func TestAnAbandonedWatchFailsLivez(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
 		h := heal(c, "metadata", steadywatch.HealOptions{Expect: []string{"po"}})
 		pass(time.Hour)
-		equal(t, "before the first watch", h.livez(), http.StatusOK)
+		testkit.Equal(t, h.livez(), http.StatusOK, "before the first watch")
 
 		h.watch(metav1.ListOptions{}).Stop()
 		gone := c.inject(faults.NotFound())
 		pass(10 * time.Minute)
 		gone.Lift()
 		pass(89 * time.Second)
-		equal(t, "soon after the resource is back", h.livez(), http.StatusOK)
+		testkit.Equal(t, h.livez(), http.StatusOK, "soon after the resource is back")
 		pass(20 * time.Second)
-		equal(t, "later", h.livez(), http.StatusServiceUnavailable)
-		equal(t, "count", h.healer.Stats()[0].Abandoned, 1)
+		testkit.Equal(t, h.livez(), http.StatusServiceUnavailable, "later")
+		testkit.Equal(t, h.healer.Stats()[0].Abandoned, 1, "count")
 
 		w := h.watch(metav1.ListOptions{})
-		equal(t, "once it is open again", h.livez(), http.StatusOK)
+		testkit.Equal(t, h.livez(), http.StatusOK, "once it is open again")
 		w.Stop()
 		pass(89 * time.Second)
-		equal(t, "just before the limit", h.livez(), http.StatusOK)
+		testkit.Equal(t, h.livez(), http.StatusOK, "just before the limit")
 		pass(6 * time.Second)
-		equal(t, "just after", h.livez(), http.StatusServiceUnavailable)
+		testkit.Equal(t, h.livez(), http.StatusServiceUnavailable, "just after")
 	})
 }
 
@@ -401,7 +402,7 @@ func TestTheLookForAnAbandonedWatchObeysRetryAfter(t *testing.T) {
 		pass(time.Second)
 		throttle := c.inject(faults.Throttle(2 * time.Minute))
 		pass(3 * time.Minute)
-		equal(t, "requests", throttle.Fired(), 2)
+		testkit.Equal(t, throttle.Fired(), 2, "requests")
 	})
 }
 
@@ -512,7 +513,7 @@ type naive struct {
 	*healed
 	objects    map[string]string // "uid version" by key
 	version    string
-	objections record[string]
+	objections testkit.List[string]
 }
 
 func statesOf(t tb, list runtime.Object) map[string]string {
@@ -535,7 +536,7 @@ func (n *naive) run(o metav1.ListOptions, stop <-chan struct{}) {
 		o.ResourceVersion = n.version
 		w, err := n.open(o)
 		if err != nil {
-			n.objections.add(err.Error())
+			n.objections.Add(err.Error())
 			return
 		}
 		for open := true; open; {
@@ -547,7 +548,7 @@ func (n *naive) run(o metav1.ListOptions, stop <-chan struct{}) {
 			case e, open = <-w.ResultChan():
 			}
 			if open && !n.take(e) {
-				n.objections.add(fmt.Sprintf("%s %v, with %v", e.Type, e.Object, n.objects))
+				n.objections.Add(fmt.Sprintf("%s %v, with %v", e.Type, e.Object, n.objects))
 				w.Stop()
 				return
 			}
@@ -630,7 +631,7 @@ func naiveCampaign(t *rapid.T) {
 
 	list, err = h.list(metav1.ListOptions{})
 	holds(t, err)
-	if want := statesOf(t, list); len(n.objections.all()) > 0 || !maps.Equal(n.objects, want) {
-		t.Fatalf("the client has %v, want %v; it objected to %q", n.objects, want, n.objections.all())
+	if want := statesOf(t, list); len(n.objections.All()) > 0 || !maps.Equal(n.objects, want) {
+		t.Fatalf("the client has %v, want %v; it objected to %q", n.objects, want, n.objections.All())
 	}
 }

@@ -37,7 +37,7 @@ func TestAStoreThatCannotMendItselfShowsWithNoEvent(t *testing.T) {
 			t.Errorf("got %+v", s)
 		}
 		store.err.Store(&lost)
-		mentions(t, f.stop(), lost.Error())
+		mentions(t, f.Stop(), lost.Error())
 
 		store.err.Store(&steadywatch.ErrSuperseded)
 		if err := follow(c, podOptions{Store: store}).awaitEnd(); !errors.Is(err, steadywatch.ErrSuperseded) {

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/internal/testkit/check"
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
@@ -39,7 +40,7 @@ func (s databaseStore) Commit(ctx context.Context, puts map[string][]byte, delet
 // identities returns the types of the events, and which of oddNames they are for.
 func identities[T any](f *follower[T]) (lines []string) {
 	pass(recovery)
-	for _, e := range f.events.all() {
+	for _, e := range f.Events.All() {
 		line := fmt.Sprintf("%s %.20s", e.Type, e.Name)
 		for i, name := range oddNames {
 			if e.Name == name {
@@ -60,8 +61,8 @@ func TestAnyNameIsDeliveredAndSavedInAnyStore(t *testing.T) {
 		for _, name := range oddNames[1:] {
 			c.put("shop/" + name)
 		}
-		equal(t, "the first run", identities(first), []string{"ADDED 0", "ADDED 1", "ADDED 2", "ADDED 3", "ADDED 4"})
-		_ = first.stop()
+		testkit.Equal(t, identities(first), []string{"ADDED 0", "ADDED 1", "ADDED 2", "ADDED 3", "ADDED 4"}, "the first run")
+		_ = first.Stop()
 
 		c.gap(func() {
 			c.put("shop/" + oddNames[1])
@@ -69,12 +70,12 @@ func TestAnyNameIsDeliveredAndSavedInAnyStore(t *testing.T) {
 			c.Delete(simapi.Pods, "shop/"+oddNames[3])
 		})
 		second := follow(c, opts)
-		equal(t, "the second run", identities(second), []string{"MODIFIED 1", "DELETED 3", "DELETED 2"})
+		testkit.Equal(t, identities(second), []string{"MODIFIED 1", "DELETED 3", "DELETED 2"}, "the second run")
 		_, found := second.Get("shop", oddNames[1])
-		equal(t, "found", found, true)
-		_ = second.stop()
+		testkit.Equal(t, found, true, "found")
+		_ = second.Stop()
 
-		equal(t, "the third run", identities(follow(c, opts)), nil)
+		testkit.Equal(t, identities(follow(c, opts)), nil, "the third run")
 	})
 }
 
@@ -83,7 +84,7 @@ func TestALongKeyThatWasSavedAsItIsResumes(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
 		store, key := newStore(), "shop/"+oddNames[0]
 		c.put(key)
-		_ = follow(c, podOptions{Store: store}).stop()
+		_ = follow(c, podOptions{Store: store}).Stop()
 		aliases := 0
 		for alias, value := range store.clone().values {
 			if _, record, ok := strings.Cut(string(value), key); ok {
@@ -91,7 +92,7 @@ func TestALongKeyThatWasSavedAsItIsResumes(t *testing.T) {
 				aliases++
 			}
 		}
-		equal(t, "aliases", aliases, 1)
+		testkit.Equal(t, aliases, 1, "aliases")
 
 		for _, step := range []struct {
 			write func()
@@ -104,10 +105,10 @@ func TestALongKeyThatWasSavedAsItIsResumes(t *testing.T) {
 		} {
 			step.write()
 			f := follow(c, podOptions{Store: store})
-			equal(t, "events", identities(f), step.want)
-			_ = f.stop()
+			testkit.Equal(t, identities(f), step.want, "events")
+			_ = f.Stop()
 		}
-		equal(t, "keys left", len(store.values), 2)
+		testkit.Equal(t, len(store.values), 2, "keys left")
 	})
 }
 
@@ -120,7 +121,7 @@ func TestAnErrorCutsALongName(t *testing.T) {
 		f := start(c, steadywatch.Options[unfit]{}, func(_ context.Context, e steadywatch.Event[unfit]) error { return e.Err })
 		pass(time.Minute)
 		mentions(t, f.status().Err, "pods/shop/yyyy", "(66010 bytes)")
-		for _, text := range append(f.log.all(), f.status().Err.Error()) {
+		for _, text := range append(f.Log.Lines(), f.status().Err.Error()) {
 			if len(text) > 2000 {
 				t.Errorf("%d bytes: %.200s", len(text), text)
 			}
@@ -154,7 +155,7 @@ func TestAPageNeverEndsAtALongName(t *testing.T) {
 		})
 		f := start(c, podOptions{}, nil)
 		f.settles(10*time.Second, check.NetDifference)
-		equal(t, "pages", pages, 4)
+		testkit.Equal(t, pages, 4, "pages")
 	})
 }
 
@@ -169,12 +170,12 @@ func namesStayApart[T any](t tb, c *cluster) {
 	first := follow(c, opts)
 	c.put("shop/a\xff", "shop/a\xfe")
 	pass(5 * time.Minute)
-	equal(t, "events", identities(first), []string{"ADDED a\ufffd", "ADDED a\ufffd", "MODIFIED a\ufffd", "MODIFIED a\ufffd"})
-	equal(t, "relists", first.stats().Relists, 0)
-	_ = first.stop()
+	testkit.Equal(t, identities(first), []string{"ADDED a\ufffd", "ADDED a\ufffd", "MODIFIED a\ufffd", "MODIFIED a\ufffd"}, "events")
+	testkit.Equal(t, first.stats().Relists, 0, "relists")
+	_ = first.Stop()
 
 	c.gap(func() { c.Delete(simapi.Pods, "shop/a\xff") })
 	second := follow(c, opts)
-	equal(t, "events after a gap", identities(second), []string{"DELETED a\ufffd"})
-	equal(t, "UID", second.last().UID, first.events.all()[1].UID)
+	testkit.Equal(t, identities(second), []string{"DELETED a\ufffd"}, "events after a gap")
+	testkit.Equal(t, second.last().UID, first.Events.All()[1].UID, "UID")
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
 
@@ -39,10 +40,10 @@ func TestANamespaceThatComesBackHasNewEventIDs(t *testing.T) {
 			f.expect("ADDED shop/a")
 		}
 		ids := map[string]bool{}
-		for _, e := range f.events.all() {
+		for _, e := range f.Events.All() {
 			ids[e.ID] = true
 		}
-		equal(t, "distinct IDs", len(ids), 7)
+		testkit.Equal(t, len(ids), 7, "distinct IDs")
 	})
 }
 
@@ -101,12 +102,12 @@ func TestANamespaceLeavesAndReturnsWhileTheHandlerFails(t *testing.T) {
 		c.enter("shop")
 		c.put("bank/b")
 		f.expect("ADDED bank/b")
-		equal(t, "/readyz", f.probe("/readyz"), http.StatusServiceUnavailable)
+		testkit.Equal(t, f.probe("/readyz"), http.StatusServiceUnavailable, "/readyz")
 
 		mended.Store(true)
 		pass(recovery)
 		f.expect("ADDED shop/a", "MODIFIED shop/a", "DELETED shop/a inferred", "ADDED shop/a")
-		equal(t, "/readyz", f.probe("/readyz"), http.StatusOK)
+		testkit.Equal(t, f.probe("/readyz"), http.StatusOK, "/readyz")
 	})
 }
 
@@ -133,7 +134,7 @@ func TestLosingSightOfTheNamespacesDeletesNothing(t *testing.T) {
 		c.put("shop/a")
 		pass(recovery)
 		f.expect("ADDED shop/a")
-		equal(t, "/readyz", f.probe("/readyz"), http.StatusServiceUnavailable)
+		testkit.Equal(t, f.probe("/readyz"), http.StatusServiceUnavailable, "/readyz")
 	})
 }
 
@@ -166,7 +167,7 @@ func TestSelectedNamespacesShareTheWaitForADeletedResource(t *testing.T) {
 		}
 		c.Install(simapi.Widgets)
 		c.Put(simapi.Widgets, "team-7/a")
-		within(t, promptly, "the object is delivered", func() bool { return len(f.events.all()) == 1 })
+		within(t, promptly, "the object is delivered", func() bool { return len(f.Events.All()) == 1 })
 	})
 }
 
@@ -185,7 +186,7 @@ func TestStreamsWhoseWatchesAloneAreNotFoundShareTheSearch(t *testing.T) {
 			if lists, most := len(c.asked(faults.VerbWatch)), int(period/(4*time.Second))+streams+5; lists < most/4 || lists > most {
 				t.Errorf("%d lists in %v, want %d to %d", lists, period, most/4, most)
 			}
-			within(t, promptly, "the object is delivered", func() bool { return len(f.events.all()) == 1 })
+			within(t, promptly, "the object is delivered", func() bool { return len(f.Events.All()) == 1 })
 		})
 	}
 }
@@ -210,9 +211,9 @@ func TestNamespacesThatCameAndWentLeaveNothingBehind(t *testing.T) {
 			c.Delete(simapi.Namespaces, name)
 		}
 		pass(recovery)
-		equal(t, "events", len(f.events.all()), 2*len(names))
-		equal(t, "streams", len(f.Status()), 1)
-		equal(t, "open watches", c.OpenWatches(), 1)
+		testkit.Equal(t, len(f.Events.All()), 2*len(names), "events")
+		testkit.Equal(t, len(f.Status()), 1, "streams")
+		testkit.Equal(t, c.OpenWatches(), 1, "open watches")
 		if after := bubbleGoroutines(); after > before {
 			t.Errorf("%d goroutines before, and %d after", before, after)
 		}

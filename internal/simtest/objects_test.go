@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
 
@@ -32,13 +33,13 @@ func TestKeepObjectsGivesOldAndWholeDeletions(t *testing.T) {
 
 		f.expect("ADDED shop/a initial", "MODIFIED shop/a", "MODIFIED shop/a inferred", "DELETED shop/a inferred")
 		var moves []string
-		for _, e := range f.events.all() {
+		for _, e := range f.Events.All() {
 			moves = append(moves, nodeOf(e.Old)+" to "+nodeOf(e.Object))
 			if e.Old != nil {
-				equal(t, "kind of Old", e.Old.Kind, "Pod")
+				testkit.Equal(t, e.Old.Kind, "Pod", "kind of Old")
 			}
 		}
-		equal(t, "bodies", moves, []string{"none to north", "north to east", "east to south", "south to south"})
+		testkit.Equal(t, moves, []string{"none to north", "north to east", "east to south", "south to south"}, "bodies")
 	})
 }
 
@@ -55,11 +56,11 @@ func TestGetAndListReturnCopiesOfTheCurrentObjects(t *testing.T) {
 			keys = append(keys, p.Namespace+"/"+p.Name)
 			p.Spec.NodeName = "scribbled"
 		}
-		equal(t, "List", keys, []string{"bank/z", "shop/a", "shop/b"})
+		testkit.Equal(t, keys, []string{"bank/z", "shop/a", "shop/b"}, "List")
 		a, _ := f.Get("shop", "a")
-		equal(t, "Get", nodeOf(a), "north")
+		testkit.Equal(t, nodeOf(a), "north", "Get")
 		_, found := f.Get("shop", "gone")
-		equal(t, "a deleted object is found", found, false)
+		testkit.Equal(t, found, false, "a deleted object is found")
 	})
 }
 
@@ -70,9 +71,9 @@ func TestGetListAndStatusWorkInTheHandler(t *testing.T) {
 		f.begin(func(_ context.Context, e podEvent) error {
 			if e.Name != "a" {
 				a, _ := f.Get("shop", "a")
-				equal(t, "Get", nodeOf(a), "north")
-				equal(t, "List has objects", len(f.List()) > 0, true)
-				equal(t, "streams", len(f.Status()), 1)
+				testkit.Equal(t, nodeOf(a), "north", "Get")
+				testkit.Equal(t, len(f.List()) > 0, true, "List has objects")
+				testkit.Equal(t, len(f.Status()), 1, "streams")
 			}
 			return nil
 		})

@@ -8,6 +8,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/internal/testkit/check"
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
@@ -47,8 +48,8 @@ func TestNewDoesNoIO(t *testing.T) {
 		c.config.BearerTokenFile = "no-such-file"
 		f := prepare(c, podOptions{})
 		pass(time.Minute)
-		equal(t, "requests", len(c.Requests()), 0)
-		equal(t, "live", f.live(), false)
+		testkit.Equal(t, len(c.Requests()), 0, "requests")
+		testkit.Equal(t, f.live(), false, "live")
 
 		f.begin(nil)
 		mentions(t, f.awaitEnd(), "no-such-file")
@@ -68,7 +69,7 @@ func TestResourcesAreSpelledAsInKubectl(t *testing.T) {
 				c.Put(*resource, "shop/a")
 				for _, spelling := range spellings {
 					f := follow(c, objectOptions{Resources: []string{spelling}})
-					equal(t, spelling, f.last().Resource, resource.GVR())
+					testkit.Equal(t, f.last().Resource, resource.GVR(), spelling)
 				}
 				// Many spellings of one resource are one stream.
 				follow(c, objectOptions{Resources: spellings}).expect("ADDED shop/a initial")

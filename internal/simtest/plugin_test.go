@@ -9,6 +9,8 @@ import (
 
 	"k8s.io/client-go/rest"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/steadywatch/steadywatch/internal/testkit"
 )
 
 // hangingPlugin lets no request pass until it is freed, whatever their contexts say.
@@ -43,7 +45,7 @@ func TestAHangingPluginIsNamedAndCollectsNoGoroutines(t *testing.T) {
 		f := start(c, podOptions{}, nil)
 		pass(time.Hour)
 		mentions(t, f.status().Err, "credential plugin")
-		equal(t, "requests in the plugin", plugin.calls.Load(), 1)
+		testkit.Equal(t, plugin.calls.Load(), 1, "requests in the plugin")
 
 		close(plugin.freed)
 		f.awaitSync(maxSilence)

@@ -9,6 +9,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/internal/testkit/check"
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
@@ -28,7 +29,7 @@ func TestAnExpiredVersionIsHealedByTheNetDifference(t *testing.T) {
 				})
 				r.settles(5*time.Second, check.Converged)
 				r.expect("MODIFIED shop/changed inferred", "ADDED shop/new inferred", "DELETED shop/gone inferred")
-				equal(t, "relists", r.stats().Relists, 1)
+				testkit.Equal(t, r.stats().Relists, 1, "relists")
 			})
 		})
 	}
@@ -53,7 +54,7 @@ func TestTheWatchResumesFromTheListsVersion(t *testing.T) {
 		version := c.Put(simapi.ConfigMaps, "shop/other")
 		f := follow(c, podOptions{})
 		pass(2 * maxSilence)
-		equal(t, "position", f.status().ResourceVersion, version)
+		testkit.Equal(t, f.status().ResourceVersion, version, "position")
 		for _, r := range c.Requests() {
 			if from := r.Query.Get("resourceVersion"); from == "0" || (r.Verb == simapi.Watch && !r.Lists() && from != version) {
 				t.Errorf("%s from version %q", r.Verb, from)
@@ -75,7 +76,7 @@ func TestABookmarkOnlyMovesThePosition(t *testing.T) {
 		c.Compact()
 		pass(recovery)
 		f.expect()
-		equal(t, "relists", f.stats().Relists, 0)
+		testkit.Equal(t, f.stats().Relists, 0, "relists")
 	})
 }
 
@@ -111,8 +112,8 @@ func TestARollbackIsFoundAndSaid(t *testing.T) {
 		c.Restore(backup)
 		r.settles(maxSilence, check.Converged)
 		r.expect("MODIFIED shop/changed inferred", "ADDED shop/gone inferred", "DELETED shop/new inferred")
-		equal(t, "rollbacks", r.stats().Rollbacks, 1)
-		equal(t, "it is logged", len(r.warnings()) > 0, true)
+		testkit.Equal(t, r.stats().Rollbacks, 1, "rollbacks")
+		testkit.Equal(t, len(r.Warnings()) > 0, true, "it is logged")
 
 		// This reuses a version, and must not reuse its ID.
 		c.put("shop/changed")
@@ -181,7 +182,7 @@ func TestAnExpiredContinueTokenStartsTheListAgain(t *testing.T) {
 		r := start()
 		r.awaitSync(5 * time.Second)
 		r.settles(0, check.Converged)
-		equal(t, "events", len(r.news()), 5)
+		testkit.Equal(t, len(r.news()), 5, "events")
 	})
 }
 
@@ -193,9 +194,9 @@ func TestAnEmptyContinueTokenEndsTheList(t *testing.T) {
 			c.Put(simapi.Widgets, fmt.Sprint("shop/w", i))
 		}
 		f := follow(c, objectOptions{Resources: []string{"widgets"}})
-		equal(t, "events", len(f.news()), 6)
+		testkit.Equal(t, len(f.news()), 6, "events")
 		pages := slices.DeleteFunc(c.Requests(), func(r simapi.Request) bool { return r.Verb != simapi.List })
-		equal(t, "pages", len(pages), 3)
+		testkit.Equal(t, len(pages), 3, "pages")
 	})
 }
 
@@ -211,8 +212,8 @@ func TestTheAuditFindsWhatTheServerWithheld(t *testing.T) {
 
 		f.settles(6*time.Minute+recovery, check.Converged)
 		f.expect("MODIFIED shop/changed inferred", "ADDED shop/new inferred", "DELETED shop/gone inferred")
-		equal(t, "repairs", f.stats().AuditRepairs, 3)
-		equal(t, "it is logged", len(f.warnings()) > 0, true)
+		testkit.Equal(t, f.stats().AuditRepairs, 3, "repairs")
+		testkit.Equal(t, len(f.Warnings()) > 0, true, "it is logged")
 	})
 }
 

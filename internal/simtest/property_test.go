@@ -95,6 +95,6 @@ func campaign[T any](t *rapid.T) {
 		judge = check.Lossless
 	}
 	f.settles(recovery, judge)
-	holds(t, check.Persistent(f.timeline(over), recovery))
+	holds(t, check.Persistent(f.Timeline(over), recovery))
 	holds(t, check.Polite(c.asked()))
 }

@@ -11,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/internal/testkit/check"
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
@@ -77,8 +78,8 @@ func TestAPathThatIsNoLongerSlowIsBelievedAfterAnEarlyClose(t *testing.T) {
 		slow.Lift()
 		c.inject(faults.CleanClose(), faults.Once())
 		pass(recovery)
-		equal(t, "live", f.live(), true)
-		equal(t, "closes", f.stats().Reconnects["closed"], 1)
+		testkit.Equal(t, f.live(), true, "live")
+		testkit.Equal(t, f.stats().Reconnects["closed"], 1, "closes")
 	})
 }
 
@@ -91,7 +92,7 @@ func TestAnAuditThatIsRefusedMakesNoBurstOfRequests(t *testing.T) {
 			pass(time.Minute)
 			holds(t, check.Polite(c.asked()))
 			for _, r := range c.proxy.Requests() {
-				equal(t, "a probe follows a refusal", r.Query.Get("limit") == "1", false)
+				testkit.Equal(t, r.Query.Get("limit") == "1", false, "a probe follows a refusal")
 			}
 		})
 	}
@@ -123,7 +124,7 @@ func TestABusyStreamResumesThoughItsAuditFails(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
 		st := newStore()
 		c.put("shop/a")
-		_ = follow(c, podOptions{Store: st}).stop()
+		_ = follow(c, podOptions{Store: st}).Stop()
 		var once atomic.Bool
 		c.refuse(func(r simapi.Request) error {
 			if r.Verb == simapi.List && !once.Swap(true) {
@@ -214,7 +215,7 @@ func TestAWatchThatLeadsNowhereDoesNotFloodTheLog(t *testing.T) {
 		f := follow(c, podOptions{})
 		c.inject(faults.EmptyBody(), faults.Watches())
 		pass(time.Hour)
-		if n := len(f.log.all()); n > 15 {
+		if n := len(f.Log.Lines()); n > 15 {
 			t.Errorf("%d lines, %d relists", n, f.stats().Relists)
 		}
 	})
@@ -228,7 +229,7 @@ func TestAWatchThatLeadsNowhereDoesNotFloodTheLog(t *testing.T) {
 				dead++
 			}
 		}
-		if n := len(f.log.all()); n > 15 || dead < 300 {
+		if n := len(f.Log.Lines()); n > 15 || dead < 300 {
 			t.Errorf("%d lines, not live in %d of 360 samples", n, dead)
 		}
 	})
@@ -262,8 +263,8 @@ func TestASingle405DoesNotEndRun(t *testing.T) {
 			return nil
 		})
 		f := start(c, podOptions{}, nil)
-		if pass(time.Minute); f.ended() {
-			t.Errorf("%v", f.err)
+		if pass(time.Minute); f.Ended() {
+			t.Errorf("%v", f.Stop())
 		}
 	})
 }
@@ -281,7 +282,7 @@ func TestAWithheldEventIsNoRollback(t *testing.T) {
 		pass(3 * time.Second)
 		c.gap(func() { c.put("shop/c") })
 		pass(time.Minute)
-		equal(t, "rollbacks", f.stats().Rollbacks, 0)
+		testkit.Equal(t, f.stats().Rollbacks, 0, "rollbacks")
 	})
 }
 
@@ -323,6 +324,6 @@ func TestDiscoveryObeysRetryAfter(t *testing.T) {
 		c.inject(faults.Throttle(30 * time.Second))
 		start(c, objectOptions{Resources: []string{"widgets." + simapi.Widgets.GVR().Group}}, nil)
 		pass(25 * time.Second)
-		equal(t, "requests", len(c.asked()), 1)
+		testkit.Equal(t, len(c.asked()), 1, "requests")
 	})
 }

@@ -9,6 +9,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/internal/testkit/check"
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
@@ -18,12 +19,12 @@ func TestRetryAfterIsObeyed(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			eachRepresentation(t, func(t tb, c *cluster, start func() *run) {
 				const delay = 47 * time.Second // longer than any backoff
-				var refused record[check.Request]
+				var refused testkit.List[check.Request]
 				throttle := func(r simapi.Request) error {
 					if r.Verb == simapi.Discover {
 						return nil
 					}
-					refused.add(check.Request{At: r.At, RetryAfter: delay})
+					refused.Add(check.Request{At: r.At, RetryAfter: delay})
 					return apierrors.NewTooManyRequests("the server is busy\nplease try again later", int(delay.Seconds()))
 				}
 				if atStart {
@@ -37,7 +38,7 @@ func TestRetryAfterIsObeyed(t *testing.T) {
 				pass(3 * delay)
 				c.churn(2 * time.Second)
 				mentions(t, r.status().Err, "busy")
-				holds(t, check.Polite(refused.all()))
+				holds(t, check.Polite(refused.All()))
 
 				c.refuse(nil)
 				if atStart {
@@ -73,7 +74,7 @@ func TestANewTokenIsUsedWithinTwoSeconds(t *testing.T) {
 			}
 			c.shuffle()
 			f.settles(2*time.Second, check.Lossless)
-			if log := strings.Join(f.log.all(), "\n"); strings.Contains(log, "-secret") {
+			if log := strings.Join(f.Log.Lines(), "\n"); strings.Contains(log, "-secret") {
 				t.Errorf("a token is in the log:\n%s", log)
 			}
 		})
@@ -91,9 +92,9 @@ func TestAForbiddenWatchIsNamedAtOnce(t *testing.T) {
 		f := start(c, podOptions{Namespaces: []string{"shop"}}, nil)
 		pass(time.Second)
 		mentions(t, f.status().Err, "watch", "pods", "shop", "forbidden")
-		equal(t, "it is logged", len(f.warnings()) > 0, true)
+		testkit.Equal(t, len(f.Warnings()) > 0, true, "it is logged")
 		pass(5 * time.Minute)
-		for _, s := range f.samples.all() {
+		for _, s := range f.Timeline().Samples {
 			if s.Live {
 				t.Fatalf("live at %v, with no watch", s.At)
 			}
@@ -128,7 +129,7 @@ func TestTheListDuringRecoveryIsRetriedToo(t *testing.T) {
 			return nil
 		})
 		pass(5 * time.Minute)
-		equal(t, "live", f.live(), false)
+		testkit.Equal(t, f.live(), false, "live")
 		c.refuse(nil)
 		f.settles(recovery, check.Converged)
 	})
@@ -162,7 +163,7 @@ func TestAResourceThatIsDeletedAndRecreated(t *testing.T) {
 		c.Uninstall(simapi.Widgets)
 		pass(3 * time.Minute)
 		f.expect("ADDED shop/a initial", "DELETED shop/a")
-		equal(t, "live", f.live(), false)
+		testkit.Equal(t, f.live(), false, "live")
 		mentions(t, f.status().Err, "widgets")
 
 		c.Install(simapi.Widgets)
@@ -183,8 +184,8 @@ func TestAResourceThatChangesVersionIsFollowedThere(t *testing.T) {
 		pass(recovery)
 		c.Put(next, "shop/a")
 		f.expect("ADDED shop/a initial", "MODIFIED shop/a")
-		equal(t, "resource", f.last().Resource, next.GVR())
-		equal(t, "apiVersion", f.last().Object.GetAPIVersion(), "example.com/v2")
+		testkit.Equal(t, f.last().Resource, next.GVR(), "resource")
+		testkit.Equal(t, f.last().Object.GetAPIVersion(), "example.com/v2", "apiVersion")
 	})
 }
 
@@ -220,16 +221,16 @@ func TestTheSearchAfterA404ObeysRetryAfter(t *testing.T) {
 	const delay = 20 * time.Second
 	simulate(t, func(t tb, c *cluster) {
 		follow(c, podOptions{})
-		var searches record[check.Request]
+		var searches testkit.List[check.Request]
 		c.refuse(func(r simapi.Request) error {
 			if r.Verb == simapi.Watch {
 				return apierrors.NewNotFound(r.Resource.GroupResource(), "")
 			}
-			searches.add(check.Request{At: r.At, RetryAfter: delay})
+			searches.Add(check.Request{At: r.At, RetryAfter: delay})
 			return apierrors.NewServerTimeout(r.Resource.GroupResource(), "list", int(delay/time.Second))
 		})
 		pass(recovery)
-		equal(t, "it searches again", len(searches.all()) > 1, true)
-		holds(t, check.Polite(searches.all()))
+		testkit.Equal(t, len(searches.All()) > 1, true, "it searches again")
+		holds(t, check.Polite(searches.All()))
 	})
 }

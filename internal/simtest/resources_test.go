@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
 
@@ -58,8 +59,8 @@ func TestEverySpellingIsFollowedPromptly(t *testing.T) {
 			f := start(c, objectOptions{Resources: []string{spelling}}, nil)
 			pass(2 * time.Minute)
 			mentions(t, f.status().Err, spelling, "waiting")
-			equal(t, "/readyz", f.probe("/readyz"), http.StatusServiceUnavailable)
-			equal(t, "warnings", len(f.warnings()), 1)
+			testkit.Equal(t, f.probe("/readyz"), http.StatusServiceUnavailable, "/readyz")
+			testkit.Equal(t, len(f.Warnings()), 1, "warnings")
 			arrives(t, c, f.run)
 		})
 	}
@@ -93,7 +94,7 @@ func TestDiscoveryThatHangsDoesNotSlowTheSearch(t *testing.T) {
 		start(c, objectOptions{Resources: []string{"widgets.example.com"}}, nil)
 		pass(time.Minute)
 		probes := slices.DeleteFunc(c.Requests(), func(r simapi.Request) bool { return r.Resource != simapi.Widgets.GVR() })
-		equal(t, "it probes", len(probes) > 20, true)
+		testkit.Equal(t, len(probes) > 20, true, "it probes")
 		for i, r := range probes[1:] {
 			// The server may ask the first watch of a new resource to wait for a second.
 			if pause := r.At.Sub(probes[i].At); pause > promptly-time.Second {
@@ -201,7 +202,7 @@ func TestAResourceRecreatedAsNamespacedKeepsToTheNamespaces(t *testing.T) {
 		away.Lift()
 		pass(recovery)
 		f.expectInAnyOrder("DELETED old inferred", "ADDED shop/a")
-		equal(t, "the stream", f.status().Name, `widgets.example.com in "shop"`)
+		testkit.Equal(t, f.status().Name, `widgets.example.com in "shop"`, "the stream")
 	})
 }
 
@@ -210,8 +211,8 @@ func TestTwoSpellingsOfOneResourceShareAStream(t *testing.T) {
 		f := start(c, objectOptions{Resources: widgetSpellings}, nil)
 		pass(time.Second)
 		arrives(t, c, f.run)
-		equal(t, "streams", len(f.Status()), 1)
-		if slices.ContainsFunc(f.log.all(), func(line string) bool { return strings.Contains(line, "level=ERROR") }) {
+		testkit.Equal(t, len(f.Status()), 1, "streams")
+		if slices.ContainsFunc(f.Log.Lines(), func(line string) bool { return strings.Contains(line, "level=ERROR") }) {
 			t.Errorf("an error was logged")
 		}
 	})

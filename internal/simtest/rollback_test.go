@@ -12,6 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/internal/testkit/check"
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
@@ -26,7 +27,7 @@ func TestAnObjectRewrittenAtTheSameVersionIsDelivered(t *testing.T) {
 		f.news()
 
 		c.Restore(backup)
-		equal(t, "version", c.Put(simapi.Pods, "shop/again", `{"spec":{"nodeName":"kept"}}`), lost)
+		testkit.Equal(t, c.Put(simapi.Pods, "shop/again", `{"spec":{"nodeName":"kept"}}`), lost, "version")
 		pass(maxSilence)
 		f.expect("MODIFIED shop/again inferred", "MODIFIED shop/changed inferred")
 
@@ -144,10 +145,10 @@ func TestARollbackThatIsOvertakenBetweenTwoProbesIsFound(t *testing.T) {
 		backup := c.Snapshot()
 		c.put("shop/a")
 		pass(time.Second)
-		var probes record[simapi.Request]
+		var probes testkit.List[simapi.Request]
 		c.refuse(func(r simapi.Request) error {
 			if r.Query.Get("limit") == "1" {
-				if probes.add(r); len(probes.all()) == 2 {
+				if probes.Add(r); len(probes.All()) == 2 {
 					c.putElsewhere(5)
 				}
 			}
@@ -173,7 +174,7 @@ func TestANewBodyAtTheSameVersionIsNoChangeByItself(t *testing.T) {
 		pass(maxSilence)
 		f.expect()
 		pod, _ := f.Get("shop", "a")
-		equal(t, "the kept body", pod.Spec.NodeName, "default")
+		testkit.Equal(t, pod.Spec.NodeName, "default", "the kept body")
 	})
 }
 
@@ -190,7 +191,7 @@ func TestARestoreThatOnlyBringsBackAnObjectIsSaid(t *testing.T) {
 		pass(maxSilence)
 		f.expect("ADDED shop/a inferred")
 		said := func(line string) bool { return strings.Contains(line, "may have been restored") }
-		equal(t, "it is logged", slices.ContainsFunc(f.warnings(), said), true)
+		testkit.Equal(t, slices.ContainsFunc(f.Warnings(), said), true, "it is logged")
 	})
 }
 
@@ -209,7 +210,7 @@ func TestAnObjectThatARestoreBringsBackIsDeletedUnderANewID(t *testing.T) {
 		c.putElsewhere(5)
 		c.Restart()
 		pass(maxSilence)
-		equal(t, "the ID is used again", vanish() == first, false)
+		testkit.Equal(t, vanish() == first, false, "the ID is used again")
 		f.expect("ADDED shop/a initial", "DELETED shop/a inferred", "ADDED shop/a inferred", "DELETED shop/a inferred")
 	})
 }
@@ -240,7 +241,7 @@ func TestARepairWhoseListFailsIsCountedOnce(t *testing.T) {
 		c.Set(func(b *simapi.Behavior) { b.LoseChanges = false })
 		c.proxy.Inject(faults.Status(503), faults.StreamingLists(), faults.Once())
 		f.settles(recovery, check.Converged)
-		equal(t, "repairs", f.stats().AuditRepairs, 1)
+		testkit.Equal(t, f.stats().AuditRepairs, 1, "repairs")
 	})
 }
 
@@ -298,7 +299,7 @@ func TestAWithheldEventAndAnAlteredBodyAreTakenForARestore(t *testing.T) {
 
 		pass(recovery)
 		f.expectInAnyOrder("MODIFIED shop/altered inferred", "ADDED shop/withheld inferred")
-		equal(t, "rollbacks", f.stats().Rollbacks, 1)
+		testkit.Equal(t, f.stats().Rollbacks, 1, "rollbacks")
 	})
 }
 
@@ -362,8 +363,8 @@ func restoreCampaign(t *rapid.T) {
 		ids[e.ID] = e
 		applyChange(got, e.Change)
 	}
-	equal(t, "objects", got, want)
-	equal(t, "live", f.live(), true)
+	testkit.Equal(t, got, want, "objects")
+	testkit.Equal(t, f.live(), true, "live")
 	holds(t, check.Polite(c.asked()))
 }
 

@@ -22,6 +22,7 @@ import (
 
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/filestore"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
 
@@ -54,7 +55,7 @@ func copyIn[T any](object *T) string { return metaOf(object).Annotations["copy"]
 
 // stories tells each event as "TYPE NAME OLD>NEW", by the annotation.
 func stories[T any](f *follower[T]) (lines []string) {
-	for _, e := range f.events.all() {
+	for _, e := range f.Events.All() {
 		old := "?"
 		if e.Old != nil {
 			old = copyIn(e.Old)
@@ -95,7 +96,7 @@ func savesTheSameForAnyValues[T any](t *testing.T) {
 					pass(time.Second)
 					c.putSecret(fmt.Sprint("shop/", run), suffix)
 					pass(time.Second)
-					_ = f.stop()
+					_ = f.Stop()
 					if c.putSecret("shop/a", fmt.Sprint(suffix, run)); run == 1 {
 						c.Compact()
 					}
@@ -108,14 +109,14 @@ func savesTheSameForAnyValues[T any](t *testing.T) {
 			seen[i] = map[string]bool{}
 			for _, values := range all {
 				for key, value := range values {
-					if equal(t, key+" has a password", hasPassword(value), false); strings.HasPrefix(key, "object/") {
+					if testkit.Equal(t, hasPassword(value), false, key+" has a password"); strings.HasPrefix(key, "object/") {
 						seen[i][key+string(value)] = true
 					}
 				}
 			}
 		}
-		equal(t, "count of records", len(seen[0]), 6)
-		equal(t, spelling, seen[0], seen[1])
+		testkit.Equal(t, len(seen[0]), 6, "count of records")
+		testkit.Equal(t, seen[0], seen[1], spelling)
 	}
 }
 
@@ -164,18 +165,19 @@ func readsSecretsAgain[T any](t *testing.T) {
 
 		f := follow(c, opts)
 		pass(recovery)
-		equal(t, "events", stories(f), map[string][]string{
+		testkit.Equal(t, stories(f), map[string][]string{
 			"nothing": {"MODIFIED rotated hunter1>hunter2", "MODIFIED rotated hunter2>hunter3", "DELETED gone hunter1>hunter1"},
 			"lists":   {"MODIFIED rotated ?>hunter2", "MODIFIED rotated hunter2>hunter3", "DELETED gone ?>hunter1"},
 			"all":     {"MODIFIED rotated ?>hunter3", "DELETED gone ?>"},
-		}[lost])
-		equal(t, "labels of the deleted", metaOf(f.last().Object).Labels, map[string]string{"team": "a"})
+		}[lost], "events")
+
+		testkit.Equal(t, metaOf(f.last().Object).Labels, map[string]string{"team": "a"}, "labels of the deleted")
 		still, _ := f.Get("shop", "still")
-		equal(t, "Get", copyIn(still), "hunter1")
-		equal(t, "List", len(f.List()), 2)
+		testkit.Equal(t, copyIn(still), "hunter1", "Get")
+		testkit.Equal(t, len(f.List()), 2, "List")
 		c.putSecret("shop/still", "2")
-		equal(t, "Old", copyIn(f.last().Old), "hunter1")
-		equal(t, "warnings", tail(f.warnings()), "")
+		testkit.Equal(t, copyIn(f.last().Old), "hunter1", "Old")
+		testkit.Equal(t, tail(f.Warnings()), "", "warnings")
 	})
 }
 
@@ -262,8 +264,8 @@ func TestErrorsQuoteNoValueOfASecret(t *testing.T) {
 		f := follow(c, secretOptions{Resources: []string{"secrets"}, OnChange: func(s *corev1.Secret) any {
 			return unencodable(s.Data["password"])
 		}})
-		equal(t, "warnings", len(f.warnings()), 1)
-		equal(t, "a value is quoted", hasPassword(fmt.Append(nil, err, f.log.all())), false)
+		testkit.Equal(t, len(f.Warnings()), 1, "warnings")
+		testkit.Equal(t, hasPassword(fmt.Append(nil, err, f.Log.Lines())), false, "a value is quoted")
 	})
 }
 
@@ -340,7 +342,7 @@ func migrateSample(t *testing.T, crashAfter int, history bool) {
 		}
 		return n
 	}
-	equal(t, "traces before", found(), 10)
+	testkit.Equal(t, found(), 10, "traces before")
 
 	simulate(t, func(t tb, c *cluster) {
 		sampleOfSecrets(c)
@@ -348,14 +350,14 @@ func migrateSample(t *testing.T, crashAfter int, history bool) {
 		runFor := func() *follower[corev1.Pod] {
 			f := start(c, pods, nil)
 			pass(recovery)
-			_ = f.stop()
+			_ = f.Stop()
 			return f
 		}
 		runFor().expect()
 		pods.Store = store
 		c.put("shop/web")
-		equal(t, "the old body of a Pod", nodeOf(runFor().last().Old), "north")
-		equal(t, "traces after", found(), 0)
+		testkit.Equal(t, nodeOf(runFor().last().Old), "north", "the old body of a Pod")
+		testkit.Equal(t, found(), 0, "traces after")
 
 		c.putSecret("shop/rotated", "2")
 		c.Put(secrets, "shop/touched")
@@ -371,11 +373,11 @@ func migrateSample(t *testing.T, crashAfter int, history bool) {
 		pass(recovery)
 		c.Put(secrets, "shop/still")
 		pass(time.Second)
-		_ = f.stop()
-		equal(t, "events", stories(f), want)
-		equal(t, "labels of the deleted", f.last().Object.Labels["team"], "a")
+		_ = f.Stop()
+		testkit.Equal(t, stories(f), want, "events")
+		testkit.Equal(t, f.last().Object.Labels["team"], "a", "labels of the deleted")
 		runOnce(c, objectOptions{Store: store, Resources: []string{"secrets"}, Namespaces: []string{"bank", "mall", "cafe"}})
-		equal(t, "traces at the end", found(), 0)
+		testkit.Equal(t, found(), 0, "traces at the end")
 	})
 }
 
@@ -400,7 +402,7 @@ func TestAStoreIsWipedOnlyAfterAReleaseThatSavedValues(t *testing.T) {
 			t.Helper()
 			runOnce(c, opts)
 			runOnce(c, opts)
-			equal(t, "wipes "+what, wipes, want)
+			testkit.Equal(t, wipes, want, "wipes "+what)
 		}
 		twice("of new state", 0)
 

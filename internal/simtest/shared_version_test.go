@@ -13,7 +13,9 @@ import (
 
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/internal/testkit/check"
+	"github.com/steadywatch/steadywatch/internal/testkit/record"
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
 
@@ -51,7 +53,7 @@ func TestAWatchThatEndsWithinAVersionLosesNothing(t *testing.T) {
 			c.inject(fault, faults.Watches(), faults.Interrupt(), faults.Times(2))
 			write()
 			f.settles(recovery, check.Lossless)
-			equal(t, "repairs", f.stats().AuditRepairs, 0)
+			testkit.Equal(t, f.stats().AuditRepairs, 0, "repairs")
 		})
 	}
 }
@@ -65,10 +67,10 @@ func TestAReplayIsNoReasonForAnAuditAndEnds(t *testing.T) {
 		f.settles(0, check.Lossless)
 		var replays int
 		for _, r := range c.proxy.Requests()[before:] {
-			equal(t, "verb", r.Verb, faults.VerbWatch)
+			testkit.Equal(t, r.Verb, faults.VerbWatch, "verb")
 			replays += r.Events / len(twenty)
 		}
-		equal(t, "replays", replays, 1)
+		testkit.Equal(t, replays, 1, "replays")
 	})
 }
 
@@ -85,7 +87,7 @@ func stopWithin(c *cluster, opts podOptions, write func(), taken int) *run {
 	f.awaitSync(promptly)
 	write()
 	pass(time.Second)
-	_ = f.stop()
+	_ = f.Stop()
 	return f.run
 }
 
@@ -99,7 +101,7 @@ func TestARestartWithinAVersionLosesAndRepeatsNothing(t *testing.T) {
 			h := first.history()
 			h.Delivered = append(h.Delivered, second.history().Delivered...)
 			holds(t, check.Lossless(h))
-			equal(t, "repairs", second.stats().AuditRepairs, 0)
+			testkit.Equal(t, second.stats().AuditRepairs, 0, "repairs")
 		})
 	}
 }
@@ -115,7 +117,7 @@ func TestAnAuditWaitsForTheRestOfAVersion(t *testing.T) {
 		f.awaitSync(promptly)
 		write()
 		f.settles(recovery, check.Lossless)
-		equal(t, "repairs", f.stats().AuditRepairs, 0)
+		testkit.Equal(t, f.stats().AuditRepairs, 0, "repairs")
 	})
 }
 
@@ -126,7 +128,7 @@ func TestWithoutTheHistoryOfAVersionTheWatchGoesOnFromIt(t *testing.T) {
 		c.gap(func() {})
 		c.put("shop/a", "shop/a")
 		f.settles(recovery, check.Lossless)
-		equal(t, "relists", f.stats().Relists, 0)
+		testkit.Equal(t, f.stats().Relists, 0, "relists")
 	})
 	eachSharedVersion(t, "cut", func(t tb, c *cluster, write func()) {
 		f := follow(c, podOptions{})
@@ -136,7 +138,7 @@ func TestWithoutTheHistoryOfAVersionTheWatchGoesOnFromIt(t *testing.T) {
 		within(t, promptly, "an event comes", func() bool { return !f.last().Initial })
 		c.Compact()
 		f.settles(recovery, check.Converged)
-		equal(t, "the last event is inferred", f.last().Inferred, true)
+		testkit.Equal(t, f.last().Inferred, true, "the last event is inferred")
 	})
 }
 
@@ -151,16 +153,16 @@ func TestAHealersClientGetsEachEventOfAVersionOnce(t *testing.T) {
 					list, err := h.list(metav1.ListOptions{})
 					holds(t, err)
 					options := metav1.ListOptions{ResourceVersion: list.(metav1.ListInterface).GetResourceVersion(), TimeoutSeconds: &timeout}
-					var names record[string]
+					var names testkit.List[string]
 					go func() {
 						for w, err := h.open(options); err == nil; w, err = h.open(options) {
 							for e := range w.ResultChan() {
 								if e.Type == watch.Error {
 									return
 								}
-								change := changeOf(check.Type(e.Type), e.Object)
+								change := record.Change(check.Type(e.Type), e.Object.(metav1.Object))
 								options.ResourceVersion = change.ResourceVersion
-								names.add(change.Namespace + "/" + change.Name)
+								names.Add(change.Namespace + "/" + change.Name)
 							}
 						}
 					}()
@@ -168,7 +170,7 @@ func TestAHealersClientGetsEachEventOfAVersionOnce(t *testing.T) {
 					c.inject(fault, faults.Watches(), faults.Interrupt(), faults.Times(2))
 					write()
 					pass(recovery)
-					equal(t, "events", slices.Sorted(slices.Values(names.all())), twenty)
+					testkit.Equal(t, slices.Sorted(slices.Values(names.All())), twenty, "events")
 				})
 			}
 		}
@@ -193,7 +195,7 @@ func TestAHealersClientThatHasListedGetsNoReplay(t *testing.T) {
 		if n := events(write); n == 0 || n == len(twenty) {
 			t.Fatalf("the first watch brought %d events, want a part of the version", n)
 		}
-		equal(t, "events after the second list", events(func() {}), 0)
+		testkit.Equal(t, events(func() {}), 0, "events after the second list")
 	})
 }
 
@@ -205,7 +207,7 @@ func TestAHealersClientGetsItsReplayWhateverOthersHad(t *testing.T) {
 			w, err := h.open(metav1.ListOptions{ResourceVersion: from, TimeoutSeconds: new(int64(1))})
 			holds(t, err)
 			for e := range w.ResultChan() {
-				n, last = n+1, changeOf(check.Type(e.Type), e.Object).ResourceVersion
+				n, last = n+1, record.Change(check.Type(e.Type), e.Object.(metav1.Object)).ResourceVersion
 			}
 			return n, last
 		}
@@ -228,8 +230,8 @@ func TestARestartWithinAVersionFindsEveryOldBody(t *testing.T) {
 		stopWithin(c, opts, write, 7)
 		opts.KeepObjects = true
 		second := follow(c, opts)
-		equal(t, "events", len(second.events.all()), 13)
-		for _, e := range second.events.all() {
+		testkit.Equal(t, len(second.Events.All()), 13, "events")
+		for _, e := range second.Events.All() {
 			if e.Type != steadywatch.Added && e.Old == nil {
 				t.Errorf("%s %s has no old object", e.Type, e.Name)
 			}

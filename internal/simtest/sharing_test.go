@@ -11,6 +11,7 @@ import (
 
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
 
@@ -23,7 +24,7 @@ func sharedCluster(c *cluster) *steadywatch.Cluster {
 // startOn is like start, for a Watcher of a shared Cluster.
 func startOn[T any](c *cluster, shared *steadywatch.Cluster, opts steadywatch.Options[T]) *follower[T] {
 	f := prepare(c, opts)
-	opts.Logger = slog.New(slog.NewTextHandler(&f.log, nil))
+	opts.Logger = slog.New(slog.NewTextHandler(&f.Log, nil))
 	w, err := steadywatch.NewWatcher(shared, opts)
 	holds(c.t, err)
 	f.Watcher, f.watcher = w, w
@@ -43,25 +44,25 @@ func TestUsersOfAClusterShareOneConnectionAndDiscovery(t *testing.T) {
 		healer, err := shared.NewHealer(steadywatch.HealOptions{Expect: opts.Resources})
 		holds(t, err)
 		pass(10 * time.Millisecond)
-		mentions(t, first.stop(), "canceled") // during the discovery that it started
+		mentions(t, first.Stop(), "canceled") // during the discovery that it started
 		second.awaitSync(time.Second)
 		holds(t, healer.Close())
 		c.Put(simapi.Widgets, "shop/bolt")
 		second.expect("ADDED shop/bolt")
-		equal(t, "warnings", len(second.warnings()), 0)
+		testkit.Equal(t, len(second.Warnings()), 0, "warnings")
 
 		discoveries := 0
 		for _, r := range c.proxy.Requests() {
-			equal(t, "the connection of "+r.Path, r.Connection, 1)
+			testkit.Equal(t, r.Connection, 1, "the connection of "+r.Path)
 			if r.Path == "/apis" {
 				discoveries++
 			}
 		}
-		equal(t, "discoveries", discoveries, 1)
+		testkit.Equal(t, discoveries, 1, "discoveries")
 
-		mentions(t, second.stop(), "canceled")
+		mentions(t, second.Stop(), "canceled")
 		pass(time.Second)
-		equal(t, "goroutines after the last user", bubbleGoroutines(), idle)
+		testkit.Equal(t, bubbleGoroutines(), idle, "goroutines after the last user")
 		startOn(c, shared, opts).awaitSync(time.Second)
 	})
 }
@@ -74,9 +75,10 @@ func TestWatchersOfAClusterShareOneBudget(t *testing.T) {
 		}
 		a, b := startOn(c, shared, opts), startOn(c, shared, opts)
 		pass(time.Millisecond)
-		equal(t, "requests at once", len(slices.DeleteFunc(c.proxy.Requests(), func(r faults.Request) bool {
+		testkit.Equal(t, len(slices.DeleteFunc(c.proxy.Requests(), func(r faults.Request) bool {
 			return r.Verb == faults.VerbWatch && !r.IsStreamingList()
-		})), 25)
+		})), 25, "requests at once")
+
 		a.awaitSync(time.Second)
 		b.awaitSync(time.Second)
 	})
@@ -94,7 +96,7 @@ func TestAStalledWatcherKeepsItsOwnMaxSilenceAndHarmsNoOther(t *testing.T) {
 		pass(recovery)
 		c.put("shop/a")
 		pods.expect("ADDED shop/a")
-		equal(t, "the other's reconnects", pods.stats().Reconnects, map[string]uint64{})
+		testkit.Equal(t, pods.stats().Reconnects, map[string]uint64{}, "the other's reconnects")
 	})
 }
 
@@ -141,7 +143,7 @@ func TestWaitForSync(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), recovery)
 			defer cancel()
 			f, began := start(c, test.opts, failOnce), time.Now()
-			equal(t, "WaitForSync", f.WaitForSync(ctx), test.synced)
+			testkit.Equal(t, f.WaitForSync(ctx), test.synced, "WaitForSync")
 			if took := time.Since(began); took < test.least || took > test.most {
 				t.Errorf("it took %v, want %v to %v", took, test.least, test.most)
 			}

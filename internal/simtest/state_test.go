@@ -24,6 +24,7 @@ import (
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/faults"
 	"github.com/steadywatch/steadywatch/filestore"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/internal/testkit/check"
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
@@ -40,7 +41,7 @@ func runOnce[T any](c *cluster, opts steadywatch.Options[T], want ...string) *fo
 	f := start(c, opts, nil)
 	pass(recovery)
 	f.expectInAnyOrder(want...)
-	if err := f.stop(); !errors.Is(err, context.Canceled) {
+	if err := f.Stop(); !errors.Is(err, context.Canceled) {
 		c.t.Errorf("Run = %v", err)
 	}
 	return f
@@ -195,7 +196,7 @@ func TestAnEditedSelectorGivesTheDifferenceUnderNewIDs(t *testing.T) {
 			ids[runOnce(c, narrow, "DELETED shop/b inferred").last().ID] = true
 			ids[runOnce(c, podOptions{Store: store}, "ADDED shop/b inferred").last().ID] = true
 		}
-		equal(t, "distinct IDs", len(ids), 5)
+		testkit.Equal(t, len(ids), 5, "distinct IDs")
 	})
 }
 
@@ -209,8 +210,8 @@ func TestAnEditedSelectorBeginsWithAList(t *testing.T) {
 			runOnce(c, podOptions{Store: narrow.Store}, "ADDED shop/a initial")
 			before := len(c.Requests())
 			f := runOnce(c, narrow, "DELETED shop/a inferred")
-			equal(t, "the first request lists", c.Requests()[before].Lists(), true)
-			equal(t, "warnings", f.warnings(), nil)
+			testkit.Equal(t, c.Requests()[before].Lists(), true, "the first request lists")
+			testkit.Equal(t, f.Warnings(), nil, "warnings")
 		})
 	}
 }
@@ -227,9 +228,9 @@ func TestAnotherVersionKeepsTheStateAndShowsNoOldShape(t *testing.T) {
 		v2.Version = "v2"
 		c.Install(v2)
 		opts.Resources = []string{"widgets.v2.example.com"}
-		equal(t, "apiVersion", runOnce(c, opts, "DELETED shop/b inferred").last().Object.GetAPIVersion(), "example.com/v2")
+		testkit.Equal(t, runOnce(c, opts, "DELETED shop/b inferred").last().Object.GetAPIVersion(), "example.com/v2", "apiVersion")
 		c.Put(v2, "shop/a")
-		equal(t, "old apiVersion", runOnce(c, opts, "MODIFIED shop/a").last().Old.GetAPIVersion(), "example.com/v2")
+		testkit.Equal(t, runOnce(c, opts, "MODIFIED shop/a").last().Old.GetAPIVersion(), "example.com/v2", "old apiVersion")
 	})
 }
 
@@ -240,21 +241,21 @@ func TestBodiesAreSavedOnlyWhileKeepObjectsAsks(t *testing.T) {
 		c.Put(simapi.Pods, "bank/b", onNode("north"))
 		both := podOptions{Store: store, Namespaces: []string{"shop", "bank"}, SkipExisting: true}
 		runOnce(c, both)
-		equal(t, "a body is saved", store.contains("north"), false)
+		testkit.Equal(t, store.contains("north"), false, "a body is saved")
 
 		both.KeepObjects = true
 		down(func() { c.put("shop/new") })
 		runOnce(c, both, "ADDED shop/new"+origin)
 		down(func() { c.Put(simapi.Pods, "shop/a", onNode("south")) })
-		equal(t, "Old", nodeOf(runOnce(c, both, "MODIFIED shop/a"+origin).last().Old), "north")
+		testkit.Equal(t, nodeOf(runOnce(c, both, "MODIFIED shop/a"+origin).last().Old), "north", "Old")
 
 		runOnce(c, podOptions{Store: store, Namespaces: []string{"shop"}})
-		equal(t, "a body is left", store.contains("south"), false)
-		equal(t, "a body is left in the stream that was removed", store.contains("north"), false)
+		testkit.Equal(t, store.contains("south"), false, "a body is left")
+		testkit.Equal(t, store.contains("north"), false, "a body is left in the stream that was removed")
 
 		runOnce(c, both)
 		down(func() { c.Delete(simapi.Pods, "bank/b") })
-		equal(t, "the deleted body", nodeOf(runOnce(c, both, "DELETED bank/b"+origin).last().Object), "north")
+		testkit.Equal(t, nodeOf(runOnce(c, both, "DELETED bank/b"+origin).last().Object), "north", "the deleted body")
 	})
 }
 
@@ -269,7 +270,7 @@ func TestMetadataOnlyMayBeSwitchedOnAndOff(t *testing.T) {
 		runOnce(c, metadata, "MODIFIED shop/b")
 		runOnce(c, whole)
 		c.put("shop/a")
-		equal(t, "Old", nodeOf(runOnce(c, whole, "MODIFIED shop/a").last().Old), "north")
+		testkit.Equal(t, nodeOf(runOnce(c, whole, "MODIFIED shop/a").last().Old), "north", "Old")
 	})
 }
 
@@ -326,7 +327,7 @@ func refused(c *cluster, store *memoryStore, words ...string) {
 	f := start(c, objectOptions{Store: store, Resources: []string{"nodes", "pods", "widgets"}}, nil)
 	mentions(c.t, f.awaitEnd(), words...)
 	f.expect()
-	equal(c.t, "the state", store.clone().values, before.values)
+	testkit.Equal(c.t, store.clone().values, before.values, "the state")
 }
 
 func TestTheStateOfAnotherClusterIsRefused(t *testing.T) {
@@ -380,7 +381,7 @@ func TestAFullDiskHoldsEventsBackAndLosesNone(t *testing.T) {
 		c.put("shop/b", "shop/c")
 		pass(recovery)
 		f.expect("ADDED shop/b")
-		if err := f.stop(); !errors.Is(err, full) || errors.Is(err, context.Canceled) {
+		if err := f.Stop(); !errors.Is(err, full) || errors.Is(err, context.Canceled) {
 			t.Errorf("Run = %v, want %v alone", err, full)
 		}
 		store.fail(nil)
@@ -402,16 +403,16 @@ func TestABatchIsCommittedOnlyOnceItIsFlushed(t *testing.T) {
 		pass(5 * time.Second)
 		c.put("shop/b")
 		pass(4 * time.Second)
-		equal(t, "flushes inside the window", flushes.Load(), 0)
+		testkit.Equal(t, flushes.Load(), 0, "flushes inside the window")
 		insideWindow := store.clone()
 		pass(time.Second)
-		equal(t, "flushes at its end", flushes.Load(), 1)
+		testkit.Equal(t, flushes.Load(), 1, "flushes at its end")
 		afterWindow := store.clone()
 
 		c.put("shop/c")
 		f.expect("ADDED shop/a", "ADDED shop/b", "ADDED shop/c")
-		equal(t, "Run", f.stop().Error(), context.Canceled.Error())
-		equal(t, "flushes after the stop", flushes.Load(), 2)
+		testkit.Equal(t, f.Stop().Error(), context.Canceled.Error(), "Run")
+		testkit.Equal(t, flushes.Load(), 2, "flushes after the stop")
 
 		runOnce(c, podOptions{Store: insideWindow}, "ADDED shop/a", "ADDED shop/b", "ADDED shop/c")
 		runOnce(c, podOptions{Store: afterWindow}, "ADDED shop/c")
@@ -457,7 +458,7 @@ func TestALastFlushThatFailsCommitsNothing(t *testing.T) {
 			armed.Store(true)
 			f.slowHandler = true
 			stopped := time.Now()
-			if err := f.stop(); !errors.Is(err, errSink) || errors.Is(err, context.Canceled) || time.Since(stopped) > 10*time.Second {
+			if err := f.Stop(); !errors.Is(err, errSink) || errors.Is(err, context.Canceled) || time.Since(stopped) > 10*time.Second {
 				t.Errorf("Run = %v after %v, want %v alone within 10s", err, time.Since(stopped), errSink)
 			}
 			runOnce(c, podOptions{Store: store}, "ADDED shop/a")
@@ -499,18 +500,18 @@ func (s observedStore) Commit(ctx context.Context, puts map[string][]byte, delet
 // crashes runs a Watcher whose handler is slower than a commit, so that one falls
 // after every event, and returns all the ways in which it could have died.
 func crashes(c *cluster, opts podOptions, store *memoryStore) ([]check.Event, []crash) {
-	var all record[crash]
+	var all testkit.List[crash]
 	var f *follower[corev1.Pod]
-	all.add(crash{store.clone(), 0})
-	opts.Store = observedStore{store, func() { all.add(crash{store.clone(), len(f.delivered.all())}) }}
+	all.Add(crash{store.clone(), 0})
+	opts.Store = observedStore{store, func() { all.Add(crash{store.clone(), len(f.Acknowledged.All())}) }}
 	f = prepare(c, opts)
 	f.begin(func(context.Context, podEvent) error {
 		time.Sleep(25*time.Millisecond + time.Microsecond)
 		return nil
 	})
 	pass(20 * time.Second)
-	_ = f.stop()
-	return f.delivered.all(), all.all()
+	_ = f.Stop()
+	return f.Acknowledged.All(), all.All()
 }
 
 // The committed events of all runs must read as those of one run that never died.
@@ -584,11 +585,11 @@ func TestACrashAtEachCommitOfAnEdit(t *testing.T) {
 			c.Delete(simapi.Pods, "shop/b")
 
 			events, points := crashes(c, test.after, store)
-			equal(t, "events", len(events), test.events)
+			testkit.Equal(t, len(events), test.events, "events")
 			byID := func(a, b check.Event) int { return strings.Compare(a.ID, b.ID) }
 			for i, point := range points {
 				again, _ := crashes(c, test.after, point.store)
-				equal(t, fmt.Sprint("after commit ", i), slices.SortedFunc(slices.Values(again), byID), slices.SortedFunc(slices.Values(events[point.events:]), byID))
+				testkit.Equal(t, slices.SortedFunc(slices.Values(again), byID), slices.SortedFunc(slices.Values(events[point.events:]), byID), fmt.Sprint("after commit ", i))
 			}
 		})
 	}
@@ -612,8 +613,8 @@ func TestTheSampleOfFormat1(t *testing.T) {
 			opts.Store, opts.KeepObjects = store, true
 			f := start(c, opts, nil)
 			pass(recovery)
-			_ = f.stop()
-			for _, e := range f.events.all() {
+			_ = f.Stop()
+			for _, e := range f.Events.All() {
 				line := fmt.Sprintf("%s %s %s %s/%s initial=%t inferred=%t", e.ID, e.Type, e.Resource.Resource, e.Namespace, e.Name, e.Initial, e.Inferred)
 				if e.Old != nil {
 					line += " was=" + e.Old.GetLabels()["team"]
@@ -655,13 +656,14 @@ func TestTheSampleOfFormat1(t *testing.T) {
 		c.Install(simapi.Widgets)
 		c.Put(simapi.Widgets, "shop/late")
 		resume(widgets)
-		equal(t, "events", got, []string{
+		testkit.Equal(t, got, []string{
 			"c154a55578cf4d72c99c970e510de2d7 MODIFIED pods shop/armed initial=false inferred=false was=b",
 			"b9984fc1533fcafdb584c014a80d43f3 MODIFIED configmaps shop/b initial=false inferred=false was=a",
 			"72ed3cf61480740868bcce67faf15eb3 DELETED configmaps bank/c initial=false inferred=true was=a",
 			"135674e297b7d65181fe51e8dffad690 DELETED nodes /west initial=false inferred=true was=a",
 			"c7b7c13ad0a7ec1278997c1b90a71959 ADDED widgets shop/late initial=false inferred=false",
-		})
+		}, "events")
+
 	})
 }
 

@@ -14,19 +14,20 @@ import (
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/faults"
 	"github.com/steadywatch/steadywatch/internal/kube/api"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 )
 
 func TestProbesBeforeDuringAndAfterRun(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
 		f := prepare(c, steadywatch.Options[corev1.Pod]{})
 		probes := func() []int { return []int{f.probe("/livez"), f.probe("/readyz")} }
-		equal(t, "before", probes(), []int{http.StatusOK, http.StatusServiceUnavailable})
+		testkit.Equal(t, probes(), []int{http.StatusOK, http.StatusServiceUnavailable}, "before")
 		f.begin(nil)
 		f.awaitSync(5 * time.Second)
-		equal(t, "during", probes(), []int{http.StatusOK, http.StatusOK})
-		mentions(t, f.stop(), "canceled")
-		equal(t, "after", probes(), []int{http.StatusServiceUnavailable, http.StatusServiceUnavailable})
-		equal(t, "state", f.status().State, steadywatch.Stopped)
+		testkit.Equal(t, probes(), []int{http.StatusOK, http.StatusOK}, "during")
+		mentions(t, f.Stop(), "canceled")
+		testkit.Equal(t, probes(), []int{http.StatusServiceUnavailable, http.StatusServiceUnavailable}, "after")
+		testkit.Equal(t, f.status().State, steadywatch.Stopped, "state")
 	})
 }
 
@@ -88,9 +89,9 @@ func TestStatsCountCallsAndAreACopy(t *testing.T) {
 		f.awaitSync(time.Minute)
 		clear(f.stats().Events)
 		s := f.stats()
-		equal(t, "events", s.Events, map[steadywatch.EventType]uint64{steadywatch.Added: 2})
-		equal(t, "calls and retries", []uint64{s.HandlerCalls, s.HandlerRetries}, []uint64{4, 2})
-		equal(t, "time", s.HandlerTime, 4*time.Second)
+		testkit.Equal(t, s.Events, map[steadywatch.EventType]uint64{steadywatch.Added: 2}, "events")
+		testkit.Equal(t, []uint64{s.HandlerCalls, s.HandlerRetries}, []uint64{4, 2}, "calls and retries")
+		testkit.Equal(t, s.HandlerTime, 4*time.Second, "time")
 	})
 }
 
@@ -114,13 +115,13 @@ func TestAStuckStoreFailsBothProbes(t *testing.T) {
 		delay.Store(int64(10 * maxSilence))
 		c.put("shop/a")
 		pass(maxSilence - time.Second)
-		equal(t, "while it is slow", probes(), []int{http.StatusOK, http.StatusOK})
+		testkit.Equal(t, probes(), []int{http.StatusOK, http.StatusOK}, "while it is slow")
 		pass(2 * time.Second)
-		equal(t, "while it is stuck", probes(), []int{http.StatusServiceUnavailable, http.StatusServiceUnavailable})
+		testkit.Equal(t, probes(), []int{http.StatusServiceUnavailable, http.StatusServiceUnavailable}, "while it is stuck")
 		mentions(t, f.status().Err, "the store is stuck")
 		pass(10 * maxSilence)
-		equal(t, "afterwards", probes(), []int{http.StatusOK, http.StatusOK})
-		equal(t, "warnings", strings.Count(strings.Join(f.warnings(), ""), "store is stuck"), 1)
+		testkit.Equal(t, probes(), []int{http.StatusOK, http.StatusOK}, "afterwards")
+		testkit.Equal(t, strings.Count(strings.Join(f.Warnings(), ""), "store is stuck"), 1, "warnings")
 	})
 }
 
@@ -141,10 +142,10 @@ func TestBusyTimeCoversEveryCallAsItRuns(t *testing.T) {
 		slow.Store(true)
 		c.put("shop/a")
 		pass(500 * time.Millisecond)
-		equal(t, "in the first call", f.BusyTime(), steadywatch.BusyTime{Handler: 500 * time.Millisecond})
+		testkit.Equal(t, f.BusyTime(), steadywatch.BusyTime{Handler: 500 * time.Millisecond}, "in the first call")
 		pass(5 * time.Second)
 		slow.Store(false)
 		pass(5 * time.Second)
-		equal(t, "afterwards", f.BusyTime(), steadywatch.BusyTime{Handler: time.Second, Flush: 2 * time.Second, Commit: 4 * time.Second})
+		testkit.Equal(t, f.BusyTime(), steadywatch.BusyTime{Handler: time.Second, Flush: 2 * time.Second, Commit: 4 * time.Second}, "afterwards")
 	})
 }

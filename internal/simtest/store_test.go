@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/internal/testkit/check"
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
@@ -73,7 +74,7 @@ func TestACleanRestartDeliversExactlyWhatWasMissed(t *testing.T) {
 			f := follow(c, opts)
 			pass(recovery)
 			f.expect(want...)
-			_ = f.stop()
+			_ = f.Stop()
 		}
 		c.put("shop/a", "shop/b")
 		session("ADDED shop/a initial", "ADDED shop/b initial")
@@ -97,11 +98,11 @@ func TestAfterACrashOnlyTheUncommittedComesAgain(t *testing.T) {
 		remains := store.clone()
 		c.put("shop/b")
 		id := first.last().ID
-		_ = first.stop()
+		_ = first.Stop()
 
 		second := follow(c, podOptions{Store: remains})
 		second.expect("ADDED shop/b")
-		equal(t, "ID", second.last().ID, id)
+		testkit.Equal(t, second.last().ID, id, "ID")
 	})
 }
 
@@ -140,7 +141,7 @@ func TestANewFilterVersionIsWorkedOutSilently(t *testing.T) {
 		c.Put(simapi.Pods, "shop/b", onNode("south"))
 		first := follow(c, on("north"))
 		first.expect("ADDED shop/a initial")
-		_ = first.stop()
+		_ = first.Stop()
 
 		second := follow(c, on("south"))
 		c.put("shop/b")
@@ -170,13 +171,13 @@ func TestAFailedFlushBringsItsEventsAgain(t *testing.T) {
 func TestAResumeDoesNotEndABatchEarly(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
 		store := newStore()
-		_ = follow(c, podOptions{Store: store}).stop()
+		_ = follow(c, podOptions{Store: store}).Stop()
 		c.put("shop/a")
 		follow(c, podOptions{Store: store, FlushEvery: time.Hour, Flush: func(context.Context) error { return nil }})
 		saved := func() bool { _, ok := store.clone().values["object/pods/shop/a"]; return ok }
 		pass(time.Minute)
-		equal(t, "saved inside the window", saved(), false)
+		testkit.Equal(t, saved(), false, "saved inside the window")
 		pass(time.Hour)
-		equal(t, "saved after it", saved(), true)
+		testkit.Equal(t, saved(), true, "saved after it")
 	})
 }

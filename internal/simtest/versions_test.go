@@ -13,6 +13,7 @@ import (
 
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/internal/testkit/check"
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
@@ -48,7 +49,7 @@ func TestANamespacesLastChangesComeFromAnyEtcd(t *testing.T) {
 				pass(2 * time.Second)
 				c.put("shop/later")
 			}
-			equal(t, "streams", len(f.Status()), 1)
+			testkit.Equal(t, len(f.Status()), 1, "streams")
 			events := f.news()
 			for _, key := range twenty {
 				if added := slices.Index(events, "ADDED "+key); added < 0 || added > slices.Index(events, "DELETED "+key+" inferred") {
@@ -82,9 +83,9 @@ func TestAVersionThatAListSpellsInAnotherWayIsNoChange(t *testing.T) {
 		r.expect("ADDED shop/listed initial", "ADDED shop/watched", "ADDED shop/missed")
 		pass(3 * auditEvery)
 		r.expect()
-		equal(t, "warnings", len(r.warnings()), 0)
-		equal(t, "repairs", r.stats().AuditRepairs, 0)
-		equal(t, "audits", r.stats().Audits, 3)
+		testkit.Equal(t, len(r.Warnings()), 0, "warnings")
+		testkit.Equal(t, r.stats().AuditRepairs, 0, "repairs")
+		testkit.Equal(t, r.stats().Audits, 3, "audits")
 
 		c.put("shop/watched", "shop/missed")
 		r.news()
@@ -113,11 +114,11 @@ func TestARespelledVersionIsNoChangeAfterARestart(t *testing.T) {
 				pass(2 * auditEvery)
 				c.put("shop/b")
 				pass(time.Second)
-				equal(t, "events", len(f.news()), 2)
+				testkit.Equal(t, len(f.news()), 2, "events")
 				if run > 0 { // Where neither is a number, the first list has to show that.
-					equal(t, "repairs", f.stats().AuditRepairs, 0)
+					testkit.Equal(t, f.stats().AuditRepairs, 0, "repairs")
 				}
-				_ = f.stop()
+				_ = f.Stop()
 				c.put("shop/a")
 			}
 		})
@@ -138,13 +139,13 @@ func TestARespelledVersionIsNoChangeToASavedSecret(t *testing.T) {
 				c.putSecret("shop/a", "2")
 				c.putSecret("shop/b", "1")
 				pass(time.Second)
-				_ = f.stop()
+				_ = f.Stop()
 
 				c.putSecret("shop/b", "2")
 				f = follow(c, opts)
 				pass(2 * auditEvery)
 				old := map[bool]string{false: "?", true: "hunter1"}[keep]
-				equal(t, "events", stories(f), []string{"MODIFIED b " + old + ">hunter2"})
+				testkit.Equal(t, stories(f), []string{"MODIFIED b " + old + ">hunter2"}, "events")
 			})
 		}
 	}
@@ -209,7 +210,7 @@ func TestSyncedComesAfterAllHistory(t *testing.T) {
 			simulateAs(t, fmt.Sprint(name, "/slow=", handle != nil), func(t tb, c *cluster) {
 				c.podsAs(func(r *simapi.Resource) { r.Respelled = server.opaque })
 				opts := podOptions{Store: newStore(), SendSynced: true}
-				_ = follow(c, opts).stop()
+				_ = follow(c, opts).Stop()
 				var want []string
 				for _, key := range twenty {
 					c.put(key)
@@ -221,7 +222,7 @@ func TestSyncedComesAfterAllHistory(t *testing.T) {
 				}
 				f := start(c, opts, handle)
 				within(t, recovery, "it is synced", func() bool { return f.status().Synced })
-				equal(t, "events by then", len(f.events.all()) >= len(want), true)
+				testkit.Equal(t, len(f.Events.All()) >= len(want), true, "events by then")
 				pass(time.Second)
 				f.expect(append(want, string(steadywatch.Synced))...)
 			})
@@ -232,11 +233,11 @@ func TestSyncedComesAfterAllHistory(t *testing.T) {
 func TestABusyStreamIsSyncedAtItsFirstNewEvent(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
 		opts := podOptions{Store: newStore()}
-		_ = follow(c, opts).stop()
+		_ = follow(c, opts).Stop()
 		c.shuffle()
 		f := start(c, opts, nil)
 		c.churn(500 * time.Millisecond)
-		equal(t, "synced", f.status().Synced, true)
+		testkit.Equal(t, f.status().Synced, true, "synced")
 		holds(t, check.Lossless(f.history()))
 	})
 }

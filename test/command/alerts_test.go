@@ -30,6 +30,7 @@ import (
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/faults"
 	"github.com/steadywatch/steadywatch/filestore"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 	"github.com/steadywatch/steadywatch/metrics"
 	"github.com/steadywatch/steadywatch/test/natsbed"
@@ -71,7 +72,7 @@ func TestAlerts(t *testing.T) {
 		}
 		fast = append(fast, rule.faster(t, alertPlays[rule.Alert].speed))
 	}
-	equal(t, len(rules), len(alertPlays))
+	testkit.Equal(t, len(rules), len(alertPlays))
 
 	server := startPrometheus(t, text, fast)
 	run := func(name string, rule alertRule, play func(alertTrial)) {
@@ -99,7 +100,7 @@ func TestManualListsTheMetricsOfALeader(t *testing.T) {
 	p := startReplica(t, cluster.Namespace(t))
 	settle(t, p)
 	_, exposed := p.Get("/metrics")
-	documented := names("(?m)^\\| `(steadywatch_\\w+)` \\| (\\w+)", read(t, "../../docs/reference/metrics-and-logs.md"))
+	documented := names("(?m)^\\| `(steadywatch_\\w+)` \\| (\\w+)", testkit.Read(t, "../../docs/reference/metrics-and-logs.md"))
 	if diff := cmp.Diff(documented, names(`# TYPE (steadywatch_\w+) (\w+)`, exposed)); diff != "" || documented == nil {
 		t.Errorf("metrics (-documented +exposed):\n%s", diff)
 	}

@@ -4,7 +4,6 @@ package command_test
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
@@ -15,9 +14,9 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/steadywatch/steadywatch/internal/testkit/check"
+	"github.com/steadywatch/steadywatch/internal/testkit/record"
 	"github.com/steadywatch/steadywatch/test/natsbed"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
@@ -198,23 +197,13 @@ func (f *fleet) judge() {
 	f.t.Logf("%d changes, %d messages", len(written), messages)
 }
 
-func (f *fleet) event(stream jetstream.Stream, sequence uint64) check.Event {
-	var e struct {
-		Type              check.Type
-		ID                string
-		Initial, Inferred bool
-		Object            metav1.PartialObjectMetadata
-	}
+func (f *fleet) event(stream jetstream.Stream, sequence uint64) (e check.Event) {
 	rig.Await(f.t, func() error {
 		m, err := stream.GetMsg(f.t.Context(), sequence)
-		if err != nil {
-			return err
+		if err == nil {
+			e, err = record.ParseEvent(m.Data)
 		}
-		return json.Unmarshal(m.Data, &e)
+		return err
 	})
-	o := &e.Object
-	return check.Event{
-		Change: check.Change{Type: e.Type, Namespace: o.Namespace, Name: o.Name, UID: string(o.UID), ResourceVersion: o.ResourceVersion},
-		ID:     e.ID, Initial: e.Initial, Inferred: e.Inferred,
-	}
+	return e
 }

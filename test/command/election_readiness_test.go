@@ -25,6 +25,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/test/controlplane"
 	"github.com/steadywatch/steadywatch/test/natsbed"
 	"github.com/steadywatch/steadywatch/test/rig"
@@ -195,7 +196,7 @@ func TestStandbyNeedsToReachItsWebhook(t *testing.T) {
 	hook += " --webhook-ca-file " + save(t, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: receiver.Certificate().Raw}))
 	r.refuses(r.standby(hook+" --max-attempts 1", "--dead-letter", filepath.Join(t.TempDir(), "absent", "dead")), "--dead-letter")
 	becomesReady(r.standby(hook))
-	equal(t, requests.Load(), 0)
+	testkit.Equal(t, requests.Load(), 0)
 }
 
 func TestStandbyCostsNoMoreThanAnIdleLeader(t *testing.T) {

@@ -13,6 +13,7 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/test/controlplane"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
@@ -39,7 +40,7 @@ func TestStandbyIsHealthyAndOpensNothing(t *testing.T) {
 	first.Exits(0)
 	first.Await(first.Stderr, "released the Lease")
 	settle(t, second)
-	equal(t, second.Stdout.String(), "") // It has resumed.
+	testkit.Equal(t, second.Stdout.String(), "") // It has resumed.
 }
 
 // Standard output drops no duplicate, so it shows all that a thawed leader does.

@@ -14,11 +14,12 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
 // decodeAll reads a stream of JSON values.
-func decodeAll[T any](t *testing.T, s *rig.Log) (values []T) {
+func decodeAll[T any](t *testing.T, s *testkit.Log) (values []T) {
 	t.Helper()
 	for d := json.NewDecoder(strings.NewReader(s.String())); d.More(); {
 		var v T

@@ -8,7 +8,6 @@ package command_test
 import (
 	"flag"
 	"fmt"
-	"os"
 	"path/filepath"
 	"testing"
 
@@ -77,18 +76,4 @@ func update(t *testing.T, ns, name, value string) {
 func remove(t *testing.T, ns, name string) {
 	t.Helper()
 	rig.Must(t, cluster.Client.CoreV1().ConfigMaps(ns).Delete(t.Context(), name, metav1.DeleteOptions{}))
-}
-
-func read(t *testing.T, path string) string {
-	t.Helper()
-	data, err := os.ReadFile(path)
-	rig.Must(t, err)
-	return string(data)
-}
-
-func equal[T comparable](t *testing.T, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Errorf("got %#v, want %#v", got, want)
-	}
 }

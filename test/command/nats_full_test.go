@@ -14,6 +14,7 @@ import (
 
 	"github.com/steadywatch/steadywatch/internal/rule/output"
 	"github.com/steadywatch/steadywatch/internal/rule/sink"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/test/natsbed"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
@@ -120,7 +121,7 @@ func TestTheCreatedStreamDropsOnlyWhatEveryConsumerHasRead(t *testing.T) {
 				events = append(events, event("a", i, 100<<10))
 			}
 			rig.Await(t, func() error { return flush(t, s, events[0]) })
-			equal(t, streamOf(t, js, "EVENTS").CachedInfo().Config.MaxBytes, disk/2)
+			testkit.Equal(t, streamOf(t, js, "EVENTS").CachedInfo().Config.MaxBytes, disk/2)
 			isHeldBack(t, s, "until it has a durable consumer", events...)
 			consumerOf(t, js, jetstream.ConsumerConfig{InactiveThreshold: time.Hour, FilterSubject: "sw.none"})
 			isHeldBack(t, s, "until it has a durable consumer", events...)
@@ -132,7 +133,7 @@ func TestTheCreatedStreamDropsOnlyWhatEveryConsumerHasRead(t *testing.T) {
 			gotFast, unacknowledged := take(t, fast, stored()), nextOf(t, slow)
 			gotSlow := append([]string{events[0].ID}, take(t, slow, stored()-1)...)
 			isHeldBack(t, s, "the consumer slow has yet to acknowledge", events...)
-			equal(t, streamOf(t, js, "EVENTS").CachedInfo().State.FirstSeq, 1)
+			testkit.Equal(t, streamOf(t, js, "EVENTS").CachedInfo().State.FirstSeq, 1)
 
 			rig.Must(t, unacknowledged.DoubleAck(t.Context()))
 			rig.Await(t, func() error {
@@ -192,7 +193,7 @@ func TestAnotherStreamsAcknowledgementIsNone(t *testing.T) {
 	bed := natsbed.Start(t, 1)
 	js, s := bed.JetStream(), newSink(t, bed.URL())
 	rig.Must(t, flush(t, s, event("a", 1, 1)))
-	equal(t, streamOf(t, js, "EVENTS").CachedInfo().Config.MaxBytes, 1<<30)
+	testkit.Equal(t, streamOf(t, js, "EVENTS").CachedInfo().Config.MaxBytes, 1<<30)
 	rig.Must(t, js.DeleteStream(t.Context(), "EVENTS"))
 	_, err := js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "OTHER", Subjects: []string{"sw.>"}})
 	rig.Must(t, err)

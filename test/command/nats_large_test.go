@@ -16,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/steadywatch/steadywatch/internal/rule/output"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/test/natsbed"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
@@ -56,11 +57,11 @@ func TestAnEventThatIsTooLargeGoesInItsPlaceWithoutItsBody(t *testing.T) {
 			events := []*output.Event{event("a", 1, 1), large, event("a", 3, 1)}
 			rig.Must(t, flush(t, s, events...))
 			expectIDs(t, js, events...)
-			equal(t, omitted, 1)
+			testkit.Equal(t, omitted, 1)
 
 			all := messages(t, streamOf(t, js, "EVENTS"))
-			equal(t, all[0].Header.Get(omittedHeader)+all[2].Header.Get(omittedHeader), "")
-			equal(t, all[1].Header.Get(omittedHeader), strconv.Itoa(len(output.AppendJSON(nil, large))))
+			testkit.Equal(t, all[0].Header.Get(omittedHeader)+all[2].Header.Get(omittedHeader), "")
+			testkit.Equal(t, all[1].Header.Get(omittedHeader), strconv.Itoa(len(output.AppendJSON(nil, large))))
 			e := publishedIn(t, all[1])
 			if o := e.Object; !strings.HasPrefix(e.Error, "body omitted") || e.OldObject != nil || o.Namespace+o.Name+string(o.UID)+o.ResourceVersion != "shopauid2" {
 				t.Errorf("got %s", all[1].Data)
@@ -76,7 +77,7 @@ func TestNamesOfAMegabyteHaveASubjectEach(t *testing.T) {
 	events[0].Name, events[1].Name = long+"a", long+"b"
 	rig.Must(t, flush(t, newSink(t, bed.URL()), events...))
 	for i, m := range messages(t, streamOf(t, bed.JetStream(), "EVENTS")) {
-		equal(t, m.Subject, fmt.Sprintf("sw.deployments%%2Eapps.shop.%s_%x", strings.Repeat("%C5%BC", 128), sha256.Sum256([]byte(events[i].Name))))
+		testkit.Equal(t, m.Subject, fmt.Sprintf("sw.deployments%%2Eapps.shop.%s_%x", strings.Repeat("%C5%BC", 128), sha256.Sum256([]byte(events[i].Name))))
 	}
 	expectIDs(t, bed.JetStream(), events...)
 
@@ -120,6 +121,6 @@ func TestTheLongestNamesPassThroughTheSinkAndTheState(t *testing.T) {
 		}
 	}
 	for _, history := range histories {
-		equal(t, history, "ADDED DELETED ")
+		testkit.Equal(t, history, "ADDED DELETED ")
 	}
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/internal/rule/nats"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/test/natsbed"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
@@ -159,7 +160,7 @@ func TestOnlyTheHolderOfTheLeaseSavesTheStateAgain(t *testing.T) {
 	if err := former.Repair(t.Context()); !errors.Is(err, errLeaseLost) {
 		t.Errorf("got %v", err)
 	}
-	equal(t, streamOf(t, bed.JetStream(), stateStream).CachedInfo().State.Msgs, 1)
+	testkit.Equal(t, streamOf(t, bed.JetStream(), stateStream).CachedInfo().State.Msgs, 1)
 	rig.Must(t, present.Commit(t.Context(), values{"b": {2}}, nil))
 	expectSaved(t, bed, "job", values{"a": {2}, "b": {2}})
 

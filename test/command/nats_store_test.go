@@ -14,6 +14,7 @@ import (
 
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/internal/rule/nats"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/internal/testkit/storetest"
 	"github.com/steadywatch/steadywatch/test/natsbed"
 	"github.com/steadywatch/steadywatch/test/rig"
@@ -83,7 +84,7 @@ func TestLayout1Opens(t *testing.T) {
 	rig.Must(t, stream.Purge(t.Context(), jetstream.WithPurgeSequence(3)))
 	store := openStore(t, bed.URL(), "job")
 	rig.Must(t, store.Repair(t.Context()))
-	equal(t, streamOf(t, js, stateStream).CachedInfo().State.FirstSeq, 3) // Nothing needed mending.
+	testkit.Equal(t, streamOf(t, js, stateStream).CachedInfo().State.FirstSeq, 3) // Nothing needed mending.
 	expectSaved(t, bed, "job", want)
 }
 

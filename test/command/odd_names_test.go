@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
@@ -51,7 +52,7 @@ func TestAnyNamePassesThroughEveryFormatTheStateAndTheProxy(t *testing.T) {
 	run := func(flags string, want int) {
 		t.Helper()
 		p := follow(t, "events -o json --state "+flags+scope).exitsQuietly(0)
-		equal(t, len(decodeAll[event](t, p.Stdout)), want)
+		testkit.Equal(t, len(decodeAll[event](t, p.Stdout)), want)
 	}
 	state := t.TempDir()
 	run(state+" --exit-on-sync", 1+len(names))
@@ -80,6 +81,6 @@ func TestAListGoesOnAfterAPageThatEndsAtAnOddName(t *testing.T) {
 	path.Inject(faults.NoStreamingLists())
 	for _, other := range []string{"long", "ambiguous"} {
 		p := follow(t, "events -o name --exit-on-sync --field-selector reason!="+other+" -n "+ns, kubeconfigFlag(t, path.Config()))
-		equal(t, len(lines(p.exitsQuietly(0).Stdout)), page+1)
+		testkit.Equal(t, len(lines(p.exitsQuietly(0).Stdout)), page+1)
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
@@ -58,7 +59,7 @@ func (p *process) printed(want ...string) {
 }
 
 // lines leaves out a last line that is not complete.
-func lines(transcript *rig.Log) []string {
+func lines(transcript *testkit.Log) []string {
 	all := strings.Split(transcript.String(), "\n")
 	return all[:len(all)-1]
 }

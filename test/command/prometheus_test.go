@@ -21,6 +21,7 @@ import (
 	"github.com/prometheus/common/model"
 	"sigs.k8s.io/yaml"
 
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/test/controlplane"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
@@ -47,7 +48,7 @@ type ruleFile struct {
 // documentedRules returns the manual's rule file, and the rules in it.
 func documentedRules(t *testing.T) (text string, rules []alertRule) {
 	t.Helper()
-	manual := read(t, "../../docs/reference/metrics-and-logs.md")
+	manual := testkit.Read(t, "../../docs/reference/metrics-and-logs.md")
 	_, text, _ = strings.Cut(manual, "```yaml\ngroups:")
 	text, _, _ = strings.Cut("groups:"+text, "```")
 	var file ruleFile
@@ -55,7 +56,7 @@ func documentedRules(t *testing.T) (text string, rules []alertRule) {
 	for _, group := range file.Groups {
 		rules = append(rules, group.Rules...)
 	}
-	equal(t, len(rules), strings.Count(manual, "- alert:"))
+	testkit.Equal(t, len(rules), strings.Count(manual, "- alert:"))
 	return text, rules
 }
 
@@ -138,7 +139,7 @@ func (p *alertServer) query(t *testing.T, format string, args ...any) (all []map
 		}
 	}
 	rig.Must(t, json.NewDecoder(response.Body).Decode(&answer))
-	equal(t, answer.Error, "")
+	testkit.Equal(t, answer.Error, "")
 	for _, series := range answer.Data.Result {
 		all = append(all, series.Metric)
 	}

@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
@@ -24,7 +25,7 @@ type client struct {
 
 func newClient(t *testing.T, kubeconfig string) *client {
 	t.Helper()
-	config, err := clientcmd.RESTConfigFromKubeConfig([]byte(read(t, kubeconfig)))
+	config, err := clientcmd.RESTConfigFromKubeConfig([]byte(testkit.Read(t, kubeconfig)))
 	rig.Must(t, err)
 	h, err := rest.HTTPClientFor(config)
 	rig.Must(t, err)

@@ -9,6 +9,7 @@ import (
 
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
@@ -33,7 +34,7 @@ func TestCommandsKubeconfigIsPrivateAndRemoved(t *testing.T) {
 	path := says(p, `(.+)\nready`)[0]
 	checkPrivate(t, path)
 	c := newClient(t, path)
-	if c.touch("/api"); c.config.BearerToken == "" || strings.Contains(read(t, path), cluster.Config().BearerToken) {
+	if c.touch("/api"); c.config.BearerToken == "" || strings.Contains(testkit.Read(t, path), cluster.Config().BearerToken) {
 		t.Error("the kubeconfig has no inline token, or has the user's own")
 	}
 	p.Signal(syscall.SIGTERM).Exits(128 + int(syscall.SIGTERM))

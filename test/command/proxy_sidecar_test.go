@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
@@ -21,7 +22,7 @@ func TestKubeconfigSurvivesRestarts(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "not", "yet")
 	kubeconfig := filepath.Join(dir, "kubeconfig")
 	p := serve(t, dir)
-	first, c := read(t, kubeconfig), newClient(t, kubeconfig)
+	first, c := testkit.Read(t, kubeconfig), newClient(t, kubeconfig)
 	for _, name := range []string{".", "kubeconfig", "secrets.json"} {
 		checkPrivate(t, filepath.Join(dir, name))
 	}
@@ -29,7 +30,7 @@ func TestKubeconfigSurvivesRestarts(t *testing.T) {
 		p.Signal(signal).Exits(status)
 		rig.Must(t, os.WriteFile(kubeconfig, []byte("{damaged"), 0o600))
 		p = serve(t, dir, "-v")
-		if got := c.send("GET /api", c.address(), c.bearer()); got != http.StatusOK || read(t, kubeconfig) != first {
+		if got := c.send("GET /api", c.address(), c.bearer()); got != http.StatusOK || testkit.Read(t, kubeconfig) != first {
 			t.Errorf("after %v: the old kubeconfig gets %d, or the new one differs", signal, got)
 		}
 	}
@@ -47,7 +48,7 @@ func TestUnusableDirectory(t *testing.T) {
 		says(proxy(t, append(flags, "--dir", dir)...).Start().Exits(1), pattern)
 	}
 	p := serve(t, dir)
-	first, c := read(t, kubeconfig), newClient(t, kubeconfig)
+	first, c := testkit.Read(t, kubeconfig), newClient(t, kubeconfig)
 	fails("another proxy is using it")
 	c.touch("/api")
 	p.Signal(syscall.SIGTERM).Exits(0)
@@ -63,17 +64,17 @@ func TestUnusableDirectory(t *testing.T) {
 		{"secrets.json", "", "secrets.json holds no token"},
 		{"secrets.json", `{"token":"x"}`, "secrets.json holds no usable certificate"},
 		{"address", "127.0.0.1:", "address holds no loopback address"},
-		{"kubeconfig", read(t, cluster.Kubeconfig()), "that the proxy did not write"},
+		{"kubeconfig", testkit.Read(t, cluster.Kubeconfig()), "that the proxy did not write"},
 	} {
 		path := filepath.Join(dir, damage.file)
-		whole := read(t, path)
+		whole := testkit.Read(t, path)
 		rig.Must(t, os.WriteFile(path, []byte(damage.content), 0o600))
-		if fails(damage.want); read(t, path) != damage.content {
+		if fails(damage.want); testkit.Read(t, path) != damage.content {
 			t.Errorf("%s was overwritten", damage.file)
 		}
 		rig.Must(t, os.WriteFile(path, []byte(whole), 0o600))
 	}
-	if serve(t, dir); read(t, kubeconfig) != first {
+	if serve(t, dir); testkit.Read(t, kubeconfig) != first {
 		t.Error("the failures changed the kubeconfig")
 	}
 }

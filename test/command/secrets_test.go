@@ -16,6 +16,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 
 	"github.com/steadywatch/steadywatch/filestore"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/test/natsbed"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
@@ -34,7 +35,7 @@ func applySecret(t *testing.T, ns, password string) {
 func passwordsUnder(t *testing.T, dir string) (files string) {
 	t.Helper()
 	rig.Must(t, filepath.WalkDir(dir, func(path string, d fs.DirEntry, err error) error {
-		if err == nil && d.Type().IsRegular() && anyPassword.MatchString(read(t, path)) {
+		if err == nil && d.Type().IsRegular() && anyPassword.MatchString(testkit.Read(t, path)) {
 			files += path + "\n"
 		}
 		return err
@@ -52,15 +53,15 @@ func TestADiffOfSecretsResumesWithNoValueSaved(t *testing.T) {
 
 	p := follow(t, "secrets -o diff --exit-after 2 -n "+ns, "--state", dir).exitsQuietly(0)
 	p.Await(p.Stdout, `\A\S+  MODIFIED  secrets .*\n  ~ data.password: .*\n  ~ .*last-applied.*\n\S+  MODIFIED  secrets .*\n  \+ metadata.labels.*\n\z`)
-	equal(t, anyPassword.FindString(p.Stdout.String()), "")
-	equal(t, passwordsUnder(t, dir), "")
+	testkit.Equal(t, anyPassword.FindString(p.Stdout.String()), "")
+	testkit.Equal(t, passwordsUnder(t, dir), "")
 }
 
 func TestOmitSendsNoValueToAWebhookOrNATS(t *testing.T) {
 	t.Parallel()
 	ns, bed := cluster.Namespace(t), natsbed.Start(t, 1)
 	applySecret(t, ns, "hunter1")
-	posted := new(rig.Log)
+	posted := new(testkit.Log)
 	hook := receiver(t, func(_ http.ResponseWriter, r *http.Request) { _, _ = io.Copy(posted, r.Body) })
 	const flags = "secrets --keep-objects --secret-values omit --exit-after 2 -n "
 	runs := []*process{
@@ -85,17 +86,17 @@ func TestOmitSendsNoValueToAWebhookOrNATS(t *testing.T) {
 		_, _ = posted.Write(m.Data)
 	}
 	sent := posted.String()
-	equal(t, anyPassword.FindString(sent), "")
-	equal(t, strings.Count(sent, `"oldObject"`), 3)
-	equal(t, strings.Count(sent, `last-applied-configuration":null`), 9)
-	equal(t, strings.Count(sent, `"data":{"password":null}`), 6)
+	testkit.Equal(t, anyPassword.FindString(sent), "")
+	testkit.Equal(t, strings.Count(sent, `"oldObject"`), 3)
+	testkit.Equal(t, strings.Count(sent, `last-applied-configuration":null`), 9)
+	testkit.Equal(t, strings.Count(sent, `"data":{"password":null}`), 6)
 }
 
 // oldSecrets returns a directory and its content: the sample of a state that has
 // Secrets' values, as if it came from this cluster.
 func oldSecrets(t *testing.T) (dir string, content values) {
 	t.Helper()
-	packed, err := gzip.NewReader(strings.NewReader(read(t, "../../testdata/state-1-secrets.db.gz")))
+	packed, err := gzip.NewReader(strings.NewReader(testkit.Read(t, "../../testdata/state-1-secrets.db.gz")))
 	rig.Must(t, err)
 	file, err := io.ReadAll(packed)
 	rig.Must(t, err)
@@ -128,10 +129,10 @@ func TestTheCommandRidsOldStateOfSecretsValues(t *testing.T) {
 			return nil
 		})
 		follow(t, "cm -o name --keep-objects --exit-on-sync -n "+ns, "--state", state).exitsQuietly(0).printed("configmap/a")
-		equal(t, passwordsUnder(t, files), "")
+		testkit.Equal(t, passwordsUnder(t, files), "")
 	}
 	after := contents(t, openStore(t, bed.URL(), "job"))
 	for key := range content {
-		equal(t, after[key] != nil, true)
+		testkit.Equal(t, after[key] != nil, true)
 	}
 }

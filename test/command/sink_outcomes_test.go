@@ -12,6 +12,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/test/natsbed"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
@@ -34,12 +35,12 @@ func TestOnlyWhatTheReceiverRefusesIsSetAsideAndCountedSo(t *testing.T) {
 		}
 	}))
 	j.await(j.get, "/metrics", addedCount+" 1\n")
-	equal(t, j.metric(deadLetterCount), 0)
+	testkit.Equal(t, j.metric(deadLetterCount), 0)
 	j.create("bad")
 	j.remove("a")
 	j.await(j.get, "/metrics", `steadywatch_events_total\{.*type="DELETED".*\} 1\n`)
-	equal(t, j.metric(addedCount), 1)
-	equal(t, j.metric(deadLetterCount), 1)
+	testkit.Equal(t, j.metric(addedCount), 1)
+	testkit.Equal(t, j.metric(deadLetterCount), 1)
 	j.await(j.read, "dead", `\A.*"name":"bad".*400 Bad Request.*\n\z`)
 }
 
@@ -48,10 +49,10 @@ func TestABatchCountsOnceItIsAccepted(t *testing.T) {
 	j := newSinkJob(t, cluster, "a", "bad", "c")
 	j.follow("--batch 100ms --max-attempts 2 --dead-letter dead --exec", `test -e up || exit 75; ! grep -q '"name":"bad"'`)
 	j.await(j.get, "/metrics", `steadywatch_handler_retries_total\{.*\} ([6-9]|\d\d)`)
-	equal(t, j.metric(addedCount)+j.metric(deadLetterCount), 0)
+	testkit.Equal(t, j.metric(addedCount)+j.metric(deadLetterCount), 0)
 	j.write("up", "")
 	j.await(j.get, "/metrics", addedCount+" 2\n")
-	equal(t, j.metric(deadLetterCount), 1)
+	testkit.Equal(t, j.metric(deadLetterCount), 1)
 }
 
 func TestTwoJobsShareAStreamAndEachDropsItsOwnRepeats(t *testing.T) {
@@ -67,7 +68,7 @@ func TestTwoJobsShareAStreamAndEachDropsItsOwnRepeats(t *testing.T) {
 		rig.Must(t, json.Unmarshal(m.Data, &e))
 		changes[e.ID], ids[m.Header.Get(jetstream.MsgIDHeader)] = true, true
 	}
-	equal(t, fmt.Sprint(len(all), len(ids), len(changes)), "3 3 1")
+	testkit.Equal(t, fmt.Sprint(len(all), len(ids), len(changes)), "3 3 1")
 }
 
 func TestTwoJobsShareAReceiver(t *testing.T) {
@@ -75,15 +76,15 @@ func TestTwoJobsShareAReceiver(t *testing.T) {
 	j := newSinkJob(t, cluster, "a")
 	got := j.open("got")
 	url := receiver(t, func(_ http.ResponseWriter, r *http.Request) {
-		equal(t, r.Header.Get("Ce-Id"), r.Header.Get("Webhook-Id"))
+		testkit.Equal(t, r.Header.Get("Ce-Id"), r.Header.Get("Webhook-Id"))
 		fmt.Fprintln(got, r.Header.Get("Ce-Id"))
 	})
 	for _, flags := range []string{"", "--webhook-header Authorization:new --webhook-timeout 9s", "--filter type!='DELETED'"} {
 		j.follow("--exit-on-sync --webhook " + url + " " + flags).succeeds()
 	}
 	ids := j.await(j.read, "got", `\A(\w{32})\n(\w{32})\n(\w{32})\n\z`)
-	equal(t, ids[1], ids[2])
-	equal(t, ids[1] == ids[3], false)
+	testkit.Equal(t, ids[1], ids[2])
+	testkit.Equal(t, ids[1] == ids[3], false)
 }
 
 func TestAnyNameThatTheServerTakesPassesEachSink(t *testing.T) {
@@ -109,7 +110,7 @@ func TestAnyNameThatTheServerTakesPassesEachSink(t *testing.T) {
 	} {
 		args := append([]string{"follow", "roles", "-n", j.ns, "--exit-on-sync", "--kubeconfig", j.plane.Kubeconfig()}, flags...)
 		p := rig.Command(t, executable, args...).In(j.dir).Start().Exits(0)
-		equal(t, len(p.Stderr.String()) < 8<<10, true)
+		testkit.Equal(t, len(p.Stderr.String()) < 8<<10, true)
 		seen := map[string]bool{}
 		for lines := json.NewDecoder(strings.NewReader(j.read(file))); lines.More(); {
 			var e struct{ Object rbacv1.Role }

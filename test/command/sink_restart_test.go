@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/test/controlplane"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
@@ -26,11 +27,11 @@ func TestAKillInsideTheBatchWindowLosesNone(t *testing.T) {
 	j.remove("a")
 	j.await(j.get, "/metrics", handlerCalls+" 4\n")
 	j.Kill()
-	equal(t, j.Stdout.String(), "")
+	testkit.Equal(t, j.Stdout.String(), "")
 
 	j.follow("--state state --batch 1h --exit-after 4 --exec cat").succeeds()
 	j.Await(j.Stdout, `\A.*ADDED.*"name":"a".*\n.*ADDED.*"name":"b".*\n.*ADDED.*"name":"c".*\n.*DELETED.*"name":"a".*\n\z`)
-	equal(t, j.follow("--state state --exit-on-sync -o name").succeeds(), "")
+	testkit.Equal(t, j.follow("--state state --exit-on-sync -o name").succeeds(), "")
 }
 
 func TestSIGTERMFlushesTheBatch(t *testing.T) {
@@ -39,8 +40,8 @@ func TestSIGTERMFlushesTheBatch(t *testing.T) {
 	j.follow("--state state --batch 1h --exec", "echo $STEADYWATCH_COUNT")
 	j.await(j.get, "/metrics", handlerCalls+" 2\n")
 	j.Signal(syscall.SIGTERM)
-	equal(t, j.succeeds(), "2\n")
-	equal(t, j.follow("--state state --exit-on-sync -o name").succeeds(), "")
+	testkit.Equal(t, j.succeeds(), "2\n")
+	testkit.Equal(t, j.follow("--state state --exit-on-sync -o name").succeeds(), "")
 }
 
 func TestSIGTERMLetsASlowCommandFinish(t *testing.T) {
@@ -50,8 +51,8 @@ func TestSIGTERMLetsASlowCommandFinish(t *testing.T) {
 	j.follow("--state state --exec", "echo began; sleep 11; echo $STEADYWATCH_NAME")
 	j.Await(j.Stdout, "began")
 	j.Signal(syscall.SIGTERM)
-	equal(t, j.succeeds(), "began\na\n")
-	equal(t, j.follow("--state state --exit-on-sync -o name").succeeds(), "configmap/b\n")
+	testkit.Equal(t, j.succeeds(), "began\na\n")
+	testkit.Equal(t, j.follow("--state state --exit-on-sync -o name").succeeds(), "configmap/b\n")
 }
 
 func TestSIGTERMCommitsWhileTheOutputIsBlocked(t *testing.T) {
@@ -74,7 +75,7 @@ func TestSIGTERMCommitsWhileTheOutputIsBlocked(t *testing.T) {
 	}
 	j.Signal(syscall.SIGTERM)
 	j.succeeds()
-	equal(t, j.follow("--state state --exit-on-sync -o name").succeeds(), "configmap/big\n")
+	testkit.Equal(t, j.follow("--state state --exit-on-sync -o name").succeeds(), "configmap/big\n")
 }
 
 func TestAWaitSurvivesFaults(t *testing.T) {
@@ -94,5 +95,5 @@ func TestAWaitSurvivesFaults(t *testing.T) {
 		proxy.AwaitFired(injected, 1)
 	}
 	proxy.Gap(faults.ExpiredEvent(), func() { j.update("a", "done", nil) })
-	equal(t, strings.TrimSpace(j.succeeds()), "done")
+	testkit.Equal(t, strings.TrimSpace(j.succeeds()), "done")
 }

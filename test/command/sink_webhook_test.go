@@ -16,6 +16,7 @@ import (
 	cloudevents "github.com/cloudevents/sdk-go/v2"
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/test/controlplane"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
@@ -50,9 +51,9 @@ func TestTheStandardLibrariesAcceptTheWebhook(t *testing.T) {
 			t.Error(err)
 			return
 		}
-		equal(t, r.Header.Get("Webhook-Id"), e.ID())
-		equal(t, verifies(secrets[0], e.Data(), r.Header) && verifies(secrets[1], e.Data(), r.Header), true)
-		equal(t, verifies(strings.Repeat("b3Ro", 8), e.Data(), r.Header), false)
+		testkit.Equal(t, r.Header.Get("Webhook-Id"), e.ID())
+		testkit.Equal(t, verifies(secrets[0], e.Data(), r.Header) && verifies(secrets[1], e.Data(), r.Header), true)
+		testkit.Equal(t, verifies(strings.Repeat("b3Ro", 8), e.Data(), r.Header), false)
 		j.write("got", fmt.Sprintln(e.SpecVersion(), e.Type(), e.Source(), e.Subject(), line.Type, r.Header.Get("Authorization"), r.Header.Get("X-Team")))
 	}))
 	t.Cleanup(server.Close)
@@ -61,8 +62,8 @@ func TestTheStandardLibrariesAcceptTheWebhook(t *testing.T) {
 	j.write("headers", "Authorization: Bearer token\n")
 
 	j.follow("--exit-after 1 --webhook-ca-file ca --webhook-secret-file secret --webhook-header-file headers --webhook-header X-Team:a,b --webhook", server.URL)
-	equal(t, j.succeeds(), "")
-	equal(t, j.read("got"), "1.0 steadywatch.added /steadywatch/configmaps "+j.ns+"/a ADDED Bearer token a,b\n")
+	testkit.Equal(t, j.succeeds(), "")
+	testkit.Equal(t, j.read("got"), "1.0 steadywatch.added /steadywatch/configmaps "+j.ns+"/a ADDED Bearer token a,b\n")
 }
 
 func TestTwo503sKeepTheOrderAndRetryAfterIsObeyed(t *testing.T) {
@@ -74,7 +75,7 @@ func TestTwo503sKeepTheOrderAndRetryAfterIsObeyed(t *testing.T) {
 	j.follow("--exit-after 3 --webhook", receiver(t, func(w http.ResponseWriter, r *http.Request) {
 		mu.Lock()
 		defer mu.Unlock()
-		equal(t, time.Now().Before(notBefore), false)
+		testkit.Equal(t, time.Now().Before(notBefore), false)
 		if names = append(names, nameIn(r)); len(names) == 2 || len(names) == 3 {
 			notBefore = time.Now().Add(time.Second)
 			w.Header().Set("Retry-After", "1")
@@ -83,7 +84,7 @@ func TestTwo503sKeepTheOrderAndRetryAfterIsObeyed(t *testing.T) {
 	})).succeeds()
 	mu.Lock()
 	defer mu.Unlock()
-	equal(t, strings.Join(names, " "), "a b b b c")
+	testkit.Equal(t, strings.Join(names, " "), "a b b b c")
 }
 
 func TestAFailingSinkShowsEverywhereAndItsURLNowhere(t *testing.T) {
@@ -99,9 +100,9 @@ func TestAFailingSinkShowsEverywhereAndItsURLNowhere(t *testing.T) {
 	j.Await(j.Stderr, `warning: .*delivery failed.*502 Bad Gateway`)
 	j.await(j.get, "/readyz", `(?s)^503 .*502 Bad Gateway`)
 	j.await(j.get, "/metrics", `steadywatch_handler_retries_total\{.*\} [1-9]`)
-	equal(t, j.metric(`steadywatch_streams\{live="false".*\}`), 1)
-	equal(t, j.get("/livez")[:3], "200")
-	equal(t, strings.Contains(j.Stderr.String()+j.get("/readyz")+j.get("/statusz")+j.get("/metrics"), "hunter2"), false)
+	testkit.Equal(t, j.metric(`steadywatch_streams\{live="false".*\}`), 1)
+	testkit.Equal(t, j.get("/livez")[:3], "200")
+	testkit.Equal(t, strings.Contains(j.Stderr.String()+j.get("/readyz")+j.get("/statusz")+j.get("/metrics"), "hunter2"), false)
 
 	mended.Store(true)
 	j.Await(j.Stderr, "delivery works again")
@@ -154,7 +155,7 @@ func TestASinkThatOutstaysTheHistoryGetsTheNetDifference(t *testing.T) {
 
 	// What was already on its way comes first, as watched changes.
 	net := j.await(j.read, "got", `\ASYNCED.*\nMODIFIED busy false first\n(?:MODIFIED busy false \d+\n)*((?s).*)SYNCED`)[1]
-	equal(t, net, "MODIFIED busy true last\nADDED new true \nDELETED gone true \n")
+	testkit.Equal(t, net, "MODIFIED busy true last\nADDED new true \nDELETED gone true \n")
 }
 
 func TestDeadLetterLetsTheRestThrough(t *testing.T) {
@@ -166,7 +167,7 @@ func TestDeadLetterLetsTheRestThrough(t *testing.T) {
 			w.WriteHeader(http.StatusUnprocessableEntity)
 		}
 	})).succeeds()
-	equal(t, j.read("got"), "a bad bad bad c ")
+	testkit.Equal(t, j.read("got"), "a bad bad bad c ")
 	j.await(j.read, "dead", `\A\{"type":"ADDED".*"name":"bad".*"deadLetter":.*422.*\}\n\z`)
-	equal(t, j.follow("--state state --exit-on-sync -o name").succeeds(), "")
+	testkit.Equal(t, j.follow("--state state --exit-on-sync -o name").succeeds(), "")
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
@@ -29,7 +30,7 @@ func TestExitOnSyncWaitsForAllHistory(t *testing.T) {
 				rig.Must(t, w.Delete(t.Context(), name))
 				fmt.Fprintf(&want, "ADDED %[1]s\nDELETED %[1]s\n", name)
 			}
-			equal(t, j.start().Exits(0).Stdout.String(), want.String())
+			testkit.Equal(t, j.start().Exits(0).Stdout.String(), want.String())
 		})
 	}
 }

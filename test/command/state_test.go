@@ -1,7 +1,6 @@
 package command_test
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -11,10 +10,10 @@ import (
 	"syscall"
 	"testing"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
 	"github.com/steadywatch/steadywatch/internal/testkit/check"
+	"github.com/steadywatch/steadywatch/internal/testkit/record"
 	"github.com/steadywatch/steadywatch/test/controlplane"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
@@ -57,18 +56,9 @@ func (j *job) events() []check.Event {
 			if !strings.HasSuffix(line, "\n") {
 				break
 			}
-			var e struct {
-				Type              check.Type
-				ID                string
-				Initial, Inferred bool
-				Object            metav1.PartialObjectMetadata
-			}
-			rig.Must(j.tb, json.Unmarshal([]byte(line), &e))
-			o := &e.Object
-			events = append(events, check.Event{
-				Change: check.Change{Type: e.Type, Namespace: o.Namespace, Name: o.Name, UID: string(o.UID), ResourceVersion: o.ResourceVersion},
-				ID:     e.ID, Initial: e.Initial, Inferred: e.Inferred,
-			})
+			e, err := record.ParseEvent([]byte(line))
+			rig.Must(j.tb, err)
+			events = append(events, e)
 		}
 	}
 	return events

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
@@ -35,8 +36,8 @@ func TestOnlyAPipeGetsAnObjectsEscapeCodes(t *testing.T) {
 	create(t, ns, "a", value)
 	line := "cm --exit-on-sync -n " + ns + " -o "
 
-	equal(t, follow(t, line+"jsonpath={.data.key}").exitsQuietly(0).Stdout.String(), value)
-	equal(t, onTerminal(t, line+"jsonpath={.data.key}"), `\x1b]0;title\a\u009b2J`)
+	testkit.Equal(t, follow(t, line+"jsonpath={.data.key}").exitsQuietly(0).Stdout.String(), value)
+	testkit.Equal(t, onTerminal(t, line+"jsonpath={.data.key}"), `\x1b]0;title\a\u009b2J`)
 	if got := onTerminal(t, line+"json"); !strings.Contains(got, `"\u001b]0;title\u0007\u009b2J"`) {
 		t.Errorf("json printed %q", got)
 	}

@@ -23,6 +23,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
+
+	"github.com/steadywatch/steadywatch/internal/testkit"
 )
 
 // Options configures a control plane. The zero value is ready to use.
@@ -81,8 +83,8 @@ func Start(ctx context.Context, opts Options) (*ControlPlane, error) {
 func New(tb testing.TB, opts Options) *ControlPlane {
 	tb.Helper()
 	c, err := Start(tb.Context(), opts)
-	must(tb, err)
-	tb.Cleanup(func() { must(tb, c.Close()) })
+	testkit.Must(tb, err)
+	tb.Cleanup(func() { testkit.Must(tb, c.Close()) })
 	return c
 }
 
@@ -155,13 +157,6 @@ func (c *ControlPlane) StartAPIServer(ctx context.Context) error { return c.apis
 func (c *ControlPlane) RestartAPIServer(ctx context.Context) error {
 	c.StopAPIServer()
 	return c.StartAPIServer(ctx)
-}
-
-func must(tb testing.TB, err error) {
-	tb.Helper()
-	if err != nil {
-		tb.Fatal(err)
-	}
 }
 
 // APIServerPID returns the id of the running API server's process.

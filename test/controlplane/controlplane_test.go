@@ -12,15 +12,9 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/test/controlplane"
 )
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 func createPod(t *testing.T, c *controlplane.ControlPlane, namespace, name string) *corev1.Pod {
 	t.Helper()
@@ -28,14 +22,14 @@ func createPod(t *testing.T, c *controlplane.ControlPlane, namespace, name strin
 		ObjectMeta: metav1.ObjectMeta{Name: name},
 		Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: "main", Image: "none"}}},
 	}, metav1.CreateOptions{})
-	must(t, err)
+	testkit.Must(t, err)
 	return pod
 }
 
 func wantPods(t *testing.T, c *controlplane.ControlPlane, namespace string, want ...string) {
 	t.Helper()
 	list, err := c.Client.CoreV1().Pods(namespace).List(t.Context(), metav1.ListOptions{})
-	must(t, err)
+	testkit.Must(t, err)
 	var got []string
 	for _, pod := range list.Items {
 		got = append(got, pod.Name)
@@ -51,7 +45,7 @@ func TestFixtures(t *testing.T) {
 
 	t.Run("kubectl reads the kubeconfig", func(t *testing.T) {
 		kubectl, err := controlplane.Kubectl(t.Context())
-		must(t, err)
+		testkit.Must(t, err)
 		out, err := exec.CommandContext(t.Context(), kubectl, "--kubeconfig", c.Kubeconfig(), "--cache-dir", t.TempDir(),
 			"get", "namespace", "default", "-o", "name").CombinedOutput()
 		if err != nil || string(out) != "namespace/default\n" {
@@ -74,7 +68,7 @@ func TestFixtures(t *testing.T) {
 			return err
 		}
 		revoke := user.Grant(t, "default", corev1.Resource("pods"), "list")
-		must(t, list("default"))
+		testkit.Must(t, list("default"))
 		if err := list("kube-system"); !apierrors.IsForbidden(err) {
 			t.Errorf("in another namespace: got %v, want forbidden", err)
 		}
@@ -88,7 +82,7 @@ func TestFixtures(t *testing.T) {
 		crd := controlplane.NewCRD("Widget")
 		c.InstallCRD(t, crd)
 		_, err := c.Dynamic.Resource(crd.Resource()).List(t.Context(), metav1.ListOptions{})
-		must(t, err)
+		testkit.Must(t, err)
 		c.RemoveCRD(t, crd)
 		if _, err := c.Dynamic.Resource(crd.Resource()).List(t.Context(), metav1.ListOptions{}); !apierrors.IsNotFound(err) {
 			t.Errorf("after removal: got %v, want not found", err)
@@ -102,27 +96,27 @@ func TestHistory(t *testing.T) {
 	ctx := t.Context()
 	first := createPod(t, c, "default", "saved")
 	snapshot, err := c.Snapshot(ctx)
-	must(t, err)
+	testkit.Must(t, err)
 	for name := range strings.SplitSeq("abcdefghijklmnopqrstuvwxyz", "") {
 		createPod(t, c, "default", name)
 	}
 	latest := c.Revision()
 
-	must(t, c.Compact(ctx))
+	testkit.Must(t, c.Compact(ctx))
 	w, err := c.Client.CoreV1().Pods("default").Watch(ctx, metav1.ListOptions{ResourceVersion: first.ResourceVersion})
-	must(t, err)
+	testkit.Must(t, err)
 	if e := <-w.ResultChan(); e.Type != watch.Error || !apierrors.IsResourceExpired(apierrors.FromObject(e.Object)) {
 		t.Errorf("a watch from before the compaction got %v, want a 410", e)
 	}
 	w.Stop()
 
-	must(t, c.Restore(ctx, snapshot, 0))
+	testkit.Must(t, c.Restore(ctx, snapshot, 0))
 	wantPods(t, c, "default", "saved")
 	if got := c.Revision(); got >= latest {
 		t.Errorf("after a plain restore the revision is %d, want less than %d", got, latest)
 	}
 
-	must(t, c.Restore(ctx, snapshot, 1000))
+	testkit.Must(t, c.Restore(ctx, snapshot, 1000))
 	wantPods(t, c, "default", "saved")
 	if got := c.Revision(); got <= latest {
 		t.Errorf("after a bump the revision is %d, want more than %d", got, latest)

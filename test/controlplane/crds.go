@@ -13,6 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/rand"
+
+	"github.com/steadywatch/steadywatch/internal/testkit"
 )
 
 var crds = apiextensionsv1.SchemeGroupVersion.WithResource("customresourcedefinitions")
@@ -68,10 +70,10 @@ func (d CRD) definition() *apiextensionsv1.CustomResourceDefinition {
 func (c *ControlPlane) InstallCRD(tb testing.TB, crd CRD) {
 	tb.Helper()
 	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(crd.definition())
-	must(tb, err)
+	testkit.Must(tb, err)
 	_, err = c.Dynamic.Resource(crds).Apply(tb.Context(), crd.Name(), &unstructured.Unstructured{Object: content},
 		metav1.ApplyOptions{FieldManager: "controlplane", Force: true})
-	must(tb, err)
+	testkit.Must(tb, err)
 
 	resource := crd.Resource()
 	await(tb, crd.Name()+" to be served", func(ctx context.Context) (bool, error) {
@@ -85,7 +87,7 @@ func (c *ControlPlane) InstallCRD(tb testing.TB, crd CRD) {
 // RemoveCRD deletes a definition, and so its objects, and waits until it is gone.
 func (c *ControlPlane) RemoveCRD(tb testing.TB, crd CRD) {
 	tb.Helper()
-	must(tb, c.Dynamic.Resource(crds).Delete(tb.Context(), crd.Name(), metav1.DeleteOptions{}))
+	testkit.Must(tb, c.Dynamic.Resource(crds).Delete(tb.Context(), crd.Name(), metav1.DeleteOptions{}))
 	await(tb, crd.Name()+" to go", func(ctx context.Context) (bool, error) {
 		_, getErr := c.Dynamic.Resource(crds).Get(ctx, crd.Name(), metav1.GetOptions{})
 		_, listErr := c.Dynamic.Resource(crd.Resource()).List(ctx, metav1.ListOptions{Limit: 1})

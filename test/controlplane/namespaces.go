@@ -8,6 +8,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/discovery"
+
+	"github.com/steadywatch/steadywatch/internal/testkit"
 )
 
 // Namespace creates a namespace with a new name, and returns the name.
@@ -20,7 +22,7 @@ func (c *ControlPlane) Namespace(tb testing.TB) string {
 func (c *ControlPlane) CreateNamespace(tb testing.TB, meta metav1.ObjectMeta) string {
 	tb.Helper()
 	namespace, err := c.Client.CoreV1().Namespaces().Create(tb.Context(), &corev1.Namespace{ObjectMeta: meta}, metav1.CreateOptions{})
-	must(tb, err)
+	testkit.Must(tb, err)
 	return namespace.Name
 }
 
@@ -30,14 +32,14 @@ func (c *ControlPlane) CreateNamespace(tb testing.TB, meta metav1.ObjectMeta) st
 func (c *ControlPlane) RemoveNamespace(tb testing.TB, name string) {
 	tb.Helper()
 	ctx, namespaces := tb.Context(), c.Client.CoreV1().Namespaces()
-	must(tb, namespaces.Delete(ctx, name, metav1.DeleteOptions{}))
-	must(tb, c.empty(ctx, name))
+	testkit.Must(tb, namespaces.Delete(ctx, name, metav1.DeleteOptions{}))
+	testkit.Must(tb, c.empty(ctx, name))
 
 	namespace, err := namespaces.Get(ctx, name, metav1.GetOptions{})
-	must(tb, err)
+	testkit.Must(tb, err)
 	namespace.Spec.Finalizers = nil
 	_, err = namespaces.Finalize(ctx, namespace, metav1.UpdateOptions{})
-	must(tb, err)
+	testkit.Must(tb, err)
 	await(tb, "namespace "+name+" to go", func(ctx context.Context) (bool, error) {
 		_, err := namespaces.Get(ctx, name, metav1.GetOptions{})
 		return apierrors.IsNotFound(err), nil

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/test/controlplane"
 )
 
@@ -19,25 +20,25 @@ func TestProcessDiesWithAKilledParent(t *testing.T) {
 		cmd := exec.CommandContext(t.Context(), "sh", "-c", "echo started; exec sleep 60")
 		cmd.Stdout = os.Stdout
 		child, err := controlplane.StartProcess(cmd)
-		must(t, err)
-		must(t, child.Wait())
+		testkit.Must(t, err)
+		testkit.Must(t, child.Wait())
 		return
 	}
 
 	r, w, err := os.Pipe()
-	must(t, err)
+	testkit.Must(t, err)
 	defer r.Close()
 	cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
 	cmd.Env, cmd.Stdout = append(os.Environ(), role+"=1"), w
 	parent, err := controlplane.StartProcess(cmd)
-	must(t, err)
-	must(t, w.Close())
+	testkit.Must(t, err)
+	testkit.Must(t, w.Close())
 	if line, err := bufio.NewReader(r).ReadString('\n'); line != "started\n" {
 		t.Fatalf("the child said %q, %v", line, err)
 	}
 
 	parent.Kill()
-	must(t, r.SetReadDeadline(time.Now().Add(20*time.Second)))
+	testkit.Must(t, r.SetReadDeadline(time.Now().Add(20*time.Second)))
 	if _, err := io.ReadAll(r); err != nil {
 		t.Errorf("the child outlived its parent: %v", err)
 	}

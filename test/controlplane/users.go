@@ -11,6 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
+
+	"github.com/steadywatch/steadywatch/internal/testkit"
 )
 
 // User is a service account in the default namespace.
@@ -27,7 +29,7 @@ func (c *ControlPlane) User(tb testing.TB) *User {
 	tb.Helper()
 	account, err := c.Client.CoreV1().ServiceAccounts(metav1.NamespaceDefault).Create(tb.Context(),
 		&corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{GenerateName: "user-"}}, metav1.CreateOptions{})
-	must(tb, err)
+	testkit.Must(tb, err)
 	return &User{Name: "system:serviceaccount:default:" + account.Name, plane: c, account: account.Name}
 }
 
@@ -36,7 +38,7 @@ func (u *User) Token(tb testing.TB) string {
 	tb.Helper()
 	issued, err := u.plane.Client.CoreV1().ServiceAccounts(metav1.NamespaceDefault).CreateToken(tb.Context(),
 		u.account, &authenticationv1.TokenRequest{}, metav1.CreateOptions{})
-	must(tb, err)
+	testkit.Must(tb, err)
 	return issued.Status.Token
 }
 
@@ -52,7 +54,7 @@ func (u *User) Config(tb testing.TB) *rest.Config {
 // 10 s, and never ends a watch that is already open.
 func (u *User) Delete(tb testing.TB) {
 	tb.Helper()
-	must(tb, u.plane.Client.CoreV1().ServiceAccounts(metav1.NamespaceDefault).Delete(tb.Context(), u.account, metav1.DeleteOptions{}))
+	testkit.Must(tb, u.plane.Client.CoreV1().ServiceAccounts(metav1.NamespaceDefault).Delete(tb.Context(), u.account, metav1.DeleteOptions{}))
 }
 
 // Grant allows verbs on a resource in a namespace, or everywhere if that is
@@ -64,7 +66,7 @@ func (u *User) Grant(tb testing.TB, namespace string, resource schema.GroupResou
 		ObjectMeta: metav1.ObjectMeta{GenerateName: u.account + "-"},
 		Rules:      []rbacv1.PolicyRule{{APIGroups: []string{resource.Group}, Resources: []string{resource.Resource}, Verbs: verbs}},
 	}, metav1.CreateOptions{})
-	must(tb, err)
+	testkit.Must(tb, err)
 
 	meta := metav1.ObjectMeta{Name: role.Name}
 	subjects := []rbacv1.Subject{{Kind: rbacv1.UserKind, Name: u.Name}}
@@ -74,13 +76,13 @@ func (u *User) Grant(tb testing.TB, namespace string, resource schema.GroupResou
 	} else {
 		_, err = rbac.RoleBindings(namespace).Create(ctx, &rbacv1.RoleBinding{ObjectMeta: meta, Subjects: subjects, RoleRef: ref}, metav1.CreateOptions{})
 	}
-	must(tb, err)
+	testkit.Must(tb, err)
 
 	access := &authorizationv1.ResourceAttributes{Namespace: namespace, Group: resource.Group, Resource: resource.Resource, Verb: verbs[0]}
 	u.awaitAccess(tb, access, true)
 	return func() {
 		tb.Helper()
-		must(tb, rbac.ClusterRoles().Delete(ctx, role.Name, metav1.DeleteOptions{}))
+		testkit.Must(tb, rbac.ClusterRoles().Delete(ctx, role.Name, metav1.DeleteOptions{}))
 		u.awaitAccess(tb, access, false)
 	}
 }

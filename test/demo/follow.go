@@ -3,18 +3,15 @@ package main
 import (
 	"bufio"
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
 	"log"
 	"os/exec"
-	"slices"
 	"strings"
-	"sync"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/internal/testkit/check"
+	"github.com/steadywatch/steadywatch/internal/testkit/record"
 	"github.com/steadywatch/steadywatch/test/controlplane"
 )
 
@@ -22,9 +19,7 @@ import (
 type follow struct {
 	process *controlplane.Process
 	out     *log.Logger
-
-	mu     sync.Mutex
-	events []check.Event
+	events  testkit.List[check.Event]
 }
 
 // startFollow calls fail if the command ends, or prints what is no event.
@@ -64,35 +59,18 @@ func eachLine(r io.ReadCloser, handle func(string)) {
 }
 
 func (f *follow) record(line string) error {
-	var e struct {
-		Type              check.Type
-		ID                string
-		Initial, Inferred bool
-		Object            metav1.PartialObjectMetadata
-	}
-	if err := json.Unmarshal([]byte(line), &e); err != nil {
+	e, err := record.ParseEvent([]byte(line))
+	if err != nil {
 		return fmt.Errorf("follow printed %q: %w", line, err)
 	}
-	object, mark := e.Object, ""
+	mark := ""
 	switch {
 	case e.Initial:
 		mark = "  initial"
 	case e.Inferred:
 		mark = "  inferred"
 	}
-	f.out.Printf("   %-8s  %-9s  uid %.8s  version %s%s", e.Type, object.Name, object.UID, object.ResourceVersion, mark)
-
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.events = append(f.events, check.Event{
-		Change: check.Change{Type: e.Type, Namespace: object.Namespace, Name: object.Name, UID: string(object.UID), ResourceVersion: object.ResourceVersion},
-		ID:     e.ID, Initial: e.Initial, Inferred: e.Inferred,
-	})
+	f.out.Printf("   %-8s  %-9s  uid %.8s  version %s%s", e.Type, e.Name, e.UID, e.ResourceVersion, mark)
+	f.events.Add(e)
 	return nil
-}
-
-func (f *follow) delivered() []check.Event {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return slices.Clone(f.events)
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/steadywatch/steadywatch/faults"
 	"github.com/steadywatch/steadywatch/internal/testkit/check"
+	"github.com/steadywatch/steadywatch/internal/testkit/record"
 	"github.com/steadywatch/steadywatch/test/controlplane"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
@@ -105,7 +106,7 @@ func (s *stage) play(ctx context.Context) error {
 	if history, err = s.catchUp(ctx); err != nil {
 		return err
 	}
-	if err := errors.Join(check.Converged(history), check.Polite(rig.Cost(s.proxy.Requests()))); err != nil {
+	if err := errors.Join(check.Converged(history), check.PoliteInSequence(record.Requests(s.proxy.Requests()))); err != nil {
 		return err
 	}
 
@@ -149,7 +150,7 @@ func (s *stage) crash(ctx context.Context) error {
 func (s *stage) catchUp(ctx context.Context) (check.History, error) {
 	history := check.History{Written: s.writer.Written(), Before: s.seeded}
 	err := rig.Poll(ctx, func() error {
-		history.Delivered = s.follow.delivered()
+		history.Delivered = s.follow.events.All()
 		return check.NetDifference(history)
 	})
 	if err != nil {

@@ -15,6 +15,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
@@ -65,12 +66,12 @@ func TestContainerfileAgreesWithTheModuleAndTheManifests(t *testing.T) {
 	stages, err := readContainerfile()
 	rig.Must(t, err)
 	builder := stages[0]
-	minor := regexp.MustCompile(`(?m)^go (\d+\.\d+)`).FindStringSubmatch(read(t, "../../go.mod"))[1]
+	minor := regexp.MustCompile(`(?m)^go (\d+\.\d+)`).FindStringSubmatch(testkit.Read(t, "../../go.mod"))[1]
 	if !strings.HasSuffix(builder.from, "golang:"+minor+" AS build") {
 		t.Errorf("it builds FROM %s, and go.mod wants Go %s", builder.from, minor)
 	}
 	words := strings.Fields(builder.build)
-	if !slices.Contains(words, "CGO_ENABLED=0") || !strings.Contains(read(t, filepath.Join("../..", words[len(words)-1], "main.go")), "package main") {
+	if !slices.Contains(words, "CGO_ENABLED=0") || !strings.Contains(testkit.Read(t, filepath.Join("../..", words[len(words)-1], "main.go")), "package main") {
 		t.Errorf("%s makes no static program", builder.build)
 	}
 

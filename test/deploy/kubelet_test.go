@@ -21,6 +21,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/tools/clientcmd/api"
 
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
@@ -159,7 +160,7 @@ func (p *pod) kubeconfig() string {
 	dir, path := filepath.Join(p.root, accountDir), filepath.Join(p.t.TempDir(), "kubeconfig")
 	rig.Must(p.t, clientcmd.WriteToFile(api.Config{
 		CurrentContext: "pod",
-		Contexts:       map[string]*api.Context{"pod": {Cluster: "pod", AuthInfo: "pod", Namespace: read(p.t, filepath.Join(dir, "namespace"))}},
+		Contexts:       map[string]*api.Context{"pod": {Cluster: "pod", AuthInfo: "pod", Namespace: testkit.Read(p.t, filepath.Join(dir, "namespace"))}},
 		Clusters:       map[string]*api.Cluster{"pod": {Server: cluster.Config().Host, CertificateAuthority: filepath.Join(dir, "ca.crt")}},
 		AuthInfos:      map[string]*api.AuthInfo{"pod": {TokenFile: filepath.Join(dir, "token")}},
 	}, path))

@@ -9,7 +9,6 @@ package deploy_test
 
 import (
 	"flag"
-	"os"
 	"testing"
 
 	"github.com/steadywatch/steadywatch/test/controlplane"
@@ -38,11 +37,4 @@ func TestMain(m *testing.M) {
 		}
 		kubectl, cluster = s.Kubectl(), s.Plane(controlplane.Options{Flags: flags})
 	})
-}
-
-func read(t *testing.T, path string) string {
-	t.Helper()
-	data, err := os.ReadFile(path)
-	rig.Must(t, err)
-	return string(data)
 }

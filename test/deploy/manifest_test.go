@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/client-go/kubernetes/scheme"
 
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
@@ -27,7 +28,7 @@ type manifest struct {
 
 func load(t *testing.T, name string) *manifest {
 	t.Helper()
-	m := &manifest{text: read(t, "../../deploy/"+name)}
+	m := &manifest{text: testkit.Read(t, "../../deploy/"+name)}
 	decoder := serializer.NewCodecFactory(scheme.Scheme, serializer.EnableStrict).UniversalDeserializer()
 	for document := range strings.SplitSeq(m.text, "\n---\n") {
 		object, err := runtime.Decode(decoder, []byte(document))

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/version"
 	"sigs.k8s.io/yaml"
 
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
@@ -51,7 +52,7 @@ func (p *pod) startProgram() *rig.Process {
 	_, env := p.settings(p.Spec.Containers[len(p.Spec.Containers)-1], true)
 	for _, variable := range env {
 		// Without a kubeconfig, kubectl would look for a server on this machine.
-		if path, ok := strings.CutPrefix(variable, "KUBECONFIG="); ok && strings.HasPrefix(path, p.root) && read(p.t, path) != "" {
+		if path, ok := strings.CutPrefix(variable, "KUBECONFIG="); ok && strings.HasPrefix(path, p.root) && testkit.Read(p.t, path) != "" {
 			return rig.Command(p.t, kubectl, "get", "configmaps", "--watch", "-o", "name").Env(env...).Start()
 		}
 	}

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/steadywatch/steadywatch/internal/drill"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/test/controlplane"
 	"github.com/steadywatch/steadywatch/test/peers"
 	"github.com/steadywatch/steadywatch/test/rig"
@@ -64,7 +65,7 @@ func seeded(t *testing.T) (string, *rig.Writer) {
 type run struct {
 	*exec.Cmd
 	home           string // its temporary folder, too
-	stdout, stderr rig.Log
+	stdout, stderr testkit.Log
 	process        *controlplane.Process
 }
 

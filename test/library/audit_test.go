@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/internal/testkit/check"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
@@ -37,10 +38,10 @@ func TestAuditMendsWhatWasWithheld(t *testing.T) {
 			})
 			history := rig.CatchUp(t, f, w, before)
 			rig.Must(t, check.Converged(history))
-			wantEqual(t, "events after the first list", len(history.Delivered)-before, 3)
+			testkit.Equal(t, len(history.Delivered)-before, 3, "events after the first list")
 			awaitWarning(t, f, "audit found differences", "objects=3")
 			stats := f.Stats()[0]
-			wantEqual(t, "repairs and rollbacks", []uint64{stats.AuditRepairs, stats.Rollbacks}, []uint64{3, 0})
+			testkit.Equal(t, []uint64{stats.AuditRepairs, stats.Rollbacks}, []uint64{3, 0}, "repairs and rollbacks")
 		})
 	}
 }

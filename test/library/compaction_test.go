@@ -11,6 +11,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
@@ -40,6 +41,6 @@ func TestACompactionAtTheNextChangeIsAnExpiry(t *testing.T) {
 	rig.Must(t, err)
 	defer healer.Close()
 
-	wantEqual(t, "the server's error", firstError(plane.Config()), http.StatusInternalServerError)
-	wantEqual(t, "the Healer's error", firstError(healer.Config()), http.StatusGone)
+	testkit.Equal(t, firstError(plane.Config()), http.StatusInternalServerError, "the server's error")
+	testkit.Equal(t, firstError(healer.Config()), http.StatusGone, "the Healer's error")
 }

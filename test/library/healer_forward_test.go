@@ -24,6 +24,7 @@ import (
 	"k8s.io/streaming/pkg/httpstream/spdy"
 
 	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/test/controlplane"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
@@ -41,8 +42,8 @@ func TestAWriteIsSentOnce(t *testing.T) {
 		defer resp.Body.Close()
 		return resp.StatusCode
 	}
-	wantEqual(t, "create", send(http.MethodPost, s.path()), http.StatusCreated)
-	wantEqual(t, "create again", send(http.MethodPost, s.path()), http.StatusConflict)
+	testkit.Equal(t, send(http.MethodPost, s.path()), http.StatusCreated, "create")
+	testkit.Equal(t, send(http.MethodPost, s.path()), http.StatusConflict, "create again")
 	for _, c := range []struct {
 		fault faults.Fault
 		code  int
@@ -50,8 +51,8 @@ func TestAWriteIsSentOnce(t *testing.T) {
 		for _, method := range []string{http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete} {
 			before := len(path.Requests())
 			path.Inject(c.fault, faults.Once())
-			wantEqual(t, fmt.Sprint(method, " ", c.fault), send(method, s.path()+"/a"), c.code)
-			wantEqual(t, "requests", len(path.Requests())-before, 1)
+			testkit.Equal(t, send(method, s.path()+"/a"), c.code, fmt.Sprint(method, " ", c.fault))
+			testkit.Equal(t, len(path.Requests())-before, 1, "requests")
 		}
 	}
 }
@@ -71,9 +72,9 @@ func TestAnUpgradeIsSentOnce(t *testing.T) {
 	for range 2 {
 		executor, err := remotecommand.NewWebSocketExecutor(config, http.MethodGet, config.Host+"/api/v1/namespaces/a/pods/b/exec")
 		rig.Must(t, err)
-		wantEqual(t, "fails", executor.StreamWithContext(t.Context(), remotecommand.StreamOptions{Stdout: io.Discard}) != nil, true)
+		testkit.Equal(t, executor.StreamWithContext(t.Context(), remotecommand.StreamOptions{Stdout: io.Discard}) != nil, true, "fails")
 	}
-	wantEqual(t, "requests", asked.Load(), 2)
+	testkit.Equal(t, asked.Load(), 2, "requests")
 }
 
 // kubelet is a mock. Its log has one line and stays open, its only command is cat,
@@ -161,7 +162,7 @@ func TestLogsExecAndPortForwardPassThrough(t *testing.T) {
 			defer log.Close()
 			line, err := bufio.NewReader(log).ReadString('\n')
 			rig.Must(t, err)
-			wantEqual(t, "line", line, "follow is true\n")
+			testkit.Equal(t, line, "follow is true\n", "line")
 		})
 
 		exec := pod("exec").Param("command", "cat").Param("stdin", "true").Param("stdout", "true").URL()
@@ -177,7 +178,7 @@ func TestLogsExecAndPortForwardPassThrough(t *testing.T) {
 			t.Run(name+"/exec/"+protocol, func(t *testing.T) {
 				var output strings.Builder
 				rig.Must(t, executor.StreamWithContext(ctx, remotecommand.StreamOptions{Stdin: strings.NewReader(input), Stdout: &output}))
-				wantEqual(t, "output is the input", output.String() == input, true)
+				testkit.Equal(t, output.String() == input, true, "output is the input")
 			})
 		}
 
@@ -209,7 +210,7 @@ func TestLogsExecAndPortForwardPassThrough(t *testing.T) {
 				}()
 				output, err := io.ReadAll(data)
 				rig.Must(t, err)
-				wantEqual(t, "output is the input", string(output) == input, true)
+				testkit.Equal(t, string(output) == input, true, "output is the input")
 			})
 		}
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/steadywatch/steadywatch/faults"
 	"github.com/steadywatch/steadywatch/internal/kube/api"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
@@ -51,9 +52,9 @@ func wantDifference(t *testing.T, s *shelf, all []viewer, want ...string) {
 	}
 	for i, w := range watches {
 		for n, e := range w.want(want...) {
-			wantEqual(t, all[i].name+": label", e.subject().GetLabels()["of"], e.subject().GetName())
-			wantEqual(t, all[i].name+": has a kind", e.Object.GetKind() != "", true)
-			wantEqual(t, all[i].name+": has columns", e.Object.Object["columnDefinitions"] != nil, n == 0 && e.Object.GetKind() == "Table")
+			testkit.Equal(t, e.subject().GetLabels()["of"], e.subject().GetName(), all[i].name+": label")
+			testkit.Equal(t, e.Object.GetKind() != "", true, all[i].name+": has a kind")
+			testkit.Equal(t, e.Object.Object["columnDefinitions"] != nil, n == 0 && e.Object.GetKind() == "Table", all[i].name+": has columns")
 		}
 	}
 	s.put("last")
@@ -86,7 +87,7 @@ func TestLostHistoryAndARestoreAreHealed(t *testing.T) {
 	}
 	for name, form := range forms {
 		want := newClient(t, plane.Config()).watch(expired, form).want("ERROR 410", "END")
-		wantEqual(t, name+", with no memory", unknown.watch(expired, form).want("ERROR 410", "END"), want)
+		testkit.Equal(t, unknown.watch(expired, form).want("ERROR 410", "END"), want, name+", with no memory")
 	}
 
 	t.Log("a restore")

@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/steadywatch/steadywatch/internal/kube/api"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
@@ -96,8 +97,8 @@ func TestAThousandWatchesLeaveNothingBehind(t *testing.T) {
 	for _, w := range watches {
 		w.want("ADDED a", "ADDED b")
 	}
-	wantEqual(t, "open watches", len(healer.Status()), n)
-	wantEqual(t, "their goroutines are seen", goroutines(t, ours) >= n && goroutines(t, requests) >= n, true)
+	testkit.Equal(t, len(healer.Status()), n, "open watches")
+	testkit.Equal(t, goroutines(t, ours) >= n && goroutines(t, requests) >= n, true, "their goroutines are seen")
 	t.Logf("%d watches use %d connections", n, connections.Load())
 
 	for _, w := range watches {

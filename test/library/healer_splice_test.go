@@ -10,6 +10,7 @@ import (
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/faults"
 	"github.com/steadywatch/steadywatch/internal/kube/api"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/test/controlplane"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
@@ -90,8 +91,8 @@ func TestASplicedWatchIsWhatTheServerGives(t *testing.T) {
 						e.Object.Object["columnDefinitions"] = nil // The server's cache repeats them at times.
 					}
 				}
-				wantEqual(t, trio.name+": type", w.contentType, trio.watches[0].contentType)
-				wantEqual(t, trio.name, events[i], events[0])
+				testkit.Equal(t, w.contentType, trio.watches[0].contentType, trio.name+": type")
+				testkit.Equal(t, events[i], events[0], trio.name)
 			}
 		}
 	})
@@ -113,8 +114,8 @@ func TestAStreamingListEndsWhereTheServerHasNone(t *testing.T) {
 				}
 				direct := newClient(t, plane.Config()).watch(s.path()+streamingList, form).want(want...)
 				last := len(want) - 1
-				wantEqual(t, name+": objects", got[:last], direct[:last])
-				wantEqual(t, name+": bookmark", got[last].Object.GroupVersionKind(), direct[last].Object.GroupVersionKind())
+				testkit.Equal(t, got[:last], direct[:last], name+": objects")
+				testkit.Equal(t, got[last].Object.GroupVersionKind(), direct[last].Object.GroupVersionKind(), name+": bookmark")
 			}
 		}
 		compare("end of the list")
@@ -140,17 +141,17 @@ func TestAWatchEndsWhenItAskedAndHasBookmarksIfItAsked(t *testing.T) {
 	for w, asked := range watches {
 		first, bookmarks := w.want("ADDED a")[0], 0
 		for e, ok := w.next(); ok; e, ok = w.next() {
-			wantEqual(t, "event", e.Type+" "+e.Object.GetKind(), "BOOKMARK "+first.Object.GetKind())
+			testkit.Equal(t, e.Type+" "+e.Object.GetKind(), "BOOKMARK "+first.Object.GetKind(), "event")
 			bookmarks++
 		}
-		wantEqual(t, "has bookmarks", bookmarks > 0, asked)
+		testkit.Equal(t, bookmarks > 0, asked, "has bookmarks")
 		if lasted := time.Since(began); lasted < 4*time.Second {
 			t.Errorf("a watch of 4 s ended after %v", lasted)
 		}
 	}
 	s.put("b")
 	e, _ := endless.next()
-	wantEqual(t, "with no timeout", e.String(), "ADDED b")
+	testkit.Equal(t, e.String(), "ADDED b", "with no timeout")
 }
 
 func TestAClientThatNamesEveryEncodingIsSpliced(t *testing.T) {
@@ -186,7 +187,7 @@ func TestAMistakeGetsTheServersAnswer(t *testing.T) {
 				if want.Code < 400 && !strings.Contains(want.Body, "ERROR") {
 					t.Errorf("the server sees no mistake: %v", want)
 				}
-				wantEqual(t, "answer", healed.answer(target, accept), want)
+				testkit.Equal(t, healed.answer(target, accept), want, "answer")
 			})
 		}
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
@@ -33,24 +34,23 @@ func TestKeepObjects(t *testing.T) {
 	})
 
 	story := []string{"ADDED a initial", "ADDED b", "MODIFIED a", "MODIFIED a inferred", "DELETED b inferred"}
-	wantEqual(t, "bodies with KeepObjects", bodies(wantEvents(t, keeping, story...)),
-		[]string{"nil → a1", "nil → b1", "a1 → a2", "a2 → a3", "b1 → b1"})
-	wantEqual(t, "bodies without", bodies(wantEvents(t, forgetting, story...)),
-		[]string{"nil → a1", "nil → b1", "nil → a2", "nil → a3", "nil → "})
+	testkit.Equal(t, bodies(wantEvents(t, keeping, story...)), []string{"nil → a1", "nil → b1", "a1 → a2", "a2 → a3", "b1 → b1"}, "bodies with KeepObjects")
+
+	testkit.Equal(t, bodies(wantEvents(t, forgetting, story...)), []string{"nil → a1", "nil → b1", "nil → a2", "nil → a3", "nil → "}, "bodies without")
 
 	keeping.AwaitLive(t)
 	get := func(f *rig.Follower[corev1.ConfigMap], name string) string {
 		object, ok := f.Get(target.Namespace, name)
-		wantEqual(t, "whether Get found "+name, ok, object != nil)
+		testkit.Equal(t, ok, object != nil, "whether Get found "+name)
 		return value(object)
 	}
-	wantEqual(t, "Get", []string{get(keeping, "a"), get(keeping, "b"), get(forgetting, "a")}, []string{"a3", "nil", "nil"})
+	testkit.Equal(t, []string{get(keeping, "a"), get(keeping, "b"), get(forgetting, "a")}, []string{"a3", "nil", "nil"}, "Get")
 	list := keeping.List()
 	if len(list) != 1 || value(list[0]) != "a3" {
 		t.Fatalf("List returned %v, want a alone", list)
 	}
 	list[0].Data["key"] = "scribble"
-	wantEqual(t, "Get after a change to a copy", get(keeping, "a"), "a3")
+	testkit.Equal(t, get(keeping, "a"), "a3", "Get after a change to a copy")
 }
 
 func bodies(events []steadywatch.Event[corev1.ConfigMap]) []string {

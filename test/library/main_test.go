@@ -91,13 +91,6 @@ func wantEvents[T any](t *testing.T, f *rig.Follower[T], want ...string) []stead
 	return events
 }
 
-func wantEqual[V any](t *testing.T, what string, got, want V) {
-	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Errorf("%s (-want +got):\n%s", what, diff)
-	}
-}
-
 func data(value string) map[string]any {
 	return map[string]any{"data": map[string]any{"key": value}}
 }

@@ -91,7 +91,7 @@ func TestASelectedNamespaceAppearsIsRelabelledGoesAndComesBack(t *testing.T) {
 	s.next("ADDED a")
 
 	seen := map[string]bool{}
-	for _, e := range s.Events() {
+	for _, e := range s.Events.All() {
 		if seen[e.ID] {
 			t.Errorf("a %s repeats the ID %s", e.Type, e.ID)
 		}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/internal/testkit/check"
 	"github.com/steadywatch/steadywatch/test/controlplane"
 	"github.com/steadywatch/steadywatch/test/rig"
@@ -58,7 +59,7 @@ func TestAQuietResourceBesideABusyOneStaysQuiet(t *testing.T) {
 				if lists > allowed {
 					t.Errorf("%s: want at most %d lists", q.name, allowed)
 				}
-				wantEqual(t, q.name+": warnings", q.Warnings(), nil)
+				testkit.Equal(t, q.Warnings(), nil, q.name+": warnings")
 				rig.Must(t, q.writer.Modify(ctx, "still", 0))
 				rig.Must(t, check.Converged(rig.CatchUp(t, q, q.writer, 1)))
 			}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
@@ -98,5 +99,5 @@ func TestStatusInTheStreamIsNotTakenForAnObject(t *testing.T) {
 	f.AwaitEvents(t, 3)
 	rig.Must(t, w.Create(t.Context(), "later", nil))
 	wantEvents(t, f, "ADDED unchanged initial", "SYNCED", "SYNCED", "ADDED later")
-	wantEqual(t, "number of 410s", len(proxy.Matching(time.Time{}, rig.IsExpired)), 1)
+	testkit.Equal(t, len(proxy.Matching(time.Time{}, rig.IsExpired)), 1, "number of 410s")
 }

@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/internal/testkit/check"
 	"github.com/steadywatch/steadywatch/test/controlplane"
 	"github.com/steadywatch/steadywatch/test/rig"
@@ -140,7 +141,7 @@ func (r *restore) rewriteAtTheSameVersions() {
 			}
 		}
 	}
-	wantEqual(r.t, "clients with an object at a reused version", len(hit), len(r.witnesses))
+	testkit.Equal(r.t, len(hit), len(r.witnesses), "clients with an object at a reused version")
 }
 
 // converges is called when the server is back.
@@ -168,7 +169,7 @@ func (r *restore) converges() {
 			return nil
 		})
 		events := w.Delivered()
-		wantEqual(t, w.name+": events since the restore", len(events)-w.seen, len(want)+1)
+		testkit.Equal(t, len(events)-w.seen, len(want)+1, w.name+": events since the restore")
 		ids := map[string]check.Event{}
 		for _, e := range events {
 			if first, used := ids[e.ID]; used {
@@ -177,7 +178,7 @@ func (r *restore) converges() {
 			ids[e.ID] = e
 		}
 		said := slices.DeleteFunc(w.Warnings(), func(line string) bool { return !strings.Contains(line, "went back in time") })
-		wantEqual(t, w.name+": warnings of a rollback", len(said), 1)
+		testkit.Equal(t, len(said), 1, w.name+": warnings of a rollback")
 	}
 }
 

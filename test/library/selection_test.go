@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/internal/testkit/check"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
@@ -33,7 +34,7 @@ func TestLeavingALabelSelectorIsDeleted(t *testing.T) {
 	rig.Must(t, w.Delete(ctx, "outside"))
 	rig.Must(t, w.Patch(ctx, "a", label("web")))
 	events := wantEvents(t, f, "ADDED a initial", "MODIFIED a", "DELETED a", "ADDED a")
-	wantEqual(t, "UID after coming back", events[3].UID, events[0].UID)
+	testkit.Equal(t, events[3].UID, events[0].UID, "UID after coming back")
 }
 
 func TestFieldSelector(t *testing.T) {
@@ -67,7 +68,7 @@ func TestNoNamespaceMeansAll(t *testing.T) {
 	f.AwaitLive(t)
 	rig.Must(t, second.Create(t.Context(), "a", nil))
 	events := wantEvents(t, f, "ADDED a initial", "ADDED a")
-	wantEqual(t, "namespaces", []string{events[0].Namespace, events[1].Namespace}, []string{here.Namespace, there.Namespace})
+	testkit.Equal(t, []string{events[0].Namespace, events[1].Namespace}, []string{here.Namespace, there.Namespace}, "namespaces")
 }
 
 func TestEveryKindOfResource(t *testing.T) {

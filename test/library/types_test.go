@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/internal/testkit/check"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
@@ -42,7 +43,7 @@ func kindOfT[T any](contentType string, hasData bool) func(*testing.T) {
 		shortParallel(t)
 		ctx := t.Context()
 		target, w := newTarget(t, rig.ConfigMaps)
-		var answers rig.Log
+		var answers testkit.Log
 		cfg := plane.Config()
 		cfg.Wrap(func(next http.RoundTripper) http.RoundTripper { return watchContentTypes{next, &answers} })
 
@@ -61,15 +62,14 @@ func kindOfT[T any](contentType string, hasData bool) func(*testing.T) {
 			rig.Must(t, err)
 			rig.Must(t, json.Unmarshal(text, &got))
 
-			wantEqual(t, "resource", e.Resource, target.Kind.Resource)
-			wantEqual(t, "type", got.TypeMeta, metav1.TypeMeta{APIVersion: "v1", Kind: "ConfigMap"})
-			wantEqual(t, "identity in the body",
-				[]string{got.Metadata.Namespace, got.Metadata.Name, string(got.Metadata.UID), got.Metadata.ResourceVersion},
-				[]string{e.Namespace, e.Name, string(e.UID), e.ResourceVersion})
+			testkit.Equal(t, e.Resource, target.Kind.Resource, "resource")
+			testkit.Equal(t, got.TypeMeta, metav1.TypeMeta{APIVersion: "v1", Kind: "ConfigMap"}, "type")
+			testkit.Equal(t, []string{got.Metadata.Namespace, got.Metadata.Name, string(got.Metadata.UID), got.Metadata.ResourceVersion}, []string{e.Namespace, e.Name, string(e.UID), e.ResourceVersion}, "identity in the body")
+
 			if !hasData {
 				value = ""
 			}
-			wantEqual(t, "data", got.Data["key"], value)
+			testkit.Equal(t, got.Data["key"], value, "data")
 		}
 		if got := answers.Lines(""); len(got) == 0 || slices.ContainsFunc(got, func(s string) bool { return !strings.HasPrefix(s, contentType) }) {
 			t.Errorf("the watches came as %q, want %s", got, contentType)
@@ -80,7 +80,7 @@ func kindOfT[T any](contentType string, hasData bool) func(*testing.T) {
 // watchContentTypes logs the content type of each watch that is served.
 type watchContentTypes struct {
 	next http.RoundTripper
-	log  *rig.Log
+	log  *testkit.Log
 }
 
 func (w watchContentTypes) RoundTrip(r *http.Request) (*http.Response, error) {
@@ -101,7 +101,7 @@ func TestIDIsTheSameInEveryRepresentation(t *testing.T) {
 	typed.AwaitLive(t)
 	metadata.AwaitLive(t)
 	rig.Must(t, w.Round(t.Context()))
-	wantEqual(t, "events", rig.CatchUp(t, metadata, w, before).Delivered[before:], rig.CatchUp(t, typed, w, before).Delivered[before:])
+	testkit.Equal(t, rig.CatchUp(t, metadata, w, before).Delivered[before:], rig.CatchUp(t, typed, w, before).Delivered[before:], "events")
 }
 
 func TestWrongKindEndsRun(t *testing.T) {
@@ -112,7 +112,7 @@ func TestWrongKindEndsRun(t *testing.T) {
 	if err := f.AwaitEnd(t); err == nil || !strings.Contains(err.Error(), "Secret") || !strings.Contains(err.Error(), "ConfigMap") {
 		t.Errorf("Run returned %v, want an error that names both kinds", err)
 	}
-	wantEqual(t, "number of events", len(f.Events()), 0)
+	testkit.Equal(t, len(f.Events.All()), 0, "number of events")
 }
 
 type widget struct {
@@ -139,8 +139,8 @@ func TestUndecodableObjectIsOneEventWithErr(t *testing.T) {
 
 	events := wantEvents(t, full, "ADDED listed initial undecodable", "ADDED watched undecodable", "ADDED good",
 		"MODIFIED listed", "DELETED watched undecodable", "ADDED watched")
-	wantEqual(t, "name in the undecodable object", events[1].Object.Metadata.Name, "watched")
-	wantEqual(t, "mended size", events[3].Object.Size, 2)
+	testkit.Equal(t, events[1].Object.Metadata.Name, "watched", "name in the undecodable object")
+	testkit.Equal(t, events[3].Object.Size, 2, "mended size")
 	rig.Must(t, check.Lossless(rig.CatchUp(t, full, w, 1)))
 	wantEvents(t, metadata, "ADDED listed initial", "ADDED watched", "ADDED good", "MODIFIED listed", "DELETED watched", "ADDED watched")
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/steadywatch/steadywatch/faults"
 	"github.com/steadywatch/steadywatch/internal/kube/api"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/test/controlplane"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
@@ -66,9 +67,9 @@ func TestEventsInAnEtcdOfTheirOwn(t *testing.T) {
 		rig.Must(t, own.ExpireEvents(t.Context()))
 
 		events := wantEvents(t, f, slices.Concat(twenty("ADDED ", " initial"), twenty("DELETED ", ""))...)
-		wantEqual(t, "the last deletion's version", events[39].ResourceVersion, events[20].ResourceVersion)
-		wantEqual(t, "the watch was cut", cut.Fired() > 0, true)
-		wantEqual(t, "audits", f.Stats()[0].Audits, 0)
+		testkit.Equal(t, events[39].ResourceVersion, events[20].ResourceVersion, "the last deletion's version")
+		testkit.Equal(t, cut.Fired() > 0, true, "the watch was cut")
+		testkit.Equal(t, f.Stats()[0].Audits, 0, "audits")
 	})
 }
 
@@ -92,8 +93,8 @@ func TestAHealerPassesOnEachDeletionOfAVersionOnce(t *testing.T) {
 					names, version = append(names, e.subject().GetName()), e.subject().GetResourceVersion()
 				}
 			}
-			wantEqual(t, "deletions", names, twenty("", ""))
-			wantEqual(t, "stalls", stall.Fired(), 1)
+			testkit.Equal(t, names, twenty("", ""), "deletions")
+			testkit.Equal(t, stall.Fired(), 1, "stalls")
 		})
 	}
 }

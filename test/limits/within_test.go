@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
@@ -140,7 +141,7 @@ func throughFollow(t *testing.T, s shelf, want []byte) {
 
 func throughProxy(t *testing.T, s shelf, want []byte, embeddable bool) {
 	t.Helper()
-	var log rig.Log
+	var log testkit.Log
 	healer, err := steadywatch.NewHealer(plane.Config(), steadywatch.HealOptions{MaxMemory: 64 << 20, Logger: slog.New(slog.NewTextHandler(&log, nil))})
 	rig.Must(t, err)
 	defer healer.Close()

@@ -8,10 +8,11 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/steadywatch/steadywatch/internal/testkit/check"
+	"github.com/steadywatch/steadywatch/internal/testkit/record"
 )
 
 // DefaultMaxSilence is the product's default, as its documentation promises it.
-const DefaultMaxSilence = 30 * time.Second
+const DefaultMaxSilence = record.DefaultMaxSilence
 
 // Client is a running program that follows a target: a [Follower], or a peer
 // with an adapter.
@@ -20,7 +21,7 @@ type Client interface {
 	Delivered() []check.Event
 
 	// Timeline returns samples of its health.
-	Timeline() check.Timeline
+	Timeline(...check.Outage) check.Timeline
 
 	// Warnings returns what it has logged at that level or above.
 	Warnings() []string

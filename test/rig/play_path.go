@@ -6,6 +6,7 @@ import (
 
 	"github.com/steadywatch/steadywatch/faults"
 	"github.com/steadywatch/steadywatch/internal/testkit/check"
+	"github.com/steadywatch/steadywatch/internal/testkit/record"
 )
 
 // More than once, so that recovery fails too.
@@ -63,7 +64,7 @@ func idle(period time.Duration) func(*Scene) {
 		from, events := time.Now(), len(s.Client.Delivered())
 		Must(s.T, Sleep(s.T.Context(), period))
 
-		cost := Cost(s.Proxy.Matching(from, func(faults.Request) bool { return true }))
+		cost := record.Requests(s.Proxy.Matching(from, func(faults.Request) bool { return true }))
 		s.T.Logf("%d requests in %v", len(cost), period)
 		Must(s.T, check.PoliteWhenIdle(cost, time.Since(from), s.maxSilence))
 		if lists := s.Proxy.Matching(from, IsList); len(lists) > 0 {

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/test/controlplane"
 )
 
@@ -21,7 +22,7 @@ type Process struct {
 	// Cmd may be adjusted before [Process.Start].
 	Cmd *exec.Cmd
 	// Stdout and Stderr are the transcripts, unless Cmd sends its output elsewhere.
-	Stdout, Stderr *Log
+	Stdout, Stderr *testkit.Log
 	// Home is a new folder: the program's HOME and TMPDIR.
 	Home string
 
@@ -33,7 +34,7 @@ type Process struct {
 // so that the program can find no cluster but the one that the test names.
 func Command(tb testing.TB, program string, args ...string) *Process {
 	tb.Helper()
-	p := &Process{Cmd: exec.CommandContext(tb.Context(), program, args...), Stdout: new(Log), Stderr: new(Log), Home: tb.TempDir(), tb: tb}
+	p := &Process{Cmd: exec.CommandContext(tb.Context(), program, args...), Stdout: new(testkit.Log), Stderr: new(testkit.Log), Home: tb.TempDir(), tb: tb}
 	p.Cmd.Stdout, p.Cmd.Stderr = p.Stdout, p.Stderr
 	p.Cmd.WaitDelay = 10 * time.Second // An orphan may hold the pipes open.
 	return p.Env("PATH="+os.Getenv("PATH"), "HOME="+p.Home, "TMPDIR="+p.Home)
@@ -81,7 +82,7 @@ func (p *Process) Done() <-chan struct{} { return p.running.Done() }
 
 // Await waits until one of the transcripts matches a regular expression, and
 // returns the match and its groups. It fails as soon as the program ends without.
-func (p *Process) Await(transcript *Log, pattern string) []string {
+func (p *Process) Await(transcript *testkit.Log, pattern string) []string {
 	p.tb.Helper()
 	re, deadline := regexp.MustCompile(pattern), time.After(Patience)
 	for ended := false; ; {

@@ -11,7 +11,6 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/steadywatch/steadywatch/faults"
-	"github.com/steadywatch/steadywatch/internal/testkit/check"
 )
 
 // Proxy is a fault proxy that lasts as long as a test, and prints its requests
@@ -103,17 +102,6 @@ func (p *Proxy) Gap(expiry faults.Fault, meanwhile func()) {
 		expired = p.Inject(expiry)
 	})
 	p.AwaitFired(expired, 1)
-}
-
-// Cost returns the requests as [check.Polite] counts them.
-func Cost(requests []faults.Request) []check.Request {
-	var cost []check.Request
-	for _, r := range requests {
-		if !r.IsContinuePage() {
-			cost = append(cost, check.Request{At: r.Start, RetryAfter: r.RetryAfter})
-		}
-	}
-	return cost
 }
 
 // IsList reports whether r reads all objects, in pages or as a stream. A list of

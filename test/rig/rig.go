@@ -8,6 +8,8 @@ import (
 	"errors"
 	"testing"
 	"time"
+
+	"github.com/steadywatch/steadywatch/internal/testkit"
 )
 
 // Patience bounds a wait for what must happen but has no promised time. It is
@@ -60,9 +62,4 @@ func (l Limit) Acquire() (release func()) {
 var bursts = make(Limit, 3)
 
 // Must ends the test on an error.
-func Must(tb testing.TB, err error) {
-	tb.Helper()
-	if err != nil {
-		tb.Fatal(err)
-	}
-}
+var Must = testkit.Must

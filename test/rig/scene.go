@@ -12,6 +12,7 @@ import (
 
 	"github.com/steadywatch/steadywatch/faults"
 	"github.com/steadywatch/steadywatch/internal/testkit/check"
+	"github.com/steadywatch/steadywatch/internal/testkit/record"
 	"github.com/steadywatch/steadywatch/test/controlplane"
 )
 
@@ -116,8 +117,7 @@ func (s *Scene) judge(outcome Outcome) {
 	s.Round()
 	history := CatchUp(s.T, s.Client, s.Writer, s.before)
 	s.AwaitLive()
-	timeline := s.Client.Timeline()
-	timeline.Outages = s.outages
+	timeline := s.Client.Timeline(s.outages...)
 
 	delivery := check.Converged(history)
 	if outcome == EveryChange {
@@ -127,7 +127,7 @@ func (s *Scene) judge(outcome Outcome) {
 	if outcome == NetDifference && !slices.ContainsFunc(history.Delivered, inferredDeletion) {
 		s.T.Error("no deletion was inferred, so there was no gap to heal")
 	}
-	Must(s.T, errors.Join(delivery, check.Loud(timeline), check.Persistent(timeline, Patience), check.Polite(Cost(s.Proxy.Requests()))))
+	Must(s.T, errors.Join(delivery, check.Loud(timeline), check.Persistent(timeline, Patience), check.PoliteInSequence(record.Requests(s.Proxy.Requests()))))
 }
 
 // Launch starts the client and does not wait for it. Call Synced next.

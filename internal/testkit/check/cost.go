@@ -1,6 +1,11 @@
 package check
 
-import "time"
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+)
 
 // Request is one request of one stream.
 type Request struct {
@@ -8,6 +13,8 @@ type Request struct {
 	Lists      bool          // it is no plain watch
 	Answered   time.Time     // if that was later than At
 	RetryAfter time.Duration // the delay that its answer asked for, if any
+	MayBeLost  bool          // the answer may not have reached the client
+	Stream     string        // for [PoliteByStream]
 }
 
 // A stream may make a burst of requests, as when it resolves a name, lists and
@@ -22,10 +29,20 @@ const (
 // time, and without the later pages of a list. A watch's Retry-After holds for all
 // requests that follow its answer, and a list's for the lists.
 func Polite(requests []Request) error {
+	return polite(requests, func(first, r Request) bool { return r.At.After(first.Answered) && (r.Lists || !first.Lists) })
+}
+
+// PoliteInSequence is [Polite] for a client that makes one request at a time, so
+// that every Retry-After holds for all later requests.
+func PoliteInSequence(requests []Request) error {
+	return polite(requests, func(_, _ Request) bool { return true })
+}
+
+func polite(requests []Request, mustWait func(first, later Request) bool) error {
 	for i, first := range requests {
 		for n, r := range requests[i+1:] {
 			span := r.At.Sub(first.At)
-			if span < first.RetryAfter && r.At.After(first.Answered) && (r.Lists || !first.Lists) {
+			if span < first.RetryAfter && !first.MayBeLost && mustWait(first, r) {
 				return broke(ErrPolite, "request %d came %v after a Retry-After of %v", i+1+n, span, first.RetryAfter)
 			}
 			if count := n + 2; count > burst+int(span/pace) {
@@ -36,6 +53,28 @@ func Polite(requests []Request) error {
 	return nil
 }
 
+// PoliteByStream is [Polite] for each stream in each run of a client, since a new
+// run cannot know what the last one asked. A request at the very time of a restart
+// may be of either run, and is left out.
+func PoliteByStream(requests []Request, restarts []time.Time) (err error) {
+	type key struct {
+		stream string
+		run    int
+	}
+	groups := map[key][]Request{}
+	for _, r := range slices.SortedStableFunc(slices.Values(requests), func(a, b Request) int { return a.At.Compare(b.At) }) {
+		if run, atRestart := slices.BinarySearchFunc(restarts, r.At, time.Time.Compare); !atRestart {
+			groups[key{r.Stream, run}] = append(groups[key{r.Stream, run}], r)
+		}
+	}
+	for key, group := range groups {
+		if broken := Polite(group); broken != nil {
+			err = errors.Join(err, fmt.Errorf("stream %q in run %d: %w", key.stream, key.run, broken))
+		}
+	}
+	return err
+}
+
 // PoliteWhenIdle checks the requests of a period in which nothing happened:
 // about one each half maxSilence, with a quarter to spare for jitter.
 func PoliteWhenIdle(requests []Request, period, maxSilence time.Duration) error {
@@ -43,7 +82,7 @@ func PoliteWhenIdle(requests []Request, period, maxSilence time.Duration) error 
 	if most := expected + expected/4 + 1; len(requests) > most {
 		return broke(ErrPolite, "%d requests in an idle %v, want at most %d", len(requests), period, most)
 	}
-	return Polite(requests)
+	return PoliteInSequence(requests)
 }
 
 // Heap is the size of the live heap, after a collection, with so many objects in

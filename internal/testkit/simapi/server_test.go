@@ -8,7 +8,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -20,6 +19,7 @@ import (
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
 
@@ -30,13 +30,6 @@ func ok[T any](v T, err error) T {
 		panic(err)
 	}
 	return v
-}
-
-func equal(t *testing.T, got, want string) {
-	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Errorf("(-want +got):\n%s", diff)
-	}
 }
 
 // drain describes the events of a watch until it ends.
@@ -80,9 +73,9 @@ func TestEveryRepresentation(t *testing.T) {
 		s.Put(simapi.Pods, "shop/b", `{"metadata":{"labels":{"app":"x"}}}`)
 		s.Put(simapi.Pods, "shop/a", `{"metadata":{"labels":{"app":"x"}}}`)
 		partial := ok(metadata.NewForConfig(s.Config())).Resource(simapi.Pods.GVR())
-		equal(t, names(ok(client(s, simapi.Pods).List(ctx, metav1.ListOptions{}))), "a b")
-		equal(t, names(ok(partial.List(ctx, metav1.ListOptions{}))), "a b")
-		equal(t, names(ok(protobufPods(s, metav1.ListOptions{}).Do(ctx).Get())), "a b")
+		testkit.Equal(t, names(ok(client(s, simapi.Pods).List(ctx, metav1.ListOptions{}))), "a b")
+		testkit.Equal(t, names(ok(partial.List(ctx, metav1.ListOptions{}))), "a b")
+		testkit.Equal(t, names(ok(protobufPods(s, metav1.ListOptions{}).Do(ctx).Get())), "a b")
 
 		opts := metav1.ListOptions{
 			Watch: true, LabelSelector: "app=x", TimeoutSeconds: new(int64(10)), AllowWatchBookmarks: true,
@@ -98,9 +91,9 @@ func TestEveryRepresentation(t *testing.T) {
 		s.Put(simapi.Pods, "shop/b", `{"metadata":{"labels":null}}`)
 		s.Put(simapi.Pods, "shop/c")
 		for range 3 {
-			equal(t, <-seen, "ADDED a@7, ADDED b@6, BOOKMARK @7, MODIFIED a@8, DELETED b@9, BOOKMARK @10")
+			testkit.Equal(t, <-seen, "ADDED a@7, ADDED b@6, BOOKMARK @7, MODIFIED a@8, DELETED b@9, BOOKMARK @10")
 		}
-		equal(t, time.Since(began).String(), "10s")
+		testkit.Equal(t, time.Since(began).String(), "10s")
 	})
 }
 
@@ -115,9 +108,9 @@ func TestPagesAreOneSnapshotUntilCompacted(t *testing.T) {
 	s.Delete(simapi.Widgets, "shop/c")
 	next := metav1.ListOptions{Limit: 2, Continue: first.GetContinue()}
 	exact := metav1.ListOptions{ResourceVersion: first.GetResourceVersion(), ResourceVersionMatch: metav1.ResourceVersionMatchExact}
-	equal(t, names(first), "a b")
-	equal(t, names(ok(widgets.List(ctx, next))), "c")
-	equal(t, names(ok(widgets.List(ctx, exact))), "a b c")
+	testkit.Equal(t, names(first), "a b")
+	testkit.Equal(t, names(ok(widgets.List(ctx, next))), "c")
+	testkit.Equal(t, names(ok(widgets.List(ctx, exact))), "a b c")
 
 	s.Compact()
 	for _, opts := range []metav1.ListOptions{next, exact} {
@@ -139,24 +132,24 @@ func TestResume(t *testing.T) {
 		backup := s.Snapshot()
 		s.Put(simapi.Pods, "shop/a")
 		s.Put(simapi.Pods, "shop/b")
-		equal(t, from(simapi.Pods, "7"), "ADDED b@8")
+		testkit.Equal(t, from(simapi.Pods, "7"), "ADDED b@8")
 		s.Restart()
-		equal(t, from(simapi.Pods, "7"), "ERROR 410")
-		equal(t, from(simapi.Pods, "8"), "")
+		testkit.Equal(t, from(simapi.Pods, "7"), "ERROR 410")
+		testkit.Equal(t, from(simapi.Pods, "8"), "")
 
 		s.Restore(backup)
 		s.Put(simapi.Pods, "shop/c")
-		equal(t, from(simapi.Pods, "8"), "")
+		testkit.Equal(t, from(simapi.Pods, "8"), "")
 		var written []string
 		for _, c := range s.Written(simapi.Pods, simapi.Selection{}) {
 			written = append(written, fmt.Sprintf("%s %s@%s", c.Type, c.Name, c.ResourceVersion))
 		}
-		equal(t, strings.Join(written, ", "), "ADDED a@6, MODIFIED a@7, ADDED b@8, DELETED b@6, MODIFIED a@6, ADDED c@7")
+		testkit.Equal(t, strings.Join(written, ", "), "ADDED a@6, MODIFIED a@7, ADDED b@8, DELETED b@6, MODIFIED a@6, ADDED c@7")
 
 		careless := simapi.Widgets
 		careless.Aggregated = true
 		s.Install(careless)
-		equal(t, from(careless, s.Put(careless, "shop/w")), "ADDED w@x9")
+		testkit.Equal(t, from(careless, s.Put(careless, "shop/w")), "ADDED w@x9")
 	})
 }
 

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/test/bench/load"
 )
 
@@ -69,15 +70,15 @@ func loadForms(path string) (map[formKey]*form, error) {
 
 	// A custom resource has its keys in order, and its type in every list item.
 	widgetType := metav1.TypeMeta{APIVersion: "example.com/v1", Kind: "Widget"}
-	widget := must(runtime.DefaultUnstructuredConverter.ToUnstructured(&pod))
+	widget := testkit.Value(runtime.DefaultUnstructuredConverter.ToUnstructured(&pod))
 	widget["apiVersion"], widget["kind"] = widgetType.APIVersion, widgetType.Kind
 
 	return map[formKey]*form{
-		{"pods", false, false}:    newForm(pod.TypeMeta, must(json.Marshal(bare)), must(json.Marshal(pod))),
-		{"pods", true, false}:     newForm(pod.TypeMeta, must(pod.Marshal()), wrap(&pod)),
-		{"pods", false, true}:     newForm(partial.TypeMeta, must(json.Marshal(partial)), must(json.Marshal(partial))),
-		{"pods", true, true}:      newForm(partial.TypeMeta, must(partial.Marshal()), wrap(partial)),
-		{"widgets", false, false}: newForm(widgetType, must(json.Marshal(widget)), must(json.Marshal(widget))),
+		{"pods", false, false}:    newForm(pod.TypeMeta, testkit.Value(json.Marshal(bare)), testkit.Value(json.Marshal(pod))),
+		{"pods", true, false}:     newForm(pod.TypeMeta, testkit.Value(pod.Marshal()), wrap(&pod)),
+		{"pods", false, true}:     newForm(partial.TypeMeta, testkit.Value(json.Marshal(partial)), testkit.Value(json.Marshal(partial))),
+		{"pods", true, true}:      newForm(partial.TypeMeta, testkit.Value(partial.Marshal()), wrap(partial)),
+		{"widgets", false, false}: newForm(widgetType, testkit.Value(json.Marshal(widget)), testkit.Value(json.Marshal(widget))),
 	}, nil
 }
 
@@ -90,9 +91,9 @@ func newForm(typ metav1.TypeMeta, item, object []byte) *form {
 func (f *form) frame(typ string, object []byte) []byte {
 	e := metav1.WatchEvent{Type: typ, Object: runtime.RawExtension{Raw: object}}
 	if !f.protobuf {
-		return append(must(json.Marshal(e)), '\n')
+		return append(testkit.Value(json.Marshal(e)), '\n')
 	}
-	message := must(e.Marshal())
+	message := testkit.Value(e.Marshal())
 	return append(binary.BigEndian.AppendUint32(nil, uint32(len(message))), message...)
 }
 
@@ -100,15 +101,9 @@ func (f *form) encode(o runtime.Object) []byte {
 	if f.protobuf {
 		return wrap(o)
 	}
-	return must(json.Marshal(o))
+	return testkit.Value(json.Marshal(o))
 }
 
-func wrap(o runtime.Object) []byte { return must(runtime.Encode(protobuf.NewSerializer(nil, nil), o)) }
-
-// must is for encoding, which cannot fail for these types.
-func must[V any](v V, err error) V {
-	if err != nil {
-		panic(err)
-	}
-	return v
+func wrap(o runtime.Object) []byte {
+	return testkit.Value(runtime.Encode(protobuf.NewSerializer(nil, nil), o))
 }

@@ -16,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 	"github.com/steadywatch/steadywatch/test/bench/load"
 )
@@ -121,7 +122,7 @@ func (r *response) list(req *http.Request) {
 	first := now.changes - r.history.Objects + 1
 
 	if !r.protobuf {
-		r.write(fmt.Appendf(nil, `{"kind":"%sList","apiVersion":%q,"metadata":%s,"items":[`, r.typ.Kind, r.typ.APIVersion, must(json.Marshal(meta))))
+		r.write(fmt.Appendf(nil, `{"kind":"%sList","apiVersion":%q,"metadata":%s,"items":[`, r.typ.Kind, r.typ.APIVersion, testkit.Value(json.Marshal(meta))))
 		for i := from; i < to; i++ {
 			if i > from {
 				r.write([]byte{','})
@@ -134,8 +135,8 @@ func (r *response) list(req *http.Request) {
 	field := func(b []byte, n protowire.Number, size int) []byte {
 		return protowire.AppendVarint(protowire.AppendTag(b, n, protowire.BytesType), uint64(size))
 	}
-	typ := must((&runtime.TypeMeta{APIVersion: r.typ.APIVersion, Kind: r.typ.Kind + "List"}).Marshal())
-	listMeta, itemHead := append(field(nil, 1, meta.Size()), must(meta.Marshal())...), field(nil, 2, len(r.item.bytes))
+	typ := testkit.Value((&runtime.TypeMeta{APIVersion: r.typ.APIVersion, Kind: r.typ.Kind + "List"}).Marshal())
+	listMeta, itemHead := append(field(nil, 1, meta.Size()), testkit.Value(meta.Marshal())...), field(nil, 2, len(r.item.bytes))
 	r.write(field(append(field([]byte("k8s\x00"), 1, len(typ)), typ...), 2, len(listMeta)+(to-from)*(len(itemHead)+len(r.item.bytes))))
 	r.write(listMeta)
 	for i := from; i < to; i++ {

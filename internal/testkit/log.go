@@ -1,4 +1,4 @@
-package rig
+package testkit
 
 import (
 	"slices"
@@ -25,11 +25,11 @@ func (l *Log) String() string {
 	return l.text.String()
 }
 
-// Lines returns the lines that contain any of the words.
+// Lines returns the lines that contain any of the words, or all lines if there is no word.
 func (l *Log) Lines(words ...string) []string {
 	var lines []string
 	for line := range strings.Lines(l.String()) {
-		if slices.ContainsFunc(words, func(word string) bool { return strings.Contains(line, word) }) {
+		if len(words) == 0 || slices.ContainsFunc(words, func(word string) bool { return strings.Contains(line, word) }) {
 			lines = append(lines, line)
 		}
 	}

@@ -44,7 +44,8 @@ func (l *clientList) isFinal(failure *api.Error) bool {
 	return isPermanent(failure)
 }
 
-func (cw *clientWatch) Failed(verb string, failure *api.Error) error {
+func (cw *clientWatch) Failed(f stream.Failure) error {
+	verb, failure := f.Verb, f.Err
 	cw.out.flush()
 	if cw.listing {
 		if answer := cw.unwatchable(failure); answer != nil {
@@ -52,9 +53,9 @@ func (cw *clientWatch) Failed(verb string, failure *api.Error) error {
 		}
 	}
 	switch {
-	case cw.opened && cw.endsOpenWatch(verb, failure):
+	case cw.out.opened && cw.endsOpenWatch(verb, failure):
 		return refusedError{failure}
-	case cw.opened:
+	case cw.out.opened:
 		return nil
 	case failure.Cause == api.Unauthorized && cw.healer.renewalOverdue(cw.began):
 		return refusedError{failure}
@@ -64,7 +65,7 @@ func (cw *clientWatch) Failed(verb string, failure *api.Error) error {
 		return errForward // The client did not ask for a list.
 	case verb == "list":
 		return stream.ErrGap
-	case failure.Cause == api.Invalid && (cw.listing || cw.stream.Status().State == stream.Listing):
+	case failure.Cause == api.Invalid && (cw.listing || f.State == stream.Listing):
 		return nil // The server may only lack streaming lists.
 	}
 	return refusedError{failure}

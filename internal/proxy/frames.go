@@ -17,6 +17,7 @@ const flushSize = 64 << 10
 // and none waits for a later one: the stream flushes before it reads.
 type frames struct {
 	w      http.ResponseWriter
+	opened bool // the client has its 200
 	format wire.Format
 	buffer []byte
 	err    error // the first
@@ -24,8 +25,12 @@ type frames struct {
 	columnsDue bool // a Table's definitions go with its first row, and when they change
 }
 
+// open sends the 200, unless that is done.
 func (f *frames) open(upstream http.Header, format wire.Format) {
-	f.format, f.columnsDue = format, true
+	if f.opened {
+		return
+	}
+	f.opened, f.format, f.columnsDue = true, format, true
 	copyHeader(f.w.Header(), upstream)
 	f.w.Header().Set("Content-Type", wire.WatchContentType(format))
 	f.w.WriteHeader(http.StatusOK)
@@ -52,15 +57,15 @@ func (f *frames) bookmark(snap *snapshot, version ledger.Version, initialEnd boo
 	f.buffer = wire.AppendBookmark(f.buffer, f.format, snap.typ, version.String(), initialEnd)
 }
 
-func (f *frames) status(status metav1.Status) {
+func (f *frames) fail(status metav1.Status) {
+	f.open(nil, wire.JSON)
 	f.buffer = wire.AppendError(f.buffer, f.format, status)
 	f.flush()
 }
 
-// flush reports whether there was anything to write.
-func (f *frames) flush() bool {
+func (f *frames) flush() {
 	if len(f.buffer) == 0 {
-		return false
+		return
 	}
 	if f.err == nil {
 		if _, f.err = f.w.Write(f.buffer); f.err == nil {
@@ -70,5 +75,4 @@ func (f *frames) flush() bool {
 	if f.buffer = f.buffer[:0]; cap(f.buffer) > 4*flushSize {
 		f.buffer = nil
 	}
-	return true
 }

@@ -72,11 +72,11 @@ func (h *Healer) serveList(w http.ResponseWriter, r *http.Request, c clientReque
 
 func (l *clientList) try(ctx context.Context, retrier *stream.Retrier) error {
 	l.buffer, l.received = nil, 0
-	err := retrier.Fetch(ctx, l.request, l.overflow, l.read)
+	err := retrier.Fetch(ctx, l.request, l, l.read)
 	failure, ok := errors.AsType[*api.Error](err)
 	switch {
 	case err == nil:
-		l.send()
+		l.Flush()
 		return nil
 	case !ok:
 		return err
@@ -170,15 +170,9 @@ func (l *clientList) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func (l *clientList) overflow() bool {
-	if l.received <= maxBuffer {
-		return false
-	}
-	l.send()
-	return true
-}
+func (l *clientList) NeedsFlush() bool { return l.received > maxBuffer }
 
-func (l *clientList) send() {
+func (l *clientList) Flush() {
 	if !l.sent {
 		l.sent = true
 		copyHeader(l.w.Header(), l.response.Header)

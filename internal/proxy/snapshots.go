@@ -7,7 +7,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cespare/xxhash/v2"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	kwatch "k8s.io/apimachinery/pkg/watch"
 
 	"github.com/steadywatch/steadywatch/internal/engine/ledger"
 	"github.com/steadywatch/steadywatch/internal/engine/stream"
@@ -38,7 +40,7 @@ type snapshot struct {
 	ledger     *ledger.Ledger
 	checkpoint stream.Checkpoint
 	auditState stream.AuditState
-	latest     stream.Latest
+	latest     latestEvents
 	difference difference // what the ledger has, and the client has yet to get
 
 	// positionOnly says that the objects did not fit. Such a view is not charged for.
@@ -256,4 +258,29 @@ func (st *snapshotStore) evict(unwanted func(*snapshot) bool) {
 	}
 	clear(st.waiting[len(kept):])
 	st.waiting = kept
+}
+
+// latestEvents is the set of events at the latest version. A stream without a ledger
+// needs it to tell which events of a replay are new. The zero value is empty.
+type latestEvents struct {
+	version ledger.Version
+	first   uint64              // Most versions have one event, and need no map.
+	others  map[uint64]struct{} // or nil
+}
+
+// add reports whether the event is new to the set.
+func (l *latestEvents) add(version ledger.Version, typ kwatch.EventType, key []byte) bool {
+	event := xxhash.Sum64(key) + xxhash.Sum64String(string(typ))
+	if version != l.version {
+		*l = latestEvents{version: version, first: event}
+		return true
+	}
+	if _, known := l.others[event]; known || event == l.first {
+		return false
+	}
+	if l.others == nil {
+		l.others = map[uint64]struct{}{}
+	}
+	l.others[event] = struct{}{}
+	return true
 }

@@ -21,11 +21,9 @@ import (
 type clientWatch struct {
 	clientRequest
 	healer *Healer
-	stream *stream.Stream
 	tally  *tally
 	began  time.Time
 	out    frames
-	opened bool // the client has its 200
 
 	unwatchable func(failure *api.Error) *api.Error // [Healer.unwatchable], in the request's context
 
@@ -68,27 +66,32 @@ func (h *Healer) serveWatch(w http.ResponseWriter, r *http.Request, c clientRequ
 	}
 	cw := &clientWatch{clientRequest: c, healer: h, began: time.Now(), out: frames{w: w}, listing: c.version == ""}
 	cw.unwatchable = func(failure *api.Error) *api.Error { return h.unwatchable(ctx, c.selection, failure) }
-	if !cw.prepare() {
+	if !cw.findSnapshot() {
 		return false
 	}
-	defer h.register(&activity{status: cw.stream.Status})()
+	s := cw.newStream()
+	defer h.register(&activity{status: s.Status})()
+	defer h.snapshots.trackWatch(r.Context(), cw.snapshot.scope)()
 
-	err := cw.run(ctx, r.Context())
+	err := s.Run(ctx)
+	cw.out.flush()
+	cw.finish(err, s.Status(), s.AuditState())
+
 	switch refused, ok := errors.AsType[refusedError](err); {
 	case errors.Is(err, errForward):
 		return false
-	case ok && !cw.opened:
+	case ok && !cw.out.opened:
 		writeRefusal(w, refused.answer)
 	case ok:
-		cw.fail(refused.answer.Status())
+		cw.out.fail(refused.answer.Status())
 	case errors.Is(err, stream.ErrGap):
 		h.config.Logger.Info("history is gone and cannot be healed; the client gets a 410", "stream", c.name())
-		cw.fail(expired(err))
+		cw.out.fail(expired(err))
 	case cw.listing && !cw.initialEvents && !cw.lastChange.IsZero():
 		// After a clean end the client would resume, and never get the other objects.
-		cw.fail(expired(errUnfinished))
+		cw.out.fail(expired(errUnfinished))
 	default:
-		cw.open(nil, wire.JSON) // To the client, a watch in which nothing happened.
+		cw.out.open(nil, wire.JSON) // To the client, a watch in which nothing happened.
 	}
 	return true
 }
@@ -101,17 +104,8 @@ func expired(why error) metav1.Status {
 	}
 }
 
-// run follows the resource until ctx ends. client ends when the client has gone.
-func (cw *clientWatch) run(ctx, client context.Context) error {
-	defer cw.healer.snapshots.trackWatch(client, cw.snapshot.scope)()
-	err := cw.stream.Run(ctx)
-	cw.out.flush()
-	cw.conclude(err)
-	return err
-}
-
-// prepare makes the stream, from what the client has seen if that is known.
-func (cw *clientWatch) prepare() bool {
+// findSnapshot finds or makes the snapshot, and reports whether the watch can be served.
+func (cw *clientWatch) findSnapshot() bool {
 	store := &cw.healer.snapshots
 	if cw.lastChange = ledger.ParseVersion(cw.version); cw.listing {
 		cw.snapshot = store.create(cw.scope())
@@ -128,25 +122,22 @@ func (cw *clientWatch) prepare() bool {
 	if cw.listing {
 		cw.snapshot.checkpoint.PendingList = stream.Initial
 	}
-
-	cw.tally = cw.healer.tallies.of(resourceOf(&cw.clientRequest))
-	config := cw.healer.streamConfig(cw.selection)
-	config.KeepBodies, config.PagedLists = true, cw.shape == tables
-	cw.stream = stream.New(config, stream.Scope{
-		Resource: cw.selection.Resource, Namespace: cw.selection.Namespace,
-		Ledger: cw.snapshot.ledger, Checkpoint: cw.snapshot.checkpoint, AuditState: cw.snapshot.auditState, Latest: &cw.snapshot.latest,
-		Consumer: cw, Hooks: cw, Counters: &cw.tally.streams,
-	})
-	if !cw.kept {
-		cw.stream.DisableLedger()
-	}
 	return true
 }
 
-// conclude keeps the view for the client's next watch, if it is still the
-// client's view.
-func (cw *clientWatch) conclude(err error) {
-	status := cw.stream.Status()
+func (cw *clientWatch) newStream() *stream.Stream {
+	cw.tally = cw.healer.tallies.of(resourceOf(&cw.clientRequest))
+	config := cw.healer.streamConfig(cw.selection)
+	config.KeepBodies, config.PagedLists = true, cw.shape == tables
+	config.PaceRetriesOnly = true // The client limits the rate of its own requests.
+	return stream.NewForProxy(config, stream.Scope{
+		Resource: cw.selection.Resource, Namespace: cw.selection.Namespace,
+		Ledger: cw.snapshot.ledger, Checkpoint: cw.snapshot.checkpoint, Consumer: cw, Counters: &cw.tally.streams,
+	}, cw, cw.snapshot.auditState, cw.kept)
+}
+
+// finish stores the snapshot for the client's next watch, if the client can resume from it.
+func (cw *clientWatch) finish(err error, status stream.Status, auditState stream.AuditState) {
 	if lasted := time.Since(cw.began); status.LastProof.IsZero() && status.Err == nil && lasted >= 2*time.Second {
 		// A client with short timeouts would never let the watchdog see a stall.
 		cw.healer.client.Redial(lasted)
@@ -162,32 +153,17 @@ func (cw *clientWatch) conclude(err error) {
 		// If the client resumes from here, it is owed the objects that it has not had.
 		cw.snapshot.checkpoint.PendingList = stream.Inferred
 	}
-	cw.snapshot.auditState = cw.stream.AuditState()
+	cw.snapshot.auditState = auditState
 	cw.healer.snapshots.put(cw.snapshot, cw.lastChange.String(), cw.lastBookmark.String())
 }
 
-// open gives the client its 200, once.
-func (cw *clientWatch) open(upstream http.Header, format wire.Format) {
-	if !cw.opened {
-		cw.opened = true
-		cw.out.open(upstream, format)
+func (cw *clientWatch) Answered(resp *api.Response) (media api.Media, changed bool) {
+	if cw.out.opened || resp.Header.Get("Content-Type") == "" {
+		return media, false
 	}
-}
-
-func (cw *clientWatch) fail(status metav1.Status) {
-	cw.open(nil, wire.JSON)
-	cw.out.status(status)
-}
-
-func (cw *clientWatch) Answered(resp *api.Response) {
-	if cw.opened || resp.Header.Get("Content-Type") == "" {
-		return
-	}
-	cw.open(resp.Header, resp.Format)
-	if resp.Format == wire.JSON {
-		// It may have been a gateway that answered. The client now expects JSON.
-		cw.stream.AskFor(withoutProtobuf(cw.selection.Media))
-	}
+	cw.out.open(resp.Header, resp.Format)
+	// JSON may have come from a gateway. The client now expects it for the whole watch.
+	return withoutProtobuf(cw.selection.Media), resp.Format == wire.JSON
 }
 
 func (cw *clientWatch) Typed(typ metav1.TypeMeta) {
@@ -196,21 +172,33 @@ func (cw *clientWatch) Typed(typ metav1.TypeMeta) {
 	}
 }
 
-func (cw *clientWatch) Idle() bool { return cw.out.flush() }
+func (cw *clientWatch) NeedsFlush() bool { return len(cw.out.buffer) > 0 }
+func (cw *clientWatch) Flush()           { cw.out.flush() }
 
-func (cw *clientWatch) Deliver(_ context.Context, c *stream.Change) error {
-	cw.snapshot.checkpoint = c.Checkpoint
-	cw.out.columnsDue = cw.snapshot.noteType(&c.Object) || cw.out.columnsDue
-	healing := !cw.listing && c.Checkpoint.PendingList != stream.Watched
-	if healing {
+func (cw *clientWatch) Unseen(version ledger.Version, event kwatch.EventType, key []byte) bool {
+	return cw.snapshot.latest.add(version, event, key)
+}
+
+// healing reports whether a change comes from a list that the client did not ask for.
+func (cw *clientWatch) healing(c *stream.Change) bool {
+	return !cw.listing && c.Checkpoint.PendingList != stream.Watched
+}
+
+func (cw *clientWatch) Stored(c *stream.Change) (keepLedger bool) {
+	if cw.healing(c) {
 		cw.snapshot.difference.add(c)
 	}
 	if cw.kept && !cw.healer.snapshots.fits(cw.snapshot) {
 		cw.healer.warnMemoryFull(cw.name())
 		cw.kept = false
-		cw.stream.DisableLedger()
 	}
-	switch {
+	return cw.kept
+}
+
+func (cw *clientWatch) Deliver(_ context.Context, c *stream.Change) error {
+	cw.snapshot.checkpoint = c.Checkpoint
+	cw.out.columnsDue = cw.snapshot.noteType(&c.Object) || cw.out.columnsDue
+	switch healing := cw.healing(c); {
 	case c.Object.Body == nil, healing && !cw.kept:
 		return stream.ErrGap // Controllers read a deleted object's owners from its body.
 	case healing:
@@ -220,7 +208,7 @@ func (cw *clientWatch) Deliver(_ context.Context, c *stream.Change) error {
 }
 
 func (cw *clientWatch) send(event kwatch.EventType, version ledger.Version, body []byte) error {
-	cw.open(nil, wire.BodyFormat(body))
+	cw.out.open(nil, wire.BodyFormat(body))
 	if wire.BodyFormat(body) != cw.out.format {
 		return stream.ErrGap
 	}
@@ -240,7 +228,7 @@ func (cw *clientWatch) Advance(_ context.Context, c stream.Checkpoint) error {
 	initialEnd := cw.listing && cw.initialEvents
 	cw.listing = false
 	if cw.bookmarks && cw.snapshot.typ.Kind != "" {
-		cw.open(nil, wire.JSON)
+		cw.out.open(nil, wire.JSON)
 		cw.lastBookmark = c.ResourceVersion
 		cw.out.bookmark(cw.snapshot, c.ResourceVersion, initialEnd)
 	}

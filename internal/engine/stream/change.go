@@ -135,6 +135,9 @@ func (s *Stream) deliver(ctx context.Context, c *Change) error {
 		s.ledger.Put(c.Key, c.Entry)
 	}
 	defer s.report.pauseSilenceTimer()()
+	if !s.hooks.Stored(c) {
+		s.disableLedger()
+	}
 	return s.consumer.Deliver(ctx, c)
 }
 

@@ -72,7 +72,7 @@ func (s *Stream) list(ctx context.Context, o *outcome) error {
 // it or the resource cannot be watched, and only a watch can tell which.
 func (s *Stream) unversioned(ctx context.Context, o *outcome) error {
 	from := s.source(limits{stallAfter: s.machine.listStallAfter()})
-	from.hooks = nil
+	from.hooks = defaultHooks{}
 	err := from.fetch(ctx, from.selection.Probe().Watch("", briefWatch), func(io.Reader, wire.Format) (own, failure error) {
 		return nil, nil
 	})

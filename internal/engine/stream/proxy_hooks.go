@@ -13,36 +13,69 @@ import (
 	"github.com/steadywatch/steadywatch/internal/kube/wire"
 )
 
-// ProxyHooks is what a stream needs, beyond a [Consumer], to stand in for another
-// client's watch. It is called on the stream's goroutine, and hears nothing of
-// audits.
+// ProxyHooks is what a stream needs, besides a [Consumer], to serve the watch of a
+// proxy's client. The stream calls it on its own goroutine, and never for an audit.
+// A hook does not call the stream: its result says what the stream should do.
 type ProxyHooks interface {
-	// Answered is given each 200, before its body is read.
-	Answered(*api.Response)
+	Flusher
 
-	// Typed is given the type of the objects, where no object may come to show it.
+	// Answered gets each 200 before its body is read. If changed is true, all later
+	// requests ask for media.
+	Answered(*api.Response) (media api.Media, changed bool)
+
+	// Typed gets the type of the objects, which an empty list would not show otherwise.
 	Typed(metav1.TypeMeta)
 
-	// Idle is called before the stream waits for the server. It reports whether
-	// it had anything to do.
-	Idle() bool
+	// Unseen gets each event that is not older than the position, and reports whether it
+	// comes for the first time. The stream uses the result only when it has no ledger.
+	Unseen(version ledger.Version, typ watch.EventType, key []byte) bool
 
-	// Failed is given each failure, and the verb of the request. An error ends
-	// the stream.
-	Failed(verb string, failure *api.Error) error
+	// Stored gets each change that went into the ledger, before the consumer does. If it
+	// returns false, the stream drops its ledger.
+	Stored(*Change) (keepLedger bool)
+
+	// Failed gets each failed attempt. An error ends the stream, and nil lets it retry.
+	Failed(Failure) error
 }
 
-// AuditState carries a stream's confidence over to the next one for the same
-// client, which would otherwise begin with an audit. The zero value gives none.
+// Flusher holds output that must be written before the next read from the server.
+// The time spent in Flush does not count towards a stall.
+type Flusher interface {
+	NeedsFlush() bool
+	Flush()
+}
+
+// Failure describes a failed attempt.
+type Failure struct {
+	State State  // of the attempt
+	Verb  string // of the request: "find", "list" or "watch"
+	Err   *api.Error
+
+	fatal error // set if the stream's own rules say that no retry can help
+}
+
+// defaultHooks is for a stream without a proxy, and for requests beside the watch.
+type defaultHooks struct{}
+
+func (defaultHooks) NeedsFlush() bool                                    { return false }
+func (defaultHooks) Flush()                                              {}
+func (defaultHooks) Answered(*api.Response) (api.Media, bool)            { return api.Media{}, false }
+func (defaultHooks) Typed(metav1.TypeMeta)                               {}
+func (defaultHooks) Unseen(ledger.Version, watch.EventType, []byte) bool { return true }
+func (defaultHooks) Stored(*Change) bool                                 { return true }
+func (defaultHooks) Failed(f Failure) error                              { return f.fatal }
+
+// AuditState is passed from one stream of a client to its next, which would otherwise
+// begin with an audit. With the zero value, it does begin with one.
 type AuditState struct {
-	at       time.Time // when the server last vouched for the ledger
+	at       time.Time // when the ledger was last known to agree with the server
 	auditDue time.Time
 }
 
-// JustListed returns the assurance that a list gives.
+// JustListed returns the state of a ledger that a list has just filled.
 func JustListed() AuditState { return AuditState{at: time.Now()} }
 
-// AuditState is for after Run has returned.
+// AuditState may be called only after Run has returned.
 func (s *Stream) AuditState() AuditState {
 	status := s.report.snapshot()
 	if s.auditor.required != auditNone || s.auditor.repair || status.Err != nil || s.machine.state != Watching {
@@ -54,38 +87,44 @@ func (s *Stream) AuditState() AuditState {
 	return AuditState{at: time.Now(), auditDue: s.auditor.due}
 }
 
-func (s *Stream) resumeForProxy(a AuditState) {
+// NewForProxy returns a stream that serves a client's watch. Unless keepLedger is
+// true, it drops its ledger as soon as it can.
+func NewForProxy(config Config, scope Scope, hooks ProxyHooks, a AuditState, keepLedger bool) *Stream {
+	s := New(config, scope)
+	s.hooks = hooks
 	if s.auditState = a; s.checkpoint.PendingList == Watched {
 		s.auditor.synced = true
-		s.report.synced() // Whether the client has caught up is its own affair.
+		s.report.synced() // The client, not the stream, tracks whether it has caught up.
 	}
 	switch away := time.Since(a.at); {
 	case away < briefWatch:
 		s.auditor.required = auditNone
 	case away < s.machine.timing.grace():
-		// That is time enough for a restore, and a watch from the future is silent.
+		// That is time enough for a restore, and a watch from a future version gets no error.
 		s.auditor.required = min(s.auditor.required, auditVersion)
 	}
 	if !a.auditDue.IsZero() {
 		s.auditor.due = a.auditDue
 	}
+	if !keepLedger {
+		s.disableLedger()
+	}
+	return s
 }
 
-// AskFor sets the representation of all later requests. Only the relay may call it.
-func (s *Stream) AskFor(media api.Media) { s.config.Media = []api.Media{media} }
+func (s *Stream) setMedia(media api.Media) { s.config.Media = []api.Media{media} }
 
-// ErrGap ends a stream without a ledger where another would list.
+// ErrGap ends a stream that would have to list, and has no ledger to compare with.
 var ErrGap = errors.New("the history is gone, and it is not known what the client has")
 
-// DisableLedger gives up the bodies at once, and the ledger as soon as no list needs it.
-// Only the consumer may call it.
-func (s *Stream) DisableLedger() {
+// disableLedger drops the bodies at once, and the ledger as soon as no list needs it.
+func (s *Stream) disableLedger() {
 	s.config.KeepBodies, s.ledgerDisabled = false, true
 	s.ledger.DropBodies()
 	s.dropLedgerIfIdle()
 }
 
-// dropLedgerIfIdle lets go of a ledger that was forgone, unless a list is under way.
+// dropLedgerIfIdle drops a disabled ledger, unless a list is in progress.
 func (s *Stream) dropLedgerIfIdle() {
 	if s.ledgerDisabled && !s.positionOnly && s.checkpoint.PendingList == Watched {
 		s.auditor.stop()

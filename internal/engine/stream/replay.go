@@ -5,9 +5,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/cespare/xxhash/v2"
-	"k8s.io/apimachinery/pkg/watch"
-
 	"github.com/steadywatch/steadywatch/internal/engine/ledger"
 	"github.com/steadywatch/steadywatch/internal/kube/api"
 )
@@ -44,29 +41,4 @@ func refusesVersion(err error) bool {
 	failure, ok := err.(*api.Error) //nolint:errorlint // A consumer's error may wrap one.
 	return ok && failure.RetryAfter == 0 &&
 		(failure.Cause == api.Expired || failure.Cause == api.Invalid && strings.Contains(strings.ToLower(failure.Error()), "version"))
-}
-
-// Latest is the set of events at the latest version. A stream without a ledger
-// needs it to tell which events of a replay are new. The zero value is empty.
-type Latest struct {
-	version ledger.Version
-	first   uint64              // Most versions have one event, and need no map.
-	others  map[uint64]struct{} // or nil
-}
-
-// add reports whether the event is new to the set.
-func (l *Latest) add(version ledger.Version, typ watch.EventType, key []byte) bool {
-	event := xxhash.Sum64(key) + xxhash.Sum64String(string(typ))
-	if version != l.version {
-		*l = Latest{version: version, first: event}
-		return true
-	}
-	if _, known := l.others[event]; known || event == l.first {
-		return false
-	}
-	if l.others == nil {
-		l.others = map[uint64]struct{}{}
-	}
-	l.others[event] = struct{}{}
-	return true
 }

@@ -49,9 +49,9 @@ func (p *Retrier) Retry(ctx context.Context, try func(context.Context) error) er
 }
 
 // Fetch makes one request for Retry, and gives up on it when it stops making
-// progress. idle is as in [ProxyHooks].
-func (p *Retrier) Fetch(ctx context.Context, r api.Request, idle func() bool, read func(*api.Response) error) error {
-	return new(watchdog).fetch(ctx, p.client, r, limits{stallAfter: p.machine.listStallAfter()}, idle, func(resp *api.Response) (own, failure error) {
+// progress.
+func (p *Retrier) Fetch(ctx context.Context, r api.Request, out Flusher, read func(*api.Response) error) error {
+	return new(watchdog).fetch(ctx, p.client, r, limits{stallAfter: p.machine.listStallAfter()}, out, func(resp *api.Response) (own, failure error) {
 		return nil, read(resp)
 	})
 }

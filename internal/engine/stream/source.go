@@ -21,7 +21,8 @@ type source struct {
 	limits    limits
 	watchdog  *watchdog
 	pace      *pace
-	hooks     ProxyHooks // or nil
+	hooks     ProxyHooks
+	setMedia  func(api.Media) // for when the hooks change it
 
 	began     time.Time     // when the last request was sent
 	opened    bool          // a watch was answered with 200
@@ -30,17 +31,13 @@ type source struct {
 }
 
 func (s *source) fetch(ctx context.Context, r api.Request, read func(io.Reader, wire.Format) (own, failure error)) error {
-	var idle func() bool
-	if s.hooks != nil {
-		idle = s.hooks.Idle
-	}
 	err := s.pace.wait(ctx, r)
 	if s.began = time.Now(); err != nil {
 		return err
 	}
-	err = s.watchdog.fetch(ctx, s.client, r, s.limits, idle, func(resp *api.Response) (own, failure error) {
-		if s.hooks != nil {
-			s.hooks.Answered(resp)
+	err = s.watchdog.fetch(ctx, s.client, r, s.limits, s.hooks, func(resp *api.Response) (own, failure error) {
+		if media, changed := s.hooks.Answered(resp); changed {
+			s.setMedia(media)
 		}
 		return read(resp.Body, resp.Format)
 	})
@@ -62,7 +59,7 @@ func (s *source) events(ctx context.Context, r api.Request, each func(*wire.Even
 				return nil, err
 			case e.Type == watch.Error:
 				return api.StatusError(e.Status), nil
-			case e.Type == watch.Bookmark && s.hooks != nil:
+			case e.Type == watch.Bookmark:
 				s.hooks.Typed(metav1.TypeMeta{APIVersion: string(e.Object.APIVersion), Kind: string(e.Object.Kind)})
 			}
 			s.watchdog.pause()
@@ -111,7 +108,7 @@ func (s *source) page(ctx context.Context, r api.Request, each func(*wire.Object
 		})
 		return own, failure
 	})
-	if err == nil && s.hooks != nil {
+	if err == nil {
 		s.hooks.Typed(page.ItemType())
 	}
 	return page, items, err
@@ -120,7 +117,7 @@ func (s *source) page(ctx context.Context, r api.Request, each func(*wire.Object
 // Scan gives each the identity of every selected object. It makes one attempt.
 func Scan(ctx context.Context, client *api.Client, selection api.Selection, stallAfter time.Duration, each func(*wire.Object) error) error {
 	selection.Media = api.Metadata
-	from := &source{client: client, selection: selection, limits: limits{stallAfter: stallAfter}, watchdog: new(watchdog)}
+	from := &source{client: client, selection: selection, limits: limits{stallAfter: stallAfter}, watchdog: new(watchdog), hooks: defaultHooks{}}
 	_, err := new(pager).read(ctx, from, each)
 	return err
 }

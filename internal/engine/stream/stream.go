@@ -26,6 +26,9 @@ type Config struct {
 	// Media lists the representations that the consumer can take, best first.
 	Media []api.Media
 
+	// PaceRetriesOnly exempts all requests but retries from the client's budget.
+	PaceRetriesOnly bool
+
 	Extra      api.Extra
 	PagedLists bool // never ask for a streaming list
 
@@ -53,11 +56,6 @@ type Scope struct {
 
 	Consumer Consumer
 	Counters *Counters
-
-	// These are for a stream that stands in for another client's watch.
-	Hooks      ProxyHooks
-	AuditState AuditState
-	Latest     *Latest
 }
 
 // Stream follows one resource in one namespace scope.
@@ -70,11 +68,10 @@ type Stream struct {
 	unread         Unread
 	consumer       Consumer
 	counters       *Counters
-	hooks          ProxyHooks // or nil
+	hooks          ProxyHooks
 	auditState     AuditState
-	latest         *Latest // or nil
-	ledgerDisabled bool    // the ledger is to be given up
-	positionOnly   bool    // and has been
+	ledgerDisabled bool // the ledger is to be given up
+	positionOnly   bool // and has been
 
 	machine  machine
 	report   *reporter
@@ -101,8 +98,7 @@ func New(config Config, scope Scope) *Stream {
 		unread:     scope.Unread,
 		consumer:   scope.Consumer,
 		counters:   scope.Counters,
-		hooks:      scope.Hooks,
-		latest:     scope.Latest,
+		hooks:      defaultHooks{},
 		pace:       newPace(timing(config.MaxSilence)),
 		machine:    newMachine(config, scope.Checkpoint),
 		report:     newReporter(config, scope.Resource.GroupResource().String(), scope.Namespace),
@@ -115,9 +111,6 @@ func New(config Config, scope Scope) *Stream {
 	s.auditor.schedule(config.AuditEvery)
 	if !scope.Checkpoint.ResourceVersion.IsZero() {
 		s.auditor.require(auditFull)
-	}
-	if scope.Hooks != nil {
-		s.resumeForProxy(scope.AuditState)
 	}
 	return s
 }
@@ -159,8 +152,7 @@ func (s *Stream) attempt(ctx context.Context) (outcome, error) {
 	if s.machine.state == Listing && s.positionOnly {
 		return outcome{}, ErrGap
 	}
-	// The pace of a relayed client's first tries is its own affair.
-	if s.machine.paced() && (s.hooks == nil || s.machine.failures > 0) {
+	if s.machine.paced() && (!s.config.PaceRetriesOnly || s.machine.failures > 0) {
 		if err := s.config.Client.Pace(ctx); err != nil {
 			return outcome{}, err
 		}
@@ -208,12 +200,12 @@ func (s *Stream) take(ctx context.Context, o outcome, st step) error {
 		return nil
 	}
 	err := fmt.Errorf("%s %s: %w", o.verb(), s.report.name, o.err)
-	if s.hooks != nil {
-		if err := s.hooks.Failed(o.verb(), o.err); err != nil {
-			return err
-		}
-	} else if st.fatal != "" {
-		return fmt.Errorf("%s: %w", st.fatal, err)
+	failure := Failure{State: o.state, Verb: o.verb(), Err: o.err}
+	if st.fatal != "" {
+		failure.fatal = fmt.Errorf("%s: %w", st.fatal, err)
+	}
+	if err := s.hooks.Failed(failure); err != nil {
+		return err
 	}
 	s.counters.Failed(o.err.Cause)
 	if o.state == Watching && st.audit > auditNone && !s.checkpoint.ResourceVersion.Ordered() {
@@ -272,7 +264,7 @@ func (s *Stream) rolledBack(evidence error) {
 // source returns the stream's selection, in the present way of asking.
 func (s *Stream) source(l limits) *source {
 	media, http1 := s.machine.strategy.variant(s.config.Media)
-	return &source{client: s.config.Client, limits: l, watchdog: &s.watchdog, pace: s.pace, hooks: s.hooks, selection: api.Selection{
+	return &source{client: s.config.Client, limits: l, watchdog: &s.watchdog, pace: s.pace, hooks: s.hooks, setMedia: s.setMedia, selection: api.Selection{
 		Resource: s.resource, Namespace: s.namespace, Labels: s.config.Labels, Fields: s.config.Fields,
 		Media: media, HTTP1: http1, Extra: s.config.Extra,
 	}}
@@ -281,7 +273,7 @@ func (s *Stream) source(l limits) *source {
 // sideSource returns a source of metadata that can be used beside the watch.
 func (s *Stream) sideSource(stallAfter time.Duration) source {
 	from := *s.source(limits{stallAfter: stallAfter})
-	from.watchdog, from.hooks, from.selection.Media = new(watchdog), nil, api.Metadata
+	from.watchdog, from.hooks, from.selection.Media = new(watchdog), defaultHooks{}, api.Metadata
 	return from
 }
 

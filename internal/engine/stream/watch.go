@@ -103,7 +103,7 @@ func (s *Stream) applyEvent(ctx context.Context, e *wire.Event, o *outcome) erro
 	if err != nil {
 		return err
 	}
-	unseen := s.latest != nil && !entry.Version.Before(s.checkpoint.ResourceVersion) && s.latest.add(entry.Version, e.Type, s.key)
+	unseen := !entry.Version.Before(s.checkpoint.ResourceVersion) && s.hooks.Unseen(entry.Version, e.Type, s.key)
 	if s.positionOnly {
 		return s.passEvent(ctx, e, entry, unseen, o)
 	}

@@ -36,8 +36,7 @@ type limits struct{ timeout, stallAfter time.Duration }
 
 // fetch makes a request under the watchdog, and gives read the response. read
 // returns either its own error, or a failure to read for fetch to classify.
-// idle, which may be nil, is as in [ProxyHooks].
-func (d *watchdog) fetch(ctx context.Context, client *api.Client, r api.Request, l limits, idle func() bool, read func(*api.Response) (own, failure error)) error {
+func (d *watchdog) fetch(ctx context.Context, client *api.Client, r api.Request, l limits, out Flusher, read func(*api.Response) (own, failure error)) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	d.arm(cancel, l)
@@ -48,7 +47,7 @@ func (d *watchdog) fetch(ctx context.Context, client *api.Client, r api.Request,
 		return err
 	}
 	defer resp.Close()
-	resp.Body = &progressReader{body: resp.Body, watchdog: d, idle: idle}
+	resp.Body = &progressReader{body: resp.Body, watchdog: d, out: out}
 	own, failure := read(resp)
 	if failure != nil && own == nil {
 		return resp.Failure(ctx, failure)
@@ -63,22 +62,20 @@ const progressBytes = 32 << 10
 type progressReader struct {
 	body     io.Reader
 	watchdog *watchdog
-	idle     func() bool
+	out      Flusher
 	read     int
 }
 
-func (f *progressReader) Read(p []byte) (int, error) {
-	if f.idle != nil {
-		since := f.watchdog.pause()
-		if f.idle() {
-			since = time.Now()
-		}
-		f.watchdog.resume(since)
+func (p *progressReader) Read(b []byte) (int, error) {
+	if p.out.NeedsFlush() {
+		p.watchdog.pause()
+		p.out.Flush()
+		p.watchdog.resume(time.Now())
 	}
-	n, err := f.body.Read(p)
-	if f.read += n; f.read >= progressBytes {
-		f.read = 0
-		f.watchdog.resume(time.Now())
+	n, err := p.body.Read(b)
+	if p.read += n; p.read >= progressBytes {
+		p.read = 0
+		p.watchdog.resume(time.Now())
 	}
 	return n, err
 }
@@ -101,13 +98,8 @@ func (d *watchdog) disarm() {
 	d.timer.Stop()
 }
 
-// pause stops the clock, and returns since when it ran.
-func (d *watchdog) pause() (since time.Time) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	since, d.waiting = d.waiting, time.Time{}
-	return since
-}
+// pause stops the clock.
+func (d *watchdog) pause() { d.resume(time.Time{}) }
 
 // resume starts the clock.
 func (d *watchdog) resume(since time.Time) {

@@ -106,25 +106,15 @@ func (nodeAdapter) NativeToValue(native any) ref.Val {
 }
 
 func decode(c *wire.Cursor, level int) ref.Val {
-	switch c.Peek() {
-	case '{':
-		members := map[string]any{}
-		c.Each(func(name string) { members[name] = nextNode(c, level+1) })
-		return types.NewStringInterfaceMap(nodeAdapter{}, members)
-	case '[':
-		var elements []*node
-		c.Each(func(string) { elements = append(elements, nextNode(c, level+1)) })
-		return types.NewDynamicList(nodeAdapter{}, elements)
-	case '"':
-		return types.String(c.Text())
-	}
-	switch text := string(c.Raw()); text {
-	case "null":
-		return types.NullValue
-	case "true", "false":
-		return types.Bool(text == "true")
+	switch v := c.Decode(func() any { return nextNode(c, level+1) }).(type) {
+	case map[string]any:
+		return types.NewStringInterfaceMap(nodeAdapter{}, v)
+	case []any:
+		return types.NewDynamicList(nodeAdapter{}, v)
+	case json.Number:
+		return number(string(v))
 	default:
-		return number(text)
+		return types.DefaultTypeAdapter.NativeToValue(v)
 	}
 }
 

@@ -1,8 +1,8 @@
 package output
 
 import (
+	"encoding/json"
 	"errors"
-	"strconv"
 
 	"github.com/steadywatch/steadywatch/internal/kube/wire"
 )
@@ -19,28 +19,14 @@ func decodeObject(body []byte) (map[string]tree, error) {
 }
 
 func decodeTree(c *wire.Cursor) tree {
-	switch c.Peek() {
-	case '{':
-		members := map[string]tree{}
-		c.Each(func(name string) { members[name] = decodeTree(c) })
-		return members
-	case '[':
-		elements := []tree{}
-		c.Each(func(string) { elements = append(elements, decodeTree(c)) })
-		return elements
-	case '"':
-		return c.Text()
+	value := c.Decode(func() tree { return decodeTree(c) })
+	number, ok := value.(json.Number)
+	if !ok {
+		return value
 	}
-	switch text := string(c.Raw()); text {
-	case "null":
-		return nil
-	case "true", "false":
-		return text == "true"
-	default:
-		if whole, err := strconv.ParseInt(text, 10, 64); err == nil {
-			return whole
-		}
-		number, _ := strconv.ParseFloat(text, 64) // The syntax is valid, and too large is infinite.
-		return number
+	if whole, err := number.Int64(); err == nil {
+		return whole
 	}
+	float, _ := number.Float64() // The syntax is valid, and too large is infinite.
+	return float
 }

@@ -108,10 +108,14 @@ func TestAWarningCutsALongName(t *testing.T) {
 	}
 }
 
-func TestNameFindsTheKindOfTheDeepestObject(t *testing.T) {
-	e := modified(`{}`, `{"data":`+strings.Repeat("[", 10_001)+strings.Repeat("]", 10_001)+`,"kind":"Pod"}`)
-	if got := printAll(t, "name", Options{}, e)[0]; got != "pod/web\n" {
-		t.Errorf("got %q", got)
+// A server can send an object that is deeper than the 10,000 levels of encoding/json.
+func TestEveryFormatPrintsTheDeepestObject(t *testing.T) {
+	deep := `{"data":` + strings.Repeat("[", 10_001) + strings.Repeat("]", 10_001) + `,"kind":"Pod","n":`
+	e := modified(deep+"1}", deep+"2}")
+	for format, want := range map[string]string{"table": " web", "json": `"n":2}`, "name": "pod/web\n", "diff": "~ n: 1 → 2", "jsonpath=n={.n}": "n=2"} {
+		if got, err := printed(t, format, &e); err != nil || !strings.Contains(got, want) {
+			t.Errorf("%s printed %.100q, %v", format, got, err)
+		}
 	}
 }
 

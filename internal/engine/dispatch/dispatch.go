@@ -4,6 +4,7 @@ package dispatch
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"sync/atomic"
@@ -119,11 +120,11 @@ func (d *Dispatcher[E]) call(ctx context.Context, event E, attempt int) error {
 }
 
 func (d *Dispatcher[E]) abort(err error) bool {
-	if !aborts(err) {
-		return false
+	_, ok := errors.AsType[*AbortError](err)
+	if ok {
+		d.config.Stop(err)
 	}
-	d.config.Stop(err)
-	return true
+	return ok
 }
 
 // retry reports a failure and waits, unless the run has ended.
@@ -131,7 +132,10 @@ func (d *Dispatcher[E]) retry(ctx context.Context, status *RetryStatus, err erro
 	if ctx.Err() != nil {
 		return err
 	}
-	delay := delayAfter(err, attempt, d.config.MaxBackoff)
+	delay := backoff.Delay(attempt, d.config.MaxBackoff)
+	if asked, ok := errors.AsType[*RetryAfterError](err); ok {
+		delay = max(delay, backoff.Stretch(asked.Delay))
+	}
 	status.fail(err, attempt, delay)
 	if backoff.Sleep(ctx, delay) != nil {
 		return err

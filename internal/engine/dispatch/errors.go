@@ -1,11 +1,6 @@
 package dispatch
 
-import (
-	"errors"
-	"time"
-
-	"github.com/steadywatch/steadywatch/internal/support/backoff"
-)
+import "time"
 
 // AbortError is a failure that must not be retried. It reads as its cause.
 type AbortError struct{ Err error }
@@ -21,16 +16,3 @@ type RetryAfterError struct {
 
 func (e *RetryAfterError) Error() string { return e.Err.Error() }
 func (e *RetryAfterError) Unwrap() error { return e.Err }
-
-func aborts(err error) bool {
-	_, ok := errors.AsType[*AbortError](err)
-	return ok
-}
-
-func delayAfter(err error, failures int, limit time.Duration) time.Duration {
-	delay := backoff.Delay(failures, limit)
-	if asked, ok := errors.AsType[*RetryAfterError](err); ok {
-		return max(delay, backoff.Stretch(asked.Delay))
-	}
-	return delay
-}

@@ -1,11 +1,12 @@
 package dispatch
 
 import (
+	"context"
 	"log/slog"
 	"sync"
 	"time"
 
-	"golang.org/x/time/rate"
+	"github.com/steadywatch/steadywatch/internal/support/outage"
 )
 
 // RetryStatus is the present failure, if any, of something that is being retried. It
@@ -14,17 +15,14 @@ type RetryStatus struct {
 	logger            *slog.Logger
 	failed, recovered string // the messages
 
-	mu        sync.Mutex
-	err       error
-	since     time.Time
-	announced time.Time
-	budget    *rate.Limiter
+	mu     sync.Mutex
+	err    error
+	since  time.Time
+	outage outage.Tracker
 }
 
-const reminder = 5 * time.Minute
-
 func newRetryStatus(logger *slog.Logger, failed, recovered string) *RetryStatus {
-	return &RetryStatus{logger: logger, failed: failed, recovered: recovered, budget: rate.NewLimiter(rate.Every(time.Minute), 10)}
+	return &RetryStatus{logger: logger, failed: failed, recovered: recovered}
 }
 
 // Current returns the failure, or nil, and since when that has been so.
@@ -35,35 +33,29 @@ func (t *RetryStatus) Current() (since time.Time, _ error) {
 }
 
 func (t *RetryStatus) fail(err error, attempt int, delay time.Duration) {
-	now := time.Now()
+	level := slog.LevelDebug
 	t.mu.Lock()
-	if t.err == nil {
-		t.since = now
-	}
-	t.err = err
-	news := now.Sub(t.announced) >= reminder && (now.Sub(t.since) >= 10*time.Second || t.budget.Allow())
-	if news {
-		t.announced = now
+	t.set(err)
+	if t.outage.Fail("") {
+		level = slog.LevelWarn
 	}
 	t.mu.Unlock()
-
-	attrs := []any{"error", err, "attempt", attempt, "retry_in", delay.Round(time.Millisecond)}
-	if news {
-		t.logger.Warn(t.failed, attrs...)
-	} else {
-		t.logger.Debug(t.failed, attrs...)
-	}
+	t.logger.Log(context.Background(), level, t.failed, "error", err, "attempt", attempt, "retry_in", delay.Round(time.Millisecond))
 }
 
 func (t *RetryStatus) end() {
 	t.mu.Lock()
-	since, announced := t.since, !t.announced.IsZero()
-	if t.err != nil {
+	t.set(nil)
+	lasted, log := t.outage.End()
+	t.mu.Unlock()
+	if log {
+		t.logger.Info(t.recovered, "after", lasted)
+	}
+}
+
+func (t *RetryStatus) set(err error) {
+	if (t.err == nil) != (err == nil) {
 		t.since = time.Now()
 	}
-	t.err, t.announced = nil, time.Time{}
-	t.mu.Unlock()
-	if announced {
-		t.logger.Info(t.recovered, "after", time.Since(since).Round(time.Millisecond))
-	}
+	t.err = err
 }

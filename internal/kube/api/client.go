@@ -9,12 +9,9 @@ import (
 	"io"
 	"maps"
 	"net/http"
-	"net/http/httptrace"
 	"net/url"
-	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -103,7 +100,7 @@ func (c *Client) Close() { c.Redial(0) }
 // younger than minAge.
 func (c *Client) Redial(minAge time.Duration) {
 	c.mu.Lock()
-	pools := slices.Collect(maps.Values(c.pools))
+	pools := maps.Clone(c.pools)
 	c.mu.Unlock()
 	for _, p := range pools {
 		c.replace(p, minAge)
@@ -151,22 +148,14 @@ func (r *Response) Failure(ctx context.Context, err error) error {
 // Do sends a request. Its error is an [*Error], or ctx's cause. A cause of class
 // [Stalled] makes later requests dial again.
 func (c *Client) Do(ctx context.Context, r Request) (*Response, error) {
-	p, err := c.acquire(r.HTTP1)
-	if err != nil {
-		return nil, c.unreachable(err)
+	req := &http.Request{Method: http.MethodGet, URL: c.url(r.Path, "", r.Query.Encode()), Header: http.Header{"Accept": {r.Accept}}}
+	maps.Copy(req.Header, r.Header)
+	if r.ETag != "" {
+		req.Header.Set("If-None-Match", r.ETag)
 	}
-	var connected atomic.Bool
-	connected.Store(c.config.Transport != nil) // Such a one need not tell.
-	trace := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }}
-	req := c.newRequest(httptrace.WithClientTrace(ctx, trace), r)
 	token := c.token.authorize(req)
-	resp, err := p.RoundTrip(req) //nolint:bodyclose // Response.Close does.
+	resp, p, err := c.send(req.WithContext(ctx), r.HTTP1) //nolint:bodyclose // Response.Close does.
 	if err != nil {
-		defer p.release()
-		err = c.failure(ctx, p, c.unreachable(err))
-		if CauseOf(err) == Stalled && !connected.Load() {
-			err = &Error{Cause: Stalled, Err: fmt.Errorf("no connection to %s: %w", c.Server(), err), Unsent: true}
-		}
 		return nil, err
 	}
 	response := &Response{
@@ -181,13 +170,35 @@ func (c *Client) Do(ctx context.Context, r Request) (*Response, error) {
 	refused := responseError(resp)
 	if refused.Cause == Unauthorized {
 		refused.credentials = fingerprint(c.config, token)
-		c.replace(p, minPoolAge) // A new connection presents the current certificate.
 	}
 	if refused.Cause == NotFound || refused.Cause == ServerError {
 		// Another backend may do better, but an overloaded one needs no more handshakes.
 		c.replace(p, c.maxSilence/6)
 	}
 	return nil, refused
+}
+
+// send makes one attempt. If it succeeds, the caller must release the pool.
+func (c *Client) send(req *http.Request, http1 bool) (*http.Response, *pool, error) {
+	p, err := c.acquire(http1)
+	if err != nil {
+		return nil, nil, c.unreachable(err)
+	}
+	var reached progress
+	resp, err := p.roundTrip(req, &reached)
+	if err != nil {
+		defer p.release()
+		err = c.failure(req.Context(), p, c.unreachable(err))
+		// The user's own Transport may not report its connections.
+		if CauseOf(err) == Stalled && !reached.connection.Load() && c.config.Transport == nil {
+			err = &Error{Cause: Stalled, Err: fmt.Errorf("no connection to %s: %w", c.Server(), err), Unsent: true}
+		}
+		return nil, nil, err
+	}
+	if resp.StatusCode == http.StatusUnauthorized {
+		c.replace(p, minPoolAge) // A new connection presents the current certificate.
+	}
+	return resp, p, nil
 }
 
 func (c *Client) unreachable(err error) *Error {
@@ -201,15 +212,6 @@ func (c *Client) url(path, escaped, query string) *url.URL {
 		Path:    strings.TrimSuffix(c.server.Path, "/") + path,
 		RawPath: strings.TrimSuffix(c.server.EscapedPath(), "/") + escaped,
 	}
-}
-
-func (c *Client) newRequest(ctx context.Context, r Request) *http.Request {
-	req := &http.Request{Method: http.MethodGet, URL: c.url(r.Path, "", r.Query.Encode()), Header: http.Header{"Accept": {r.Accept}}}
-	maps.Copy(req.Header, r.Header)
-	if r.ETag != "" {
-		req.Header.Set("If-None-Match", r.ETag)
-	}
-	return req.WithContext(ctx)
 }
 
 // failure returns err, unless ctx caused it.

@@ -13,10 +13,6 @@ import (
 // else.
 func (c *Client) Forward(req *http.Request) (*http.Response, error) {
 	upgrade := req.Header.Get("Upgrade") != ""
-	p, err := c.acquire(upgrade) // HTTP/2 has no upgrades.
-	if err != nil {
-		return nil, c.unreachable(err)
-	}
 	out := req.Clone(req.Context())
 	out.URL, out.Host = c.url(req.URL.Path, req.URL.EscapedPath(), req.URL.RawQuery), ""
 	out.Header.Del("Authorization")
@@ -27,13 +23,9 @@ func (c *Client) Forward(req *http.Request) (*http.Response, error) {
 		out.Body = io.NopCloser(strings.NewReader(""))
 	}
 
-	resp, err := p.RoundTrip(out)
+	resp, p, err := c.send(out, upgrade) // HTTP/2 has no upgrades.
 	if err != nil {
-		defer p.release()
-		return nil, c.failure(req.Context(), p, c.unreachable(err))
-	}
-	if resp.StatusCode == http.StatusUnauthorized {
-		c.replace(p, minPoolAge)
+		return nil, err
 	}
 	body := &pooledBody{ReadCloser: resp.Body, release: sync.OnceFunc(p.release)}
 	if conn, ok := resp.Body.(io.Writer); ok {

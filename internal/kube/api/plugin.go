@@ -3,7 +3,6 @@ package api
 import (
 	"errors"
 	"net/http"
-	"net/http/httptrace"
 	"sync/atomic"
 )
 
@@ -19,7 +18,7 @@ type plugin struct {
 }
 
 // roundTrip returns when the request's context ends, even if next does not.
-func (p *plugin) roundTrip(next http.RoundTripper, req *http.Request) (*http.Response, error) {
+func (p *plugin) roundTrip(next http.RoundTripper, req *http.Request, reached *progress) (*http.Response, error) {
 	ctx := req.Context()
 	if returned := p.blocked.Load(); returned != nil {
 		select {
@@ -29,8 +28,6 @@ func (p *plugin) roundTrip(next http.RoundTripper, req *http.Request) (*http.Res
 		}
 	}
 
-	var pastPlugin atomic.Bool
-	trace := &httptrace.ClientTrace{GetConn: func(string) { pastPlugin.Store(true) }}
 	type result struct {
 		resp *http.Response
 		err  error
@@ -38,7 +35,7 @@ func (p *plugin) roundTrip(next http.RoundTripper, req *http.Request) (*http.Res
 	done, returned := make(chan result), make(chan struct{})
 	go func() {
 		defer close(returned)
-		resp, err := next.RoundTrip(req.WithContext(httptrace.WithClientTrace(ctx, trace)))
+		resp, err := next.RoundTrip(req)
 		select {
 		case done <- result{resp, err}:
 		case <-ctx.Done():
@@ -51,7 +48,7 @@ func (p *plugin) roundTrip(next http.RoundTripper, req *http.Request) (*http.Res
 	case r := <-done:
 		return r.resp, r.err
 	case <-ctx.Done():
-		if pastPlugin.Load() {
+		if reached.transport.Load() {
 			return nil, ctx.Err()
 		}
 		p.blocked.Store(&returned)

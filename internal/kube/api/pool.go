@@ -127,17 +127,24 @@ func (p *pool) release() {
 // dialWait is how long a request may try to connect before the next one does too.
 const dialWait = 250 * time.Millisecond
 
-// RoundTrip lets one request at a time get its connection. net/http dials for each
+// progress says how far a request has come.
+type progress struct {
+	transport  atomic.Bool // it has passed the credential plugin
+	connection atomic.Bool
+}
+
+// roundTrip lets one request at a time get its connection. net/http dials for each
 // request that finds no room, though one HTTP/2 connection would serve them all:
 // hundreds of handshakes for a server that is still starting.
-func (p *pool) RoundTrip(req *http.Request) (resp *http.Response, err error) {
+func (p *pool) roundTrip(req *http.Request, reached *progress) (resp *http.Response, err error) {
+	yield := func() {}
 	if !p.unshared.Load() {
 		select {
 		case <-req.Context().Done():
 			return nil, req.Context().Err()
 		case p.dialing <- struct{}{}:
 		}
-		yield := sync.OnceFunc(func() { <-p.dialing })
+		yield = sync.OnceFunc(func() { <-p.dialing })
 		timer := time.AfterFunc(dialWait, yield)
 		defer func() {
 			if req.Context().Err() == nil { // A cancelled request's dial goes on, so the others still wait.
@@ -148,11 +155,13 @@ func (p *pool) RoundTrip(req *http.Request) (resp *http.Response, err error) {
 		if p.unshared.Load() {
 			yield()
 		}
-		trace := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { yield() }}
-		req = req.WithContext(httptrace.WithClientTrace(req.Context(), trace))
 	}
+	req = req.WithContext(httptrace.WithClientTrace(req.Context(), &httptrace.ClientTrace{
+		GetConn: func(string) { reached.transport.Store(true) },
+		GotConn: func(httptrace.GotConnInfo) { reached.connection.Store(true); yield() },
+	}))
 	if p.plugin != nil {
-		resp, err = p.plugin.roundTrip(p.next, req)
+		resp, err = p.plugin.roundTrip(p.next, req, reached)
 	} else {
 		resp, err = p.next.RoundTrip(req)
 	}

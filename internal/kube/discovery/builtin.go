@@ -66,7 +66,7 @@ var Namespaces = clusterWide("v1", "namespaces", "Namespace").Resource
 // Builtin returns the resource that q names on every server, or zero if only
 // discovery can tell.
 func (q Query) Builtin() schema.GroupResource {
-	r, _ := new(Finder).choose(q, builtins, true)
+	r, _ := Type{}.choose(q, builtins, true)
 	return r.GroupResource()
 }
 

@@ -11,7 +11,7 @@ import (
 
 // choose picks from a catalog. The built-in one is in order of preference, and
 // lacks the versions that are not stable.
-func (f *Finder) choose(q Query, catalog []served, builtin bool) (api.Resource, error) {
+func (t Type) choose(q Query, catalog []served, builtin bool) (api.Resource, error) {
 	var matches []served
 	for _, interpretation := range q.interpretations() {
 		if matches = interpretation.matches(catalog); len(matches) > 0 {
@@ -22,24 +22,24 @@ func (f *Finder) choose(q Query, catalog []served, builtin bool) (api.Resource, 
 	if len(matches) == 0 {
 		return api.Resource{}, unknown(q, catalog)
 	}
-	if q.version != "" && f.typ.Version != "" && q.version != f.typ.Version {
-		return api.Resource{}, fmt.Errorf("wrong version: %s does not decode as %s", q, f.typ)
+	if q.version != "" && t.Version != "" && q.version != t.Version {
+		return api.Resource{}, fmt.Errorf("wrong version: %s does not decode as %s", q, t)
 	}
-	matches = prefer(matches, func(s served) bool { return f.typ.fits(s.Resource) })
+	matches = prefer(matches, func(s served) bool { return t.fits(s.Resource) })
 	matches = prefer(matches, func(s served) bool { return s.watchable })
 	matches = prefer(matches, func(s served) bool { return ownedByKubernetes(s.Group) })
 	first := matches[0]
 	if names := groupResources(matches); len(names) > 1 && !builtin {
 		return api.Resource{}, fmt.Errorf("resource %q is ambiguous: name one of %s", q, strings.Join(names, ", "))
 	}
-	if err := f.fit(first.Resource); err != nil {
+	if err := t.checkKind(first.Resource); err != nil {
 		return api.Resource{}, err
 	}
 	if !first.watchable {
 		return api.Resource{}, fmt.Errorf("%s cannot be watched: the server does not offer the watch verb for it", first.GroupResource())
 	}
 
-	version := cmp.Or(q.version, f.typ.Version, first.Version)
+	version := cmp.Or(q.version, t.Version, first.Version)
 	if builtin && versionPattern.MatchString(version) {
 		first.Version = version
 		return first.Resource, nil
@@ -52,12 +52,12 @@ func (f *Finder) choose(q Query, catalog []served, builtin bool) (api.Resource, 
 	return api.Resource{}, api.Errorf(api.NotFound, "the server has %s at %s, but not at %s; waiting for it", first.GroupResource(), first.Version, version)
 }
 
-// fit refuses a wrong kind, which protobuf would decode without an error.
-func (f *Finder) fit(r api.Resource) error {
-	if f.typ.fits(r) {
+// checkKind refuses a wrong kind, which protobuf would decode without an error.
+func (t Type) checkKind(r api.Resource) error {
+	if t.fits(r) {
 		return nil
 	}
-	return fmt.Errorf("wrong kind: %s holds %s, which does not decode as %s", r.GroupResource(), r.Kind, f.typ)
+	return fmt.Errorf("wrong kind: %s holds %s, which does not decode as %s", r.GroupResource(), r.Kind, t)
 }
 
 // prefer keeps those that are wanted, if there are any.

@@ -57,11 +57,11 @@ func (d *Cache) Finder(q Query, typ Type, namespaces func() []string) *Finder {
 
 // Find makes one attempt to find the resource for the first time.
 func (f *Finder) Find(ctx context.Context) (api.Resource, error) {
-	if r, err := f.choose(f.query, builtins, true); api.CauseOf(err) != api.NotFound {
+	if r, err := f.typ.choose(f.query, builtins, true); api.CauseOf(err) != api.NotFound {
 		return r, err
 	}
 	return f.search(ctx, func(catalog []served) (api.Resource, error) {
-		return f.choose(f.query, catalog, false)
+		return f.typ.choose(f.query, catalog, false)
 	}, f.guess)
 }
 
@@ -97,7 +97,7 @@ func (f *Finder) relocate(ctx context.Context, was api.Resource) (api.Resource, 
 	r, probed := f.probe(ctx, was.GroupVersionResource)
 	switch cause := api.CauseOf(probed); {
 	case probed == nil:
-		return r, f.fit(r)
+		return r, f.typ.checkKind(r)
 	case retryAfter(probed) > 0:
 		return r, probed
 	case cause == api.ServerError || cause == api.Stalled || cause == api.Malformed || cause == api.Broken:
@@ -112,7 +112,7 @@ func (f *Finder) relocate(ctx context.Context, was api.Resource) (api.Resource, 
 		catalog = slices.DeleteFunc(catalog, func(s served) bool {
 			return s.GroupResource() != was.GroupResource() || s.Resource == was && api.CauseOf(probed) == api.NotFound
 		})
-		return f.choose(q, catalog, false)
+		return f.typ.choose(q, catalog, false)
 	}, func(ctx context.Context) (api.Resource, error) {
 		if time.Since(probedAt) >= fresh {
 			if r, err := f.probe(ctx, was.GroupVersionResource); !absent(err) {
@@ -163,7 +163,7 @@ func (f *Finder) search(ctx context.Context, choose func([]served) (api.Resource
 		r, err := direct(ctx)
 		switch {
 		case err == nil:
-			return r, f.fit(r)
+			return r, f.typ.checkKind(r)
 		case retryAfter(err) > 0:
 			return r, discoveryFailure(f.query, err)
 		case api.CauseOf(err) == api.NotFound && discoveryErr != nil && round.err != nil:

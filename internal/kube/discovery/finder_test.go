@@ -56,10 +56,9 @@ func TestSpellings(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		f := &Finder{typ: c.typ}
-		r, err := f.choose(q, builtins, true)
+		r, err := c.typ.choose(q, builtins, true)
 		if api.CauseOf(err) == api.NotFound {
-			r, err = f.choose(q, slices.Concat(builtins, custom), false)
+			r, err = c.typ.choose(q, slices.Concat(builtins, custom), false)
 		}
 		got := r.GroupVersion().String() + " " + r.Resource
 		if err == nil && got != c.want || err != nil && !strings.Contains(err.Error(), c.want) || c.waits != (api.CauseOf(err) == api.NotFound) {

@@ -86,7 +86,7 @@ func (f *Finder) askGroup(ctx context.Context, q Query) (api.Resource, error) {
 		resources, _ := f.discovery.readGroupVersion(ctx, gv) // Another version may work.
 		catalog = append(catalog, resources...)
 	}
-	return f.choose(q, catalog, false)
+	return f.typ.choose(q, catalog, false)
 }
 
 // probe lists one object, which shows that a resource is served, its kind and,

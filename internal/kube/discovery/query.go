@@ -121,12 +121,13 @@ func (q Query) nearest(catalog []served) string {
 	bestDistance := min(len(q.name)/3+1, 3) + 1
 	for _, s := range catalog {
 		for _, name := range []string{s.GroupVersionResource.Resource, strings.ToLower(s.Kind)} {
-			distance := levenshtein.ComputeDistance(typed, name)
+			spelled := name
 			if q.qualified {
-				distance = levenshtein.ComputeDistance(typed, strings.TrimSuffix(name+"."+s.Group, "."))
-				if name == q.name { // The right name in the wrong group.
-					distance = min(distance, 2)
-				}
+				spelled = strings.TrimSuffix(name+"."+s.Group, ".")
+			}
+			distance := levenshtein.ComputeDistance(typed, spelled)
+			if name == q.name { // The right name, perhaps in the wrong group.
+				distance = min(distance, 2)
 			}
 			if s.watchable && distance < bestDistance {
 				best, bestDistance = s.GroupResource().String(), distance

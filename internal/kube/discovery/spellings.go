@@ -42,10 +42,9 @@ func resourceNamed(name string, catalog []served) schema.GroupResource {
 	if err != nil {
 		return schema.GroupResource{}
 	}
-	var f Finder
-	r, err := f.choose(q, builtins, true)
+	r, err := Type{}.choose(q, builtins, true)
 	if api.CauseOf(err) == api.NotFound {
-		r, _ = f.choose(q, catalog, false) // An error comes with a zero resource.
+		r, _ = Type{}.choose(q, catalog, false) // An error comes with a zero resource.
 	}
 	return r.GroupResource()
 }

@@ -26,14 +26,14 @@ const (
 	maxTrackedWatches = 10_000
 )
 
-// abandonDetector notices a watch that has ended and was not opened again. No proxy can
-// mend that, but it can tell.
+// abandonDetector notices a watch that has ended and was not opened again. No proxy can reopen
+// it, but it can report it.
 type abandonDetector struct {
 	healer       *Healer
 	abandonments chan struct{}
 	warned       map[discovery.Query]bool // that it is not found
 
-	notBefore map[watchKey]time.Time // the next look at a place, as the server has asked
+	notBefore map[watchKey]time.Time // the next check of a resource in a namespace, as the server has asked
 
 	mu       sync.Mutex
 	watches  map[watchKey]*trackedWatch
@@ -51,8 +51,8 @@ type trackedWatch struct {
 	clientRequest clientRequest
 	open          int
 	ended         time.Time
-	since         time.Time // from when the client has had no excuse
-	listed        bool      // a list has been the excuse once
+	since         time.Time // from when the time until AbandonAfter counts
+	listed        bool      // a list has restarted that time once
 	abandoned     bool
 }
 
@@ -97,8 +97,8 @@ func (d *abandonDetector) watching(c clientRequest) (ended func()) {
 	}
 }
 
-// listed notes a list, which a client makes on its way back to a watch. But one
-// that lists again and again is not on its way.
+// listed notes a list, which a client makes before it watches again. Only the first successful
+// list gives it more time, since it may be polling.
 func (d *abandonDetector) listed(c clientRequest, succeeded bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -129,7 +129,7 @@ func (d *abandonDetector) run(ctx context.Context) {
 	}
 }
 
-// missing returns copies of the interests that have had no watch for a moment.
+// missing returns copies of the watches that have been closed for a moment.
 func (d *abandonDetector) missing() map[watchKey]trackedWatch {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -171,7 +171,7 @@ func (d *abandonDetector) checkAbandoned(key watchKey, served bool) time.Duratio
 	}
 	after, expected := d.healer.config.AbandonAfter, d.expected[key.resource]
 	if !served {
-		// It may be served again just before the next look.
+		// It may be served again just before the next check.
 		if w.since = time.Now().Add(after / checksPerPeriod); !expected && time.Since(w.ended) > time.Hour {
 			delete(d.watches, key)
 		}
@@ -234,7 +234,7 @@ func (h *Healer) Abandoned() []stream.Status {
 // Abandonments is signalled when an expected watch is abandoned.
 func (h *Healer) Abandonments() <-chan struct{} { return h.detector.abandonments }
 
-// ForgetClient starts afresh, for a client that has been started again: nothing is
+// ForgetClient forgets all watches, for a client that has been started again: nothing is
 // expected of it before its first watch.
 func (h *Healer) ForgetClient() {
 	d := h.detector

@@ -23,7 +23,7 @@ const (
 const partial = "PartialObjectMetadata"
 
 // negotiate returns the Accept headers that ask for the same as a client's does,
-// for lists and watches both. They are spelled in one way, so that a client's
+// for lists and watches both. They have one fixed form, so that a client's
 // list and its watch can be seen to belong together.
 func negotiate(accept string, v verb) (media api.Media, first shape, ok bool) {
 	var lists, watches []string

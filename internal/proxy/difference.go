@@ -10,7 +10,7 @@ import (
 	"github.com/steadywatch/steadywatch/internal/engine/stream"
 )
 
-// difference gathers what a list has found, until the list is complete.
+// difference collects what a list has found, until the list is complete.
 //
 // A client resumes from the last version that it was given. In the order of a
 // list, that could be past a change that it has yet to get. So deletions go

@@ -20,13 +20,13 @@ func isPermanent(failure *api.Error) bool {
 	return failure.Header != nil && failure.Code < http.StatusInternalServerError
 }
 
-// renewalOverdue reports whether credentials that have been refused since a time have
-// had their chance to be replaced.
+// renewalOverdue reports whether credentials that have been refused since a time should have
+// been replaced by now.
 func (h *Healer) renewalOverdue(since time.Time) bool {
 	return time.Since(since) >= h.config.MaxSilence
 }
 
-// isFinal reports whether the client should have a failure for its answer.
+// isFinal reports whether a failure of a list or of discovery goes to the client.
 func (l *clientList) isFinal(failure *api.Error) bool {
 	switch {
 	case failure.Header == nil:
@@ -44,6 +44,7 @@ func (l *clientList) isFinal(failure *api.Error) bool {
 	return isPermanent(failure)
 }
 
+// Failed ends the stream if the failure must reach the client. With nil, the stream retries.
 func (cw *clientWatch) Failed(f stream.Failure) error {
 	verb, failure := f.Verb, f.Err
 	cw.out.flush()
@@ -60,7 +61,7 @@ func (cw *clientWatch) Failed(f stream.Failure) error {
 	case failure.Cause == api.Unauthorized && cw.healer.renewalOverdue(cw.began):
 		return refusedError{failure}
 	case !isPermanent(failure), failure.Cause == api.Expired && (cw.kept || cw.listing):
-		return nil
+		return nil // After a 410, the stream lists.
 	case verb == "list" && cw.listing:
 		return errForward // The client did not ask for a list.
 	case verb == "list":
@@ -71,7 +72,7 @@ func (cw *clientWatch) Failed(f stream.Failure) error {
 	return refusedError{failure}
 }
 
-// endsOpenWatch reports whether a failure of an open watch is the server's last word on it.
+// endsOpenWatch reports whether a failure of an open watch is final.
 func (cw *clientWatch) endsOpenWatch(verb string, failure *api.Error) bool {
 	switch {
 	case failure.Explained == nil:
@@ -95,15 +96,16 @@ func (h *Healer) tryWatch(ctx context.Context, r api.Request) error {
 	return err
 }
 
-// refuses reports whether the server, asked once, refuses a watch for good.
+// refuses reports whether the server, asked once, refuses a watch permanently.
 func (h *Healer) refuses(ctx context.Context, r api.Request) bool {
 	failure, ok := errors.AsType[*api.Error](h.tryWatch(ctx, r))
 	return ok && isPermanent(failure) && failure.Cause != api.Expired
 }
 
-// unwatchable returns the server's 405 if that lies behind the failure of a watch's
+// unwatchable returns the server's 405 if that is the reason for the failure of a watch's
 // first list. A server refuses a streaming list before it looks at the resource, and
-// the engine comes to the 405 only after a plain list, when the client has its 200.
+// the engine sees the 405 only after a plain list, when the client has its 200.
+// https://github.com/kubernetes/apiserver/blob/v0.37.4/pkg/endpoints/handlers/get.go#L217
 func (h *Healer) unwatchable(ctx context.Context, s api.Selection, failure *api.Error) *api.Error {
 	resource := s.Resource.GroupVersionResource
 	if _, known := h.watchable.Load(resource); known || failure.Cause != api.Invalid {

@@ -18,10 +18,10 @@ type roundTripper func(*http.Request) (*http.Response, error)
 
 func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
 
-// newForwarder passes a request on, once, whatever comes of it.
+// newForwarder passes a request on, once, whatever the result.
 func newForwarder(client *api.Client, logger *slog.Logger) http.Handler {
 	return &httputil.ReverseProxy{
-		// Forward chooses the host. The query is for the server to judge.
+		// Forward chooses the host. The query is for the server to check.
 		Rewrite:       func(r *httputil.ProxyRequest) { r.Out.URL.RawQuery = r.In.URL.RawQuery; r.Out.RequestURI = "" },
 		Transport:     roundTripper(client.Forward),
 		FlushInterval: -1,
@@ -49,7 +49,7 @@ func (h *Healer) checkAllowed(r *http.Request) error {
 	return nil
 }
 
-// writeStatus answers in the proxy's own name.
+// writeStatus sends an error that comes from the proxy itself.
 func writeStatus(w http.ResponseWriter, code int, err error) {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(code)

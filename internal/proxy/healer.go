@@ -1,6 +1,3 @@
-// Package proxy stands between a Kubernetes client and its server, and keeps the
-// client's lists and watches from failing. Each watch is a [stream.Stream], whose
-// changes are written back out as the frames of one unbroken response.
 package proxy
 
 import (
@@ -94,8 +91,7 @@ func (h *Healer) Close() {
 	h.release()
 }
 
-// ServeHTTP uses the upstream's credentials for whoever asks: put a guard in
-// front of it.
+// ServeHTTP uses the upstream's credentials for whoever asks: put authentication in front of it.
 func (h *Healer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if err := h.checkAllowed(r); err != nil {
 		writeStatus(w, http.StatusForbidden, err)
@@ -151,5 +147,5 @@ func (h *Healer) streamConfig(s api.Selection) stream.Config {
 // Upstream returns the configuration that the Healer was made with.
 func (h *Healer) Upstream() *rest.Config { return h.config.Cluster.Config }
 
-// resourceOf is the resource that a call is counted under.
+// resourceOf is the resource that a request is counted under.
 func resourceOf(c *clientRequest) schema.GroupResource { return c.selection.Resource.GroupResource() }

@@ -19,8 +19,7 @@ import (
 // can be retried. A longer one goes on to the client as it comes.
 const maxBuffer = 64 << 20
 
-// maxMalformed is how often an answer may be whole and make no sense before the client
-// gets it anyway.
+// maxMalformed is how many malformed responses it takes until a list is forwarded unparsed.
 const maxMalformed = 6
 
 // clientList is a list, or a reading of discovery, that is tried until the server
@@ -64,7 +63,7 @@ func (h *Healer) serveList(w http.ResponseWriter, r *http.Request, c clientReque
 	case err == nil, errors.Is(err, errAnswered):
 		retrier.Done()
 	case l.sent:
-		panic(http.ErrAbortHandler) // A part must not pass for the whole.
+		panic(http.ErrAbortHandler) // A part must not look like the whole.
 	default:
 		writeStatus(w, http.StatusServiceUnavailable, err)
 	}
@@ -144,8 +143,7 @@ func (l *clientList) readList(body io.Reader, format wire.Format) (wire.Page, er
 	})
 }
 
-// keep files the view before the client has the list, for it may come straight
-// back.
+// keep stores the snapshot before the client has the list, since it may watch at once.
 func (l *clientList) keep(page wire.Page) {
 	l.healer.snapshots.listed(l.scope(), page.ResourceVersion)
 	snap := l.snapshot
@@ -164,7 +162,7 @@ func (l *clientList) keep(page wire.Page) {
 	l.healer.snapshots.put(snap, page.ResourceVersion)
 }
 
-// Write spools a piece of the answer.
+// Write buffers a piece of the answer.
 func (l *clientList) Write(p []byte) (int, error) {
 	l.buffer, l.received = append(l.buffer, bytes.Clone(p)), l.received+len(p)
 	return len(p), nil

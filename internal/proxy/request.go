@@ -27,14 +27,14 @@ const (
 	watch
 )
 
-// call is a client's request, understood.
+// call is a client's request, parsed.
 type clientRequest struct {
 	verb      verb
 	selection api.Selection
 	shape     shape
 
-	// supported says that the engine can ask for the same thing. What is odd, or
-	// wrong, is for the server to answer.
+	// supported says that the engine can ask for the same thing. All other requests go to the server
+	// unchanged.
 	supported bool
 
 	single        bool   // the path names one object, in the old style
@@ -45,7 +45,7 @@ type clientRequest struct {
 	initialEvents bool
 }
 
-// scope is equal for calls that see the same objects in the same form.
+// scope is equal for requests that see the same objects in the same form.
 type scope struct {
 	resource                  schema.GroupVersionResource
 	namespace, labels, fields string
@@ -63,7 +63,7 @@ func (c *clientRequest) name() string {
 	return stream.Name(c.selection.Resource.GroupResource().String(), c.selection.Namespace)
 }
 
-// upstream is the client's own, for the server.
+// upstream returns the client's request as it is sent to the server.
 func (c *clientRequest) upstream(r *http.Request) api.Request {
 	return api.Request{
 		Path: r.URL.Path, Query: r.URL.Query(), Accept: r.Header.Get("Accept"),
@@ -90,6 +90,7 @@ func parse(r *http.Request, path string) clientRequest {
 }
 
 // parsePath returns the name in an old-style watch of one object.
+// https://github.com/kubernetes/apiserver/blob/v0.37.4/pkg/endpoints/request/requestinfo.go
 func (c *clientRequest) parsePath(path string, watching bool) (name string) {
 	parts := strings.Split(strings.Trim(path, "/"), "/")
 	if slices.ContainsFunc(parts, func(p string) bool { return p == "" || p == "." || p == ".." }) {
@@ -130,7 +131,7 @@ func (c *clientRequest) parsePath(path string, watching bool) (name string) {
 	return name
 }
 
-// parseQuery reports whether the query is plain.
+// parseQuery reports whether the query is supported.
 func (c *clientRequest) parseQuery(query url.Values, name string) bool {
 	s := &c.selection
 	s.Labels, s.Fields = query.Get("labelSelector"), query.Get("fieldSelector")
@@ -182,6 +183,7 @@ func versionIsNumeric(query url.Values) bool {
 }
 
 // truthy reads a boolean as the server does.
+// https://github.com/kubernetes/apimachinery/blob/v0.37.4/pkg/runtime/conversion.go#L70
 func truthy(query url.Values, name string) bool {
 	value := query.Get(name)
 	return query.Has(name) && value != "0" && !strings.EqualFold(value, "false")

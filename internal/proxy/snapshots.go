@@ -17,24 +17,24 @@ import (
 )
 
 const (
-	// snapshotTTL is how long a view waits for its client to come back.
+	// snapshotTTL is how long a snapshot waits for its client to come back.
 	snapshotTTL = 15 * time.Minute
 
 	// A client that only polls would otherwise fill the memory with old lists.
 	snapshotsPerScope = 8
 
-	// snapshotCost is charged for each view, so that empty ones are bounded too.
+	// snapshotCost is charged for each snapshot, so that empty ones are bounded too.
 	snapshotCost = 2 << 10
 
-	// maxClosingWait bounds the wait for the view of a watch that its client has closed.
+	// maxClosingWait bounds the wait for the snapshot of a watch that its client has closed.
 	maxClosingWait = time.Second
 
-	// continuePrefix sets a continue token apart from a version.
+	// continuePrefix comes before a continue token, so that it cannot equal a version.
 	continuePrefix = "continue "
 )
 
-// snapshot is what one client has seen of a scope, bodies and all. It belongs to the
-// request that is adding to it, and between requests to [snapshotStore].
+// snapshot is what one client has seen of a scope, with the bodies. It belongs to the
+// request that is adding to it, and between requests to the [snapshotStore].
 type snapshot struct {
 	scope      scope
 	ledger     *ledger.Ledger
@@ -43,7 +43,7 @@ type snapshot struct {
 	latest     latestEvents
 	difference difference // what the ledger has, and the client has yet to get
 
-	// positionOnly says that the objects did not fit. Such a view is not charged for.
+	// positionOnly says that the objects did not fit. Such a snapshot is not charged for.
 	positionOnly bool
 
 	// For writing out a body.
@@ -51,11 +51,11 @@ type snapshot struct {
 	columns []byte
 
 	charged      int64
-	resumeTokens []string // with which the client may come back
+	resumeTokens []string // the versions or continue tokens that the client may send next
 	storedAt     time.Time
 	fingerprint  uint64
 
-	// ambiguous says that the marks stand for several states. Such a view is empty,
+	// ambiguous says that the resume tokens match several states. Such a snapshot is empty,
 	// and waits only to keep them from being used again.
 	ambiguous bool
 }
@@ -72,8 +72,7 @@ func (snap *snapshot) noteType(o *wire.Object) (newColumns bool) {
 	return true
 }
 
-// snapshotStore keeps all views within one budget. Those that wait make room for those
-// in use.
+// snapshotStore keeps all snapshots within one budget. Stored ones are evicted for those in use.
 type snapshotStore struct {
 	limit int64
 
@@ -83,7 +82,7 @@ type snapshotStore struct {
 	open    map[*openWatch]struct{}
 }
 
-// openWatch is a watch that may file a view when it ends.
+// openWatch is a watch that may store a snapshot when it ends.
 type openWatch struct {
 	scope scope
 	gone  <-chan struct{} // the client
@@ -141,7 +140,7 @@ func (st *snapshotStore) create(s scope) *snapshot {
 	return snap
 }
 
-// fits charges for a view at its present size. If there is no room, nothing is
+// fits charges for a snapshot at its present size. If there is no room, nothing is
 // charged.
 func (st *snapshotStore) fits(snap *snapshot) bool {
 	size := snapshotCost + snap.ledger.Size() + snap.difference.size
@@ -161,7 +160,7 @@ func (st *snapshotStore) fits(snap *snapshot) bool {
 
 func (st *snapshotStore) release(snap *snapshot) { st.used, snap.charged = st.used-snap.charged, 0 }
 
-// drop gives up a view that is in use. It may be nil.
+// drop releases a snapshot that is in use. It may be nil.
 func (st *snapshotStore) drop(snap *snapshot) {
 	if snap != nil {
 		st.mu.Lock()
@@ -170,16 +169,16 @@ func (st *snapshotStore) drop(snap *snapshot) {
 	}
 }
 
-// put keeps a view for the client that comes back with one of the marks.
+// put keeps a snapshot for the client that comes back with one of the tokens.
 func (st *snapshotStore) put(snap *snapshot, tokens ...string) {
 	snap.resumeTokens = slices.DeleteFunc(tokens, func(m string) bool { return m == "" })
 	snap.storedAt, snap.fingerprint = time.Now(), snap.ledger.Fingerprint()
 	st.mu.Lock()
 	defer st.mu.Unlock()
 
-	// One version may stand for two states: after a rollback, or as the last of a
+	// One version may mean two states: after a rollback, or as the last of a
 	// watch's first objects. Then nobody can say which of them a client has.
-	// A view without objects claims no state: it goes to the next client that asks.
+	// A snapshot without objects claims no state: it goes to the next client that asks.
 	var ambiguous []string
 	for _, other := range st.waiting {
 		if other.scope == snap.scope && !snap.positionOnly && !other.positionOnly && !snap.equals(other) {
@@ -213,14 +212,14 @@ func (st *snapshotStore) put(snap *snapshot, tokens ...string) {
 	}
 }
 
-// equals reports whether the clients of two filed views are known to have the same.
+// equals reports whether the clients of two stored snapshots are known to have the same.
 func (snap *snapshot) equals(other *snapshot) bool {
 	return snap.fingerprint == other.fingerprint && !other.ambiguous && snap.difference.empty() && other.difference.empty()
 }
 
 func (snap *snapshot) hasToken(token string) bool { return slices.Contains(snap.resumeTokens, token) }
 
-// take returns the view that a client has if it names this mark, or nil.
+// take returns the snapshot that a client has if it sends this token, or nil.
 func (st *snapshotStore) take(s scope, token string) *snapshot {
 	st.mu.Lock()
 	defer st.mu.Unlock()
@@ -233,7 +232,7 @@ func (st *snapshotStore) take(s scope, token string) *snapshot {
 	return nil
 }
 
-// listed notes that a client has all that happened at a version, and is owed no replay.
+// listed notes that a client has all that happened at a version, and needs no replay.
 func (st *snapshotStore) listed(s scope, version string) {
 	st.mu.Lock()
 	defer st.mu.Unlock()
@@ -246,7 +245,7 @@ func (st *snapshotStore) expire(now time.Time) {
 	st.evict(func(snap *snapshot) bool { return now.Sub(snap.storedAt) >= snapshotTTL })
 }
 
-// evict asks about each waiting view once, oldest first.
+// evict asks about each waiting snapshot once, oldest first.
 func (st *snapshotStore) evict(unwanted func(*snapshot) bool) {
 	kept := st.waiting[:0]
 	for _, snap := range st.waiting {

@@ -15,6 +15,7 @@ type activity struct {
 }
 
 // streamsPerConn is how many requests one connection to kube-apiserver carries.
+// https://github.com/kubernetes/apiserver/blob/v0.37.4/pkg/server/secure_serving.go#L200
 const streamsPerConn = 100
 
 func (h *Healer) register(a *activity) (unregister func()) {
@@ -28,7 +29,7 @@ func (h *Healer) register(a *activity) (unregister func()) {
 		delete(h.active, a)
 		if h.manyConns && len(h.active) == 0 {
 			h.manyConns = false
-			h.client.Redial(0) // The crowd's connections would stay open, and idle.
+			h.client.Redial(0) // The extra connections would stay open, and idle.
 		}
 	}
 }

@@ -28,7 +28,7 @@ type clientWatch struct {
 	unwatchable func(failure *api.Error) *api.Error // [Healer.unwatchable], in the request's context
 
 	snapshot *snapshot
-	kept     bool // the view has all that the client was given, within the budget
+	kept     bool // the snapshot has all that the client was given, within the budget
 	listing  bool // the client has yet to get all the objects that it began with
 
 	// The versions with which the client may come back.
@@ -41,7 +41,7 @@ var (
 	errUnfinished = errors.New("the watch ended before all of its first objects had come")
 
 	// errForward says that only the client's own request can bring the answer.
-	errForward = errors.New("not to be spliced")
+	errForward = errors.New("the request must be forwarded")
 )
 
 // refusedError is the server's answer to the opening of a watch.
@@ -50,7 +50,7 @@ type refusedError struct{ answer *api.Error }
 func (e refusedError) Error() string { return e.answer.Error() }
 func (e refusedError) Unwrap() error { return e.answer }
 
-// serveWatch serves a watch. It returns false, having written nothing, if the request
+// serveWatch returns false, having written nothing, if the request
 // is better passed on as it is.
 func (h *Healer) serveWatch(w http.ResponseWriter, r *http.Request, c clientRequest) bool {
 	ctx := r.Context()
@@ -115,7 +115,7 @@ func (cw *clientWatch) findSnapshot() bool {
 	}
 	if cw.kept = cw.snapshot != nil && !cw.snapshot.positionOnly; cw.snapshot == nil {
 		if !cw.listing && !cw.lastChange.Ordered() {
-			return false // It may be nonsense, and without order no repeat can be seen.
+			return false // The version may be invalid, and without order no repeat can be seen.
 		}
 		cw.snapshot = &snapshot{scope: cw.scope(), ledger: new(ledger.Ledger), checkpoint: stream.Checkpoint{ResourceVersion: cw.lastChange}}
 	}
@@ -150,7 +150,7 @@ func (cw *clientWatch) finish(err error, status stream.Status, auditState stream
 	}
 	cw.snapshot.positionOnly = !cw.kept
 	if cw.listing {
-		// If the client resumes from here, it is owed the objects that it has not had.
+		// If the client resumes from here, it must still get the objects that it has not had.
 		cw.snapshot.checkpoint.PendingList = stream.Inferred
 	}
 	cw.snapshot.auditState = auditState

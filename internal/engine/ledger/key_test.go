@@ -21,7 +21,7 @@ func TestAKeyMayHaveAnyLength(t *testing.T) {
 	l.Delete(key(3 << 20)) // The rest are compacted.
 	for i, got := range l.Keys() {
 		if e, _ := l.Get(got); len(got) != lengths[i] || e.FilterState != uint64(lengths[i]) {
-			t.Errorf("the key of %d bytes has %d, and the mark %d", lengths[i], len(got), e.FilterState)
+			t.Errorf("the key of %d bytes has %d, and the filter state %d", lengths[i], len(got), e.FilterState)
 		}
 	}
 	if l.Len() != len(lengths)-1 || l.Size() > 1<<20 {
@@ -29,7 +29,7 @@ func TestAKeyMayHaveAnyLength(t *testing.T) {
 	}
 }
 
-func TestNamesThatJSONSpellsAlikeKeepAKeyEach(t *testing.T) {
+func TestNamesThatAreEqualInJSONKeepAKeyEach(t *testing.T) {
 	var l Ledger
 	object := func(name, uid string) *wire.Object {
 		return &wire.Object{Namespace: []byte("shop"), Name: []byte(name), UID: []byte(uid)}

@@ -17,7 +17,7 @@ var (
 	entries  = rapid.Custom(func(t *rapid.T) Entry {
 		e := Entry{
 			UID: ParseUID([]byte(uids.Draw(t, "uid"))), Version: ParseVersion(versions.Draw(t, "version")),
-			Digest: rapid.Uint32().Draw(t, "digest"), FilterState: rapid.Uint64().Draw(t, "mark"),
+			Digest: rapid.Uint32().Draw(t, "digest"), FilterState: rapid.Uint64().Draw(t, "filterState"),
 		}
 		if rapid.Bool().Draw(t, "kept") {
 			e.Body = rapid.SliceOfN(rapid.Byte(), 1, 5).Draw(t, "body")
@@ -67,7 +67,7 @@ func TestLedgerBehavesAsAMap(t *testing.T) {
 	})
 }
 
-func TestIdentitiesKeepTheirSpelling(t *testing.T) {
+func TestIdentitiesKeepTheirText(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		uid, version := uids.Draw(t, "uid"), versions.Draw(t, "version")
 		if got := string(ParseUID([]byte(uid)).Append(nil)); got != uid {

@@ -5,7 +5,7 @@ import (
 	"errors"
 )
 
-// AppendBinary appends the entry's saved form: the digest and the mark as
+// AppendBinary appends the entry's saved form: the digest and the filter state as
 // little-endian 32- and 64-bit numbers, the UID and the version as text with a
 // varint length, and then the body, if there is one.
 func (e Entry) AppendBinary(b []byte) ([]byte, error) {

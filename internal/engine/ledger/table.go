@@ -157,7 +157,7 @@ func (t *table) delete(key []byte) {
 }
 
 // freeSlot frees a slot, and moves back each later one that could no longer be
-// reached from its home.
+// reached from its first slot.
 func (t *table) freeSlot(hole uint32) {
 	for s := (hole + 1) & t.mask(); t.slots[s] != 0; s = (s + 1) & t.mask() {
 		home := t.rows[t.slots[s]-1].hash

@@ -43,7 +43,7 @@ var nibbles = func() (table [256]byte) {
 	return table
 }()
 
-// Append appends the uid as the server spelled it.
+// Append appends the uid as the server wrote it.
 func (u UID) Append(b []byte) []byte {
 	if u.packed == [16]byte{} {
 		return append(b, u.text...)

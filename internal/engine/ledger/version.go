@@ -15,7 +15,7 @@ type Version struct {
 
 // ParseVersion allocates nothing for a number.
 func ParseVersion[S string | []byte](s S) Version {
-	// Only a spelling that String gives back counts as a number.
+	// Only a text that String gives back counts as a number.
 	if len(s) == 0 || len(s) > 19 || s[0] == '0' {
 		return Version{text: string(s)}
 	}

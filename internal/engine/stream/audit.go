@@ -15,8 +15,8 @@ import (
 )
 
 // audit is one comparison of the server with the ledger. It lists on a goroutine
-// of its own while the watch goes on, so a difference is only a suspect: the
-// watch may be about to deliver it.
+// of its own while the watch goes on, so a difference proves nothing yet: the watch may be about
+// to deliver it.
 type audit struct {
 	level    auditLevel
 	ledger   *ledger.Ledger
@@ -42,9 +42,9 @@ type audit struct {
 
 	// The watches that began after it ended.
 	onTimeWatches int
-	idleWatches   int // of those: the consumer had time to spare, so no events were waiting
+	idleWatches   int // of those: the consumer was idle at times, so no events were waiting
 	failedWatches int
-	quiet         time.Duration // the length of the punctual ones since the last change
+	quiet         time.Duration // the length of the on-time watches since the last change
 }
 
 // mismatch is what the watch has yet to deliver for a key.
@@ -74,7 +74,7 @@ func (a *audit) run(ctx context.Context, from *source) {
 		a.err = behind(a.version, a.position)
 	}
 	if failure, ok := errors.AsType[*api.Error](a.err); ok && !refuses(failure) {
-		// The most urgent question may yet be answered.
+		// A probe may still show a rollback, which is the most urgent to know.
 		if a.probe(ctx, from) == nil && a.rolledBack {
 			a.err = nil
 		}
@@ -199,7 +199,7 @@ func (a *audit) listed(key []byte, uid ledger.UID, version ledger.Version) {
 	}
 }
 
-// saw takes a change from the watch, before the ledger does.
+// saw notes a change from the watch, before the ledger has it.
 func (a *audit) saw(key []byte, version ledger.Version, deleted bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -231,8 +231,8 @@ func (a *audit) differences() int {
 	return len(a.mismatches)
 }
 
-// certainDifferences leaves out the objects whose version may only be spelled in
-// another way: one is a number and the other not, or the server is known to do that.
+// certainDifferences leaves out the objects whose version may only have another format: one is a
+// number and the other not, or the server is known to do that.
 func (a *audit) certainDifferences(mixedFormats bool) (n int) {
 	a.mu.Lock()
 	defer a.mu.Unlock()

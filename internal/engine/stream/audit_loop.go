@@ -10,12 +10,12 @@ import (
 	"github.com/steadywatch/steadywatch/internal/kube/api"
 )
 
-// errRepair leaves a watch for a list.
+// errRepair ends a watch so that the stream can list.
 var errRepair = errors.New("repair")
 
 // pollAudit acts on an audit that is ready, and starts one that is due. It
 // returns errRepair if the stream must list. Until a watch is proven to work, the
-// server is most likely still away, and is left alone.
+// server is most likely still away, so no audit starts.
 func (s *Stream) pollAudit(ctx context.Context, proven bool) error {
 	a := &s.auditor
 	if s.machine.state != Watching || s.deselect.due() {
@@ -62,7 +62,7 @@ func (s *Stream) startAudit(ctx context.Context, level auditLevel) {
 		c.run(ctx, &from)
 		c.ended = time.Now()
 		if ctx.Err() == nil && (awaited || c.rolledBack || c.err == nil && c.differences() > 0 || c.err != nil && retrySoon) {
-			defer s.watchdog.interruptWhenIdle() // The stream is waiting for the server, and not for this.
+			defer s.watchdog.interruptWhenIdle() // Otherwise the result would wait for the next event.
 		}
 		close(c.done)
 	}()
@@ -99,7 +99,7 @@ func (s *Stream) concludeAudit(ctx context.Context) error {
 		s.counters.add(func(c *Counts) { c.Audits++; c.AuditRepairs += uint64(isNew) })
 		s.report.logLimited(slog.LevelWarn, "audit found differences; listing again", "objects", differences)
 		if a.repairs > 1 && c.version.Ordered() {
-			s.report.setMissingEvents(fmt.Errorf("watch %s: the server withholds changes that its lists show", s.report.name))
+			s.report.setMissingEvents(fmt.Errorf("watch %s: the server leaves out changes that its lists show", s.report.name))
 		}
 	case watchIsStuck:
 		s.report.logLimited(slog.LevelWarn, "watch makes no progress; listing instead")

@@ -9,7 +9,7 @@ import (
 	"github.com/steadywatch/steadywatch/internal/support/backoff"
 )
 
-// auditLevel is how much of what a stream believes needs checking.
+// auditLevel says how much an audit must check.
 type auditLevel int
 
 const (
@@ -26,33 +26,32 @@ type auditor struct {
 
 	current  *audit
 	required auditLevel
-	urgent   bool      // by more than events out of sequence
+	urgent   bool      // the audit is required by more than out-of-order events
 	due      time.Time // of the routine audit; zero for none
 
 	notBefore           time.Time // after a failed audit
 	soonest             time.Time // the same, if the server turns out to have been away
-	listNotBefore       time.Time // so that a flapping path is not a string of lists
-	lastBegan           time.Time // nor of probes: see auditGap
-	outOfOrderNotBefore time.Time // the same, for a path that keeps the events out of sequence
+	listNotBefore       time.Time // so that a flapping path does not cause a list each time
+	lastBegan           time.Time // of an audit; see auditGap
+	outOfOrderNotBefore time.Time // of an audit that only out-of-order events require
 	failures            int       // in a row
 	repairs             int       // in a row
 	unrepaired          int       // differences that are counted, and wait for a list
 
 	pager     pager // what one audit learns of the path serves the next
-	malformed int   // answers; every other one changes the encoding
+	malformed int   // responses; every second one changes the encoding
 
 	synced      bool // the stream has caught up once
 	watchFailed bool // the last watch failed
-	forced      bool // by watches that lead nowhere
-	repair      bool // a verdict that has yet to be acted on
+	forced      bool // by watches that make no progress
+	repair      bool // an audit requires a list, which has not started
 }
 
 func (a *auditor) require(d auditLevel) {
 	a.required, a.urgent = max(a.required, d), a.urgent || d != auditNone
 }
 
-// outOfOrder notes an event out of sequence. Unlike other doubts, it waits for the
-// rest that follows an audit which found nothing.
+// outOfOrder requires an audit, but not soon after one that found nothing.
 func (a *auditor) outOfOrder() { a.required = auditFull }
 
 func (a *auditor) force() {
@@ -62,7 +61,7 @@ func (a *auditor) force() {
 	}
 }
 
-// schedule sets the routine audit, with jitter so that streams fall out of step.
+// schedule sets the routine audit, with jitter so that streams do not audit together.
 func (a *auditor) schedule(every time.Duration) {
 	a.due = time.Time{}
 	if every > 0 {
@@ -70,7 +69,7 @@ func (a *auditor) schedule(every time.Duration) {
 	}
 }
 
-// markClean notes that ledger and server agree. A server that has withheld events
+// markClean notes that ledger and server agree. A server that has left out events
 // may go on doing so, and is checked again soon.
 func (a *auditor) markClean() {
 	a.required, a.urgent, a.forced, a.unrepaired = auditNone, false, false, 0
@@ -81,7 +80,7 @@ func (a *auditor) markClean() {
 	a.schedule(every)
 }
 
-// stop ends the current audit. What it was to check is still owed.
+// stop ends the current audit. What it was to check is still required.
 func (a *auditor) stop() {
 	if a.current != nil {
 		a.current.cancel()
@@ -91,7 +90,7 @@ func (a *auditor) stop() {
 	}
 }
 
-// next returns when the next audit should start, and how deep it should go.
+// next returns when the next audit should start, and its level.
 func (a *auditor) next() (time.Time, auditLevel) {
 	at, earliest := a.due, later(a.notBefore, a.lastBegan.Add(auditGap))
 	switch {
@@ -124,7 +123,7 @@ func (a *auditor) limit(timeout time.Duration, at *Checkpoint) time.Duration {
 	case a.awaitsHistory():
 		until = a.quietEnough(at)
 	case a.current.finished() && a.current.version.AtMost(at.ResourceVersion) && !at.Replay.IsZero():
-		until = briefWatch // The verdict waits only for the replay.
+		until = briefWatch // The result waits only for the replay.
 	case a.current.finished() && a.current.version.Ordered() && a.current.differences() > 0 && !a.forced:
 		// Without a watch cache, each new watch starts to catch up all over again.
 	case a.current.finished():
@@ -142,7 +141,7 @@ func (a *auditor) saw(key []byte, version ledger.Version, deleted bool) {
 	}
 }
 
-// watchEnded counts the chances that the watch has had to clear the suspects.
+// watchEnded counts the chances that the watch has had to clear the mismatches.
 func (a *auditor) watchEnded(o outcome) {
 	onTime := o.err == nil && !o.interrupted
 	if onTime || o.progress {
@@ -172,8 +171,8 @@ func (a *auditor) watchEnded(o outcome) {
 	}
 }
 
-// awaitsHistory reports whether the stream would have caught up, were it not for
-// objects that came and went before the audit's list. No list shows those.
+// awaitsHistory reports whether the stream has caught up, except perhaps for objects that were
+// created and deleted before the audit's list. No list shows those.
 func (a *auditor) awaitsHistory() bool {
 	c := a.current
 	return !a.synced && c != nil && c.finished() && c.err == nil && c.level == auditFull && c.differences() == 0
@@ -181,7 +180,7 @@ func (a *auditor) awaitsHistory() bool {
 
 // hasHistory reports whether the watch has brought all that happened before the
 // audit's list. A later event or bookmark proves that. The server promises neither,
-// so a long enough silence must do too.
+// so a long enough silence is accepted too.
 func (a *auditor) hasHistory(at *Checkpoint) bool {
 	c := a.current
 	return c.version.AtMost(at.complete()) || c.quiet >= a.quietEnough(at) || !orderedPair(c.version, at.ResourceVersion) && c.idleWatches > 0
@@ -208,7 +207,7 @@ func (a *auditor) quietEnough(at *Checkpoint) time.Duration {
 
 func orderedPair(v, w ledger.Version) bool { return v.Ordered() && w.Ordered() }
 
-// auditResult is what a finished audit calls for.
+// auditResult is what a finished audit requires.
 type auditResult int
 
 const (
@@ -216,7 +215,7 @@ const (
 	failed                          // try again later
 	notBehind                       // the probe found nothing
 	agreed                          // ledger and server agree
-	differs                         // list, to mend the differences
+	differs                         // list, to repair the differences
 	watchIsStuck                    // list, since lists work and watches do not
 	wentBack                        // list, in a new epoch
 )
@@ -248,7 +247,7 @@ func (a *auditor) result(at *Checkpoint) auditResult {
 	return pending
 }
 
-// close takes the current audit off the books.
+// close ends the current audit, and sets the earliest time of the next.
 func (a *auditor) close(v auditResult) {
 	c := a.current
 	a.current, a.repair = nil, v == differs || v == watchIsStuck || v == wentBack
@@ -277,8 +276,8 @@ func (a *auditor) close(v auditResult) {
 	}
 }
 
-// found returns how many of an audit's differences are news. Those that a failed
-// list has left unmended are not.
+// found returns how many of an audit's differences are new. Those that remain after a failed
+// list are not.
 func (a *auditor) found(differences int) int {
 	if a.unrepaired == 0 {
 		a.repairs++

@@ -41,7 +41,7 @@ type Change struct {
 	// Object has no Body on an inferred deletion, unless bodies are kept.
 	Object wire.Object
 
-	// Entry is the object's new ledger entry, with the Mark that it had before.
+	// Entry is the object's new ledger entry, with the FilterState that it had before.
 	Entry ledger.Entry
 
 	// Old is the previous body, if bodies are kept.
@@ -90,9 +90,9 @@ func digest(o *wire.Object, contentOnly bool) uint32 {
 	return uint32(xxhash.Sum64(body))<<1 | uint32(wire.BodyFormat(o.Body))
 }
 
-// sameContent reports whether two versions of an object, not both numbers, stand for
-// the same state. A gateway may spell a version in one way in a list, and in another
-// in a watch: https://github.com/karmada-io/karmada/issues/3377
+// sameContent reports whether two versions of an object, not both numbers, mean the same state.
+// A gateway may give a version one format in a list, and another in a watch:
+// https://github.com/karmada-io/karmada/issues/3377
 func (s *Stream) sameContent(a, b ledger.Entry) bool {
 	if media := s.config.Media[0]; (media == api.Metadata || media == api.MetadataJSON) && !s.mayMixFormats(a, b) {
 		return false // The version may be all that shows a change to the rest of the object.
@@ -100,7 +100,7 @@ func (s *Stream) sameContent(a, b ledger.Entry) bool {
 	return a.Digest == b.Digest && a.Digest != 0 && !orderedPair(a.Version, b.Version)
 }
 
-// mayMixFormats reports whether there is a sign that two versions may be spelled differently.
+// mayMixFormats reports whether there is a sign that two versions may differ in format.
 func (s *Stream) mayMixFormats(a, b ledger.Entry) bool {
 	return s.checkpoint.MixedFormats || a.Version.Opaque() != b.Version.Opaque()
 }
@@ -127,7 +127,7 @@ func (s *Stream) prepare(typ watch.EventType, origin Origin, o *wire.Object, e, 
 }
 
 // deliver enters a change in the ledger first, so that the consumer finds it
-// there. A consumer that does not take it ends the stream, ledger and all.
+// there. A consumer that does not take it ends the stream, and the ledger is not used again.
 func (s *Stream) deliver(ctx context.Context, c *Change) error {
 	if c.Type == watch.Deleted {
 		s.ledger.Delete(c.Key)

@@ -6,7 +6,7 @@ import (
 	"github.com/steadywatch/steadywatch/internal/engine/ledger"
 )
 
-// Origin says how a change came to light.
+// Origin says how a change was found.
 type Origin string
 
 // The origins.
@@ -29,12 +29,12 @@ type Checkpoint struct {
 	// Epoch counts rollbacks.
 	Epoch uint64 `json:"epoch,omitzero"`
 
-	// TrustedLists counts the lists that were believed against the past. Each may have
-	// brought back a deleted object, whose next deletion needs an ID of its own.
+	// TrustedLists counts the lists that were trusted although they contradicted earlier events.
+	// Each may have brought back a deleted object, whose next deletion needs an ID of its own.
 	TrustedLists uint64 `json:"rewinds,omitzero"`
 
 	// Opaque says that the server has given a version that is no number, and
-	// Respelled that a list and a watch have given one state two versions.
+	// MixedFormats that a list and a watch have given one state two versions.
 	Opaque       bool `json:"opaque,omitzero"`
 	MixedFormats bool `json:"respelled,omitzero"`
 
@@ -42,21 +42,20 @@ type Checkpoint struct {
 	PendingList Origin `json:"owed,omitzero"`
 
 	// TrustNextList says that the server contradicts what it sent before, and that the
-	// owed list is to be believed.
+	// pending list is to be trusted.
 	TrustNextList bool `json:"rewound,omitzero"`
 
 	// Resync says that the consumer needs to see every body again.
 	Resync bool `json:"restate,omitzero"`
 
-	// FilterStale says that the consumer's marks have lost their meaning. It comes
-	// with Restate.
+	// FilterStale says that each entry's FilterState is out of date. It comes with Resync.
 	FilterStale bool `json:"unmarked,omitzero"`
 
 	// Reread says that the consumer needs the bodies of the [Unread] Secrets. It
 	// holds for one run.
 	Reread bool `json:"-"`
 
-	// Salt sets the owed list's changes apart from earlier ones for the same
+	// Salt makes the IDs of the pending list's changes differ from earlier ones for the same
 	// versions, as when a namespace is selected for a second time.
 	Salt string `json:"salt,omitzero"`
 }
@@ -93,14 +92,13 @@ func (c *Checkpoint) sawBookmark(version ledger.Version) bool {
 
 func (c *Checkpoint) needsResync() bool { return c.Resync || c.Reread }
 
-// Forget drops the position, which means nothing for another selection, and so
-// calls for a list.
+// Forget drops the position, which means nothing for another selection, and so requires a list.
 func (c *Checkpoint) Forget() {
 	c.requireSaltedList()
 	c.ResourceVersion, c.Replay = ledger.Version{}, ledger.Version{}
 }
 
-// listed notes that the owed list is complete, and was of the given version.
+// listed notes that the pending list is complete, and was of the given version.
 func (c *Checkpoint) listed(version ledger.Version) {
 	if c.TrustNextList {
 		c.TrustedLists++
@@ -113,7 +111,7 @@ func (c *Checkpoint) trustNextList() {
 	c.TrustNextList = true
 }
 
-// requireSaltedList calls for a list whose changes may be to versions that were seen before.
+// requireSaltedList requires a list whose changes may be to versions that were seen before.
 func (c *Checkpoint) requireSaltedList() {
 	if !c.ResourceVersion.IsZero() {
 		c.Salt = c.ResourceVersion.String()

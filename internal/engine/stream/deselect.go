@@ -53,11 +53,11 @@ func (s *Stream) afterDeselection(ctx context.Context, version ledger.Version) b
 	return r.passed
 }
 
-// lastVersion turns a departure into a version of the stream's own resource.
+// lastVersion turns a Deselection into a version of the stream's own resource.
 //
 // Each resource may be in an etcd of its own (--etcd-servers-overrides), so the two
 // are compared only if the stream's present version lies between two readings of
-// the other's. Otherwise the present stands in: it is never too early.
+// the other's. Otherwise the present version is used: it is never too early.
 func (s *Stream) lastVersion(ctx context.Context, d Deselection) ledger.Version {
 	own := s.sideSource(s.machine.listStallAfter())
 	other := own
@@ -79,7 +79,7 @@ func (s *Stream) lastVersion(ctx context.Context, d Deselection) ledger.Version 
 }
 
 // drain follows the last attempt, if there was one. It watches until nothing more
-// comes from before the departure, and then deletes all objects.
+// comes from before the deselection, and then deletes all objects.
 func (s *Stream) drain(ctx context.Context, o outcome) error {
 	r := &s.deselect
 	s.auditor.stop()

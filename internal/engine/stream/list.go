@@ -35,7 +35,7 @@ func (s *Stream) list(ctx context.Context, o *outcome) error {
 	each := func(object *wire.Object) error { return s.applyItem(ctx, object, o) }
 	version, err := s.readList(ctx, o, each)
 	if err == nil && s.altered == alteredSeen && !version.Before(s.checkpoint.ResourceVersion) {
-		// Nothing else points to a rollback, so the server only spells them anew.
+		// There is no other sign of a rollback, so only the encoding has changed.
 		s.altered = alteredHarmless
 		version, err = s.readList(ctx, o, each)
 	}
@@ -53,7 +53,7 @@ func (s *Stream) list(ctx context.Context, o *outcome) error {
 		return err
 	}
 
-	if pending := s.checkpoint.PendingList; pending != Initial && pending != Late {
+	if origin := s.checkpoint.PendingList; origin != Initial && origin != Late {
 		s.counters.add(func(c *Counts) { c.Relists++ })
 	}
 	s.checkpoint.listed(version)
@@ -68,8 +68,8 @@ func (s *Stream) list(ctx context.Context, o *outcome) error {
 	return s.synced(ctx, true)
 }
 
-// unversioned explains a list that no watch can follow. Either the path has spoilt
-// it or the resource cannot be watched, and only a watch can tell which.
+// unversioned explains a list that no watch can follow. Either the path has damaged it or the
+// resource cannot be watched, and only a watch can tell which.
 func (s *Stream) unversioned(ctx context.Context, o *outcome) error {
 	from := s.source(limits{stallAfter: s.machine.listStallAfter()})
 	from.hooks = defaultHooks{}
@@ -168,14 +168,14 @@ func (s *Stream) applyItem(ctx context.Context, object *wire.Object, o *outcome)
 }
 
 // contradiction returns the evidence if a changed object does not fit what the
-// server sent before, so that nothing old is delivered on one witness's word.
-// Once the list is believed, it only notes a rollback.
+// server sent before, so that one response alone cannot make the stream deliver an old state.
+// Once the list is trusted, it only notes a rollback.
 func (s *Stream) contradiction(previous, entry ledger.Entry) error {
 	position := s.checkpoint.complete()
 	var evidence error
 	certain := entry.Version.Ordered() && entry.Version.AtMost(previous.Version)
 	if certain || position.Ordered() && entry.Version.AtMost(position) {
-		// Short of certainty, the server may merely have withheld an event.
+		// Unless it is certain, the server may only have left out an event.
 		evidence = api.Errorf(api.Behind, "%s has a state at resourceVersion %v that the server did not report", wire.Shorten(s.key), entry.Version)
 	}
 	if !s.checkpoint.TrustNextList {

@@ -47,7 +47,7 @@ type outcome struct {
 	replayed  bool           // and some came
 }
 
-// verb returns the right that the attempt needed.
+// verb returns the RBAC verb that the attempt needed.
 func (o outcome) verb() string {
 	switch {
 	case o.state == Resolving:
@@ -64,12 +64,13 @@ type step struct {
 	quiet     bool       // the failure is routine, and the stream stays live
 	audit     auditLevel // what to check once the server is back
 	redial    bool       // another backend may do better
-	trustList bool       // believe a list that contradicts the past
-	stuck     bool       // watches lead nowhere: see whether a list would
+	trustList bool       // trust a list that contradicts earlier events
+	stuck     bool       // watches make no progress: see whether a list would
 	fatal     string     // why no retry can help
 }
 
-// machine makes a stream's decisions. It reads no clock and no socket.
+// machine chooses a stream's next attempt, and the delay before it. It reads no clock and no
+// socket.
 type machine struct {
 	timing    timing
 	selectors bool
@@ -87,9 +88,9 @@ type machine struct {
 	failures       int // since the last healthy period: sets the delay
 	expiries       int // the same, of the position alone
 	recentFailures int // since the last sign of life: the first may be routine
-	stalls         int // in a row: each doubles the patience
+	stalls         int // in a row: each doubles the time allowed
 	repeats        int // of lastCause, in a row
-	behindCount    int // of a server that is behind, since the last list
+	behindCount    int // times that the server was behind, since the last list
 	lastCause      api.Cause
 
 	lateness     time.Duration // of the last watch that ended by itself
@@ -151,7 +152,7 @@ func (m *machine) next(o outcome) step {
 	case Resolving, BackingOff, Stopped:
 	}
 	if o.err.Cause == api.NotFound {
-		// Resolving will have more to say than a 404 does.
+		// Resolving will give a better error than a 404 does.
 		m.state, st.quiet = Resolving, m.recentFailures == 1 && o.state != Resolving
 	}
 	m.degraded = m.degraded || !st.quiet
@@ -215,6 +216,8 @@ func (m *machine) watchFailed(o outcome, st *step) {
 	}
 	switch o.err.Cause {
 	case api.Expired, api.Behind:
+		// A 410 Gone, or a server that is behind the position: only a list can help.
+		// https://github.com/kubernetes/apiserver/blob/v0.37.4/pkg/storage/cacher/watch_cache_history.go#L237
 		m.state, m.expired = Listing, true
 		m.expiries++
 		st.quiet = m.recentFailures == 1
@@ -245,11 +248,11 @@ func (m *machine) watchFailed(o outcome, st *step) {
 	}
 }
 
-// confirmations is how often a server must be seen behind to be believed. Once
+// confirmations is how often a server must be seen behind before a rollback is accepted. Once
 // may be a lagging replica.
 const confirmations = 3
 
-// recheckDelay is the wait after so many of them.
+// recheckDelay is the wait after the server was seen behind so many times.
 func recheckDelay(behindCount int) time.Duration { return backoff.Delay(behindCount+1, time.Second) }
 
 func (m *machine) listFailed(o outcome, st *step) {
@@ -259,12 +262,11 @@ func (m *machine) listFailed(o outcome, st *step) {
 	m.strategy.listFailed(o)
 	switch cause := o.err.Cause; {
 	case o.streamed && (cause == api.Invalid || cause == api.ServerError && o.opened):
-		// The server has no streaming lists. The next attempt will tell if there
-		// is more to it.
+		// The server has no streaming lists. The next attempt will show any other problem.
 		m.recentFailures--
 		st.quiet, st.audit = true, auditNone
 		if m.failures == 1 {
-			st.delay = backoff.Stretch(o.err.RetryAfter) // Every start on such a server comes this way.
+			st.delay = backoff.Stretch(o.err.RetryAfter) // This happens at every start on such a server.
 		}
 		return
 	case cause == api.Behind && o.err.Code == 0:
@@ -283,7 +285,7 @@ func (m *machine) listFailed(o outcome, st *step) {
 	}
 }
 
-// repair leaves a watch for a list. An audit has just shown that the server is not
+// repair changes from watching to listing. An audit has just shown that the server is not
 // slow to list, however often the watch has stalled.
 func (m *machine) repair() { m.state, m.stalls = Listing, min(m.stalls, 1) }
 
@@ -295,7 +297,7 @@ func (m *machine) delay(o outcome) time.Duration {
 		poll := max(missingPoll-o.ended.Sub(o.began), missingPoll/8)
 		return backoff.Stretch(max(min(backoff.Delay(m.failures, 2*missingPoll), poll), o.err.RetryAfter))
 	case o.err.Cause == api.Expired && o.state == Watching:
-		// The first is an answer, not a failure. But a loop of them is all lists.
+		// One 410 is normal. Many in a row cost a list each, so they wait longer.
 		failures, limit = m.expiries+1, 3*limit
 	}
 	return max(backoff.Delay(failures, limit), backoff.Stretch(o.err.RetryAfter))
@@ -313,8 +315,8 @@ func auditAfter(o outcome) auditLevel {
 	return auditNone
 }
 
-// fatalReason names the user's mistake, if the failure is one. That takes the
-// server's own word, twice, about a request that has never worked.
+// fatalReason names the user's mistake, if the failure is one. The server itself must have
+// refused, twice, a request that has never worked.
 func (m *machine) fatalReason(o outcome) string {
 	if o.err.Explained == nil || m.watched || m.repeats < 2 {
 		return ""
@@ -350,7 +352,7 @@ func (m *machine) watchTimeout() time.Duration {
 }
 
 // endedOnTime reports whether a watch ended because its timeout said so. A gateway
-// that takes its time over an empty answer ends every watch at the same age,
+// that delays an empty answer ends every watch at the same age,
 // whatever was asked.
 func (m *machine) endedOnTime(o outcome, lasted time.Duration) bool {
 	late := lasted - o.timeout

@@ -15,29 +15,29 @@ var causes = []api.Cause{
 	api.Throttled, api.Unauthorized, api.Forbidden, api.NotFound, api.Unsupported, api.Invalid, api.ServerError,
 }
 
-// bench drives a machine with attempts that take no time.
+// driver runs a machine with attempts that take no time.
 type driver struct {
 	machine
 	now time.Time
 }
 
-func newDriver(pending Origin) *driver {
-	return &driver{newMachine(Config{MaxSilence: 30 * time.Second, Fields: "a=b"}, Checkpoint{PendingList: pending}), time.Unix(1, 0)}
+func newDriver(list Origin) *driver {
+	return &driver{newMachine(Config{MaxSilence: 30 * time.Second, Fields: "a=b"}, Checkpoint{PendingList: list}), time.Unix(1, 0)}
 }
 
-func (b *driver) do(o outcome) step {
-	o.state, o.began, o.ended = b.state, b.now, b.now.Add(o.busy)
-	o.streamed, o.busy = b.state == Listing && !b.strategy.paged, 0
-	st := b.next(o)
-	b.now = o.ended.Add(st.delay)
+func (d *driver) do(o outcome) step {
+	o.state, o.began, o.ended = d.state, d.now, d.now.Add(o.busy)
+	o.streamed, o.busy = d.state == Listing && !d.strategy.paged, 0
+	st := d.next(o)
+	d.now = o.ended.Add(st.delay)
 	return st
 }
 
-func (b *driver) fail(cause api.Cause) step {
-	return b.do(outcome{err: api.Errorf(cause, "it failed"), opened: true, needsList: b.state == Listing})
+func (d *driver) fail(cause api.Cause) step {
+	return d.do(outcome{err: api.Errorf(cause, "it failed"), opened: true, needsList: d.state == Listing})
 }
 
-func (b *driver) lasts(d time.Duration) { b.do(outcome{busy: d, timeout: d}) }
+func (d *driver) lasts(duration time.Duration) { d.do(outcome{busy: duration, timeout: duration}) }
 
 func TestEachWatchFailureHasItsNextStep(t *testing.T) {
 	type want struct {
@@ -53,10 +53,10 @@ func TestEachWatchFailureHasItsNextStep(t *testing.T) {
 		api.Unsupported: {Watching, false, auditVersion}, api.Invalid: {Watching, false, auditVersion},
 	}
 	for _, cause := range causes {
-		b := newDriver(Watched)
-		b.lasts(time.Second)
-		st := b.fail(cause)
-		if got := (want{b.state, st.quiet, st.audit}); got != wants[cause] || st.fatal != "" {
+		d := newDriver(Watched)
+		d.lasts(time.Second)
+		st := d.fail(cause)
+		if got := (want{d.state, st.quiet, st.audit}); got != wants[cause] || st.fatal != "" {
 			t.Errorf("%s: got %+v and %q, want %+v", cause, got, st.fatal, wants[cause])
 		}
 	}
@@ -65,13 +65,13 @@ func TestEachWatchFailureHasItsNextStep(t *testing.T) {
 func TestNoFailureMakesAHotLoopOrEndsAStream(t *testing.T) {
 	for _, cause := range causes {
 		for _, failing := range []State{Watching, Listing} {
-			b := newDriver(Watched)
-			b.state = failing
+			d := newDriver(Watched)
+			d.state = failing
 			attempts := 0
-			for end := b.now.Add(time.Minute); b.now.Before(end) && attempts < 1000; attempts++ {
-				if b.state != failing {
-					b.do(outcome{needsList: failing == Listing})
-				} else if st := b.fail(cause); st.fatal != "" {
+			for end := d.now.Add(time.Minute); d.now.Before(end) && attempts < 1000; attempts++ {
+				if d.state != failing {
+					d.do(outcome{needsList: failing == Listing})
+				} else if st := d.fail(cause); st.fatal != "" {
 					t.Fatalf("%s while %s is fatal", cause, failing)
 				}
 			}
@@ -83,76 +83,76 @@ func TestNoFailureMakesAHotLoopOrEndsAStream(t *testing.T) {
 }
 
 func TestOnlyAHealthyPeriodResetsTheBackoff(t *testing.T) {
-	b := newDriver(Watched)
+	d := newDriver(Watched)
 	for range 10 {
-		b.fail(api.Broken)
+		d.fail(api.Broken)
 	}
-	b.lasts(time.Second)
-	if st := b.fail(api.Broken); st.delay < 2*time.Second {
+	d.lasts(time.Second)
+	if st := d.fail(api.Broken); st.delay < 2*time.Second {
 		t.Errorf("one good second brought the delay down to %v", st.delay)
 	}
-	b.lasts(15 * time.Second)
-	if st := b.fail(api.Broken); st.delay > 100*time.Millisecond {
+	d.lasts(15 * time.Second)
+	if st := d.fail(api.Broken); st.delay > 100*time.Millisecond {
 		t.Errorf("the delay is still %v after a whole good watch", st.delay)
 	}
 }
 
-func TestARollbackIsBelievedOnlyWhenSeenAgainAndAgain(t *testing.T) {
-	b := newDriver(Inferred)
+func TestARollbackIsAcceptedOnlyWhenSeenAgainAndAgain(t *testing.T) {
+	d := newDriver(Inferred)
 	for i := 1; i <= confirmations; i++ {
-		if st := b.fail(api.Behind); st.trustList != (i == confirmations) {
-			t.Errorf("sighting %d: rewind is %v", i, st.trustList)
+		if st := d.fail(api.Behind); st.trustList != (i == confirmations) {
+			t.Errorf("time %d: trustList is %v", i, st.trustList)
 		}
 	}
 }
 
-func TestAMistakeIsFatalOnlyOnTheServersWordAndBeforeAnySuccess(t *testing.T) {
+func TestAMistakeIsFatalOnlyIfTheServerSaysSoAndBeforeAnySuccess(t *testing.T) {
 	refusal := func(cause api.Cause, message string) outcome {
 		return outcome{err: &api.Error{Cause: cause, Err: errors.New(message), Explained: &metav1.Status{Message: message}}, needsList: true}
 	}
 	for _, o := range []outcome{refusal(api.Invalid, "field label not supported: a"), refusal(api.Unsupported, "no watch")} {
-		b := newDriver(Initial)
-		if first, second := b.do(o), b.do(o); first.fatal != "" || second.fatal == "" {
+		d := newDriver(Initial)
+		if first, second := d.do(o), d.do(o); first.fatal != "" || second.fatal == "" {
 			t.Errorf("%v: fatal is %q, then %q", o.err, first.fatal, second.fatal)
 		}
-		b = newDriver(Watched)
-		b.lasts(time.Second)
-		if b.do(o); b.do(o).fatal != "" {
+		d = newDriver(Watched)
+		d.lasts(time.Second)
+		if d.do(o); d.do(o).fatal != "" {
 			t.Errorf("%v ended a stream that had worked", o.err)
 		}
 	}
 }
 
-func TestTheWayChangesWhileItLeadsNowhereAndComesBack(t *testing.T) {
+func TestTheStrategyChangesWhileItFailsAndComesBack(t *testing.T) {
 	media := []api.Media{api.Protobuf, api.JSON}
 	type variant struct {
 		media api.Media
 		http1 bool
 	}
-	b := newDriver(Watched)
+	d := newDriver(Watched)
 	tried := map[variant]bool{}
 	for range 4*triesBeforeChange - 1 {
-		b.fail(api.Malformed)
-		m, http1 := b.strategy.variant(media)
+		d.fail(api.Malformed)
+		m, http1 := d.strategy.variant(media)
 		tried[variant{m, http1}] = true
 	}
 	if len(tried) != 4 {
-		t.Errorf("tried %d of the 4 ways", len(tried))
+		t.Errorf("tried %d of the 4 variants", len(tried))
 	}
-	b.lasts(time.Second)
-	if m, http1 := b.strategy.variant(media); m != api.Protobuf || http1 {
+	d.lasts(time.Second)
+	if m, http1 := d.strategy.variant(media); m != api.Protobuf || http1 {
 		t.Errorf("stayed with %v, HTTP/1.1 %v", m, http1)
 	}
 }
 
 func TestWatchesEndBeforeAPathCutsThem(t *testing.T) {
-	b := newDriver(Watched)
+	d := newDriver(Watched)
 	for range triesBeforeChange {
-		b.lasts(time.Second)
-		b.do(outcome{err: api.Errorf(api.Broken, "cut"), busy: 10 * time.Second, timeout: 15 * time.Second})
+		d.lasts(time.Second)
+		d.do(outcome{err: api.Errorf(api.Broken, "cut"), busy: 10 * time.Second, timeout: 15 * time.Second})
 	}
-	b.lasts(time.Second)
-	if got := b.watchTimeout(); got != 8*time.Second {
+	d.lasts(time.Second)
+	if got := d.watchTimeout(); got != 8*time.Second {
 		t.Errorf("asks for %v on a path that cuts at 10s", got)
 	}
 }

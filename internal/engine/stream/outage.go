@@ -54,7 +54,7 @@ func (o *outage) note(cause api.Cause, now time.Time) bool {
 	return isNew
 }
 
-// causeGroup makes one story of the ways in which a connection fails.
+// causeGroup treats all failures of a connection as one cause.
 func causeGroup(cause api.Cause) api.Cause {
 	if cause == api.Broken || cause == api.Closed || cause == api.Stalled {
 		return api.Unreachable

@@ -32,7 +32,7 @@ func newPace(t timing) *pace {
 	return &pace{limiter: rate.NewLimiter(rate.Every(min(time.Second, t.watch()/2)), requestBurst)}
 }
 
-// search stands for the requests that look for a resource, which are lists.
+// search represents the requests that look for a resource, which are lists.
 var search api.Request
 
 // wait returns when r may be sent. The later pages of a list are free.

@@ -26,11 +26,11 @@ const (
 )
 
 // pager reads a list in pages. After a failure it goes on from the page that
-// failed, with a size that the path has carried. The zero value is at the start.
+// failed, with a size that has worked on this path. The zero value is at the start.
 type pager struct {
 	at     ledger.Version // ask for the objects as they were then, if set
 	token  string
-	tokens map[uint64]bool // to notice a server that goes in circles
+	tokens map[uint64]bool // to notice a server that repeats a token
 	pages  int             // read so far, for noticing progress
 
 	size     int // zero for fullPage
@@ -40,7 +40,7 @@ type pager struct {
 	expiries int // of tokens; after two, one try has no pages at all
 }
 
-// restart goes back to the first page, and keeps what was learnt of the path.
+// restart goes back to the first page, and keeps what is known of the path.
 func (p *pager) restart() { p.at, p.token, p.tokens, p.badEnd = ledger.Version{}, "", nil, 0 }
 
 // read returns the list's version once each has had all its objects.
@@ -49,6 +49,7 @@ func (p *pager) read(ctx context.Context, from *source, each func(*wire.Object) 
 		var endsBadly bool
 		page, items, err := from.page(ctx, p.request(from.selection), func(o *wire.Object) error {
 			// The token is JSON, so after an ambiguous name it skips or repeats objects.
+			// https://github.com/kubernetes/apiserver/blob/v0.37.4/pkg/storage/continue.go#L88
 			endsBadly = len(o.Name) > longestLastName || wire.Ambiguous(o.Name)
 			return each(o)
 		})
@@ -106,7 +107,7 @@ func (p *pager) nextPage(token string) error {
 	sum := xxhash.Sum64String(token)
 	if p.tokens[sum] {
 		p.restart()
-		return api.Errorf(api.Malformed, "the server's pages go in a circle")
+		return api.Errorf(api.Malformed, "the server repeats a continue token")
 	}
 	if p.tokens == nil {
 		p.tokens = map[uint64]bool{}

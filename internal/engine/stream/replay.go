@@ -17,7 +17,7 @@ import (
 // the next watch starts just before it, at [Checkpoint.Replay], and drops what comes
 // again. A later version ends that, and so does a replay that brings nothing new.
 
-// endReplay notes that no more events are to be had at the position.
+// endReplay notes that no more events will come at the position.
 func (s *Stream) endReplay(ctx context.Context) error {
 	s.checkpoint.Replay = ledger.Version{}
 	return s.advance(ctx)
@@ -30,7 +30,7 @@ func (s *Stream) skipReplay(ctx context.Context) error {
 	return s.endReplay(ctx)
 }
 
-// replayedAll reports whether a watch that ended on time had long run out of events.
+// replayedAll reports whether a watch that ended on time had no events in its last moments.
 func (o outcome) replayedAll() bool {
 	return o.replayed && !o.progress && time.Since(o.lastEvent) >= briefWatch/2
 }

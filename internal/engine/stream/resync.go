@@ -63,7 +63,7 @@ func (s *Stream) resyncChange(ctx context.Context, c *Change) error {
 // resyncAll shows the consumer the objects as they were at the position, so that
 // the watch can then bring all that has changed since.
 //
-// etcd forgets the past long before the watch cache of a quiet resource does. Then
+// etcd compacts its history long before the watch cache of a quiet resource does. Then
 // the present gives the objects that have not changed, and the watch is still tried.
 func (s *Stream) resyncAll(ctx context.Context, o *outcome) error {
 	each := func(object *wire.Object) error { return s.resyncItem(ctx, object) }
@@ -112,7 +112,7 @@ func (s *Stream) resyncItem(ctx context.Context, object *wire.Object) error {
 }
 
 // resyncMissing takes the objects that the server no longer has as they were, so
-// that no outdated mark or body stays saved.
+// that no outdated FilterState or body stays saved.
 func (s *Stream) resyncMissing(ctx context.Context) error {
 	for _, key := range s.ledger.Unvisited() {
 		entry, _ := s.ledger.Get(key)

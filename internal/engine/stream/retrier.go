@@ -7,29 +7,28 @@ import (
 	"github.com/steadywatch/steadywatch/internal/kube/api"
 )
 
-// Retrier stands in for a resource's streams until they can be made, which needs
-// answers from the server. It retries, logs and reports just as they will.
+// Retrier retries requests that belong to no stream, such as discovery before the streams exist.
+// It waits, logs and reports its status as a stream does.
 type Retrier struct {
 	client  *api.Client
 	machine machine
 	report  *reporter
 }
 
-// NewRetrier returns a prelude for the resource that the user called name.
+// NewRetrier returns a Retrier for the resource that the user called name.
 func NewRetrier(config Config, name string) *Retrier {
-	p := &Retrier{client: config.Client, machine: newMachine(config, Checkpoint{}), report: newReporter(config, name, "")}
-	p.report.enter(Resolving)
-	return p
+	r := &Retrier{client: config.Client, machine: newMachine(config, Checkpoint{}), report: newReporter(config, name, "")}
+	r.report.enter(Resolving)
+	return r
 }
 
 // Status returns a snapshot. It may be called from any goroutine.
-func (p *Retrier) Status() Status { return p.report.snapshot() }
+func (r *Retrier) Status() Status { return r.report.snapshot() }
 
 // Retry calls try until it returns anything but an [*api.Error].
-func (p *Retrier) Retry(ctx context.Context, try func(context.Context) error) error {
+func (r *Retrier) Retry(ctx context.Context, try func(context.Context) error) error {
 	for {
-		p.machine.state = Resolving
-		p.report.enter(Resolving)
+		r.report.enter(Resolving)
 		o := outcome{state: Resolving, began: time.Now()}
 		err := try(ctx)
 		if ctx.Err() != nil {
@@ -40,9 +39,9 @@ func (p *Retrier) Retry(ctx context.Context, try func(context.Context) error) er
 			return err
 		}
 		o.err, o.ended = failure, time.Now()
-		st := p.machine.next(o)
-		p.report.failed(o, failure, st)
-		if err := pause(ctx, p.client, failure, st.delay, nil); err != nil {
+		st := r.machine.next(o)
+		r.report.failed(o, failure, st)
+		if err := pause(ctx, r.client, failure, st.delay, nil); err != nil {
 			return err
 		}
 	}
@@ -50,18 +49,18 @@ func (p *Retrier) Retry(ctx context.Context, try func(context.Context) error) er
 
 // Fetch makes one request for Retry, and gives up on it when it stops making
 // progress.
-func (p *Retrier) Fetch(ctx context.Context, r api.Request, out Flusher, read func(*api.Response) error) error {
-	return new(watchdog).fetch(ctx, p.client, r, limits{stallAfter: p.machine.listStallAfter()}, out, func(resp *api.Response) (own, failure error) {
+func (r *Retrier) Fetch(ctx context.Context, request api.Request, out Flusher, read func(*api.Response) error) error {
+	return new(watchdog).fetch(ctx, r.client, request, limits{stallAfter: r.machine.listStallAfter()}, out, func(resp *api.Response) (own, failure error) {
 		return nil, read(resp)
 	})
 }
 
-// Done ends the outage that the prelude reported, where no stream will follow.
-func (p *Retrier) Done() {
-	p.report.synced()
-	p.report.proved(true)
+// Done ends the outage that the Retrier reported, where no stream will follow.
+func (r *Retrier) Done() {
+	r.report.synced()
+	r.report.proved(true)
 }
 
-// HandOver lets a stream that has not started end the outage that the prelude
-// reported. Only the first stream need do so.
-func (p *Retrier) HandOver(s *Stream) { s.report.inherit(p.report) }
+// HandOver lets a stream that has not started end the outage that the Retrier reported. Only the
+// first stream need do so.
+func (r *Retrier) HandOver(s *Stream) { s.report.inherit(r.report) }

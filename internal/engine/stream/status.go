@@ -28,8 +28,7 @@ type Status struct {
 	Objects         int
 }
 
-// reporter keeps a stream's status, and logs when trouble starts, changes and
-// ends.
+// reporter keeps a stream's status, and logs the start, changes and end of an outage.
 type reporter struct {
 	name       string
 	maxSilence time.Duration
@@ -47,7 +46,7 @@ type reporter struct {
 	missingEvents bool
 	logLimits     map[string]*rate.Limiter // by message
 
-	// resume is r.endExcuse, bound once so that an event allocates nothing for it.
+	// resume is r.resumeSilenceTimer, bound once so that an event allocates nothing for it.
 	resume func()
 }
 
@@ -114,7 +113,7 @@ func (r *reporter) proved(conclusive bool) {
 
 func (r *reporter) synced() { r.update(func() { r.status.Synced = true }) }
 
-// setMissingEvents keeps the stream from being live, however punctual its watches,
+// setMissingEvents keeps the stream from being live, even if its watches end on time,
 // until it is called with nil.
 func (r *reporter) setMissingEvents(err error) {
 	r.update(func() { r.missingEvents = err != nil })
@@ -123,7 +122,7 @@ func (r *reporter) setMissingEvents(err error) {
 	}
 }
 
-// update makes a change, and then makes the stream live if it has earned that.
+// update makes a change, and then makes the stream live if all conditions for that hold.
 func (r *reporter) update(change func()) {
 	r.mu.Lock()
 	change()
@@ -159,7 +158,7 @@ func (r *reporter) failed(o outcome, err error, st step) {
 }
 
 // logLimited logs something that may happen again and again. After a few times it
-// is a matter for debugging, with a reminder now and then.
+// is logged at debug level, with a reminder now and then.
 func (r *reporter) logLimited(level slog.Level, message string, attrs ...any) {
 	r.mu.Lock()
 	if r.logLimits[message] == nil {
@@ -172,7 +171,7 @@ func (r *reporter) logLimited(level slog.Level, message string, attrs ...any) {
 	r.logger.With("stream", r.name).Log(context.Background(), level, message, attrs...)
 }
 
-// down makes the stream not live, and reports whether that is news.
+// down makes the stream not live, and reports whether to log that.
 func (r *reporter) down(cause api.Cause, err error) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -224,8 +223,8 @@ func (r *reporter) consumerWasSlow() (overdue bool) {
 }
 
 // startSilenceTimer reports the stream as not live after MaxSilence without proof, whatever
-// it is waiting for. Deadlines usually act sooner, but they stretch for a slow
-// server, and this promise does not.
+// it is waiting for. Deadlines usually act sooner, but they grow for a slow server, and this
+// limit does not.
 func (r *reporter) startSilenceTimer() (stop func()) {
 	r.resumeSilenceTimer()
 	done, stopped := make(chan struct{}), make(chan struct{})

@@ -7,8 +7,8 @@ import (
 )
 
 const (
-	// triesBeforeChange is how often one way of asking may lead nowhere before another
-	// is tried.
+	// triesBeforeChange is how often a request may fail in a row before the stream tries something
+	// else.
 	triesBeforeChange = 3
 
 	// shortWatchesAfterCuts is how many watches stay short after the path was seen to cut
@@ -16,13 +16,13 @@ const (
 	shortWatchesAfterCuts = 100
 )
 
-// requestStrategy is how a stream asks. Anything on the path may dislike one encoding, one
+// requestStrategy is how a stream asks. Anything on the path may fail on one encoding, one
 // HTTP version, long answers or long silences, so what keeps failing is varied.
-// None of these changes loses history. The zero value is the cheapest way.
+// None of these changes loses history. The zero value is the cheapest.
 type requestStrategy struct {
 	// Encoding and HTTP version.
 	variantIndex         int // which variant is in use
-	failures             int // attempts in a row that it garbled
+	failures             int // attempts in a row that have failed with it
 	successesBeforeReset int // good watches before the first variant is tried again
 	failedResets         int // times that going back to it has failed
 
@@ -41,14 +41,14 @@ func (w *requestStrategy) variant(media []api.Media) (_ api.Media, http1 bool) {
 	return media[w.variantIndex%len(media)], w.variantIndex/len(media)%2 == 1
 }
 
-// attemptFailed notes an attempt that the server took up, and that brought nothing.
+// attemptFailed notes an attempt that failed. Too many in a row select the next variant.
 func (w *requestStrategy) attemptFailed(o outcome) {
 	switch cause := o.err.Cause; {
 	case o.progress:
 		w.failures = 0
 	case o.err.Unsent:
-		// The way is not to blame, and HTTP/1.1 would have every stream dial a server
-		// that cannot even shake one hand.
+		// No connection was made, so keep the variant. HTTP/1.1 would open one connection for each
+		// stream to an overloaded server.
 	case cause == api.Malformed, cause == api.Broken, cause == api.Closed, cause == api.Stalled,
 		cause == api.Invalid && !o.streamed:
 		if w.failures++; w.failures < triesBeforeChange {

@@ -1,10 +1,3 @@
-// Package stream follows one resource in one namespace scope, for ever.
-//
-// One goroutine runs a stream. It makes an attempt (resolve, list or watch),
-// hands the outcome to [machine.next], which makes every decision and does no
-// I/O, and carries out the step that it gets back. Changes go to the [Consumer]
-// on the same goroutine, straight from the read buffer: there is no queue, so a
-// slow consumer slows the reading and costs no memory.
 package stream
 
 import (
@@ -40,11 +33,11 @@ type Config struct {
 	KeepBodies bool
 
 	MaxSilence time.Duration
-	AuditEvery time.Duration // not positive: only when there is doubt
+	AuditEvery time.Duration // not positive: only after a sign of lost events
 	Logger     *slog.Logger
 }
 
-// Scope is what sets one stream apart from the others of its resource.
+// Scope is how one stream differs from the others of its resource.
 type Scope struct {
 	Resource  api.Resource
 	Namespace string
@@ -122,9 +115,8 @@ func (s *Stream) Status() Status {
 	return status
 }
 
-// Run follows the resource until ctx ends, the consumer fails, the stream has
-// retired, or the server refuses in a way that no retry can mend. It never
-// returns nil.
+// Run follows the resource until ctx ends, the consumer fails, the stream is deselected, or the
+// server refuses in a way that no retry can fix. It never returns nil.
 func (s *Stream) Run(ctx context.Context) error {
 	defer s.report.startSilenceTimer()()
 	defer s.auditor.stop()
@@ -141,7 +133,7 @@ func (s *Stream) Run(ctx context.Context) error {
 	return s.drain(ctx, o)
 }
 
-// attempt makes one try at what the machine's state calls for. Its error is one
+// attempt makes one try at what the machine's state requires. Its error is one
 // that ends the stream; failures of the server are in the outcome.
 func (s *Stream) attempt(ctx context.Context) (outcome, error) {
 	if err := s.pollAudit(ctx, !s.machine.unproven); errors.Is(err, errRepair) {
@@ -215,7 +207,7 @@ func (s *Stream) take(ctx context.Context, o outcome, st step) error {
 		s.auditor.force()
 	}
 	if st.trustList {
-		if s.machine.expired { // Otherwise an audit has spoken already.
+		if s.machine.expired { // Otherwise an audit has logged it already.
 			s.report.logLimited(slog.LevelWarn, "list contradicts the past; the server may have been restored", "error", o.err)
 		}
 		s.checkpoint.trustNextList()
@@ -256,12 +248,12 @@ func (s *Stream) rolledBack(evidence error) {
 	s.checkpoint.trustNextList()
 	s.checkpoint.Forget()
 	s.checkpoint.Epoch++
-	// That explains what an audit has found, and the watch is not to blame.
+	// That explains what an audit has found, so the watch has not lost events.
 	s.auditor.repairs = 0
 	s.report.setMissingEvents(nil)
 }
 
-// source returns the stream's selection, in the present way of asking.
+// source returns the stream's selection, requested with the present strategy.
 func (s *Stream) source(l limits) *source {
 	media, http1 := s.machine.strategy.variant(s.config.Media)
 	return &source{client: s.config.Client, limits: l, watchdog: &s.watchdog, pace: s.pace, hooks: s.hooks, setMedia: s.setMedia, selection: api.Selection{

@@ -13,7 +13,7 @@ const (
 )
 
 const (
-	// briefWatch is asked for after a failure: its punctual end is the quickest
+	// briefWatch is asked for after a failure: its end on time is the quickest
 	// proof of life that a quiet resource can give.
 	briefWatch = time.Second
 
@@ -34,7 +34,7 @@ func (t timing) watch() time.Duration {
 	return max(time.Duration(t/2).Truncate(time.Second), time.Second)
 }
 
-// grace is how late a watch may end, and how long a stream must be well for its
+// grace is how late a watch may end, and how long a stream must be healthy for its
 // past failures to be forgotten: 5 s.
 func (t timing) grace() time.Duration { return max(time.Duration(t/6), 500*time.Millisecond) }
 
@@ -42,9 +42,9 @@ func (t timing) grace() time.Duration { return max(time.Duration(t/6), 500*time.
 func (t timing) progress() time.Duration { return max(time.Duration(t/3), time.Second) }
 
 // backoff is the longest wait between attempts: 5 s. What is left of MaxSilence
-// must do for finding and mending a rollback.
+// must be enough to find and repair a rollback.
 func (t timing) backoff() time.Duration { return min(max(t.grace(), time.Second), 30*time.Second) }
 
-// stuck is how long watches must have led nowhere before a list may take over
-// and the history be given up: 30 s.
+// stuck is how long watches must have made no progress before the stream gives up the history
+// and lists: 30 s.
 func (t timing) stuck() time.Duration { return max(time.Duration(t), 30*time.Second) }

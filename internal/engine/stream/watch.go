@@ -51,7 +51,7 @@ func (s *Stream) watch(ctx context.Context, o *outcome) error {
 func (s *Stream) watchTimeout() time.Duration {
 	switch timeout := s.machine.watchTimeout(); {
 	case s.machine.unproven:
-		return timeout // To prove life, it needs the very length that the machine chose.
+		return timeout // To prove life, it needs the exact length that the machine chose.
 	case s.deselect.due():
 		return briefWatch
 	default:
@@ -97,7 +97,7 @@ func (s *Stream) repeated(version ledger.Version, o *outcome) {
 	}
 }
 
-// applyEvent takes the ledger's word, not the event's, for what is new.
+// applyEvent decides from the ledger, not from the event's type, what is new.
 func (s *Stream) applyEvent(ctx context.Context, e *wire.Event, o *outcome) error {
 	entry, err := s.entryOf(&e.Object)
 	if err != nil {
@@ -112,7 +112,7 @@ func (s *Stream) applyEvent(ctx context.Context, e *wire.Event, o *outcome) erro
 
 	superseded := entry.Version.Before(previous.Version)
 	repeated := same && !deleted && entry.Version == previous.Version
-	// With the version spelled in another way, only a list can tell if the object has changed.
+	// With the version in another format, only a list can tell if the object has changed.
 	relisted := same && e.Type == watch.Added && (s.sameContent(previous, entry) || previous.Version.Opaque() != entry.Version.Opaque())
 	stale := !same && (entry.Version.Before(s.checkpoint.ResourceVersion) || deleted && entry.Version == s.checkpoint.ResourceVersion)
 	if superseded || repeated || relisted || stale {
@@ -121,7 +121,7 @@ func (s *Stream) applyEvent(ctx context.Context, e *wire.Event, o *outcome) erro
 	}
 	s.report.proved(true)
 	// An ADDED for a known object is a replay, and anything else for an unknown
-	// one follows an event that is missing. Either may stand for several changes.
+	// one follows an event that is missing. Either may hide several changes.
 	origin := Watched
 	if added := e.Type == watch.Added; added && same || !added && !same {
 		origin = Inferred

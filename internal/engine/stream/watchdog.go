@@ -13,7 +13,7 @@ import (
 // errInterrupted ends a request that the stream has no more use for.
 var errInterrupted = errors.New("interrupted")
 
-// idleGap is how long a hurried request must have been quiet before it is ended, so
+// idleGap is how long a request must have been quiet before it is interrupted, so
 // that what is already on its way still arrives.
 const idleGap = 200 * time.Millisecond
 
@@ -31,7 +31,7 @@ type watchdog struct {
 }
 
 // limits says when a request is stalled: it may be silent until timeout has
-// passed, and beyond that for no longer than patience.
+// passed, and beyond that for no longer than stallAfter.
 type limits struct{ timeout, stallAfter time.Duration }
 
 // fetch makes a request under the watchdog, and gives read the response. read
@@ -56,7 +56,7 @@ func (d *watchdog) fetch(ctx context.Context, client *api.Client, r api.Request,
 }
 
 // progressBytes is how many bytes count as progress, so that a large object gets across a
-// slow link and a trickle is still a stall.
+// slow link and a few bytes at a time are still a stall.
 const progressBytes = 32 << 10
 
 type progressReader struct {
@@ -108,8 +108,8 @@ func (d *watchdog) resume(since time.Time) {
 	d.waiting = since
 }
 
-// interruptWhenIdle ends the current or next request at its first lull, until calm is
-// called. Any goroutine may call it.
+// interruptWhenIdle ends the current or next request once it is idle for idleGap, until
+// clearInterrupt is called. Any goroutine may call it.
 func (d *watchdog) interruptWhenIdle() {
 	d.mu.Lock()
 	defer d.mu.Unlock()

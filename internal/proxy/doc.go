@@ -1,0 +1,15 @@
+// Package proxy stands between a Kubernetes client and its server, and keeps the
+// client's lists and watches from failing.
+//
+// [Healer.serve] gives each parsed request (request.go) to one of three files. watch.go runs
+// a [stream.Stream] and writes its changes as one unbroken response. list.go retries lists
+// and discovery. forward.go passes on all other requests, once.
+//
+// errors.go decides which failures reach the client. A 410 Gone on a watch does not, if the
+// proxy has a snapshot of what the client has seen (snapshots.go): the stream lists, and the
+// client gets the difference (difference.go).
+//
+// The proxy may call engine/stream, engine/ledger, and the packages under kube and support.
+// It makes a stream, runs it and reads its status. In between, calls go one way: the stream
+// calls [stream.Consumer] and [stream.ProxyHooks], and these never call the stream.
+package proxy

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/gofrs/flock"
 	"k8s.io/client-go/tools/clientcmd"
 )
 
@@ -24,15 +25,13 @@ const (
 
 const anyPort = "127.0.0.1:0"
 
-var errLocked = errors.New("another proxy is using it; give each its own directory")
-
 // A Server is a proxy's credentials and its listener.
 type Server struct {
 	*Credentials
 	Listener net.Listener
 
 	dir  string
-	lock *os.File
+	lock *flock.Flock // held until Close, or until the process ends
 }
 
 // Open listens on address, or on a free port if that is empty. With a dir, the
@@ -57,8 +56,9 @@ func (s *Server) reopen(ctx context.Context, address string) (err error) {
 	if err := os.MkdirAll(s.dir, 0o700); err != nil {
 		return err
 	}
-	if s.lock, err = lock(s.path(lockFile)); err != nil {
-		return fmt.Errorf("cannot use %s: %w", s.dir, err)
+	s.lock = flock.New(s.path(lockFile), flock.SetFlag(os.O_RDWR|os.O_CREATE)) // On NFS, a lock needs write access.
+	if locked, err := s.lock.TryLock(); !locked {
+		return fmt.Errorf("cannot use %s: %w", s.dir, cmp.Or(err, errors.New("another proxy is using it; give each its own directory")))
 	}
 	if old, err := clientcmd.LoadFromFile(s.path(kubeconfigFile)); err == nil && len(old.Clusters)+len(old.AuthInfos) > 0 && old.Clusters[entryName] == nil {
 		return fmt.Errorf("%s is a kubeconfig that the proxy did not write; give it a directory of its own", s.path(kubeconfigFile))

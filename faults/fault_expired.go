@@ -52,6 +52,7 @@ func ExpiredStatus() Fault {
 // ExpiredContinue answers 410 to the later pages of a list, as when etcd is
 // compacted between two of them. Like the server, it offers a token with which
 // to go on inconsistently. With [Once], the next list succeeds.
+// See https://github.com/kubernetes/apiserver/blob/v0.34.3/pkg/storage/etcd3/errors.go#L57
 func ExpiredContinue() Fault {
 	return statusFault("expired-continue", Request.IsContinuePage, func(r Request) *metav1.Status {
 		status := failure(http.StatusGone, "the continue token is too old for a consistent list")

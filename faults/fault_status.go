@@ -60,6 +60,7 @@ func failure(code int, message string) *metav1.Status {
 
 // answerStatus indents the body, as the server does for some user agents. That
 // catches a client which reads an error line by line, as if it were events.
+// See https://github.com/kubernetes/apiserver/blob/v0.34.3/pkg/endpoints/handlers/negotiation/negotiate.go#L102
 func (x *exchange) answerStatus(status *metav1.Status) error {
 	body, err := json.MarshalIndent(status, "", "  ")
 	if err != nil {

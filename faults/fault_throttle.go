@@ -7,8 +7,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// Throttle answers 429 with a Status of several lines, as when API Priority and
-// Fairness rejects requests. Retry-After is retryAfter, rounded up to whole seconds.
+// Throttle answers 429 with a Status of several lines, as an overloaded server
+// may. Retry-After is retryAfter, rounded up to whole seconds.
 func Throttle(retryAfter time.Duration) Fault {
 	atLeast(1, retryAfter, "Throttle")
 	return statusFault("throttle", nil, func(Request) *metav1.Status {

@@ -9,6 +9,7 @@ import (
 // VersionTooLarge answers 504 with the cause ResourceVersionTooLarge to a list
 // or watch that names a version, as a replica does that lags behind the client.
 // A consistent list, which names none, passes.
+// See https://github.com/kubernetes/apiserver/blob/v0.34.3/pkg/storage/errors.go#L233
 func VersionTooLarge() Fault {
 	hits := func(r Request) bool { return isListOrWatch(r) && r.namesVersion() }
 	return statusFault("version-too-large", hits, func(r Request) *metav1.Status {

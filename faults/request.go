@@ -82,12 +82,14 @@ func (r Request) resumes() bool {
 }
 
 // isSet reads a boolean parameter as the server does: Python's client sends "True".
+// See https://github.com/kubernetes/apimachinery/blob/v0.34.3/pkg/runtime/conversion.go#L83
 func isSet(query url.Values, name string) bool {
 	value := query.Get(name)
 	return query.Has(name) && value != "0" && !strings.EqualFold(value, "false")
 }
 
 // describe reads a request as the API server would.
+// See https://github.com/kubernetes/apiserver/blob/v0.34.3/pkg/endpoints/request/requestinfo.go
 func describe(hr *http.Request) Request {
 	query := hr.URL.Query()
 	r := Request{

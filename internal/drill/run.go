@@ -8,7 +8,8 @@ import (
 	"github.com/steadywatch/steadywatch/faults"
 )
 
-// warmUp takes a watch past its first second, in which client-go treats any end as a failure.
+// warmUp takes a watch past its first second, in which client-go treats an end with no event as a failure.
+// See https://github.com/kubernetes/client-go/blob/v0.34.3/tools/cache/reflector.go#L978
 const warmUp = 200 * time.Millisecond
 
 // runDrill runs one drill.

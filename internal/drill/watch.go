@@ -68,6 +68,7 @@ func isExpired(r faults.Request) bool {
 }
 
 // isTrue reads a boolean parameter as the server does.
+// See https://github.com/kubernetes/apimachinery/blob/v0.34.3/pkg/runtime/conversion.go#L83
 func isTrue(value string) bool {
 	return value != "" && value != "0" && !strings.EqualFold(value, "false")
 }

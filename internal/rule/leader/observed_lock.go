@@ -54,6 +54,7 @@ func (l *observedLock) Get(ctx context.Context) (*resourcelock.LeaderElectionRec
 	l.noteHolder(record.HolderIdentity)
 	// client-go counts the Lease's duration from the last change to raw, whose times
 	// are whole seconds. It would start up to a second before the leader does.
+	// See https://github.com/kubernetes/client-go/blob/v0.34.3/tools/leaderelection/leaderelection.go#L462
 	return record, strconv.AppendInt(raw, record.RenewTime.UnixNano(), 10), nil
 }
 

@@ -3,7 +3,7 @@ package manual_test
 // checks says how each sample is run. The first row that matches takes it.
 var checks = []check{
 	// follow
-	{page: "README.md", match: `steadywatch follow pods -n shop$`, run: healsFaults},
+	{match: `steadywatch follow pods -n shop$`, run: healsFaults},
 	{match: `steadywatch follow pods -A( -o json)?$`, run: followsAllPods},
 	{match: `steadywatch follow pods -A -l app=db$`, run: printsATable},
 	{match: `steadywatch follow pods -n shop -o json$`, run: printsAPod},
@@ -40,11 +40,13 @@ var checks = []check{
 	{page: "README.md", match: `w, err := `, run: goPrints("printPods", "ADDED shop web-0 Pending")},
 	{page: "doc.go", match: `w, err := `, run: goPrints("recordPods", "ADDED shop web-0 Pending")},
 	{match: `store, err := `, run: resumes},
-	{page: "docs/guides/proxy.md", match: `healer, err := `, run: goPrints("healManager", "(?s)cached web-0.*healed pods")},
+	{match: `package main`, run: runsAsAProgram},
+	{match: `cluster, err := `, run: goPrints("shareCluster", "(?s)ADDED shop web-0.*synced")},
+	{match: `healer, err := .*NewManager`, run: goPrints("healManager", "(?s)cached web-0.*healed pods")},
 	{page: "docs/guides/drill.md", match: `proxy, err := `, run: goPrints("failWatches", "fired: true")},
 	{page: "faults/doc.go", match: `proxy, err := `, run: goPrints("stallWatch", "fired: true")},
-	{match: `client := .*\.Watch\(`, with: []string{`w, err := .*LabelSelector`}, run: movesALoop},
-	{match: `client := .*AddEventHandler`, with: []string{`w, err := .*KeepObjects`, `healer, err := `}, run: movesAnInformer},
+	{match: `w, err := .*LabelSelector`, run: followsThroughAnOutage},
+	{match: `w, err := .*KeepObjects`, with: []string{`healer, err := `}, run: matchesAnInformer},
 
 	// Prometheus
 	{match: `groups:`, run: runBy("test/command", "TestAlerts")},
@@ -65,14 +67,14 @@ var checks = []check{
 	{match: `docker build `, run: namesAStage},
 	{match: `.*steadywatch completion (zsh|fish|powershell)`, run: printsAScript},
 	{match: `steadywatch follow RESOURCE`, run: isUsage},
-	{match: `(steadywatch )?(follow|proxy|drill|completion)( -o json| configmaps,widgets| --help| -- COMMAND)?$`, run: parses},
-	{match: `kubectl get (configmaps )?-w`, run: parses},
-	{match: `stateDiagram|client → `, run: isADiagram},
+	{match: `(steadywatch )?(follow|proxy|drill|completion)( -o json| --help| -- COMMAND)?$`, run: parses},
+	{match: `kubectl get -w`, run: parses},
+	{match: `stateDiagram|flowchart`, run: isADiagram},
 
 	// What another suite runs
 	{page: "docs/guides/expressions.md", match: `at 1:1: `, run: runBy("internal/rule/expr", "TestManual")},
 	{match: `kubectl apply -f deploy/follow.yaml$`, run: isAppliedBy("TestFollowPublishesThroughATakeover")},
 	{match: `kubectl apply -n shop -f deploy/sidecar.yaml$`, run: isAppliedBy("TestSidecarServesItsProgram")},
-	{page: "README.md", match: `go install `, run: isInInstall},
+	{match: `go install \./`, run: isInInstall},
 	{page: "docs/guides/install.md", run: runBy("test/install", "TestManualHasNoCommandThatIsNotRun")},
 }

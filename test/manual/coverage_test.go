@@ -22,8 +22,8 @@ func (s sample) starts(pattern string) bool {
 	return regexp.MustCompile(`(?s)\A(?:` + pattern + `)`).MatchString(s.text)
 }
 
-// A trial is a check with its samples.
-type trial struct {
+// A match is a check with its samples.
+type match struct {
 	sample
 	with []sample
 	run  func(*reader, sample)
@@ -31,7 +31,7 @@ type trial struct {
 
 // plan gives each sample to the first check that matches. It fails for a sample
 // that is left over, and for a check that is.
-func plan(t *testing.T, samples []sample, checks []check) (trials []trial) {
+func plan(t *testing.T, samples []sample, checks []check) (matches []match) {
 	t.Helper()
 	for _, c := range checks {
 		var with []sample
@@ -47,19 +47,19 @@ func plan(t *testing.T, samples []sample, checks []check) (trials []trial) {
 			t.Errorf("no sample is left for the check %s %s", c.page, c.match)
 		}
 		for _, s := range found {
-			trials = append(trials, trial{s, with, c.run})
+			matches = append(matches, match{s, with, c.run})
 		}
 	}
 	for _, s := range samples {
 		t.Errorf("%s: no row in checks runs this sample:\n%s", s.place, s.text)
 	}
-	return trials
+	return matches
 }
 
-// take removes the samples that match, and returns one of each that differ.
-func take(samples *[]sample, match func(sample) bool) (found []sample) {
+// take removes the samples that match, and reslots one of each that differ.
+func take(samples *[]sample, wanted func(sample) bool) (found []sample) {
 	*samples = slices.DeleteFunc(*samples, func(s sample) bool {
-		if !match(s) {
+		if !wanted(s) {
 			return false
 		}
 		if !slices.ContainsFunc(found, func(f sample) bool { return f.text == s.text && f.shows == s.shows }) {
@@ -75,17 +75,17 @@ var widgets = controlplane.CRD{Group: "example.com", Kind: "Widget", Versions: [
 func TestSamples(t *testing.T) {
 	t.Parallel()
 	cluster.InstallCRD(t, widgets)
-	// A hundred at once would overload a small server, and put its troubles in their output.
-	turns := make(chan struct{}, 16)
-	for _, trial := range plan(t, allSamples(t), checks) {
-		t.Run(strings.TrimPrefix(trial.place, "docs/"), func(t *testing.T) {
-			t.Log(trial.text)
-			r := newReader(t, trial.with)
+	// A hundred at once would overload a small server, and put its errors in their output.
+	slots := make(chan struct{}, 16)
+	for _, m := range plan(t, allSamples(t), checks) {
+		t.Run(strings.TrimPrefix(m.place, "docs/"), func(t *testing.T) {
+			t.Log(m.text)
+			r := newReader(t, m.with)
 			t.Parallel()
-			turns <- struct{}{}
-			defer func() { <-turns }()
-			trial.run(r, trial.sample)
-			if trial.shows != "" && !r.compared {
+			slots <- struct{}{}
+			defer func() { <-slots }()
+			m.run(r, m.sample)
+			if m.shows != "" && !r.compared {
 				t.Error("the check did not compare the output with the page's")
 			}
 		})

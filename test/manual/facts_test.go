@@ -1,13 +1,19 @@
 package manual_test
 
 import (
+	"flag"
+	"fmt"
+	"maps"
+	"os"
+	"path"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
 
-	"github.com/yuin/goldmark/ast"
-	tables "github.com/yuin/goldmark/extension/ast"
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/steadywatch/steadywatch/test/rig"
 )
 
 func TestReadmeQuotesOnlyMeasuredFigures(t *testing.T) {
@@ -17,43 +23,56 @@ func TestReadmeQuotesOnlyMeasuredFigures(t *testing.T) {
 	}
 	_, section, _ := strings.Cut(read(t, "README.md"), "\n## Beside client-go\n")
 	section, _, _ = strings.Cut(section, "\n## ")
-	quoted, measured := figures(section), figures(read(t, "docs/comparison.md")+read(t, "docs/clients.md"))
+	quoted, measured := figures(section), figures(read(t, "docs/comparison.md"))
 	if len(quoted) == 0 {
 		t.Error("found no figure in the README")
 	}
 	for _, figure := range quoted {
 		if !slices.Contains(measured, figure) {
-			t.Errorf("the README has %s, which neither performance.md nor clients.md has", figure)
+			t.Errorf("the README has %s, which comparison.md does not have", figure)
 		}
 	}
 }
 
-func TestTablesHaveTheCommandsFlags(t *testing.T) {
+var update = flag.Bool("update", false, "write docs/reference/flags.md")
+
+const flagsIntroduction = "# Flags\n\nThis page is generated from `--help` by `go -C test test ./manual -run Flags -update`.\n"
+
+// A flagLine is a line of --help: the names and the argument, then the meaning.
+var flagLine = regexp.MustCompile(`(?m)^ +((?:-\w, )?(--[\w-]+)(?: \S+)?)  +(.+)$`)
+
+func TestFlagsPageIsCurrent(t *testing.T) {
 	t.Parallel()
-	flag := regexp.MustCompile(`--[a-z][a-z-]*[a-z]\b`)
-	var documented []string
-	for _, p := range pages(t) {
-		for n := range nodes(p.tree) {
-			if table, ok := n.(*tables.Table); ok && p.words(table.FirstChild().FirstChild()) == "Flag" {
-				for row := ast.Node(table.FirstChild()); row != nil; row = row.NextSibling() {
-					documented = append(documented, flag.FindAllString(p.words(row.FirstChild()), -1)...)
-				}
-			}
+	const name = "docs/reference/flags.md"
+	all := helps(t)
+	var page strings.Builder
+	page.WriteString(flagsIntroduction)
+	var global string
+	for _, command := range slices.Sorted(maps.Keys(all)) {
+		own, shared, isSubcommand := strings.Cut(all[command], "Global Flags:")
+		_, own, _ = strings.Cut(own, "\nFlags:")
+		flags := slices.DeleteFunc(flagLine.FindAllStringSubmatch(own, -1), func(f []string) bool { return f[2] == "--help" })
+		if !isSubcommand || len(flags) == 0 {
+			continue
+		}
+		global = shared
+		fmt.Fprintf(&page, "\n## `%s`\n\n| Flag | Meaning |\n|---|---|\n", strings.Fields(command)[1])
+		escape := strings.NewReplacer("|", `\|`, "$", `\$`).Replace
+		for _, f := range flags {
+			fmt.Fprintf(&page, "| `%s` | %s |\n", escape(f[1]), escape(f[3]))
 		}
 	}
-	var offered []string
-	for command, help := range helps(t) {
-		offered = append(offered, flag.FindAllString(help, -1)...)
-		own, _, _ := strings.Cut(help, "Global Flags:")
-		for _, line := range regexp.MustCompile(`(?m)^  (-\w,|   ) --\S+`).FindAllString(own, -1) {
-			if name := flag.FindString(line); command != "steadywatch" && name != "--help" && !slices.Contains(documented, name) {
-				t.Errorf("no table of flags has %s, of %s", name, command)
-			}
-		}
+	// Only the names, since most of their texts are client-go's, and change with its version.
+	page.WriteString("\n## Every command\n\nThese set [the connection](../guides/install.md#kubeconfigs), as in kubectl, and [the log](../guides/follow.md#log):\n")
+	var names []string
+	for _, f := range flagLine.FindAllStringSubmatch(global, -1) {
+		names = append(names, "`"+f[2]+"`")
 	}
-	for _, name := range documented {
-		if !slices.Contains(offered, name) {
-			t.Errorf("a table of flags has %s, which no command has", name)
-		}
+	page.WriteString("\n" + strings.Join(names, ",\n") + ".\n")
+	if *update {
+		rig.Must(t, os.WriteFile(path.Join(root, name), []byte(page.String()), 0o644))
+	}
+	if diff := cmp.Diff(read(t, name), page.String()); diff != "" {
+		t.Errorf("%s is old; run this test with -update (-page +help):\n%s", name, diff)
 	}
 }

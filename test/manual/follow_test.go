@@ -17,7 +17,7 @@ import (
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
-// healsFaults plays what the README's first screen shows.
+// healsFaults plays the two faults of the page on getting started.
 func healsFaults(r *reader, s sample) {
 	for _, name := range []string{"web-0", "web-1"} {
 		r.createPod(name, nil)
@@ -44,7 +44,9 @@ func healsFaults(r *reader, s sample) {
 			table.WriteString(line)
 			continue
 		}
-		eventually(r.t, true, func() bool { return strings.Contains(steady(follow.Stderr.String()), steady(r.localize(line))) })
+		eventually(r.t, true, func() bool {
+			return strings.Contains(maskVarying(follow.Stderr.String()), maskVarying(r.localize(line)))
+		})
 	}
 	r.shows(table.String(), follow.Stdout.String)
 }

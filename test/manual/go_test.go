@@ -58,40 +58,41 @@ func resumes(r *reader, s sample) {
 	}
 }
 
-func movesALoop(r *reader, before sample) {
+// runsAsAProgram builds the sample as it stands, as its reader would.
+func runsAsAProgram(r *reader, s sample) {
+	r.write("main.go", s.text+"\n")
+	r.inClone("go -C test build -o " + r.dir + "/program " + r.dir + "/main.go")
+	r.createPod("web-0", nil)
+	r.prints(r.start("./program"), "ADDED shop web-0")
+}
+
+func followsThroughAnOutage(r *reader, s sample) {
 	r.createPod("web-0", appWeb)
 	r.createPod("other", nil)
 	proxy := r.throughFaults()
-	programs := []*rig.Process{r.startGo("loopBefore", before), r.startGo("loopAfter", r.with[0])}
+	program := r.startGo("followPods", s)
 	var want string
 	expect := func(lines string) {
 		want += lines
-		for _, p := range programs {
-			eventually(r.t, want, p.Stdout.String)
-		}
+		eventually(r.t, want, program.Stdout.String)
 	}
 	expect("ADDED web-0 Pending\n")
 	r.setStatus("web-0", ready)
 	r.deletePod("web-0")
 	expect("MODIFIED web-0 Running\nMODIFIED web-0 Running\nDELETED web-0 Running\n")
-
-	// Here they part.
-	proxy.Away(func() {
-		programs[0].Exits(1)
-		r.createPod("web-1", appWeb)
-	})
-	programs = programs[1:]
+	proxy.Away(func() { r.createPod("web-1", appWeb) })
 	expect("ADDED web-1 Pending\n")
 }
 
-func movesAnInformer(r *reader, before sample) {
+// matchesAnInformer requires the same lines from an informer, a Watcher and a healed informer.
+func matchesAnInformer(r *reader, watcher sample) {
 	r.createPod("web-0", nil)
 	r.createPod("web-1", nil)
-	var proxies []*rig.Proxy
-	var programs []*rig.Process
-	for i, s := range append([]sample{before}, r.with...) {
+	proxies := []*rig.Proxy{r.throughFaults()}
+	programs := []*rig.Process{r.start("samples plainInformer")}
+	for function, s := range map[string]sample{"likeAnInformer": watcher, "healedInformer": r.with[0]} {
 		proxies = append(proxies, r.throughFaults())
-		programs = append(programs, r.startGo([]string{"informerBefore", "informerAfter", "informerHealed"}[i], s))
+		programs = append(programs, r.startGo(function, s))
 	}
 	var want []string
 	expect := func(lines ...string) { // in any order, as an informer's lists have none
@@ -109,7 +110,7 @@ func movesAnInformer(r *reader, before sample) {
 	r.deletePod("web-2")
 	expect("changed web-0 from Pending to Running", "added web-2", "deleted web-2 while Pending")
 
-	// A deletion in a gap of the history gives the informer its tombstone.
+	// A deletion in a gap of the history gives the informer a DeletedFinalStateUnknown.
 	var outages []*faults.Injection
 	for _, proxy := range proxies {
 		outage := proxy.Inject(faults.Status(http.StatusServiceUnavailable), faults.Interrupt())

@@ -44,7 +44,7 @@ func TestLinksResolve(t *testing.T) {
 		}
 	}
 	for _, p := range all {
-		if path.Dir(p.path) == "docs" && !linked[p.path] {
+		if strings.HasPrefix(p.path, "docs/") && !linked[p.path] {
 			t.Errorf("the README does not link %s", p.path)
 		}
 	}

@@ -1,4 +1,4 @@
-// Package manual_test runs the samples of the manual, as they stand there: those of
+// Package manual_test runs the samples of the manual, as they are written: those of
 // every Markdown page, of the package comments, and of the command's help. A sample
 // that has no row in [checks] fails the suite.
 //

@@ -14,9 +14,9 @@ import (
 
 // startNATS does in this process what the main function of nats-server does with a
 // command line. Clients reach it at an address that replaces the manual's.
-func (r *reader) startNATS(command, manuals string) *server.Server {
+func (r *reader) startNATS(command, documented string) *server.Server {
 	r.t.Helper()
-	host, port, _ := strings.Cut(r.address(manuals), ":")
+	host, port, _ := strings.Cut(r.address(documented), ":")
 	command = strings.Replace(command, "./", r.dir+"/", 1) + " --addr " + host + " --port " + port
 	args := strings.Split(r.output(strings.Replace(command, "nats-server", `printf '%s\n'`, 1)), "\n")
 	options, err := server.ConfigureOptions(flag.NewFlagSet("nats-server", flag.ContinueOnError), args, nil, nil, nil)
@@ -68,8 +68,8 @@ func failsOver(r *reader, s sample) {
 	}
 	var nodes []*server.Server
 	for _, host := range hosts {
-		likewise := strings.NewReplacer("--name a", "--name "+host, "/lib/nats", "/lib/"+host, "0.0.0.0:6222", routes[host])
-		nodes = append(nodes, r.startNATS(likewise.Replace(r.with[0].text), host+":4222"))
+		forHost := strings.NewReplacer("--name a", "--name "+host, "/lib/nats", "/lib/"+host, "0.0.0.0:6222", routes[host])
+		nodes = append(nodes, r.startNATS(forHost.Replace(r.with[0].text), host+":4222"))
 	}
 	rig.Await(r.t, func() error {
 		for _, node := range nodes {

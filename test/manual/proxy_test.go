@@ -11,7 +11,7 @@ func wrapsAProgram(r *reader, s sample) {
 	r.prints(proxy, "widget bolt")
 	r.createWidget("nut")
 	if server := r.prints(proxy, `widget nut from (\S+)\n`)[1]; server == cluster.Config().Host {
-		r.t.Error("the program went past the proxy")
+		r.t.Error("the program did not use the proxy")
 	}
 	proxy.Signal(syscall.SIGTERM).Exits(0)
 }

@@ -22,14 +22,14 @@ import (
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
-// A reader tries one sample, with a folder, namespaces and a kubeconfig of its own.
+// A reader is a user of the manual who tries one sample, with a folder, namespaces and a kubeconfig of its own.
 type reader struct {
 	t    *testing.T
 	with []sample
 	dir  string
 	env  []string
 
-	// These stand in for the manual's. They are as long, so columns stay in place.
+	// These replace the manual's. They are as long, so columns stay in place.
 	shop, billing string
 
 	replacements []string // pairs of the manual's text and ours
@@ -53,8 +53,8 @@ func newReader(t *testing.T, with []sample) *reader {
 }
 
 // replace adds to what localize does.
-func (r *reader) replace(manuals, ours string) {
-	r.replacements = append(r.replacements, manuals, ours)
+func (r *reader) replace(documented, ours string) {
+	r.replacements = append(r.replacements, documented, ours)
 }
 
 // localize makes a sample fit beside others on this machine.
@@ -63,11 +63,11 @@ func (r *reader) localize(text string) string {
 }
 
 // Tests count upwards from a port that depends on the process, and stay below
-// those that the kernel hands out by itself.
+// those that the kernel assigns by itself.
 var ports atomic.Int32
 
 // address returns a free address on loopback, which replaces the manual's.
-func (r *reader) address(manuals string) string {
+func (r *reader) address(documented string) string {
 	r.t.Helper()
 	for {
 		address := fmt.Sprint("127.0.0.1:", 20_000+os.Getpid()%100*100+int(ports.Add(1)))
@@ -80,7 +80,7 @@ func (r *reader) address(manuals string) string {
 		syscall.ForkLock.RUnlock()
 		if !errors.Is(err, syscall.EADDRINUSE) {
 			rig.Must(r.t, err)
-			r.replace(manuals, address)
+			r.replace(documented, address)
 			return address
 		}
 	}
@@ -156,19 +156,19 @@ func stop(p *rig.Process) { p.Signal(syscall.SIGTERM).Exits(0) }
 var varying = regexp.MustCompile(`\d{4}-\d\d-\d\d[ T]|\d\d:\d\d:\d\d(\.\d+)?|\b[\d.]+m?s\b|\b\d+\.\d +|resource version: \d+|127\.0\.0\.1:\d+`)
 
 // shows waits until the output is what the manual shows, in which … is any text.
-func (r *reader) shows(manuals string, output func() string) {
+func (r *reader) shows(documented string, output func() string) {
 	r.t.Helper()
 	r.compared = true
-	want := regexp.MustCompile(`^` + strings.ReplaceAll(regexp.QuoteMeta(steady(r.localize(manuals))), "…", ".*") + `$`)
+	want := regexp.MustCompile(`^` + strings.ReplaceAll(regexp.QuoteMeta(maskVarying(r.localize(documented))), "…", ".*") + `$`)
 	rig.Await(r.t, func() error {
-		if got := output(); !want.MatchString(steady(got)) {
-			return fmt.Errorf("the manual shows:\n%s\nand the output is:\n%s", manuals, got)
+		if got := output(); !want.MatchString(maskVarying(got)) {
+			return fmt.Errorf("the manual shows:\n%s\nand the output is:\n%s", documented, got)
 		}
 		return nil
 	})
 }
 
-func steady(text string) string { return varying.ReplaceAllString(strings.TrimSpace(text), "#") }
+func maskVarying(text string) string { return varying.ReplaceAllString(strings.TrimSpace(text), "#") }
 
 // eventually waits until got returns want.
 func eventually[T any](t *testing.T, want T, got func() T) {

@@ -119,7 +119,7 @@ func printsAScript(r *reader, s sample) {
 	r.prints(r.start(ours[0]).Exits(0), "# "+ours[1]+" completion for steadywatch")
 }
 
-// isAProgram stops short of a go install that would fetch the latest release.
+// isAProgram does not run the go install, which would fetch the latest release.
 func isAProgram(r *reader, s sample) {
 	pkg := strings.TrimSuffix(strings.TrimPrefix(s.text, "go install "), "@latest")
 	if name := r.inClone("go -C test list -find -f '{{.Name}}' " + pkg); name != "main\n" {

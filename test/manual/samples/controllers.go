@@ -66,7 +66,7 @@ func healManager(ctx context.Context, cfg *rest.Config, namespace string) error 
 
 func failWatches(ctx context.Context, cfg *rest.Config, namespace string) error {
 	t := log.Default() // has the Fatal of a test
-	runController := func(ctx context.Context, cfg *rest.Config) { _ = loopAfter(ctx, cfg, namespace) }
+	runController := func(ctx context.Context, cfg *rest.Config) { _ = followPods(ctx, cfg, namespace) }
 
 	proxy, err := faults.Start(cfg, faults.Options{}) // envtest's config, say
 	if err != nil {
@@ -85,7 +85,7 @@ func failWatches(ctx context.Context, cfg *rest.Config, namespace string) error 
 
 //nolint:ineffassign,staticcheck // The sample leaves out the first check.
 func stallWatch(ctx context.Context, cfg *rest.Config, namespace string) error {
-	runController := func(cfg *rest.Config) { _ = loopAfter(ctx, cfg, namespace) }
+	runController := func(cfg *rest.Config) { _ = followPods(ctx, cfg, namespace) }
 
 	proxy, err := faults.Start(cfg, faults.Options{})
 	defer proxy.Close()

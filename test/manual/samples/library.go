@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 
@@ -49,6 +50,30 @@ func resume(ctx context.Context, cfg *rest.Config, _ string) error {
 	return w.Run(ctx, func(ctx context.Context, e steadywatch.Event[corev1.Pod]) error {
 		return record(ctx, e.Type, e.Object)
 	})
+}
+
+func shareCluster(ctx context.Context, cfg *rest.Config, _ string) error {
+	onPod := func(ctx context.Context, e steadywatch.Event[corev1.Pod]) error { return record(ctx, e.Type, e.Object) }
+	onNode := func(context.Context, steadywatch.Event[corev1.Node]) error { return nil }
+	cluster, err := steadywatch.NewCluster(cfg, steadywatch.ClusterOptions{})
+	if err != nil {
+		return err
+	}
+	pods, err := steadywatch.NewWatcher(cluster, steadywatch.Options[corev1.Pod]{Resources: []string{"pods"}})
+	if err != nil {
+		return err
+	}
+	nodes, err := steadywatch.NewWatcher(cluster, steadywatch.Options[corev1.Node]{Resources: []string{"nodes"}})
+	if err != nil {
+		return err
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return pods.Run(ctx, onPod) })
+	group.Go(func() error { return nodes.Run(ctx, onNode) })
+	if pods.WaitForSync(ctx) && nodes.WaitForSync(ctx) {
+		fmt.Println("synced")
+	}
+	return group.Wait()
 }
 
 func record(_ context.Context, change steadywatch.EventType, pod *corev1.Pod) error {

@@ -26,11 +26,11 @@ var samples = map[string]func(ctx context.Context, cfg *rest.Config, namespace s
 	"healManager":     healManager,
 	"failWatches":     failWatches,
 	"stallWatch":      stallWatch,
-	"loopBefore":      loopBefore,
-	"loopAfter":       loopAfter,
-	"informerBefore":  informerBefore,
-	"informerAfter":   informerAfter,
-	"informerHealed":  informerHealed,
+	"shareCluster":    shareCluster,
+	"followPods":      followPods,
+	"plainInformer":   plainInformer,
+	"likeAnInformer":  likeAnInformer,
+	"healedInformer":  healedInformer,
 	"widgetsInformer": widgetsInformer,
 }
 

@@ -3,14 +3,10 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
@@ -19,24 +15,7 @@ import (
 	"github.com/steadywatch/steadywatch"
 )
 
-func loopBefore(ctx context.Context, cfg *rest.Config, namespace string) error {
-	client := kubernetes.NewForConfigOrDie(cfg)
-	w, err := client.CoreV1().Pods(namespace).Watch(ctx, metav1.ListOptions{LabelSelector: "app=web"})
-	if err != nil {
-		return err
-	}
-	defer w.Stop()
-	for e := range w.ResultChan() {
-		if e.Type == watch.Error {
-			return apierrors.FromObject(e.Object)
-		}
-		pod := e.Object.(*corev1.Pod)
-		fmt.Println(e.Type, pod.Name, pod.Status.Phase)
-	}
-	return errors.New("the watch has ended")
-}
-
-func loopAfter(ctx context.Context, cfg *rest.Config, namespace string) error {
+func followPods(ctx context.Context, cfg *rest.Config, namespace string) error {
 	w, err := steadywatch.New(cfg, steadywatch.Options[corev1.Pod]{
 		Resources:     []string{"pods"},
 		Namespaces:    []string{namespace},
@@ -51,7 +30,8 @@ func loopAfter(ctx context.Context, cfg *rest.Config, namespace string) error {
 	})
 }
 
-func informerBefore(ctx context.Context, cfg *rest.Config, namespace string) error {
+// plainInformer is not in the manual. It is what the next two are compared with.
+func plainInformer(ctx context.Context, cfg *rest.Config, namespace string) error {
 	client := kubernetes.NewForConfigOrDie(cfg)
 	factory := informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithNamespace(namespace))
 	pods := factory.Core().V1().Pods()
@@ -88,7 +68,7 @@ func informerBefore(ctx context.Context, cfg *rest.Config, namespace string) err
 	return ctx.Err()
 }
 
-func informerAfter(ctx context.Context, cfg *rest.Config, namespace string) error {
+func likeAnInformer(ctx context.Context, cfg *rest.Config, namespace string) error {
 	w, err := steadywatch.New(cfg, steadywatch.Options[corev1.Pod]{
 		Resources:   []string{"pods"},
 		Namespaces:  []string{namespace},
@@ -118,12 +98,12 @@ func informerAfter(ctx context.Context, cfg *rest.Config, namespace string) erro
 	})
 }
 
-func informerHealed(ctx context.Context, cfg *rest.Config, namespace string) error {
+func healedInformer(ctx context.Context, cfg *rest.Config, namespace string) error {
 	healer, err := steadywatch.NewHealer(cfg, steadywatch.HealOptions{})
 	if err != nil {
 		return err
 	}
 	defer healer.Close()
 	cfg = healer.Config()
-	return informerBefore(ctx, cfg, namespace)
+	return plainInformer(ctx, cfg, namespace)
 }

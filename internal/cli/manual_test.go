@@ -77,7 +77,7 @@ func noteMessages(levels map[string]string, call *ast.CallExpr) {
 		if literal, ok := call.Args[arg].(*ast.BasicLit); ok {
 			source, _ = strconv.Unquote(literal.Value)
 		}
-		if !slices.Contains([]string{"t.failed", "t.recovered", "ctx"}, source) { // those of newTrouble, and JetStream's Info
+		if !slices.Contains([]string{"t.failed", "t.recovered", "ctx"}, source) { // those of newRetryStatus, and JetStream's Info
 			levels[source] = level
 		}
 	}
@@ -91,7 +91,7 @@ func noteMessages(levels map[string]string, call *ast.CallExpr) {
 		note("info", 1)
 	case "WarnContext":
 		note("warn", 1)
-	case "newTrouble":
+	case "newRetryStatus":
 		note("warn", 1)
 		note("info", 2)
 	}

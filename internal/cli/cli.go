@@ -1,6 +1,7 @@
 // Package cli owns the command line: the commands and their flags, the
-// connection and the log that they share, signals, and exit statuses. Events go
-// to standard output, and everything else to standard error.
+// connection and the log that they share, completion, and exit statuses. The work
+// of each command is in another package: rule (for follow), proxy or drill.
+// Events go to standard output, and everything else to standard error.
 package cli
 
 import (
@@ -20,7 +21,7 @@ import (
 type app struct {
 	name       string // as the user types it
 	console    *console.Console
-	connection *connection
+	connection connection
 	logging    logFlags
 	log        *slog.Logger
 }
@@ -30,11 +31,7 @@ func Main() int {
 	ctx, stop := console.CancelOnSignal(context.Background())
 	defer stop()
 
-	a := &app{
-		name:       displayName(os.Args[0]),
-		console:    console.New(os.Stdout, os.Stderr),
-		connection: newConnection(),
-	}
+	a := &app{name: displayName(os.Args[0]), console: console.New(os.Stdout, os.Stderr)}
 	a.log = slog.New(console.NewTextHandler(a.console.Stderr, slog.LevelInfo))
 	root := a.rootCommand()
 	if strings.HasPrefix(filepath.Base(os.Args[0]), pluginCompleter) {
@@ -98,7 +95,7 @@ func displayName(path string) string {
 	return "steadywatch"
 }
 
-// examples lays out pairs of a comment and the arguments that it explains.
+// examples formats pairs of a comment and the arguments that it explains.
 func (a *app) examples(pairs ...[2]string) string {
 	blocks := make([]string, len(pairs))
 	for i, p := range pairs {

@@ -19,15 +19,13 @@ import (
 )
 
 // connection is kubectl's connection flags, and its rules for the kubeconfig.
-// They come from clientcmd, as kubectl's do in the end: cli-runtime would link
+// They come from clientcmd, as kubectl's do: cli-runtime would link
 // kustomize, and double the memory of an idle process.
 type connection struct {
 	kubeconfig string
 	overrides  clientcmd.ConfigOverrides // no ClusterDefaults, which would mean localhost:8080
 	userExtra  []string
 }
-
-func newConnection() *connection { return new(connection) }
 
 func (c *connection) addFlags(flags *pflag.FlagSet) {
 	names := clientcmd.RecommendedConfigOverrideFlags("")
@@ -82,13 +80,13 @@ func (c *connection) load() (cfg *rest.Config, namespace string, err error) {
 		err = cmp.Or(checkConfig(cfg), c.checkUser(loader, cfg))
 	}
 	if err != nil {
-		// Of a name that is there twice, client-go goes on to print every entry, with its
+		// Of a name that is there twice, client-go then prints every entry, with its
 		// token and key.
 		reason, _, _ := strings.Cut(err.Error(), " in list: ")
 		return nil, "", errors.New("cannot use the kubeconfig: " + reason)
 	}
 	if user := c.overrides.AuthInfo.Impersonate; user != "" && cfg.Impersonate.UserName != user {
-		// client-go drops it from an in-cluster config, without a word.
+		// client-go drops it from an in-cluster config, and gives no error.
 		return nil, "", errors.New("--as needs a kubeconfig: it does not apply to the pod's own service account")
 	}
 	cfg.Timeout = 0
@@ -105,8 +103,8 @@ func (c *connection) chosen(raw clientcmdapi.Config) (context, cluster string) {
 	return context, cmp.Or(c.overrides.Context.Cluster, cluster)
 }
 
-// whyNoServer tells apart the mistakes that client-go reports as an empty
-// configuration. It returns nil if the mistake lies elsewhere.
+// whyNoServer distinguishes the mistakes that client-go reports as an empty
+// configuration. It returns nil if the mistake is another one.
 func (c *connection) whyNoServer(loader clientcmd.ClientConfig) error {
 	raw, err := loader.RawConfig()
 	if err != nil || c.overrides.ClusterInfo.Server != "" {
@@ -129,7 +127,7 @@ func (c *connection) whyNoServer(loader clientcmd.ClientConfig) error {
 }
 
 // whyNoProxy reports a bad proxy-url, which client-go would repeat with its
-// password. It returns nil if the mistake lies elsewhere.
+// password. It returns nil if the mistake is another one.
 func (c *connection) whyNoProxy(loader clientcmd.ClientConfig) error {
 	raw, _ := loader.RawConfig() // The caller has that error already.
 	_, name := c.chosen(raw)
@@ -144,7 +142,7 @@ func (c *connection) whyNoProxy(loader clientcmd.ClientConfig) error {
 }
 
 // checkUser refuses a context whose user is not defined, where client-go would
-// go on as nobody. Flags may stand in for the user, and plain HTTP needs none.
+// go on without credentials. Flags may replace the user, and plain HTTP needs none.
 func (c *connection) checkUser(loader clientcmd.ClientConfig, cfg *rest.Config) error {
 	raw, err := loader.RawConfig()
 	if err != nil {

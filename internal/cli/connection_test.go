@@ -17,7 +17,7 @@ contexts:
 - {name: one, context: {cluster: one, user: token, namespace: shop}}
 - {name: two, context: {cluster: two, user: token}}
 - {name: lost, context: {cluster: gone, user: token}}
-- {name: stranger, context: {cluster: one, user: gone}}
+- {name: no-user, context: {cluster: one, user: gone}}
 - {name: plugin, context: {cluster: one, user: plugin}}
 - {name: proxied, context: {cluster: proxied, user: token}}
 clusters:
@@ -50,7 +50,7 @@ func loadConnection(t *testing.T, env, args string) (*rest.Config, string, error
 	t.Setenv("KUBERNETES_SERVICE_HOST", "")
 	t.Setenv("KUBECONFIG", strings.ReplaceAll(env, ":", string(filepath.ListSeparator)))
 
-	c, flags := newConnection(), pflag.NewFlagSet("", pflag.ContinueOnError)
+	c, flags := new(connection), pflag.NewFlagSet("", pflag.ContinueOnError)
 	c.addFlags(flags)
 	if err := flags.Parse(strings.Fields(args)); err != nil {
 		t.Fatal(err)
@@ -63,7 +63,7 @@ func TestKubeconfigRules(t *testing.T) {
 		{"config", "", "https://one.invalid", "shop"},
 		{"config", "--request-timeout 1s", "https://one.invalid", "shop"},
 		{"config", "--context two", "https://two.invalid", "default"},
-		{"config", "--context stranger --token mine", "https://one.invalid", "default"},
+		{"config", "--context no-user --token mine", "https://one.invalid", "default"},
 		{"config", "--context plugin --token mine", "https://one.invalid", "default"},
 		{"config", "--cluster two", "https://two.invalid", "shop"},
 		{"missing:current:config", "", "https://two.invalid", "default"},
@@ -96,7 +96,7 @@ func TestKubeconfigMistakes(t *testing.T) {
 		{"config", "--context nope", `context "nope"`},
 		{"config", "--user nope", `"nope" does not exist`},
 		{"config", "--context lost", `no server for cluster "gone" of context "lost"`},
-		{"config", "--context stranger", `no user "gone", which context "stranger" names`},
+		{"config", "--context no-user", `no user "gone", which context "no-user" names`},
 		{"config", "--context plugin", "no-plugin: no such file or directory; ask for it"},
 		{"config", "--server ftp://me:hunter2@one.invalid", "not an https or http address"},
 		{"config", "--server https://me:hunter2%@one.invalid", "neither a URL nor a host:port pair"},

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/steadywatch/steadywatch/internal/cli/console"
+	"github.com/steadywatch/steadywatch/internal/rule"
 	"github.com/steadywatch/steadywatch/internal/support/escape"
 )
 
@@ -18,8 +19,6 @@ const (
 	statusFailure = 1
 	statusUsage   = 2
 )
-
-var errClosedPipe = console.SignalError{Signal: syscall.SIGPIPE}
 
 // usageError is a mistake in the command line itself.
 type usageError struct{ error }
@@ -33,13 +32,16 @@ type statusError int
 
 func (e statusError) Error() string { return fmt.Sprint("exit status ", int(e)) }
 
-// exit says what a command's error calls for, and returns its status.
+// exit reports a command's error, and returns its status.
 func (a *app) exit(ctx context.Context, cmd *cobra.Command, err error) int {
 	if err == nil {
 		return statusOK
 	}
 	if status, ok := errors.AsType[statusError](err); ok {
 		return int(status)
+	}
+	if errors.Is(err, rule.ErrClosedPipe) { // however it was noticed
+		err = console.SignalError{Signal: syscall.SIGPIPE}
 	}
 	if stop, ok := errors.AsType[console.SignalError](err); ok {
 		return stop.Status()
@@ -50,10 +52,10 @@ func (a *app) exit(ctx context.Context, cmd *cobra.Command, err error) int {
 	cancel()
 	status := statusFailure
 	say := func() error { a.log.Error(err.Error()); return nil }
-	if errors.As(err, new(usageError)) {
+	if errors.As(err, new(usageError)) || errors.As(err, new(rule.SecretValuesError)) {
 		status = statusUsage
 		say = func() error {
-			cmd.PrintErrf("error: %s\nSee '%s --help'.\n", harmlessUsage(err), cmd.CommandPath())
+			cmd.PrintErrf("error: %s\nSee '%s --help'.\n", escapeUsage(err), cmd.CommandPath())
 			return nil
 		}
 	}
@@ -61,9 +63,9 @@ func (a *app) exit(ctx context.Context, cmd *cobra.Command, err error) int {
 	return status
 }
 
-// harmlessUsage keeps only the line breaks with which an expression's error shows
+// escapeUsage escapes control characters, except the line breaks with which an expression's error shows
 // its source.
-func harmlessUsage(err error) string {
+func escapeUsage(err error) string {
 	const sourceLine = "\n | "
 	lines := strings.Split(err.Error(), sourceLine)
 	for i, line := range lines {

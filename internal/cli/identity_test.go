@@ -3,7 +3,6 @@ package cli
 import (
 	"encoding/hex"
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -15,19 +14,19 @@ import (
 // identityOf takes a command line whose arguments have no spaces.
 func identityOf(t *testing.T, line string) string {
 	t.Helper()
-	f := &follow{app: &app{console: console.New(os.Stdout, os.Stderr), connection: newConnection()}}
+	f := &follow{app: &app{console: console.New(os.Stdout, os.Stderr)}}
 	flags := pflag.NewFlagSet("follow", pflag.ContinueOnError)
 	f.connection.addFlags(flags)
 	f.logging.addFlags(flags)
 	f.addFlags(flags)
 	err := flags.Parse(strings.Fields(line))
 	if err == nil {
-		err = f.complete(flags, flags.Args())
+		_, err = f.complete(flags, flags.Args())
 	}
 	if err != nil {
 		t.Fatalf("%s: %v", line, err)
 	}
-	return hex.EncodeToString([]byte(f.identity()))
+	return hex.EncodeToString([]byte(f.spec.Identity()))
 }
 
 func withKubeconfigs(t *testing.T) {
@@ -40,14 +39,13 @@ users: [{name: u, user: {token: ` + name + `}}], clusters: [{name: c, cluster: {
 			t.Fatal(err)
 		}
 	}
-	path, _ := filepath.Abs("one")
-	t.Setenv("KUBECONFIG", path)
+	t.Setenv("KUBECONFIG", "one")
 }
 
-func TestEachJobHasAnIdentityThatItsReplicasShare(t *testing.T) {
+func TestEachRuleHasAnIdentityThatItsReplicasShare(t *testing.T) {
 	withKubeconfigs(t)
 	const hook, nats = " --webhook http://h/a", " --nats nats://n"
-	jobs := [][]string{
+	rules := [][]string{
 		{
 			"pods" + hook, "po" + hook, "Pod,pods.v1" + hook, "pods -n shop" + hook, "pods --kubeconfig two" + hook,
 			"pods --listen :1 -v --log-format json --max-silence 5s --audit-every 1m --webhook-timeout 1s --timeout 1h --exit-after 1" + hook,
@@ -90,22 +88,22 @@ func TestEachJobHasAnIdentityThatItsReplicasShare(t *testing.T) {
 		{"pods --state none --leader-elect other/a" + nats},
 	}
 	owners := map[string]string{}
-	for _, replicas := range jobs {
+	for _, replicas := range rules {
 		id := identityOf(t, replicas[0])
 		if other, taken := owners[id]; taken {
-			t.Errorf("%q and %q are one job", other, replicas[0])
+			t.Errorf("%q and %q are one rule", other, replicas[0])
 		}
 		owners[id] = replicas[0]
 		for _, replica := range replicas[1:] {
 			if identityOf(t, replica) != id {
-				t.Errorf("%q and %q are two jobs", replicas[0], replica)
+				t.Errorf("%q and %q are two rules", replicas[0], replica)
 			}
 		}
 	}
 }
 
 // Two releases must agree while one replaces the other.
-func TestTheRecipeOfAnIdentityIsFixed(t *testing.T) {
+func TestAnIdentityNeverChanges(t *testing.T) {
 	withKubeconfigs(t)
 	const want = "3d2417911e0f95ad2f9029d934d365a6cb779b971f9be0dd5167f9dfdaa4beb4"
 	if got := identityOf(t, "pods -l a=1 --filter object.a==1 --nats nats://n --leader-elect a --state nats://n/b"); got != want {

@@ -53,9 +53,9 @@ func (f *listenFlag) check() error {
 	return nil
 }
 
-// serve serves m, under the label watcher=name, until stop is called. It tells
-// fail if the server dies before that. Without the flag it does nothing.
-func (f *listenFlag) serve(ctx context.Context, log *slog.Logger, name string, m monitored, fail func(error)) (stop func(), _ error) {
+// serve serves m and more, under the label watcher=name, until stop is called. It tells
+// fail if the server fails before that. Without the flag it does nothing.
+func (f *listenFlag) serve(ctx context.Context, log *slog.Logger, name string, m monitored, fail func(error), more ...prometheus.Collector) (stop func(), _ error) {
 	if f.address == "" {
 		return func() {}, nil
 	}
@@ -65,7 +65,7 @@ func (f *listenFlag) serve(ctx context.Context, log *slog.Logger, name string, m
 	}
 	log.Info("serving health and metrics", "address", listener.Addr().String())
 
-	server := newMonitor(log, name, m)
+	server := newMonitorServer(log, name, m, more)
 	var wg sync.WaitGroup
 	wg.Go(func() {
 		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
@@ -73,13 +73,13 @@ func (f *listenFlag) serve(ctx context.Context, log *slog.Logger, name string, m
 		}
 	})
 	return func() {
-		// No answer is worth holding up the exit for, so there is no Shutdown.
+		// No answer is worth a later exit, so there is no Shutdown.
 		_ = server.Close()
 		wg.Wait()
 	}, nil
 }
 
-func newMonitor(log *slog.Logger, name string, m monitored) *http.Server {
+func newMonitorServer(log *slog.Logger, name string, m monitored, more []prometheus.Collector) *http.Server {
 	// Anyone who reaches the port can cause these errors, so they are not warnings.
 	errorLog := slog.NewLogLogger(log.Handler(), slog.LevelDebug)
 
@@ -89,9 +89,7 @@ func newMonitor(log *slog.Logger, name string, m monitored) *http.Server {
 		collectors.NewGoCollector(),
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 	)
-	if w, ok := m.(withOutcomes); ok {
-		registry.MustRegister(w.collectors(name)...)
-	}
+	registry.MustRegister(more...)
 	mux := http.NewServeMux()
 	mux.Handle("/", m.Handler())
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorLog: errorLog, MaxRequestsInFlight: maxScrapes}))

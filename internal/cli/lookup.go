@@ -57,12 +57,12 @@ func (a *app) fromCluster(find finder) cobra.CompletionFunc {
 
 // typedSelection is empty for a command that has other flags than follow.
 func typedSelection(flags *pflag.FlagSet) (s selection) {
-	s.namespaces, _ = flags.GetStringSlice("namespace")
+	s.Namespaces, _ = flags.GetStringSlice("namespace")
 	s.allNamespaces, _ = flags.GetBool("all-namespaces")
-	s.namespaceSelector, _ = flags.GetString("namespace-selector")
-	s.labelSelector, _ = flags.GetString("selector")
-	s.fieldSelector, _ = flags.GetString("field-selector")
-	s.namespaces = slices.Compact(slices.Sorted(slices.Values(s.namespaces))) // To complete, cobra parses twice.
+	s.NamespaceSelector, _ = flags.GetString("namespace-selector")
+	s.LabelSelector, _ = flags.GetString("selector")
+	s.FieldSelector, _ = flags.GetString("field-selector")
+	s.Namespaces = slices.Compact(slices.Sorted(slices.Values(s.Namespaces))) // To complete, cobra parses twice.
 	return s
 }
 
@@ -101,7 +101,7 @@ func (l *lookup) objects(ctx context.Context, resources string) (names []string)
 		}
 		for _, namespace := range namespaces {
 			names = append(names, l.names(ctx, api.Selection{
-				Resource: resource, Namespace: namespace, Labels: l.selection.labelSelector, Fields: l.selection.fieldSelector,
+				Resource: resource, Namespace: namespace, Labels: l.selection.LabelSelector, Fields: l.selection.FieldSelector,
 			})...)
 		}
 	}

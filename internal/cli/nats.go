@@ -10,9 +10,8 @@ import (
 	natsgo "github.com/nats-io/nats.go"
 	"github.com/spf13/pflag"
 
-	"github.com/steadywatch/steadywatch/internal/kube/wire"
+	"github.com/steadywatch/steadywatch/internal/rule"
 	"github.com/steadywatch/steadywatch/internal/rule/nats"
-	"github.com/steadywatch/steadywatch/internal/rule/output"
 	"github.com/steadywatch/steadywatch/internal/rule/sink"
 )
 
@@ -23,20 +22,17 @@ var (
 	lineEnd  = regexp.MustCompile(`[ \t]*(\r\n?|\n|$)`) // with the blanks that a paste may leave
 )
 
-// natsFlags are --nats and its companions. Those for credentials and TLS also
+// natsFlags are --nats and the flags that go with it. Those for credentials and TLS also
 // serve a --state on NATS. No error repeats a URL.
 type natsFlags struct {
-	url, stream, prefix  string
-	creds, ca, cert, key string
-
-	address nats.Address    // set by check
-	options []natsgo.Option // set by load
+	url, creds, ca, cert, key string
+	rule.NATS                 // check sets its Address, and load its Options
 }
 
 func (n *natsFlags) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&n.url, "nats", "", "Publish each event to JetStream at this `URL`, or at several with commas between them")
-	flags.StringVar(&n.stream, "nats-stream", "STEADYWATCH", "Publish to the stream of this `name`, and create it if it is missing")
-	flags.StringVar(&n.prefix, "nats-prefix", "steadywatch", "Publish on `PREFIX`.RESOURCE.NAMESPACE.NAME")
+	flags.StringVar(&n.Stream, "nats-stream", "STEADYWATCH", "Publish to the stream of this `name`, and create it if it is missing")
+	flags.StringVar(&n.Prefix, "nats-prefix", "steadywatch", "Publish on `PREFIX`.RESOURCE.NAMESPACE.NAME")
 	flags.StringVar(&n.creds, "nats-creds", "", "Log in to NATS with this credentials `file`")
 	flags.StringVar(&n.ca, "nats-tlsca", "", "Require TLS of NATS, and trust the certificates in this PEM `file`")
 	flags.StringVar(&n.cert, "nats-tlscert", "", "Show NATS the client certificate in this PEM `file`")
@@ -60,19 +56,19 @@ func (n *natsFlags) check(flags *pflag.FlagSet) error {
 		return err
 	}
 	var path string
-	if n.address, path, err = nats.ParseAddress(n.url); err != nil {
+	if n.Address, path, err = nats.ParseAddress(n.url); err != nil {
 		return usagef("--nats: %w", err)
 	}
 	if path != "" {
 		return usagef("--nats takes no path: name the stream with --nats-stream, and percent-encode a password or token")
 	}
-	if err := nats.CheckName(n.stream); err != nil {
+	if err := nats.CheckName(n.Stream); err != nil {
 		return usagef("--nats-stream %w", err)
 	}
-	if len(n.prefix) > longestPrefix {
+	if len(n.Prefix) > longestPrefix {
 		return usagef("--nats-prefix is longer than %d bytes", longestPrefix)
 	}
-	for token := range strings.SplitSeq(n.prefix, ".") {
+	for token := range strings.SplitSeq(n.Prefix, ".") {
 		if err := nats.CheckName(token); err != nil {
 			return usagef("--nats-prefix: each part between dots %w", err)
 		}
@@ -83,7 +79,6 @@ func (n *natsFlags) check(flags *pflag.FlagSet) error {
 // load tries the files, so that a wrong one ends the command instead of being
 // retried. nats.go reads them again at each connection, so they can be rotated.
 func (n *natsFlags) load() error {
-	n.options = nil
 	for _, setting := range []struct {
 		flag, path string
 		option     natsgo.Option
@@ -103,7 +98,7 @@ func (n *natsFlags) load() error {
 		if err != nil {
 			return fmt.Errorf("%s: %w", setting.flag, err)
 		}
-		n.options = append(n.options, setting.option)
+		n.Options = append(n.Options, setting.option)
 	}
 	return nil
 }
@@ -143,31 +138,4 @@ func readCredentials(path string, nonce []byte) (token string, signature []byte,
 		return "", nil, errors.New("the file has no user JWT: it must be a credentials file, and not a key alone")
 	}
 	return token, signature, nil
-}
-
-func (n *natsFlags) link(address nats.Address) *nats.Conn {
-	return nats.NewConn(address, n.options...)
-}
-
-func (n *natsFlags) newSink() *nats.Sink { return nats.NewSink(n.link(n.address), n.stream, n.prefix) }
-
-var bodyOmitted = &mishap{
-	"steadywatch_nats_bodies_omitted_total", "steadywatch_last_nats_body_omitted_timestamp_seconds",
-	"Events that were too large for NATS, and were published without their body.",
-}
-
-// observeNATS makes a NATS sink observe the term, and report to the log and the metrics.
-func (j *job[T]) observeNATS(s sink.Sink) {
-	n, ok := s.(*nats.Sink)
-	if !ok {
-		return
-	}
-	if j.term != nil {
-		n.Fence(j.term.Check)
-	}
-	n.Logger, n.Omitted = j.log, func(e *output.Event, size int) {
-		j.end.outcomes.add(bodyOmitted, e)
-		j.log.Warn("event published without its body", "type", e.Type, "resource", e.Resource.GroupResource().String(),
-			"namespace", e.Namespace, "name", wire.Shorten(e.Name), "id", e.ID, "bytes", size)
-	}
 }

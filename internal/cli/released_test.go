@@ -12,7 +12,6 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/spf13/pflag"
 
-	"github.com/steadywatch/steadywatch/internal/cli/console"
 	"github.com/steadywatch/steadywatch/internal/drill"
 	"github.com/steadywatch/steadywatch/internal/rule/leader"
 	"github.com/steadywatch/steadywatch/internal/support/health"
@@ -21,8 +20,7 @@ import (
 // An API diff sees only Go. Scripts depend on these just as much, so a line of
 // testdata/released.list is added with its feature, and never changed or removed.
 func TestReleasedFlagsAndFieldsStay(t *testing.T) {
-	a := &app{name: "steadywatch", console: console.New(os.Stdout, os.Stderr), connection: newConnection()}
-	root := a.rootCommand()
+	root := newRoot()
 	surface := flagsOf("flag", root.PersistentFlags())
 	for _, name := range []string{"follow", "proxy", "drill", "version"} {
 		cmd, _, err := root.Find([]string{name})

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"errors"
-	"os"
 	"strings"
 	"testing"
 
@@ -13,8 +12,7 @@ import (
 )
 
 func newRoot() *cobra.Command {
-	a := &app{name: "steadywatch", console: console.New(os.Stdout, os.Stderr), connection: newConnection()}
-	return a.rootCommand()
+	return (&app{name: "steadywatch", console: console.New(nil, nil)}).rootCommand()
 }
 
 func TestNoFlagDropsItsFirstValue(t *testing.T) {

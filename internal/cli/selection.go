@@ -10,72 +10,70 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/rest"
+
+	"github.com/steadywatch/steadywatch/internal/rule"
 )
 
 // selection is what to follow: the arguments, and the flags that narrow them.
 type selection struct {
-	resources         []string
-	namespaces        []string
-	allNamespaces     bool
-	namespaceSelector string
-	labelSelector     string
-	fieldSelector     string
+	rule.Selection
+	allNamespaces bool
 }
 
 func (s *selection) addFlags(flags *pflag.FlagSet) {
-	flags.StringSliceVarP(&s.namespaces, "namespace", "n", nil, "Follow this `namespace`; repeat it for several (default: the context's)")
+	flags.StringSliceVarP(&s.Namespaces, "namespace", "n", nil, "Follow this `namespace`; repeat it for several (default: the context's)")
 	flags.BoolVarP(&s.allNamespaces, "all-namespaces", "A", false, "Follow all namespaces")
-	flags.Var((*selector)(&s.namespaceSelector), "namespace-selector", "Follow the namespaces whose labels match this `selector`, as they come and go")
-	flags.VarP((*selector)(&s.labelSelector), "selector", "l", "Follow the objects whose labels match this `selector`, such as app=web,tier!=cache")
-	flags.Var((*selector)(&s.fieldSelector), "field-selector", "Follow the objects whose fields match this `selector`, such as status.phase=Running")
+	flags.Var((*selector)(&s.NamespaceSelector), "namespace-selector", "Follow the namespaces whose labels match this `selector`, as they come and go")
+	flags.VarP((*selector)(&s.LabelSelector), "selector", "l", "Follow the objects whose labels match this `selector`, such as app=web,tier!=cache")
+	flags.Var((*selector)(&s.FieldSelector), "field-selector", "Follow the objects whose fields match this `selector`, such as status.phase=Running")
 }
 
-// complete takes in the arguments, and checks them and the flags. The library
+// complete reads the arguments, and checks them and the flags. The library
 // would refuse the same mistakes, but in the words of its options.
 func (s *selection) complete(args []string) error {
 	resources, name, err := parseTarget(args)
 	if err != nil {
 		return err
 	}
-	s.resources = resources
-	if len(s.namespaces) > 0 && s.namespaceSelector != "" {
+	s.Resources = resources
+	if len(s.Namespaces) > 0 && s.NamespaceSelector != "" {
 		return usagef("--namespace and --namespace-selector cannot be combined")
 	}
-	for _, ns := range s.namespaces {
+	for _, ns := range s.Namespaces {
 		if len(validation.ValidateNamespaceName(ns, false)) > 0 {
 			return usagef("--namespace: %q is not a namespace: a name has up to 63 lower-case letters, digits and inner hyphens", ns)
 		}
 	}
 	if s.allNamespaces {
-		s.namespaces = nil // as in kubectl, where an alias often supplies -n
+		s.Namespaces = nil // as in kubectl, where an alias often supplies -n
 	}
-	if _, err := labels.Parse(s.namespaceSelector); err != nil {
-		return usagef("--namespace-selector %q: %w", s.namespaceSelector, err)
+	if _, err := labels.Parse(s.NamespaceSelector); err != nil {
+		return usagef("--namespace-selector %q: %w", s.NamespaceSelector, err)
 	}
-	if _, err := labels.Parse(s.labelSelector); err != nil {
-		return usagef("--selector %q: %w", s.labelSelector, err)
+	if _, err := labels.Parse(s.LabelSelector); err != nil {
+		return usagef("--selector %q: %w", s.LabelSelector, err)
 	}
-	if _, err := fields.ParseSelector(s.fieldSelector); err != nil {
-		return usagef("--field-selector %q: %w", s.fieldSelector, err)
+	if _, err := fields.ParseSelector(s.FieldSelector); err != nil {
+		return usagef("--field-selector %q: %w", s.FieldSelector, err)
 	}
 	if name != "" {
 		byName := fields.OneTermEqualSelector("metadata.name", name).String()
-		s.fieldSelector = strings.TrimPrefix(s.fieldSelector+","+byName, ",")
+		s.FieldSelector = strings.TrimPrefix(s.FieldSelector+","+byName, ",")
 	}
 	return nil
 }
 
 // namespacesOr returns the namespaces to follow, where none means all or those
-// of the selector. fallback applies when no flag speaks of namespaces.
+// of the selector. fallback applies when no flag chooses namespaces.
 func (s *selection) namespacesOr(fallback string) []string {
-	if len(s.namespaces) == 0 && !s.severalNamespaces() {
+	if len(s.Namespaces) == 0 && !s.severalNamespaces() {
 		return []string{fallback}
 	}
-	return s.namespaces
+	return s.Namespaces
 }
 
 func (s *selection) severalNamespaces() bool {
-	return s.allNamespaces || s.namespaceSelector != "" || len(s.namespaces) > 1
+	return s.allNamespaces || s.NamespaceSelector != "" || len(s.Namespaces) > 1
 }
 
 // parseTarget reads RESOURCE[,RESOURCE…] [NAME] or RESOURCE/NAME.
@@ -106,11 +104,11 @@ func parseTarget(args []string) (resources []string, name string, err error) {
 	return resources, name, err
 }
 
-// checkName refuses a name that would be waited for in vain. What else a name
+// checkName refuses a name that no object can have. What else a name
 // may hold depends on the resource: "system:node" is a ClusterRole.
 func checkName(name string) error {
-	if faults := rest.IsValidPathSegmentName(name); len(faults) > 0 {
-		return usagef("NAME %q %s", name, strings.Join(faults, " and "))
+	if problems := rest.IsValidPathSegmentName(name); len(problems) > 0 {
+		return usagef("NAME %q %s", name, strings.Join(problems, " and "))
 	}
 	switch {
 	case strings.TrimSpace(name) == "":

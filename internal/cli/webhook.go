@@ -10,10 +10,11 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/steadywatch/steadywatch/internal/rule"
 	"github.com/steadywatch/steadywatch/internal/rule/sink"
 )
 
-// webhookFlags are --webhook and its companions. No error repeats their values.
+// webhookFlags are --webhook and the flags that go with it. No error repeats their values.
 type webhookFlags struct {
 	address                        string
 	headers                        []string
@@ -57,7 +58,7 @@ func (w *webhookFlags) check(flags *pflag.FlagSet) error {
 	return nil
 }
 
-func (w *webhookFlags) load() (*sink.Webhook, error) {
+func (w *webhookFlags) load() (rule.Webhook, error) {
 	o := w.options
 	err := cmp.Or(
 		loadSetting("--webhook-header-file", w.headerFile, sink.HeadersVariable, func(text string) error {
@@ -74,7 +75,7 @@ func (w *webhookFlags) load() (*sink.Webhook, error) {
 			return nil
 		}),
 	)
-	return sink.NewWebhook(o), err
+	return rule.Webhook{WebhookOptions: o}, err
 }
 
 // loadSetting parses the file that a flag names, or else a variable, if it is

@@ -12,7 +12,7 @@ func expect(t *testing.T, source string, want bool) {
 	t.Helper()
 	for source, want := range map[string]bool{source: want, "!(" + source + ")": !want} {
 		log, logged := newLog()
-		if got := must(When(log, source))(pod); got != want || logged.Len() > 0 {
+		if got := must(When(Options{Log: log}, source))(pod); got != want || logged.Len() > 0 {
 			t.Errorf("%s is %v, want %v and no log: %s", source, got, want, logged)
 		}
 	}
@@ -111,7 +111,7 @@ func TestConditionsAgreeWithLabelSelectors(t *testing.T) {
 		`rank<2`:           `int(object.metadata.labels.rank) < 2`,
 		`team!=a,rank>0`:   `object.metadata.labels.team != "a" && int(object.metadata.labels.rank) > 0`,
 	} {
-		when := must(When(nil, source))
+		when := must(When(Options{}, source))
 		for _, set := range []labels.Set{nil, {}, {"team": "a"}, {"team": "c", "rank": "2"}, {"team": ""}, {"rank": "1"}} {
 			var object struct {
 				Metadata struct {

@@ -16,7 +16,7 @@ func BenchmarkWhen(b *testing.B) {
 		{"loop", `lists.range(1000).map(i, i * 2).all(i, i >= 0)`},
 	} {
 		b.Run(c.name, func(b *testing.B) {
-			when := must(When(nil, c.source))
+			when := must(When(Options{}, c.source))
 			b.ReportAllocs()
 			for b.Loop() {
 				when(&pod)

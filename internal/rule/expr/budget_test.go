@@ -75,7 +75,7 @@ func TestExpensiveExpressionsAreRefused(t *testing.T) {
 	} {
 		t.Run(fmt.Sprintf("%.60s", source), func(t *testing.T) {
 			log, logged := newLog()
-			value := must(OnChange(log, source))
+			value := must(OnChange(Options{Log: log}, source))
 			if bytes := allocated(func() { value(object) }); bytes > 256<<20 || !strings.Contains(logged.String(), `object=shop/big error="the cost limit`) {
 				t.Errorf("it allocates %d MB, and logs: %s", bytes>>20, logged)
 			}
@@ -125,11 +125,11 @@ func TestLargeObjectsEvaluate(t *testing.T) {
 		`sets.contains(object.names, ["n1", "n2"]) && json.encode(object.names) != ""`,
 	} {
 		log, logged := newLog()
-		if !must(When(log, source))(object) {
+		if !must(When(Options{Log: log}, source))(object) {
 			t.Errorf("%s is false: %s", source, logged)
 		}
 	}
-	if got := must(OnChange(nil, "object"))(object).(string); len(got) < len(*object) {
+	if got := must(OnChange(Options{}, "object"))(object).(string); len(got) < len(*object) {
 		t.Errorf("the whole object is %.80s", got)
 	}
 }
@@ -137,7 +137,7 @@ func TestLargeObjectsEvaluate(t *testing.T) {
 func TestARepetitionCostsItsCount(t *testing.T) {
 	t.Parallel()
 	log, logged := newLog()
-	if !must(When(log, `object.s.matches("[a-z0-9]{100}")`))(body(`{"s":"` + strings.Repeat("x", 1<<20) + `"}`)) {
+	if !must(When(Options{Log: log}, `object.s.matches("[a-z0-9]{100}")`))(body(`{"s":"` + strings.Repeat("x", 1<<20) + `"}`)) {
 		t.Errorf("a search of a full ConfigMap is false: %s", logged)
 	}
 }
@@ -183,7 +183,7 @@ func TestNoFunctionAllocatesFarBeyondItsCost(t *testing.T) {
 				if err != nil {
 					continue // such as an old name of an operator
 				}
-				p.failures = newFailureLog(slog.New(slog.DiscardHandler), onChangeRole)
+				p.failures = newFailureLog(Options{Log: slog.New(slog.DiscardHandler)}, onChangeRole)
 				bytes := allocated(func() { p.eval(in) })
 				if spent := min(limit-in.budget.left, limit); bytes > 8*spent+64<<10 {
 					t.Errorf("%s allocates %d bytes, and spends %d", source, bytes, spent)

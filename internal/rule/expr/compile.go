@@ -3,7 +3,6 @@ package expr
 import (
 	"errors"
 	"fmt"
-	"log/slog"
 	"maps"
 	"regexp"
 	"slices"
@@ -66,12 +65,12 @@ func (r role) environment() (*cel.Env, error) {
 
 // compileAll returns an error that shows the line of source, and a mark under the
 // place of the mistake.
-func compileAll(sources []string, r role, log *slog.Logger) (programs, error) {
+func compileAll(sources []string, r role, opts Options) (programs, error) {
 	env, err := r.environment()
 	if err != nil {
 		return nil, err
 	}
-	all, failures := make(programs, len(sources)), newFailureLog(log, r)
+	all, failures := make(programs, len(sources)), newFailureLog(opts, r)
 	for i, source := range sources {
 		if all[i], err = compile(env, source, r); err != nil {
 			return nil, err

@@ -9,7 +9,6 @@ package expr
 
 import (
 	"encoding/json"
-	"log/slog"
 	"slices"
 	"strings"
 
@@ -20,8 +19,8 @@ import (
 
 // When compiles conditions over object that must all be true, for
 // [steadywatch.Options.When].
-func When(log *slog.Logger, sources ...string) (func(*json.RawMessage) bool, error) {
-	all, err := compileAll(sources, whenRole, log)
+func When(opts Options, sources ...string) (func(*json.RawMessage) bool, error) {
+	all, err := compileAll(sources, whenRole, opts)
 	if err != nil {
 		return nil, err
 	}
@@ -31,8 +30,8 @@ func When(log *slog.Logger, sources ...string) (func(*json.RawMessage) bool, err
 // OnChange compiles values over object, for [steadywatch.Options.OnChange]. Equal
 // values give equal results, in every run. If an evaluation fails, the result
 // is one that only this version of the object has, so that the change passes.
-func OnChange(log *slog.Logger, sources ...string) (func(*json.RawMessage) any, error) {
-	all, err := compileAll(sources, onChangeRole, log)
+func OnChange(opts Options, sources ...string) (func(*json.RawMessage) any, error) {
+	all, err := compileAll(sources, onChangeRole, opts)
 	if err != nil {
 		return nil, err
 	}
@@ -53,8 +52,8 @@ func OnChange(log *slog.Logger, sources ...string) (func(*json.RawMessage) any, 
 type Filter struct{ programs programs }
 
 // NewFilter compiles conditions that must all be true.
-func NewFilter(log *slog.Logger, sources ...string) (*Filter, error) {
-	all, err := compileAll(sources, filterRole, log)
+func NewFilter(opts Options, sources ...string) (*Filter, error) {
+	all, err := compileAll(sources, filterRole, opts)
 	if err != nil {
 		return nil, err
 	}

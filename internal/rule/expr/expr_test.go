@@ -60,7 +60,7 @@ func TestWhen(t *testing.T) {
 		`object.gone == 1 || object.metadata.name == "web"`:                                         true,
 	} {
 		log, logged := newLog()
-		if got := must(When(log, source))(pod); got != want || logged.Len() > 0 {
+		if got := must(When(Options{Log: log}, source))(pod); got != want || logged.Len() > 0 {
 			t.Errorf("%s is %v, want %v and no log: %s", source, got, want, logged)
 		}
 	}
@@ -81,7 +81,7 @@ func TestMistakesFailAtStart(t *testing.T) {
 		`object.a.find("(") == ""`:      "error parsing regexp",
 		`duration("1x") > object.a`:     "invalid duration",
 	} {
-		if _, err := When(nil, source); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := When(Options{}, source); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", source, err, want)
 		}
 	}
@@ -108,7 +108,7 @@ func TestFailuresAreLoggedWithoutValues(t *testing.T) {
 		`lists.range(2000).all(a, lists.range(2000).size() > 0)`: "cost limit",
 	} {
 		log, logged := newLog()
-		got := must(When(log, source))(pod)
+		got := must(When(Options{Log: log}, source))(pod)
 		if text := logged.String(); got || !strings.Contains(text, want) || !strings.Contains(text, "object=shop/web") || strings.Contains(text, "hunter2") {
 			t.Errorf("%s is %v, want false and %q in the log: %s", source, got, want, text)
 		}
@@ -117,7 +117,7 @@ func TestFailuresAreLoggedWithoutValues(t *testing.T) {
 
 func TestALongNameIsShortenedInTheLog(t *testing.T) {
 	log, logged := newLog()
-	must(When(log, `object.metadata.name > 1`))(body(`{"metadata":{"name":"` + strings.Repeat("n", 66_000) + `"}}`))
+	must(When(Options{Log: log}, `object.metadata.name > 1`))(body(`{"metadata":{"name":"` + strings.Repeat("n", 66_000) + `"}}`))
 	if logged.Len() > 1000 || !strings.Contains(logged.String(), "nnn… (66000 bytes)") {
 		t.Errorf("the log has %d bytes: %.1000s", logged.Len(), logged)
 	}
@@ -126,7 +126,7 @@ func TestALongNameIsShortenedInTheLog(t *testing.T) {
 func TestBadJSONIsLogged(t *testing.T) {
 	for _, bad := range []string{``, `{"a":`, `{"a":[1,}`} {
 		log, logged := newLog()
-		if must(When(log, `object.a == 1`))(body(bad)) || !strings.Contains(logged.String(), "not valid JSON") {
+		if must(When(Options{Log: log}, `object.a == 1`))(body(bad)) || !strings.Contains(logged.String(), "not valid JSON") {
 			t.Errorf("%q: the log is %q", bad, logged)
 		}
 	}
@@ -137,7 +137,7 @@ func TestBadJSONIsLogged(t *testing.T) {
 func TestNestedListsAreDecodedOnlyAsFarAsTheyAreRead(t *testing.T) {
 	const depth = 5000
 	object := body(`{"a":` + strings.Repeat("[", depth) + strings.Repeat("]", depth) + `}`)
-	when := must(When(nil, `size(object.a[0]) == 1`))
+	when := must(When(Options{}, `size(object.a[0]) == 1`))
 	var holds bool
 	if n := testing.AllocsPerRun(1, func() { holds = when(object) }); !holds || n > depth/10 {
 		t.Errorf("%v after %v allocations, want true after at most %d", holds, n, depth/10)
@@ -147,7 +147,7 @@ func TestNestedListsAreDecodedOnlyAsFarAsTheyAreRead(t *testing.T) {
 func TestFailuresDoNotFlood(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		log, logged := newLog()
-		when := must(When(log, `object.spec.password > 1`))
+		when := must(When(Options{Log: log}, `object.spec.password > 1`))
 		var wg sync.WaitGroup
 		for range 100 {
 			wg.Go(func() { when(pod) })
@@ -187,7 +187,7 @@ func TestOnChange(t *testing.T) {
 		`[object.spec.password + 1]`:                                                          `failed at 7`,
 	} {
 		log, logged := newLog()
-		value := must(OnChange(log, source))
+		value := must(OnChange(Options{Log: log}, source))
 		for range 20 {
 			if got := value(pod); got != want || (logged.Len() > 0) != strings.HasPrefix(want, "failed") {
 				t.Errorf("%s is %v, want %s; the log: %s", source, got, want, logged)
@@ -214,7 +214,7 @@ func TestFilter(t *testing.T) {
 		`oldObject == null`:                        "AS",
 	} {
 		log, logged := newLog()
-		filter := must(NewFilter(log, source))
+		filter := must(NewFilter(Options{Log: log}, source))
 		var got []byte
 		for _, e := range events {
 			if filter.Match(&e) {
@@ -232,20 +232,20 @@ func TestFilter(t *testing.T) {
 
 func TestSeveralExpressions(t *testing.T) {
 	const yes, no = `object.metadata.name == "web"`, `object.metadata.name == "db"`
-	if !must(When(nil, yes, "true"))(pod) || must(When(nil, yes, no))(pod) || must(When(nil, no, yes))(pod) {
+	if !must(When(Options{}, yes, "true"))(pod) || must(When(Options{}, yes, no))(pod) || must(When(Options{}, no, yes))(pod) {
 		t.Error("conditions must all be true")
 	}
-	if got := must(OnChange(nil, `object.gone`, `object.status.phase`))(pod); got != `absent,"Succeeded"` {
+	if got := must(OnChange(Options{}, `object.gone`, `object.status.phase`))(pod); got != `absent,"Succeeded"` {
 		t.Errorf("two values are %s", got)
 	}
-	if !must(NewFilter(nil, yes, `oldObject == null`)).NeedsObjects() {
+	if !must(NewFilter(Options{}, yes, `oldObject == null`)).NeedsObjects() {
 		t.Error("the second filter gets no oldObject")
 	}
 	if both := Version(yes, no); both == Version(yes) || both == Version(no) {
 		t.Error("a second expression does not change the version")
 	}
 	log, logged := newLog()
-	if must(When(log, yes, `object.spec.password > 1`))(pod); !strings.Contains(logged.String(), "at 1:22 in expression 2") {
+	if must(When(Options{Log: log}, yes, `object.spec.password > 1`))(pod); !strings.Contains(logged.String(), "at 1:22 in expression 2") {
 		t.Errorf("the log is %s", logged)
 	}
 }

@@ -53,22 +53,14 @@ const (
 	failureInterval = 10 * time.Second
 )
 
-var failed struct {
-	sync.Mutex
-	count uint64
-	last  time.Time
-}
-
-// Failures returns how many evaluations have failed in this process, logged or
-// not, and when the last did.
-func Failures() (count uint64, last time.Time) {
-	failed.Lock()
-	defer failed.Unlock()
-	return failed.count, failed.last
+// Options says where failed evaluations are reported.
+type Options struct {
+	Log    *slog.Logger
+	Failed func() // if set, is called for each, logged or not
 }
 
 type failureLog struct {
-	log  *slog.Logger
+	Options
 	role role
 
 	mu       sync.Mutex
@@ -76,8 +68,8 @@ type failureLog struct {
 	unlogged int
 }
 
-func newFailureLog(log *slog.Logger, r role) *failureLog {
-	return &failureLog{log: cmp.Or(log, slog.Default()), role: r, limiter: rate.NewLimiter(rate.Every(failureInterval), failureBurst)}
+func newFailureLog(opts Options, r role) *failureLog {
+	return &failureLog{Options: opts, role: r, limiter: rate.NewLimiter(rate.Every(failureInterval), failureBurst)}
 }
 
 // allowLog reports whether a failure may be logged, and how many before it were not.
@@ -93,16 +85,15 @@ func (f *failureLog) allowLog() (unlogged int, ok bool) {
 }
 
 func (f *failureLog) report(in *input, cause string) {
-	failed.Lock()
-	failed.count, failed.last = failed.count+1, time.Now()
-	failed.Unlock()
-
+	if f.Failed != nil {
+		f.Failed()
+	}
 	unlogged, ok := f.allowLog()
 	if !ok {
 		return
 	}
 	object := wire.Shorten(path.Join(in.metadata("namespace"), in.metadata("name")))
-	log := f.log.With("flag", f.role.flag, "object", object, "error", cause, "outcome", f.role.onFailure)
+	log := cmp.Or(f.Log, slog.Default()).With("flag", f.role.flag, "object", object, "error", cause, "outcome", f.role.onFailure)
 	if unlogged > 0 {
 		log = log.With("unlogged", unlogged)
 	}

@@ -114,7 +114,7 @@ func FuzzRewrite(f *testing.F) {
 		}
 		for _, source := range []string{source, Normalize(source)} {
 			log, logged := newLog()
-			value, err := OnChange(log, source)
+			value, err := OnChange(Options{Log: log}, source)
 			if err != nil {
 				t.Fatalf("%s: %v", source, err)
 			}

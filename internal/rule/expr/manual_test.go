@@ -18,18 +18,18 @@ func TestManual(t *testing.T) {
 	}
 	for _, r := range []role{whenRole, onChangeRole, filterRole} {
 		for _, example := range find(`(?m)^` + r.flag + ` '(.*)'$`) {
-			if _, err := compileAll(example[1:], r, nil); err != nil {
+			if _, err := compileAll(example[1:], r, Options{}); err != nil {
 				t.Error(err)
 			}
 		}
 	}
 	for _, row := range find("(?m)^\\| `(.*)` \\| (true|false)") {
-		when := must(When(nil, strings.ReplaceAll(row[1], `\|`, "|")))
+		when := must(When(Options{}, strings.ReplaceAll(row[1], `\|`, "|")))
 		if got := when(pod); got != (row[2] == "true") {
 			t.Errorf("%s is %v", row[1], got)
 		}
 	}
-	_, err := When(nil, `objet.status.phase == "Failed"`)
+	_, err := When(Options{}, `objet.status.phase == "Failed"`)
 	if !strings.Contains(page, strings.ReplaceAll(err.Error(), "\n", "\n    ")) {
 		t.Errorf("the page does not show this error:\n%v", err)
 	}

@@ -14,7 +14,7 @@ func TestOrderingQuantitiesIsRefusedAtTheStartWhereItShows(t *testing.T) {
 		`object.spec.sizeLimit < "1Gi"`,
 		`quantity(object.a) > quantity("2")`,
 	} {
-		if _, err := When(nil, source); err == nil || !strings.Contains(err.Error(), "isGreaterThan") {
+		if _, err := When(Options{}, source); err == nil || !strings.Contains(err.Error(), "isGreaterThan") {
 			t.Errorf("%s: %v", source, err)
 		}
 	}
@@ -28,7 +28,7 @@ func TestOrderingQuantitiesFailsOnTheObject(t *testing.T) {
 		`[object.half, "2"].sort() != []`, `!["2", object.half].isSorted()`, `object.limits.map(k, k).sortBy(k, object.limits[k]) != []`,
 	} {
 		log, logged := newLog()
-		if got := must(When(log, source))(object); got || !strings.Contains(logged.String(), advice) || !strings.Contains(logged.String(), "object=web") {
+		if got := must(When(Options{Log: log}, source))(object); got || !strings.Contains(logged.String(), advice) || !strings.Contains(logged.String(), "object=web") {
 			t.Errorf("%s is %v, want false and the advice in the log: %s", source, got, logged)
 		}
 	}

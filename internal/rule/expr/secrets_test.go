@@ -28,7 +28,7 @@ func TestAFilterThatNeedsUnsavedValuesPasses(t *testing.T) {
 		`has(object.data.token)`:                                         false,
 	} {
 		log, logged := newLog()
-		if got := must(NewFilter(log, source)).Match(deleted); got != want || logged.Len() > 0 {
+		if got := must(NewFilter(Options{Log: log}, source)).Match(deleted); got != want || logged.Len() > 0 {
 			t.Errorf("%s is %v, want %v and no log: %s", source, got, want, logged)
 		}
 	}

@@ -80,6 +80,9 @@ func NewWebhook(opts WebhookOptions) *Webhook {
 	}}
 }
 
+// Close ends the connections. It must not be called during Deliver.
+func (w *Webhook) Close() { w.transport.CloseIdleConnections() }
+
 // Deliver implements [Sink].
 func (w *Webhook) Deliver(ctx context.Context, e *output.Event) error {
 	if err := w.post(ctx, e); err != nil {

@@ -41,20 +41,30 @@ type Stream struct {
 
 // Handler serves the three routes. problems says why the process is not alive. It
 // is all that /livez calls, so that probe stays cheap with any number of streams.
-func Handler(problems func() []string, streams func() []Stream) http.Handler {
+func Handler(problems func() []string, streams func() []Stream) Routes {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /livez", func(w http.ResponseWriter, _ *http.Request) { writeProbe(w, problems()) })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) { writeProbe(w, unready(problems(), streams())) })
-	mux.HandleFunc("GET /statusz", func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("Content-Type", "application/json")
-		w.Header().Set("X-Content-Type-Options", "nosniff")
-		w.Header().Set("Cache-Control", "no-store")
-		encoder := json.NewEncoder(w)
-		encoder.SetIndent("", "  ")
-		encoder.SetEscapeHTML(false)
-		_ = encoder.Encode(newReport(problems(), streams())) // It fails only if the client has gone.
-	})
-	return mux
+	routes := Routes{mux, func() Report { return newReport(problems(), streams()) }}
+	mux.HandleFunc("GET /statusz", func(w http.ResponseWriter, _ *http.Request) { WriteJSON(w, routes.Report()) })
+	return routes
+}
+
+// Routes is what [Handler] returns. Report lets a caller add fields to /statusz.
+type Routes struct {
+	http.Handler
+	Report func() Report
+}
+
+// WriteJSON answers /statusz with a [Report], or with a struct that embeds one.
+func WriteJSON(w http.ResponseWriter, report any) {
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.Header().Set("Cache-Control", "no-store")
+	encoder := json.NewEncoder(w)
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(report) // It fails only if the client has gone.
 }
 
 func newReport(problems []string, streams []Stream) Report {

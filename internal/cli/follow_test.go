@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/steadywatch/steadywatch/internal/cli/console"
+	"github.com/steadywatch/steadywatch/internal/rule"
 )
 
 func TestTheLastCommitIsMadeThoughBothOutputsAreStuck(t *testing.T) {
@@ -17,12 +18,12 @@ func TestTheLastCommitIsMadeThoughBothOutputsAreStuck(t *testing.T) {
 		unreadErr, stderr := io.Pipe()
 		defer unreadErr.Close()
 		c := console.New(stdout, stderr)
-		f := &follow{app: &app{console: c}, state: savedState{dir: "state"}}
-		ctx, cancel := context.WithCancelCause(t.Context())
-		time.AfterFunc(time.Minute, func() { cancel(errTimeout) })
+		f := &follow{app: &app{console: c}, spec: rule.Spec{Destination: new(rule.Printer), State: rule.State{Dir: "state"}}}
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
 
 		committed := false
-		_ = f.supervise(ctx, newEnding(exitFlags{}, false, cancel), func() error {
+		_ = f.supervise(ctx, nil, func(context.Context) error {
 			for _, o := range []io.Writer{c.Stdout, c.Stderr} {
 				if _, err := o.Write([]byte("line\n")); err == nil {
 					t.Error("a line that nobody read counts as written")

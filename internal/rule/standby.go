@@ -1,4 +1,4 @@
-package cli
+package rule
 
 import (
 	"context"
@@ -16,12 +16,11 @@ import (
 	"github.com/steadywatch/steadywatch/internal/support/health"
 )
 
-// lastingFailures is how many failures of a check in a row are worth a warning.
+// failuresToWarn is how many failures of a check in a row are worth a warning.
 // Fewer are usual while a leader is starting.
-const lastingFailures = 4
+const failuresToWarn = 4
 
-// A check tells whether one thing that a leader needs is within reach, and leaves
-// it as it was.
+// A check tells whether one thing that a leader needs can be used, and changes nothing.
 type check struct {
 	name string
 	run  func(context.Context) error
@@ -71,13 +70,13 @@ func (s *standby) repeat(ctx context.Context, c check) {
 		}
 		s.record(c.name, err)
 		if err == nil {
-			if failures >= lastingFailures {
+			if failures >= failuresToWarn {
 				s.log.Info("standby check passes again", "check", c.name)
 			}
 			failures, wait = 0, backoff.Stretch(s.every)
 			continue
 		}
-		if failures++; failures == lastingFailures {
+		if failures++; failures == failuresToWarn {
 			s.log.Warn("standby could not take over", "check", c.name, "error", err)
 		}
 		wait = backoff.Delay(failures, s.every/6)
@@ -103,8 +102,8 @@ func (s *standby) failing() bool {
 	return errors.Join(slices.Collect(maps.Values(s.results))...) != nil
 }
 
-// obstacles returns what would keep this replica from working, or might.
-func (s *standby) obstacles() (all []health.Stream) {
+// problems returns the reasons why this replica could not work, or might not.
+func (s *standby) problems() (all []health.Stream) {
 	if e := s.election(); e.Error != "" {
 		return []health.Stream{{Name: "Lease " + e.Lease, State: string(steadywatch.BackingOff), Error: e.Error}}
 	}

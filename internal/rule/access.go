@@ -1,4 +1,4 @@
-package cli
+package rule
 
 import (
 	"context"
@@ -10,6 +10,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/steadywatch/steadywatch/internal/engine/stream"
+	"github.com/steadywatch/steadywatch/internal/kube"
 	"github.com/steadywatch/steadywatch/internal/kube/api"
 	"github.com/steadywatch/steadywatch/internal/kube/discovery"
 	"github.com/steadywatch/steadywatch/internal/kube/wire"
@@ -19,19 +20,18 @@ import (
 // requests: an access review knows nothing of selectors, of a resource that
 // cannot be watched, or of a gateway.
 type accessCheck struct {
-	client    *api.Client
-	patience  time.Duration // for each request
-	selection *selection
-	finder    *discovery.Finder
+	*rule
+	client *api.Client
+	finder *discovery.Finder
 
 	namespaces []string // none for all; with a selector, those that last matched
 	failedIn   string   // is tried first, so that a retry costs little
 }
 
-func (f *follow) newAccessCheck(client *api.Client, cache *discovery.Cache, query discovery.Query) *accessCheck {
-	a := &accessCheck{client: client, patience: f.timing.maxSilence, selection: &f.selection, namespaces: f.namespaces}
-	a.finder = cache.Finder(query, discovery.Type{}, func() []string {
-		if len(a.namespaces) == 0 && a.selection.namespaceSelector != "" {
+func (r *rule) newAccessCheck(conn kube.Connection, query discovery.Query) *accessCheck {
+	a := &accessCheck{rule: r, client: conn.Client, namespaces: r.Namespaces}
+	a.finder = conn.Discovery.Finder(query, discovery.Type{}, func() []string {
+		if len(a.namespaces) == 0 && a.NamespaceSelector != "" {
 			return []string{"default"}
 		}
 		return a.namespaces
@@ -40,9 +40,9 @@ func (f *follow) newAccessCheck(client *api.Client, cache *discovery.Cache, quer
 }
 
 func (a *accessCheck) run(ctx context.Context) error {
-	var selecting error // A cluster-scoped resource does not mind it.
-	if a.selection.namespaceSelector != "" {
-		selecting = a.selectNamespaces(ctx)
+	var selectErr error // It does not matter to a cluster-scoped resource.
+	if a.NamespaceSelector != "" {
+		selectErr = a.selectNamespaces(ctx)
 	}
 	resource, err := a.finder.Find(ctx)
 	if err != nil {
@@ -50,14 +50,14 @@ func (a *accessCheck) run(ctx context.Context) error {
 	}
 	scopes := a.namespaces
 	switch {
-	case !resource.Namespaced, len(scopes) == 0 && a.selection.namespaceSelector == "":
+	case !resource.Namespaced, len(scopes) == 0 && a.NamespaceSelector == "":
 		scopes = []string{""}
-	case selecting != nil:
-		return selecting
+	case selectErr != nil:
+		return selectErr
 	}
 	first := max(slices.Index(scopes, a.failedIn), 0)
 	for _, namespace := range slices.Concat(scopes[first:], scopes[:first]) {
-		s := api.Selection{Resource: resource, Namespace: namespace, Labels: a.selection.labelSelector, Fields: a.selection.fieldSelector}
+		s := api.Selection{Resource: resource, Namespace: namespace, Labels: a.LabelSelector, Fields: a.FieldSelector}
 		if err := a.listAndWatch(ctx, s); err != nil {
 			a.failedIn = namespace
 			return err
@@ -67,12 +67,12 @@ func (a *accessCheck) run(ctx context.Context) error {
 }
 
 func (a *accessCheck) selectNamespaces(ctx context.Context) error {
-	s := api.Selection{Resource: discovery.Namespaces, Labels: a.selection.namespaceSelector}
+	s := api.Selection{Resource: discovery.Namespaces, Labels: a.NamespaceSelector}
 	if err := a.listAndWatch(ctx, s); err != nil {
 		return err
 	}
 	var names []string
-	err := stream.Scan(ctx, a.client, s, a.patience, func(o *wire.Object) error {
+	err := stream.Scan(ctx, a.client, s, a.maxSilence, func(o *wire.Object) error {
 		names = append(names, string(o.Name))
 		return nil
 	})
@@ -96,9 +96,9 @@ func (a *accessCheck) listAndWatch(ctx context.Context, s api.Selection) error {
 
 	// With a selector, the server may read every object to find one. But the user's
 	// rights may be for that selection alone.
-	bare := s
-	bare.Labels, bare.Fields = "", ""
-	err := a.get(ctx, bare.List(1, ""), decode)
+	unfiltered := s
+	unfiltered.Labels, unfiltered.Fields = "", ""
+	err := a.get(ctx, unfiltered.List(1, ""), decode)
 	if api.CauseOf(err) == api.Forbidden && s.Labels+s.Fields != "" {
 		err = a.get(ctx, s.List(1, ""), decode)
 	}
@@ -115,7 +115,7 @@ func (a *accessCheck) get(ctx context.Context, r api.Request, read func(io.Reade
 	if err := a.client.Pace(ctx); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, a.patience, api.Errorf(api.Stalled, "stalled: no answer within %v", a.patience))
+	ctx, cancel := context.WithTimeoutCause(ctx, a.maxSilence, api.Errorf(api.Stalled, "stalled: no answer within %v", a.maxSilence))
 	defer cancel()
 	response, err := a.client.Do(ctx, r)
 	if err != nil {

@@ -1,4 +1,4 @@
-package cli
+package rule
 
 import (
 	"context"
@@ -8,9 +8,9 @@ import (
 	"github.com/steadywatch/steadywatch/internal/rule/sink"
 )
 
-// An outbox stands before the sink and knows which changes have really arrived.
+// An outbox gives events to the sink, and knows which changes have really arrived.
 //
-// It can also flush ahead of the library, for the event that is to end the run.
+// It can also flush before the library does, for the event that is to end the run.
 // Such a flush is retried like any other failure of the handler, where the one
 // that follows the end of a run gets a single attempt.
 type outbox struct {
@@ -22,22 +22,22 @@ type outbox struct {
 	// For a [sink.Flusher].
 	unflushed []*output.Event
 	changes   int             // among unflushed
-	forgotten bool            // the sink has lost unflushed, and the library does not know
+	dropped   bool            // the sink has dropped unflushed, and the library does not know
 	early     map[string]bool // by ID: flushed, and the library does not know
 }
 
-func newOutbox(showSynced bool, arrived func(*output.Event)) outbox {
-	return outbox{showSynced: showSynced, arrived: arrived, aside: map[string]bool{}, early: map[string]bool{}}
+func newOutbox(s sink.Sink, showSynced bool, arrived func(*output.Event)) outbox {
+	return outbox{sink: s, showSynced: showSynced, arrived: arrived, aside: map[string]bool{}, early: map[string]bool{}}
 }
 
 func isChange(e *output.Event) bool { return e.Type != steadywatch.Synced }
 
-// put hands e to the sink. If it is the last, nil means that all has arrived.
+// put gives e to the sink. If it is the last, nil means that all has arrived.
 func (o *outbox) put(ctx context.Context, e *output.Event, last bool) error {
 	var taken []*output.Event
 	changes := 0
 	if (isChange(e) || o.showSynced) && (e.Attempt == 1 || !o.early[e.ID]) {
-		if err := o.remind(ctx); err != nil {
+		if err := o.redeliver(ctx); err != nil {
 			return err
 		}
 		if err := o.sink.Deliver(ctx, e); err != nil {
@@ -48,17 +48,17 @@ func (o *outbox) put(ctx context.Context, e *output.Event, last bool) error {
 		}
 	}
 	if _, batches := o.sink.(sink.Flusher); !batches {
-		o.settle(taken...)
+		o.finish(taken...)
 		return nil
 	}
 	if last {
 		if err := o.flushSink(ctx); err != nil {
-			o.forgotten = true // The library brings back e alone.
+			o.dropped = true // The library delivers only e again.
 			return err
 		}
 		for _, e := range append(o.unflushed, taken...) {
 			o.early[e.ID] = true
-			o.settle(e)
+			o.finish(e)
 		}
 		o.unflushed, o.changes = nil, 0
 		return nil
@@ -67,19 +67,19 @@ func (o *outbox) put(ctx context.Context, e *output.Event, last bool) error {
 	return nil
 }
 
-// flush is the library's, which brings back every event if it fails.
+// flush is for the library, which delivers every event again if it fails.
 func (o *outbox) flush(ctx context.Context) error {
 	err := o.flushSink(ctx)
 	if err == nil {
-		o.settle(o.unflushed...)
+		o.finish(o.unflushed...)
 		clear(o.early)
 	}
-	o.unflushed, o.changes, o.forgotten = nil, 0, false
+	o.unflushed, o.changes, o.dropped = nil, 0, false
 	return err
 }
 
-// settle takes the events that the sink is done with.
-func (o *outbox) settle(events ...*output.Event) {
+// finish takes the events that the sink is done with.
+func (o *outbox) finish(events ...*output.Event) {
 	for _, e := range events {
 		if o.aside[e.ID] {
 			delete(o.aside, e.ID)
@@ -90,15 +90,15 @@ func (o *outbox) settle(events ...*output.Event) {
 }
 
 func (o *outbox) flushSink(ctx context.Context) error {
-	if err := o.remind(ctx); err != nil {
+	if err := o.redeliver(ctx); err != nil {
 		return err
 	}
 	return o.sink.(sink.Flusher).Flush(ctx)
 }
 
-// remind gives the sink again what a failed early flush made it forget.
-func (o *outbox) remind(ctx context.Context) error {
-	if !o.forgotten {
+// redeliver gives the sink again what it dropped when an early flush failed.
+func (o *outbox) redeliver(ctx context.Context) error {
+	if !o.dropped {
 		return nil
 	}
 	for _, e := range o.unflushed {
@@ -106,6 +106,6 @@ func (o *outbox) remind(ctx context.Context) error {
 			return err
 		}
 	}
-	o.forgotten = false
+	o.dropped = false
 	return nil
 }

@@ -1,4 +1,4 @@
-package cli
+package rule
 
 import (
 	"encoding/json"
@@ -9,9 +9,7 @@ import (
 	"github.com/steadywatch/steadywatch/internal/rule/output"
 )
 
-// metadataForm gives the events of --metadata-only the form of any other.
-var metadataForm = form[metav1.PartialObjectMetadata]{metadataJSON, metadataEvent}
-
+// metadataEvent gives an event of MetadataOnly the form of any other.
 func metadataEvent(e steadywatch.Event[metav1.PartialObjectMetadata]) output.Event {
 	return output.Event{
 		Type:            e.Type,
@@ -37,9 +35,9 @@ func metadataJSON(m *metav1.PartialObjectMetadata) *json.RawMessage {
 	body, err := json.Marshal(m)
 	if err != nil {
 		// Only managedFields hold raw bytes, which protobuf does not check.
-		bare := *m
-		bare.ManagedFields = nil
-		body, _ = json.Marshal(&bare)
+		rest := *m
+		rest.ManagedFields = nil
+		body, _ = json.Marshal(&rest)
 	}
 	return new(json.RawMessage(body))
 }

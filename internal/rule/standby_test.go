@@ -1,4 +1,4 @@
-package cli
+package rule
 
 import (
 	"context"
@@ -35,7 +35,7 @@ func TestStandbyIsReadyOnlyWhileItKnowsThatItCouldWork(t *testing.T) {
 			time.Sleep(d)
 			synctest.Wait()
 			got := ""
-			if all := s.obstacles(); len(all) > 0 {
+			if all := s.problems(); len(all) > 0 {
 				got = all[0].Name + ": " + all[0].Error
 			}
 			if n := runs.Swap(0); got != want || n > mostRuns {
@@ -61,7 +61,7 @@ func TestStandbyIsReadyOnlyWhileItKnowsThatItCouldWork(t *testing.T) {
 		s.stop()
 		after(time.Hour, "pods: not checked yet", 0)
 		if text := log.String(); strings.Count(text, "could not take over") != 1 || strings.Count(text, "passes again") != 1 {
-			t.Errorf("the trouble should be logged as it starts and ends:\n%s", text)
+			t.Errorf("the failure should be logged as it starts and ends:\n%s", text)
 		}
 	})
 }

@@ -1,4 +1,4 @@
-package cli
+package rule
 
 import (
 	"context"
@@ -31,8 +31,7 @@ func (b *flakyBatch) Flush(context.Context) error {
 
 func TestEarlyFlushesAndTheLibrarysLoseAndRepeatNothing(t *testing.T) {
 	batch, arrived := &flakyBatch{}, 0
-	o := newOutbox(false, func(*output.Event) { arrived++ })
-	o.sink = batch
+	o := newOutbox(batch, false, func(*output.Event) { arrived++ })
 	const byLibrary = ""
 	for i, step := range []struct {
 		id         string
@@ -44,7 +43,7 @@ func TestEarlyFlushesAndTheLibrarysLoseAndRepeatNothing(t *testing.T) {
 		{id: byLibrary}, // The window ends while b backs off.
 		{id: "b", attempt: 2, last: true},
 		{id: "c", attempt: 1},
-		{id: byLibrary, down: true}, // It brings back b as well as c.
+		{id: byLibrary, down: true}, // Both b and c come again.
 		{id: "b", attempt: 3},
 		{id: "c", attempt: 2},
 		{id: byLibrary},

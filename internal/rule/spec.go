@@ -1,0 +1,50 @@
+// Package rule runs rules. A rule follows a selection of objects, keeps the changes
+// that meet its conditions, and delivers them to one [Destination].
+//
+// An event goes from the watcher (worker.go) through the conditions, the choice
+// about Secret values, the exit conditions and the outbox to the sink.
+//
+// Rules share nothing but their cluster, so one process can run several. Flags,
+// signals, the environment and the standard files belong to the caller.
+package rule
+
+import (
+	"context"
+	"log/slog"
+	"time"
+)
+
+// Spec describes a rule. Resources, Destination and Log are required. The fields
+// that [steadywatch.Options] also has mean the same here.
+type Spec struct {
+	Selection
+	Conditions Conditions
+
+	MetadataOnly, KeepObjects, SkipExisting bool
+	ShowSynced                              bool // deliver Synced events too
+
+	Destination  Destination
+	DeadLetter   string // the file for events that were refused MaxAttempts times
+	MaxAttempts  int
+	SecretValues SecretValues
+
+	State      State
+	Election   Election
+	Exit       Exit
+	AuditEvery time.Duration
+	Log        *slog.Logger
+
+	// Supervise, if set, is called once to call work. It can serve the monitor, and
+	// stop work for reasons of its own. ctx ends when the rule begins to stop.
+	Supervise func(ctx context.Context, m *Monitor, work func(context.Context) error) error
+}
+
+// Selection says which objects to follow.
+type Selection struct {
+	Resources, Namespaces                           []string
+	NamespaceSelector, LabelSelector, FieldSelector string
+}
+
+func (s *Spec) keepsObjects() bool {
+	return s.KeepObjects || s.Conditions.filter != nil && s.Conditions.filter.NeedsObjects()
+}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/steadywatch/steadywatch/internal/engine/ledger"
 	"github.com/steadywatch/steadywatch/internal/kube/api"
+	"github.com/steadywatch/steadywatch/internal/support/outage"
 )
 
 // Status is a snapshot of a stream.
@@ -38,7 +39,7 @@ type reporter struct {
 	status  Status
 	serving bool      // the server has shown life since the last failure
 	quiet   time.Time // when the silence began; zero while the consumer has the goroutine
-	outage  outage
+	outage  outage.Tracker
 
 	quietBeforePause time.Time // what quiet was when the consumer took the goroutine
 	overdue          bool      // it has kept that for longer than maxSilence
@@ -62,8 +63,8 @@ func newReporter(config Config, resource, namespace string) *reporter {
 	name := Name(resource, namespace)
 	r := &reporter{
 		name: name, maxSilence: config.MaxSilence, logger: config.Logger,
-		status: Status{Name: name, Namespace: namespace},
-		outage: newOutage(), logLimits: map[string]*rate.Limiter{},
+		status:    Status{Name: name, Namespace: namespace},
+		logLimits: map[string]*rate.Limiter{},
 	}
 	r.resume = r.resumeSilenceTimer
 	return r
@@ -98,7 +99,7 @@ func (r *reporter) enter(state State) {
 func (r *reporter) inherit(from *reporter) {
 	from.mu.Lock()
 	defer from.mu.Unlock()
-	r.outage, from.outage = from.outage, newOutage()
+	r.outage, from.outage = from.outage, outage.Tracker{}
 }
 
 // proved notes a sign of life. One that is not conclusive, such as a part of a
@@ -130,12 +131,11 @@ func (r *reporter) update(change func()) {
 		r.mu.Unlock()
 		return
 	}
-	now := time.Now()
-	r.status.Live, r.status.Since, r.status.Err = true, now, nil
-	lasted, announced := r.outage.end(now)
+	r.status.Live, r.status.Since, r.status.Err = true, time.Now(), nil
+	lasted, announced := r.outage.End()
 	r.mu.Unlock()
 	if announced {
-		r.logger.Info("stream is live again", "stream", r.name, "after", lasted.Round(time.Millisecond))
+		r.logger.Info("stream is live again", "stream", r.name, "after", lasted)
 	} else {
 		r.logger.Debug("stream is live", "stream", r.name)
 	}
@@ -162,7 +162,7 @@ func (r *reporter) failed(o outcome, err error, st step) {
 func (r *reporter) logLimited(level slog.Level, message string, attrs ...any) {
 	r.mu.Lock()
 	if r.logLimits[message] == nil {
-		r.logLimits[message] = rate.NewLimiter(rate.Every(2*reminder), 3)
+		r.logLimits[message] = rate.NewLimiter(rate.Every(2*outage.Reminder), 3)
 	}
 	if !r.logLimits[message].Allow() {
 		level = slog.LevelDebug
@@ -175,12 +175,14 @@ func (r *reporter) logLimited(level slog.Level, message string, attrs ...any) {
 func (r *reporter) down(cause api.Cause, err error) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	now := time.Now()
 	if r.status.Live {
-		r.status.Live, r.status.Since = false, now
+		r.status.Live, r.status.Since = false, time.Now()
 	}
 	r.serving, r.status.Err = false, err
-	return r.outage.note(cause, now)
+	if cause == api.Broken || cause == api.Closed || cause == api.Stalled {
+		cause = api.Unreachable // For the log, all failures of the connection are one cause.
+	}
+	return r.outage.Fail(string(cause))
 }
 
 func (r *reporter) hint(o outcome) string {

@@ -10,6 +10,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
+
+	"github.com/steadywatch/steadywatch/internal/support/outage"
 )
 
 // releaseTimeout is how long a release may delay the exit.
@@ -31,6 +33,7 @@ type observedLock struct {
 	// A read that works says nothing about the right to write.
 	lastErr    error
 	readFailed bool
+	outage     outage.Tracker
 }
 
 // nextTerm must be called while no election is running.
@@ -107,14 +110,14 @@ func (l *observedLock) noteError(ctx context.Context, err error, reading bool) {
 	if ctx.Err() != nil {
 		return
 	}
-	if l.lastErr == nil || apierrors.ReasonForError(err) != apierrors.ReasonForError(l.lastErr) {
+	if l.outage.Fail(string(apierrors.ReasonForError(err))) {
 		l.log.Warn("cannot use the Lease", "error", err, "hint", hint(err))
 	}
 	l.lastErr, l.readFailed = err, reading
 }
 
 func (l *observedLock) clearError() {
-	if l.lastErr != nil {
+	if _, log := l.outage.End(); log {
 		l.log.Info("the Lease can be used again")
 	}
 	l.lastErr, l.readFailed = nil, false

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
-	"slices"
 	"time"
 
 	"k8s.io/client-go/rest"
@@ -112,16 +111,7 @@ func (h *Healer) Status() []Status {
 
 // Stats returns the counts of each resource that the program has watched, by
 // name. Events are those that were passed on to it.
-func (h *Healer) Stats() []Stats {
-	var all []Stats
-	for resource, c := range h.core().Counts() {
-		s := Stats{Resource: resource, Abandoned: c.Abandoned, Events: map[EventType]uint64{Added: c.Added, Modified: c.Modified, Deleted: c.Deleted}}
-		s.add(c.Counts)
-		all = append(all, s)
-	}
-	slices.SortFunc(all, byResource)
-	return all
-}
+func (h *Healer) Stats() []Stats { return statsOf(h.core().Counters()) }
 
 // Handler serves the routes of [Watcher.Handler]. /livez fails while an expected
 // watch is abandoned, and after Close.

@@ -3,14 +3,11 @@ package steadywatch
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
-	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/steadywatch/steadywatch/internal/engine/dispatch"
 	"github.com/steadywatch/steadywatch/internal/engine/stream"
 )
 
@@ -43,7 +40,7 @@ type Stats struct {
 
 // Stats returns the counts of each resource that has had a stream, by name.
 // Package metrics gives them to Prometheus.
-func (w *Watcher[T]) Stats() []Stats { return w.tallies.snapshot() }
+func (w *Watcher[T]) Stats() []Stats { return statsOf(&w.counters) }
 
 // BusyTime is how long a [Watcher] has spent in each kind of call since [New], the
 // calls in progress included. The handler and Flush never run at the same time, but
@@ -52,64 +49,30 @@ type BusyTime struct{ Handler, Flush, Commit time.Duration }
 
 // BusyTime is for all resources together, since they share each Flush and commit.
 func (w *Watcher[T]) BusyTime() BusyTime {
-	t := &w.tallies.timers
+	t := &w.timers
 	return BusyTime{Handler: t.Handler.Total(), Flush: t.Flush.Total(), Commit: t.Commit.Total()}
 }
 
-// tallies outlive streams and runs.
-type tallies struct {
-	timers dispatch.Timers
-
-	mu         sync.Mutex
-	byResource map[schema.GroupResource]*tally
-}
-
-type tally struct {
-	streams stream.Counters
-	handler Stats
-}
-
-// of needs t.mu.
-func (t *tallies) of(resource schema.GroupResource) *tally {
-	if found := t.byResource[resource]; found != nil {
-		return found
-	}
-	if t.byResource == nil {
-		t.byResource = map[schema.GroupResource]*tally{}
-	}
-	t.byResource[resource] = &tally{handler: Stats{Resource: resource, Events: map[EventType]uint64{}}}
-	return t.byResource[resource]
-}
-
-func (t *tallies) streams(resource schema.GroupResource) *stream.Counters {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return &t.of(resource).streams
-}
-
-func (t *tallies) snapshot() []Stats {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	all := make([]Stats, 0, len(t.byResource))
-	for _, tally := range t.byResource {
-		s := tally.handler
-		s.Events = maps.Clone(s.Events)
-		s.add(tally.streams.Snapshot())
-		all = append(all, s)
-	}
-	slices.SortFunc(all, byResource)
+func statsOf(table *stream.CounterTable) []Stats {
+	var all []Stats
+	table.Each(func(resource schema.GroupResource, c *stream.Counts) {
+		all = append(all, Stats{
+			Resource: resource, Events: convertKeys[EventType](c.Events), Reconnects: convertKeys[string](c.Failures),
+			Relists: c.Relists, Rollbacks: c.Rollbacks, Abandoned: c.Abandoned,
+			Audits: c.Audits, AuditRepairs: c.AuditRepairs, AuditFailures: c.AuditFailures,
+			HandlerCalls: c.HandlerCalls, HandlerRetries: c.HandlerRetries, HandlerTime: c.HandlerTime,
+		})
+	})
+	slices.SortFunc(all, func(a, b Stats) int { return cmp.Compare(a.Resource.String(), b.Resource.String()) })
 	return all
 }
 
-func byResource(a, b Stats) int { return cmp.Compare(a.Resource.String(), b.Resource.String()) }
-
-func (s *Stats) add(c stream.Counts) {
-	s.Relists, s.Rollbacks = c.Relists, c.Rollbacks
-	s.Audits, s.AuditRepairs, s.AuditFailures = c.Audits, c.AuditRepairs, c.AuditFailures
-	s.Reconnects = make(map[string]uint64, len(c.Failures))
-	for cause, n := range c.Failures {
-		s.Reconnects[string(cause)] = n
+func convertKeys[To, From ~string](counts map[From]uint64) map[To]uint64 {
+	converted := make(map[To]uint64, len(counts))
+	for key, n := range counts {
+		converted[To(key)] = n
 	}
+	return converted
 }
 
 // counted numbers the attempts, and counts the calls.
@@ -119,18 +82,16 @@ func (w *Watcher[T]) counted(handler func(context.Context, Event[T]) error) func
 		began := time.Now()
 		err := handler(ctx, e)
 		took := time.Since(began)
-
-		w.tallies.mu.Lock()
-		defer w.tallies.mu.Unlock()
-		s := &w.tallies.of(e.Resource.GroupResource()).handler
-		s.HandlerCalls++
-		s.HandlerTime += took
-		if attempt > 1 {
-			s.HandlerRetries++
-		}
-		if err == nil {
-			s.Events[e.Type]++
-		}
+		w.counters.Of(e.Resource.GroupResource()).Add(func(c *stream.Counts) {
+			c.HandlerCalls++
+			c.HandlerTime += took
+			if attempt > 1 {
+				c.HandlerRetries++
+			}
+			if err == nil {
+				c.Events[string(e.Type)]++
+			}
+		})
 		return err
 	}
 }

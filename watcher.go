@@ -28,7 +28,10 @@ type Watcher[T any] struct {
 	opts    Options[T]
 	queries []discovery.Query
 	codec   codec.Codec[T]
-	tallies tallies
+
+	// These outlive streams and runs.
+	counters stream.CounterTable
+	timers   dispatch.Timers
 
 	running atomic.Bool
 	current atomic.Pointer[run[T]]        // the one in progress, or the last
@@ -153,7 +156,7 @@ func (w *Watcher[T]) run(parent context.Context, handler func(context.Context, E
 		Flush: w.opts.Flush, FlushEvery: w.opts.FlushEvery,
 		Saved: saved, Commit: commitTo(store, saved), Repair: repairOf(w.opts.Store), Stop: stop,
 		MaxBackoff: min(w.opts.MaxSilence, stream.DefaultMaxSilence), MaxCallTime: w.opts.MaxHandlerTime,
-		Timers: &w.tallies.timers, Logger: w.opts.Logger,
+		Timers: &w.timers, Logger: w.opts.Logger,
 	})
 	defer release()
 	streams := w.newGroup(conn, saved, dispatcher)
@@ -178,7 +181,7 @@ func (w *Watcher[T]) newGroup(conn kube.Connection, saved *state.Saved, d *dispa
 		Settings: state.Settings{
 			Labels: o.LabelSelector, Fields: o.FieldSelector, Filter: o.filterName(), Form: w.codec.Form, Bodies: o.KeepObjects,
 		},
-		Counters: w.tallies.streams, SyncChanged: w.notify,
+		Counters: w.counters.Of, SyncChanged: w.notify,
 		NewConsumer: func(id state.ID, l *ledger.Ledger, writer *state.Writer) *consumer[T] {
 			return &consumer[T]{
 				opts: o, codec: w.codec, namespace: id.Namespace, ledger: l, writer: writer,

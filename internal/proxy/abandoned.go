@@ -182,7 +182,7 @@ func (d *abandonDetector) checkAbandoned(key watchKey, served bool) time.Duratio
 	}
 
 	w.abandoned = true
-	d.healer.tallies.of(key.resource).abandoned.Add(1)
+	d.healer.counters.Of(key.resource).Add(func(c *stream.Counts) { c.Abandoned++ })
 	d.healer.config.Logger.Warn("watch was abandoned by the client", "stream", w.clientRequest.name(), "after", time.Since(w.ended).Round(time.Second), "expected", expected)
 	if expected {
 		select {

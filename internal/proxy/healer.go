@@ -45,7 +45,7 @@ type Healer struct {
 	forwarder http.Handler
 	snapshots snapshotStore
 	detector  *abandonDetector
-	tallies   tallies
+	counters  stream.CounterTable
 	watchable sync.Map // the resources of which the server has accepted a probe
 
 	memoryWarnings rate.Sometimes
@@ -59,6 +59,10 @@ type Healer struct {
 	manyConns bool // since active was last empty
 }
 
+// maxCounted limits the resources that are counted by name, since a client can ask
+// for any.
+const maxCounted = 500
+
 var errClosed = errors.New("the healer is closed")
 
 // New reads the files that the upstream's configuration names, and does not
@@ -71,7 +75,7 @@ func New(config Config) (*Healer, error) {
 	h := &Healer{
 		config: config, client: conn.Client, discovery: conn.Discovery, release: release,
 		snapshots: snapshotStore{limit: config.MaxMemory}, active: map[*activity]struct{}{},
-		tallies: tallies{byResource: map[schema.GroupResource]*tally{}}, memoryWarnings: rate.Sometimes{Interval: 10 * time.Minute},
+		counters: stream.CounterTable{Limit: maxCounted}, memoryWarnings: rate.Sometimes{Interval: 10 * time.Minute},
 	}
 	h.ctx, h.close = context.WithCancelCause(context.Background())
 	h.forwarder = newForwarder(h.client, config.Logger)
@@ -143,6 +147,9 @@ func (h *Healer) streamConfig(s api.Selection) stream.Config {
 		MaxSilence: h.config.MaxSilence, AuditEvery: h.config.AuditEvery, Logger: h.config.Logger,
 	}
 }
+
+// Counters returns the counts of each resource.
+func (h *Healer) Counters() *stream.CounterTable { return &h.counters }
 
 // Upstream returns the configuration that the Healer was made with.
 func (h *Healer) Upstream() *rest.Config { return h.config.Cluster.Config }

@@ -86,7 +86,7 @@ func (l *clientList) try(ctx context.Context, retrier *stream.Retrier) error {
 		return errAnswered
 	}
 	if l.verb == list {
-		l.healer.tallies.of(resourceOf(&l.clientRequest)).streams.Failed(failure.Cause)
+		l.healer.counters.Of(resourceOf(&l.clientRequest)).Failed(failure.Cause)
 	}
 	return failure
 }

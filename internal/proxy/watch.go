@@ -20,10 +20,10 @@ import (
 // [stream.ProxyHooks].
 type clientWatch struct {
 	clientRequest
-	healer *Healer
-	tally  *tally
-	began  time.Time
-	out    frames
+	healer   *Healer
+	counters *stream.Counters
+	began    time.Time
+	out      frames
 
 	unwatchable func(failure *api.Error) *api.Error // [Healer.unwatchable], in the request's context
 
@@ -126,13 +126,13 @@ func (cw *clientWatch) findSnapshot() bool {
 }
 
 func (cw *clientWatch) newStream() *stream.Stream {
-	cw.tally = cw.healer.tallies.of(resourceOf(&cw.clientRequest))
+	cw.counters = cw.healer.counters.Of(resourceOf(&cw.clientRequest))
 	config := cw.healer.streamConfig(cw.selection)
 	config.KeepBodies, config.PagedLists = true, cw.shape == tables
 	config.PaceRetriesOnly = true // The client limits the rate of its own requests.
 	return stream.NewForProxy(config, stream.Scope{
 		Resource: cw.selection.Resource, Namespace: cw.selection.Namespace,
-		Ledger: cw.snapshot.ledger, Checkpoint: cw.snapshot.checkpoint, Consumer: cw, Counters: &cw.tally.streams,
+		Ledger: cw.snapshot.ledger, Checkpoint: cw.snapshot.checkpoint, Consumer: cw, Counters: cw.counters,
 	}, cw, cw.snapshot.auditState, cw.kept)
 }
 
@@ -213,7 +213,7 @@ func (cw *clientWatch) send(event kwatch.EventType, version ledger.Version, body
 		return stream.ErrGap
 	}
 	cw.lastChange, cw.lastBookmark = version, ledger.Version{}
-	cw.tally.count(event)
+	cw.counters.Add(func(c *stream.Counts) { c.Events[string(event)]++ })
 	return cw.out.event(event, cw.snapshot, version, body)
 }
 

@@ -79,24 +79,24 @@ func (s *Stream) concludeAudit(ctx context.Context) error {
 	caughtUp := false
 	switch v {
 	case failed:
-		s.counters.add(func(c *Counts) { c.AuditFailures++ })
+		s.counters.Add(func(c *Counts) { c.AuditFailures++ })
 		if a.failures == triesBeforeChange && s.report.snapshot().Live {
 			s.report.logLimited(slog.LevelWarn, "audit keeps failing", "error", c.err)
 		}
 		// A resource that is never quiet must not wait for ever.
 		caughtUp = c.quiet > 0 || a.failures >= triesBeforeChange && c.idleWatches > 0
 	case agreed:
-		s.counters.add(func(c *Counts) { c.Audits++ })
+		s.counters.Add(func(c *Counts) { c.Audits++ })
 		s.report.setMissingEvents(nil)
 		caughtUp = true
 	case differs:
 		differences := c.certainDifferences(s.checkpoint.MixedFormats)
 		if differences == 0 { // The list will compare their content.
-			s.counters.add(func(c *Counts) { c.Audits++ })
+			s.counters.Add(func(c *Counts) { c.Audits++ })
 			break
 		}
 		isNew := a.found(differences)
-		s.counters.add(func(c *Counts) { c.Audits++; c.AuditRepairs += uint64(isNew) })
+		s.counters.Add(func(c *Counts) { c.Audits++; c.AuditRepairs += uint64(isNew) })
 		s.report.logLimited(slog.LevelWarn, "audit found differences; listing again", "objects", differences)
 		if a.repairs > 1 && c.version.Ordered() {
 			s.report.setMissingEvents(fmt.Errorf("watch %s: the server leaves out changes that its lists show", s.report.name))

@@ -54,7 +54,7 @@ func (s *Stream) list(ctx context.Context, o *outcome) error {
 	}
 
 	if origin := s.checkpoint.PendingList; origin != Initial && origin != Late {
-		s.counters.add(func(c *Counts) { c.Relists++ })
+		s.counters.Add(func(c *Counts) { c.Relists++ })
 	}
 	s.checkpoint.listed(version)
 	s.altered = alteredNone

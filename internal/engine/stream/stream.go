@@ -244,7 +244,7 @@ func (s *Stream) relocate(ctx context.Context) error {
 // will be used again, so event IDs need a new epoch.
 func (s *Stream) rolledBack(evidence error) {
 	s.report.logLimited(slog.LevelWarn, "server went back in time; listing what differs", "error", evidence)
-	s.counters.add(func(c *Counts) { c.Rollbacks++ })
+	s.counters.Add(func(c *Counts) { c.Rollbacks++ })
 	s.checkpoint.trustNextList()
 	s.checkpoint.Forget()
 	s.checkpoint.Epoch++

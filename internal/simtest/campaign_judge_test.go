@@ -12,46 +12,26 @@ import (
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
 
-func (s *soak) histories() []check.History {
-	var all []check.History
+func (s *soak) written(namespace string) []check.Change {
+	return s.c.Written(s.resource, simapi.Selection{Namespace: namespace, Labels: visible})
+}
+
+// judge judges each stream's events. In a gentle round none may be missing.
+func (s *soak) judge(gentle bool) {
 	for _, namespace := range s.namespaces {
-		all = append(all, check.History{
-			Written:   s.c.Written(s.resource, simapi.Selection{Namespace: namespace, Labels: visible}),
-			Delivered: slices.DeleteFunc(s.delivered.All(), func(e check.Event) bool { return namespace != "" && e.Namespace != namespace }),
-		})
+		hidden := s.restored || s.withheld
+		round := check.Round{Before: s.before[namespace], Continued: s.rounds > 0, Exceptions: check.Exceptions{
+			Gap:         !gentle && s.historyLost(namespace),
+			Hidden:      hidden,
+			Unmarked:    !s.client.marks(),
+			Redelivered: hidden && s.mistyped,
+		}}
+		for _, change := range s.written(namespace) {
+			round.Written = append(round.Written, check.Write{Change: change})
+		}
+		_, err := round.Judge(slices.DeleteFunc(s.delivered.All(), func(e check.Event) bool { return namespace != "" && e.Namespace != namespace }))
+		holds(s.t, err)
 	}
-	return all
-}
-
-// judge judges each stream's events. In a gentle round there is no excuse for
-// missing any.
-func (s *soak) judge(before []check.History, gentle bool) {
-	for i, h := range s.histories() {
-		h.Before = len(before[i].Written)
-		if h.Hidden = s.restored || s.withheld; h.Hidden && s.mistyped {
-			h.Delivered = withoutRestatements(h.Delivered)
-		}
-		if gentle || !s.historyLost(s.namespaces[i]) {
-			holds(s.t, check.Lossless(h))
-			continue
-		}
-		for j := range h.Delivered {
-			h.Delivered[j].Inferred = h.Delivered[j].Inferred || !s.client.marks()
-		}
-		holds(s.t, check.Converged(h))
-	}
-}
-
-// withoutRestatements drops each inferred Modified that has its object's last version.
-// After a restore, or a dropped event that looks like one, a body that the path had
-// spoilt is rightly delivered again.
-func withoutRestatements(events []check.Event) []check.Event {
-	versions := map[string]string{}
-	return slices.DeleteFunc(events, func(e check.Event) bool {
-		same := versions[e.UID] == e.ResourceVersion
-		versions[e.UID] = e.ResourceVersion
-		return same && e.Type == check.Modified && e.Inferred
-	})
 }
 
 // historyLost reports whether anything but the client has cost one stream history in
@@ -85,22 +65,13 @@ func (s *soak) historyLost(namespace string) bool {
 	return false
 }
 
-// judgeRequests judges all the requests of each stream together. A new run has a new
-// budget, since it cannot know what the last one asked.
-func (s *soak) judgeRequests() {
-	var from time.Time
-	for _, to := range append(s.restarts.All(), time.Now()) {
-		for _, namespace := range s.namespaces {
-			holds(s.t, check.Polite(s.asked(from, to, namespace)))
-		}
-		from = to
-	}
-}
-
-func (s *soak) asked(from, to time.Time, namespace string) (asked []check.Request) {
+// asked returns the requests of the streams since a time.
+func (s *soak) asked(since time.Time, namespaces ...string) (asked []check.Request) {
 	for _, r := range s.requests.All() {
-		if r.Start.After(from) && r.Start.Before(to) && !r.IsContinuePage() && r.Namespace == namespace && r.Verb != faults.VerbDiscovery {
-			asked = append(asked, record.Request(r))
+		if r.Start.After(since) && !r.IsContinuePage() && slices.Contains(namespaces, r.Namespace) && r.Verb != faults.VerbDiscovery {
+			request := record.Request(r)
+			request.Stream = r.Namespace
+			asked = append(asked, request)
 		}
 	}
 	slices.SortStableFunc(asked, func(a, b check.Request) int { return a.At.Compare(b.At) })

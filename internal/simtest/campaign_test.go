@@ -118,15 +118,16 @@ type soak struct {
 
 	mistyped bool // the client may remember a body that the path has spoilt
 
-	jobs, writes, events int
-	tally                map[string]int // of the harms that took effect
-	heap                 []check.Heap
-	goroutines           []int
+	rounds, jobs, writes, events int
+	tally                        map[string]int // of the harms that took effect
+	heap                         []check.Heap
+	goroutines                   []int
 }
 
 type round struct {
 	backup     simapi.Snapshot
 	expiries   map[string]int // the server's counts when it began
+	before     map[string]int // the writes that each stream had then
 	injections map[*faults.Injection]string
 	samples    []check.Sample
 	outages    []check.Outage
@@ -151,10 +152,9 @@ func newSoak(t tb, subject subject, dice *rand.Rand) *soak {
 }
 
 func (s *soak) run(length time.Duration) {
-	rounds := 0
-	for end := time.Now().Add(length); rounds < 2 || time.Now().Before(end); rounds++ {
+	for end := time.Now().Add(length); s.rounds < 2 || time.Now().Before(end); s.rounds++ {
 		if s.play(); s.t.Failed() {
-			s.t.Fatalf("in round %d:\n%s", rounds, s.story())
+			s.t.Fatalf("in round %d:\n%s", s.rounds, s.story())
 		}
 		s.measure()
 	}
@@ -173,14 +173,17 @@ func (s *soak) run(length time.Duration) {
 		}
 	}
 	s.t.Logf("%d rounds, %d writes, %d events, %d faults of %d kinds (%d restores, %d crashes); heap %d to %d KiB, goroutines %d to %d",
-		rounds, s.writes, s.events, harms, len(s.tally), s.tally["restore"], s.tally["crash"],
+		s.rounds, s.writes, s.events, harms, len(s.tally), s.tally["restore"], s.tally["crash"],
 		s.heap[0].Bytes>>10, s.heap[len(s.heap)-1].Bytes>>10, s.goroutines[0], s.goroutines[len(s.goroutines)-1])
 }
 
 // play plays one round, and judges it.
 func (s *soak) play() {
-	began, relists, before := s.c.Snapshot(), s.client.relists(), s.histories()
-	s.round = round{backup: began, expiries: s.c.Expiries(), injections: map[*faults.Injection]string{}}
+	began, relists := s.c.Snapshot(), s.client.relists()
+	s.round = round{backup: began, expiries: s.c.Expiries(), before: map[string]int{}, injections: map[*faults.Injection]string{}}
+	for _, namespace := range s.namespaces {
+		s.before[namespace] = len(s.written(namespace))
+	}
 	gentle, spoilt := s.dice.IntN(4) == 0, s.tally[wrongType]
 	s.storm(gentle)
 	s.mistyped = s.mistyped || s.tally[wrongType] > spoilt
@@ -194,13 +197,13 @@ func (s *soak) play() {
 		s.wait(auditEvery + recovery)
 	}
 	// Nothing is written until this is judged: a write could mend what is wrong.
-	s.judge(before, false)
+	s.judge(false)
 	s.lull()
 
 	line.Samples = s.samples
 	holds(s.t, check.Loud(line))
-	s.judgeRequests()
-	s.judge(before, gentle)
+	holds(s.t, check.PoliteByStream(s.asked(time.Time{}, s.namespaces...), s.restarts.All()))
+	s.judge(gentle)
 	if s.client.relists() > relists && s.tally[wrongType] == spoilt && len(s.namespaces) == 1 {
 		s.mistyped = false // A list has shown every body again.
 	}
@@ -220,7 +223,7 @@ func (s *soak) lull() {
 		from := time.Now()
 		s.wait(period)
 		for _, namespace := range s.namespaces {
-			holds(s.t, check.PoliteWhenIdle(s.asked(from, time.Now(), namespace), period, s.idleSilence()))
+			holds(s.t, check.PoliteWhenIdle(s.asked(from, namespace), period, s.idleSilence()))
 		}
 	}
 	s.c.Put(s.resource, "shop/calm")
@@ -250,12 +253,8 @@ func (s *soak) wait(d time.Duration) {
 // forget makes the present objects the beginning of the next round's history.
 func (s *soak) forget(began simapi.Snapshot) {
 	s.c.Forget(began)
-	present := s.c.Written(s.resource, simapi.Selection{Labels: visible})
 	s.events += len(slices.DeleteFunc(s.delivered.All(), func(e check.Event) bool { return e.Initial }))
 	s.delivered.Keep(0)
-	for _, change := range present {
-		s.delivered.Add(check.Event{Change: change, Initial: true})
-	}
 	s.requests.Keep(0)
 	s.restarts.Keep(0)
 	s.diary.Keep(0)
@@ -266,7 +265,7 @@ func (s *soak) forget(began simapi.Snapshot) {
 func (s *soak) measure() {
 	s.goroutines = append(s.goroutines, bubbleGoroutines())
 	if n := len(s.heap); len(s.goroutines) > n*n {
-		s.heap = append(s.heap, check.Heap{Objects: len(s.delivered.All()), Bytes: liveHeap()})
+		s.heap = append(s.heap, check.Heap{Objects: len(s.written("")), Bytes: liveHeap()})
 	}
 }
 

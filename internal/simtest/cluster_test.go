@@ -1,3 +1,6 @@
+// The post-quantum key exchange would take a tenth of the CPU, and no test needs it.
+//go:debug tlsmlkem=0
+
 package simtest_test
 
 import (

@@ -136,7 +136,7 @@ func (c *client) take(typ check.Type, o *unstructured.Unstructured, listed bool)
 	if c.objects[o.GetName()] = o; typ == check.Deleted {
 		delete(c.objects, o.GetName())
 	}
-	c.subject.addEvent(c.resource, event{Event: check.Event{Change: changeOf(typ, o), Inferred: listed}})
+	c.subject.addEvent(c.resource, check.Event{Change: changeOf(typ, o), Inferred: listed})
 }
 
 func (c *client) view() shelf {

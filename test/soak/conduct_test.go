@@ -1,14 +1,12 @@
 package soak
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/steadywatch/steadywatch/faults"
 	"github.com/steadywatch/steadywatch/internal/testkit/check"
+	"github.com/steadywatch/steadywatch/internal/testkit/record"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
@@ -36,41 +34,21 @@ func persistent(samples []check.Sample, storm span) error {
 	return check.Persistent(check.Timeline{Outages: []check.Outage{storm}, Samples: samples[max(0, len(samples)-1):]}, 3*rig.Patience)
 }
 
-// byRun divides requests at each restart, after which a subject knows nothing of its backoff.
-func byRun(requests []faults.Request, restarts []time.Time) [][]faults.Request {
-	runs := make([][]faults.Request, len(restarts)+1)
-	for _, r := range requests {
-		run, _ := slices.BinarySearchFunc(restarts, r.Start, time.Time.Compare)
-		runs[run] = append(runs[run], r)
-	}
-	return runs
-}
-
 // polite judges the pace of each stream, and of each document of discovery. A
 // refused dial does not say what it was for, so the streams share those evenly.
 //
-// heard says whether an answer is sure to have reached what made the next request.
-func polite(requests []faults.Request, streams int, heard func(faults.Request) bool) error {
-	paths := map[string][]check.Request{}
+// received says whether an answer is sure to have reached what made the next request.
+func polite(requests []faults.Request, restarts []time.Time, streams int, received func(faults.Request) bool) error {
+	var counted []check.Request
 	dials := 0
-	for _, r := range slices.SortedFunc(slices.Values(requests), func(a, b faults.Request) int { return cmp.Compare(a.ID, b.ID) }) {
+	for _, r := range requests {
 		if r.Verb == faults.VerbDial {
 			r.Path, dials = fmt.Sprint("dial ", dials%streams), dials+1
 		}
-		if !heard(r) {
-			r.RetryAfter = 0
-		}
-		if !r.IsContinuePage() {
-			paths[r.Path] = append(paths[r.Path], check.Request{
-				At: r.Start, Lists: r.Verb == faults.VerbList || r.IsStreamingList(), Answered: r.End, RetryAfter: r.RetryAfter,
-			})
+		if request := record.Request(r); !r.IsContinuePage() {
+			request.Stream, request.MayBeLost = r.Path, !received(r)
+			counted = append(counted, request)
 		}
 	}
-	var verdict error
-	for path, requests := range paths {
-		if err := check.Polite(requests); err != nil {
-			verdict = errors.Join(verdict, fmt.Errorf("%s: %w", path, err))
-		}
-	}
-	return verdict
+	return check.PoliteByStream(counted, restarts)
 }

@@ -15,30 +15,16 @@ import (
 	"github.com/steadywatch/steadywatch/internal/testkit/check"
 )
 
-// An event is one that a subject has reported.
-type event struct {
-	check.Event
-	old string // the version of the previous body, if it came too
-	at  time.Time
-
-	// lastWords marks the last event of a stream before its process was killed.
-	lastWords bool
-}
-
-func (e event) String() string {
-	return fmt.Sprintf("%s %v id=%.8s initial=%t inferred=%t last=%t", clock(e.at), e.Change, e.ID, e.Initial, e.Inferred, e.lastWords)
-}
-
 func clock(t time.Time) string { return t.Format("15:04:05.000") }
 
 // A stream is the record of one resource of one subject, in this round.
 type stream struct {
-	events  []event
+	events  []check.Event
 	samples []check.Sample
 }
 
-// A record is what a subject has done in this round.
-type record struct {
+// A history is what a subject has done in this round.
+type history struct {
 	reported chan struct{} // wakes whoever waits for the next event
 
 	mu       sync.Mutex
@@ -48,54 +34,54 @@ type record struct {
 	troubles []error // that need no checker
 }
 
-func (r *record) locked(do func()) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
+func (h *history) locked(do func()) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
 	do()
 }
 
-func (r *record) stream(resource string) (s stream) {
-	r.locked(func() {
-		s = stream{slices.Clone(r.streams[resource].events), slices.Clone(r.streams[resource].samples)}
+func (h *history) stream(resource string) (s stream) {
+	h.locked(func() {
+		s = stream{slices.Clone(h.streams[resource].events), slices.Clone(h.streams[resource].samples)}
 	})
 	return s
 }
 
-func (r *record) complain(err error) { r.locked(func() { r.troubles = append(r.troubles, err) }) }
+func (h *history) complain(err error) { h.locked(func() { h.troubles = append(h.troubles, err) }) }
 
-func (r *record) addEvent(resource string, e event) {
-	e.at = time.Now()
+func (h *history) addEvent(resource string, e check.Event) {
+	e.At = time.Now()
 	select {
-	case r.reported <- struct{}{}:
+	case h.reported <- struct{}{}:
 	default:
 	}
-	r.locked(func() { r.streams[resource].events = append(r.streams[resource].events, e) })
+	h.locked(func() { h.streams[resource].events = append(h.streams[resource].events, e) })
 }
 
-func (r *record) addRequest(request faults.Request) {
+func (h *history) addRequest(request faults.Request) {
 	if !request.End.IsZero() {
-		r.locked(func() { r.requests = append(r.requests, request) })
+		h.locked(func() { h.requests = append(h.requests, request) })
 	}
 }
 
-func (r *record) addOutput(text []byte) {
+func (h *history) addOutput(text []byte) {
 	var l line[metav1.PartialObjectMetadata]
 	if err := json.Unmarshal(text, &l); err != nil || l.Error != "" || l.Object == nil {
-		r.complain(errors.Join(fmt.Errorf("a line is no sound event: %s", text), err))
+		h.complain(errors.Join(fmt.Errorf("a line is no sound event: %s", text), err))
 		return
 	}
-	e := event{Event: check.Event{Change: changeOf(l.Type, l.Object), ID: l.ID, Initial: l.Initial, Inferred: l.Inferred}}
+	e := check.Event{Change: changeOf(l.Type, l.Object), ID: l.ID, Initial: l.Initial, Inferred: l.Inferred}
 	if l.OldObject != nil {
-		e.old = changeOf(check.Modified, l.OldObject).ResourceVersion
+		e.OldVersion = changeOf(check.Modified, l.OldObject).ResourceVersion
 	}
-	r.addEvent(l.Resource, e)
+	h.addEvent(l.Resource, e)
 }
 
-func (r *record) noteCrash() {
-	r.locked(func() {
-		for _, s := range r.streams {
+func (h *history) noteCrash() {
+	h.locked(func() {
+		for _, s := range h.streams {
 			if len(s.events) > 0 {
-				s.events[len(s.events)-1].lastWords = true
+				s.events[len(s.events)-1].BeforeCrash = true
 			}
 		}
 	})

@@ -116,8 +116,12 @@ func (c *campaign) report(r *round, err error) string {
 		}
 		fmt.Fprintf(&b, "=== %s FAILED: %v\n", t.name, t.verdict)
 		for _, resource := range t.resources {
-			section(&b, "the writes to "+resource, c.world.truths[resource].writes)
-			section(&b, "the events of "+resource, t.stream(resource).events)
+			section(&b, "the writes to "+resource, c.world.truths[resource].Written)
+			var events []string
+			for _, e := range t.stream(resource).events {
+				events = append(events, fmt.Sprintf("%s %v id=%.8s initial=%t inferred=%t last=%t", clock(e.At), e.Change, e.ID, e.Initial, e.Inferred, e.BeforeCrash))
+			}
+			section(&b, "the events of "+resource, events)
 		}
 		t.locked(func() {
 			var requests []string

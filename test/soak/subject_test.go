@@ -32,7 +32,7 @@ const sampleEvery = 500 * time.Millisecond
 // [rig.Process], which keeps every run's transcripts until the test ends.
 type subject struct {
 	role
-	record
+	history
 	orders  orders
 	dir     string
 	path    *faults.Proxy
@@ -216,8 +216,8 @@ func (s *subject) sample(ctx context.Context) {
 			if s.program == proxyCommand && status.LastProof.IsZero() && time.Since(status.Since) < s.orders.Silence {
 				continue // A client's new watch counts as live until it has failed.
 			}
-			if record := s.streams[status.Resource]; record != nil {
-				record.samples = append(record.samples, check.Sample{At: at, Live: status.Live, LastProof: status.LastProof, Cause: status.Error})
+			if stream := s.streams[status.Resource]; stream != nil {
+				stream.samples = append(stream.samples, check.Sample{At: at, Live: status.Live, LastProof: status.LastProof, Cause: status.Error})
 			}
 		}
 	})

@@ -62,11 +62,22 @@ func (t *trial) beginCalm() {
 
 func (t *trial) lag() time.Duration { return time.Duration(t.campaign.lag.Load()) }
 
-func (t *trial) hearing(resource string) hearing {
-	h := hearing{truth: *t.campaign.world.truths[resource], harm: t.harm(), restoredAt: t.round.restoredAt, lag: t.lag(), keep: t.keep, when: t.when}
-	h.unmarked = t.program == proxyCommand && h.harm != harmless
-	h.unsaved = resource == secrets && t.store && h.harm != harmless
-	return h
+// commitDelay is how far a crash may set a subject back. A commit takes a tenth of
+// a second on an idle machine, and the rest is for a busy disk.
+const commitDelay = 3 * time.Second
+
+func (t *trial) judge(resource string, events []check.Event) (undone int, _ error) {
+	round, harm := *t.campaign.world.truths[resource], t.harm()
+	round.Continued, round.KeepObjects, round.When = true, t.keep, t.when
+	round.Exceptions = check.Exceptions{
+		Gap:         harm >= gap,
+		Hidden:      harm == withheld,
+		Unmarked:    t.program == proxyCommand,
+		OldUnsaved:  harm >= gap && resource == secrets && t.store,
+		RestoredAt:  t.round.restoredAt,
+		CommitDelay: commitDelay + t.lag(),
+	}
+	return round.Judge(events)
 }
 
 // caughtUp is Complete, Ordered, Once, Truthful and Persistent.
@@ -85,7 +96,7 @@ func (t *trial) caughtUp(ctx context.Context) error {
 		if t.blind() {
 			continue
 		}
-		void, err := t.hearing(resource).judge(s.events)
+		void, err := t.judge(resource, s.events)
 		if err != nil {
 			return fmt.Errorf("%s: %w", resource, err)
 		}
@@ -153,10 +164,7 @@ func (t *trial) conclude(ctx context.Context) {
 		}
 	}
 	t.locked(func() {
-		t.verdict = errors.Join(t.verdict, errors.Join(t.troubles...))
-		for _, run := range byRun(t.requests, t.runs) {
-			t.verdict = errors.Join(t.verdict, polite(run, len(t.resources), t.heard))
-		}
+		t.verdict = errors.Join(t.verdict, errors.Join(t.troubles...), polite(t.requests, t.runs, len(t.resources), t.heard))
 	})
 	if t.ends == nil {
 		t.verdict = errors.Join(t.verdict, t.measure(ctx))

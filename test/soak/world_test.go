@@ -67,19 +67,6 @@ func changeOf(typ check.Type, o metav1.Object) check.Change {
 	return check.Change{Type: typ, Name: o.GetName(), UID: string(o.GetUID()), ResourceVersion: version + "#" + serialOf(o)}
 }
 
-// A write is a change to the selection.
-type write struct {
-	check.Change
-	ready    bool
-	restored bool // it was made after a restore, on the new timeline
-}
-
-// A truth is what has happened to one resource in this round.
-type truth struct {
-	writes []write
-	before int // so many only state what existed at the round's start
-}
-
 // shelf is the objects of one resource by name, whether selected or not.
 type shelf map[string]*unstructured.Unstructured
 
@@ -87,7 +74,7 @@ type shelf map[string]*unstructured.Unstructured
 type world struct {
 	namespace string
 	shelves   map[string]shelf
-	truths    map[string]*truth
+	truths    map[string]*check.Round
 	writes    int
 
 	backup   string
@@ -98,9 +85,9 @@ type world struct {
 func newWorld(t *testing.T) *world {
 	t.Helper()
 	plane.InstallCRD(t, widgetCRD)
-	w := &world{namespace: plane.Namespace(t), shelves: map[string]shelf{}, truths: map[string]*truth{}}
+	w := &world{namespace: plane.Namespace(t), shelves: map[string]shelf{}, truths: map[string]*check.Round{}}
 	for _, resource := range resources {
-		w.shelves[resource], w.truths[resource] = shelf{}, new(truth)
+		w.shelves[resource], w.truths[resource] = shelf{}, new(check.Round)
 		for _, name := range []string{"still", "object-0", "object-1", "object-2"} {
 			rig.Must(t, w.write(t.Context(), intent{resource: resource, name: name}))
 		}
@@ -112,9 +99,9 @@ func newWorld(t *testing.T) *world {
 func (w *world) forget() {
 	w.restored = false
 	for resource, objects := range w.shelves {
-		w.truths[resource] = new(truth)
+		w.truths[resource] = new(check.Round)
 		w.recordAll(resource, nil, objects)
-		w.truths[resource].before = len(w.truths[resource].writes)
+		w.truths[resource].Before = len(w.truths[resource].Written)
 	}
 }
 
@@ -179,7 +166,7 @@ func isShown(o *unstructured.Unstructured) bool { return o != nil && o.GetLabels
 func (w *world) record(resource string, from, to *unstructured.Unstructured) {
 	note := func(typ check.Type, o *unstructured.Unstructured) {
 		t := w.truths[resource]
-		t.writes = append(t.writes, write{changeOf(typ, o), typ != check.Deleted && isReady(o), w.restored})
+		t.Written = append(t.Written, check.Write{Change: changeOf(typ, o), Ready: typ != check.Deleted && isReady(o), AfterRestore: w.restored})
 	}
 	switch {
 	case from == to:

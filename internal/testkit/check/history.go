@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"time"
 )
 
 // Type says what happened to an object, spelled as in a watch.
@@ -37,6 +38,11 @@ type Event struct {
 	Change
 	ID                string // may be empty
 	Initial, Inferred bool
+
+	// Only a [Round] reads these.
+	At          time.Time
+	OldVersion  string // of the previous body, if that came too
+	BeforeCrash bool   // it is the stream's last event before its process was killed
 }
 
 func (e Event) watched() bool { return !e.Initial && !e.Inferred }

@@ -27,7 +27,7 @@ const (
 	watch
 )
 
-// call is a client's request, parsed.
+// clientRequest is a client's request, parsed.
 type clientRequest struct {
 	verb      verb
 	selection api.Selection

@@ -85,18 +85,15 @@ type snapshotStore struct {
 // openWatch is a watch that may store a snapshot when it ends.
 type openWatch struct {
 	scope scope
-	gone  <-chan struct{} // the client
+	gone  func() error // not nil once the client has gone
 	ended chan struct{}
 }
 
 // trackWatch notes a watch that lasts as long as ctx, until the result is called.
 func (st *snapshotStore) trackWatch(ctx context.Context, s scope) (done func()) {
-	w := &openWatch{s, ctx.Done(), make(chan struct{})}
+	w := &openWatch{s, ctx.Err, make(chan struct{})}
 	st.mu.Lock()
 	defer st.mu.Unlock()
-	if st.open == nil {
-		st.open = map[*openWatch]struct{}{}
-	}
 	st.open[w] = struct{}{}
 	return func() {
 		st.mu.Lock()
@@ -112,12 +109,8 @@ func (st *snapshotStore) waitForClosing(s scope) {
 	var closing []*openWatch
 	st.mu.Lock()
 	for w := range st.open {
-		select {
-		case <-w.gone:
-			if w.scope == s {
-				closing = append(closing, w)
-			}
-		default:
+		if w.scope == s && w.gone() != nil {
+			closing = append(closing, w)
 		}
 	}
 	st.mu.Unlock()
@@ -247,16 +240,13 @@ func (st *snapshotStore) expire(now time.Time) {
 
 // evict asks about each waiting snapshot once, oldest first.
 func (st *snapshotStore) evict(unwanted func(*snapshot) bool) {
-	kept := st.waiting[:0]
-	for _, snap := range st.waiting {
-		if unwanted(snap) {
-			st.release(snap)
-		} else {
-			kept = append(kept, snap)
+	st.waiting = slices.DeleteFunc(st.waiting, func(snap *snapshot) bool {
+		if !unwanted(snap) {
+			return false
 		}
-	}
-	clear(st.waiting[len(kept):])
-	st.waiting = kept
+		st.release(snap)
+		return true
+	})
 }
 
 // latestEvents is the set of events at the latest version. A stream without a ledger

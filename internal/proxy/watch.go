@@ -3,7 +3,6 @@ package proxy
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"time"
 
@@ -35,14 +34,8 @@ type clientWatch struct {
 	lastChange, lastBookmark ledger.Version
 }
 
-var (
-	errTimeout = errors.New("the watch has lasted as long as it asked")
-
-	errUnfinished = errors.New("the watch ended before all of its first objects had come")
-
-	// errForward says that only the client's own request can bring the answer.
-	errForward = errors.New("the request must be forwarded")
-)
+// errForward says that only the client's own request can bring the answer.
+var errForward = errors.New("the request must be forwarded")
 
 // refusedError is the server's answer to the opening of a watch.
 type refusedError struct{ answer *api.Error }
@@ -56,7 +49,7 @@ func (h *Healer) serveWatch(w http.ResponseWriter, r *http.Request, c clientRequ
 	ctx := r.Context()
 	if c.timeout > 0 {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, c.timeout, errTimeout)
+		ctx, cancel = context.WithTimeout(ctx, c.timeout)
 		defer cancel()
 	}
 	// The engine would begin these with another request, to which the server may
@@ -86,10 +79,10 @@ func (h *Healer) serveWatch(w http.ResponseWriter, r *http.Request, c clientRequ
 		cw.out.fail(refused.answer.Status())
 	case errors.Is(err, stream.ErrGap):
 		h.config.Logger.Info("history is gone and cannot be healed; the client gets a 410", "stream", c.name())
-		cw.out.fail(expired(err))
+		cw.out.fail(expired(err.Error()))
 	case cw.listing && !cw.initialEvents && !cw.lastChange.IsZero():
 		// After a clean end the client would resume, and never get the other objects.
-		cw.out.fail(expired(errUnfinished))
+		cw.out.fail(expired("the watch ended before all of its first objects had come"))
 	default:
 		cw.out.open(nil, wire.JSON) // To the client, a watch in which nothing happened.
 	}
@@ -97,10 +90,10 @@ func (h *Healer) serveWatch(w http.ResponseWriter, r *http.Request, c clientRequ
 }
 
 // expired tells a client to begin again.
-func expired(why error) metav1.Status {
+func expired(why string) metav1.Status {
 	return metav1.Status{
 		Status: metav1.StatusFailure, Code: http.StatusGone, Reason: metav1.StatusReasonExpired,
-		Message: fmt.Sprintf("too old resource version: %v", why),
+		Message: "too old resource version: " + why,
 	}
 }
 

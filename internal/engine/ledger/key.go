@@ -20,8 +20,8 @@ func (l *Ledger) KeyOf(buf []byte, o *wire.Object) []byte {
 		return key
 	}
 	own := append(append(key, '/'), o.UID...)
-	_, filed := l.Get(own)
-	if first, taken := l.Get(key); filed || taken && first.UID != ParseUID(o.UID) {
+	_, exists := l.Get(own)
+	if first, taken := l.Get(key); exists || taken && first.UID != ParseUID(o.UID) {
 		return own
 	}
 	return key

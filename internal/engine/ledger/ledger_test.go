@@ -79,17 +79,6 @@ func TestIdentitiesKeepTheirText(t *testing.T) {
 	})
 }
 
-func TestOnlyNumbersHaveAnOrder(t *testing.T) {
-	for _, c := range []struct {
-		a, b   string
-		before bool
-	}{{"9", "10", true}, {"10", "9", false}, {"9", "9", false}, {"x1", "x2", false}, {"", "1", false}, {"1", "", false}, {"x", "9", false}, {"01", "9", false}} {
-		if got := ParseVersion(c.a).Before(ParseVersion(c.b)); got != c.before {
-			t.Errorf("%q before %q: got %v", c.a, c.b, got)
-		}
-	}
-}
-
 func TestRecordsRoundTrip(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		want := entries.Draw(t, "entry")

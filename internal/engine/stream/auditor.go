@@ -265,11 +265,11 @@ func (a *auditor) close(v auditResult) {
 		a.listNotBefore = c.ended.Add(max(a.timing.grace(), 4*c.ended.Sub(c.began)))
 	}
 	if v == agreed {
-		rest := time.Duration(tries) * a.timing.watch()
+		wait := time.Duration(tries) * a.timing.watch()
 		if a.every > 0 {
-			rest = min(rest, a.every)
+			wait = min(wait, a.every)
 		}
-		a.outOfOrderNotBefore = c.began.Add(rest)
+		a.outOfOrderNotBefore = c.began.Add(wait)
 		if a.repairs = 0; a.required == auditNone {
 			a.markClean()
 		}

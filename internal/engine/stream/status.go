@@ -11,6 +11,7 @@ import (
 
 	"github.com/steadywatch/steadywatch/internal/engine/ledger"
 	"github.com/steadywatch/steadywatch/internal/kube/api"
+	"github.com/steadywatch/steadywatch/internal/support/backoff"
 	"github.com/steadywatch/steadywatch/internal/support/outage"
 )
 
@@ -76,16 +77,10 @@ func (r *reporter) snapshot() Status {
 	return r.status
 }
 
-func (r *reporter) resolved(resource api.Resource) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.status.Resource = resource
-}
+func (r *reporter) resolved(resource api.Resource) { r.update(func() { r.status.Resource = resource }) }
 
 func (r *reporter) moved(position ledger.Version) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.status.ResourceVersion = position
+	r.update(func() { r.status.ResourceVersion = position })
 }
 
 func (r *reporter) enter(state State) {
@@ -229,23 +224,16 @@ func (r *reporter) consumerWasSlow() (overdue bool) {
 // limit does not.
 func (r *reporter) startSilenceTimer() (stop func()) {
 	r.resumeSilenceTimer()
-	done, stopped := make(chan struct{}), make(chan struct{})
-	go func() {
-		defer close(stopped)
-		timer := time.NewTimer(r.maxSilence)
-		defer timer.Stop()
-		for {
-			select {
-			case <-done:
-				return
-			case <-timer.C:
-				timer.Reset(r.checkSilence())
-			}
+	ctx, cancel := context.WithCancel(context.Background())
+	var timer sync.WaitGroup
+	timer.Go(func() {
+		for wait := r.maxSilence; backoff.Sleep(ctx, wait) == nil; {
+			wait = r.checkSilence()
 		}
-	}()
+	})
 	return func() {
-		close(done)
-		<-stopped
+		cancel()
+		timer.Wait()
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.status.State, r.status.Live, r.status.Since = Stopped, false, time.Now()

@@ -70,7 +70,7 @@ type Stream struct {
 	report   *reporter
 	watchdog watchdog
 	pace     *pace
-	pager    pager      // of the list under way
+	pager    pager      // of the list in progress
 	altered  alteration // the same
 	auditor  auditor
 	deselect deselectState

@@ -11,20 +11,18 @@ import (
 	"testing"
 
 	bolt "go.etcd.io/bbolt"
+
+	"github.com/steadywatch/steadywatch/internal/testkit"
 )
 
-func intactFile(f *testing.F, want map[string][]byte) []byte {
-	f.Helper()
-	dir := f.TempDir()
-	s := must(Open(dir))
+func intactFile(tb testing.TB, want map[string][]byte) []byte {
+	tb.Helper()
+	s := testkit.Value(Open(tb.TempDir()))
 	var used int64
 	// bbolt takes a bad header for a torn commit, and uses the one before.
-	err := errors.Join(s.Commit(f.Context(), want, nil), s.Commit(f.Context(), nil, nil),
-		s.db.View(func(tx *bolt.Tx) error { used = tx.Size(); return nil }), s.Close())
-	if err != nil {
-		f.Fatal(err)
-	}
-	return must(os.ReadFile(filepath.Join(dir, fileName)))[:used]
+	testkit.Must(tb, errors.Join(s.Commit(tb.Context(), want, nil), s.Commit(tb.Context(), nil, nil),
+		s.db.View(func(tx *bolt.Tx) error { used = tx.Size(); return nil }), s.Close()))
+	return testkit.Value(os.ReadFile(s.path))[:used]
 }
 
 // FuzzDamage takes four bytes for each change: a page, a place in it, and a value.
@@ -54,18 +52,18 @@ func FuzzDamage(f *testing.F) {
 		}
 		dir := t.TempDir()
 		path := filepath.Join(dir, fileName)
-		ok(t, os.WriteFile(path, file, 0o600))
+		testkit.Must(t, os.WriteFile(path, file, 0o600))
 		s, err := Open(dir)
 		if err != nil {
 			refused := errors.Is(err, ErrDamaged) || strings.Contains(err.Error(), "upgrade")
-			if !refused || bytes.Equal(file, intact) || !bytes.Equal(must(os.ReadFile(path)), file) {
+			if !refused || bytes.Equal(file, intact) || !bytes.Equal(testkit.Value(os.ReadFile(path)), file) {
 				t.Fatalf("a wrong refusal, or one that changed the file: %v", err)
 			}
 			return
 		}
 		defer s.Close()
 		s.db.NoSync = true
-		ok(t, s.Commit(t.Context(), objects(1), nil))
+		testkit.Must(t, s.Commit(t.Context(), objects(1), nil))
 		if !maps.EqualFunc(contents(t, s), want, bytes.Equal) {
 			t.Fatal("it opened with other contents")
 		}

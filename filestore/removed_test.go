@@ -7,43 +7,37 @@ import (
 	"runtime"
 	"strings"
 	"testing"
-)
 
-func keysIn(t *testing.T, dir string) (keys string) {
-	t.Helper()
-	s := must(Open(dir))
-	ok(t, s.Scan(t.Context(), "", func(key string, _ []byte) error { keys += key; return nil }))
-	ok(t, s.Close())
-	return keys
-}
+	"github.com/steadywatch/steadywatch/internal/testkit"
+)
 
 func TestRemovedFileIsWrittenAgain(t *testing.T) {
 	if runtime.GOOS == "windows" {
 		t.Skip("an open file cannot be removed")
 	}
 	dir := filepath.Join(t.TempDir(), "state")
-	s := must(Open(dir))
+	s := testkit.Value(Open(dir))
 	commit := func(key string) error { return s.Commit(t.Context(), map[string][]byte{key: nil}, nil) }
-	ok(t, commit("a"))
-	ok(t, os.RemoveAll(dir))
-	ok(t, commit("b"))
+	testkit.Must(t, commit("a"))
+	testkit.Must(t, os.RemoveAll(dir))
+	testkit.Must(t, commit("b"))
 	if _, err := Open(dir); !errors.Is(err, ErrInUse) {
 		t.Fatalf("the new file is not locked: %v", err)
 	}
 
-	ok(t, os.RemoveAll(dir))
-	ok(t, must(Open(dir)).Close())
+	testkit.Must(t, os.RemoveAll(dir))
+	testkit.Must(t, testkit.Value(Open(dir)).Close())
 	if err := commit("c"); err == nil || !strings.Contains(err.Error(), "was replaced") {
 		t.Errorf("a commit beside another file gave %v", err)
 	}
 
-	ok(t, os.RemoveAll(dir))
-	ok(t, s.Close())
-	if keys := keysIn(t, dir); keys != "ab" {
-		t.Errorf("got the keys %q", keys)
-	}
-	ok(t, os.RemoveAll(dir))
-	ok(t, s.Close())
+	testkit.Must(t, os.RemoveAll(dir))
+	testkit.Must(t, s.Close())
+	reopened := testkit.Value(Open(dir))
+	testkit.Equal(t, contents(t, reopened), map[string][]byte{"a": {}, "b": {}})
+	testkit.Must(t, reopened.Close())
+	testkit.Must(t, os.RemoveAll(dir))
+	testkit.Must(t, s.Close())
 	if _, err := os.Stat(dir); err == nil {
 		t.Error("a closed store has made its directory")
 	}

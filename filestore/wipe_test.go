@@ -1,4 +1,4 @@
-package filestore_test
+package filestore
 
 import (
 	"bytes"
@@ -6,26 +6,15 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
-
-	"github.com/steadywatch/steadywatch/filestore"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 )
 
 func TestWipeLeavesNoRemainsAndIsSafeToInterrupt(t *testing.T) {
-	must := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
 	dir := t.TempDir()
-	path := filepath.Join(dir, "state.db")
-	store, err := filestore.Open(dir)
-	must(err)
+	store := testkit.Value(Open(dir))
 	old, want := map[string][]byte{}, map[string][]byte{}
 	for i := range 60 {
 		old[fmt.Sprint(i)] = bytes.Repeat([]byte("hunter2"), 1+i*i/4) // Some take several pages.
@@ -34,28 +23,18 @@ func TestWipeLeavesNoRemainsAndIsSafeToInterrupt(t *testing.T) {
 		}
 	}
 	deletes := slices.DeleteFunc(slices.Collect(maps.Keys(old)), func(key string) bool { return want[key] != nil })
-	must(errors.Join(store.Commit(t.Context(), old, nil), store.Commit(t.Context(), want, deletes)))
-	before, err := os.ReadFile(path)
-	must(err)
-	must(errors.Join(store.Wipe(t.Context()), store.Close()))
-	after, err := os.ReadFile(path)
-	must(err)
+	testkit.Must(t, errors.Join(store.Commit(t.Context(), old, nil), store.Commit(t.Context(), want, deletes)))
+	before := testkit.Value(os.ReadFile(store.path))
+	testkit.Must(t, errors.Join(store.Wipe(t.Context()), store.Close()))
+	after := testkit.Value(os.ReadFile(store.path))
 	if had, has := bytes.Contains(before, []byte("hunter2")), bytes.Contains(after, []byte("hunter2")); !had || has {
 		t.Fatalf("a replaced value is in the file before: %v, and after: %v", had, has)
 	}
 
 	for cut := 0; cut <= len(after); cut += len(after) / 16 {
-		must(os.WriteFile(path, slices.Concat(after[:cut], before[cut:]), 0o600))
-		store, err := filestore.Open(dir)
-		must(err)
-		got := map[string][]byte{}
-		must(store.Scan(t.Context(), "", func(key string, value []byte) error {
-			got[key] = bytes.Clone(value)
-			return nil
-		}))
-		must(store.Close())
-		if diff := cmp.Diff(want, got); diff != "" {
-			t.Fatalf("after a crash at byte %d (-want +got):\n%s", cut, diff)
-		}
+		testkit.Must(t, os.WriteFile(store.path, slices.Concat(after[:cut], before[cut:]), 0o600))
+		reopened := testkit.Value(Open(dir))
+		testkit.Equal(t, contents(t, reopened), want, fmt.Sprint("after a crash at byte ", cut))
+		testkit.Must(t, reopened.Close())
 	}
 }

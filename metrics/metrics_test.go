@@ -3,7 +3,6 @@ package metrics_test
 import (
 	"fmt"
 	"maps"
-	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -17,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/metrics"
 )
 
@@ -34,23 +34,16 @@ func (s *source) BusyTime() steadywatch.BusyTime { return s.busy }
 
 func unresolved() *source { return &source{status: []steadywatch.Status{{Name: "widgets"}}} }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // scrape returns each series under its name and its label values, which are in
 // the order of the labels' names.
 func scrape(t *testing.T, collectors ...prometheus.Collector) map[string]float64 {
 	t.Helper()
 	registry := prometheus.NewPedanticRegistry()
 	for _, c := range collectors {
-		must(t, registry.Register(c))
+		testkit.Must(t, registry.Register(c))
 	}
 	families, err := registry.Gather()
-	must(t, err)
+	testkit.Must(t, err)
 	all := map[string]float64{}
 	for _, f := range families {
 		for _, m := range f.GetMetric() {
@@ -163,7 +156,7 @@ func TestEveryCauseAndTypeStartsAtZero(t *testing.T) {
 		{"../internal/kube/api/error.go", "Cause", "steadywatch_reconnects_total %s widgets w"},
 		{"../event.go", "EventType", "steadywatch_events_total widgets %s w"},
 	} {
-		values := findAll(read(t, declared.file), declared.typ+` += "(.+?)"`)
+		values := findAll(testkit.Read(t, declared.file), declared.typ+` += "(.+?)"`)
 		if len(values) == 0 {
 			t.Errorf("%s declares no %s", declared.file, declared.typ)
 		}
@@ -200,7 +193,7 @@ func TestWatchersShareARegistry(t *testing.T) {
 
 func TestBadLabelFailsTheScrape(t *testing.T) {
 	registry := prometheus.NewRegistry()
-	must(t, registry.Register(metrics.NewCollector("w", &source{status: []steadywatch.Status{{Name: "\xff"}}})))
+	testkit.Must(t, registry.Register(metrics.NewCollector("w", &source{status: []steadywatch.Status{{Name: "\xff"}}})))
 	if _, err := registry.Gather(); err == nil || !strings.Contains(err.Error(), "UTF-8") {
 		t.Errorf("got %v, want an error about UTF-8", err)
 	}
@@ -214,7 +207,7 @@ func TestPromlint(t *testing.T) {
 }
 
 func TestManualMatchesTheMetrics(t *testing.T) {
-	manual := read(t, "../docs/reference/metrics-and-logs.md")
+	manual := testkit.Read(t, "../docs/reference/metrics-and-logs.md")
 	var names []string
 	for series := range scrape(t, metrics.NewCollector("w", unresolved())) {
 		words := strings.Fields(series)
@@ -233,13 +226,6 @@ func TestManualMatchesTheMetrics(t *testing.T) {
 			t.Errorf("the manual lists %s, which does not exist", family)
 		}
 	}
-}
-
-func read(t *testing.T, path string) string {
-	t.Helper()
-	text, err := os.ReadFile(path)
-	must(t, err)
-	return string(text)
 }
 
 // findAll returns the first group of each match.

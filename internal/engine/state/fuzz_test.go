@@ -34,7 +34,7 @@ func FuzzLoad(f *testing.F) {
 	f.Fuzz(func(t *testing.T, header []byte, key string, value []byte) {
 		store := records{key: value}
 		store[metaKey] = header
-		saved, err := Load(t.Context(), store)
+		loaded, err := Load(t.Context(), store)
 		if err != nil {
 			if !strings.HasPrefix(err.Error(), "the saved state ") {
 				t.Fatalf("an error that does not say what to do: %v", err)
@@ -42,21 +42,21 @@ func FuzzLoad(f *testing.F) {
 			return
 		}
 		var m meta
-		if err := kjson.Unmarshal(header, &m); err != nil || m != (meta{Format, saved.Server()}) || m.Server == "" {
-			t.Fatalf("the server is %q, and apimachinery reads %+v, %v", saved.Server(), m, err)
+		if err := kjson.Unmarshal(header, &m); err != nil || m != (meta{Format, loaded.Server()}) || m.Server == "" {
+			t.Fatalf("the server is %q, and apimachinery reads %+v, %v", loaded.Server(), m, err)
 		}
-		if got, want := len(saved.Streams()) == 1, strings.HasPrefix(key, streamPrefix); got != want {
-			t.Fatalf("%q gave the streams %v", key, saved.Streams())
+		if got, want := len(loaded.Streams()) == 1, strings.HasPrefix(key, streamPrefix); got != want {
+			t.Fatalf("%q gave the streams %v", key, loaded.Streams())
 		}
-		for id, got := range saved.Streams() {
+		for id, got := range loaded.Streams() {
 			var want Stream
 			if err := kjson.Unmarshal(value, &want); err != nil || got != want {
 				t.Fatalf("got %+v, and apimachinery reads %+v, %v", got, want, err)
 			}
-			saved.journal.putStream(id, got)
-			saved, _ := saved.Take()
+			loaded.journal.putStream(id, got)
+			saved, _ := loaded.Take()
 			saved[metaKey] = header
-			if again, err := Load(t.Context(), records(saved)); err != nil || !maps.Equal(again.Streams(), saved.Streams()) {
+			if again, err := Load(t.Context(), records(saved)); err != nil || !maps.Equal(again.Streams(), loaded.Streams()) {
 				t.Fatalf("saved again as %q: %v", saved, err)
 			}
 		}

@@ -9,6 +9,8 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/steadywatch/steadywatch/internal/testkit"
 )
 
 // BenchmarkScanner is the reason that the scanner exists. The two alternate, so
@@ -50,7 +52,7 @@ func (l *loop) Read(p []byte) (int, error) {
 
 func BenchmarkEvent(b *testing.B) {
 	var pod corev1.Pod
-	if err := json.Unmarshal(must(os.ReadFile("../../../test/testdata/pod.json")), &pod); err != nil {
+	if err := json.Unmarshal(testkit.Value(os.ReadFile("../../../test/testdata/pod.json")), &pod); err != nil {
 		b.Fatal(err)
 	}
 	pod.ResourceVersion = "1234567"
@@ -58,7 +60,7 @@ func BenchmarkEvent(b *testing.B) {
 		b.Run(name, func(b *testing.B) {
 			events := NewEventReader(&loop{data: bytes.Repeat(frame(b, Format(f), "MODIFIED", &pod), 16)}, Format(f), configMaps)
 			for b.Loop() {
-				must(events.Next())
+				testkit.Value(events.Next())
 			}
 		})
 	}

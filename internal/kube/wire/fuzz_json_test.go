@@ -18,6 +18,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer/streaming"
 	kjson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/steadywatch/steadywatch/internal/testkit"
 )
 
 // Where typed and unstructured decoding differ, as for a name that comes twice or
@@ -171,7 +173,7 @@ func oracleJSONList(stream []byte) (v expected[listing]) {
 		Version  string `json:"resourceVersion"`
 		Continue string `json:"continue"`
 	}
-	if v.err = kjson.Unmarshal(must(json.Marshal(list.Object["metadata"])), &meta); v.err != nil {
+	if v.err = kjson.Unmarshal(testkit.Value(json.Marshal(list.Object["metadata"])), &meta); v.err != nil {
 		return v
 	}
 

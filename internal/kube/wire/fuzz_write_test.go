@@ -10,6 +10,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/steadywatch/steadywatch/internal/testkit"
 )
 
 // FuzzWriters has apimachinery read what the proxy would write.
@@ -23,11 +25,11 @@ func FuzzWriters(f *testing.F) {
 		typ := metav1.TypeMeta{APIVersion: apiVersion, Kind: kind}
 		object := metav1.PartialObjectMetadata{TypeMeta: typ, ObjectMeta: metav1.ObjectMeta{Name: name, ResourceVersion: version}}
 		for _, format := range []Format{JSON, Protobuf} {
-			body, text := must(object.Marshal()), func(s string) string { return s }
+			body, text := testkit.Value(object.Marshal()), func(s string) string { return s }
 			if format == JSON {
 				object := object
 				object.TypeMeta = configMaps
-				body, text = must(json.Marshal(object)), func(s string) string { return string([]rune(s)) }
+				body, text = testkit.Value(json.Marshal(object)), func(s string) string { return string([]rune(s)) }
 			}
 			stream := AppendEvent(nil, watch.Deleted, typ, body)
 			stream = AppendBookmark(stream, format, typ, version, end)
@@ -42,7 +44,7 @@ func FuzzWriters(f *testing.F) {
 				want[0].APIVersion, want[0].Kind, want[0].Body = configMaps.APIVersion, configMaps.Kind, decodedLine(t, body)
 				want[2].Status.TypeMeta = metav1.TypeMeta{APIVersion: "v1", Kind: "Status"}
 
-				table, row, columns := metav1.TypeMeta{APIVersion: "meta.k8s.io/v1", Kind: "Table"}, []byte(`{"object":`+string(body)+`}`), must(json.Marshal([]string{message}))
+				table, row, columns := metav1.TypeMeta{APIVersion: "meta.k8s.io/v1", Kind: "Table"}, []byte(`{"object":`+string(body)+`}`), testkit.Value(json.Marshal([]string{message}))
 				stream = AppendRow(AppendRow(stream, watch.Added, table, version, columns, row), watch.Added, table, version, nil, row)
 				wantRow := reading{
 					Type: watch.Added, APIVersion: table.APIVersion, Kind: table.Kind, Name: text(name), Version: text(version),

@@ -16,6 +16,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
+
+	"github.com/steadywatch/steadywatch/internal/testkit"
 )
 
 var configMaps = metav1.TypeMeta{APIVersion: "v1", Kind: "ConfigMap"}
@@ -37,26 +39,19 @@ func configMap(name, version string) *corev1.ConfigMap {
 func encode(tb testing.TB, f Format, o runtime.Object) []byte {
 	tb.Helper()
 	if f == JSON {
-		return must(json.Marshal(o))
+		return testkit.Value(json.Marshal(o))
 	}
-	return must(runtime.Encode(protobuf.NewSerializer(nil, nil), o))
+	return testkit.Value(runtime.Encode(protobuf.NewSerializer(nil, nil), o))
 }
 
 func frame(tb testing.TB, f Format, typ string, o runtime.Object) []byte {
 	tb.Helper()
 	e := metav1.WatchEvent{Type: typ, Object: runtime.RawExtension{Raw: encode(tb, f, o)}}
 	if f == JSON {
-		return append(must(json.Marshal(e)), '\n')
+		return append(testkit.Value(json.Marshal(e)), '\n')
 	}
-	message := must(e.Marshal())
+	message := testkit.Value(e.Marshal())
 	return append(binary.BigEndian.AppendUint32(nil, uint32(len(message))), message...)
-}
-
-func must[V any](v V, err error) V {
-	if err != nil {
-		panic(err)
-	}
-	return v
 }
 
 func identity(o *Object) string {
@@ -140,7 +135,7 @@ func TestListsAreReadWholeOrNotAtAll(t *testing.T) {
 		if err != nil || page != (Page{list.TypeMeta, "100", "next"}) || !cmp.Equal(got, []string{"shop a u1 90", "shop b u1 12"}) {
 			t.Fatalf("got %+v, %v, %v", page, got, err)
 		}
-		watched := must(NewEventReader(bytes.NewReader(frame(t, f, "ADDED", configMap("a", "90"))), f, configMaps).Next())
+		watched := testkit.Value(NewEventReader(bytes.NewReader(frame(t, f, "ADDED", configMap("a", "90"))), f, configMaps).Next())
 		if !bytes.Equal(first, watched.Object.Body) {
 			t.Errorf("a list item's body differs from the watch's:\n%.80q\n%.80q", first, watched.Object.Body)
 		}
@@ -217,7 +212,7 @@ func TestReadingAnEventAllocatesNothing(t *testing.T) {
 	formats(t, func(t *testing.T, f Format) {
 		t.Helper()
 		reader := NewEventReader(bytes.NewReader(bytes.Repeat(frame(t, f, "MODIFIED", configMap("a", "7")), 1001)), f, configMaps)
-		if n := testing.AllocsPerRun(1000, func() { must(reader.Next()) }); n > 0 {
+		if n := testing.AllocsPerRun(1000, func() { testkit.Value(reader.Next()) }); n > 0 {
 			t.Errorf("%v allocations an event", n)
 		}
 	})

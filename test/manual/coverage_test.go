@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/steadywatch/steadywatch/test/controlplane"
+	"github.com/steadywatch/steadywatch/test/rig"
 )
 
 // A check runs the samples that it matches, each in a test of its own. Patterns
@@ -76,14 +77,13 @@ func TestSamples(t *testing.T) {
 	t.Parallel()
 	cluster.InstallCRD(t, widgets)
 	// A hundred at once would overload a small server, and put its errors in their output.
-	slots := make(chan struct{}, 16)
+	limit := make(rig.Limit, 16)
 	for _, m := range plan(t, allSamples(t), checks) {
 		t.Run(strings.TrimPrefix(m.place, "docs/"), func(t *testing.T) {
 			t.Log(m.text)
 			r := newReader(t, m.with)
 			t.Parallel()
-			slots <- struct{}{}
-			defer func() { <-slots }()
+			defer limit.Acquire()()
 			m.run(r, m.sample)
 			if m.shows != "" && !r.compared {
 				t.Error("the check did not compare the output with the page's")

@@ -13,7 +13,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/steadywatch/steadywatch/test/rig"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 )
 
 func TestReadmeQuotesOnlyMeasuredFigures(t *testing.T) {
@@ -70,7 +70,7 @@ func TestFlagsPageIsCurrent(t *testing.T) {
 	}
 	page.WriteString("\n" + strings.Join(names, ",\n") + ".\n")
 	if *update {
-		rig.Must(t, os.WriteFile(path.Join(root, name), []byte(page.String()), 0o644))
+		testkit.Must(t, os.WriteFile(path.Join(root, name), []byte(page.String()), 0o644))
 	}
 	if diff := cmp.Diff(read(t, name), page.String()); diff != "" {
 		t.Errorf("%s is old; run this test with -update (-page +help):\n%s", name, diff)

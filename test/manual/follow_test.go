@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
@@ -91,7 +92,7 @@ func waitsForASecret(r *reader, s sample) {
 	proxy.AwaitWatch()
 	for _, name := range []string{"other", "tls"} {
 		_, err := cluster.Client.CoreV1().Secrets(r.shop).Create(r.t.Context(), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
-		rig.Must(r.t, err)
+		testkit.Must(r.t, err)
 	}
 	r.prints(waiter.Exits(0), `^TIME.*\n.* ADDED +tls\n$`)
 }
@@ -120,7 +121,7 @@ func passes(resource string, want ...string) func(*reader, sample) {
 			`{"metadata":{"labels":{"app.kubernetes.io/version":"2"}}}`,
 		} {
 			_, err := cluster.Client.AppsV1().Deployments(r.shop).Patch(r.t.Context(), "web", types.MergePatchType, []byte(patch), metav1.PatchOptions{})
-			rig.Must(r.t, err)
+			testkit.Must(r.t, err)
 		}
 
 		var got []string
@@ -132,7 +133,7 @@ func passes(resource string, want ...string) func(*reader, sample) {
 					Status   struct{ Phase string }
 				}
 			}
-			rig.Must(r.t, json.Unmarshal([]byte(line), &e))
+			testkit.Must(r.t, json.Unmarshal([]byte(line), &e))
 			if resource == "pods" {
 				got = append(got, e.Type+" "+e.Object.Status.Phase)
 			} else {
@@ -159,14 +160,14 @@ func explainsUnreadiness(r *reader, s sample) {
 func (r *reader) get(route string) (int, string) {
 	r.t.Helper()
 	request, err := http.NewRequestWithContext(r.t.Context(), http.MethodGet, "http://"+route, nil)
-	rig.Must(r.t, err)
+	testkit.Must(r.t, err)
 	response, err := http.DefaultClient.Do(request)
 	if err != nil {
 		return 0, err.Error()
 	}
 	defer response.Body.Close()
 	body, err := io.ReadAll(response.Body)
-	rig.Must(r.t, err)
+	testkit.Must(r.t, err)
 	return response.StatusCode, string(body)
 }
 

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
@@ -21,7 +22,7 @@ func (r *reader) startGo(function string, s sample) *rig.Process {
 		}
 		source := read(r.t, name)
 		file, err := parser.ParseFile(token.NewFileSet(), name, source, 0)
-		rig.Must(r.t, err)
+		testkit.Must(r.t, err)
 		for _, declaration := range file.Decls {
 			if f, ok := declaration.(*ast.FuncDecl); ok && f.Name.Name == function {
 				body := strings.ReplaceAll(source[f.Body.Pos()-file.FileStart:f.Body.End()-file.FileStart], "\n\t", "\n")

@@ -9,6 +9,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
@@ -20,10 +21,10 @@ func (r *reader) startNATS(command, documented string) *server.Server {
 	command = strings.Replace(command, "./", r.dir+"/", 1) + " --addr " + host + " --port " + port
 	args := strings.Split(r.output(strings.Replace(command, "nats-server", `printf '%s\n'`, 1)), "\n")
 	options, err := server.ConfigureOptions(flag.NewFlagSet("nats-server", flag.ContinueOnError), args, nil, nil, nil)
-	rig.Must(r.t, err)
+	testkit.Must(r.t, err)
 	options.NoSigs = true
 	node, err := server.NewServer(options)
-	rig.Must(r.t, err)
+	testkit.Must(r.t, err)
 	node.Start()
 	r.t.Cleanup(func() {
 		node.Shutdown()
@@ -39,10 +40,10 @@ func (r *reader) startNATS(command, documented string) *server.Server {
 func (r *reader) awaitMessage(node *server.Server, pod string) {
 	r.t.Helper()
 	conn, err := nats.Connect(node.ClientURL(), nats.Timeout(rig.Patience))
-	rig.Must(r.t, err)
+	testkit.Must(r.t, err)
 	defer conn.Close()
 	js, err := jetstream.New(conn)
-	rig.Must(r.t, err)
+	testkit.Must(r.t, err)
 	rig.Await(r.t, func() error {
 		stream, err := js.Stream(r.t.Context(), "STEADYWATCH")
 		if err == nil {

@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/steadywatch/steadywatch/test/rig"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 )
 
 // The statuses that a kubelet would write. Only the recipe that counts Pods may
@@ -31,20 +31,20 @@ func (r *reader) createPod(name string, set labels.Set) {
 	r.t.Helper()
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: set}, Spec: podSpec}
 	_, err := cluster.Client.CoreV1().Pods(r.shop).Create(r.t.Context(), pod, metav1.CreateOptions{})
-	rig.Must(r.t, err)
+	testkit.Must(r.t, err)
 }
 
 func (r *reader) setStatus(pod, status string) {
 	r.t.Helper()
 	_, err := cluster.Client.CoreV1().Pods(r.shop).Patch(r.t.Context(), pod, types.MergePatchType,
 		fmt.Appendf(nil, `{"status":%s}`, status), metav1.PatchOptions{}, "status")
-	rig.Must(r.t, err)
+	testkit.Must(r.t, err)
 }
 
 // deletePod makes two changes: the server marks a Pod before it removes it.
 func (r *reader) deletePod(name string) {
 	r.t.Helper()
-	rig.Must(r.t, cluster.Client.CoreV1().Pods(r.shop).Delete(r.t.Context(), name, metav1.DeleteOptions{}))
+	testkit.Must(r.t, cluster.Client.CoreV1().Pods(r.shop).Delete(r.t.Context(), name, metav1.DeleteOptions{}))
 }
 
 func (r *reader) createDeployment(namespace string) *appsv1.Deployment {
@@ -57,7 +57,7 @@ func (r *reader) createDeployment(namespace string) *appsv1.Deployment {
 			Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: appWeb}, Spec: podSpec},
 		},
 	}, metav1.CreateOptions{})
-	rig.Must(r.t, err)
+	testkit.Must(r.t, err)
 	return web
 }
 
@@ -69,7 +69,7 @@ func (r *reader) createEvent(name, eventType string) *corev1.Event {
 		Type:           eventType,
 		Count:          1,
 	}, metav1.CreateOptions{})
-	rig.Must(r.t, err)
+	testkit.Must(r.t, err)
 	return event
 }
 
@@ -79,5 +79,5 @@ func (r *reader) createWidget(name string) {
 	widget.SetGroupVersionKind(widgets.Resource().GroupVersion().WithKind(widgets.Kind))
 	widget.SetName(name)
 	_, err := cluster.Dynamic.Resource(widgets.Resource()).Namespace(r.shop).Create(r.t.Context(), widget, metav1.CreateOptions{})
-	rig.Must(r.t, err)
+	testkit.Must(r.t, err)
 }

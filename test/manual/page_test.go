@@ -16,7 +16,7 @@ import (
 	"github.com/yuin/goldmark/extension"
 	"github.com/yuin/goldmark/text"
 
-	"github.com/steadywatch/steadywatch/test/rig"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 )
 
 // A page is a Markdown file, parsed as GitHub does.
@@ -42,7 +42,7 @@ func pages(t *testing.T) (all []page) {
 // files returns the repository's own files with an extension.
 func files(t *testing.T, extension string) (names []string) {
 	t.Helper()
-	rig.Must(t, fs.WalkDir(os.DirFS(root), ".", func(name string, entry fs.DirEntry, err error) error {
+	testkit.Must(t, fs.WalkDir(os.DirFS(root), ".", func(name string, entry fs.DirEntry, err error) error {
 		switch {
 		case err != nil:
 			return err
@@ -56,11 +56,10 @@ func files(t *testing.T, extension string) (names []string) {
 	return names
 }
 
+// read takes a path from the top of the repository.
 func read(t *testing.T, name string) string {
 	t.Helper()
-	content, err := fs.ReadFile(os.DirFS(root), name)
-	rig.Must(t, err)
-	return string(content)
+	return testkit.Read(t, path.Join(root, name))
 }
 
 // nodes yields top and all that is under it, in the order of the page.

@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/test/controlplane"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
@@ -79,7 +80,7 @@ func (r *reader) address(documented string) string {
 		}
 		syscall.ForkLock.RUnlock()
 		if !errors.Is(err, syscall.EADDRINUSE) {
-			rig.Must(r.t, err)
+			testkit.Must(r.t, err)
 			r.replace(documented, address)
 			return address
 		}
@@ -90,11 +91,11 @@ func (r *reader) address(documented string) string {
 func (r *reader) connect(cfg *rest.Config) {
 	r.t.Helper()
 	path := filepath.Join(r.t.TempDir(), "kubeconfig")
-	rig.Must(r.t, controlplane.WriteKubeconfig(path, cfg))
+	testkit.Must(r.t, controlplane.WriteKubeconfig(path, cfg))
 	kubeconfig, err := clientcmd.LoadFromFile(path)
-	rig.Must(r.t, err)
+	testkit.Must(r.t, err)
 	kubeconfig.Contexts[kubeconfig.CurrentContext].Namespace = r.shop
-	rig.Must(r.t, clientcmd.WriteToFile(*kubeconfig, path))
+	testkit.Must(r.t, clientcmd.WriteToFile(*kubeconfig, path))
 	r.env = append(r.env, "KUBECONFIG="+path)
 }
 
@@ -112,7 +113,7 @@ func (r *reader) write(name, content string) {
 	syscall.ForkLock.RLock()
 	err := os.WriteFile(filepath.Join(r.dir, name), []byte(content), 0o700)
 	syscall.ForkLock.RUnlock()
-	rig.Must(r.t, err)
+	testkit.Must(r.t, err)
 }
 
 // save writes a script under the name in its second line.

@@ -8,7 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/steadywatch/steadywatch/test/rig"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 )
 
 // reloader is a server that reads its configuration on SIGHUP, by copying it to "loaded".
@@ -23,7 +23,7 @@ func mirrorsConfigMaps(r *reader, s sample) {
 		configMap := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"mirror": mirror}}, Data: data}
 		if _, err := configMaps.Update(ctx, configMap, metav1.UpdateOptions{}); err != nil {
 			_, err = configMaps.Create(ctx, configMap, metav1.CreateOptions{})
-			rig.Must(t, err)
+			testkit.Must(t, err)
 		}
 	}
 	loaded := func() files {
@@ -61,7 +61,7 @@ func mirrorsConfigMaps(r *reader, s sample) {
 	eventually(t, files{"site/a.conf": "2"}, loaded)
 
 	mirror.Kill()
-	rig.Must(t, configMaps.Delete(ctx, "site", metav1.DeleteOptions{}))
+	testkit.Must(t, configMaps.Delete(ctx, "site", metav1.DeleteOptions{}))
 	put("other", "true", files{"c.conf": "1"})
 	mirror = r.start(s.text)
 	eventually(t, files{"other/c.conf": "1"}, loaded)

@@ -4,7 +4,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/steadywatch/steadywatch/test/rig"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 )
 
 // waitsForARollout does the work of the Deployment controller.
@@ -20,7 +20,7 @@ func waitsForARollout(r *reader, s sample) {
 			ObservedGeneration: generation, Replicas: all, UpdatedReplicas: updated, ReadyReplicas: available, AvailableReplicas: available,
 		}
 		web, err = deployments.UpdateStatus(ctx, web, metav1.UpdateOptions{})
-		rig.Must(t, err)
+		testkit.Must(t, err)
 		if got := r.catchUp(s.text); (got == "deployment.apps/web") != done {
 			t.Errorf("%s: it printed %q", stage, got)
 		}
@@ -40,7 +40,7 @@ func waitsForARollout(r *reader, s sample) {
 
 	web.Spec.Replicas = new(int32(0))
 	web, err = deployments.Update(ctx, web, metav1.UpdateOptions{})
-	rig.Must(t, err)
+	testkit.Must(t, err)
 	check("the spec is not yet seen", 1, 0, 0, 0, false)
 	check("scaled to zero", 2, 0, 0, 0, true)
 }

@@ -15,7 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/steadywatch/steadywatch/test/rig"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 )
 
 // A receiver checks signatures, and refuses the first request of its namespace.
@@ -66,7 +66,7 @@ func (r *receiver) received() []string {
 func (r *reader) receive(secret string) (*receiver, string) {
 	r.t.Helper()
 	verifier, err := standardwebhooks.NewWebhook(secret)
-	rig.Must(r.t, err)
+	testkit.Must(r.t, err)
 	hook := &receiver{t: r.t, verifier: verifier, namespace: r.shop}
 	server := httptest.NewServer(hook)
 	r.t.Cleanup(server.Close)
@@ -97,11 +97,11 @@ func shipsWarnings(r *reader, s sample) {
 	eventually(t, []string{"ADDED backoff 1"}, hook.received)
 	backoff.Count++
 	_, err := events.Update(ctx, backoff, metav1.UpdateOptions{})
-	rig.Must(t, err)
+	testkit.Must(t, err)
 	eventually(t, []string{"ADDED backoff 1", "MODIFIED backoff 2"}, hook.received)
 
 	stop(shipper)
-	rig.Must(t, events.Delete(ctx, "backoff", metav1.DeleteOptions{}))
+	testkit.Must(t, events.Delete(ctx, "backoff", metav1.DeleteOptions{}))
 	r.createEvent("evicted", corev1.EventTypeWarning)
 	shipper = r.start(s.text)
 	eventually(t, []string{"ADDED backoff 1", "MODIFIED backoff 2", "ADDED evicted 1"}, hook.received)

@@ -14,7 +14,7 @@ import (
 	"github.com/yuin/goldmark/ast"
 	"mvdan.cc/sh/v3/syntax"
 
-	"github.com/steadywatch/steadywatch/test/rig"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 )
 
 // A sample is one shell command, or a whole block of anything else.
@@ -106,7 +106,7 @@ func commentSamples(t *testing.T) (all []sample) {
 			continue
 		}
 		file, err := parser.ParseFile(token.NewFileSet(), name, read(t, name), parser.PackageClauseOnly|parser.ParseComments)
-		rig.Must(t, err)
+		testkit.Must(t, err)
 		for _, part := range new(comment.Parser).Parse(file.Doc.Text()).Content {
 			if code, ok := part.(*comment.Code); ok {
 				all = append(all, block(name, "", code.Text)...)
@@ -121,7 +121,7 @@ func helps(t *testing.T) map[string]string {
 	t.Helper()
 	help := func(args ...string) string {
 		text, err := exec.CommandContext(t.Context(), filepath.Join(binDir, "steadywatch"), append(args, "--help")...).Output()
-		rig.Must(t, err)
+		testkit.Must(t, err)
 		return string(text)
 	}
 	all := map[string]string{"steadywatch": help()}

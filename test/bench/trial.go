@@ -43,7 +43,7 @@ type trial struct {
 // replay measures a client. A name such as "proxy>raw" measures a proxy in
 // front of one.
 func (b *bench) replay(name string, p plan) (figures, error) {
-	server, err := start(nil, b.binary("replay"), "-objects", strconv.Itoa(p.objects))
+	server, err := start(nil, b.binary("server"), "-objects", strconv.Itoa(p.objects))
 	if err != nil {
 		return nil, err
 	}

@@ -38,11 +38,7 @@ func TestClients(t *testing.T) {
 		scenes.SetLimit(allScenesAtOnce)
 	}
 	for _, fault := range rig.Faults {
-		play, ok := plays[fault.Name]
-		if !ok {
-			if fault.Name != restartRow && !slices.Contains(leftOut, fault.Name) {
-				t.Errorf("the fault %q has no play", fault.Name)
-			}
+		if fault.Name == restartRow || slices.Contains(leftOut, fault.Name) {
 			continue
 		}
 		results.rows = append(results.rows, fault.Name)
@@ -50,7 +46,7 @@ func TestClients(t *testing.T) {
 			scenes.Go(func() error {
 				t.Run(fault.Name+"/"+c.String(), func(t *testing.T) {
 					s := newScene(t, fault, c)
-					play(s)
+					s.play(fault)
 					results.set(fault.Name, c, s.judge())
 				})
 				return nil
@@ -77,8 +73,8 @@ func restart(t *testing.T, results *table) {
 	}
 	var mutes []*faults.Injection
 	for _, s := range scenes {
-		mute := s.proxy.Inject(faults.Mute(), faults.Watches())
-		s.round()
+		mute := s.Proxy.Inject(faults.Mute(), faults.Watches())
+		s.Round()
 		s.meet(fired(mute, 1))
 		mutes = append(mutes, mute)
 	}
@@ -105,7 +101,7 @@ func TestVerdicts(t *testing.T) {
 	for name, want := range map[string]string{"stall": stale, "clean close": "exit 0"} {
 		t.Run(name, func(t *testing.T) {
 			s := newScene(t, rig.Fault{}, column{program: programs[0]})
-			plays[name](s)
+			s.play(rig.Faults[slices.IndexFunc(rig.Faults, func(f rig.Fault) bool { return f.Name == name })])
 			if got := s.verdict(time.Second); got != want {
 				t.Errorf("%v is %q, want %q", s.column, got, want)
 			}

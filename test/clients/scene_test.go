@@ -5,18 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net/http"
-	"path/filepath"
 	"slices"
-	"strconv"
 	"testing"
 	"time"
 
-	"k8s.io/client-go/rest"
-
 	"github.com/steadywatch/steadywatch/faults"
 	"github.com/steadywatch/steadywatch/internal/testkit/check"
-	"github.com/steadywatch/steadywatch/test/controlplane"
 	"github.com/steadywatch/steadywatch/test/peers"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
@@ -44,76 +38,39 @@ func (c column) String() string {
 
 // A scene is one client under one fault.
 type scene struct {
+	*rig.Scene
 	column
-	t         *testing.T
-	namespace string
-	writer    *rig.Writer
-	proxy     *rig.Proxy
-	config    *rest.Config // a play may change its credentials before the launch
-	client    peers.Process
-
+	client peers.Process
 	missed bool // the client never made the request that the fault was waiting for
 }
 
 func newScene(t *testing.T, fault rig.Fault, c column) *scene {
 	t.Helper()
-	target, upstream := rig.NewTarget(t, plane, rig.ConfigMaps), plane.Config()
-	if fault.PageSize > 0 {
-		next, err := rest.TransportFor(rest.AnonymousClientConfig(upstream))
-		rig.Must(t, err)
-		upstream = &rest.Config{Host: upstream.Host, BearerToken: upstream.BearerToken, Transport: paging{next, fault.PageSize}}
-	}
-	s := &scene{column: c, t: t, namespace: target.Namespace, writer: rig.NewWriter(plane, target)}
-	s.proxy = rig.NewProxy(t, upstream, faults.Options{HTTP1: fault.HTTP1, ForwardAuthorization: true})
-	s.config = s.proxy.Config()
-	rig.Must(t, s.writer.Seed(t.Context()))
-	return s
-}
-
-// paging gives short pages to whoever accepts pages. It drops the version, since
-// the watch cache would answer an informer's first list whole, and the informer
-// would never ask for pages again.
-type paging struct {
-	next http.RoundTripper
-	size int
-}
-
-func (p paging) RoundTrip(r *http.Request) (*http.Response, error) {
-	r = r.Clone(r.Context())
-	if query := r.URL.Query(); query.Has("limit") && query.Get("limit") != "1" && !query.Has("watch") {
-		query.Set("limit", strconv.Itoa(p.size))
-		query.Del("resourceVersion")
-		query.Del("resourceVersionMatch")
-		r.URL.RawQuery = query.Encode()
-	}
-	return p.next.RoundTrip(r)
+	fault.PagesIgnoreVersion = true
+	return &scene{Scene: fault.SetUp(t, plane, rig.ConfigMaps), column: c}
 }
 
 func (s *scene) launch() {
-	kubeconfig := filepath.Join(s.t.TempDir(), "kubeconfig")
-	rig.Must(s.t, controlplane.WriteKubeconfig(kubeconfig, s.config))
-	argv := s.program.Command(s.namespace)
+	kubeconfig := rig.Kubeconfig(s.T, s.Config)
+	argv := s.program.Command(s.Target.Namespace)
 	if s.healed {
-		argv = s.program.Healed(s.namespace, binary, maxSilence)
+		argv = s.program.Healed(s.Target.Namespace, binary, maxSilence)
 	}
-	s.client = peers.Start(s.t, kubeconfig, argv)
+	s.client = peers.Start(s.T, kubeconfig, argv)
 }
 
 // start launches the client and sees one change arrive, so that it is sure to be
 // on the watch that a fault is meant for.
 func (s *scene) start() {
 	s.launch()
-	rig.Must(s.t, s.await(s.t.Context(), s.right))
-	rig.Must(s.t, s.writer.Modify(s.t.Context(), "changing", 0))
-	rig.Must(s.t, s.await(s.t.Context(), s.right))
+	rig.Must(s.T, s.await(s.T.Context(), s.right))
+	rig.Must(s.T, s.Writer.Modify(s.T.Context(), "changing", 0))
+	rig.Must(s.T, s.await(s.T.Context(), s.right))
 }
-
-// round creates, modifies, deletes, and deletes and recreates.
-func (s *scene) round() { rig.Must(s.t, s.writer.Round(s.t.Context())) }
 
 func (s *scene) written() peers.State {
 	state := peers.State{}
-	for _, change := range s.writer.Written() {
+	for _, change := range s.Writer.Written() {
 		state[change.Name] = peers.Object{UID: change.UID, ResourceVersion: change.ResourceVersion}
 		if change.Type == check.Deleted {
 			delete(state, change.Name)
@@ -144,15 +101,15 @@ func (s *scene) await(ctx context.Context, holds func() bool) error {
 // meet waits for the client to meet the fault. One that is alone may not get so
 // far, but then an earlier step of the fault must have hit it.
 func (s *scene) meet(met func() bool) {
-	err := s.await(s.t.Context(), met)
+	err := s.await(s.T.Context(), met)
 	hit := func(r faults.Request) bool { return len(r.Faults) > 0 || r.EndedBy == faults.ByFault }
 	if s.missed = err != nil; s.missed && (s.healed || !s.saw(hit)()) {
-		s.t.Fatalf("the fault has not fired: %v", err)
+		s.T.Fatalf("the fault has not fired: %v", err)
 	}
 }
 
 func (s *scene) saw(match func(faults.Request) bool) func() bool {
-	return func() bool { return slices.ContainsFunc(s.proxy.Requests(), match) }
+	return func() bool { return slices.ContainsFunc(s.Proxy.Requests(), match) }
 }
 
 func fired(in *faults.Injection, times int) func() bool {
@@ -168,12 +125,12 @@ const (
 // catch up, and then follow one more round, within the time. It may be called
 // from any goroutine.
 func (s *scene) verdict(within time.Duration) string {
-	ctx, cancel := context.WithTimeout(s.t.Context(), within)
+	ctx, cancel := context.WithTimeout(s.T.Context(), within)
 	defer cancel()
 	err := s.await(ctx, s.right)
 	if err == nil {
-		if err := s.writer.Round(s.t.Context()); err != nil {
-			s.t.Error(err)
+		if err := s.Writer.Round(s.T.Context()); err != nil {
+			s.T.Error(err)
 		}
 		err = s.await(ctx, s.right)
 	}
@@ -190,13 +147,13 @@ func (s *scene) verdict(within time.Duration) string {
 func (s *scene) judge() string {
 	began := time.Now()
 	verdict := s.verdict(limit)
-	s.t.Logf("%v: %s after %v", s.column, verdict, time.Since(began).Round(100*time.Millisecond))
+	s.T.Logf("%v: %s after %v", s.column, verdict, time.Since(began).Round(100*time.Millisecond))
 	switch {
 	case verdict == right:
 	case s.healed:
-		s.t.Errorf("%v has\n%v, want\n%v", s.column, s.client.State(), s.written())
+		s.T.Errorf("%v has\n%v, want\n%v", s.column, s.client.State(), s.written())
 	default:
-		s.t.Logf("%v logged:\n%s", s.column, s.client.Stderr)
+		s.T.Logf("%v logged:\n%s", s.column, s.client.Stderr)
 	}
 	if s.missed {
 		verdict += " †"

@@ -188,7 +188,7 @@ func standbyWithoutRights(a alertTrial) {
 }
 
 // repaired returns a leader whose audit has mended a lost event.
-func repaired(t *testing.T) (*rig.Process, *faults.Proxy) {
+func repaired(t *testing.T) (*rig.Process, *rig.Proxy) {
 	t.Helper()
 	ns := cluster.Namespace(t)
 	path, flag := startProxy(t)

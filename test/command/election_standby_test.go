@@ -4,7 +4,6 @@ package command_test
 
 import (
 	"net/http"
-	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -14,7 +13,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/steadywatch/steadywatch/internal/testkit"
-	"github.com/steadywatch/steadywatch/test/controlplane"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
@@ -71,8 +69,7 @@ func TestForbiddenLeaseIsExplainedAndRetried(t *testing.T) {
 	t.Parallel()
 	ns, user := cluster.Namespace(t), cluster.User(t)
 	user.Grant(t, ns, corev1.Resource("configmaps"), "list", "watch")
-	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
-	rig.Must(t, controlplane.WriteKubeconfig(kubeconfig, user.Config(t)))
+	kubeconfig := rig.Kubeconfig(t, user.Config(t))
 	r := startReplica(t, ns, "--kubeconfig", kubeconfig)
 	r.Await(r.Stderr, "may get, create and update leases.coordination.k8s.io")
 	r.Answers("/livez", http.StatusOK, "ok")

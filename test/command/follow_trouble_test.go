@@ -12,23 +12,10 @@ import (
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
-func startProxy(t *testing.T) (proxy *faults.Proxy, flag string) {
+func startProxy(t *testing.T) (proxy *rig.Proxy, flag string) {
 	t.Helper()
-	proxy, err := faults.Start(cluster.Config(), faults.Options{})
-	rig.Must(t, err)
-	t.Cleanup(func() { proxy.Close() })
+	proxy = rig.NewProxy(t, cluster.Config(), faults.Options{})
 	return proxy, kubeconfigFlag(t, proxy.Config())
-}
-
-// awaitFired waits until the client has met the fault n times.
-func awaitFired(t *testing.T, fault *faults.Injection, n int) {
-	t.Helper()
-	rig.Await(t, func() error {
-		if fault.Fired() < n {
-			return fmt.Errorf("%d attempts, want %d", fault.Fired(), n)
-		}
-		return nil
-	})
 }
 
 func TestUnreachableServerIsSaidAndRetried(t *testing.T) {
@@ -69,7 +56,7 @@ func TestAnOutageIsTwoLines(t *testing.T) {
 
 	outage := proxy.Inject(faults.Refuse())
 	create(t, ns, "during", "")
-	awaitFired(t, outage, 4)
+	proxy.AwaitFired(outage, 4)
 	outage.Lift()
 	p.Await(p.Stdout, "configmap/during\n")
 	p.Await(p.Stderr, "live again.*\n")

@@ -8,7 +8,6 @@ package command_test
 import (
 	"flag"
 	"fmt"
-	"path/filepath"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -41,9 +40,7 @@ func TestMain(m *testing.M) {
 // kubeconfigFlag saves cfg, and returns the flag that selects it.
 func kubeconfigFlag(t *testing.T, cfg *rest.Config) string {
 	t.Helper()
-	path := filepath.Join(t.TempDir(), "kubeconfig")
-	rig.Must(t, controlplane.WriteKubeconfig(path, cfg))
-	return "--kubeconfig=" + path
+	return "--kubeconfig=" + rig.Kubeconfig(t, cfg)
 }
 
 // namespaceWith returns a new namespace that holds ConfigMaps of these names,

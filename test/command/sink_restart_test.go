@@ -11,7 +11,6 @@ import (
 
 	"github.com/steadywatch/steadywatch/faults"
 	"github.com/steadywatch/steadywatch/internal/testkit"
-	"github.com/steadywatch/steadywatch/test/controlplane"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
@@ -62,9 +61,9 @@ func TestSIGTERMCommitsWhileTheOutputIsBlocked(t *testing.T) {
 	pipe, w, err := os.Pipe()
 	rig.Must(t, err)
 	defer pipe.Close()
-	j.Process = j.command("--state state -o json")
-	j.Cmd.Stdout = w
-	j.Start()
+	j.stdout = w
+	j.follow("--state state -o json")
+	j.stdout = nil
 	rig.Must(t, w.Close())
 
 	// Once the second line has begun, its write is stuck.
@@ -82,9 +81,8 @@ func TestAWaitSurvivesFaults(t *testing.T) {
 	t.Parallel()
 	j := newSinkJob(t, cluster, "a")
 	proxy := rig.NewProxy(t, cluster.Config(), faults.Options{})
-	rig.Must(t, controlplane.WriteKubeconfig(j.path("kubeconfig"), proxy.Config()))
 	refusal := proxy.Inject(faults.Refuse())
-	j.follow("--kubeconfig kubeconfig --max-silence 2s --exit-after 1 -o jsonpath={.metadata.labels.phase}",
+	j.follow("--max-silence 2s --exit-after 1 -o jsonpath={.metadata.labels.phase}", kubeconfigFlag(t, proxy.Config()),
 		"--when", `object.metadata.labels.phase == "done"`)
 	proxy.AwaitFired(refusal, 2)
 	refusal.Lift()

@@ -3,66 +3,12 @@ package command_test
 import (
 	"errors"
 	"fmt"
-	"io"
-	"path/filepath"
-	"slices"
-	"strings"
 	"syscall"
 	"testing"
 
-	"k8s.io/client-go/rest"
-
 	"github.com/steadywatch/steadywatch/internal/testkit/check"
-	"github.com/steadywatch/steadywatch/internal/testkit/record"
-	"github.com/steadywatch/steadywatch/test/controlplane"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
-
-// A job is one command line, run again and again in one directory.
-type job struct {
-	tb       testing.TB
-	dir      string
-	args     []string
-	launcher []string  // goes before the command
-	stdout   io.Writer // by default, a transcript for each run
-	runs     []*rig.Process
-}
-
-func newJob(tb testing.TB, cfg *rest.Config, args ...string) *job {
-	tb.Helper()
-	j := &job{tb: tb, dir: tb.TempDir(), args: args}
-	rig.Must(tb, controlplane.WriteKubeconfig(filepath.Join(j.dir, "kubeconfig"), cfg))
-	return j
-}
-
-func (j *job) start(more ...string) *rig.Process {
-	j.tb.Helper()
-	words := slices.Concat(j.launcher, []string{executable, "follow", "--kubeconfig=kubeconfig"}, j.args, more)
-	r := rig.Command(j.tb, words[0], words[1:]...).In(j.dir)
-	if j.stdout != nil {
-		r.Cmd.Stdout = j.stdout
-	}
-	j.runs = append(j.runs, r)
-	return r.Start()
-}
-
-// events returns what all runs have printed. A line that a kill cut short was
-// never acknowledged.
-func (j *job) events() []check.Event {
-	j.tb.Helper()
-	var events []check.Event
-	for _, r := range j.runs {
-		for line := range strings.Lines(r.Stdout.String()) {
-			if !strings.HasSuffix(line, "\n") {
-				break
-			}
-			e, err := record.ParseEvent([]byte(line))
-			rig.Must(j.tb, err)
-			events = append(events, e)
-		}
-	}
-	return events
-}
 
 // A mirror is a job that follows all that a writer does.
 type mirror struct {

@@ -11,7 +11,6 @@ import (
 
 	"github.com/steadywatch/steadywatch/faults"
 	"github.com/steadywatch/steadywatch/internal/drill"
-	"github.com/steadywatch/steadywatch/test/controlplane"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
@@ -19,8 +18,7 @@ import (
 func witness(t *testing.T) (_ *rig.Proxy, kubeconfig string) {
 	t.Helper()
 	proxy := rig.NewProxy(t, plane.Config(), faults.Options{})
-	kubeconfig = filepath.Join(t.TempDir(), "kubeconfig")
-	rig.Must(t, controlplane.WriteKubeconfig(kubeconfig, proxy.Config()))
+	kubeconfig = rig.Kubeconfig(t, proxy.Config())
 	return proxy, kubeconfig
 }
 

@@ -42,8 +42,8 @@ func TestAWriteIsSentOnce(t *testing.T) {
 		defer resp.Body.Close()
 		return resp.StatusCode
 	}
-	testkit.Equal(t, send(http.MethodPost, s.path()), http.StatusCreated, "create")
-	testkit.Equal(t, send(http.MethodPost, s.path()), http.StatusConflict, "create again")
+	testkit.Equal(t, send(http.MethodPost, s.Path()), http.StatusCreated, "create")
+	testkit.Equal(t, send(http.MethodPost, s.Path()), http.StatusConflict, "create again")
 	for _, c := range []struct {
 		fault faults.Fault
 		code  int
@@ -51,7 +51,7 @@ func TestAWriteIsSentOnce(t *testing.T) {
 		for _, method := range []string{http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete} {
 			before := len(path.Requests())
 			path.Inject(c.fault, faults.Once())
-			testkit.Equal(t, send(method, s.path()+"/a"), c.code, fmt.Sprint(method, " ", c.fault))
+			testkit.Equal(t, send(method, s.Path()+"/a"), c.code, fmt.Sprint(method, " ", c.fault))
 			testkit.Equal(t, len(path.Requests())-before, 1, "requests")
 		}
 	}

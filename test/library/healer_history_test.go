@@ -10,7 +10,7 @@ import (
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
-// A viewer has seen a shelf through a Healer. Its function gives its next watch.
+// A viewer has seen a collection through a Healer. Its function gives its next watch.
 type viewer struct {
 	name  string
 	watch func() *watch
@@ -18,23 +18,23 @@ type viewer struct {
 
 // viewers see the objects in every form, and in every way that makes their view
 // known. Each has a Healer of its own.
-func viewers(t *testing.T, s *shelf, path *rig.Proxy, objects ...string) (all []viewer) {
+func viewers(t *testing.T, s *collection, path *rig.Proxy, objects ...string) (all []viewer) {
 	t.Helper()
 	for name, form := range forms {
 		from := func(c *client, version string) func() *watch {
-			return func() *watch { return c.watch(s.path()+"?watch=1&resourceVersion="+version, form) }
+			return func() *watch { return c.watch(s.Path()+"?watch=1&resourceVersion="+version, form) }
 		}
 		newcomer := func() *client { return newClient(t, serve(t, newHealer(t, path.Config(), roomy))) }
 
 		c := newcomer()
-		all = append(all, viewer{name + ", listed", from(c, c.list(s.path(), form))})
+		all = append(all, viewer{name + ", listed", from(c, c.list(s.Path(), form))})
 
 		c = newcomer()
-		open := from(c, c.list(s.path(), form))()
+		open := from(c, c.list(s.Path(), form))()
 		all = append(all, viewer{name + ", watching", func() *watch { return open }})
 
 		c = newcomer()
-		first := c.watch(s.path()+"?watch=1", form)
+		first := c.watch(s.Path()+"?watch=1", form)
 		events := first.want(objects...)
 		rig.Must(t, first.body.Close())
 		all = append(all, viewer{name + ", back with its last version", from(c, events[len(events)-1].subject().GetResourceVersion())})
@@ -44,7 +44,7 @@ func viewers(t *testing.T, s *shelf, path *rig.Proxy, objects ...string) (all []
 
 // wantDifference also checks that deletions have their last bodies, and that
 // nothing follows.
-func wantDifference(t *testing.T, s *shelf, all []viewer, want ...string) {
+func wantDifference(t *testing.T, s *collection, all []viewer, want ...string) {
 	t.Helper()
 	var watches []*watch
 	for _, w := range all {
@@ -66,23 +66,23 @@ func wantDifference(t *testing.T, s *shelf, all []viewer, want ...string) {
 func TestLostHistoryAndARestoreAreHealed(t *testing.T) {
 	path := rig.NewProxy(t, plane.Config(), faults.Options{})
 	builtIn, custom := configMaps(t), widgets(t)
-	shelves, seen := []*shelf{builtIn, custom}, map[*shelf][]viewer{}
+	collections, seen := []*collection{builtIn, custom}, map[*collection][]viewer{}
 	unknown := newClient(t, serve(t, newHealer(t, path.Config(), 0)))
 
 	t.Log("a restart, which empties the watch cache")
-	for _, s := range shelves {
+	for _, s := range collections {
 		s.put("again", "changed", "gone", "still")
 		seen[s] = viewers(t, s, path, "ADDED again", "ADDED changed", "ADDED gone", "ADDED still")
 	}
-	expired := builtIn.path() + "?watch=1&resourceVersion=" + unknown.list(builtIn.path(), api.JSON)
+	expired := builtIn.Path() + "?watch=1&resourceVersion=" + unknown.list(builtIn.Path(), api.JSON)
 	path.Away(func() {
-		for _, s := range shelves {
+		for _, s := range collections {
 			s.remove("again", "gone")
 			s.put("changed", "again")
 		}
 		rig.Must(t, plane.RestartAPIServer(t.Context()))
 	})
-	for _, s := range shelves {
+	for _, s := range collections {
 		wantDifference(t, s, seen[s], "DELETED again", "DELETED gone", "MODIFIED changed", "ADDED again")
 	}
 	for name, form := range forms {
@@ -101,7 +101,7 @@ func TestLostHistoryAndARestoreAreHealed(t *testing.T) {
 	s.remove("revived")
 	s.put("undone")
 	all := viewers(t, s, path, "ADDED changed", "ADDED still", "ADDED undone")
-	blind := unknown.watch(s.path()+"?watch=1&resourceVersion="+unknown.list(s.path(), api.JSON), api.JSON)
+	blind := unknown.watch(s.Path()+"?watch=1&resourceVersion="+unknown.list(s.Path(), api.JSON), api.JSON)
 	rig.Must(t, plane.Restore(t.Context(), backup, 0))
 	blind.want("ERROR 410", "END")
 	wantDifference(t, s, all, "DELETED undone", "MODIFIED changed", "ADDED revived")
@@ -113,10 +113,10 @@ func TestHistoryPastTheMemoryIsA410(t *testing.T) {
 	small, large, growing := configMaps(t), configMaps(t), configMaps(t)
 	bulk := strings.Repeat("x", 200<<10)
 	large.putData("bulk", bulk)
-	watches := map[*shelf]*watch{}
-	for _, s := range []*shelf{small, large, growing} {
+	watches := map[*collection]*watch{}
+	for _, s := range []*collection{small, large, growing} {
 		s.put("gone")
-		watches[s] = healed.watch(s.path()+"?watch=1&resourceVersion="+healed.list(s.path(), api.JSON), api.JSON)
+		watches[s] = healed.watch(s.Path()+"?watch=1&resourceVersion="+healed.list(s.Path(), api.JSON), api.JSON)
 	}
 	growing.putData("bulk", bulk)
 	watches[growing].want("ADDED bulk")
@@ -124,7 +124,7 @@ func TestHistoryPastTheMemoryIsA410(t *testing.T) {
 	path.Away(func() {
 		for s := range watches {
 			s.remove("gone")
-			path.Inject(faults.ExpiredEvent(), faults.Namespace(s.namespace), faults.Once(), faults.Matching(func(r faults.Request) bool {
+			path.Inject(faults.ExpiredEvent(), faults.Namespace(s.Namespace), faults.Once(), faults.Matching(func(r faults.Request) bool {
 				return r.Verb == faults.VerbWatch && r.ResourceVersion != ""
 			}))
 		}

@@ -21,7 +21,7 @@ func TestAStuckClientDelaysNoOther(t *testing.T) {
 	shortParallel(t)
 	s := configMaps(t)
 	healer := newHealer(t, plane.Config(), roomy)
-	target := s.path() + "?watch=1&resourceVersion=" + s.put("a")
+	target := s.Path() + "?watch=1&resourceVersion=" + s.put("a")
 	config := serve(t, healer)
 	http1 := rest.CopyConfig(config)
 	http1.NextProtos = []string{"http/1.1"}
@@ -91,7 +91,7 @@ func TestAThousandWatchesLeaveNothingBehind(t *testing.T) {
 
 	watches := make([]*watch, n)
 	for i := range watches {
-		watches[i] = healed.watch(s.path()+"?watch=1", api.Protobuf)
+		watches[i] = healed.watch(s.Path()+"?watch=1", api.Protobuf)
 	}
 	s.put("b")
 	for _, w := range watches {

@@ -21,19 +21,19 @@ const streamingList = "?watch=1&sendInitialEvents=true&resourceVersionMatch=NotO
 // 1.32 had them, and 1.33 turned them off again.
 func serverStreams() bool { return !controlplane.Before("1.34") }
 
-func eachShelf(t *testing.T, test func(*testing.T, *shelf)) {
+func eachCollection(t *testing.T, test func(*testing.T, *collection)) {
 	t.Helper()
 	t.Parallel()
-	for name, newShelf := range map[string]func(*testing.T) *shelf{"built-in": configMaps, "custom": widgets} {
+	for name, newCollection := range map[string]func(*testing.T) *collection{"built-in": configMaps, "custom": widgets} {
 		t.Run(name, func(t *testing.T) {
 			shortParallel(t)
-			test(t, newShelf(t))
+			test(t, newCollection(t))
 		})
 	}
 }
 
 func TestASplicedWatchIsWhatTheServerGives(t *testing.T) {
-	eachShelf(t, func(t *testing.T, s *shelf) {
+	eachCollection(t, func(t *testing.T, s *collection) {
 		t.Helper()
 		direct := newClient(t, plane.Config())
 		path := rig.NewProxy(t, plane.Config(), faults.Options{})
@@ -49,18 +49,18 @@ func TestASplicedWatchIsWhatTheServerGives(t *testing.T) {
 		var trios []trio
 		changes := []string{"MODIFIED a", "ADDED b", "DELETED b", "MODIFIED a", "ADDED b", "DELETED b", "MODIFIED a", "ADDED b", "DELETED b"}
 		for target, want := range map[string][]string{
-			s.path() + "?watch=true":                         append([]string{"ADDED a"}, changes...),
-			s.path() + "?watch=1&resourceVersion=" + version: changes,
-			s.path() + "?watch=1&labelSelector=of%3Db":       slices.Repeat(changes[1:3], 3),
-			s.path() + streamingList:                         append([]string{"ADDED a", "end of the list"}, changes...),
-			s.pathUnder("/watch"):                            append([]string{"ADDED a"}, changes...),
-			s.pathUnder("/watch") + "/a":                     {"ADDED a", "MODIFIED a", "MODIFIED a", "MODIFIED a"},
+			s.Path() + "?watch=true":                         append([]string{"ADDED a"}, changes...),
+			s.Path() + "?watch=1&resourceVersion=" + version: changes,
+			s.Path() + "?watch=1&labelSelector=of%3Db":       slices.Repeat(changes[1:3], 3),
+			s.Path() + streamingList:                         append([]string{"ADDED a", "end of the list"}, changes...),
+			s.watchPath():                                    append([]string{"ADDED a"}, changes...),
+			s.watchPath() + "/a":                             {"ADDED a", "MODIFIED a", "MODIFIED a", "MODIFIED a"},
 		} {
 			for name, form := range forms {
 				if strings.HasSuffix(target, streamingList) && (name == "table" || !serverStreams()) {
 					continue // It is passed through, or there is nothing to compare it with.
 				}
-				if s.kind != "ConfigMap" && strings.Contains(target, "/watch/") {
+				if s.Kind.Name != "ConfigMap" && strings.Contains(target, "/watch/") {
 					continue // It is not served.
 				}
 				trios = append(trios, trio{name + " " + target, [3]*watch{direct.watch(target, form), served.watch(target, form), inProcess.watch(target, form).readAhead()}, want})
@@ -99,7 +99,7 @@ func TestASplicedWatchIsWhatTheServerGives(t *testing.T) {
 }
 
 func TestAStreamingListEndsWhereTheServerHasNone(t *testing.T) {
-	eachShelf(t, func(t *testing.T, s *shelf) {
+	eachCollection(t, func(t *testing.T, s *collection) {
 		t.Helper()
 		healed, path := behindFaults(t, 0)
 		path.Inject(faults.NoStreamingLists())
@@ -108,11 +108,11 @@ func TestAStreamingListEndsWhereTheServerHasNone(t *testing.T) {
 				if name == "table" {
 					continue
 				}
-				got := healed.watch(s.path()+streamingList, form).want(want...)
+				got := healed.watch(s.Path()+streamingList, form).want(want...)
 				if !serverStreams() {
 					continue
 				}
-				direct := newClient(t, plane.Config()).watch(s.path()+streamingList, form).want(want...)
+				direct := newClient(t, plane.Config()).watch(s.Path()+streamingList, form).want(want...)
 				last := len(want) - 1
 				testkit.Equal(t, got[:last], direct[:last], name+": objects")
 				testkit.Equal(t, got[last].Object.GroupVersionKind(), direct[last].Object.GroupVersionKind(), name+": bookmark")
@@ -128,13 +128,13 @@ func TestAWatchEndsWhenItAskedAndHasBookmarksIfItAsked(t *testing.T) {
 	shortParallel(t)
 	s := configMaps(t)
 	healed, path := behindFaults(t, roomy)
-	target := s.path() + "?watch=1&resourceVersion=" + s.put("a")
+	target := s.Path() + "?watch=1&resourceVersion=" + s.put("a")
 	endless := healed.watch(target, api.JSON)
 
 	began, watches := time.Now(), map[*watch]bool{}
 	for _, form := range forms {
 		for _, asked := range []bool{true, false} {
-			watches[healed.watch(fmt.Sprint(s.path(), "?watch=1&timeoutSeconds=4&allowWatchBookmarks=", asked), form)] = asked
+			watches[healed.watch(fmt.Sprint(s.Path(), "?watch=1&timeoutSeconds=4&allowWatchBookmarks=", asked), form)] = asked
 		}
 	}
 	path.Inject(faults.CleanClose(), faults.Once(), faults.Interrupt())
@@ -158,7 +158,7 @@ func TestAClientThatNamesEveryEncodingIsSpliced(t *testing.T) {
 	shortParallel(t)
 	s := configMaps(t)
 	healed, path := behindFaults(t, 0)
-	w := healed.watch(s.path()+"?watch=1&resourceVersion="+s.put("a"), api.Media{
+	w := healed.watch(s.Path()+"?watch=1&resourceVersion="+s.put("a"), api.Media{
 		Watch: "application/json, application/yaml, application/vnd.kubernetes.protobuf, application/cbor, application/json;stream=watch",
 	})
 	path.Inject(faults.Reset(), faults.Once(), faults.Interrupt())
@@ -172,7 +172,7 @@ func TestAMistakeGetsTheServersAnswer(t *testing.T) {
 	s.put("a")
 	user := plane.User(t)
 	lister := plane.User(t)
-	lister.Grant(t, s.namespace, s.resource.GroupResource(), "list")
+	lister.Grant(t, s.Namespace, s.Kind.Resource.GroupResource(), "list")
 	type pair struct{ direct, healed *client }
 	admin := pair{newClient(t, plane.Config()), newClient(t, serve(t, newHealer(t, plane.Config(), roomy)))}
 	nobody := pair{newClient(t, user.Config(t)), newClient(t, serve(t, newHealer(t, user.Config(t), roomy)))}
@@ -197,25 +197,25 @@ func TestAMistakeGetsTheServersAnswer(t *testing.T) {
 			"labelSelector=a%20b", "fieldSelector=nonsense", "fieldSelector=spec.nothing%3Dx", "timeoutSeconds=soon", "limit=many",
 			"resourceVersionMatch=Roughly",
 		} {
-			compare(admin, s.path()+verb+query, usual...)
+			compare(admin, s.Path()+verb+query, usual...)
 		}
 		if !controlplane.Before("1.27") { // An older one ignores the parameter.
-			compare(admin, s.path()+verb+"sendInitialEvents=true", usual...)
+			compare(admin, s.Path()+verb+"sendInitialEvents=true", usual...)
 		}
-		compare(admin, s.path()+verb, "text/html", "application/json;as=Table;g=nowhere;v=v1")
-		compare(admin, s.path()+verb+"includeObject=Most", asTable)
+		compare(admin, s.Path()+verb, "text/html", "application/json;as=Table;g=nowhere;v=v1")
+		compare(admin, s.Path()+verb+"includeObject=Most", asTable)
 		for _, unknown := range []string{"/api/v1/nothings", "/apis/nowhere.example.com/v1/things", "/api/v1/namespaces/default/nodes", "/api/v1/bindings"} {
 			compare(admin, unknown+verb, usual...)
 		}
-		compare(nobody, s.path()+verb, usual...)
+		compare(nobody, s.Path()+verb, usual...)
 	}
 	for _, target := range []string{
-		s.path() + "?resourceVersion=new", s.path() + "?watch=1&resourceVersion=new", s.path() + "?watch=1&resourceVersion=-1",
-		s.path() + "?continue=nonsense", s.path() + "?timeout=soon", s.path() + streamingList + "&labelSelector=a%20b",
+		s.Path() + "?resourceVersion=new", s.Path() + "?watch=1&resourceVersion=new", s.Path() + "?watch=1&resourceVersion=-1",
+		s.Path() + "?continue=nonsense", s.Path() + "?timeout=soon", s.Path() + streamingList + "&labelSelector=a%20b",
 		"/api/v1/componentstatuses?watch=1", "/api/v1/componentstatuses?watch=1&resourceVersion=5",
-		"/api/v1/watch/configmaps/a", s.pathUnder("/watch") + "/a?fieldSelector=metadata.name%3Db",
+		"/api/v1/watch/configmaps/a", s.watchPath() + "/a?fieldSelector=metadata.name%3Db",
 	} {
 		compare(admin, target, usual...)
 	}
-	compare(listOnly, s.path()+"?watch=1", usual...)
+	compare(listOnly, s.Path()+"?watch=1", usual...)
 }

@@ -6,18 +6,16 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/faults"
-	"github.com/steadywatch/steadywatch/internal/kube/api"
 	"github.com/steadywatch/steadywatch/internal/proxy"
-	"github.com/steadywatch/steadywatch/test/controlplane"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
@@ -48,35 +46,31 @@ func behindFaults(t *testing.T, memory int64) (*client, *rig.Proxy) {
 	return newClient(t, serve(t, newHealer(t, path.Config(), memory))), path
 }
 
-// A shelf is one resource in a namespace of its own.
-type shelf struct {
-	t         *testing.T
-	resource  schema.GroupVersionResource
-	kind      string
-	namespace string
-	writes    int
+// A collection is a target that a test writes to by name.
+type collection struct {
+	rig.Target
+	t      *testing.T
+	writes int
 }
 
-func configMaps(t *testing.T) *shelf {
+func configMaps(t *testing.T) *collection {
 	t.Helper()
-	return &shelf{t: t, resource: schema.GroupVersionResource{Version: "v1", Resource: "configmaps"}, kind: "ConfigMap", namespace: plane.Namespace(t)}
+	return &collection{t: t, Target: rig.NewTarget(t, plane, rig.ConfigMaps)}
 }
 
-func widgets(t *testing.T) *shelf {
+func widgets(t *testing.T) *collection {
 	t.Helper()
-	crd := controlplane.NewCRD("Widget")
-	plane.InstallCRD(t, crd)
-	return &shelf{t: t, resource: crd.Resource(), kind: crd.Kind, namespace: plane.Namespace(t)}
+	target, _ := newWidgets(t)
+	return &collection{t: t, Target: target}
 }
 
-func (s *shelf) path() string { return s.pathUnder("") }
-
-func (s *shelf) pathUnder(verb string) string {
-	return api.GroupVersionPath(s.resource.GroupVersion()) + verb + "/namespaces/" + s.namespace + "/" + s.resource.Resource
+// watchPath is the old form of a watch's path.
+func (s *collection) watchPath() string {
+	return strings.Replace(s.Path(), "/namespaces/", "/watch/namespaces/", 1)
 }
 
 // put creates or changes objects, and returns the last one's version.
-func (s *shelf) put(names ...string) (version string) {
+func (s *collection) put(names ...string) (version string) {
 	for _, name := range names {
 		s.writes++
 		version = s.putData(name, fmt.Sprint(s.writes))
@@ -84,10 +78,10 @@ func (s *shelf) put(names ...string) (version string) {
 	return version
 }
 
-func (s *shelf) putData(name, value string) (version string) {
+func (s *collection) putData(name, value string) (version string) {
 	s.t.Helper()
-	o, err := plane.Dynamic.Resource(s.resource).Namespace(s.namespace).Apply(s.t.Context(), name, &unstructured.Unstructured{Object: map[string]any{
-		"apiVersion": s.resource.GroupVersion().String(), "kind": s.kind,
+	o, err := plane.Dynamic.Resource(s.Kind.Resource).Namespace(s.Namespace).Apply(s.t.Context(), name, &unstructured.Unstructured{Object: map[string]any{
+		"apiVersion": s.Kind.Resource.GroupVersion().String(), "kind": s.Kind.Name,
 		"metadata": map[string]any{"name": name, "labels": map[string]any{"of": name}},
 		"data":     map[string]any{"key": value},
 	}}, metav1.ApplyOptions{FieldManager: "test"})
@@ -95,10 +89,10 @@ func (s *shelf) putData(name, value string) (version string) {
 	return o.GetResourceVersion()
 }
 
-func (s *shelf) remove(names ...string) {
+func (s *collection) remove(names ...string) {
 	s.t.Helper()
 	for _, name := range names {
-		rig.Must(s.t, plane.Dynamic.Resource(s.resource).Namespace(s.namespace).Delete(s.t.Context(), name, metav1.DeleteOptions{}))
+		rig.Must(s.t, plane.Dynamic.Resource(s.Kind.Resource).Namespace(s.Namespace).Delete(s.t.Context(), name, metav1.DeleteOptions{}))
 	}
 }
 

@@ -82,13 +82,13 @@ func TestAHealerPassesOnEachDeletionOfAVersionOnce(t *testing.T) {
 			c, path := behindFaults(t, memory)
 			s := configMaps(t)
 			s.put(twenty("", "")...)
-			version := c.list(s.path(), api.JSON)
-			rig.Must(t, plane.DeleteTogether(t.Context(), s.resource, s.namespace, twenty("", "")...))
+			version := c.list(s.Path(), api.JSON)
+			rig.Must(t, plane.DeleteTogether(t.Context(), s.Kind.Resource, s.Namespace, twenty("", "")...))
 			stall := path.Inject(faults.StallAfter(1500), faults.Watches(), faults.Once())
 
 			var names []string
 			for deadline := time.Now().Add(rig.Patience); len(names) < 20 && time.Now().Before(deadline); {
-				w := c.watch(s.path()+"?watch=true&timeoutSeconds=3&resourceVersion="+version, api.JSON)
+				w := c.watch(s.Path()+"?watch=true&timeoutSeconds=3&resourceVersion="+version, api.JSON)
 				for e, ok := w.next(); ok; e, ok = w.next() {
 					names, version = append(names, e.subject().GetName()), e.subject().GetResourceVersion()
 				}

@@ -3,7 +3,6 @@
 package limits_test
 
 import (
-	"path/filepath"
 	"slices"
 	"testing"
 
@@ -27,7 +26,6 @@ func TestMain(m *testing.M) {
 // start runs the command against one server.
 func start(t *testing.T, server *rest.Config, args ...string) *rig.Process {
 	t.Helper()
-	path := filepath.Join(t.TempDir(), "kubeconfig")
-	rig.Must(t, controlplane.WriteKubeconfig(path, server))
+	path := rig.Kubeconfig(t, server)
 	return rig.Command(t, binary, slices.Concat(args, []string{"--kubeconfig", path})...).Start()
 }

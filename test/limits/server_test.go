@@ -2,7 +2,6 @@ package limits_test
 
 import (
 	"fmt"
-	"path"
 	"strings"
 	"testing"
 
@@ -10,10 +9,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/steadywatch/steadywatch/internal/kube/api"
 	"github.com/steadywatch/steadywatch/test/controlplane"
+	"github.com/steadywatch/steadywatch/test/rig"
 )
 
 // The server's own limits, none of which a flag can raise.
@@ -44,37 +42,32 @@ func managedDepth() int {
 	return listedDepth()
 }
 
-// A shelf is one resource in a namespace of its own.
-type shelf struct {
-	resource  schema.GroupVersionResource
-	namespace string
-	create    func(name, content string) error
-}
-
-func (s shelf) path() string {
-	return path.Join(api.GroupVersionPath(s.resource.GroupVersion()), "namespaces", s.namespace, s.resource.Resource)
+// A collection is a target whose objects hold any JSON.
+type collection struct {
+	rig.Target
+	create func(name, content string) error
 }
 
 // revisions keep raw JSON. Sent as protobuf, it is stored without escapes, and its
 // depth is counted apart from the object's.
-func revisions(t *testing.T) shelf {
+func revisions(t *testing.T) collection {
 	t.Helper()
-	s := shelf{resource: appsv1.SchemeGroupVersion.WithResource("controllerrevisions"), namespace: plane.Namespace(t)}
+	s := collection{Target: rig.NewTarget(t, plane, rig.Kind{Resource: appsv1.SchemeGroupVersion.WithResource("controllerrevisions")})}
 	s.create = func(name, content string) error {
 		revision := &appsv1.ControllerRevision{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: runtime.RawExtension{Raw: []byte(content)}}
-		return plane.Client.AppsV1().RESTClient().Post().UseProtobufAsDefault().AbsPath(s.path()).Body(revision).Do(t.Context()).Error()
+		return plane.Client.AppsV1().RESTClient().Post().UseProtobufAsDefault().AbsPath(s.Path()).Body(revision).Do(t.Context()).Error()
 	}
 	return s
 }
 
-func widgets(t *testing.T) shelf {
+func widgets(t *testing.T) collection {
 	t.Helper()
 	crd := controlplane.NewCRD("Widget")
 	plane.InstallCRD(t, crd)
-	s := shelf{resource: crd.Resource(), namespace: plane.Namespace(t)}
+	s := collection{Target: rig.NewTarget(t, plane, rig.Custom(crd))}
 	s.create = func(name, content string) error {
 		body := fmt.Appendf(nil, `{"apiVersion":"%s/v1","kind":"Widget","metadata":{"name":%q},"data":%s}`, crd.Group, name, content)
-		return plane.Client.AppsV1().RESTClient().Post().AbsPath(s.path()).SetHeader("Content-Type", runtime.ContentTypeJSON).Body(body).Do(t.Context()).Error()
+		return plane.Client.AppsV1().RESTClient().Post().AbsPath(s.Path()).SetHeader("Content-Type", runtime.ContentTypeJSON).Body(body).Do(t.Context()).Error()
 	}
 	return s
 }

@@ -22,8 +22,8 @@ import (
 
 // A specimen is an object at the edge of what a server takes.
 type specimen struct {
-	shelf   func(*testing.T) shelf
-	content string
+	collection func(*testing.T) collection
+	content    string
 
 	// What the server makes of it in JSON.
 	leastSize, depth int
@@ -44,9 +44,9 @@ func TestWhatAServerSendsGetsThrough(t *testing.T) {
 	for name, sp := range specimens {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			s := sp.shelf(t)
+			s := sp.collection(t)
 			rig.Must(t, s.create("edge", sp.content))
-			want := bytes.TrimSpace(get(t, plane.Config(), s.path()+"/edge", "application/json"))
+			want := bytes.TrimSpace(get(t, plane.Config(), s.Path()+"/edge", "application/json"))
 			if len(want) < sp.leastSize || sp.depth > 0 && depthOf(want) != sp.depth {
 				t.Fatalf("the server sends %d bytes of depth %d", len(want), depthOf(want))
 			}
@@ -82,9 +82,9 @@ func get(t *testing.T, server *rest.Config, path, accept string) []byte {
 	return all
 }
 
-func follow[T any](t *testing.T, s shelf) *rig.Follower[T] {
+func follow[T any](t *testing.T, s collection) *rig.Follower[T] {
 	t.Helper()
-	return rig.Follow(t, plane.Config(), steadywatch.Options[T]{Resources: []string{s.resource.GroupResource().String()}, Namespaces: []string{s.namespace}})
+	return rig.Follow(t, plane.Config(), steadywatch.Options[T]{Resources: []string{s.Kind.Resource.GroupResource().String()}, Namespaces: []string{s.Namespace}})
 }
 
 func awaitObject[T any](t *testing.T, f *rig.Follower[T], name string) (found steadywatch.Event[T]) {
@@ -95,7 +95,7 @@ func awaitObject[T any](t *testing.T, f *rig.Follower[T], name string) (found st
 	return found
 }
 
-func throughLibrary(t *testing.T, s shelf, want []byte) {
+func throughLibrary(t *testing.T, s collection, want []byte) {
 	t.Helper()
 	type unfit struct {
 		Data struct {
@@ -118,7 +118,7 @@ func throughLibrary(t *testing.T, s shelf, want []byte) {
 	}
 }
 
-func throughFollow(t *testing.T, s shelf, want []byte) {
+func throughFollow(t *testing.T, s collection, want []byte) {
 	t.Helper()
 	const condition = `has(object.data.a) && object.metadata.name == "edge"`
 	for _, c := range []struct {
@@ -132,14 +132,14 @@ func throughFollow(t *testing.T, s shelf, want []byte) {
 		{[]string{"-o", "diff"}, "/edge\n"},
 		{[]string{"-o", "jsonpath={.metadata.name}"}, "edge"},
 	} {
-		p := start(t, plane.Config(), slices.Concat([]string{"follow", s.resource.GroupResource().String(), "-n", s.namespace, "--exit-after=1"}, c.flags)...).Exits(0)
+		p := start(t, plane.Config(), slices.Concat([]string{"follow", s.Kind.Resource.GroupResource().String(), "-n", s.Namespace, "--exit-after=1"}, c.flags)...).Exits(0)
 		if got := p.Stdout.String(); !strings.Contains(got, c.want) || len(p.Stderr.Lines("expression failed", "does not")) > 0 {
 			t.Errorf("%v: printed %.300q, and logged %s", c.flags, got, p.Stderr)
 		}
 	}
 }
 
-func throughProxy(t *testing.T, s shelf, want []byte, embeddable bool) {
+func throughProxy(t *testing.T, s collection, want []byte, embeddable bool) {
 	t.Helper()
 	var log testkit.Log
 	healer, err := steadywatch.NewHealer(plane.Config(), steadywatch.HealOptions{MaxMemory: 64 << 20, Logger: slog.New(slog.NewTextHandler(&log, nil))})
@@ -147,14 +147,14 @@ func throughProxy(t *testing.T, s shelf, want []byte, embeddable bool) {
 	defer healer.Close()
 
 	_, data, _ := bytes.Cut(want, []byte(`"data":`))
-	if got := get(t, healer.Config(), s.path(), "application/json"); !bytes.Contains(got, data) {
+	if got := get(t, healer.Config(), s.Path(), "application/json"); !bytes.Contains(got, data) {
 		t.Errorf("a list lacks the object: %.300s", got)
 	}
 	if embeddable {
-		if got := get(t, healer.Config(), s.path()+"?includeObject=Object", "application/json;as=Table;g=meta.k8s.io;v=v1"); !bytes.Contains(got, data) {
+		if got := get(t, healer.Config(), s.Path()+"?includeObject=Object", "application/json;as=Table;g=meta.k8s.io;v=v1"); !bytes.Contains(got, data) {
 			t.Errorf("a Table lacks the object: %.300s", got)
 		}
-		events := open(t, healer.Config(), s.path()+"?watch=true&timeoutSeconds=60", "application/json")
+		events := open(t, healer.Config(), s.Path()+"?watch=true&timeoutSeconds=60", "application/json")
 		defer events.Close()
 		if got, err := bufio.NewReader(events).ReadBytes('\n'); !bytes.Contains(got, want) {
 			t.Errorf("a watch lacks the object: %.300s, %v", got, err)
@@ -172,11 +172,11 @@ func TestAChangeAtTheBottomOfTheDeepestObjectIsShown(t *testing.T) {
 	t.Parallel()
 	s, content := widgets(t), lists(listedDepth()-1)
 	rig.Must(t, s.create("edge", content))
-	p := start(t, plane.Config(), "follow", s.resource.GroupResource().String(), "-n", s.namespace, "--exit-after=2", "-o", "diff",
+	p := start(t, plane.Config(), "follow", s.Kind.Resource.GroupResource().String(), "-n", s.Namespace, "--exit-after=2", "-o", "diff",
 		"--on-change", "object.data", "--filter", `type == "ADDED" || object.data != oldObject.data`)
 	p.Await(p.Stdout, "ADDED")
 	patch := `[{"op":"replace","path":"/data/a","value":` + strings.Repeat("[", listedDepth()-2) + "2" + strings.Repeat("]", listedDepth()-2) + "}]"
-	rig.Must(t, plane.Client.AppsV1().RESTClient().Patch(types.JSONPatchType).AbsPath(s.path(), "edge").Body([]byte(patch)).Do(t.Context()).Error())
+	rig.Must(t, plane.Client.AppsV1().RESTClient().Patch(types.JSONPatchType).AbsPath(s.Path(), "edge").Body([]byte(patch)).Do(t.Context()).Error())
 	if got := p.Exits(0).Stdout.String(); !strings.Contains(got, "[[1]]") || !strings.Contains(got, "[[2]]") {
 		t.Errorf("printed %.300q", got)
 	}

@@ -6,13 +6,13 @@ import (
 	"github.com/steadywatch/steadywatch/faults"
 )
 
-// expires has the client miss a round, and then meet a 410.
-func expires(expiry faults.Fault) func(*Scene) {
-	return func(s *Scene) {
-		s.Start()
-		s.Churn()
-		s.Proxy.Gap(expiry, s.Round)
-	}
+// Expires has the client miss a round, and then meet a 410.
+type Expires struct{ Fault faults.Fault }
+
+func (p Expires) play(s *Scene) {
+	s.Start()
+	s.Churn()
+	s.Proxy.Gap(p.Fault, s.Round)
 }
 
 // continueTokenExpires breaks the list that was to heal a gap. The objects

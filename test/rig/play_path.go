@@ -9,56 +9,83 @@ import (
 	"github.com/steadywatch/steadywatch/internal/testkit/record"
 )
 
-// More than once, so that recovery fails too.
-const repeats = 3
+// Repeats is more than one, so that recovery fails too.
+const Repeats = 3
 
-// atStart has the fault meet the client's first requests.
-func atStart(fault faults.Fault, rules ...faults.Rule) func(*Scene) {
-	return func(s *Scene) {
-		in := s.Proxy.Inject(fault, slices.Concat(rules, []faults.Rule{faults.Times(repeats)})...)
-		s.Churn()
-		s.Launch()
-		s.Synced()
-		s.Proxy.AwaitFired(in, 1)
-	}
+// A Play starts the client, and returns when the fault is over. The exported kinds
+// are data, so that a suite for other clients can play them in its own way.
+type Play interface{ play(*Scene) }
+
+type script func(*Scene)
+
+func (f script) play(s *Scene) { f(s) }
+
+// An Injection is a fault of the path and its rules.
+type Injection struct {
+	Fault faults.Fault
+	Rules []faults.Rule
 }
 
-// repeated has the fault hit an open watch, and those that replace it.
-func repeated(fault faults.Fault) func(*Scene) {
-	return func(s *Scene) {
-		s.Start()
-		in := s.Proxy.Inject(fault, faults.Watches(), faults.Times(repeats))
-		s.Churn()
-		s.Proxy.AwaitFired(in, repeats)
-	}
+func inject(fault faults.Fault, rules ...faults.Rule) Injection { return Injection{fault, rules} }
+
+// Into injects it, with more rules.
+func (i Injection) Into(p *Proxy, more ...faults.Rule) *faults.Injection {
+	return p.Inject(i.Fault, slices.Concat(i.Rules, more)...)
 }
 
-// lasting has the fault meet every request for a time.
-func lasting(d time.Duration, fault faults.Fault, rules ...faults.Rule) func(*Scene) {
-	return func(s *Scene) {
-		s.Start()
-		in := s.Proxy.Inject(fault, rules...)
-		defer in.Lift()
-		s.Churn()
-		s.Proxy.AwaitFired(in, 1)
-		s.Outage(d)
-	}
+// AtStart has the fault meet the client's first requests.
+type AtStart struct{ Injection }
+
+func (p AtStart) play(s *Scene) {
+	in := p.Into(s.Proxy, faults.Times(Repeats))
+	s.Churn()
+	s.Launch()
+	s.Synced()
+	s.Proxy.AwaitFired(in, 1)
 }
 
-// silent is for a fault that gives the client no sign. It hits a watch that has
+// Repeated has the fault hit an open watch, and those that replace it.
+type Repeated struct{ Fault faults.Fault }
+
+func (p Repeated) play(s *Scene) {
+	s.Start()
+	in := s.Proxy.Inject(p.Fault, faults.Watches(), faults.Times(Repeats))
+	s.Churn()
+	s.Proxy.AwaitFired(in, Repeats)
+}
+
+// Lasting has the fault meet every request for a time.
+type Lasting struct {
+	For time.Duration
+	Injection
+}
+
+func (p Lasting) play(s *Scene) {
+	s.Start()
+	in := p.Into(s.Proxy)
+	defer in.Lift()
+	s.Churn()
+	s.Proxy.AwaitFired(in, 1)
+	s.Outage(p.For)
+}
+
+// Silent is for a fault that gives the client no sign. It hits a watch that has
 // just begun, the worst moment, since its timeout is then furthest away.
-func silent(limit time.Duration, fault faults.Fault, rules ...faults.Rule) func(*Scene) {
-	return func(s *Scene) {
-		s.Start()
-		in := s.Proxy.Inject(fault, slices.Concat(rules, []faults.Rule{faults.Once()})...)
-		s.Churn()
-		s.RecoversWithin(limit)
-		s.Proxy.AwaitFired(in, 1)
-	}
+type Silent struct {
+	Limit time.Duration
+	Injection
+}
+
+func (p Silent) play(s *Scene) {
+	s.Start()
+	in := p.Into(s.Proxy, faults.Once())
+	s.Churn()
+	s.RecoversWithin(p.Limit)
+	s.Proxy.AwaitFired(in, 1)
 }
 
 // idle is the absence of any fault and any write.
-func idle(period time.Duration) func(*Scene) {
+func idle(period time.Duration) script {
 	return func(s *Scene) {
 		s.Start()
 		from, events := time.Now(), len(s.Client.Delivered())

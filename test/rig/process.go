@@ -3,11 +3,14 @@ package rig
 import (
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"syscall"
 	"testing"
 	"time"
+
+	"k8s.io/client-go/rest"
 
 	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/test/controlplane"
@@ -38,6 +41,14 @@ func Command(tb testing.TB, program string, args ...string) *Process {
 	p.Cmd.Stdout, p.Cmd.Stderr = p.Stdout, p.Stderr
 	p.Cmd.WaitDelay = 10 * time.Second // An orphan may hold the pipes open.
 	return p.Env("PATH="+os.Getenv("PATH"), "HOME="+p.Home, "TMPDIR="+p.Home)
+}
+
+// Kubeconfig saves cfg for a program, and returns the file's path.
+func Kubeconfig(tb testing.TB, cfg *rest.Config) string {
+	tb.Helper()
+	path := filepath.Join(tb.TempDir(), "kubeconfig")
+	Must(tb, controlplane.WriteKubeconfig(path, cfg))
+	return path
 }
 
 // Env adds variables, each NAME=VALUE. The last value of a name counts.

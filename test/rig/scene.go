@@ -53,8 +53,11 @@ type Fault struct {
 	// PageSize, if set, makes the server's pages no longer than this.
 	PageSize int
 
-	// Play starts the client, and returns when the fault is over.
-	Play func(*Scene)
+	// PagesIgnoreVersion drops the version from a request for pages. The watch cache
+	// would answer an informer's first list whole, and it would never ask for pages again.
+	PagesIgnoreVersion bool
+
+	Play Play
 }
 
 // Scene is one run of a fault: a writer and a client, with a proxy in front of
@@ -83,12 +86,14 @@ type Scene struct {
 // client.
 func (f Fault) Run(tb testing.TB, plane *controlplane.ControlPlane, kind Kind, start StartClient) {
 	tb.Helper()
-	s := f.setUp(tb, plane, kind, start)
-	f.Play(s)
+	s := f.SetUp(tb, plane, kind)
+	s.start = start
+	f.Play.play(s)
 	s.judge(f.Outcome)
 }
 
-func (f Fault) setUp(tb testing.TB, plane *controlplane.ControlPlane, kind Kind, start StartClient) *Scene {
+// SetUp makes a scene that has no client yet.
+func (f Fault) SetUp(tb testing.TB, plane *controlplane.ControlPlane, kind Kind) *Scene {
 	tb.Helper()
 	defer bursts.Acquire()()
 	s := &Scene{
@@ -96,12 +101,11 @@ func (f Fault) setUp(tb testing.TB, plane *controlplane.ControlPlane, kind Kind,
 		Plane:      plane,
 		Target:     NewTarget(tb, plane, kind),
 		maxSilence: cmp.Or(f.MaxSilence, DefaultMaxSilence),
-		start:      start,
 		stopChurn:  func() error { return nil },
 	}
 	upstream := plane.Config()
 	if f.PageSize > 0 {
-		upstream = withShortPages(tb, upstream, f.PageSize)
+		upstream = withShortPages(tb, upstream, f)
 	}
 	s.Proxy = NewProxy(tb, upstream, faults.Options{HTTP1: f.HTTP1, ForwardAuthorization: true})
 	s.Config = s.Proxy.Config()

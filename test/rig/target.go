@@ -2,6 +2,7 @@ package rig
 
 import (
 	"maps"
+	"path"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -11,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/internal/kube/api"
 	"github.com/steadywatch/steadywatch/test/controlplane"
 )
 
@@ -72,6 +74,11 @@ func Options[T any](t Target) steadywatch.Options[T] {
 		Namespaces:    []string{t.Namespace},
 		LabelSelector: t.Labels.String(),
 	}
+}
+
+// Path is that of the target's collection, which must have a namespace.
+func (t Target) Path() string {
+	return path.Join(api.GroupVersionPath(t.Kind.Resource.GroupVersion()), "namespaces", t.Namespace, t.Kind.Resource.Resource)
 }
 
 // objectName keeps apart the objects of tests that no namespace does.

@@ -1,4 +1,4 @@
-package main
+package replay
 
 import (
 	"bytes"
@@ -23,6 +23,13 @@ const (
 	uidMark     = "8888888"
 	versionMark = "999999999"
 )
+
+// ReadPod reads the Pod that a [Server] makes copies of.
+func ReadPod(path string) (pod corev1.Pod, _ error) {
+	text, err := os.ReadFile(path)
+	err = errors.Join(err, json.Unmarshal(text, &pod))
+	return pod, err
+}
 
 // stencil is an encoded object with three numbers to fill in.
 type stencil struct {
@@ -57,12 +64,7 @@ type formKey struct {
 	protobuf, metadata bool
 }
 
-func loadForms(path string) (map[formKey]*form, error) {
-	text, err := os.ReadFile(path)
-	var pod corev1.Pod
-	if err := errors.Join(err, json.Unmarshal(text, &pod)); err != nil {
-		return nil, err
-	}
+func newForms(pod corev1.Pod) map[formKey]*form {
 	pod.Name, pod.UID, pod.ResourceVersion = "orders-6d8f7c9b54-"+nameMark, "b81e4d07-2c93-4a6f-8e15-7f0d3"+uidMark, versionMark
 	partial := &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: "meta.k8s.io/v1", Kind: "PartialObjectMetadata"}, ObjectMeta: pod.ObjectMeta}
 	bare := pod.DeepCopy()
@@ -79,7 +81,7 @@ func loadForms(path string) (map[formKey]*form, error) {
 		{"pods", false, true}:     newForm(partial.TypeMeta, testkit.Value(json.Marshal(partial)), testkit.Value(json.Marshal(partial))),
 		{"pods", true, true}:      newForm(partial.TypeMeta, testkit.Value(partial.Marshal()), wrap(partial)),
 		{"widgets", false, false}: newForm(widgetType, testkit.Value(json.Marshal(widget)), testkit.Value(json.Marshal(widget))),
-	}, nil
+	}
 }
 
 func newForm(typ metav1.TypeMeta, item, object []byte) *form {

@@ -1,11 +1,15 @@
-package main
+// Package replay serves a made-up history of Pods and Widgets over HTTP/2 and TLS,
+// far faster than a real server can.
+package replay
 
 import (
 	"bufio"
 	"context"
 	"encoding/json"
+	"encoding/pem"
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"path"
 	"strconv"
 	"strings"
@@ -13,6 +17,7 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/encoding/protowire"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
@@ -21,7 +26,8 @@ import (
 	"github.com/steadywatch/steadywatch/test/bench/load"
 )
 
-type server struct {
+// Server is the handler.
+type Server struct {
 	history   load.History
 	forms     map[formKey]*form
 	discovery http.Handler
@@ -39,14 +45,23 @@ type moment struct {
 
 func (m moment) version() int { return load.Base + m.changes + m.gaps }
 
-func newServer(history load.History, forms map[formKey]*form) *server {
+// New returns a server that has so many copies of a Pod.
+func New(objects int, pod corev1.Pod) *Server {
 	discovery := simapi.New()
 	discovery.Install(simapi.Widgets)
-	return &server{history: history, forms: forms, discovery: discovery, now: moment{changes: history.Objects, passed: make(chan struct{})}}
+	return &Server{history: load.History{Objects: objects}, forms: newForms(pod), discovery: discovery, now: moment{changes: objects, passed: make(chan struct{})}}
 }
 
-// advance must make no changes after a gap.
-func (s *server) advance(changes int, gap bool) {
+// Listen serves a handler on loopback, and returns its certificate too.
+func Listen(handler http.Handler) (_ *httptest.Server, ca []byte) {
+	listener := httptest.NewUnstartedServer(handler)
+	listener.EnableHTTP2 = true
+	listener.StartTLS()
+	return listener, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: listener.Certificate().Raw})
+}
+
+// Advance makes changes. A gap drops the history, and no change may follow it.
+func (s *Server) Advance(changes int, gap bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	close(s.now.passed)
@@ -56,7 +71,7 @@ func (s *server) advance(changes int, gap bool) {
 	}
 }
 
-func (s *server) moment() moment {
+func (s *Server) moment() moment {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.now
@@ -64,13 +79,13 @@ func (s *server) moment() moment {
 
 // response is one list or watch.
 type response struct {
-	*server
+	*Server
 	*form
 	out     *bufio.Writer
 	scratch []byte
 }
 
-func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	accept, _, _ := strings.Cut(r.Header.Get("Accept"), ",")
 	f := s.forms[formKey{path.Base(r.URL.Path), strings.Contains(accept, "protobuf"), strings.Contains(accept, "PartialObjectMetadata")}]
 	if f == nil {
@@ -89,7 +104,7 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", contentType)
 
 	// A write fails only when the client has gone, which ends the context too.
-	resp := &response{server: s, form: f, out: bufio.NewWriterSize(w, 64<<10)}
+	resp := &response{Server: s, form: f, out: bufio.NewWriterSize(w, 64<<10)}
 	flush := func() { _, _ = resp.out.Flush(), http.NewResponseController(w).Flush() }
 	defer flush()
 	if watching {

@@ -1,17 +1,15 @@
-// Replay serves a made-up history of Pods and Widgets over HTTP/2 and TLS, far
-// faster than a real server can. It takes [load.Order]s on standard input.
+// Server runs a [replay.Server]. It takes [load.Order]s on standard input.
 package main
 
 import (
 	"encoding/json"
-	"encoding/pem"
 	"flag"
 	"log"
-	"net/http/httptest"
 	"os"
 	"time"
 
 	"github.com/steadywatch/steadywatch/test/bench/load"
+	"github.com/steadywatch/steadywatch/test/bench/replay"
 )
 
 func main() {
@@ -23,16 +21,13 @@ func main() {
 	}
 }
 
-func run(objects int, pod string) error {
-	forms, err := loadForms(pod)
+func run(objects int, path string) error {
+	pod, err := replay.ReadPod(path)
 	if err != nil {
 		return err
 	}
-	s := newServer(load.History{Objects: objects}, forms)
-	listener := httptest.NewUnstartedServer(s)
-	listener.EnableHTTP2 = true
-	listener.StartTLS()
-	ca := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: listener.Certificate().Raw})
+	s := replay.New(objects, pod)
+	listener, ca := replay.Listen(s)
 
 	in, out := json.NewDecoder(os.Stdin), json.NewEncoder(os.Stdout)
 	for in.More() {
@@ -40,22 +35,22 @@ func run(objects int, pod string) error {
 		if err := in.Decode(&order); err != nil {
 			return err
 		}
-		if err := out.Encode(load.Receipt{URL: listener.URL, CA: ca, Written: s.obey(order)}); err != nil {
+		if err := out.Encode(load.Receipt{URL: listener.URL, CA: ca, Written: apply(s, order)}); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (s *server) obey(order load.Order) (written []int64) {
+func apply(s *replay.Server, order load.Order) (written []int64) {
 	if order.Spacing == 0 {
-		s.advance(order.Changes, order.Expire)
+		s.Advance(order.Changes, order.Expire)
 		return nil
 	}
 	for range order.Changes {
 		time.Sleep(time.Duration(order.Spacing) * time.Microsecond)
 		written = append(written, time.Now().UnixNano())
-		s.advance(1, false)
+		s.Advance(1, false)
 	}
 	return written
 }

@@ -12,12 +12,12 @@ import (
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
 
-func (s *soak) written(namespace string) []check.Change {
+func (s *campaign) written(namespace string) []check.Change {
 	return s.c.Written(s.resource, simapi.Selection{Namespace: namespace, Labels: visible})
 }
 
 // judge judges each stream's events. In a gentle round none may be missing.
-func (s *soak) judge(gentle bool) {
+func (s *campaign) judge(gentle bool) {
 	for _, namespace := range s.namespaces {
 		hidden := s.restored || s.withheld
 		round := check.Round{Before: s.before[namespace], Continued: s.rounds > 0, Exceptions: check.Exceptions{
@@ -36,11 +36,11 @@ func (s *soak) judge(gentle bool) {
 
 // historyLost reports whether anything but the client has cost one stream history in
 // this round. The server and the path say so, and the client has no say.
-func (s *soak) historyLost(namespace string) bool {
+func (s *campaign) historyLost(namespace string) bool {
 	if s.restored || s.withheld || s.c.Expiries()[namespace] > s.expiries[namespace] {
 		return true
 	}
-	var fruitless time.Time // since when no watch has worked
+	var failingSince time.Time // since when no watch has worked
 	requests := s.requests.All()
 	slices.SortStableFunc(requests, func(a, b faults.Request) int { return cmp.Compare(a.ID, b.ID) })
 	for _, r := range requests {
@@ -48,25 +48,25 @@ func (s *soak) historyLost(namespace string) bool {
 			continue
 		}
 		if r.Status == http.StatusGone || r.ErrorCode == http.StatusGone || slices.Contains(r.Faults, faults.VersionTooLarge().String()) {
-			return true // The path has spoken for the server.
+			return true // The path has answered in the server's place.
 		}
 		switch {
 		case len(r.Faults) == 0:
-			fruitless = time.Time{}
+			failingSince = time.Time{}
 		case r.Faults[0] == faults.Refuse().String():
 			// An outage stops the lists too.
-		case fruitless.IsZero():
-			fruitless = r.Start
+		case failingSince.IsZero():
+			failingSince = r.Start
 		}
-		if !fruitless.IsZero() && r.End.Sub(fruitless) >= maxSilence/2 {
-			return true // History that no watch can bring is as good as gone.
+		if !failingSince.IsZero() && r.End.Sub(failingSince) >= maxSilence/2 {
+			return true // History that no watch can bring counts as gone.
 		}
 	}
 	return false
 }
 
 // asked returns the requests of the streams since a time.
-func (s *soak) asked(since time.Time, namespaces ...string) (asked []check.Request) {
+func (s *campaign) asked(since time.Time, namespaces ...string) (asked []check.Request) {
 	for _, r := range s.requests.All() {
 		if r.Start.After(since) && !r.IsContinuePage() && slices.Contains(namespaces, r.Namespace) && r.Verb != faults.VerbDiscovery {
 			request := record.Request(r)

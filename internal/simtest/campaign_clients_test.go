@@ -25,22 +25,22 @@ import (
 )
 
 // Write takes a line of the client's log.
-func (s *soak) Write(line []byte) (int, error) {
+func (s *campaign) Write(line []byte) (int, error) {
 	_, rest, _ := strings.Cut(strings.TrimSpace(string(line)), " ") // the time
 	s.note("%s", rest)
 	return len(line), nil
 }
 
-func (s *soak) logger() *slog.Logger { return slog.New(slog.NewTextHandler(s, nil)) }
+func (s *campaign) logger() *slog.Logger { return slog.New(slog.NewTextHandler(s, nil)) }
 
-func (s *soak) deliver(e check.Event) {
+func (s *campaign) deliver(e check.Event) {
 	s.note("    %v inferred=%t", e, e.Inferred)
 	s.delivered.Add(e)
 }
 
-// harmsBut returns the harms of the path and the server, without those named.
-func harmsBut(names ...string) []harm {
-	return slices.DeleteFunc(slices.Concat(pathHarms, serverHarms, []harm{restore}), func(h harm) bool { return slices.Contains(names, h.name) })
+// disruptionsBut returns the disruptions of the path and the server, without those named.
+func disruptionsBut(names ...string) []disruption {
+	return slices.DeleteFunc(slices.Concat(pathDisruptions, serverDisruptions, []disruption{restore}), func(h disruption) bool { return slices.Contains(names, h.name) })
 }
 
 func relistsOf(stats []steadywatch.Stats) (n uint64) {
@@ -50,14 +50,14 @@ func relistsOf(stats []steadywatch.Stats) (n uint64) {
 	return n
 }
 
-// habits are the options in which the campaign's Watchers differ.
-type habits struct{ store, keep, batch bool }
+// A setup has the options in which the campaign's Watchers differ.
+type setup struct{ store, keep, batch bool }
 
-// A program runs a Watcher. The soak's record holds what its receiver has taken,
+// A program runs a Watcher. The campaign's record holds what its receiver has taken,
 // less what a crash has left uncommitted, and so must read as one unbroken run.
 type program[T any] struct {
-	*soak
-	habits
+	*campaign
+	setup
 	*memoryStore
 	watcher *steadywatch.Watcher[T]
 	stop    func() error
@@ -69,12 +69,12 @@ type program[T any] struct {
 
 	failures, flushFailures atomic.Int32 // still to come
 	delay                   atomic.Int64 // of the next call
-	troubled                atomic.Pointer[time.Time]
+	heldUntil               atomic.Pointer[time.Time]
 }
 
-func watching[T any](h habits) func(*soak) contender {
-	return func(s *soak) contender {
-		p := &program[T]{soak: s, habits: h, memoryStore: newStore()}
+func watching[T any](h setup) func(*campaign) campaignClient {
+	return func(s *campaign) campaignClient {
+		p := &program[T]{campaign: s, setup: h, memoryStore: newStore()}
 		opts := steadywatch.Options[T]{
 			Resources: s.resource.ShortNames, Namespaces: s.namespaces, LabelSelector: visible, KeepObjects: h.keep, Logger: s.logger(),
 		}
@@ -116,7 +116,7 @@ func (p *program[T]) handle(ctx context.Context, e steadywatch.Event[T]) error {
 	delay := time.Duration(p.delay.Swap(0))
 	failing := p.failures.Add(-1) >= 0
 	if failing || delay > 0 {
-		p.excuse(delay)
+		p.noteHeldUp(delay)
 	}
 	if err := backoff.Sleep(ctx, handlerTime+delay); err != nil || failing {
 		return cmp.Or(err, errSink)
@@ -129,8 +129,8 @@ func (p *program[T]) handle(ctx context.Context, e steadywatch.Event[T]) error {
 	return nil
 }
 
-// excuse notes that the stream is held up on the receiving side, which is no silence.
-func (p *program[T]) excuse(d time.Duration) { p.troubled.Store(new(time.Now().Add(d))) }
+// noteHeldUp notes that the stream is held up on the receiving side, which is no silence.
+func (p *program[T]) noteHeldUp(d time.Duration) { p.heldUntil.Store(new(time.Now().Add(d))) }
 
 func (p *program[T]) take(e check.Event) {
 	p.deliver(e)
@@ -140,7 +140,7 @@ func (p *program[T]) take(e check.Event) {
 func (p *program[T]) flush(context.Context) error {
 	defer p.pending.Keep(0)
 	if p.flushFailures.Add(-1) >= 0 {
-		p.excuse(0)
+		p.noteHeldUp(0)
 		return errSink
 	}
 	for _, e := range p.pending.All() {
@@ -156,7 +156,7 @@ func (p *program[T]) Commit(ctx context.Context, puts map[string][]byte, deletes
 	time.Sleep(5 * time.Millisecond)
 	err := p.memoryStore.Commit(ctx, puts, deletes)
 	if p.retrying = err != nil; p.retrying {
-		p.excuse(0)
+		p.noteHeldUp(0)
 	} else {
 		p.uncommitted.Add(-p.covered)
 	}
@@ -165,7 +165,7 @@ func (p *program[T]) Commit(ctx context.Context, puts map[string][]byte, deletes
 
 // restart stops the Watcher in the middle of some writes, and runs it again.
 func (p *program[T]) restart(crash bool) {
-	p.scribble()
+	p.writeSome()
 	time.Sleep(p.upTo(100 * time.Millisecond))
 	if crash {
 		p.fail(errors.New("the process is dead"))
@@ -179,9 +179,9 @@ func (p *program[T]) restart(crash bool) {
 	p.retrying = false
 	p.fail(nil)
 
-	p.scribble()
-	if p.dice.IntN(4) == 0 {
-		pick(p.dice, append(slices.Clip(serverHarms), restore)...).do(p.soak)
+	p.writeSome()
+	if p.rng.IntN(4) == 0 {
+		pick(p.rng, append(slices.Clip(serverDisruptions), restore)...).do(p.campaign)
 	}
 	time.Sleep(p.upTo(time.Minute))
 	p.restarts.Add(time.Now())
@@ -189,27 +189,27 @@ func (p *program[T]) restart(crash bool) {
 	p.launch()
 }
 
-func (p *program[T]) harms() []harm {
-	all := []harm{
-		certain("handler errors", func(s *soak) { p.failures.Store(1 + s.dice.Int32N(8)) }),
-		certain("slow handler", func(s *soak) { p.delay.Store(int64(s.upTo(time.Minute))) }),
+func (p *program[T]) disruptions() []disruption {
+	all := []disruption{
+		certain("handler errors", func(s *campaign) { p.failures.Store(1 + s.rng.Int32N(8)) }),
+		certain("slow handler", func(s *campaign) { p.delay.Store(int64(s.upTo(time.Minute))) }),
 	}
 	if p.store {
 		all = append(all,
-			certain("restart", func(*soak) { p.restart(false) }),
-			certain("crash", func(*soak) { p.restart(true) }),
-			certain("full disk", func(*soak) { p.fail(errors.New("the disk is full")) }))
+			certain("restart", func(*campaign) { p.restart(false) }),
+			certain("crash", func(*campaign) { p.restart(true) }),
+			certain("full disk", func(*campaign) { p.fail(errors.New("the disk is full")) }))
 	}
 	if p.batch {
-		all = append(all, certain("flush errors", func(s *soak) { p.flushFailures.Store(1 + s.dice.Int32N(4)) }))
+		all = append(all, certain("flush errors", func(s *campaign) { p.flushFailures.Store(1 + s.rng.Int32N(4)) }))
 	}
 	if p.resource.Group == "" { // A built-in resource needs no discovery.
-		return append(all, harmsBut("stale-discovery", "failing-discovery", "hanging-discovery", "empty-continue")...)
+		return append(all, disruptionsBut("stale-discovery", "failing-discovery", "hanging-discovery", "empty-continue")...)
 	}
-	return append(all, harmsBut()...)
+	return append(all, disruptionsBut()...)
 }
 
-func (p *program[T]) mend() {
+func (p *program[T]) clearFailures() {
 	p.failures.Store(0)
 	p.flushFailures.Store(0)
 	p.delay.Store(0)
@@ -222,8 +222,8 @@ func (p *program[T]) sample() (check.Sample, bool) {
 }
 
 func (p *program[T]) heldUp() bool {
-	troubled := p.troubled.Load()
-	return troubled != nil && time.Since(*troubled) <= 2*maxSilence
+	heldUntil := p.heldUntil.Load()
+	return heldUntil != nil && time.Since(*heldUntil) <= 2*maxSilence
 }
 
 func (p *program[T]) relists() uint64 { return relistsOf(p.watcher.Stats()) }
@@ -232,7 +232,7 @@ func (*program[T]) marks() bool       { return true }
 // A reflector is a Healer's client. It watches from the last version that it was
 // given, and lists again only after a 410.
 type reflector struct {
-	*soak
+	*campaign
 	*healed
 	remembered bool
 	options    metav1.ListOptions
@@ -241,13 +241,13 @@ type reflector struct {
 	opened     atomic.Pointer[time.Time]
 }
 
-func healing(memory int64, forms ...string) func(*soak) contender {
-	return func(s *soak) contender {
+func healing(memory int64, forms ...string) func(*campaign) campaignClient {
+	return func(s *campaign) campaignClient {
 		r := &reflector{
-			soak: s, remembered: memory > 0, objects: map[string]check.Change{},
-			healed: heal(s.c, pick(s.dice, forms...), steadywatch.HealOptions{MaxMemory: memory, Logger: s.logger()}),
+			campaign: s, remembered: memory > 0, objects: map[string]check.Change{},
+			healed: heal(s.c, pick(s.rng, forms...), steadywatch.HealOptions{MaxMemory: memory, Logger: s.logger()}),
 			options: metav1.ListOptions{
-				LabelSelector: visible, AllowWatchBookmarks: s.dice.IntN(2) == 0, TimeoutSeconds: new(pick[int64](s.dice, 0, 45, 300)),
+				LabelSelector: visible, AllowWatchBookmarks: s.rng.IntN(2) == 0, TimeoutSeconds: new(pick[int64](s.rng, 0, 45, 300)),
 			},
 		}
 		ctx, cancel := context.WithCancel(context.Background())
@@ -336,16 +336,16 @@ func (r *reflector) apply(change check.Change) {
 // what is remembered can be audited, and nothing else finds a dropped event or a
 // hidden restore. This client always names a version, so a Healer without memory
 // makes no list of its own.
-func (r *reflector) harms() []harm {
-	spared := []string{wrongType, "stale-discovery", "failing-discovery", "hanging-discovery", "empty-continue"}
+func (r *reflector) disruptions() []disruption {
+	skipped := []string{wrongType, "stale-discovery", "failing-discovery", "hanging-discovery", "empty-continue"}
 	if !r.remembered {
-		spared = append(spared, "drop-events", "restore", "expired-continue", "empty-page", "no-streaming-lists")
+		skipped = append(skipped, "drop-events", "restore", "expired-continue", "empty-page", "no-streaming-lists")
 	}
-	return harmsBut(spared...)
+	return disruptionsBut(skipped...)
 }
 
-func (*reflector) mend()        {}
-func (*reflector) heldUp() bool { return false }
+func (*reflector) clearFailures() {}
+func (*reflector) heldUp() bool   { return false }
 
 // A Healer's watch is live from its opening until it fails.
 func (r *reflector) sample() (check.Sample, bool) {

@@ -17,55 +17,55 @@ import (
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
 
-// A harm is one thing that a storm can do.
-type harm struct {
+// A disruption is one thing that can go wrong in a round.
+type disruption struct {
 	name   string
 	onPath bool
-	do     func(*soak)
+	do     func(*campaign)
 }
 
-func pick[V any](dice *rand.Rand, from ...V) V { return from[dice.IntN(len(from))] }
+func pick[V any](rng *rand.Rand, from ...V) V { return from[rng.IntN(len(from))] }
 
-// upTo favours short times: the races are in the first milliseconds.
-func (s *soak) upTo(limit time.Duration) time.Duration {
-	return time.Duration(s.dice.Int64N(int64(limit))>>s.dice.IntN(8)) + 1
+// upTo prefers short times: the races are in the first milliseconds.
+func (s *campaign) upTo(limit time.Duration) time.Duration {
+	return time.Duration(s.rng.Int64N(int64(limit))>>s.rng.IntN(8)) + 1
 }
 
-// storm writes and does harm, and ends all that it began. A gentle one is too
-// short to cost any history.
-func (s *soak) storm(gentle bool) {
-	paged, asStatus, page := s.dice.IntN(3) == 0, s.dice.IntN(3) == 0, pick(s.dice, 0, 0, 3)
+// disrupt writes and causes disruptions, and ends all that it began. A gentle round
+// is too short to cost any history.
+func (s *campaign) disrupt(gentle bool) {
+	paged, asStatus, page := s.rng.IntN(3) == 0, s.rng.IntN(3) == 0, pick(s.rng, 0, 0, 3)
 	s.c.Set(func(b *simapi.Behavior) { b.NoStreamingLists, b.GoneAsStatus, b.MaxPage = paged, asStatus, page })
-	harms := s.client.harms()
-	others := slices.DeleteFunc(slices.Clone(harms), func(h harm) bool { return h.onPath }) // are few, and matter most
-	for range 1 + s.dice.IntN(12) {
-		s.scribble()
+	disruptions := s.client.disruptions()
+	others := slices.DeleteFunc(slices.Clone(disruptions), func(h disruption) bool { return h.onPath }) // are few, and matter most
+	for range 1 + s.rng.IntN(12) {
+		s.writeSome()
 		if gentle {
-			s.inject(pick(s.dice, breaks...))
+			s.inject(pick(s.rng, breaks...))
 			s.wait(s.upTo(time.Second))
 			continue
 		}
-		pick(s.dice, pick(s.dice, harms, harms, others)...).do(s)
-		s.scribble()
+		pick(s.rng, pick(s.rng, disruptions, disruptions, others)...).do(s)
+		s.writeSome()
 		s.wait(s.upTo(2 * time.Minute))
 	}
 	for in, name := range s.injections {
 		if in.Lift(); in.Fired() > 0 {
-			s.tally[name]++
+			s.counts[name]++
 			s.withheld = s.withheld || name == faults.DropEvents().String()
 		}
 	}
-	s.client.mend()
-	s.note("the storm is over")
+	s.client.clearFailures()
+	s.note("the faults are over")
 }
 
-// scribble makes a few writes of every sort. Some names never come again, so that
+// writeSome makes a few writes of every sort. Some names never come again, so that
 // whatever is kept for a name shows as a leak.
-func (s *soak) scribble() {
-	for range s.dice.IntN(5) {
+func (s *campaign) writeSome() {
+	for range s.rng.IntN(5) {
 		s.writes++
-		key := pick(s.dice, "shop/a", "shop/b", "shop/c", "shop/d", "bank/a", "bank/b")
-		switch s.dice.IntN(9) {
+		key := pick(s.rng, "shop/a", "shop/b", "shop/c", "shop/d", "bank/a", "bank/b")
+		switch s.rng.IntN(9) {
 		case 0:
 			s.c.Delete(s.resource, key)
 		case 1:
@@ -78,11 +78,11 @@ func (s *soak) scribble() {
 			s.c.Put(s.resource, fmt.Sprint("shop/job-", s.jobs))
 			s.c.Delete(s.resource, fmt.Sprint("shop/job-", s.jobs-2))
 		case 4:
-			s.c.putElsewhere(1 + s.dice.IntN(5))
+			s.c.putElsewhere(1 + s.rng.IntN(5))
 		case 5:
 			keys := []string{"shop/a", "shop/b", "shop/c", "shop/d", "bank/a", "bank/b"}
-			s.dice.Shuffle(len(keys), func(i, j int) { keys[i], keys[j] = keys[j], keys[i] })
-			puts := s.dice.IntN(len(keys))
+			s.rng.Shuffle(len(keys), func(i, j int) { keys[i], keys[j] = keys[j], keys[i] })
+			puts := s.rng.IntN(len(keys))
 			s.c.Together(s.resource, keys[:puts], keys[puts:])
 		default:
 			s.c.Put(s.resource, key, fmt.Sprintf(`{"metadata":{"labels":null,"annotations":{"note":"żółw %d"}}}`, s.writes))
@@ -91,17 +91,17 @@ func (s *soak) scribble() {
 }
 
 // inject aims and limits a fault at random.
-func (s *soak) inject(fault faults.Fault) {
+func (s *campaign) inject(fault faults.Fault) {
 	type named struct {
 		name  string
 		rules []faults.Rule
 	}
-	times, length := 1+s.dice.IntN(4), s.upTo(5*time.Minute)
-	aim := pick(s.dice, named{name: "all"}, named{name: "all"}, named{"watches", []faults.Rule{faults.Watches()}},
+	times, length := 1+s.rng.IntN(4), s.upTo(5*time.Minute)
+	aim := pick(s.rng, named{name: "all"}, named{name: "all"}, named{"watches", []faults.Rule{faults.Watches()}},
 		named{"lists", []faults.Rule{faults.Lists(), faults.StreamingLists()}})
-	limit := pick(s.dice, named{fmt.Sprint(times, " times"), []faults.Rule{faults.Times(times)}},
+	limit := pick(s.rng, named{fmt.Sprint(times, " times"), []faults.Rule{faults.Times(times)}},
 		named{length.String(), []faults.Rule{faults.For(length)}})
-	onset := pick(s.dice, named{name: "quietly"}, named{"at once", []faults.Rule{faults.Interrupt()}})
+	onset := pick(s.rng, named{name: "quietly"}, named{"at once", []faults.Rule{faults.Interrupt()}})
 	if fault.String() == faults.DropEvents().String() {
 		// Nothing can tell a list that leaves an object out from a deletion.
 		aim.rules = append(aim.rules, faults.Matching(func(r faults.Request) bool { return !r.IsStreamingList() }))
@@ -126,9 +126,9 @@ var pathFaults = []faults.Fault{
 	faults.SplitChunks(200), faults.Pause(4 * time.Second), faults.Buffer(4096), faults.Latency(300 * time.Millisecond), faults.Latency(4 * time.Second),
 }
 
-var pathHarms = func() (all []harm) {
+var pathDisruptions = func() (all []disruption) {
 	for _, fault := range pathFaults {
-		all = append(all, harm{fault.String(), true, func(s *soak) { s.inject(fault) }})
+		all = append(all, disruption{fault.String(), true, func(s *campaign) { s.inject(fault) }})
 	}
 	return all
 }()
@@ -152,33 +152,33 @@ func TestEveryKindOfFaultIsInTheCampaign(t *testing.T) {
 	testkit.Equal(t, kinds > 0, true, "kinds were found")
 }
 
-// certain makes a harm that always takes effect.
-func certain(name string, do func(*soak)) harm {
-	return harm{name, false, func(s *soak) {
+// certain makes a disruption that always takes effect.
+func certain(name string, do func(*campaign)) disruption {
+	return disruption{name, false, func(s *campaign) {
 		s.note("%s", strings.ToUpper(name))
-		s.tally[name]++
+		s.counts[name]++
 		do(s)
 	}}
 }
 
-var serverHarms = []harm{
-	certain("compaction", func(s *soak) { s.c.Compact() }),
-	certain("gap", func(s *soak) { s.c.gap(s.scribble) }),
-	certain("outage", func(s *soak) { s.outage(s.upTo(20*time.Minute), s.scribble) }),
-	certain("server restart", func(s *soak) { s.outage(s.upTo(2*time.Minute), func() { s.scribble(); s.c.Restart() }) }),
-	certain("backup", func(s *soak) { s.backup = s.c.Snapshot() }),
+var serverDisruptions = []disruption{
+	certain("compaction", func(s *campaign) { s.c.Compact() }),
+	certain("gap", func(s *campaign) { s.c.gap(s.writeSome) }),
+	certain("outage", func(s *campaign) { s.outage(s.upTo(20*time.Minute), s.writeSome) }),
+	certain("server restart", func(s *campaign) { s.outage(s.upTo(2*time.Minute), func() { s.writeSome(); s.c.Restart() }) }),
+	certain("backup", func(s *campaign) { s.backup = s.c.Snapshot() }),
 }
 
 // A restore takes at least the sixth of MaxSilence that makes a stream audit, and
 // new writes may hide it before the client is back.
-var restore = certain("restore", func(s *soak) {
+var restore = certain("restore", func(s *campaign) {
 	s.restored = true
 	length := maxSilence/5 + s.upTo(2*time.Minute)
-	defer func() { s.withheld = s.withheld || length <= maxSilence && s.client.heldUp() }() // It may have slept through.
+	defer func() { s.withheld = s.withheld || length <= maxSilence && s.client.heldUp() }() // It may have missed the outage.
 	s.outage(length, func() {
 		s.c.Restore(s.backup)
-		s.scribble()
-		s.c.putElsewhere(s.dice.IntN(2) * s.dice.IntN(40))
+		s.writeSome()
+		s.c.putElsewhere(s.rng.IntN(2) * s.rng.IntN(40))
 		for job := range s.jobs - 2 { // A restore must not make the collection grow.
 			if job > s.jobs-100 {
 				s.c.Delete(s.resource, fmt.Sprint("shop/job-", job+1))
@@ -188,7 +188,7 @@ var restore = certain("restore", func(s *soak) {
 })
 
 // outage takes the server away, and does something in its absence.
-func (s *soak) outage(length time.Duration, meanwhile func()) {
+func (s *campaign) outage(length time.Duration, meanwhile func()) {
 	down, from := s.c.proxy.Inject(faults.Refuse()), time.Now()
 	s.wait(length / 2)
 	meanwhile()

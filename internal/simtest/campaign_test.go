@@ -35,24 +35,24 @@ type subject struct {
 	name       string
 	resource   simapi.Resource
 	namespaces []string // one stream each; "" is all
-	start      func(*soak) contender
+	start      func(*campaign) campaignClient
 }
 
 var subjects = []subject{
-	{"protobuf", simapi.Pods, []string{""}, watching[corev1.Pod](habits{store: true})},
-	{"json", simapi.Widgets, []string{""}, watching[unstructured.Unstructured](habits{store: true, keep: true, batch: true})},
-	{"metadata", simapi.Pods, []string{"bank", "shop"}, watching[metav1.PartialObjectMetadata](habits{})},
-	{"healer", simapi.Pods, []string{""}, healing(roomy, kruntime.ContentTypeProtobuf, kruntime.ContentTypeJSON, "metadata")},
-	{"forgetful-healer", simapi.Pods, []string{""}, healing(0, kruntime.ContentTypeProtobuf, kruntime.ContentTypeJSON)},
+	{"protobuf", simapi.Pods, []string{""}, watching[corev1.Pod](setup{store: true})},
+	{"json", simapi.Widgets, []string{""}, watching[unstructured.Unstructured](setup{store: true, keep: true, batch: true})},
+	{"metadata", simapi.Pods, []string{"bank", "shop"}, watching[metav1.PartialObjectMetadata](setup{})},
+	{"healer", simapi.Pods, []string{""}, healing(largeMemory, kruntime.ContentTypeProtobuf, kruntime.ContentTypeJSON, "metadata")},
+	{"healer-without-memory", simapi.Pods, []string{""}, healing(0, kruntime.ContentTypeProtobuf, kruntime.ContentTypeJSON)},
 }
 
-// A contender is a running client of either sort.
-type contender interface {
-	// harms are what can happen to it, or to a server that it can follow.
-	harms() []harm
-	// mend ends the trouble on the client's side.
-	mend()
-	// sample returns false if the client owes no proof of life just now.
+// A campaignClient is a running client of either sort.
+type campaignClient interface {
+	// disruptions are what can happen to it, or to a server that it can follow.
+	disruptions() []disruption
+	// clearFailures ends the failures on the client's side.
+	clearFailures()
+	// sample returns false if the client need not have proof of life just now.
 	sample() (check.Sample, bool)
 	// heldUp reports whether the receiving side has lately kept the client waiting.
 	heldUp() bool
@@ -81,7 +81,7 @@ func TestCampaign(t *testing.T) {
 					}
 				}()
 				synctest.Test(t, func(t *testing.T) {
-					newSoak(t, s, rand.New(rand.NewPCG(seed, uint64(i)))).run(time.Duration(*campaignDays * float64(day)))
+					newCampaign(t, s, rand.New(rand.NewPCG(seed, uint64(i)))).run(time.Duration(*campaignDays * float64(day)))
 				})
 			})
 		}
@@ -99,27 +99,27 @@ const (
 	wrongType = "wrong-type"
 )
 
-// A soak is one campaign: rounds of a storm and a lull, on one client that runs
+// A campaign is rounds of faults and a quiet time, on one client that runs
 // throughout. Each round is judged and then forgotten, so that the heap shows the
 // client and not the records.
-type soak struct {
+type campaign struct {
 	subject
 	t      tb
 	c      *cluster
-	dice   *rand.Rand
-	client contender
+	rng    *rand.Rand
+	client campaignClient
 
 	// The round's records.
 	round
 	delivered testkit.List[check.Event]
 	requests  testkit.List[faults.Request]
 	restarts  testkit.List[time.Time] // at which a client forgets what the server asked of it
-	diary     testkit.List[string]    // the client's log, and what was done to it
+	log       testkit.List[string]    // the client's log, and what was done to it
 
-	mistyped bool // the client may remember a body that the path has spoilt
+	mistyped bool // the client may remember a body that the path has damaged
 
 	rounds, jobs, writes, events int
-	tally                        map[string]int // of the harms that took effect
+	counts                       map[string]int // of the disruptions that took effect
 	heap                         []check.Heap
 	goroutines                   []int
 }
@@ -135,9 +135,9 @@ type round struct {
 	withheld   bool // there may be changes that only the routine audit finds
 }
 
-func newSoak(t tb, subject subject, dice *rand.Rand) *soak {
-	s := &soak{subject: subject, t: t, dice: dice, tally: map[string]int{}}
-	s.c = newCluster(t, faults.Options{HTTP1: dice.IntN(3) == 0, History: 1, Observe: func(r faults.Request) {
+func newCampaign(t tb, subject subject, rng *rand.Rand) *campaign {
+	s := &campaign{subject: subject, t: t, rng: rng, counts: map[string]int{}}
+	s.c = newCluster(t, faults.Options{HTTP1: rng.IntN(3) == 0, History: 1, Observe: func(r faults.Request) {
 		if !r.End.IsZero() {
 			s.requests.Add(r)
 		}
@@ -151,10 +151,10 @@ func newSoak(t tb, subject subject, dice *rand.Rand) *soak {
 	return s
 }
 
-func (s *soak) run(length time.Duration) {
+func (s *campaign) run(length time.Duration) {
 	for end := time.Now().Add(length); s.rounds < 2 || time.Now().Before(end); s.rounds++ {
 		if s.play(); s.t.Failed() {
-			s.t.Fatalf("in round %d:\n%s", s.rounds, s.story())
+			s.t.Fatalf("in round %d:\n%s", s.rounds, s.report())
 		}
 		s.measure()
 	}
@@ -163,30 +163,30 @@ func (s *soak) run(length time.Duration) {
 	if most := slices.Max(s.goroutines); most > s.goroutines[0]+12 { // a second pool, an audit
 		s.t.Errorf("goroutines grew from %d to %d", s.goroutines[0], most)
 	}
-	harms := 0
-	for _, n := range s.tally {
-		harms += n
+	disruptions := 0
+	for _, n := range s.counts {
+		disruptions += n
 	}
-	for _, h := range s.client.harms() {
-		if length >= 30*day && s.tally[h.name] == 0 {
+	for _, h := range s.client.disruptions() {
+		if length >= 30*day && s.counts[h.name] == 0 {
 			s.t.Errorf("%s never took effect", h.name)
 		}
 	}
 	s.t.Logf("%d rounds, %d writes, %d events, %d faults of %d kinds (%d restores, %d crashes); heap %d to %d KiB, goroutines %d to %d",
-		s.rounds, s.writes, s.events, harms, len(s.tally), s.tally["restore"], s.tally["crash"],
+		s.rounds, s.writes, s.events, disruptions, len(s.counts), s.counts["restore"], s.counts["crash"],
 		s.heap[0].Bytes>>10, s.heap[len(s.heap)-1].Bytes>>10, s.goroutines[0], s.goroutines[len(s.goroutines)-1])
 }
 
 // play plays one round, and judges it.
-func (s *soak) play() {
+func (s *campaign) play() {
 	began, relists := s.c.Snapshot(), s.client.relists()
 	s.round = round{backup: began, expiries: s.c.Expiries(), before: map[string]int{}, injections: map[*faults.Injection]string{}}
 	for _, namespace := range s.namespaces {
 		s.before[namespace] = len(s.written(namespace))
 	}
-	gentle, spoilt := s.dice.IntN(4) == 0, s.tally[wrongType]
-	s.storm(gentle)
-	s.mistyped = s.mistyped || s.tally[wrongType] > spoilt
+	gentle, damaged := s.rng.IntN(4) == 0, s.counts[wrongType]
+	s.disrupt(gentle)
+	s.mistyped = s.mistyped || s.counts[wrongType] > damaged
 
 	over := time.Now()
 	s.outages = append(s.outages, check.Outage{From: over, To: over})
@@ -196,15 +196,15 @@ func (s *soak) play() {
 	if s.withheld {
 		s.wait(auditEvery + recovery)
 	}
-	// Nothing is written until this is judged: a write could mend what is wrong.
+	// Nothing is written until this is judged: a write could repair what is wrong.
 	s.judge(false)
-	s.lull()
+	s.stayQuiet()
 
 	line.Samples = s.samples
 	holds(s.t, check.Loud(line))
 	holds(s.t, check.PoliteByStream(s.asked(time.Time{}, s.namespaces...), s.restarts.All()))
 	s.judge(gentle)
-	if s.client.relists() > relists && s.tally[wrongType] == spoilt && len(s.namespaces) == 1 {
+	if s.client.relists() > relists && s.counts[wrongType] == damaged && len(s.namespaces) == 1 {
 		s.mistyped = false // A list has shown every body again.
 	}
 	if !s.t.Failed() {
@@ -212,9 +212,9 @@ func (s *soak) play() {
 	}
 }
 
-// lull is mostly short, so that a storm meets what the last one left behind.
-func (s *soak) lull() {
-	if s.dice.IntN(4) > 0 {
+// stayQuiet is mostly short, so that faults meet what the last ones left behind.
+func (s *campaign) stayQuiet() {
+	if s.rng.IntN(4) > 0 {
 		s.wait(s.upTo(10 * time.Minute))
 	} else {
 		// By now every way of asking must be the cheapest again.
@@ -232,7 +232,7 @@ func (s *soak) lull() {
 }
 
 // idleSilence allows for a Healer's client, whose own renewals come on top.
-func (s *soak) idleSilence() time.Duration {
+func (s *campaign) idleSilence() time.Duration {
 	if s.client.marks() {
 		return maxSilence
 	}
@@ -240,7 +240,7 @@ func (s *soak) idleSilence() time.Duration {
 }
 
 // wait lets time pass, and samples the client's health on the way.
-func (s *soak) wait(d time.Duration) {
+func (s *campaign) wait(d time.Duration) {
 	step := max(sampleEvery, min(d/200, maxSilence))
 	for ; d > 0; d -= step {
 		pass(min(d, step))
@@ -251,18 +251,18 @@ func (s *soak) wait(d time.Duration) {
 }
 
 // forget makes the present objects the beginning of the next round's history.
-func (s *soak) forget(began simapi.Snapshot) {
+func (s *campaign) forget(began simapi.Snapshot) {
 	s.c.Forget(began)
 	s.events += len(slices.DeleteFunc(s.delivered.All(), func(e check.Event) bool { return e.Initial }))
 	s.delivered.Keep(0)
 	s.requests.Keep(0)
 	s.restarts.Keep(0)
-	s.diary.Keep(0)
+	s.log.Keep(0)
 	s.round = round{}
 }
 
 // measure samples less and less often, since a collection costs more than a round.
-func (s *soak) measure() {
+func (s *campaign) measure() {
 	s.goroutines = append(s.goroutines, bubbleGoroutines())
 	if n := len(s.heap); len(s.goroutines) > n*n {
 		s.heap = append(s.heap, check.Heap{Objects: len(s.written("")), Bytes: liveHeap()})
@@ -279,13 +279,13 @@ func liveHeap() int64 {
 
 const clock = "01-02T15:04:05.000"
 
-func (s *soak) note(format string, args ...any) {
-	s.diary.Add(time.Now().UTC().Format(clock) + " " + fmt.Sprintf(format, args...))
+func (s *campaign) note(format string, args ...any) {
+	s.log.Add(time.Now().UTC().Format(clock) + " " + fmt.Sprintf(format, args...))
 }
 
-// story tells the round in order of time, without the renewals of a quiet watch.
-func (s *soak) story() string {
-	lines := s.diary.All()
+// report describes the round in order of time, without the renewals of a quiet watch.
+func (s *campaign) report() string {
+	lines := s.log.All()
 	for _, r := range s.requests.All() {
 		if r.Verb != faults.VerbWatch || r.Events > 0 || len(r.Faults) > 0 || r.End.Sub(r.Start) != maxSilence/2 {
 			query := maps.Clone(r.Query)

@@ -57,7 +57,7 @@ func TestAServerThatIsNotUpYetIsSaidAtOnce(t *testing.T) {
 		down := c.inject(faults.Refuse())
 		f := start(c, podOptions{}, nil)
 		pass(time.Second)
-		mentions(t, f.status().Err, "refused", strings.TrimPrefix(c.config.Host, "https://"))
+		testkit.Mentions(t, f.status().Err, "refused", strings.TrimPrefix(c.config.Host, "https://"))
 		testkit.Equal(t, len(f.Warnings()) > 0, true, "it is logged")
 		testkit.Equal(t, f.probe("/readyz"), http.StatusServiceUnavailable, "/readyz")
 		down.Lift()
@@ -118,7 +118,7 @@ func TestDiscoveryThatHangsIsGivenUp(t *testing.T) {
 		c.Install(simapi.Widgets)
 		f := start(c, objectOptions{Resources: []string{"wd"}}, nil)
 		pass(maxSilence)
-		mentions(t, f.status().Err, "wd")
+		testkit.Mentions(t, f.status().Err, "wd")
 		hang.Lift()
 		f.awaitSync(recovery)
 	})
@@ -136,10 +136,10 @@ func TestOneDisconnectLeavesOneWatch(t *testing.T) {
 	})
 }
 
-// A path that always cuts, buffers or corrupts in the same way defeats a client
+// A path that always cuts, buffers or corrupts in the same way stops a client
 // that only asks again in the same way.
 
-func TestAPathThatKeepsCuttingIsOutwitted(t *testing.T) {
+func TestAPathThatKeepsCuttingIsOvercome(t *testing.T) {
 	for _, fault := range []faults.Fault{faults.Cut(8 << 10), faults.Truncate(8 << 10)} {
 		t.Run(fault.String(), func(t *testing.T) {
 			eachWayToList(t, func(t tb, c *cluster) {

@@ -91,7 +91,7 @@ func TestABuiltInTypeRefusesAnotherKind(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
 		c.Put(simapi.ConfigMaps, "shop/a")
 		f := start(c, podOptions{Resources: []string{"configmaps"}}, nil)
-		mentions(t, f.awaitEnd(), "Pod", "ConfigMap")
+		testkit.Mentions(t, f.awaitEnd(), "Pod", "ConfigMap")
 		f.expect()
 	})
 }
@@ -111,7 +111,7 @@ func TestAnObjectThatDoesNotDecodeIsOneEventWithErr(t *testing.T) {
 			size := 3
 			if i%2 == 0 {
 				size = 0
-				mentions(t, e.Err, "size")
+				testkit.Mentions(t, e.Err, "size")
 			}
 			if e.Object == nil || e.Object.Name != e.Name || e.Object.Spec.Size != size || (e.Err == nil) != (size == 3) {
 				t.Errorf("event %d = %+v, want size %d", i, e, size)

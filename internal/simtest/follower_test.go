@@ -39,15 +39,6 @@ func holds(t tb, err error) {
 	}
 }
 
-func mentions(t tb, err error, words ...string) {
-	t.Helper()
-	for _, word := range words {
-		if err == nil || !strings.Contains(strings.ToLower(err.Error()), strings.ToLower(word)) {
-			t.Errorf("the error does not mention %q: %v", word, err)
-		}
-	}
-}
-
 // pass lets time go by, and then waits until nothing more can happen.
 func pass(d time.Duration) {
 	time.Sleep(d)

@@ -18,7 +18,7 @@ import (
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
 
-// reconnects breaks the watch in each way in turn, under writes.
+// reconnects breaks the watch in each way, one after another, under writes.
 func reconnects(c *cluster) {
 	for _, fault := range breaks {
 		c.inject(fault, faults.Once(), faults.Interrupt())

@@ -47,7 +47,7 @@ type healed struct {
 	last   testkit.List[string] // versions
 }
 
-const roomy = 64 << 20
+const largeMemory = 64 << 20
 
 func heal(c *cluster, form string, opts steadywatch.HealOptions) *healed {
 	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
@@ -181,7 +181,7 @@ func TestLostHistoryIsHealedWhenTheClientsViewIsKnown(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			eachForm(t, steadywatch.HealOptions{MaxMemory: roomy}, func(_ tb, c *cluster, h *healed) {
+			eachForm(t, steadywatch.HealOptions{MaxMemory: largeMemory}, func(_ tb, c *cluster, h *healed) {
 				populate(c)
 				begin(c, h)
 				h.expect(time.Minute, netDifference...)
@@ -268,7 +268,7 @@ func TestAHealedClientCanDecodeWhatAGatewayHasSorted(t *testing.T) {
 		c.Set(func(b *simapi.Behavior) { b.NoStreamingLists = true })
 		c.config.Wrap(func(next http.RoundTripper) http.RoundTripper { return sorting{next} })
 		populate(c)
-		listed, bare := heal(c, runtime.ContentTypeJSON, steadywatch.HealOptions{MaxMemory: roomy}), heal(c, runtime.ContentTypeJSON, steadywatch.HealOptions{})
+		listed, bare := heal(c, runtime.ContentTypeJSON, steadywatch.HealOptions{MaxMemory: largeMemory}), heal(c, runtime.ContentTypeJSON, steadywatch.HealOptions{})
 		listed.watch(metav1.ListOptions{ResourceVersion: listed.listed()})
 		bare.watch(metav1.ListOptions{})
 		bare.expect(time.Second, "ADDED again", "ADDED changed", "ADDED gone+body", "ADDED still")
@@ -308,7 +308,7 @@ func TestLostHistoryIsA410WhenItWouldTakeAGuess(t *testing.T) {
 		})
 	}
 	t.Run("not listed here", func(t *testing.T) {
-		eachForm(t, steadywatch.HealOptions{MaxMemory: roomy}, func(_ tb, c *cluster, h *healed) {
+		eachForm(t, steadywatch.HealOptions{MaxMemory: largeMemory}, func(_ tb, c *cluster, h *healed) {
 			populate(c)
 			h.watch(metav1.ListOptions{ResourceVersion: c.Put(simapi.Pods, "shop/still")})
 			c.put("shop/still")
@@ -320,7 +320,7 @@ func TestLostHistoryIsA410WhenItWouldTakeAGuess(t *testing.T) {
 }
 
 func TestARollbackIsHealedOrIsA410(t *testing.T) {
-	for memory, want := range map[int64][]string{0: {"ERROR 410", "END"}, roomy: {"DELETED b", "MODIFIED a"}} {
+	for memory, want := range map[int64][]string{0: {"ERROR 410", "END"}, largeMemory: {"DELETED b", "MODIFIED a"}} {
 		eachForm(t, steadywatch.HealOptions{MaxMemory: memory}, func(_ tb, c *cluster, h *healed) {
 			c.put("shop/a")
 			backup := c.Snapshot()
@@ -334,7 +334,7 @@ func TestARollbackIsHealedOrIsA410(t *testing.T) {
 }
 
 func TestARollbackBetweenAListAndItsWatchIsHealed(t *testing.T) {
-	eachForm(t, steadywatch.HealOptions{MaxMemory: roomy}, func(_ tb, c *cluster, h *healed) {
+	eachForm(t, steadywatch.HealOptions{MaxMemory: largeMemory}, func(_ tb, c *cluster, h *healed) {
 		backup := c.Snapshot()
 		c.put("shop/a")
 		version := h.listed()
@@ -426,7 +426,7 @@ func TestAThrottledResourceHidesNoOtherAbandonedWatch(t *testing.T) {
 }
 
 func TestAClientThatComesStraightBackIsStillKnown(t *testing.T) {
-	eachForm(t, steadywatch.HealOptions{MaxMemory: roomy}, func(t tb, c *cluster, h *healed) {
+	eachForm(t, steadywatch.HealOptions{MaxMemory: largeMemory}, func(t tb, c *cluster, h *healed) {
 		populate(c)
 		from := metav1.ListOptions{ResourceVersion: h.listed()}
 		w, err := h.open(from)
@@ -440,7 +440,7 @@ func TestAClientThatComesStraightBackIsStillKnown(t *testing.T) {
 }
 
 func TestAWatchIsNotGivenTheViewOfAnotherVersion(t *testing.T) {
-	eachForm(t, steadywatch.HealOptions{MaxMemory: roomy}, func(_ tb, c *cluster, h *healed) {
+	eachForm(t, steadywatch.HealOptions{MaxMemory: largeMemory}, func(_ tb, c *cluster, h *healed) {
 		before := c.Put(simapi.Pods, "shop/a")
 		c.put("shop/b")
 		h.listed()
@@ -450,7 +450,7 @@ func TestAWatchIsNotGivenTheViewOfAnotherVersion(t *testing.T) {
 }
 
 func TestAVersionThatStandsForSeveralStatesIsNotHealed(t *testing.T) {
-	eachForm(t, steadywatch.HealOptions{MaxMemory: roomy}, func(_ tb, c *cluster, h *healed) {
+	eachForm(t, steadywatch.HealOptions{MaxMemory: largeMemory}, func(_ tb, c *cluster, h *healed) {
 		last := c.Put(simapi.Pods, "shop/z")
 		for range 3 { // Each of these watches ends on z, and has another a.
 			c.put("shop/a")
@@ -470,7 +470,7 @@ func withholdPages(c *cluster) *faults.Injection {
 }
 
 func TestAWatchThatEndsAmongItsFirstObjectsCannotBeResumed(t *testing.T) {
-	eachForm(t, steadywatch.HealOptions{MaxMemory: roomy}, func(_ tb, c *cluster, h *healed) {
+	eachForm(t, steadywatch.HealOptions{MaxMemory: largeMemory}, func(_ tb, c *cluster, h *healed) {
 		c.put("shop/b", "shop/a")
 		withholdPages(c)
 		h.watch(metav1.ListOptions{TimeoutSeconds: new(int64(5))})
@@ -479,7 +479,7 @@ func TestAWatchThatEndsAmongItsFirstObjectsCannotBeResumed(t *testing.T) {
 }
 
 func TestAClientThatLeavesAmongItsFirstObjectsGetsTheRest(t *testing.T) {
-	eachForm(t, steadywatch.HealOptions{MaxMemory: roomy}, func(_ tb, c *cluster, h *healed) {
+	eachForm(t, steadywatch.HealOptions{MaxMemory: largeMemory}, func(_ tb, c *cluster, h *healed) {
 		c.put("shop/b", "shop/a")
 		withheld := withholdPages(c)
 		w, err := h.open(metav1.ListOptions{})
@@ -494,7 +494,7 @@ func TestAClientThatLeavesAmongItsFirstObjectsGetsTheRest(t *testing.T) {
 }
 
 func TestHealingGoesOnInTheClientsNextWatch(t *testing.T) {
-	eachForm(t, steadywatch.HealOptions{MaxMemory: roomy}, func(_ tb, c *cluster, h *healed) {
+	eachForm(t, steadywatch.HealOptions{MaxMemory: largeMemory}, func(_ tb, c *cluster, h *healed) {
 		populate(c)
 		version := h.listed()
 		lose(c)
@@ -508,12 +508,12 @@ func TestHealingGoesOnInTheClientsNextWatch(t *testing.T) {
 }
 
 // naive lists once, and then watches from the last version that it was given, for
-// ever. It objects to any event that does not follow from what it has.
+// ever. It records as an error any event that does not follow from what it has.
 type naive struct {
 	*healed
-	objects    map[string]string // "uid version" by key
-	version    string
-	objections testkit.List[string]
+	objects  map[string]string // "uid version" by key
+	version  string
+	problems testkit.List[string]
 }
 
 func statesOf(t tb, list runtime.Object) map[string]string {
@@ -536,7 +536,7 @@ func (n *naive) run(o metav1.ListOptions, stop <-chan struct{}) {
 		o.ResourceVersion = n.version
 		w, err := n.open(o)
 		if err != nil {
-			n.objections.Add(err.Error())
+			n.problems.Add(err.Error())
 			return
 		}
 		for open := true; open; {
@@ -548,7 +548,7 @@ func (n *naive) run(o metav1.ListOptions, stop <-chan struct{}) {
 			case e, open = <-w.ResultChan():
 			}
 			if open && !n.take(e) {
-				n.objections.Add(fmt.Sprintf("%s %v, with %v", e.Type, e.Object, n.objects))
+				n.problems.Add(fmt.Sprintf("%s %v, with %v", e.Type, e.Object, n.objects))
 				w.Stop()
 				return
 			}
@@ -588,7 +588,7 @@ func naiveCampaign(t *rapid.T) {
 	c.Set(func(b *simapi.Behavior) { *b = behavior })
 	c.put("shop/a", "shop/b", "shop/still")
 	form := rapid.SampledFrom([]string{runtime.ContentTypeJSON, runtime.ContentTypeProtobuf, "metadata"}).Draw(t, "form")
-	h := heal(c, form, steadywatch.HealOptions{MaxMemory: roomy, AuditEvery: time.Minute})
+	h := heal(c, form, steadywatch.HealOptions{MaxMemory: largeMemory, AuditEvery: time.Minute})
 	list, err := h.list(metav1.ListOptions{})
 	holds(t, err)
 	n := &naive{healed: h, objects: statesOf(t, list), version: list.(metav1.ListInterface).GetResourceVersion()}
@@ -599,8 +599,8 @@ func naiveCampaign(t *rapid.T) {
 	stop, stopped := make(chan struct{}), make(chan struct{})
 	go func() { defer close(stopped); n.run(options, stop) }()
 
-	// The client is owed a refusal that meets the opening of its watch.
-	passing := slices.DeleteFunc(slices.Clone(mishaps), func(f faults.Fault) bool { return f.String() == faults.Status(403).String() })
+	// The client must get a refusal that meets the opening of its watch.
+	passing := slices.DeleteFunc(slices.Clone(randomFaults), func(f faults.Fault) bool { return f.String() == faults.Status(403).String() })
 	var injected []*faults.Injection
 	key := rapid.SampledFrom([]string{"shop/a", "shop/b", "shop/c", "bank/a"})
 	backup := c.Snapshot()
@@ -631,7 +631,7 @@ func naiveCampaign(t *rapid.T) {
 
 	list, err = h.list(metav1.ListOptions{})
 	holds(t, err)
-	if want := statesOf(t, list); len(n.objections.All()) > 0 || !maps.Equal(n.objects, want) {
-		t.Fatalf("the client has %v, want %v; it objected to %q", n.objects, want, n.objections.All())
+	if want := statesOf(t, list); len(n.problems.All()) > 0 || !maps.Equal(n.objects, want) {
+		t.Fatalf("the client has %v, want %v; its errors are %q", n.objects, want, n.problems.All())
 	}
 }

@@ -133,8 +133,8 @@ func (c *cluster) shuffle() {
 	n := c.shuffles.Add(1)
 	c.put("shop/busy", fmt.Sprint("shop/job-", n))
 	c.Delete(simapi.Pods, fmt.Sprint("shop/job-", n-2))
-	c.Delete(simapi.Pods, "bank/reborn")
-	c.put("bank/reborn")
+	c.Delete(simapi.Pods, "bank/recreated")
+	c.put("bank/recreated")
 }
 
 // churn shuffles ten times in the course of d.

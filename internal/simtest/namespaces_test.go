@@ -148,7 +148,7 @@ func TestAForbiddenNamespaceDoesNotHideAResourceFromTheOthers(t *testing.T) {
 		c.Put(simapi.Widgets, "shop/a")
 		pass(promptly)
 		f.expect("ADDED shop/a")
-		mentions(t, f.status().Err, "bank", "forbidden")
+		testkit.Mentions(t, f.status().Err, "bank", "forbidden")
 	})
 }
 
@@ -205,7 +205,7 @@ func TestNamespacesThatCameAndWentLeaveNothingBehind(t *testing.T) {
 		}
 		pass(promptly)
 		if during := bubbleGoroutines(); during < before+len(names) {
-			t.Fatalf("%d goroutines before and %d with %d streams: the count is blind", before, during, len(names))
+			t.Fatalf("%d goroutines before and %d with %d streams: the count misses them", before, during, len(names))
 		}
 		for _, name := range slices.Backward(names) {
 			c.Delete(simapi.Namespaces, name)

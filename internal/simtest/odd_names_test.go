@@ -115,12 +115,12 @@ func TestALongKeyThatWasSavedAsItIsResumes(t *testing.T) {
 func TestAnErrorCutsALongName(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
 		c.Put(simapi.Pods, "shop/"+oddNames[1], onNode("north"))
-		type unfit struct {
+		type undecodable struct {
 			Spec bool `json:"spec"`
 		}
-		f := start(c, steadywatch.Options[unfit]{}, func(_ context.Context, e steadywatch.Event[unfit]) error { return e.Err })
+		f := start(c, steadywatch.Options[undecodable]{}, func(_ context.Context, e steadywatch.Event[undecodable]) error { return e.Err })
 		pass(time.Minute)
-		mentions(t, f.status().Err, "pods/shop/yyyy", "(66010 bytes)")
+		testkit.Mentions(t, f.status().Err, "pods/shop/yyyy", "(66010 bytes)")
 		for _, text := range append(f.Log.Lines(), f.status().Err.Error()) {
 			if len(text) > 2000 {
 				t.Errorf("%d bytes: %.200s", len(text), text)

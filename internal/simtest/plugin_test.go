@@ -44,7 +44,7 @@ func TestAHangingPluginIsNamedAndCollectsNoGoroutines(t *testing.T) {
 		c.put("shop/a")
 		f := start(c, podOptions{}, nil)
 		pass(time.Hour)
-		mentions(t, f.status().Err, "credential plugin")
+		testkit.Mentions(t, f.status().Err, "credential plugin")
 		testkit.Equal(t, plugin.calls.Load(), 1, "requests in the plugin")
 
 		close(plugin.freed)

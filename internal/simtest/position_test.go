@@ -140,26 +140,26 @@ func TestARollbackThatNewWritesHideIsFoundByTheAudit(t *testing.T) {
 
 func TestAnAggregatedAPIConvergesWithoutRepeats(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
-		careless := simapi.Widgets
-		careless.Aggregated = true
-		c.Install(careless)
+		minimal := simapi.Widgets
+		minimal.Aggregated = true
+		c.Install(minimal)
 		for _, key := range []string{"shop/changed", "shop/gone", "shop/reused", "shop/still"} {
-			c.Put(careless, key)
+			c.Put(minimal, key)
 		}
 		f := start(c, objectOptions{Resources: []string{"widgets"}}, nil)
-		f.of(careless, simapi.Selection{})
+		f.of(minimal, simapi.Selection{})
 		f.awaitSync(5 * time.Second)
 		f.news()
-		c.Put(careless, "shop/changed")
+		c.Put(minimal, "shop/changed")
 		pass(5 * maxSilence)
 		f.expect("MODIFIED shop/changed")
 
 		c.gap(func() {
-			c.Put(careless, "shop/changed")
-			c.Put(careless, "shop/changed")
-			c.Delete(careless, "shop/gone")
-			c.Delete(careless, "shop/reused")
-			c.Put(careless, "shop/reused")
+			c.Put(minimal, "shop/changed")
+			c.Put(minimal, "shop/changed")
+			c.Delete(minimal, "shop/gone")
+			c.Delete(minimal, "shop/reused")
+			c.Put(minimal, "shop/reused")
 		})
 		f.settles(recovery, check.Converged)
 		holds(t, check.Polite(c.asked()))

@@ -20,22 +20,22 @@ import (
 
 // For a longer search: go test -run Random -rapid.checks=5000 -rapid.seed=0
 func TestRandomWritesAndFaults(t *testing.T) {
-	campaigns := []func(*rapid.T){
-		campaign[corev1.Pod], campaign[unstructured.Unstructured], campaign[metav1.PartialObjectMetadata],
+	runs := []func(*rapid.T){
+		takeRandomSteps[corev1.Pod], takeRandomSteps[unstructured.Unstructured], takeRandomSteps[metav1.PartialObjectMetadata],
 	}
 	rapid.Check(t, func(t *rapid.T) {
-		rapid.SyncTest(t, campaigns[rapid.IntRange(0, len(campaigns)-1).Draw(t, "representation")])
+		rapid.SyncTest(t, runs[rapid.IntRange(0, len(runs)-1).Draw(t, "representation")])
 	})
 }
 
-var mishaps = slices.Concat(breaks, []faults.Fault{
+var randomFaults = slices.Concat(breaks, []faults.Fault{
 	faults.DeadConnection(), faults.FrozenBackend(), faults.Stall(), faults.StallAfter(150), faults.NoHeaders(),
 	faults.Status(401), faults.Status(403), faults.Throttle(3 * time.Second), faults.Cut(700), faults.Truncate(700),
 	faults.SplitChunks(64), faults.Buffer(4096), faults.Latency(time.Second), faults.RepeatEvents(), faults.BareBookmark(),
 })
 
-// campaign takes random steps, lifts the faults, and judges what was delivered.
-func campaign[T any](t *rapid.T) {
+// takeRandomSteps writes and injects at random, lifts the faults, and judges what was delivered.
+func takeRandomSteps[T any](t *rapid.T) {
 	c := newCluster(t, faults.Options{HTTP1: rapid.Bool().Draw(t, "HTTP/1.1")})
 	behavior := simapi.Behavior{
 		NoStreamingLists: rapid.Bool().Draw(t, "paged"),
@@ -71,7 +71,7 @@ func campaign[T any](t *rapid.T) {
 		"fail":    func(t *rapid.T) { failures.Store(rapid.Int32Range(1, 3).Draw(t, "calls")) },
 		"wait":    func(t *rapid.T) { pass(time.Duration(rapid.IntRange(0, 40).Draw(t, "seconds")) * time.Second) },
 		"fault": func(t *rapid.T) {
-			fault := mishaps[rapid.IntRange(0, len(mishaps)-1).Draw(t, "fault")]
+			fault := randomFaults[rapid.IntRange(0, len(randomFaults)-1).Draw(t, "fault")]
 			t.Logf("inject %v", fault)
 			injected = append(injected, c.proxy.Inject(fault, faults.Times(rapid.IntRange(1, 3).Draw(t, "times")), faults.Interrupt()))
 		},

@@ -37,7 +37,7 @@ func TestRetryAfterIsObeyed(t *testing.T) {
 				}
 				pass(3 * delay)
 				c.churn(2 * time.Second)
-				mentions(t, r.status().Err, "busy")
+				testkit.Mentions(t, r.status().Err, "busy")
 				holds(t, check.Polite(refused.All()))
 
 				c.refuse(nil)
@@ -66,7 +66,7 @@ func TestANewTokenIsUsedWithinTwoSeconds(t *testing.T) {
 				c.Restart()
 				c.churn(2 * time.Second)
 				pass(late)
-				mentions(t, f.status().Err, "unauthorized")
+				testkit.Mentions(t, f.status().Err, "unauthorized")
 			}
 			save("second-secret")
 			if late == 0 {
@@ -91,7 +91,7 @@ func TestAForbiddenWatchIsNamedAtOnce(t *testing.T) {
 		})
 		f := start(c, podOptions{Namespaces: []string{"shop"}}, nil)
 		pass(time.Second)
-		mentions(t, f.status().Err, "watch", "pods", "shop", "forbidden")
+		testkit.Mentions(t, f.status().Err, "watch", "pods", "shop", "forbidden")
 		testkit.Equal(t, len(f.Warnings()) > 0, true, "it is logged")
 		pass(5 * time.Minute)
 		for _, s := range f.Timeline().Samples {
@@ -111,7 +111,7 @@ func TestAPassing403LosesNothing(t *testing.T) {
 		r.awaitSync(time.Second)
 		c.refuse(simapi.Request.Forbidden)
 		c.churn(time.Minute)
-		mentions(t, r.status().Err, "forbidden")
+		testkit.Mentions(t, r.status().Err, "forbidden")
 		c.refuse(nil)
 		r.settles(recovery, check.Lossless)
 	})
@@ -139,7 +139,7 @@ func TestALateResourceIsWaitedFor(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
 		f := start(c, objectOptions{Resources: []string{"widgets.example.com"}}, nil)
 		pass(3 * time.Minute)
-		mentions(t, f.status().Err, "widgets")
+		testkit.Mentions(t, f.status().Err, "widgets")
 		c.Install(simapi.Widgets)
 		c.Put(simapi.Widgets, "shop/a")
 		f.awaitSync(3 * time.Second)
@@ -164,7 +164,7 @@ func TestAResourceThatIsDeletedAndRecreated(t *testing.T) {
 		pass(3 * time.Minute)
 		f.expect("ADDED shop/a initial", "DELETED shop/a")
 		testkit.Equal(t, f.live(), false, "live")
-		mentions(t, f.status().Err, "widgets")
+		testkit.Mentions(t, f.status().Err, "widgets")
 
 		c.Install(simapi.Widgets)
 		c.Put(simapi.Widgets, "shop/a")
@@ -194,7 +194,7 @@ func TestAResourceThatCannotBeWatchedIsAClearError(t *testing.T) {
 		metrics := simapi.Widgets
 		metrics.Unwatchable = true
 		c.Install(metrics)
-		mentions(t, start(c, objectOptions{Resources: []string{"widgets"}}, nil).awaitEnd(), "widgets", "watch")
+		testkit.Mentions(t, start(c, objectOptions{Resources: []string{"widgets"}}, nil).awaitEnd(), "widgets", "watch")
 	})
 }
 
@@ -202,7 +202,7 @@ func TestAResourceThatCannotBeWatchedIsAClearError(t *testing.T) {
 func TestAResourceThatCannotBeWatchedIsAClearErrorWithoutDiscovery(t *testing.T) {
 	eachWayToList(t, func(t tb, c *cluster) {
 		installUnwatchablePods(c)
-		mentions(t, start(c, podOptions{}, nil).awaitEnd(), "pods", "cannot be watched")
+		testkit.Mentions(t, start(c, podOptions{}, nil).awaitEnd(), "pods", "cannot be watched")
 	})
 }
 

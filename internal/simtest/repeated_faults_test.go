@@ -16,7 +16,7 @@ import (
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
 
-// These are faults that strike during the recovery from another.
+// These are faults that come during the recovery from another.
 
 func TestAListThatWasGivenUpInfersNoDeletionLater(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {

@@ -58,7 +58,7 @@ func TestEverySpellingIsFollowedPromptly(t *testing.T) {
 		eachDiscovery(t, spelling, func(t tb, c *cluster) {
 			f := start(c, objectOptions{Resources: []string{spelling}}, nil)
 			pass(2 * time.Minute)
-			mentions(t, f.status().Err, spelling, "waiting")
+			testkit.Mentions(t, f.status().Err, spelling, "waiting")
 			testkit.Equal(t, f.probe("/readyz"), http.StatusServiceUnavailable, "/readyz")
 			testkit.Equal(t, len(f.Warnings()), 1, "warnings")
 			arrives(t, c, f.run)
@@ -104,7 +104,7 @@ func TestDiscoveryThatHangsDoesNotSlowTheSearch(t *testing.T) {
 	})
 }
 
-func TestAnotherGroupsTroubleDelaysNoSpelling(t *testing.T) {
+func TestAnotherGroupsFailureDelaysNoSpelling(t *testing.T) {
 	for _, fault := range []faults.Fault{faults.FailingDiscovery(gears.Group), faults.HangingDiscovery(gears.Group)} {
 		eachDiscovery(t, fault.String(), func(t tb, c *cluster) {
 			c.Install(gears)
@@ -118,14 +118,14 @@ func TestAnotherGroupsTroubleDelaysNoSpelling(t *testing.T) {
 	}
 }
 
-func TestAShortNameIsFoundOnceDiscoveryMends(t *testing.T) {
+func TestAShortNameIsFoundOnceDiscoveryWorksAgain(t *testing.T) {
 	eachDiscovery(t, "failing", func(t tb, c *cluster) {
 		c.Install(simapi.Widgets)
 		c.Put(simapi.Widgets, "shop/a")
 		failing := c.inject(faults.FailingDiscovery())
 		f := start(c, objectOptions{Resources: []string{"wd"}}, nil)
 		pass(time.Minute)
-		mentions(t, f.status().Err, "find wd")
+		testkit.Mentions(t, f.status().Err, "find wd")
 		failing.Lift()
 		within(t, maxSilence/3, "the stream is live", f.live)
 		f.expect("ADDED shop/a initial")

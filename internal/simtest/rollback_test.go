@@ -104,7 +104,7 @@ func TestARollbackThatNewWritesHideIsFoundAfterASilenceThatEndsEarly(t *testing.
 func TestARollbackIsFoundPromptlyHoweverLongTheOutage(t *testing.T) {
 	for _, fault := range []faults.Fault{faults.Refuse(), faults.Status(503)} {
 		simulateAs(t, fault.String(), func(_ tb, c *cluster) {
-			// Each stream has a backoff of its own, so that luck cannot pass the test.
+			// Each stream has a backoff of its own, so that the test cannot pass by chance.
 			f := follow(c, podOptions{Namespaces: []string{"a", "b", "c"}})
 			backup := c.Snapshot()
 			c.put("a/lost", "b/lost", "c/lost")
@@ -159,7 +159,7 @@ func TestARollbackThatIsOvertakenBetweenTwoProbesIsFound(t *testing.T) {
 	})
 }
 
-// New defaults look like this too, and no event is owed for them.
+// New defaults look like this too, and they need no event.
 func TestANewBodyAtTheSameVersionIsNoChangeByItself(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
 		c.put("shop/a")
@@ -304,7 +304,7 @@ func TestAWithheldEventAndAnAlteredBodyAreTakenForARestore(t *testing.T) {
 }
 
 // Versions are reused here, so that events cannot be matched with writes. They
-// must add up to the server's state, each in its turn and with an ID of its own.
+// must add up to the server's state, each in order and with an ID of its own.
 func TestRandomRestoresAndWithheldEvents(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) { rapid.SyncTest(t, restoreCampaign) })
 }
@@ -355,7 +355,7 @@ func restoreCampaign(t *rapid.T) {
 	}
 	for _, e := range history.Delivered {
 		if _, exists := got[e.Name]; exists == (e.Type == check.Added) || e.Name == "still" && !e.Initial {
-			t.Errorf("%v is out of turn", e)
+			t.Errorf("%v is out of order", e)
 		}
 		if first, used := ids[e.ID]; used {
 			t.Errorf("%v has the ID of %v", e, first)

@@ -53,8 +53,8 @@ func metaOf[T any](object *T) metav1.ObjectMeta {
 
 func copyIn[T any](object *T) string { return metaOf(object).Annotations["copy"] }
 
-// stories tells each event as "TYPE NAME OLD>NEW", by the annotation.
-func stories[T any](f *follower[T]) (lines []string) {
+// describeEvents gives each event as "TYPE NAME OLD>NEW", by the annotation.
+func describeEvents[T any](f *follower[T]) (lines []string) {
 	for _, e := range f.Events.All() {
 		old := "?"
 		if e.Old != nil {
@@ -165,7 +165,7 @@ func readsSecretsAgain[T any](t *testing.T) {
 
 		f := follow(c, opts)
 		pass(recovery)
-		testkit.Equal(t, stories(f), map[string][]string{
+		testkit.Equal(t, describeEvents(f), map[string][]string{
 			"nothing": {"MODIFIED rotated hunter1>hunter2", "MODIFIED rotated hunter2>hunter3", "DELETED gone hunter1>hunter1"},
 			"lists":   {"MODIFIED rotated ?>hunter2", "MODIFIED rotated hunter2>hunter3", "DELETED gone ?>hunter1"},
 			"all":     {"MODIFIED rotated ?>hunter3", "DELETED gone ?>"},
@@ -251,7 +251,7 @@ func TestARestoreWhileStoppedReportsOnlyTheSecretsThatDiffer(t *testing.T) {
 }
 
 func TestErrorsQuoteNoValueOfASecret(t *testing.T) {
-	type misfit struct {
+	type undecodable struct {
 		Data struct {
 			Password time.Time `json:"password"`
 		} `json:"data"`
@@ -259,8 +259,8 @@ func TestErrorsQuoteNoValueOfASecret(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
 		c.Install(secrets)
 		c.putSecret("shop/a", "2")
-		err := follow(c, steadywatch.Options[misfit]{Resources: []string{"secrets"}}).last().Err
-		mentions(t, err, "shop/a")
+		err := follow(c, steadywatch.Options[undecodable]{Resources: []string{"secrets"}}).last().Err
+		testkit.Mentions(t, err, "shop/a")
 		f := follow(c, secretOptions{Resources: []string{"secrets"}, OnChange: func(s *corev1.Secret) any {
 			return unencodable(s.Data["password"])
 		}})
@@ -287,24 +287,24 @@ func sampleOfSecrets(c *cluster) {
 
 var sampleOptions = secretOptions{Resources: []string{"secrets"}, Namespaces: []string{"shop"}, KeepObjects: true, OnChange: passwordOf}
 
-// A mortalStore dies for good after so many calls that write.
-type mortalStore struct {
+// A crashingStore fails for ever after so many calls that write.
+type crashingStore struct {
 	*filestore.Store
 	calls *int
 }
 
-func (s mortalStore) write(do func() error) error {
+func (s crashingStore) write(do func() error) error {
 	if *s.calls--; *s.calls < 0 {
 		return steadywatch.ErrSuperseded
 	}
 	return do()
 }
 
-func (s mortalStore) Commit(ctx context.Context, puts map[string][]byte, deletes []string) error {
+func (s crashingStore) Commit(ctx context.Context, puts map[string][]byte, deletes []string) error {
 	return s.write(func() error { return s.Store.Commit(ctx, puts, deletes) })
 }
 
-func (s mortalStore) Wipe(ctx context.Context) error {
+func (s crashingStore) Wipe(ctx context.Context) error {
 	return s.write(func() error { return s.Store.Wipe(ctx) })
 }
 
@@ -346,7 +346,7 @@ func migrateSample(t *testing.T, crashAfter int, history bool) {
 
 	simulate(t, func(t tb, c *cluster) {
 		sampleOfSecrets(c)
-		pods := podOptions{Store: mortalStore{store, new(crashAfter)}, KeepObjects: true}
+		pods := podOptions{Store: crashingStore{store, new(crashAfter)}, KeepObjects: true}
 		runFor := func() *follower[corev1.Pod] {
 			f := start(c, pods, nil)
 			pass(recovery)
@@ -374,7 +374,7 @@ func migrateSample(t *testing.T, crashAfter int, history bool) {
 		c.Put(secrets, "shop/still")
 		pass(time.Second)
 		_ = f.Stop()
-		testkit.Equal(t, stories(f), want, "events")
+		testkit.Equal(t, describeEvents(f), want, "events")
 		testkit.Equal(t, f.last().Object.Labels["team"], "a", "labels of the deleted")
 		runOnce(c, objectOptions{Store: store, Resources: []string{"secrets"}, Namespaces: []string{"bank", "mall", "cafe"}})
 		testkit.Equal(t, found(), 0, "traces at the end")

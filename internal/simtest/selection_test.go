@@ -5,43 +5,11 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/client-go/rest"
 
-	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/internal/testkit/check"
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
-
-func TestNewNamesTheMistake(t *testing.T) {
-	for cause, spoil := range map[string]func(*podOptions){
-		"Resources":          func(o *podOptions) { o.Resources = nil },
-		"resource":           func(o *podOptions) { o.Resources = []string{""} },
-		"one resource":       func(o *podOptions) { o.Resources = []string{"pods", "configmaps"} },
-		`"Shop"`:             func(o *podOptions) { o.Namespaces = []string{"Shop"} },
-		`"../secrets"`:       func(o *podOptions) { o.Namespaces = []string{"../secrets"} },
-		"NamespaceSelector":  func(o *podOptions) { o.Namespaces, o.NamespaceSelector = []string{"shop"}, "team=a" },
-		"namespace selector": func(o *podOptions) { o.NamespaceSelector = "team in" },
-		"label selector":     func(o *podOptions) { o.LabelSelector = "app in (" },
-		"field selector":     func(o *podOptions) { o.FieldSelector = "spec.nodeName" },
-		"MaxSilence":         func(o *podOptions) { o.MaxSilence = time.Second },
-		"MaxHandlerTime":     func(o *podOptions) { o.MaxHandlerTime = -1 },
-		"FlushEvery":         func(o *podOptions) { o.FlushEvery = -1 },
-		"OnChange": func(o *podOptions) {
-			o.When = func(*corev1.Pod) bool { return true }
-			o.OnChange = func(p *corev1.Pod) any { return p.Spec }
-		},
-	} {
-		opts := podOptions{Resources: []string{"pods"}}
-		spoil(&opts)
-		_, err := steadywatch.New(simapi.New().Config(), opts)
-		mentions(t, err, cause)
-	}
-	for _, config := range []*rest.Config{nil, {}} {
-		_, err := steadywatch.New(config, podOptions{Resources: []string{"pods"}})
-		mentions(t, err, "config")
-	}
-}
 
 func TestNewDoesNoIO(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
@@ -52,7 +20,7 @@ func TestNewDoesNoIO(t *testing.T) {
 		testkit.Equal(t, f.live(), false, "live")
 
 		f.begin(nil)
-		mentions(t, f.awaitEnd(), "no-such-file")
+		testkit.Mentions(t, f.awaitEnd(), "no-such-file")
 	})
 }
 
@@ -112,7 +80,7 @@ func TestLeavingTheSelectionIsDeleted(t *testing.T) {
 
 func TestAFieldSelectorThatTheServerRefusesEndsRun(t *testing.T) {
 	eachWayToList(t, func(t tb, c *cluster) {
-		mentions(t, start(c, podOptions{FieldSelector: "spec.color=red"}, nil).awaitEnd(), "spec.color")
+		testkit.Mentions(t, start(c, podOptions{FieldSelector: "spec.color=red"}, nil).awaitEnd(), "spec.color")
 	})
 }
 

@@ -44,7 +44,7 @@ func TestUsersOfAClusterShareOneConnectionAndDiscovery(t *testing.T) {
 		healer, err := shared.NewHealer(steadywatch.HealOptions{Expect: opts.Resources})
 		holds(t, err)
 		pass(10 * time.Millisecond)
-		mentions(t, first.Stop(), "canceled") // during the discovery that it started
+		testkit.Mentions(t, first.Stop(), "canceled") // during the discovery that it started
 		second.awaitSync(time.Second)
 		holds(t, healer.Close())
 		c.Put(simapi.Widgets, "shop/bolt")
@@ -60,7 +60,7 @@ func TestUsersOfAClusterShareOneConnectionAndDiscovery(t *testing.T) {
 		}
 		testkit.Equal(t, discoveries, 1, "discoveries")
 
-		mentions(t, second.Stop(), "canceled")
+		testkit.Mentions(t, second.Stop(), "canceled")
 		pass(time.Second)
 		testkit.Equal(t, bubbleGoroutines(), idle, "goroutines after the last user")
 		startOn(c, shared, opts).awaitSync(time.Second)
@@ -103,9 +103,9 @@ func TestAStalledWatcherKeepsItsOwnMaxSilenceAndHarmsNoOther(t *testing.T) {
 func TestAClusterMustComeFromNewCluster(t *testing.T) {
 	for _, c := range []*steadywatch.Cluster{nil, {}} {
 		_, err := steadywatch.NewWatcher(c, podOptions{Resources: []string{"pods"}})
-		mentions(t, err, "NewCluster")
+		testkit.Mentions(t, err, "NewCluster")
 		_, err = c.NewHealer(steadywatch.HealOptions{})
-		mentions(t, err, "NewCluster")
+		testkit.Mentions(t, err, "NewCluster")
 	}
 }
 

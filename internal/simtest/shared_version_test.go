@@ -146,7 +146,7 @@ func TestWithoutTheHistoryOfAVersionTheWatchGoesOnFromIt(t *testing.T) {
 // comes back with the version of its last event.
 func TestAHealersClientGetsEachEventOfAVersionOnce(t *testing.T) {
 	for name, fault := range breaksInAVersion {
-		for _, memory := range []int64{0, roomy} {
+		for _, memory := range []int64{0, largeMemory} {
 			for _, timeout := range []int64{0, 2} {
 				eachSharedVersion(t, fmt.Sprint(name, "/", memory, "/", timeout), func(t tb, c *cluster, write func()) {
 					h := heal(c, runtime.ContentTypeProtobuf, steadywatch.HealOptions{MaxMemory: memory})

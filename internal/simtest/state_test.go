@@ -74,16 +74,16 @@ func (c *cluster) moveTo(host string) {
 func TestARestartReportsWhatHappenedMeanwhile(t *testing.T) {
 	withAndWithoutHistory(t, func(_ tb, c *cluster, down func(func()), origin string) {
 		opts := podOptions{Store: newStore(), SkipExisting: true, SendSynced: true}
-		c.put("shop/still", "shop/changed", "shop/gone", "shop/reborn")
+		c.put("shop/still", "shop/changed", "shop/gone", "shop/recreated")
 		runOnce(c, opts, "SYNCED")
 		down(func() {
 			c.Delete(simapi.Pods, "shop/gone")
-			c.Delete(simapi.Pods, "shop/reborn")
-			c.put("shop/changed", "shop/new", "shop/reborn")
+			c.Delete(simapi.Pods, "shop/recreated")
+			c.put("shop/changed", "shop/new", "shop/recreated")
 		})
 		opts.SendSynced = false
 		runOnce(c, opts, "MODIFIED shop/changed"+origin, "DELETED shop/gone"+origin, "ADDED shop/new"+origin,
-			"DELETED shop/reborn"+origin, "ADDED shop/reborn"+origin)
+			"DELETED shop/recreated"+origin, "ADDED shop/recreated"+origin)
 		opts.SendSynced = true
 		runOnce(c, opts, "SYNCED")
 	})
@@ -201,7 +201,7 @@ func TestAnEditedSelectorGivesTheDifferenceUnderNewIDs(t *testing.T) {
 }
 
 // A watch from the old position would leave the difference to an audit, which
-// would blame the server for it.
+// would report it as the server's mistake.
 func TestAnEditedSelectorBeginsWithAList(t *testing.T) {
 	for name, narrow := range map[string]podOptions{"labels": {LabelSelector: "team=a"}, "fields": {FieldSelector: "spec.nodeName=north"}} {
 		simulateAs(t, name, func(t tb, c *cluster) {
@@ -325,7 +325,7 @@ func refused(c *cluster, store *memoryStore, words ...string) {
 	c.t.Helper()
 	before := store.clone()
 	f := start(c, objectOptions{Store: store, Resources: []string{"nodes", "pods", "widgets"}}, nil)
-	mentions(c.t, f.awaitEnd(), words...)
+	testkit.Mentions(c.t, f.awaitEnd(), words...)
 	f.expect()
 	testkit.Equal(c.t, store.clone().values, before.values, "the state")
 }
@@ -476,7 +476,7 @@ func TestAStopCommitsWhatWasAcknowledgedAndNoMore(t *testing.T) {
 			}
 			return nil
 		})
-		mentions(t, f.awaitEnd(), errSink.Error())
+		testkit.Mentions(t, f.awaitEnd(), errSink.Error())
 		runOnce(c, opts, "ADDED shop/b initial", "ADDED shop/c initial")
 	})
 }

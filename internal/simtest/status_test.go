@@ -25,7 +25,7 @@ func TestProbesBeforeDuringAndAfterRun(t *testing.T) {
 		f.begin(nil)
 		f.awaitSync(5 * time.Second)
 		testkit.Equal(t, probes(), []int{http.StatusOK, http.StatusOK}, "during")
-		mentions(t, f.Stop(), "canceled")
+		testkit.Mentions(t, f.Stop(), "canceled")
 		testkit.Equal(t, probes(), []int{http.StatusServiceUnavailable, http.StatusServiceUnavailable}, "after")
 		testkit.Equal(t, f.status().State, steadywatch.Stopped, "state")
 	})
@@ -47,12 +47,12 @@ func TestStatusShowsTwoFailuresAtOnce(t *testing.T) {
 	})
 }
 
-func TestSinceIsWhenTroubleOnTheReceivingSideEnded(t *testing.T) {
-	const trouble = 2 * maxSilence
+func TestSinceIsWhenAFailureOnTheReceivingSideEnded(t *testing.T) {
+	const failure = 2 * maxSilence
 	for _, name := range []string{"stuck handler", "failing handler", "stuck flush", "failing flush"} {
 		how, who, _ := strings.Cut(name, " ")
 		simulateAs(t, name, func(t tb, c *cluster) {
-			end := time.Now().Add(trouble)
+			end := time.Now().Add(failure)
 			receive := func(as string) error {
 				switch {
 				case as != who || !time.Now().Before(end):
@@ -68,9 +68,9 @@ func TestSinceIsWhenTroubleOnTheReceivingSideEnded(t *testing.T) {
 			f.slowHandler = true
 			f.awaitSync(time.Second)
 			c.put("shop/a")
-			pass(trouble + 2*maxSilence)
+			pass(failure + 2*maxSilence)
 			if s := f.status(); !s.Live || s.Since.Before(end) {
-				t.Errorf("live: %v, since %v; the trouble lasted until %v", s.Live, s.Since, end)
+				t.Errorf("live: %v, since %v; the failure lasted until %v", s.Live, s.Since, end)
 			}
 		})
 	}
@@ -118,7 +118,7 @@ func TestAStuckStoreFailsBothProbes(t *testing.T) {
 		testkit.Equal(t, probes(), []int{http.StatusOK, http.StatusOK}, "while it is slow")
 		pass(2 * time.Second)
 		testkit.Equal(t, probes(), []int{http.StatusServiceUnavailable, http.StatusServiceUnavailable}, "while it is stuck")
-		mentions(t, f.status().Err, "the store is stuck")
+		testkit.Mentions(t, f.status().Err, "the store is stuck")
 		pass(10 * maxSilence)
 		testkit.Equal(t, probes(), []int{http.StatusOK, http.StatusOK}, "afterwards")
 		testkit.Equal(t, strings.Count(strings.Join(f.Warnings(), ""), "store is stuck"), 1, "warnings")

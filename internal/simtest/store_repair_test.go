@@ -8,15 +8,16 @@ import (
 	"time"
 
 	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 )
 
-type mendingStore struct {
+type repairingStore struct {
 	*memoryStore
 	calls atomic.Int64
 	err   atomic.Pointer[error]
 }
 
-func (s *mendingStore) Repair(context.Context) error {
+func (s *repairingStore) Repair(context.Context) error {
 	s.calls.Add(1)
 	if err := s.err.Load(); err != nil {
 		return *err
@@ -24,20 +25,20 @@ func (s *mendingStore) Repair(context.Context) error {
 	return nil
 }
 
-func TestAStoreThatCannotMendItselfShowsWithNoEvent(t *testing.T) {
+func TestAStoreThatCannotRepairItselfShowsWithNoEvent(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
-		store, lost := &mendingStore{memoryStore: newStore()}, errors.New("the state is lost")
+		store, lost := &repairingStore{memoryStore: newStore()}, errors.New("the state is lost")
 		f := follow(c, podOptions{Store: store})
 		store.err.Store(&lost)
 		time.Sleep(3 * time.Second)
-		mentions(t, f.status().Err, lost.Error())
+		testkit.Mentions(t, f.status().Err, lost.Error())
 		store.err.Store(nil)
 		time.Sleep(3 * time.Second)
 		if s := f.status(); !s.Live {
 			t.Errorf("got %+v", s)
 		}
 		store.err.Store(&lost)
-		mentions(t, f.Stop(), lost.Error())
+		testkit.Mentions(t, f.Stop(), lost.Error())
 
 		store.err.Store(&steadywatch.ErrSuperseded)
 		if err := follow(c, podOptions{Store: store}).awaitEnd(); !errors.Is(err, steadywatch.ErrSuperseded) {
@@ -46,9 +47,9 @@ func TestAStoreThatCannotMendItselfShowsWithNoEvent(t *testing.T) {
 	})
 }
 
-func TestAStoreIsMendedWhileFlushFails(t *testing.T) {
+func TestAStoreIsRepairedWhileFlushFails(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
-		store := &mendingStore{memoryStore: newStore()}
+		store := &repairingStore{memoryStore: newStore()}
 		var failing atomic.Bool
 		follow(c, podOptions{Store: store, Flush: func(context.Context) error {
 			if failing.Load() {

@@ -112,7 +112,7 @@ func TestAFailingStoreIsReportedAndRetried(t *testing.T) {
 		f := follow(c, podOptions{Store: store})
 		store.fail(errors.New("the disk is full"))
 		c.churn(time.Minute)
-		mentions(t, f.status().Err, "the disk is full")
+		testkit.Mentions(t, f.status().Err, "the disk is full")
 		store.fail(nil)
 		f.settles(recovery, check.Lossless)
 		follow(c, podOptions{Store: store.clone()}).expect()

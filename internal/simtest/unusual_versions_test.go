@@ -145,7 +145,7 @@ func TestARespelledVersionIsNoChangeToASavedSecret(t *testing.T) {
 				f = follow(c, opts)
 				pass(2 * auditEvery)
 				old := map[bool]string{false: "?", true: "hunter1"}[keep]
-				testkit.Equal(t, stories(f), []string{"MODIFIED b " + old + ">hunter2"}, "events")
+				testkit.Equal(t, describeEvents(f), []string{"MODIFIED b " + old + ">hunter2"}, "events")
 			})
 		}
 	}
@@ -156,7 +156,7 @@ func TestARespelledVersionIsNoChangeToAHealersClient(t *testing.T) {
 		simulateAs(t, name, func(_ tb, c *cluster) {
 			c.podsAs(respell)
 			c.put("shop/a")
-			h := heal(c, runtime.ContentTypeJSON, steadywatch.HealOptions{MaxMemory: roomy})
+			h := heal(c, runtime.ContentTypeJSON, steadywatch.HealOptions{MaxMemory: largeMemory})
 			h.watch(metav1.ListOptions{ResourceVersion: h.listed()})
 			c.put("shop/b")
 			h.expect(2*auditEvery, "ADDED b")

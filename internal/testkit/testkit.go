@@ -46,6 +46,16 @@ func Equal[V any](t TB, got, want V, what ...string) {
 	}
 }
 
+// Mentions fails the test unless the error has all the words, in any case.
+func Mentions(t TB, err error, words ...string) {
+	t.Helper()
+	for _, word := range words {
+		if err == nil || !strings.Contains(strings.ToLower(err.Error()), strings.ToLower(word)) {
+			t.Errorf("the error does not mention %q: %v", word, err)
+		}
+	}
+}
+
 // Read returns the text of a file.
 func Read(t TB, path string) string {
 	t.Helper()

@@ -29,7 +29,7 @@ func idleCost(ctx context.Context, w io.Writer, plane *controlplane.ControlPlane
 	config := plane.Config()
 	// Each client gets a connection of its own, as it would in a process of its own.
 	config.Dial = new(net.Dialer).DialContext
-	crowds := []struct {
+	groups := []struct {
 		name   string
 		follow func(ctx context.Context, synced func()) error
 	}{
@@ -57,12 +57,12 @@ func idleCost(ctx context.Context, w io.Writer, plane *controlplane.ControlPlane
 	row(w, "|---", "--:")
 	time.Sleep(10 * time.Second) // It has work left from its start.
 	row(w, "| no client", window())
-	for _, crowd := range crowds {
+	for _, group := range groups {
 		ctx, cancel := context.WithCancel(ctx)
 		var running sync.WaitGroup
 		var synced atomic.Int32
 		for range idleStreams {
-			running.Go(func() { _ = crowd.follow(ctx, func() { synced.Add(1) }) }) // One that fails is not counted.
+			running.Go(func() { _ = group.follow(ctx, func() { synced.Add(1) }) }) // One that fails is not counted.
 			time.Sleep(50 * time.Millisecond)
 		}
 		time.Sleep(5 * time.Second)
@@ -70,9 +70,9 @@ func idleCost(ctx context.Context, w io.Writer, plane *controlplane.ControlPlane
 		cancel()
 		running.Wait()
 		if synced.Load() != idleStreams {
-			return fmt.Errorf("%d lists for %d %s", synced.Load(), idleStreams, crowd.name)
+			return fmt.Errorf("%d lists for %d %s", synced.Load(), idleStreams, group.name)
 		}
-		row(w, fmt.Sprintf("| %d %s", idleStreams, crowd.name), used)
+		row(w, fmt.Sprintf("| %d %s", idleStreams, group.name), used)
 	}
 	return nil
 }

@@ -115,7 +115,7 @@ func (b *bench) run(ctx context.Context, chart string) (err error) {
 	return b.onRealServer(ctx, os.Stdout)
 }
 
-// measure takes the clients by turns, so that a machine that changes its pace
+// measure alternates between the clients, so that a machine that changes its pace
 // changes it for all.
 func (b *bench) measure() (results, error) {
 	trials := map[string][]figures{}

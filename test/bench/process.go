@@ -17,8 +17,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// patience bounds every wait for another process.
-const patience = 5 * time.Minute
+// timeout bounds every wait for another process.
+const timeout = 5 * time.Minute
 
 // process is a child that reads and writes JSON.
 type process struct {
@@ -41,7 +41,7 @@ func start(env []string, name string, args ...string) (*process, error) {
 
 // call sends a question and reads the answer. Both are JSON of the child's choosing.
 func (p *process) call(question, answer any) error {
-	defer time.AfterFunc(patience, p.kill).Stop()
+	defer time.AfterFunc(timeout, p.kill).Stop()
 	if err := json.NewEncoder(p.in).Encode(question); err != nil {
 		return err
 	}

@@ -96,7 +96,7 @@ func (all results) print(w io.Writer) {
 }
 
 func (t target) judge(all results) []string {
-	unit, verdict := "×", "met"
+	unit, result := "×", "met"
 	var measured []string
 	for _, name := range t.figures {
 		value, peer := all[t.client][name], all[t.peer][name]
@@ -109,7 +109,7 @@ func (t target) judge(all results) []string {
 			value /= peer
 		}
 		if met := value > 0 && value >= t.least && (t.most == 0 || value <= t.most); !met {
-			verdict = "**missed**"
+			result = "**missed**"
 		}
 		text := digits(value) + unit
 		if len(t.figures) > 1 {
@@ -124,7 +124,7 @@ func (t target) judge(all results) []string {
 	if t.most > 0 && t.least > 0 {
 		bound = fmt.Sprintf("%v to %v%s", t.least, t.most, unit)
 	}
-	return []string{bound, strings.Join(measured, ", "), verdict}
+	return []string{bound, strings.Join(measured, ", "), result}
 }
 
 func (f figures) cell(name string) string {

@@ -63,7 +63,7 @@ func (s *subject) ask(ask load.Ask) (load.Answer, error) {
 		err := s.call(ask, &a)
 		return a, err
 	}
-	defer time.AfterFunc(patience, s.kill).Stop()
+	defer time.AfterFunc(timeout, s.kill).Stop()
 	for s.printed.Events < ask.Events || s.lists < ask.Lists {
 		var e struct {
 			Type   string
@@ -89,12 +89,12 @@ type cost struct{ cpu, allocations float64 } // cpu in microseconds
 
 // spend measures from before cause, which may be nil, until the subject has seen
 // what it should. A wrong answer is an error.
-func (s *subject) spend(events, lists, times int, want load.Tally, payer int, cause func() error) (cost, error) {
+func (s *subject) spend(events, lists, times int, want load.Tally, measuredPID int, cause func() error) (cost, error) {
 	before, err := s.ask(load.Ask{Heap: true, Times: times})
 	if err != nil {
 		return cost{}, err
 	}
-	began := cpuTime(payer)
+	began := cpuTime(measuredPID)
 	caused := make(chan error, 1)
 	if cause == nil {
 		cause = func() error { return nil }
@@ -104,7 +104,7 @@ func (s *subject) spend(events, lists, times int, want load.Tally, payer int, ca
 	}
 	go func() { caused <- cause() }()
 	after, err := s.ask(load.Ask{Events: want.Events, Lists: lists})
-	spent := cpuTime(payer) - began
+	spent := cpuTime(measuredPID) - began
 	if err := errors.Join(err, <-caused); err != nil {
 		return cost{}, err
 	}

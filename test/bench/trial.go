@@ -32,12 +32,12 @@ type figures map[string]float64
 
 // trial is one client and a replay server of its own.
 type trial struct {
-	server  *process
-	subject *subject
-	payer   int // the process whose CPU counts
-	history load.History
-	changes int
-	figures figures
+	server      *process
+	subject     *subject
+	measuredPID int // the process whose CPU counts
+	history     load.History
+	changes     int
+	figures     figures
 }
 
 // replay measures a client. A name such as "proxy>raw" measures a proxy in
@@ -65,14 +65,14 @@ func (b *bench) replay(name string, p plan) (figures, error) {
 			return nil, err
 		}
 		defer proxy.stop(0)
-		name, kubeconfig, t.payer = client, inner, proxy.cmd.Process.Pid
+		name, kubeconfig, t.measuredPID = client, inner, proxy.cmd.Process.Pid
 	}
 	if t.subject, err = b.launch(name, kubeconfig); err != nil {
 		return nil, err
 	}
 	defer t.subject.close()
-	if t.payer == 0 {
-		t.payer = t.subject.cmd.Process.Pid
+	if t.measuredPID == 0 {
+		t.measuredPID = t.subject.cmd.Process.Pid
 	}
 	return t.figures, t.run(p)
 }
@@ -129,7 +129,7 @@ func (t *trial) run(p plan) error {
 	if last, err := t.subject.ask(load.Ask{Heap: true}); err != nil || last.Events != t.changes {
 		return errors.Join(err, fmt.Errorf("%d events in the end, want %d", last.Events, t.changes))
 	}
-	t.figures["resident"], err = peakResident(t.payer)
+	t.figures["resident"], err = peakResident(t.measuredPID)
 	return err
 }
 
@@ -147,7 +147,7 @@ func (t *trial) phase(name string, events, lists int, order *load.Order) (writte
 			times = events
 		}
 	}
-	c, err := t.subject.spend(events, lists, times, t.history.Tally(t.changes), t.payer, cause)
+	c, err := t.subject.spend(events, lists, times, t.history.Tally(t.changes), t.measuredPID, cause)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
@@ -159,7 +159,9 @@ func (t *trial) phase(name string, events, lists int, order *load.Order) (writte
 
 // inspected reports whether the client's account of its heap is that of the
 // process being measured.
-func (t *trial) inspected() bool { return !t.subject.command && t.payer == t.subject.cmd.Process.Pid }
+func (t *trial) inspected() bool {
+	return !t.subject.command && t.measuredPID == t.subject.cmd.Process.Pid
+}
 
 // percentile99 is in microseconds.
 func percentile99(written, handled []int64) float64 {

@@ -97,12 +97,12 @@ func restart(t *testing.T, results *table) {
 }
 
 // Without steadywatch, the same scenes must be able to come out wrong.
-func TestVerdicts(t *testing.T) {
+func TestOutcomes(t *testing.T) {
 	for name, want := range map[string]string{"stall": stale, "clean close": "exit 0"} {
 		t.Run(name, func(t *testing.T) {
 			s := newScene(t, rig.Fault{}, column{program: programs[0]})
 			s.play(rig.Faults[slices.IndexFunc(rig.Faults, func(f rig.Fault) bool { return f.Name == name })])
-			if got := s.verdict(time.Second); got != want {
+			if got := s.outcome(time.Second); got != want {
 				t.Errorf("%v is %q, want %q", s.column, got, want)
 			}
 		})
@@ -136,7 +136,7 @@ func (t *table) String() string {
 	line("Fault", column.String)
 	line("---", func(column) string { return "---" })
 	for _, row := range t.rows {
-		line(row, func(c column) string { return cmp.Or(t.cells[[2]string{row, c.String()}], "no verdict") })
+		line(row, func(c column) string { return cmp.Or(t.cells[[2]string{row, c.String()}], "no result") })
 	}
 	return text.String()
 }

@@ -121,10 +121,10 @@ const (
 	stale = "stale" // it still runs, with the wrong state
 )
 
-// verdict says how the client has come out of a fault that is over. It must
+// outcome says how the client has come out of a fault that is over. It must
 // catch up, and then follow one more round, within the time. It may be called
 // from any goroutine.
-func (s *scene) verdict(within time.Duration) string {
+func (s *scene) outcome(within time.Duration) string {
 	ctx, cancel := context.WithTimeout(s.T.Context(), within)
 	defer cancel()
 	err := s.await(ctx, s.right)
@@ -146,17 +146,17 @@ func (s *scene) verdict(within time.Duration) string {
 // judge returns the table's cell, which behind steadywatch must be right.
 func (s *scene) judge() string {
 	began := time.Now()
-	verdict := s.verdict(limit)
-	s.T.Logf("%v: %s after %v", s.column, verdict, time.Since(began).Round(100*time.Millisecond))
+	outcome := s.outcome(limit)
+	s.T.Logf("%v: %s after %v", s.column, outcome, time.Since(began).Round(100*time.Millisecond))
 	switch {
-	case verdict == right:
+	case outcome == right:
 	case s.healed:
 		s.T.Errorf("%v has\n%v, want\n%v", s.column, s.client.State(), s.written())
 	default:
 		s.T.Logf("%v logged:\n%s", s.column, s.client.Stderr)
 	}
 	if s.missed {
-		verdict += " †"
+		outcome += " †"
 	}
-	return verdict
+	return outcome
 }

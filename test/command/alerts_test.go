@@ -37,7 +37,7 @@ import (
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
-// alertPlays has, for each alert of the manual, the troubles that must make it fire.
+// alertPlays has, for each alert of the manual, the failures that must make it fire.
 // Each play also sees it go silent.
 var alertPlays = map[string]struct {
 	speed time.Duration // of the rule's clock
@@ -55,9 +55,9 @@ var alertPlays = map[string]struct {
 	"SteadywatchRollback":         {300, plays(restoreBeforeEachStart)},
 	"SteadywatchStalling":         {72, plays(stallingPath)},
 	"SteadywatchWatchAbandoned":   {300, plays(abandonedBeforeAnyScrape)},
-	"SteadywatchHandlerSaturated": {60, plays(troubledCommand("sleep 1"), troubledCommand("sleep 3", "--batch", "10ms"))},
+	"SteadywatchHandlerSaturated": {60, plays(temporaryCommand("sleep 1"), temporaryCommand("sleep 3", "--batch", "10ms"))},
 	"SteadywatchStoreSaturated":   {60, plays(slowStore)},
-	"SteadywatchHandlerFailing":   {60, plays(troubledCommand("false", "--max-silence", "2s"))},
+	"SteadywatchHandlerFailing":   {60, plays(temporaryCommand("false", "--max-silence", "2s"))},
 }
 
 func plays(all ...func(alertTrial)) []func(alertTrial) { return all }
@@ -187,7 +187,7 @@ func standbyWithoutRights(a alertTrial) {
 	a.isSilent()
 }
 
-// repaired returns a leader whose audit has mended a lost event.
+// repaired returns a leader whose audit has repaired a lost event.
 func repaired(t *testing.T) (*rig.Process, *rig.Proxy) {
 	t.Helper()
 	ns := cluster.Namespace(t)
@@ -270,12 +270,12 @@ func failedBeforeAnyScrape(a alertTrial) {
 	a.firesOnceFor(p.Process, "expression failed")
 }
 
-// troubledCommand makes --exec run a shell's command for a while.
-func troubledCommand(trouble string, flags ...string) func(alertTrial) {
+// temporaryCommand makes --exec run a shell's command for a while.
+func temporaryCommand(failure string, flags ...string) func(alertTrial) {
 	return func(a alertTrial) {
-		marker := filepath.Join(a.TempDir(), "trouble")
+		marker := filepath.Join(a.TempDir(), "failure")
 		p := follow(a.T, "configmaps -n "+changingTarget(a.T).Namespace+listen,
-			append([]string{"--exec", fmt.Sprintf("if test -e '%s'; then %s; fi", marker, trouble)}, flags...)...)
+			append([]string{"--exec", fmt.Sprintf("if test -e '%s'; then %s; fi", marker, failure)}, flags...)...)
 		a.scrape("only", p.Listening())
 		a.isSilent()
 		rig.Must(a, os.WriteFile(marker, nil, 0o600))

@@ -24,21 +24,21 @@ import (
 var long = flag.Bool("long", false, "make 30 failovers, and hold those with the default durations to the promised times")
 
 const (
-	streamName   = "STEADYWATCH"
-	stateOfFleet = "STEADYWATCH_STATE_follow"
+	streamName        = "STEADYWATCH"
+	stateOfReplicaSet = "STEADYWATCH_STATE_follow"
 )
 
-// A blow takes the leader away.
-type blow struct {
+// A leaderFault takes the leader away.
+type leaderFault struct {
 	name     string
 	signal   syscall.Signal
 	promised time.Duration // with the default durations
 }
 
 var (
-	crash     = blow{"SIGKILL", syscall.SIGKILL, 20 * time.Second}
-	terminate = blow{"SIGTERM", syscall.SIGTERM, 3 * time.Second}
-	freeze    = blow{"SIGSTOP", syscall.SIGSTOP, 20 * time.Second}
+	crash     = leaderFault{"SIGKILL", syscall.SIGKILL, 20 * time.Second}
+	terminate = leaderFault{"SIGTERM", syscall.SIGTERM, 3 * time.Second}
+	freeze    = leaderFault{"SIGSTOP", syscall.SIGSTOP, 20 * time.Second}
 )
 
 func TestFailovers(t *testing.T) {
@@ -47,8 +47,8 @@ func TestFailovers(t *testing.T) {
 	if *long {
 		rounds = 6
 		t.Run("default durations", func(t *testing.T) {
-			f := newFleet(t, nil)
-			for _, b := range slices.Repeat([]blow{terminate, crash, terminate, freeze}, 3) {
+			f := newReplicaSet(t, nil)
+			for _, b := range slices.Repeat([]leaderFault{terminate, crash, terminate, freeze}, 3) {
 				if took := f.failOver(b); took > b.promised {
 					t.Errorf("the takeover after %s took %v, and is promised within %v", b.name, took, b.promised)
 				}
@@ -57,9 +57,9 @@ func TestFailovers(t *testing.T) {
 		})
 	}
 	t.Run("short durations", func(t *testing.T) {
-		f := newFleet(t, shortDurations)
+		f := newReplicaSet(t, shortDurations)
 		for round := range rounds {
-			f.loseState(func() error { return f.js.DeleteStream(t.Context(), stateOfFleet) })
+			f.loseState(func() error { return f.js.DeleteStream(t.Context(), stateOfReplicaSet) })
 			f.failOver(terminate)
 			f.failOver(freeze)
 			if round%3 != 0 {
@@ -76,8 +76,8 @@ func TestFailovers(t *testing.T) {
 	})
 }
 
-// A fleet is three replicas that publish to three NATS nodes, under steady writes.
-type fleet struct {
+// A replicaSet is three replicas that publish to three NATS nodes, under steady writes.
+type replicaSet struct {
 	t           *testing.T
 	bed         *natsbed.Bed
 	js          jetstream.JetStream
@@ -87,10 +87,10 @@ type fleet struct {
 	start       func() *rig.Process
 }
 
-func newFleet(t *testing.T, durations []string) *fleet {
+func newReplicaSet(t *testing.T, durations []string) *replicaSet {
 	t.Helper()
 	target, bed := rig.NewTarget(t, cluster, rig.ConfigMaps), natsbed.Start(t, 3)
-	f := &fleet{t: t, bed: bed, js: bed.JetStream(), writer: rig.NewWriter(cluster, target)}
+	f := &replicaSet{t: t, bed: bed, js: bed.JetStream(), writer: rig.NewWriter(cluster, target)}
 	f.start = func() *rig.Process {
 		return startReplica(t, target.Namespace, slices.Concat(durations, []string{"--nats", bed.URL(), "--state", bed.URL() + "/follow"})...)
 	}
@@ -105,10 +105,10 @@ func newFleet(t *testing.T, durations []string) *fleet {
 
 // failOver returns how long it was until another replica had published all that
 // was written meanwhile.
-func (f *fleet) failOver(b blow) time.Duration {
+func (f *replicaSet) failOver(b leaderFault) time.Duration {
 	i := settle(f.t, f.replicas...)
-	victim, began := f.replicas[i], time.Now()
-	victim.Signal(b.signal)
+	old, began := f.replicas[i], time.Now()
+	old.Signal(b.signal)
 	settle(f.t, slices.Delete(slices.Clone(f.replicas), i, i+1)...)
 	f.catchUp()
 	took := time.Since(began)
@@ -116,25 +116,25 @@ func (f *fleet) failOver(b blow) time.Duration {
 
 	if b == freeze {
 		f.loseState(func() error {
-			stream, err := f.js.Stream(f.t.Context(), stateOfFleet)
+			stream, err := f.js.Stream(f.t.Context(), stateOfReplicaSet)
 			if err == nil {
 				err = stream.Purge(f.t.Context())
 			}
 			return err
-		}, victim)
-		victim.Await(victim.Stderr, "lost the lead")
+		}, old)
+		old.Await(old.Stderr, "lost the lead")
 		return took
 	}
-	if status := victim.Wait(); b == terminate && status != 0 {
+	if status := old.Wait(); b == terminate && status != 0 {
 		f.t.Errorf("after SIGTERM, the status is %d", status)
 	}
 	f.replicas[i] = f.start()
 	return took
 }
 
-// loseState thaws the frozen replicas just after the loss, and returns once the
+// loseState resumes the frozen replicas just after the loss, and returns once the
 // leader has saved the state again.
-func (f *fleet) loseState(lose func() error, frozen ...*rig.Process) {
+func (f *replicaSet) loseState(lose func() error, frozen ...*rig.Process) {
 	running := slices.DeleteFunc(slices.Clone(f.replicas), func(r *rig.Process) bool { return slices.Contains(frozen, r) })
 	leader := running[settle(f.t, running...)]
 	losses := func() int { return strings.Count(leader.Stderr.String(), "saving it again from memory") }
@@ -153,7 +153,7 @@ func (f *fleet) loseState(lose func() error, frozen ...*rig.Process) {
 }
 
 // catchUp waits until the stream has as many messages as there are writes now.
-func (f *fleet) catchUp() (stream jetstream.Stream) {
+func (f *replicaSet) catchUp() (stream jetstream.Stream) {
 	want := uint64(len(f.writer.Written()))
 	rig.Await(f.t, func() (err error) {
 		// A request to a cluster that is choosing a leader gets no answer.
@@ -168,7 +168,7 @@ func (f *fleet) catchUp() (stream jetstream.Stream) {
 }
 
 // judge takes each object apart, since only its own order is promised.
-func (f *fleet) judge() {
+func (f *replicaSet) judge() {
 	rig.Must(f.t, f.stopWriting())
 	settle(f.t, f.replicas...)
 	f.catchUp()
@@ -197,7 +197,7 @@ func (f *fleet) judge() {
 	f.t.Logf("%d changes, %d messages", len(written), messages)
 }
 
-func (f *fleet) event(stream jetstream.Stream, sequence uint64) (e check.Event) {
+func (f *replicaSet) event(stream jetstream.Stream, sequence uint64) (e check.Event) {
 	rig.Await(f.t, func() error {
 		m, err := stream.GetMsg(f.t.Context(), sequence)
 		if err == nil {

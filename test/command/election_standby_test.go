@@ -41,7 +41,7 @@ func TestStandbyIsHealthyAndOpensNothing(t *testing.T) {
 	testkit.Equal(t, second.Stdout.String(), "") // It has resumed.
 }
 
-// Standard output drops no duplicate, so it shows all that a thawed leader does.
+// Standard output drops no duplicate, so it shows all that a resumed leader does.
 func TestThawedLeaderDeliversNothing(t *testing.T) {
 	t.Parallel()
 	target := rig.NewTarget(t, cluster, rig.ConfigMaps)
@@ -59,7 +59,7 @@ func TestThawedLeaderDeliversNothing(t *testing.T) {
 	frozen.Await(frozen.Stderr, "lost the lead")
 	// On a loaded machine it may win again later, and then has every right to print.
 	if out := frozen.Stdout.String(); out != "" && strings.Count(frozen.Stderr.String(), "leading") == 1 {
-		t.Errorf("after the thaw it printed %q", out)
+		t.Errorf("after it was resumed it printed %q", out)
 	}
 	successor.Signal(syscall.SIGTERM)
 	frozen.Await(frozen.Stdout, "meanwhile")

@@ -113,7 +113,7 @@ func TestConditionsMeanWhatTheyDoInAnAdmissionPolicy(t *testing.T) {
 	ns := cluster.Namespace(t)
 	var pod corev1.Pod
 	rig.Must(t, yaml.Unmarshal([]byte(judgedPod), &pod))
-	truths := serverFindsTrue(t, ns, &pod, conditions)
+	trueOnes := serverFindsTrue(t, ns, &pod, conditions)
 	_, err := cluster.Client.CoreV1().Pods(ns).Create(t.Context(), &pod, metav1.CreateOptions{})
 	rig.Must(t, err)
 
@@ -125,14 +125,14 @@ func TestConditionsMeanWhatTheyDoInAnAdmissionPolicy(t *testing.T) {
 			}
 			return follow(t, "pods -o name --exit-on-sync -n "+ns, args...).exitsQuietly(0).Stdout.String() != ""
 		}
-		if !printsPod(truths...) {
-			t.Errorf("%s finds these false: %q", flag, slices.DeleteFunc(slices.Clone(truths), func(c string) bool { return printsPod(c) }))
+		if !printsPod(trueOnes...) {
+			t.Errorf("%s finds these false: %q", flag, slices.DeleteFunc(slices.Clone(trueOnes), func(c string) bool { return printsPod(c) }))
 		}
 	}
 }
 
 // serverFindsTrue returns each condition or its negation, whichever a policy finds true of pod.
-func serverFindsTrue(t *testing.T, ns string, pod *corev1.Pod, conditions []string) (truths []string) {
+func serverFindsTrue(t *testing.T, ns string, pod *corev1.Pod, conditions []string) (trueOnes []string) {
 	t.Helper()
 	policy := &admissionv1.ValidatingAdmissionPolicy{ObjectMeta: metav1.ObjectMeta{Name: ns}}
 	policy.Spec.MatchConstraints = &admissionv1.MatchResources{
@@ -174,13 +174,13 @@ func serverFindsTrue(t *testing.T, ns string, pod *corev1.Pod, conditions []stri
 	})
 	for i, claim := range claims {
 		if strings.Contains(warned.String(), fmt.Sprintf("<%d>", i)) {
-			truths = append(truths, claim)
+			trueOnes = append(trueOnes, claim)
 		}
 	}
-	if len(truths) != len(conditions) {
-		t.Fatalf("the server decided %d of %d conditions:\n%s", len(truths), len(conditions), &warned)
+	if len(trueOnes) != len(conditions) {
+		t.Fatalf("the server decided %d of %d conditions:\n%s", len(trueOnes), len(conditions), &warned)
 	}
-	return truths
+	return trueOnes
 }
 
 type warnings struct{ strings.Builder }

@@ -19,7 +19,7 @@ func pipe(t *testing.T) (r, w *os.File) {
 	r, w, err := os.Pipe()
 	rig.Must(t, err)
 	t.Cleanup(func() { r.Close() })
-	rig.Must(t, r.SetReadDeadline(time.Now().Add(rig.Patience)))
+	rig.Must(t, r.SetReadDeadline(time.Now().Add(rig.Timeout)))
 	return r, w
 }
 

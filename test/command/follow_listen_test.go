@@ -25,12 +25,12 @@ import (
 
 const listen = " --listen 127.0.0.1:0 "
 
-// until polls until look finds nothing amiss.
-func (p *process) until(look func() (amiss string)) {
+// until polls until look finds no problem.
+func (p *process) until(look func() (problem string)) {
 	p.t.Helper()
 	rig.Await(p.t, func() error {
-		if amiss := look(); amiss != "" {
-			return errors.New(amiss)
+		if problem := look(); problem != "" {
+			return errors.New(problem)
 		}
 		return nil
 	})
@@ -54,11 +54,11 @@ func (p *process) awaitAnswer(path string, want int, pattern string) {
 func (p *process) awaitReadyz(want int, pattern string) {
 	p.t.Helper()
 	p.until(func() string {
-		amiss := p.mismatch("/readyz", want, pattern)
+		problem := p.mismatch("/readyz", want, pattern)
 		if dead := p.mismatch("/livez", http.StatusOK, "ok"); dead != "" {
 			p.t.Fatal(dead)
 		}
-		return amiss
+		return problem
 	})
 }
 
@@ -281,7 +281,7 @@ func TestASilentClientIsCutOffAndDelaysNoExit(t *testing.T) {
 		conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", p.Listening())
 		rig.Must(t, err)
 		t.Cleanup(func() { conn.Close() })
-		rig.Must(t, conn.SetDeadline(time.Now().Add(rig.Patience)))
+		rig.Must(t, conn.SetDeadline(time.Now().Add(rig.Timeout)))
 		return conn
 	}
 	_, err := io.ReadAll(dial())

@@ -68,12 +68,12 @@ func TestNamespaces(t *testing.T) {
 		args []string
 		want []string
 	}{
-		"the context's":       {[]string{"-l", "app in (one,two)", "--kubeconfig", inTwo}, []string{"configmap/two"}},
-		"several":             {[]string{"-l", "app in (one,two)", "-n", one, "-n", empty, "-n", two}, []string{"configmap/one", "configmap/two"}},
-		"all, which beats -n": {[]string{one, "-A", "-n", empty}, []string{"configmap/" + one, "configmap/" + one}},
-		"selected":            {[]string{"-l", "app in (one,two)", byName + " in (" + one + "," + empty + ")"}, []string{"configmap/one"}},
-		"none selected":       {[]string{byName + "=no-such-namespace"}, nil},
-		"with no object":      {[]string{"-n", empty}, nil},
+		"the context's":           {[]string{"-l", "app in (one,two)", "--kubeconfig", inTwo}, []string{"configmap/two"}},
+		"several":                 {[]string{"-l", "app in (one,two)", "-n", one, "-n", empty, "-n", two}, []string{"configmap/one", "configmap/two"}},
+		"all, which overrides -n": {[]string{one, "-A", "-n", empty}, []string{"configmap/" + one, "configmap/" + one}},
+		"selected":                {[]string{"-l", "app in (one,two)", byName + " in (" + one + "," + empty + ")"}, []string{"configmap/one"}},
+		"none selected":           {[]string{byName + "=no-such-namespace"}, nil},
+		"with no object":          {[]string{"-n", empty}, nil},
 	} {
 		t.Run(name, func(t *testing.T) {
 			follow(t, "cm -o name --exit-on-sync", tc.args...).exitsQuietly(0).printed(tc.want...)

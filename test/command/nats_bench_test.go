@@ -16,7 +16,7 @@ import (
 )
 
 // BenchmarkPublish sends the same Pods through the sink and through nats.go
-// alone, in turns, to one stream on disk. nats.go gets its payloads ready-made.
+// alone, alternately, to one stream on disk. nats.go gets its payloads ready-made.
 func BenchmarkPublish(b *testing.B) {
 	const batch, objects = 2000, 1000
 	pod, err := os.ReadFile("../testdata/pod.json")

@@ -68,7 +68,7 @@ func requireTLS(t *testing.T) (_ func(*server.Options), certFile, keyFile string
 	pair, err := tls.X509KeyPair(certPEM, keyPEM)
 	rig.Must(t, err)
 	return func(o *server.Options) {
-		o.TLSTimeout, o.AuthTimeout = rig.Patience.Seconds(), rig.Patience.Seconds()
+		o.TLSTimeout, o.AuthTimeout = rig.Timeout.Seconds(), rig.Timeout.Seconds()
 		o.TLSConfig = &tls.Config{Certificates: []tls.Certificate{pair}, ClientAuth: tls.RequireAnyClientCert}
 	}, save(t, certPEM), save(t, keyPEM)
 }

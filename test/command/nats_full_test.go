@@ -183,9 +183,9 @@ func TestAConsumerThatIsDownKeepsItsMessages(t *testing.T) {
 	})
 	rig.Await(t, func() error { return flush(t, s, event("a", 1, 1)) })
 	take(t, consumerOf(t, js, jetstream.ConsumerConfig{Durable: "reader"}), 1)
-	host := consumerOf(t, js, jetstream.ConsumerConfig{Durable: "lone", Replicas: 1}).CachedInfo().Cluster.Leader
+	host := consumerOf(t, js, jetstream.ConsumerConfig{Durable: "single", Replicas: 1}).CachedInfo().Cluster.Leader
 	bed.Nodes[slices.IndexFunc(bed.Nodes, func(n *natsbed.Node) bool { return n.Server.Name() == host })].Stop()
-	isHeldBack(t, s, "lone does not answer", event("a", 2, 1))
+	isHeldBack(t, s, "single does not answer", event("a", 2, 1))
 }
 
 func TestAnotherStreamsAcknowledgementIsNone(t *testing.T) {

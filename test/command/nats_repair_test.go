@@ -154,7 +154,7 @@ func TestOnlyTheHolderOfTheLeaseSavesTheStateAgain(t *testing.T) {
 		rig.Must(t, store.Commit(t.Context(), values{"a": {value}}, nil))
 		return store
 	}
-	// The first has one check left: it froze just after it, and thaws to an empty place.
+	// The first has one check left: it froze just after it, and resumes to find the state empty.
 	former, present := open(&lease{3}, 1), open(&lease{100}, 2)
 	rig.Must(t, bed.JetStream().DeleteStream(t.Context(), stateStream))
 	if err := former.Repair(t.Context()); !errors.Is(err, errLeaseLost) {
@@ -164,7 +164,7 @@ func TestOnlyTheHolderOfTheLeaseSavesTheStateAgain(t *testing.T) {
 	rig.Must(t, present.Commit(t.Context(), values{"b": {2}}, nil))
 	expectSaved(t, bed, "job", values{"a": {2}, "b": {2}})
 
-	// One that commits is another job, and the two must not take turns for ever.
+	// One that commits is another job, and the two must not replace each other for ever.
 	open(&lease{100}, 3)
 	if err := present.Repair(t.Context()); !errors.Is(err, steadywatch.ErrSuperseded) {
 		t.Errorf("got %v", err)
@@ -193,7 +193,7 @@ func TestAnIdleLeaderKeepsItsStateOrIsNotReady(t *testing.T) {
 	p.Await(p.Stdout, "ADDED")
 	awaitReadyz(http.StatusOK, "ok")
 
-	openStore(t, bed.URL(), "job") // All that a replica does that thaws while it opens the state.
+	openStore(t, bed.URL(), "job") // All that a replica does that resumes while it opens the state.
 	p.Await(p.Stderr, "taking it back")
 
 	config := streamOf(t, js, stateStream).CachedInfo().Config

@@ -181,13 +181,13 @@ func TestALeaderThatThawsSendsNothingMore(t *testing.T) {
 func TestCredentialsInTheURLWorkAndStayOutOfErrors(t *testing.T) {
 	t.Parallel()
 	for user, require := range map[string]func(*server.Options){
-		"ann:hush%2F": func(o *server.Options) { o.Username, o.Password = "ann", "hush/" },
-		"hush":        func(o *server.Options) { o.Authorization = "hush" },
+		"ann:s3cret%2F": func(o *server.Options) { o.Username, o.Password = "ann", "s3cret/" },
+		"s3cret":        func(o *server.Options) { o.Authorization = "s3cret" },
 	} {
 		address := natsbed.Start(t, 1, require).URL()
 		rig.Must(t, flush(t, newSink(t, strings.Replace(address, "//", "//"+user+"@", 1)), event("a", 1, 1)))
 		err := flush(t, newSink(t, strings.Replace(address, "//", "//"+user+"x@", 1)), event("a", 1, 1))
-		if failsWith(t, err, "Authorization Violation"); strings.Contains(err.Error(), "hush") {
+		if failsWith(t, err, "Authorization Violation"); strings.Contains(err.Error(), "s3cret") {
 			t.Error(err)
 		}
 	}

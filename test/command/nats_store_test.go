@@ -84,7 +84,7 @@ func TestLayout1Opens(t *testing.T) {
 	rig.Must(t, stream.Purge(t.Context(), jetstream.WithPurgeSequence(3)))
 	store := openStore(t, bed.URL(), "job")
 	rig.Must(t, store.Repair(t.Context()))
-	testkit.Equal(t, streamOf(t, js, stateStream).CachedInfo().State.FirstSeq, 3) // Nothing needed mending.
+	testkit.Equal(t, streamOf(t, js, stateStream).CachedInfo().State.FirstSeq, 3) // Nothing needed repair.
 	expectSaved(t, bed, "job", want)
 }
 
@@ -133,7 +133,7 @@ func TestTheLogStaysBounded(t *testing.T) {
 	}
 }
 
-// The predecessor never rests, and its commits have several parts, so the claim
+// The predecessor never pauses, and its commits have several parts, so the claim
 // lands within commits, snapshots and purges.
 func TestOpeningTakesOver(t *testing.T) {
 	t.Parallel()
@@ -206,7 +206,7 @@ func TestUnusableStateIsRefusedUntouched(t *testing.T) {
 			return err
 		}
 	}
-	for want, spoil := range map[string]func(jetstream.JetStream, jetstream.Stream) error{
+	for want, damage := range map[string]func(jetstream.JetStream, jetstream.Stream) error{
 		"has layout 2":         add(binary.BigEndian.AppendUint32([]byte{2}, crc32.ChecksumIEEE([]byte{2}))),
 		"wrong checksum":       add([]byte("something else")),
 		"message 2 is missing": func(_ jetstream.JetStream, s jetstream.Stream) error { return s.DeleteMsg(t.Context(), 2) },
@@ -225,7 +225,7 @@ func TestUnusableStateIsRefusedUntouched(t *testing.T) {
 			js, store := bed.JetStream(), openStore(t, bed.URL(), "job")
 			rig.Must(t, store.Commit(t.Context(), values{"a": nil}, nil))
 			rig.Must(t, store.Commit(t.Context(), values{"b": nil}, nil))
-			rig.Must(t, spoil(js, streamOf(t, js, stateStream)))
+			rig.Must(t, damage(js, streamOf(t, js, stateStream)))
 			before := streamOf(t, js, stateStream).CachedInfo().State.LastSeq
 			_, err := nats.OpenStore(t.Context(), link(t, bed.URL()), "job", nats.StoreOptions{})
 			if failsWith(t, err, want); !errors.Is(err, nats.ErrUnusableState) {

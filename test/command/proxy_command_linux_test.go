@@ -41,9 +41,9 @@ func TestCtrlCArrivesOnce(t *testing.T) {
 	checkOutput(t, p.Signal(syscall.SIGCONT).Signal(syscall.SIGTERM).Exits(7), "typed\nready\nINT\n")
 }
 
-// brood starts processes that are hard to end, and prints their numbers: one that
+// hardToEnd starts processes that are hard to end, and prints their numbers: one that
 // ignores SIGTERM, an orphan in a session of its own, and one with no environment.
-const brood = `a=$(trap '' TERM; sleep 100 >/dev/null & echo $!); b=$(setsid sleep 100 >/dev/null & echo $!); env -i setsid sleep 100 & echo "pids $$ $a $b $!"`
+const hardToEnd = `a=$(trap '' TERM; sleep 100 >/dev/null & echo $!); b=$(setsid sleep 100 >/dev/null & echo $!); env -i setsid sleep 100 & echo "pids $$ $a $b $!"`
 
 func checkGone(t *testing.T, pids string) {
 	t.Helper()
@@ -81,7 +81,7 @@ func TestCommandDiesWithTheProxy(t *testing.T) {
 func TestRestart(t *testing.T) {
 	t.Parallel()
 	const run = `pids (.+)\n(.+)\nready\n`
-	p := script(t, `trap 'echo asked' TERM; trap 'exit 7' USR1; `+brood+`; echo "$KUBECONFIG"`+idle,
+	p := script(t, `trap 'echo asked' TERM; trap 'exit 7' USR1; `+hardToEnd+`; echo "$KUBECONFIG"`+idle,
 		"--restart", "--expect=cm", "--abandon-after=1s", "--grace-period=2s", "--listen=127.0.0.1:0").Start()
 	pattern := run
 	for range 2 {

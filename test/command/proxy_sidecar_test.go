@@ -116,7 +116,7 @@ func TestSlowHeadersAreCutAndQuietWatchesAreNot(t *testing.T) {
 	rig.Must(t, err)
 
 	fmt.Fprint(slow, "GET /api HTTP/1.1\r\n")
-	rig.Must(t, slow.SetReadDeadline(time.Now().Add(rig.Patience)))
+	rig.Must(t, slow.SetReadDeadline(time.Now().Add(rig.Timeout)))
 	if _, err := io.ReadAll(slow); os.IsTimeout(err) {
 		t.Error("a request whose headers never end was not cut")
 	}

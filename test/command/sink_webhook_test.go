@@ -90,9 +90,9 @@ func TestTwo503sKeepTheOrderAndRetryAfterIsObeyed(t *testing.T) {
 func TestAFailingSinkShowsEverywhereAndItsURLNowhere(t *testing.T) {
 	t.Parallel()
 	j := newSinkJob(t, cluster, "a")
-	var mended atomic.Bool
+	var fixed atomic.Bool
 	url := receiver(t, func(w http.ResponseWriter, r *http.Request) {
-		if !mended.Load() {
+		if !fixed.Load() {
 			http.Error(w, r.RequestURI, http.StatusBadGateway)
 		}
 	})
@@ -104,12 +104,12 @@ func TestAFailingSinkShowsEverywhereAndItsURLNowhere(t *testing.T) {
 	testkit.Equal(t, j.get("/livez")[:3], "200")
 	testkit.Equal(t, strings.Contains(j.Stderr.String()+j.get("/readyz")+j.get("/statusz")+j.get("/metrics"), "hunter2"), false)
 
-	mended.Store(true)
+	fixed.Store(true)
 	j.Await(j.Stderr, "delivery works again")
 	j.await(j.get, "/readyz", "^200 ")
 }
 
-func TestASinkThatOutstaysTheHistoryGetsTheNetDifference(t *testing.T) {
+func TestASinkThatIsDownLongerThanTheHistoryGetsTheNetDifference(t *testing.T) {
 	t.Parallel()
 	// Without their cache, a compaction takes the history of ConfigMaps at once.
 	own := controlplane.New(t, controlplane.Options{Flags: []string{"--watch-cache-sizes=configmaps#0"}})

@@ -62,7 +62,7 @@ func TestFinishedPodsAreCountedOnce(t *testing.T) {
 		meanwhile()
 		r = j.start()
 	}
-	troubles := []struct {
+	failures := []struct {
 		during  func(meanwhile func())
 		history bool
 	}{
@@ -76,19 +76,19 @@ func TestFinishedPodsAreCountedOnce(t *testing.T) {
 		{proxy.Away, true},
 	}
 	for round := range rounds {
-		trouble := troubles[round%len(troubles)]
-		trouble.during(func() {
+		failure := failures[round%len(failures)]
+		failure.during(func() {
 			deleteDownTo(5)
 			for i := range perRound {
 				finished = append(finished, fmt.Sprintf("job-%d-%d", round, i))
 				finish(finished[len(finished)-1])
 			}
-			if trouble.history { // Without it, what comes and goes is never seen.
+			if failure.history { // Without it, what comes and goes is never seen.
 				deleteDownTo(perRound / 2)
 			}
 		})
 		awaitCount((round + 1) * perRound)
-		if !trouble.history { // The next trouble must not catch the list unfinished.
+		if !failure.history { // The next failure must not catch the list unfinished.
 			awaitWatch(proxy)
 		}
 	}

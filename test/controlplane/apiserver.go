@@ -147,7 +147,7 @@ func (a *apiserver) awaitReady(ctx context.Context) error {
 	})
 }
 
-// stop does not ask nicely, because a graceful shutdown waits up to a minute for
+// stop kills the process, because a graceful shutdown waits up to a minute for
 // open watches.
 func (a *apiserver) stop() {
 	if a.process != nil {

@@ -65,7 +65,7 @@ type ControlPlane struct {
 // Start returns a control plane that is ready for requests. The context bounds
 // only the start; the caller must Close it.
 func Start(ctx context.Context, opts Options) (*ControlPlane, error) {
-	if _, err := takeTurn(); err != nil {
+	if _, err := lockServer(); err != nil {
 		return nil, err
 	}
 	dir, err := os.MkdirTemp("", "steadywatch-controlplane-")

@@ -127,6 +127,6 @@ func TestStartNamesTheCause(t *testing.T) {
 	t.Parallel()
 	_, err := controlplane.Start(t.Context(), controlplane.Options{Flags: []string{"--no-such-flag"}})
 	if err == nil || !strings.Contains(err.Error(), "unknown flag: --no-such-flag") {
-		t.Errorf("got %v, want the apiserver's complaint", err)
+		t.Errorf("got %v, want the apiserver's error", err)
 	}
 }

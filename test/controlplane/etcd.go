@@ -12,7 +12,7 @@ import (
 	"go.uber.org/zap"
 )
 
-// A lone member never dials its peer address, but it must have one.
+// A single member never dials its peer address, but it must have one.
 const (
 	etcdName    = "default"
 	etcdPeerURL = "http://" + loopback + ":0"

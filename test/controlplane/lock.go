@@ -11,10 +11,10 @@ import (
 	"testing"
 )
 
-// takeTurn waits until no other package of the same go test command has a server,
-// and keeps the turn until the process ends. Two at once would spoil the tests of
+// lockServer waits until no other package of the same go test command has a server,
+// and keeps the lock until the process ends. Two at once would disturb the tests of
 // time, but go test can build the next while one runs.
-var takeTurn = sync.OnceValues(func() (keep func(), _ error) {
+var lockServer = sync.OnceValues(func() (keep func(), _ error) {
 	if !testing.Testing() {
 		return nil, nil
 	}

@@ -46,7 +46,7 @@ func (c *ControlPlane) RemoveNamespace(tb testing.TB, name string) {
 	})
 }
 
-// empty puts up with resources that vanish meanwhile, since other tests on the
+// empty allows for resources that vanish meanwhile, since other tests on the
 // same server remove their CRDs.
 func (c *ControlPlane) empty(ctx context.Context, namespace string) error {
 	lists, err := c.Client.Discovery().ServerPreferredNamespacedResources()

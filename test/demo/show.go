@@ -124,7 +124,7 @@ func (s *stage) play(ctx context.Context) error {
 
 // perform returns once the round is written, and the fault has fired and lasted.
 func (s *stage) perform(ctx context.Context, a act) error {
-	ctx, cancel := context.WithTimeout(ctx, rig.Patience)
+	ctx, cancel := context.WithTimeout(ctx, rig.Timeout)
 	defer cancel()
 	fault := s.proxy.Inject(a.fault, a.rules...)
 	if err := s.writer.Round(ctx); err != nil {

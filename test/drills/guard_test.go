@@ -30,7 +30,7 @@ func newStalled(t *testing.T) *stalled {
 	t.Helper()
 	// A job in the background of a shell ignores SIGINT, so only the drill can end it.
 	const script = `sleep 600 & echo $$ $! "$KUBECONFIG" >>"$HOME/runs"; exec "$@"`
-	server, kubeconfig := witness(t)
+	server, kubeconfig := recordingProxy(t)
 	args := []string{"--only", "stall", "--patience", "10m", "--", "sh", "-c", script, "sh"}
 	s := &stalled{run: newRun(t, kubeconfig, append(args, programs[0].Command(plane.Namespace(t))...)...), server: server}
 	s.start(t)

@@ -14,8 +14,8 @@ import (
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
-// witness stands between a drill and the server, and records what passes.
-func witness(t *testing.T) (_ *rig.Proxy, kubeconfig string) {
+// recordingProxy records what passes between a drill and the server.
+func recordingProxy(t *testing.T) (_ *rig.Proxy, kubeconfig string) {
 	t.Helper()
 	proxy := rig.NewProxy(t, plane.Config(), faults.Options{})
 	kubeconfig = rig.Kubeconfig(t, proxy.Config())
@@ -35,7 +35,7 @@ func TestShortDrillJudgesAndOnlyReads(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			server, kubeconfig := witness(t)
+			server, kubeconfig := recordingProxy(t)
 			junit := filepath.Join(t.TempDir(), "drill.xml")
 			args := slices.Concat([]string{"--only", "clean-close,410-event", "--junit", junit, "--"}, test.command)
 			report, status := newRun(t, kubeconfig, args...).start(t).wait(t)

@@ -31,12 +31,12 @@ func TestArchive(t *testing.T) {
 	if !*dist {
 		t.Skip("it compiles every dependency again: run make test-dist")
 	}
-	d := newDesk(t)
+	d := newWorkspace(t)
 	d.run(clone, manual(fromArchive))
 	d.checkInstalled(d.path(".local/bin/steadywatch"))
 
 	t.Run("krew", func(t *testing.T) {
-		d := newDesk(t)
+		d := newWorkspace(t)
 		d.run(d.dir, `GOBIN="$HOME/bin" go install `+krew+`; mv bin/krew bin/kubectl-krew`)
 		d.setenv("KREW_ROOT", d.path(".krew"))
 		d.setenv("KREW_NO_UPGRADE_CHECK", "1")
@@ -46,7 +46,7 @@ func TestArchive(t *testing.T) {
 	})
 
 	t.Run("is the same from another folder", func(t *testing.T) {
-		d := newDesk(t)
+		d := newWorkspace(t)
 		d.setenv("CLONE", clone)
 		d.run(d.dir, `git clone --quiet "$CLONE" again; cd again`+"\n"+manual(fromArchive)+`diff -r . "$CLONE/dist"`)
 	})

@@ -21,7 +21,7 @@ import (
 
 // tab returns what a program offers at the end of a line. No file may be offered
 // beside that, and steadywatch may say nothing but cobra's line for debugging.
-func (d *desk) tab(program, line string) []string {
+func (d *workspace) tab(program, line string) []string {
 	d.Helper()
 	p := d.command(program, strings.Split("__complete "+line, " ")...)
 	words := strings.Split(strings.TrimSpace(p.Output()), "\n")
@@ -35,7 +35,7 @@ func (d *desk) tab(program, line string) []string {
 }
 
 // offers tries again, since a busy machine may miss the time that a Tab allows.
-func (d *desk) offers(ask func() []string, want string) {
+func (d *workspace) offers(ask func() []string, want string) {
 	d.Helper()
 	rig.Await(d, func() error {
 		if diff := cmp.Diff(strings.Fields(want), ask(), cmpopts.EquateEmpty()); diff != "" {
@@ -47,7 +47,7 @@ func (d *desk) offers(ask func() []string, want string) {
 
 func TestCompletionKnowsTheCluster(t *testing.T) {
 	t.Parallel()
-	d, other := newDesk(t), newDesk(t)
+	d, other := newWorkspace(t), newWorkspace(t)
 	d.create("second")
 	other.create("elsewhere")
 	plane.CreateNamespace(t, metav1.ObjectMeta{Name: "shop-" + d.namespace})
@@ -108,15 +108,15 @@ func TestCompletionKnowsTheCluster(t *testing.T) {
 	})
 }
 
-// in is the same desk, for a subtest.
-func (d desk) in(t *testing.T) *desk { //nolint:thelper // It cannot fail.
+// in is the same workspace, for a subtest.
+func (d workspace) in(t *testing.T) *workspace { //nolint:thelper // It cannot fail.
 	d.T = t
 	return &d
 }
 
 func TestCompletionOffersOnlyPlainWords(t *testing.T) {
 	t.Parallel()
-	d := newDesk(t)
+	d := newWorkspace(t)
 	for _, name := range []string{"system:plain", "$(date)", "`date`", "a;b", "a b", "a\nb", "a\tb", "a\x1b[2J", "--flag", ":0", "a,b", "a=b", "_activeHelp_ hello"} {
 		_, err := plane.Client.RbacV1().Roles(d.namespace).Create(t.Context(), &rbacv1.Role{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
 		rig.Must(t, err)
@@ -126,10 +126,10 @@ func TestCompletionOffersOnlyPlainWords(t *testing.T) {
 
 func TestCompletionGivesUpQuietly(t *testing.T) {
 	t.Parallel()
-	for name, setUp := range map[string]func(*desk){
-		"refused":      func(d *desk) { d.use(direct(), []string{"token: wrong"}) },
-		"plugin hangs": func(d *desk) { d.usePlugin(); d.write("hang", "") },
-		"server is silent": func(d *desk) {
+	for name, setUp := range map[string]func(*workspace){
+		"refused":      func(d *workspace) { d.use(direct(), []string{"token: wrong"}) },
+		"plugin hangs": func(d *workspace) { d.usePlugin(); d.write("hang", "") },
+		"server is silent": func(d *workspace) {
 			listener, err := new(net.ListenConfig).Listen(d.Context(), "tcp", "127.0.0.1:0")
 			rig.Must(d, err)
 			d.Cleanup(func() { _ = listener.Close() })
@@ -139,7 +139,7 @@ func TestCompletionGivesUpQuietly(t *testing.T) {
 		for line, want := range map[string]string{"follow cm,gizmos ": "", "follow -n ": "", "follow deplo": "deployments"} {
 			t.Run(name+"/"+line, func(t *testing.T) {
 				t.Parallel()
-				d := newDesk(t)
+				d := newWorkspace(t)
 				setUp(d)
 				// Three seconds, and the rest for a busy machine. The best of several tries counts.
 				d.offers(func() []string {
@@ -157,7 +157,7 @@ func TestCompletionGivesUpQuietly(t *testing.T) {
 
 func TestCompletionInBash(t *testing.T) {
 	t.Parallel()
-	d := newDesk(t)
+	d := newWorkspace(t)
 	d.setenv("PATH", searchPath(filepath.Dir(binary)))
 	script := manual(inBash) + `
 		# The one function that the script needs of the bash-completion package.

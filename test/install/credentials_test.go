@@ -26,7 +26,7 @@ var (
 
 // usePlugin takes the credentials from a script, which prints the file "answer". It
 // fails without that file, and hangs while there is a file "hang".
-func (d *desk) usePlugin() {
+func (d *workspace) usePlugin() {
 	d.write("plugin.sh", `cd "$DESK" || exit
 printf %s "$KUBERNETES_EXEC_INFO" > "info.$$" && mv "info.$$" info
 while [ -e hang ]; do exec 2>/dev/null; sleep 0.5; done
@@ -43,14 +43,14 @@ cat answer 2>/dev/null || { echo "please log in" >&2; exit 7; }`)
 	})
 }
 
-func (d *desk) answer(c credential, expiry *metav1.Time) {
+func (d *workspace) answer(c credential, expiry *metav1.Time) {
 	c.ExpirationTimestamp = expiry
 	text, err := json.Marshal(clientauthentication.ExecCredential{TypeMeta: metav1.TypeMeta{APIVersion: execVersion, Kind: "ExecCredential"}, Status: &c})
 	rig.Must(d, err)
 	d.write("answer", string(text))
 }
 
-func (d *desk) checkClusterInfo() {
+func (d *workspace) checkClusterInfo() {
 	var request clientauthentication.ExecCredential
 	rig.Must(d, json.Unmarshal([]byte(d.read("info")), &request))
 	if c := request.Spec.Cluster; c == nil || c.Server != plane.Config().Host || string(c.CertificateAuthorityData) != string(plane.Config().CAData) {
@@ -58,41 +58,41 @@ func (d *desk) checkClusterInfo() {
 	}
 }
 
-func adminToken(*desk) credential { return credential{Token: plane.Config().BearerToken} }
+func adminToken(*workspace) credential { return credential{Token: plane.Config().BearerToken} }
 
-func adminCertificate(d *desk) credential { return certificateOf(d, "someone", "system:masters") }
+func adminCertificate(d *workspace) credential { return certificateOf(d, "someone", "system:masters") }
 
-func certificateOf(d *desk, name string, groups ...string) credential {
+func certificateOf(d *workspace, name string, groups ...string) credential {
 	certificate, key := issuer.issue(d, name, groups...)
 	return credential{ClientCertificateData: string(certificate), ClientKeyData: string(key)}
 }
 
-// followBriskly makes a request every second or so.
-func (d *desk) followBriskly() *rig.Process {
+// followOften makes a request every second or so.
+func (d *workspace) followOften() *rig.Process {
 	return d.command(binary, "follow", "configmaps", "-o", "name", "--max-silence", "2s").Start()
 }
 
 // The server names the user whom it refuses, which shows whose credentials it got.
 func TestPluginRunsAgainAfterExpiry(t *testing.T) {
 	t.Parallel()
-	for name, users := range map[string]func(*desk) (allowed, stranger credential, name string){
-		"token": func(d *desk) (credential, credential, string) {
+	for name, users := range map[string]func(*workspace) (allowed, forbidden credential, name string){
+		"token": func(d *workspace) (credential, credential, string) {
 			user := plane.User(d)
 			return adminToken(d), credential{Token: user.Token(d)}, user.Name
 		},
-		"certificate": func(d *desk) (credential, credential, string) {
-			return adminCertificate(d), certificateOf(d, "stranger"), "stranger"
+		"certificate": func(d *workspace) (credential, credential, string) {
+			return adminCertificate(d), certificateOf(d, "forbidden"), "forbidden"
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			d := newDesk(t)
-			allowed, stranger, name := users(d)
+			d := newWorkspace(t)
+			allowed, forbidden, name := users(d)
 			d.usePlugin()
 			d.answer(allowed, atOnce)
-			p := d.followBriskly()
+			p := d.followOften()
 			d.sees(p)
-			d.answer(stranger, atOnce)
+			d.answer(forbidden, atOnce)
 			p.Await(p.Stderr, "forbidden.*"+name)
 			d.answer(allowed, never)
 			d.sees(p)
@@ -102,11 +102,11 @@ func TestPluginRunsAgainAfterExpiry(t *testing.T) {
 
 func TestPluginRunsAgainAfterFailureAndRefusal(t *testing.T) {
 	t.Parallel()
-	d := newDesk(t)
+	d := newWorkspace(t)
 	d.usePlugin()
-	oracle := d.command(kubectl, "get", "--raw", "/version").Start().Exits(1)
-	p := d.followBriskly()
-	for _, p := range []*rig.Process{oracle, p} {
+	reference := d.command(kubectl, "get", "--raw", "/version").Start().Exits(1)
+	p := d.followOften()
+	for _, p := range []*rig.Process{reference, p} {
 		p.Await(p.Stderr, "(?m)^please log in$")
 		p.Await(p.Stderr, "failed with exit code 7")
 	}
@@ -121,14 +121,14 @@ func TestPluginRunsAgainAfterFailureAndRefusal(t *testing.T) {
 
 func TestPluginThatHangsIsReportedAndWaitedFor(t *testing.T) {
 	t.Parallel()
-	d := newDesk(t)
+	d := newWorkspace(t)
 	d.usePlugin()
 	d.answer(adminToken(d), never)
 	hang := d.write("hang", "")
-	stopped, patient := d.followBriskly(), d.followBriskly()
+	stopped, waiting := d.followOften(), d.followOften()
 	stopped.Await(stopped.Stderr, "stalled")
-	patient.Await(patient.Stderr, "stalled.*the credential plugin has not answered")
+	waiting.Await(waiting.Stderr, "stalled.*the credential plugin has not answered")
 	stopped.Signal(syscall.SIGTERM).Exits(0)
 	rig.Must(t, os.Remove(hang))
-	d.sees(patient)
+	d.sees(waiting)
 }

@@ -10,8 +10,8 @@ import (
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
-// run runs a script with the toolchain, at home on the desk.
-func (d *desk) run(dir, script string) string {
+// run runs a script with the toolchain, with the workspace as its home.
+func (d *workspace) run(dir, script string) string {
 	d.Helper()
 	out, err := shell(d.Context(), dir, script, append(d.env, "HOME="+d.dir)...)
 	rig.Must(d, err)
@@ -19,7 +19,7 @@ func (d *desk) run(dir, script string) string {
 }
 
 // checkInstalled checks a command, given as its first words.
-func (d *desk) checkInstalled(program string, words ...string) {
+func (d *workspace) checkInstalled(program string, words ...string) {
 	d.Helper()
 	if got := d.command(program, append(words, "version")...).Output(); !strings.HasPrefix(got, "steadywatch "+tag+" ") {
 		d.Errorf("its version is %q, want %s", got, tag)
@@ -27,7 +27,7 @@ func (d *desk) checkInstalled(program string, words ...string) {
 	d.sees(d.follow(program, words...))
 }
 
-func (d *desk) checkPlugin() {
+func (d *workspace) checkPlugin() {
 	d.Helper()
 	if help := d.command(kubectl, "steadywatch", "follow", "--help").Output(); !strings.Contains(help, "\n  kubectl steadywatch follow RESOURCE") {
 		d.Errorf("the help does not speak of kubectl steadywatch:\n%s", help)
@@ -40,12 +40,12 @@ func (d *desk) checkPlugin() {
 
 func TestGoInstall(t *testing.T) {
 	t.Parallel()
-	newDesk(t).checkInstalled(binary)
+	newWorkspace(t).checkInstalled(binary)
 }
 
 func TestKubectlPlugin(t *testing.T) {
 	t.Parallel()
-	d := newDesk(t)
+	d := newWorkspace(t)
 	rig.Must(t, os.Symlink(binary, d.path("steadywatch")))
 	d.setenv("PATH", searchPath(d.dir))
 	if got := d.run(d.dir, manual(asPlugin)); !strings.Contains(got, "first") {
@@ -58,7 +58,7 @@ func TestKubectlPlugin(t *testing.T) {
 // holds a version that was not released.
 func TestLibrary(t *testing.T) {
 	t.Parallel()
-	d := newDesk(t)
+	d := newWorkspace(t)
 	rig.Must(t, os.CopyFS(d.path("program"), os.DirFS("testdata/program")))
 	d.setenv("CLONE", clone)
 	d.setenv("GONOSUMDB", "*") // The dependencies come from the user's cache, where they were checked.

@@ -24,25 +24,25 @@ import (
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
-// A reader is a program that lists the desk's ConfigMaps, and returns their names.
-type reader func(*desk) string
+// A reader is a program that lists the workspace's ConfigMaps, and returns their names.
+type reader func(*workspace) string
 
-func byKubectl(d *desk) string {
+func byKubectl(d *workspace) string {
 	return d.command(kubectl, append(d.flags, "get", "configmaps", "-o", "name")...).Output()
 }
 
-func byFollow(d *desk) string {
+func byFollow(d *workspace) string {
 	return d.command(binary, append(d.flags, "follow", "configmaps", "-o", "name", "--exit-on-sync")...).Output()
 }
 
-// The command behind the proxy has the same variables, so it must not go astray
+// The command behind the proxy has the same variables, so it must not be sent
 // through HTTPS_PROXY.
-func byProxy(d *desk) string {
+func byProxy(d *workspace) string {
 	return d.command(binary, append(d.flags, "proxy", "--", binary, "follow", "configmaps", "-o", "name", "--exit-on-sync")...).Output()
 }
 
 // Status 0 says that the drill was played and passed.
-func byDrill(d *desk) string {
+func byDrill(d *workspace) string {
 	d.command(binary, append(d.flags, "drill", "--only", "clean-close", "--command-log", d.path("log"), "--", binary, "follow", "configmaps", "-o", "name")...).Output()
 	for line := range strings.Lines(d.read("log")) {
 		if strings.HasPrefix(line, "configmap/") {
@@ -52,14 +52,14 @@ func byDrill(d *desk) string {
 	return ""
 }
 
-// takenBy gives each reader a desk of its own, since a reader may change its files.
-func takenBy(t *testing.T, readers map[string]reader, desks map[string]func(*desk)) {
+// takenBy gives each reader a workspace of its own, since a reader may change its files.
+func takenBy(t *testing.T, readers map[string]reader, workspaces map[string]func(*workspace)) {
 	t.Helper()
-	for name, setUp := range desks {
+	for name, setUp := range workspaces {
 		for program, read := range readers {
 			t.Run(name+"/"+program, func(t *testing.T) {
 				t.Parallel()
-				d := newDesk(t)
+				d := newWorkspace(t)
 				setUp(d)
 				if got := read(d); got != first {
 					t.Errorf("got %q, want %q", got, first)
@@ -80,8 +80,8 @@ func asPowerShell(text string) string {
 	return string(encoded)
 }
 
-func rewritten(change func(string) string) func(*desk) {
-	return func(d *desk) { d.write("kubeconfig", change(d.read("kubeconfig"))) }
+func rewritten(change func(string) string) func(*workspace) {
+	return func(d *workspace) { d.write("kubeconfig", change(d.read("kubeconfig"))) }
 }
 
 func TestKubeconfigFiles(t *testing.T) {
@@ -90,21 +90,21 @@ func TestKubeconfigFiles(t *testing.T) {
 		converted, _ := yaml.ToJSON([]byte(text)) // The readers would refuse what failed.
 		return string(converted)
 	}
-	takenBy(t, map[string]reader{"kubectl": byKubectl, "follow": byFollow}, map[string]func(*desk){
+	takenBy(t, map[string]reader{"kubectl": byKubectl, "follow": byFollow}, map[string]func(*workspace){
 		"CRLF":           rewritten(crlf),
 		"BOM":            rewritten(func(text string) string { return "\ufeff" + crlf(text) }),
 		"UTF-16":         rewritten(asPowerShell),
 		"JSON":           rewritten(asJSON),
 		"JSON in UTF-16": rewritten(func(text string) string { return asPowerShell(asJSON(text)) }),
-		"in the home folder": func(d *desk) {
+		"in the home folder": func(d *workspace) {
 			d.write(".kube/config", d.read("kubeconfig"))
 			d.env = []string{"HOME=" + d.dir}
 		},
-		"the flag over the variable": func(d *desk) {
+		"the flag over the variable": func(d *workspace) {
 			d.flags = []string{"--kubeconfig", d.path("kubeconfig")}
 			d.setenv("KUBECONFIG", d.write("garbage", "]"))
 		},
-		"several, with paths relative to each": func(d *desk) {
+		"several, with paths relative to each": func(d *workspace) {
 			d.write("a/ca.crt", string(plane.Config().CAData))
 			d.write("b c/token", plane.Config().BearerToken+"\r\n")
 			d.setenv("KUBECONFIG", strings.Join([]string{
@@ -117,7 +117,7 @@ func TestKubeconfigFiles(t *testing.T) {
 				d.write("overruled", "current-context: other\n"+entry("user", "token: wrong")),
 			}, string(filepath.ListSeparator)))
 		},
-		"a token over a plugin that is not installed": func(d *desk) {
+		"a token over a plugin that is not installed": func(d *workspace) {
 			d.use(direct(), []string{"exec: {apiVersion: " + execVersion + ", interactiveMode: Never, command: ./missing}"})
 			d.flags = []string{"--token", plane.Config().BearerToken}
 		},
@@ -127,30 +127,30 @@ func TestKubeconfigFiles(t *testing.T) {
 // These reach the transports, of which drill has another than follow and proxy.
 func TestKubeconfigConnections(t *testing.T) {
 	t.Parallel()
-	takenBy(t, map[string]reader{"kubectl": byKubectl, "follow": byFollow, "proxy": byProxy, "drill": byDrill}, map[string]func(*desk){
-		"client certificate": func(d *desk) {
+	takenBy(t, map[string]reader{"kubectl": byKubectl, "follow": byFollow, "proxy": byProxy, "drill": byDrill}, map[string]func(*workspace){
+		"client certificate": func(d *workspace) {
 			certificate, key := issuer.issue(d, "someone", "system:masters")
 			d.write("me.crt", crlf(string(certificate)))
 			d.write("me.key", crlf(string(key)))
 			d.use(direct(), []string{"client-certificate: me.crt", "client-key: me.key"})
 		},
-		"impersonation": func(d *desk) {
+		"impersonation": func(d *workspace) {
 			user := plane.User(d)
 			user.Grant(d, "", schema.GroupResource{Resource: "users"}, "impersonate")
 			user.Grant(d, "", schema.GroupResource{Resource: "groups"}, "impersonate")
 			d.use(direct(), []string{"token: " + user.Token(d), "as: someone", `as-groups: ["system:masters"]`})
 		},
 		"oidc":                    useOIDC,
-		"plugin with token":       func(d *desk) { d.usePlugin(); d.answer(adminToken(d), never); d.Cleanup(d.checkClusterInfo) },
-		"plugin with certificate": func(d *desk) { d.usePlugin(); d.answer(adminCertificate(d), never) },
-		"http proxy":              func(d *desk) { d.useTunnel("http") },
-		"https proxy":             func(d *desk) { d.useTunnel("https") },
-		"socks5 proxy":            func(d *desk) { d.useTunnel("socks5") },
-		"HTTPS_PROXY": func(d *desk) {
+		"plugin with token":       func(d *workspace) { d.usePlugin(); d.answer(adminToken(d), never); d.Cleanup(d.checkClusterInfo) },
+		"plugin with certificate": func(d *workspace) { d.usePlugin(); d.answer(adminCertificate(d), never) },
+		"http proxy":              func(d *workspace) { d.useTunnel("http") },
+		"https proxy":             func(d *workspace) { d.useTunnel("https") },
+		"socks5 proxy":            func(d *workspace) { d.useTunnel("socks5") },
+		"HTTPS_PROXY": func(d *workspace) {
 			d.use(notLoopback(), admin())
 			d.setenv("HTTPS_PROXY", d.tunnel("http", true).url)
 		},
-		"NO_PROXY and tls-server-name": func(d *desk) {
+		"NO_PROXY and tls-server-name": func(d *workspace) {
 			d.use(notLoopback(), admin())
 			d.setenv("HTTPS_PROXY", d.tunnel("http", false).url)
 			d.setenv("NO_PROXY", "example.com,0.0.0.0/8")
@@ -168,7 +168,7 @@ func notLoopback() []string {
 }
 
 // tunnel fails the test in the end unless it was used, or was not.
-func (d *desk) tunnel(scheme string, used bool) *tunnel {
+func (d *workspace) tunnel(scheme string, used bool) *tunnel {
 	u := newTunnel(d.T, scheme)
 	d.Cleanup(func() {
 		if n := u.opened.Load(); n > 0 != used {
@@ -178,14 +178,14 @@ func (d *desk) tunnel(scheme string, used bool) *tunnel {
 	return u
 }
 
-func (d *desk) useTunnel(scheme string) *tunnel {
+func (d *workspace) useTunnel(scheme string) *tunnel {
 	u := d.tunnel(scheme, true)
 	trusted := data("certificate-authority", slices.Concat(plane.Config().CAData, issuer.pem))
 	d.use([]string{"server: " + plane.Config().Host, trusted, "proxy-url: " + u.url}, admin())
 	return u
 }
 
-func useGateway(d *desk) {
+func useGateway(d *workspace) {
 	const prefix = "/k8s/clusters/c-1"
 	server, err := url.Parse(plane.Config().Host)
 	rig.Must(d, err)
@@ -201,7 +201,7 @@ func useGateway(d *desk) {
 
 // useOIDC starts with a token that has expired. The new one is a service
 // account's, which is a JWT as well.
-func useOIDC(d *desk) {
+func useOIDC(d *workspace) {
 	user := plane.User(d)
 	user.Grant(d, d.namespace, schema.GroupResource{Resource: "configmaps"}, "list", "watch")
 	renewed := user.Token(d)
@@ -227,13 +227,13 @@ func useOIDC(d *desk) {
 // kubectl takes neither of these.
 func TestTokenFileFromWindows(t *testing.T) {
 	t.Parallel()
-	withToken := func(encode func(string) string) func(*desk) {
-		return func(d *desk) {
+	withToken := func(encode func(string) string) func(*workspace) {
+		return func(d *workspace) {
 			d.write("token", encode(plane.Config().BearerToken+"\n"))
 			d.use(direct(), []string{"tokenFile: token"})
 		}
 	}
-	takenBy(t, map[string]reader{"follow": byFollow, "proxy": byProxy}, map[string]func(*desk){
+	takenBy(t, map[string]reader{"follow": byFollow, "proxy": byProxy}, map[string]func(*workspace){
 		"BOM":    withToken(func(text string) string { return "\ufeff" + text }),
 		"UTF-16": withToken(asPowerShell),
 	})
@@ -248,7 +248,7 @@ func TestTunnelThatDiesIsReplaced(t *testing.T) {
 		} {
 			t.Run(scheme+"/"+name, func(t *testing.T) {
 				t.Parallel()
-				d := newDesk(t)
+				d := newWorkspace(t)
 				u := d.useTunnel(scheme)
 				p := d.command(binary, words...).Start()
 				d.sees(p)
@@ -266,7 +266,7 @@ func TestTunnelThatDiesIsReplaced(t *testing.T) {
 
 func TestDrillReplacesATunnelThatWasCut(t *testing.T) {
 	t.Parallel()
-	d := newDesk(t)
+	d := newWorkspace(t)
 	u := d.useTunnel("socks5")
 	p := d.command(binary, "drill", "--only", "clean-close", "--", binary, "follow", "configmaps", "-o", "name").Start()
 	p.Await(p.Stderr, first)
@@ -279,7 +279,7 @@ func TestDrillReplacesATunnelThatWasCut(t *testing.T) {
 
 func TestProxyThatRefusesIsNamedWithoutItsPassword(t *testing.T) {
 	t.Parallel()
-	d := newDesk(t)
+	d := newWorkspace(t)
 	d.use(append(direct(), "proxy-url: "+strings.Replace(d.tunnel("http", false).url, tunnelPassword, "hunter3", 1)), admin())
 	d.command(kubectl, "get", "--raw", "/version").Start().Exits(1)
 	p := d.follow(binary, "-v")

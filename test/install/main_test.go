@@ -4,7 +4,7 @@
 // beside kubectl.
 //
 // It needs git, bash and make. What is installed is the working tree, committed
-// or not. With -dist it adds what compiles every dependency anew.
+// or not. With -dist it adds what compiles every dependency again.
 package install
 
 import (

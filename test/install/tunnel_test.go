@@ -73,11 +73,11 @@ func (u *tunnel) serve(t *testing.T, l *link, greet func(net.Conn) bool) { //nol
 	u.links = append(u.links, l)
 	u.mu.Unlock()
 	u.opened.Add(1)
-	go l.relay(l.client, server)
-	l.relay(server, l.client)
+	go l.forward(l.client, server)
+	l.forward(server, l.client)
 }
 
-func (l *link) relay(to, from net.Conn) {
+func (l *link) forward(to, from net.Conn) {
 	for buffer := make([]byte, 32<<10); ; {
 		n, err := from.Read(buffer)
 		if !l.silent.Load() {

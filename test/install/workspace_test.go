@@ -14,12 +14,12 @@ import (
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
-// first is how "-o name" prints the ConfigMap that every desk's namespace has.
+// first is how "-o name" prints the ConfigMap that every workspace's namespace has.
 const first = "configmap/first\n"
 
-// A desk is one user's files and variables, and a namespace of theirs. Programs run
+// A workspace is one user's files and variables, and a namespace of theirs. Programs run
 // in another folder than dir, so that a relative path shows where it starts.
-type desk struct {
+type workspace struct {
 	*testing.T
 	dir       string
 	namespace string
@@ -28,21 +28,21 @@ type desk struct {
 	changes   int
 }
 
-// newDesk starts with the administrator's kubeconfig.
-func newDesk(t *testing.T) *desk {
+// newWorkspace starts with the administrator's kubeconfig.
+func newWorkspace(t *testing.T) *workspace {
 	t.Helper()
-	d := &desk{T: t, dir: t.TempDir(), namespace: plane.Namespace(t)}
+	d := &workspace{T: t, dir: t.TempDir(), namespace: plane.Namespace(t)}
 	d.create("first")
 	d.setenv("KUBECONFIG", d.write("kubeconfig", d.kubeconfig(direct(), admin())))
 	return d
 }
 
-func (d *desk) setenv(name, value string) { d.env = append(d.env, name+"="+value) }
+func (d *workspace) setenv(name, value string) { d.env = append(d.env, name+"="+value) }
 
-func (d *desk) path(name string) string { return filepath.Join(d.dir, name) }
+func (d *workspace) path(name string) string { return filepath.Join(d.dir, name) }
 
 // write replaces a file in one step, since a running program may read it.
-func (d *desk) write(name, content string) (path string) {
+func (d *workspace) write(name, content string) (path string) {
 	d.Helper()
 	path = d.path(name)
 	rig.Must(d, os.MkdirAll(filepath.Dir(path), 0o700))
@@ -51,7 +51,7 @@ func (d *desk) write(name, content string) (path string) {
 	return path
 }
 
-func (d *desk) read(name string) string {
+func (d *workspace) read(name string) string {
 	d.Helper()
 	content, err := os.ReadFile(d.path(name))
 	rig.Must(d, err)
@@ -73,23 +73,23 @@ func entry(kind string, fields ...string) string {
 	return fmt.Sprintf("%[1]ss:\n- name: here\n  %[1]s:\n    %[2]s\n", kind, strings.Join(fields, "\n    "))
 }
 
-func (d *desk) context() string {
+func (d *workspace) context() string {
 	return "current-context: here\n" + entry("context", "cluster: here", "user: here", "namespace: "+d.namespace)
 }
 
-func (d *desk) kubeconfig(cluster, user []string) string {
+func (d *workspace) kubeconfig(cluster, user []string) string {
 	return "apiVersion: v1\nkind: Config\n" + d.context() + entry("cluster", cluster...) + entry("user", user...)
 }
 
-func (d *desk) use(cluster, user []string) { d.write("kubeconfig", d.kubeconfig(cluster, user)) }
+func (d *workspace) use(cluster, user []string) { d.write("kubeconfig", d.kubeconfig(cluster, user)) }
 
-func (d *desk) command(program string, args ...string) *rig.Process {
+func (d *workspace) command(program string, args ...string) *rig.Process {
 	d.Helper()
 	p := rig.Command(d, program, args...)
 	return p.In(p.Home).Env(d.env...).Gently()
 }
 
-func (d *desk) create(name string) {
+func (d *workspace) create(name string) {
 	d.Helper()
 	object := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"name": name}}}
 	_, err := plane.Client.CoreV1().ConfigMaps(d.namespace).Create(d.Context(), object, metav1.CreateOptions{})
@@ -98,7 +98,7 @@ func (d *desk) create(name string) {
 
 // sees waits until p has printed the first ConfigMap, makes another, and waits for
 // that one.
-func (d *desk) sees(p *rig.Process) {
+func (d *workspace) sees(p *rig.Process) {
 	d.Helper()
 	p.Await(p.Stdout, first)
 	d.changes++
@@ -107,8 +107,8 @@ func (d *desk) sees(p *rig.Process) {
 	p.Await(p.Stdout, "configmap/"+name+"\n")
 }
 
-// follow starts a command, given as its first words, on the desk's ConfigMaps.
-func (d *desk) follow(program string, words ...string) *rig.Process {
+// follow starts a command, given as its first words, on the workspace's ConfigMaps.
+func (d *workspace) follow(program string, words ...string) *rig.Process {
 	d.Helper()
 	return d.command(program, append(words, "follow", "configmaps", "-o", "name")...).Start()
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
-func TestAuditMendsWhatWasWithheld(t *testing.T) {
+func TestAuditRepairsWhatWasWithheld(t *testing.T) {
 	t.Parallel()
 	for _, kind := range []rig.Kind{rig.ConfigMaps, rig.Events} {
 		t.Run(kind.Name, func(t *testing.T) {

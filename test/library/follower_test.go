@@ -30,19 +30,19 @@ func create(t *testing.T, kind rig.Kind, namespace, name string) {
 	rig.Must(t, err)
 }
 
-// A story is a follower whose events are checked a few at a time.
-type story struct {
+// An eventReader checks a follower's events a few at a time.
+type eventReader struct {
 	*follower
-	t    *testing.T
-	told int
+	t       *testing.T
+	checked int
 }
 
 // next waits for events such as "ADDED a initial", and returns the last. Whether
 // one is inferred depends on a race with the server, and is left out.
-func (s *story) next(want ...string) steadywatch.Event[unstructured.Unstructured] {
+func (s *eventReader) next(want ...string) steadywatch.Event[unstructured.Unstructured] {
 	s.t.Helper()
-	events := s.AwaitEvents(s.t, s.told+len(want))[s.told:]
-	s.told += len(events)
+	events := s.AwaitEvents(s.t, s.checked+len(want))[s.checked:]
+	s.checked += len(events)
 	var got []string
 	for _, e := range events {
 		line := fmt.Sprint(e.Type, " ", e.Name)
@@ -57,9 +57,9 @@ func (s *story) next(want ...string) steadywatch.Event[unstructured.Unstructured
 	return events[len(events)-1]
 }
 
-func tell(t *testing.T, f *follower) *story {
+func readEvents(t *testing.T, f *follower) *eventReader {
 	t.Helper()
-	return &story{follower: f, t: t}
+	return &eventReader{follower: f, t: t}
 }
 
 // awaitProbe waits until a health route answers with the code and all the words.

@@ -56,7 +56,7 @@ func newClient(t *testing.T, config *rest.Config) *client {
 // get returns a response that lasts no longer than the test.
 func (c *client) get(target, accept string) *http.Response {
 	c.t.Helper()
-	ctx, cancel := context.WithTimeout(c.t.Context(), rig.Patience)
+	ctx, cancel := context.WithTimeout(c.t.Context(), rig.Timeout)
 	c.t.Cleanup(cancel)
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, c.host+target, nil)
 	rig.Must(c.t, err)

@@ -153,7 +153,7 @@ func TestLogsExecAndPortForwardPassThrough(t *testing.T) {
 		pod := func(subresource string) *rest.Request {
 			return core.RESTClient().Post().Namespace(namespace).Resource("pods").Name("pod").SubResource(subresource)
 		}
-		ctx, cancel := context.WithTimeout(t.Context(), rig.Patience)
+		ctx, cancel := context.WithTimeout(t.Context(), rig.Timeout)
 		t.Cleanup(cancel)
 
 		t.Run(name+"/logs", func(t *testing.T) {

@@ -24,7 +24,7 @@ func viewers(t *testing.T, s *collection, path *rig.Proxy, objects ...string) (a
 		from := func(c *client, version string) func() *watch {
 			return func() *watch { return c.watch(s.Path()+"?watch=1&resourceVersion="+version, form) }
 		}
-		newcomer := func() *client { return newClient(t, serve(t, newHealer(t, path.Config(), roomy))) }
+		newcomer := func() *client { return newClient(t, serve(t, newHealer(t, path.Config(), largeMemory))) }
 
 		c := newcomer()
 		all = append(all, viewer{name + ", listed", from(c, c.list(s.Path(), form))})
@@ -101,9 +101,9 @@ func TestLostHistoryAndARestoreAreHealed(t *testing.T) {
 	s.remove("revived")
 	s.put("undone")
 	all := viewers(t, s, path, "ADDED changed", "ADDED still", "ADDED undone")
-	blind := unknown.watch(s.Path()+"?watch=1&resourceVersion="+unknown.list(s.Path(), api.JSON), api.JSON)
+	noMemory := unknown.watch(s.Path()+"?watch=1&resourceVersion="+unknown.list(s.Path(), api.JSON), api.JSON)
 	rig.Must(t, plane.Restore(t.Context(), backup, 0))
-	blind.want("ERROR 410", "END")
+	noMemory.want("ERROR 410", "END")
 	wantDifference(t, s, all, "DELETED undone", "MODIFIED changed", "ADDED revived")
 }
 

@@ -20,7 +20,7 @@ import (
 func TestAStuckClientDelaysNoOther(t *testing.T) {
 	shortParallel(t)
 	s := configMaps(t)
-	healer := newHealer(t, plane.Config(), roomy)
+	healer := newHealer(t, plane.Config(), largeMemory)
 	target := s.Path() + "?watch=1&resourceVersion=" + s.put("a")
 	config := serve(t, healer)
 	http1 := rest.CopyConfig(config)
@@ -83,7 +83,7 @@ func TestAThousandWatchesLeaveNothingBehind(t *testing.T) {
 		connections.Add(1)
 		return countedConn{conn, sync.OnceFunc(func() { connections.Add(-1) })}, nil
 	}
-	healer := newHealer(t, upstream, roomy)
+	healer := newHealer(t, upstream, largeMemory)
 	healed := newClient(t, serve(t, healer))
 	s.put("a")
 	const ours, requests = "steadywatch/internal/", "clientStream).doRequest"
@@ -106,7 +106,7 @@ func TestAThousandWatchesLeaveNothingBehind(t *testing.T) {
 	}
 	rig.Await(t, func() error {
 		if open := len(healer.Status()); open > 0 {
-			return fmt.Errorf("%d watches are open", open) // And a dump of their stacks is dear.
+			return fmt.Errorf("%d watches are open", open) // And a dump of their stacks is slow.
 		}
 		if g, r := goroutines(t, ours)-oursBefore, goroutines(t, requests)-requestsBefore; g > 0 || r > 0 || connections.Load() > 0 {
 			return fmt.Errorf("%d goroutines, %d requests and %d connections are left", g, r, connections.Load())

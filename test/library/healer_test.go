@@ -19,7 +19,7 @@ import (
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
-const roomy = 64 << 20
+const largeMemory = 64 << 20
 
 func newHealer(t *testing.T, upstream *rest.Config, memory int64) *steadywatch.Healer {
 	t.Helper()

@@ -32,12 +32,12 @@ func eachCollection(t *testing.T, test func(*testing.T, *collection)) {
 	}
 }
 
-func TestASplicedWatchIsWhatTheServerGives(t *testing.T) {
+func TestAHealedWatchIsWhatTheServerGives(t *testing.T) {
 	eachCollection(t, func(t *testing.T, s *collection) {
 		t.Helper()
 		direct := newClient(t, plane.Config())
 		path := rig.NewProxy(t, plane.Config(), faults.Options{})
-		keeping, forgetting := newHealer(t, path.Config(), roomy), newHealer(t, path.Config(), 0)
+		keeping, forgetting := newHealer(t, path.Config(), largeMemory), newHealer(t, path.Config(), 0)
 		served, inProcess := newClient(t, serve(t, keeping)), newClient(t, forgetting.Config())
 		version := s.put("a")
 
@@ -127,7 +127,7 @@ func TestAStreamingListEndsWhereTheServerHasNone(t *testing.T) {
 func TestAWatchEndsWhenItAskedAndHasBookmarksIfItAsked(t *testing.T) {
 	shortParallel(t)
 	s := configMaps(t)
-	healed, path := behindFaults(t, roomy)
+	healed, path := behindFaults(t, largeMemory)
 	target := s.Path() + "?watch=1&resourceVersion=" + s.put("a")
 	endless := healed.watch(target, api.JSON)
 
@@ -154,7 +154,7 @@ func TestAWatchEndsWhenItAskedAndHasBookmarksIfItAsked(t *testing.T) {
 	testkit.Equal(t, e.String(), "ADDED b", "with no timeout")
 }
 
-func TestAClientThatNamesEveryEncodingIsSpliced(t *testing.T) {
+func TestAClientThatNamesEveryEncodingIsHealed(t *testing.T) {
 	shortParallel(t)
 	s := configMaps(t)
 	healed, path := behindFaults(t, 0)
@@ -174,9 +174,9 @@ func TestAMistakeGetsTheServersAnswer(t *testing.T) {
 	lister := plane.User(t)
 	lister.Grant(t, s.Namespace, s.Kind.Resource.GroupResource(), "list")
 	type pair struct{ direct, healed *client }
-	admin := pair{newClient(t, plane.Config()), newClient(t, serve(t, newHealer(t, plane.Config(), roomy)))}
-	nobody := pair{newClient(t, user.Config(t)), newClient(t, serve(t, newHealer(t, user.Config(t), roomy)))}
-	listOnly := pair{newClient(t, lister.Config(t)), newClient(t, serve(t, newHealer(t, lister.Config(t), roomy)))}
+	admin := pair{newClient(t, plane.Config()), newClient(t, serve(t, newHealer(t, plane.Config(), largeMemory)))}
+	nobody := pair{newClient(t, user.Config(t)), newClient(t, serve(t, newHealer(t, user.Config(t), largeMemory)))}
+	listOnly := pair{newClient(t, lister.Config(t)), newClient(t, serve(t, newHealer(t, lister.Config(t), largeMemory)))}
 
 	compare := func(as pair, target string, accepts ...string) {
 		for _, accept := range accepts {

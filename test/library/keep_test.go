@@ -33,10 +33,10 @@ func TestKeepObjects(t *testing.T) {
 		rig.Must(t, w.Delete(ctx, "b"))
 	})
 
-	story := []string{"ADDED a initial", "ADDED b", "MODIFIED a", "MODIFIED a inferred", "DELETED b inferred"}
-	testkit.Equal(t, bodies(wantEvents(t, keeping, story...)), []string{"nil → a1", "nil → b1", "a1 → a2", "a2 → a3", "b1 → b1"}, "bodies with KeepObjects")
+	eventReader := []string{"ADDED a initial", "ADDED b", "MODIFIED a", "MODIFIED a inferred", "DELETED b inferred"}
+	testkit.Equal(t, bodies(wantEvents(t, keeping, eventReader...)), []string{"nil → a1", "nil → b1", "a1 → a2", "a2 → a3", "b1 → b1"}, "bodies with KeepObjects")
 
-	testkit.Equal(t, bodies(wantEvents(t, forgetting, story...)), []string{"nil → a1", "nil → b1", "nil → a2", "nil → a3", "nil → "}, "bodies without")
+	testkit.Equal(t, bodies(wantEvents(t, forgetting, eventReader...)), []string{"nil → a1", "nil → b1", "nil → a2", "nil → a3", "nil → "}, "bodies without")
 
 	keeping.AwaitLive(t)
 	get := func(f *rig.Follower[corev1.ConfigMap], name string) string {
@@ -49,7 +49,7 @@ func TestKeepObjects(t *testing.T) {
 	if len(list) != 1 || value(list[0]) != "a3" {
 		t.Fatalf("List returned %v, want a alone", list)
 	}
-	list[0].Data["key"] = "scribble"
+	list[0].Data["key"] = "overwritten"
 	testkit.Equal(t, get(keeping, "a"), "a3", "Get after a change to a copy")
 }
 

@@ -79,21 +79,21 @@ func from(times []time.Time, first time.Time) []time.Time {
 	return times[i:]
 }
 
-// A crowd is a watcher with many streams.
-type crowd struct {
+// A streamGroup is a watcher with many streams.
+type streamGroup struct {
 	name    string
 	streams int
 	opts    options
 	write   func(name string)
 	meter   meter
-	*story
+	*eventReader
 }
 
 // measure waits until every stream has had proof of life since a time. A slow
 // server makes for more retries, so the total may grow with the time taken.
-func (c *crowd) measure(t *testing.T, phase string, since time.Time) {
+func (c *streamGroup) measure(t *testing.T, phase string, since time.Time) {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), 4*rig.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), 4*rig.Timeout)
 	defer cancel()
 	behind := func(s steadywatch.Status) bool { return !s.Live || s.LastProof.Before(since) }
 	for all := c.Status(); len(all) != c.streams || slices.ContainsFunc(all, behind); all = c.Status() {
@@ -119,7 +119,7 @@ func (c *crowd) measure(t *testing.T, phase string, since time.Time) {
 	}
 }
 
-func TestManyStreamsStartAndRecoverWithoutAStampede(t *testing.T) {
+func TestManyStreamsStartAndRecoverWithoutABurst(t *testing.T) {
 	crds, names := manyCRDs(50)
 	for some := range slices.Chunk(crds, 5) { // An old server is slow to serve each, and slower when polled for fifty.
 		installAll(t, some)
@@ -136,16 +136,16 @@ func TestManyStreamsStartAndRecoverWithoutAStampede(t *testing.T) {
 	}
 	rig.Must(t, creating.Wait())
 
-	crowds := []*crowd{{
+	groups := []*streamGroup{{
 		name: "50 resources", streams: 50, opts: options{Resources: names},
 		write: func(name string) { create(t, rig.Custom(crds[49]), team+"-0", name) },
 	}, {
 		name: "500 namespaces", streams: 501, opts: options{Resources: []string{"cm"}, NamespaceSelector: "team=" + team},
 		write: func(name string) { create(t, rig.ConfigMaps, team+"-499", name) },
 	}}
-	for _, c := range crowds {
+	for _, c := range groups {
 		began := time.Now()
-		c.story = tell(t, rig.Follow(t, c.meter.attach(plane.Config()), c.opts))
+		c.eventReader = readEvents(t, rig.Follow(t, c.meter.attach(plane.Config()), c.opts))
 		c.measure(t, "start", began)
 		c.write("before")
 		c.next("ADDED before")
@@ -154,14 +154,14 @@ func TestManyStreamsStartAndRecoverWithoutAStampede(t *testing.T) {
 	plane.StopAPIServer()
 	stopped := time.Now()
 	var measuring sync.WaitGroup
-	for _, c := range crowds {
+	for _, c := range groups {
 		measuring.Go(func() { c.measure(t, "restart", stopped) })
 	}
 	err := plane.StartAPIServer(t.Context())
 	t.Logf("the server was ready after %v", time.Since(stopped).Round(100*time.Millisecond))
 	measuring.Wait()
 	rig.Must(t, err)
-	for _, c := range crowds {
+	for _, c := range groups {
 		c.write("after")
 		c.next("ADDED after")
 	}

@@ -20,7 +20,7 @@ func TestRightsInTheNamedNamespacesAreEnough(t *testing.T) {
 	for _, namespace := range namespaces {
 		user.Grant(t, namespace, configMapResource, "list", "watch")
 	}
-	s := tell(t, rig.Follow(t, user.Config(t), options{Resources: []string{"cm"}, Namespaces: namespaces}))
+	s := readEvents(t, rig.Follow(t, user.Config(t), options{Resources: []string{"cm"}, Namespaces: namespaces}))
 	awaitReady(t, s.follower)
 	for _, namespace := range namespaces {
 		create(t, rig.ConfigMaps, namespace, "a")
@@ -39,11 +39,11 @@ func TestAForbiddenNamespaceHarmsNoOther(t *testing.T) {
 	user.Grant(t, "", schema.GroupResource{Resource: "namespaces"}, "list", "watch")
 	user.Grant(t, open, configMapResource, "list", "watch")
 	create(t, rig.ConfigMaps, closed, "hidden")
-	stories := []*story{
-		tell(t, rig.Follow(t, user.Config(t), options{Resources: []string{"cm"}, Namespaces: []string{closed, open}})),
-		tell(t, rig.Follow(t, user.Config(t), options{Resources: []string{"cm"}, NamespaceSelector: "team=" + team})),
+	readers := []*eventReader{
+		readEvents(t, rig.Follow(t, user.Config(t), options{Resources: []string{"cm"}, Namespaces: []string{closed, open}})),
+		readEvents(t, rig.Follow(t, user.Config(t), options{Resources: []string{"cm"}, NamespaceSelector: "team=" + team})),
 	}
-	for _, s := range stories {
+	for _, s := range readers {
 		awaitUnready(t, s.follower, closed, "forbidden")
 		rig.Await(t, func() error {
 			for _, status := range s.Status() {
@@ -55,11 +55,11 @@ func TestAForbiddenNamespaceHarmsNoOther(t *testing.T) {
 		})
 	}
 	create(t, rig.ConfigMaps, open, "a")
-	for _, s := range stories {
+	for _, s := range readers {
 		s.next("ADDED a")
 	}
 	user.Grant(t, closed, configMapResource, "list", "watch")
-	for _, s := range stories {
+	for _, s := range readers {
 		s.next("ADDED hidden initial")
 		awaitReady(t, s.follower)
 	}
@@ -74,7 +74,7 @@ func TestASelectedNamespaceAppearsIsRelabelledGoesAndComesBack(t *testing.T) {
 		_, err := plane.Client.CoreV1().Namespaces().Patch(t.Context(), member.Name, types.MergePatchType, patch, metav1.PatchOptions{})
 		rig.Must(t, err)
 	}
-	s := tell(t, rig.Follow(t, plane.Config(), options{Resources: []string{"cm"}, NamespaceSelector: "team=" + team}))
+	s := readEvents(t, rig.Follow(t, plane.Config(), options{Resources: []string{"cm"}, NamespaceSelector: "team=" + team}))
 	awaitReady(t, s.follower)
 
 	create(t, rig.ConfigMaps, plane.CreateNamespace(t, member), "a")

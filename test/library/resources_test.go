@@ -28,7 +28,7 @@ func TestAWatchStartedBeforeItsCRDDeliversThoughDiscoveryLags(t *testing.T) {
 	user.Grant(t, namespace, crd.Resource().GroupResource(), "list", "watch") // and none on CRDs
 	proxy := rig.NewProxy(t, user.Config(t), faults.Options{})
 	lag := proxy.Inject(faults.StaleDiscovery(crd.Group))
-	s := tell(t, rig.Follow(t, proxy.Config(), options{Resources: names[5:6], Namespaces: []string{namespace}, SkipExisting: true}))
+	s := readEvents(t, rig.Follow(t, proxy.Config(), options{Resources: names[5:6], Namespaces: []string{namespace}, SkipExisting: true}))
 
 	awaitUnready(t, s.follower, crd.Name(), "has no resource", "waiting")
 	awaitProbe(t, s.follower, "/livez", http.StatusOK)
@@ -52,27 +52,27 @@ func TestEverySpellingWaitsForItsCRD(t *testing.T) {
 	shortParallel(t)
 	crd, namespace := controlplane.NewCRD("Sprocket"), plane.Namespace(t)
 	crd.ShortNames, crd.Versions = []string{"spk"}, []string{"v1beta2"}
-	var stories []*story
+	var readers []*eventReader
 	for _, spelling := range []string{"sprockets", "Sprocket", "spk", crd.Name(), "sprocket.v1beta2." + crd.Group} {
 		f := rig.Follow(t, plane.Config(), options{Resources: []string{spelling}})
 		awaitUnready(t, f, spelling, "waiting")
-		stories = append(stories, tell(t, f))
+		readers = append(readers, readEvents(t, f))
 	}
 	plane.InstallCRD(t, crd)
 	create(t, rig.Custom(crd), namespace, "a")
-	for _, s := range stories {
+	for _, s := range readers {
 		s.next("ADDED a")
 	}
 	plane.RemoveCRD(t, crd)
 }
 
 // followCRD installs a CRD with one object, and follows it in that namespace.
-func followCRD(t *testing.T, crd controlplane.CRD) (s *story, namespace string) {
+func followCRD(t *testing.T, crd controlplane.CRD) (s *eventReader, namespace string) {
 	t.Helper()
 	namespace = plane.Namespace(t)
 	plane.InstallCRD(t, crd)
 	createIn(t, crd, namespace, "a")
-	s = tell(t, rig.Follow(t, plane.Config(), options{Resources: []string{crd.Name()}, Namespaces: []string{namespace}}))
+	s = readEvents(t, rig.Follow(t, plane.Config(), options{Resources: []string{crd.Name()}, Namespaces: []string{namespace}}))
 	s.next("ADDED a initial")
 	awaitReady(t, s.follower)
 	return s, namespace
@@ -93,7 +93,7 @@ func TestAnUpdatedCRDRepeatsNothing(t *testing.T) {
 	plane.InstallCRD(t, crd)
 	createIn(t, crd, namespace, "a")
 	proxy := rig.NewProxy(t, plane.Config(), faults.Options{})
-	s := tell(t, rig.Follow(t, proxy.Config(), options{Resources: []string{crd.Name()}}))
+	s := readEvents(t, rig.Follow(t, proxy.Config(), options{Resources: []string{crd.Name()}}))
 	s.next("ADDED a initial")
 	awaitReady(t, s.follower)
 
@@ -145,7 +145,7 @@ func TestACRDThatLosesTheFollowedVersion(t *testing.T) {
 	crd := controlplane.NewCRD("Widget")
 	crd.Versions = []string{"v1", "v2"} // v1 is stored, and v2 preferred
 	free, namespace := followCRD(t, crd)
-	pinned := tell(t, rig.Follow(t, plane.Config(), options{Resources: []string{"widgets.v2." + crd.Group}}))
+	pinned := readEvents(t, rig.Follow(t, plane.Config(), options{Resources: []string{"widgets.v2." + crd.Group}}))
 	pinned.next("ADDED a initial")
 	if version := free.Status()[0].Resource.Version; version != "v2" {
 		t.Fatalf("%s is followed, want the preferred v2", version)
@@ -184,7 +184,7 @@ func TestABrokenAPIServiceInAnotherGroupStopsNothing(t *testing.T) {
 	})
 
 	crd := controlplane.NewCRD("Flange")
-	s := tell(t, rig.Follow(t, plane.Config(), options{Resources: []string{"flange"}}))
+	s := readEvents(t, rig.Follow(t, plane.Config(), options{Resources: []string{"flange"}}))
 	awaitUnready(t, s.follower, "waiting")
 	plane.InstallCRD(t, crd)
 	createIn(t, crd, plane.Namespace(t), "a")

@@ -65,10 +65,10 @@ type restore struct {
 	plane     *controlplane.ControlPlane
 	backup    string
 	filler    *rig.Writer // uses up revisions
-	witnesses []*witness
+	observers []*observer
 }
 
-type witness struct {
+type observer struct {
 	rig.Client
 	name   string
 	writer *rig.Writer
@@ -83,14 +83,14 @@ func beforeRestore(t *testing.T, plane *controlplane.ControlPlane, cfg *rest.Con
 	rig.Must(t, r.filler.Create(ctx, "filler", nil))
 	for _, s := range subjects {
 		target := rig.NewTarget(t, plane, s.kind)
-		w := &witness{name: s.name, writer: rig.NewWriter(plane, target), lost: map[string]int64{}}
+		w := &observer{name: s.name, writer: rig.NewWriter(plane, target), lost: map[string]int64{}}
 		for _, name := range append([]string{"changed", "gone", "reborn", "still", "touched"}, rewritten...) {
 			rig.Must(t, w.writer.Create(ctx, name, nil))
 		}
 		w.Client = s.client(t, cfg, target, rig.DefaultMaxSilence)
-		r.witnesses = append(r.witnesses, w)
+		r.observers = append(r.observers, w)
 	}
-	for _, w := range r.witnesses {
+	for _, w := range r.observers {
 		rig.CatchUp(t, w, w.writer, len(w.writer.Written()))
 		rig.Must(t, w.writer.Modify(ctx, "touched", 0))
 	}
@@ -100,12 +100,12 @@ func beforeRestore(t *testing.T, plane *controlplane.ControlPlane, cfg *rest.Con
 	rig.Must(t, err)
 	r.advanceTo(plane.Revision() + 30) // room for the writes of a server that starts
 	for _, name := range rewritten {
-		for _, w := range r.witnesses {
+		for _, w := range r.observers {
 			w.lost[name] = r.modify(w.writer, name)
 		}
 		r.advanceTo(plane.Revision() + 3)
 	}
-	for _, w := range r.witnesses {
+	for _, w := range r.observers {
 		rig.Must(t, w.writer.Modify(ctx, "changed", 0))
 		rig.Must(t, w.writer.Delete(ctx, "gone"))
 		rig.Must(t, w.writer.Create(ctx, "new", nil))
@@ -132,16 +132,16 @@ func (r *restore) advanceTo(revision int64) {
 }
 
 func (r *restore) rewriteAtTheSameVersions() {
-	hit := map[*witness]bool{}
+	hit := map[*observer]bool{}
 	for _, name := range rewritten {
-		for _, w := range r.witnesses {
+		for _, w := range r.observers {
 			r.advanceTo(w.lost[name] - 1)
 			if r.modify(w.writer, name) == w.lost[name] {
 				hit[w] = true
 			}
 		}
 	}
-	testkit.Equal(r.t, len(hit), len(r.witnesses), "clients with an object at a reused version")
+	testkit.Equal(r.t, len(hit), len(r.observers), "clients with an object at a reused version")
 }
 
 // converges is called when the server is back.
@@ -151,7 +151,7 @@ func (r *restore) converges() {
 		"ADDED gone", "ADDED reborn", "DELETED new", "DELETED reborn",
 		"MODIFIED again-a", "MODIFIED again-b", "MODIFIED again-c", "MODIFIED changed",
 	}
-	for _, w := range r.witnesses {
+	for _, w := range r.observers {
 		rig.Await(t, func() error { return w.inferred(want) })
 	}
 	took := time.Since(back)
@@ -160,7 +160,7 @@ func (r *restore) converges() {
 		t.Errorf("that is more than MaxSilence")
 	}
 
-	for _, w := range r.witnesses {
+	for _, w := range r.observers {
 		last := strconv.FormatInt(r.modify(w.writer, "changed"), 10)
 		rig.Await(t, func() error {
 			if events := w.Delivered(); events[len(events)-1].ResourceVersion != last {
@@ -183,7 +183,7 @@ func (r *restore) converges() {
 }
 
 // inferred compares the events since the restore with sorted lines.
-func (w *witness) inferred(want []string) error {
+func (w *observer) inferred(want []string) error {
 	var got []string
 	for _, e := range w.Delivered()[w.seen:] {
 		line := string(e.Type) + " " + e.Name

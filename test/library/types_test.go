@@ -140,7 +140,7 @@ func TestUndecodableObjectIsOneEventWithErr(t *testing.T) {
 	events := wantEvents(t, full, "ADDED listed initial undecodable", "ADDED watched undecodable", "ADDED good",
 		"MODIFIED listed", "DELETED watched undecodable", "ADDED watched")
 	testkit.Equal(t, events[1].Object.Metadata.Name, "watched", "name in the undecodable object")
-	testkit.Equal(t, events[3].Object.Size, 2, "mended size")
+	testkit.Equal(t, events[3].Object.Size, 2, "corrected size")
 	rig.Must(t, check.Lossless(rig.CatchUp(t, full, w, 1)))
 	wantEvents(t, metadata, "ADDED listed initial", "ADDED watched", "ADDED good", "MODIFIED listed", "DELETED watched", "ADDED watched")
 }

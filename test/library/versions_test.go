@@ -87,7 +87,7 @@ func TestAHealerPassesOnEachDeletionOfAVersionOnce(t *testing.T) {
 			stall := path.Inject(faults.StallAfter(1500), faults.Watches(), faults.Once())
 
 			var names []string
-			for deadline := time.Now().Add(rig.Patience); len(names) < 20 && time.Now().Before(deadline); {
+			for deadline := time.Now().Add(rig.Timeout); len(names) < 20 && time.Now().Before(deadline); {
 				w := c.watch(s.Path()+"?watch=true&timeoutSeconds=3&resourceVersion="+version, api.JSON)
 				for e, ok := w.next(); ok; e, ok = w.next() {
 					names, version = append(names, e.subject().GetName()), e.subject().GetResourceVersion()

@@ -55,7 +55,7 @@ var floods = map[string]flood{
 	"an error's body":       {to: "list", code: http.StatusInternalServerError, start: `{"message":"`, again: "x", logged: "limit of 64 KiB"},
 }
 
-func (f flood) pour(w http.ResponseWriter) {
+func (f flood) send(w http.ResponseWriter) {
 	start, again := []byte(f.start), bytes.Repeat([]byte(f.again), 1<<20)
 	w.Header().Set("Content-Type", f.media)
 	if f.gzipped {
@@ -79,8 +79,8 @@ func gzipped(data []byte) []byte {
 // flooder is a server with no objects, which answers one kind of request with a flood.
 type flooder struct {
 	flood
-	mu     sync.Mutex
-	poured []time.Time
+	mu   sync.Mutex
+	sent []time.Time
 }
 
 func (f *flooder) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -102,9 +102,9 @@ func (f *flooder) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	f.mu.Lock()
-	f.poured = append(f.poured, time.Now())
+	f.sent = append(f.sent, time.Now())
 	f.mu.Unlock()
-	f.pour(w)
+	f.send(w)
 }
 
 func (f flood) serve(t *testing.T) (*flooder, *rest.Config) {
@@ -116,7 +116,7 @@ func (f flood) serve(t *testing.T) (*flooder, *rest.Config) {
 }
 
 // check waits for the refusal. Where that costs the client next to nothing, only
-// its backoff stands between it and a hot loop.
+// its backoff prevents a hot loop.
 func (f *flooder) check(t *testing.T, p *rig.Process) {
 	t.Helper()
 	p.Await(p.Stderr, f.logged)
@@ -126,10 +126,10 @@ func (f *flooder) check(t *testing.T, p *rig.Process) {
 		rig.Await(t, func() error {
 			f.mu.Lock()
 			defer f.mu.Unlock()
-			if len(f.poured) < tries {
-				return fmt.Errorf("it gave up after %d tries", len(f.poured))
+			if len(f.sent) < tries {
+				return fmt.Errorf("it gave up after %d tries", len(f.sent))
 			}
-			took = f.poured[tries-1].Sub(f.poured[0])
+			took = f.sent[tries-1].Sub(f.sent[0])
 			return nil
 		})
 		if took < leastWait {
@@ -164,7 +164,7 @@ func TestTheProxyRefusesAFlood(t *testing.T) {
 	t.Parallel()
 	for name, f := range floods {
 		if f.to == "discovery" || strings.TrimSpace(f.again) == "" {
-			continue // It passes discovery on unread, and white space is the scanner's affair.
+			continue // It passes discovery on unread, and white space is left to the scanner.
 		}
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -172,11 +172,11 @@ func TestTheProxyRefusesAFlood(t *testing.T) {
 			dir := t.TempDir()
 			p := start(t, config, "proxy", "--dir", dir)
 			p.Await(p.Stderr, "proxy is serving")
-			door, err := clientcmd.BuildConfigFromFlags("", filepath.Join(dir, "kubeconfig"))
+			proxyConfig, err := clientcmd.BuildConfigFromFlags("", filepath.Join(dir, "kubeconfig"))
 			rig.Must(t, err)
-			client, err := rest.HTTPClientFor(door)
+			client, err := rest.HTTPClientFor(proxyConfig)
 			rig.Must(t, err)
-			url := door.Host + configMapsPath
+			url := proxyConfig.Host + configMapsPath
 			if f.to == "watch" {
 				url += "?watch=true&resourceVersion=1"
 			}

@@ -20,8 +20,8 @@ import (
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
-// A specimen is an object at the edge of what a server takes.
-type specimen struct {
+// An edgeCase is an object at the edge of what a server takes.
+type edgeCase struct {
 	collection func(*testing.T) collection
 	content    string
 
@@ -32,7 +32,7 @@ type specimen struct {
 	embeddable bool
 }
 
-var specimens = map[string]specimen{
+var edgeCases = map[string]edgeCase{
 	"largest":                 {revisions, escapable(serverStored - 1<<10), 6 * (serverStored - 1<<10), 0, true},
 	"deepest custom resource": {widgets, lists(listedDepth() - 1), 0, listedDepth(), true},
 	"deepest managedFields":   {widgets, maps(managedDepth() - managedLevels - 1), 0, managedDepth(), true},
@@ -41,7 +41,7 @@ var specimens = map[string]specimen{
 
 func TestWhatAServerSendsGetsThrough(t *testing.T) {
 	t.Parallel()
-	for name, sp := range specimens {
+	for name, sp := range edgeCases {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			s := sp.collection(t)
@@ -61,7 +61,7 @@ func open(t *testing.T, server *rest.Config, path, accept string) io.ReadCloser 
 	t.Helper()
 	client, err := rest.HTTPClientFor(server)
 	rig.Must(t, err)
-	client = &http.Client{Transport: client.Transport, Timeout: rig.Patience}
+	client = &http.Client{Transport: client.Transport, Timeout: rig.Timeout}
 	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, server.Host+path, nil)
 	rig.Must(t, err)
 	request.Header.Set("Accept", accept)
@@ -97,12 +97,12 @@ func awaitObject[T any](t *testing.T, f *rig.Follower[T], name string) (found st
 
 func throughLibrary(t *testing.T, s collection, want []byte) {
 	t.Helper()
-	type unfit struct {
+	type undecodable struct {
 		Data struct {
 			A bool `json:"a"`
 		} `json:"data"`
 	}
-	raw, metadata, typed := follow[json.RawMessage](t, s), follow[metav1.PartialObjectMetadata](t, s), follow[unfit](t, s)
+	raw, metadata, typed := follow[json.RawMessage](t, s), follow[metav1.PartialObjectMetadata](t, s), follow[undecodable](t, s)
 	if e := awaitObject(t, raw, "edge"); e.Err != nil || !bytes.Equal(*e.Object, want) {
 		t.Errorf("as raw JSON: got %d bytes and %v, want %d", len(*e.Object), e.Err, len(want))
 	}

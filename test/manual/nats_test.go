@@ -30,7 +30,7 @@ func (r *reader) startNATS(command, documented string) *server.Server {
 		node.Shutdown()
 		node.WaitForShutdown()
 	})
-	if !node.ReadyForConnections(rig.Patience) {
+	if !node.ReadyForConnections(rig.Timeout) {
 		r.t.Fatal("NATS did not start")
 	}
 	return node
@@ -39,7 +39,7 @@ func (r *reader) startNATS(command, documented string) *server.Server {
 // awaitMessage waits until the default stream has the event of a Pod.
 func (r *reader) awaitMessage(node *server.Server, pod string) {
 	r.t.Helper()
-	conn, err := nats.Connect(node.ClientURL(), nats.Timeout(rig.Patience))
+	conn, err := nats.Connect(node.ClientURL(), nats.Timeout(rig.Timeout))
 	testkit.Must(r.t, err)
 	defer conn.Close()
 	js, err := jetstream.New(conn)

@@ -1,4 +1,4 @@
-// Mutate shows that the tests bite. It breaks the engine in one way at a time, and
+// Mutate shows that the tests find mistakes. It breaks the engine in one way at a time, and
 // fails unless a test notices each. No file of the repository is changed.
 //
 //	go -C test run ./mutate [-only REGEXP]
@@ -21,7 +21,7 @@ func main() {
 	var t tester
 	flag.StringVar(&t.root, "root", "..", "the root of the repository")
 	flag.DurationVar(&t.timeout, "timeout", 5*time.Minute, "how long one package's tests may take")
-	flag.StringVar(&t.skip, "skip", "^TestCampaign", "the tests to leave out: a random test may notice by luck")
+	flag.StringVar(&t.skip, "skip", "^TestCampaign", "the tests to leave out: a random test may notice by chance")
 	only := flag.String("only", "", "try only the mutations whose names match")
 	flag.Parse()
 
@@ -55,7 +55,7 @@ func tryAll(ctx context.Context, out io.Writer, t tester, chosen []mutation) err
 	switch r, err := t.test(ctx, slices.Compact(slices.Sorted(slices.Values(packages)))); {
 	case err != nil:
 		return err
-	case r.verdict != survived:
+	case r.outcome != survived:
 		return fmt.Errorf("the tests do not pass without a mutation: %s", r.detail)
 	}
 
@@ -65,10 +65,10 @@ func tryAll(ctx context.Context, out io.Writer, t tester, chosen []mutation) err
 		if err != nil {
 			return fmt.Errorf("%s: %w", m.name, err)
 		}
-		if r.verdict != caught {
+		if r.outcome != caught {
 			missed++
 		}
-		fmt.Fprintf(out, "%-30s %-16s %s\n", m.name, r.verdict, r.detail)
+		fmt.Fprintf(out, "%-30s %-16s %s\n", m.name, r.outcome, r.detail)
 	}
 	if missed > 0 {
 		return fmt.Errorf("%d of %d mutations failed no test", missed, len(chosen))

@@ -27,7 +27,7 @@ func TestEveryMutationApplies(t *testing.T) {
 	}
 }
 
-func TestVerdicts(t *testing.T) {
+func TestOutcomes(t *testing.T) {
 	dir := t.TempDir()
 	for name, text := range map[string]string{
 		"go.mod":      "module toy\n\ngo 1.26\n",
@@ -55,7 +55,7 @@ func TestVerdicts(t *testing.T) {
 			t.Errorf("the report lacks %q:\n%s", want, &out)
 		}
 	}
-	if r, err := (tester{root: dir, timeout: 100 * time.Millisecond}).try(t.Context(), toy("hang", "select {}")); r.verdict != timedOut {
+	if r, err := (tester{root: dir, timeout: 100 * time.Millisecond}).try(t.Context(), toy("hang", "select {}")); r.outcome != timedOut {
 		t.Errorf("a hang: got %v, %v", r, err)
 	}
 }

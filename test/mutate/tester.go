@@ -13,20 +13,20 @@ import (
 	"time"
 )
 
-// verdict is how the tests took a mutation. Only a test that fails has caught it:
+// outcome is what the tests did with a mutation. Only a test that fails has caught it:
 // one that hangs tells nobody what is wrong.
-type verdict string
+type outcome string
 
 const (
-	caught   verdict = "caught"
-	survived verdict = "SURVIVED"
-	unsteady verdict = "FAILED ONCE ONLY"
-	timedOut verdict = "TIMED OUT"
-	unbuilt  verdict = "DOES NOT COMPILE"
+	caught   outcome = "caught"
+	survived outcome = "SURVIVED"
+	flaky    outcome = "FAILED ONCE ONLY"
+	timedOut outcome = "TIMED OUT"
+	unbuilt  outcome = "DOES NOT COMPILE"
 )
 
 type result struct {
-	verdict verdict
+	outcome outcome
 	detail  string // the test, or the compiler's words
 }
 
@@ -68,7 +68,7 @@ func (t tester) try(ctx context.Context, m mutation) (result, error) {
 	}
 	if m.likely != "" {
 		// Optimizing the package would take longer than running one of its tests.
-		if r, err := t.test(ctx, m.packages[len(m.packages)-1:], "-overlay", overlay, "-gcflags=-N -l", "-run", "^"+m.likely+"$"); err != nil || r.verdict != survived {
+		if r, err := t.test(ctx, m.packages[len(m.packages)-1:], "-overlay", overlay, "-gcflags=-N -l", "-run", "^"+m.likely+"$"); err != nil || r.outcome != survived {
 			return r, err
 		}
 	}
@@ -79,18 +79,18 @@ func (t tester) try(ctx context.Context, m mutation) (result, error) {
 func (t tester) test(ctx context.Context, packages []string, flags ...string) (result, error) {
 	for _, pkg := range packages {
 		r, err := t.goTest(ctx, pkg, flags...)
-		if r.verdict == caught {
+		if r.outcome == caught {
 			// A test that fails now and then has caught nothing.
 			test, _, _ := strings.Cut(r.detail, "/")
-			if again, err := t.goTest(ctx, pkg, append(flags, "-count=1", "-run", "^"+test+"$")...); again.verdict != caught {
-				return result{unsteady, r.detail}, err
+			if again, err := t.goTest(ctx, pkg, append(flags, "-count=1", "-run", "^"+test+"$")...); again.outcome != caught {
+				return result{flaky, r.detail}, err
 			}
 		}
-		if err != nil || r.verdict != survived {
+		if err != nil || r.outcome != survived {
 			return r, err
 		}
 	}
-	return result{verdict: survived}, nil
+	return result{outcome: survived}, nil
 }
 
 func (t tester) goTest(ctx context.Context, pkg string, flags ...string) (result, error) {
@@ -101,7 +101,7 @@ func (t tester) goTest(ctx context.Context, pkg string, flags ...string) (result
 	cmd.Stderr = &stderr
 	out, err := cmd.Output()
 	if err == nil {
-		return result{verdict: survived}, nil
+		return result{outcome: survived}, nil
 	}
 	if r, ok := explain(out); ok && ctx.Err() == nil {
 		return r, nil

@@ -8,22 +8,22 @@ import (
 	"testing"
 )
 
-// A door holds a port for the whole test, and relays to wherever a server now
+// A forwarder holds a port for the whole test, and forwards to wherever a server now
 // listens. A port that a stopped server gave up could go to another process.
-type door struct {
+type forwarder struct {
 	listener net.Listener
 	target   atomic.Pointer[string]
 	lose     atomic.Bool
 }
 
-func newDoor(tb testing.TB) *door {
+func newForwarder(tb testing.TB) *forwarder {
 	tb.Helper()
 	listener, err := new(net.ListenConfig).Listen(tb.Context(), "tcp", loopback+":0")
 	if err != nil {
 		tb.Fatal(err)
 	}
 	tb.Cleanup(func() { listener.Close() })
-	d := &door{listener: listener}
+	d := &forwarder{listener: listener}
 	d.leadTo("")
 	go func() {
 		for {
@@ -31,17 +31,17 @@ func newDoor(tb testing.TB) *door {
 			if err != nil {
 				return
 			}
-			go d.relay(client)
+			go d.forward(client)
 		}
 	}()
 	return d
 }
 
-func (d *door) address() string { return d.listener.Addr().String() }
+func (d *forwarder) address() string { return d.listener.Addr().String() }
 
-func (d *door) leadTo(address string) { d.target.Store(&address) }
+func (d *forwarder) leadTo(address string) { d.target.Store(&address) }
 
-func (d *door) relay(client net.Conn) {
+func (d *forwarder) forward(client net.Conn) {
 	defer client.Close()
 	target := *d.target.Load()
 	if target == "" {

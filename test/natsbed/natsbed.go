@@ -34,7 +34,7 @@ type Node struct {
 
 	t               testing.TB
 	options         *server.Options
-	clients, routes *door
+	clients, routes *forwarder
 }
 
 // Start returns once JetStream answers on that many nodes: 1 or 3. Each of edits
@@ -44,7 +44,7 @@ func Start(tb testing.TB, nodes int, edits ...func(*server.Options)) *Bed {
 	b := &Bed{t: tb}
 	var routes []*url.URL
 	for range nodes {
-		n := &Node{t: tb, clients: newDoor(tb), routes: newDoor(tb)}
+		n := &Node{t: tb, clients: newForwarder(tb), routes: newForwarder(tb)}
 		b.Nodes, routes = append(b.Nodes, n), append(routes, &url.URL{Scheme: "nats", Host: n.routes.address()})
 	}
 	for i, n := range b.Nodes {

@@ -68,7 +68,7 @@ func awaitLive(tb testing.TB, c Client, since time.Time) {
 	})
 }
 
-// awaitClient does not wait in vain for a client that has ended.
+// awaitClient stops waiting for a client that has ended.
 func awaitClient(tb testing.TB, c Client, holds func() error) {
 	tb.Helper()
 	Await(tb, func() error {

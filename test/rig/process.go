@@ -95,7 +95,7 @@ func (p *Process) Done() <-chan struct{} { return p.running.Done() }
 // returns the match and its groups. It fails as soon as the program ends without.
 func (p *Process) Await(transcript *testkit.Log, pattern string) []string {
 	p.tb.Helper()
-	re, deadline := regexp.MustCompile(pattern), time.After(Patience)
+	re, deadline := regexp.MustCompile(pattern), time.After(Timeout)
 	for ended := false; ; {
 		if found := re.FindStringSubmatch(transcript.String()); found != nil {
 			return found
@@ -123,13 +123,13 @@ func (p *Process) Signal(s os.Signal) *Process {
 // Kill ends the program, if it still runs, and waits for that.
 func (p *Process) Kill() { p.running.Kill() }
 
-// Wait returns the exit status. It fails the test after [Patience]; a longer run
+// Wait returns the exit status. It fails the test after [Timeout]; a longer run
 // waits for [Process.Done] first.
 func (p *Process) Wait() int {
 	p.tb.Helper()
 	select {
 	case <-p.Done():
-	case <-time.After(Patience):
+	case <-time.After(Timeout):
 		p.tb.Fatalf("process %d did not end", p.Pid())
 	}
 	return p.Cmd.ProcessState.ExitCode()

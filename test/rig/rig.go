@@ -12,14 +12,14 @@ import (
 	"github.com/steadywatch/steadywatch/internal/testkit"
 )
 
-// Patience bounds a wait for what must happen but has no promised time. It is
+// Timeout bounds a wait for what must happen but has no promised time. It is
 // long, because only a failing test spends it.
-const Patience = time.Minute
+const Timeout = time.Minute
 
-// Poll calls holds until it returns nil. When the context or [Patience] ends
-// first, the error includes the last objection.
+// Poll calls holds until it returns nil. When the context or [Timeout] ends
+// first, the error includes the last error of holds.
 func Poll(ctx context.Context, holds func() error) error {
-	ctx, cancel := context.WithTimeout(ctx, Patience)
+	ctx, cancel := context.WithTimeout(ctx, Timeout)
 	defer cancel()
 	for {
 		err := holds()
@@ -32,7 +32,7 @@ func Poll(ctx context.Context, holds func() error) error {
 	}
 }
 
-// Await fails the test unless holds returns nil within [Patience].
+// Await fails the test unless holds returns nil within [Timeout].
 func Await(tb testing.TB, holds func() error) {
 	tb.Helper()
 	Must(tb, Poll(tb.Context(), holds))

@@ -18,7 +18,7 @@ func (p *Process) Get(route string) (code int, body string) {
 	p.tb.Helper()
 	request, err := http.NewRequestWithContext(p.tb.Context(), http.MethodGet, "http://"+p.Listening()+route, nil)
 	Must(p.tb, err)
-	response, err := (&http.Client{Timeout: Patience}).Do(request)
+	response, err := (&http.Client{Timeout: Timeout}).Do(request)
 	Must(p.tb, err)
 	defer response.Body.Close()
 	text, err := io.ReadAll(response.Body)

@@ -19,7 +19,7 @@ import (
 // Dozens of scenes write at once, and must leave two cores some time.
 const roundPause = 2 * time.Second
 
-// Outcome is what a client owes after a fault.
+// Outcome is what a client must deliver after a fault.
 type Outcome int
 
 // The outcomes.
@@ -131,13 +131,13 @@ func (s *Scene) judge(outcome Outcome) {
 	if outcome == NetDifference && !slices.ContainsFunc(history.Delivered, inferredDeletion) {
 		s.T.Error("no deletion was inferred, so there was no gap to heal")
 	}
-	Must(s.T, errors.Join(delivery, check.Loud(timeline), check.Persistent(timeline, Patience), check.PoliteInSequence(record.Requests(s.Proxy.Requests()))))
+	Must(s.T, errors.Join(delivery, check.Loud(timeline), check.Persistent(timeline, Timeout), check.PoliteInSequence(record.Requests(s.Proxy.Requests()))))
 }
 
 // Launch starts the client and does not wait for it. Call Synced next.
 func (s *Scene) Launch() { s.Client = s.start(s.T, s.Config, s.Target, s.maxSilence) }
 
-// Synced waits for the client's first list. Every later write is owed as itself.
+// Synced waits for the client's first list. Every later write must come as itself.
 func (s *Scene) Synced() {
 	s.AwaitLive()
 	s.before = len(s.Writer.Written())
@@ -172,7 +172,7 @@ func (s *Scene) Outage(d time.Duration) {
 }
 
 // RecoversWithin checks that a change written now has been delivered, and the
-// client is live, within limit. Its own word would not do: a stalled client
+// client is live, within limit. Its own status is not enough: a stalled client
 // believes that it is live.
 func (s *Scene) RecoversWithin(limit time.Duration) {
 	from := time.Now()

@@ -33,7 +33,7 @@ var Faults = []Fault{
 	{Name: "429", Play: Lasting{5 * time.Second, inject(faults.Throttle(3*time.Second), faults.Interrupt())}},
 	{Name: "passing 403", Play: script(passing403)},
 	// No renewal may meet the 401 before the file has changed.
-	{Name: "401 after the token file changed", MaxSilence: 4 * Patience, Play: script(tokenChanges)},
+	{Name: "401 after the token file changed", MaxSilence: 4 * Timeout, Play: script(tokenChanges)},
 
 	{Name: "dead connection", Play: Silent{10 * time.Second, inject(faults.DeadConnection())}},
 	{Name: "dead connection on HTTP1", HTTP1: true, Play: Silent{DefaultMaxSilence, inject(faults.DeadConnection())}},
@@ -47,11 +47,11 @@ var Faults = []Fault{
 	{Name: "410 on a continue token", Outcome: NetDifference, PageSize: 2, Play: script(continueTokenExpires)},
 	{Name: "apiserver restart", Outcome: Either, Exclusive: true, Play: script(restart)},
 	// The watch must not reach its timeout before the buffers are full.
-	{Name: "slow handler", Outcome: Either, Exclusive: true, MaxSilence: 4 * Patience, Play: script(slowHandler)},
+	{Name: "slow handler", Outcome: Either, Exclusive: true, MaxSilence: 4 * Timeout, Play: script(slowHandler)},
 
 	{Name: "nothing for a minute", Idle: true, Play: idle(time.Minute)},
 	{Name: "nothing for 15 timeouts", MaxSilence: 8 * time.Second, Idle: true, Play: idle(time.Minute)},
 }
 
-// Compaction is a real loss of etcd's history. Only an Uncached kind feels it.
+// Compaction is a real loss of etcd's history. Only an Uncached kind is affected.
 var Compaction = Fault{Name: "compaction", Outcome: NetDifference, Exclusive: true, Play: script(compaction)}

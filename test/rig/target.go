@@ -57,7 +57,7 @@ type Target struct {
 	Labels    labels.Set
 }
 
-// NewTarget sets aside an empty selection that no other test writes to.
+// NewTarget reserves an empty selection that no other test writes to.
 func NewTarget(tb testing.TB, plane *controlplane.ControlPlane, kind Kind) Target {
 	tb.Helper()
 	unique := plane.Namespace(tb)

@@ -25,8 +25,8 @@ type campaign struct {
 	world    *world
 	subjects []*subject
 	began    time.Time
-	lag      atomic.Int64 // the longest that a sleeper has overslept in this round
-	tally    tally
+	lag      atomic.Int64 // the worst delay of a sleep in this round
+	totals   totals
 	failures int
 }
 
@@ -41,19 +41,19 @@ type round struct {
 // newCampaign returns once every subject has listed.
 func newCampaign(t *testing.T, p planner) *campaign {
 	t.Helper()
-	c := &campaign{t: t, planner: p, world: newWorld(t), tally: newTally()}
-	for _, role := range cast {
+	c := &campaign{t: t, planner: p, world: newWorld(t), totals: newTotals()}
+	for _, role := range roles {
 		c.subjects = append(c.subjects, newSubject(t, role, c.world.namespace, p.silence))
 	}
 	var meter sync.WaitGroup
 	t.Cleanup(meter.Wait)
 	meter.Go(func() {
-		const nap = 100 * time.Millisecond
-		for from := time.Now(); rig.Sleep(t.Context(), nap) == nil; from = time.Now() {
-			c.lag.Store(max(c.lag.Load(), int64(time.Since(from)-nap)))
+		const interval = 100 * time.Millisecond
+		for from := time.Now(); rig.Sleep(t.Context(), interval) == nil; from = time.Now() {
+			c.lag.Store(max(c.lag.Load(), int64(time.Since(from)-interval)))
 		}
 	})
-	c.play(schedule{ordeals: make([]ordeal, len(cast))})
+	c.play(schedule{plans: make([]subjectPlan, len(roles))})
 	c.began = time.Now()
 	return c
 }
@@ -62,11 +62,11 @@ func (c *campaign) play(s schedule) {
 	c.t.Helper()
 	r := &round{schedule: s, span: span{From: time.Now()}}
 	for i, subject := range c.subjects {
-		r.trials = append(r.trials, &trial{subject: subject, ordeal: s.ordeals[i], campaign: c, round: r})
+		r.trials = append(r.trials, &trial{subject: subject, subjectPlan: s.plans[i], campaign: c, round: r})
 	}
-	err := c.storm(c.t.Context(), r)
+	err := c.runFaults(c.t.Context(), r)
 	if r.To = time.Now(); err == nil {
-		err = c.calm(c.t.Context(), r)
+		err = c.runRecovery(c.t.Context(), r)
 	}
 	if err != nil {
 		c.t.Fatal(c.report(r, err))
@@ -75,24 +75,24 @@ func (c *campaign) play(s schedule) {
 	failed := false
 	for _, trial := range r.trials {
 		trial.conclude(c.t.Context())
-		failed = failed || trial.verdict != nil
+		failed = failed || trial.failure != nil
 	}
-	c.tally.add(r, time.Duration(c.lag.Swap(0)))
+	c.totals.add(r, time.Duration(c.lag.Swap(0)))
 	if failed {
 		c.t.Error(c.report(r, errors.New("a guarantee was broken")))
 		if c.failures++; c.failures == mostFailures {
 			c.t.FailNow()
 		}
 	}
-	c.t.Logf("round %d: storm %.0f s, calm %.1f s, %d faults so far", s.round, r.To.Sub(r.From).Seconds(), time.Since(r.To).Seconds(), c.tally.fired())
+	c.t.Logf("round %d: faults %.0f s, recovery %.1f s, %d faults so far", s.round, r.To.Sub(r.From).Seconds(), time.Since(r.To).Seconds(), c.totals.fired())
 	c.world.forget()
 	for _, trial := range r.trials {
 		trial.forget()
 	}
 }
 
-// storm returns once every fault is lifted, and every process is back.
-func (c *campaign) storm(ctx context.Context, r *round) error {
+// runFaults returns once every fault is lifted, and every process is back.
+func (c *campaign) runFaults(ctx context.Context, r *round) error {
 	var group errgroup.Group
 	until := func(at time.Duration) { _ = rig.Sleep(ctx, time.Until(r.From.Add(at))) } // What follows fails if ctx has ended.
 	group.Go(func() error {
@@ -102,15 +102,15 @@ func (c *campaign) storm(ctx context.Context, r *round) error {
 				return err
 			}
 		}
-		until(r.storm)
+		until(r.faultTime)
 		return nil
 	})
 	for _, trial := range r.trials {
-		trial.hits = make([]hit, len(trial.blows))
-		for i, b := range trial.blows {
+		trial.hits = make([]hit, len(trial.injections))
+		for i, b := range trial.injections {
 			group.Go(func() error {
 				until(b.at)
-				trial.hits[i] = b.strike(trial.path, func() { until(b.at + b.lasts) })
+				trial.hits[i] = b.inject(trial.path, func() { until(b.at + b.lasts) })
 				return nil
 			})
 		}
@@ -131,24 +131,24 @@ func (c *campaign) storm(ctx context.Context, r *round) error {
 }
 
 func (c *campaign) take(ctx context.Context, r *round, s step) error {
-	if s.upset == "" {
+	if s.serverFault == "" {
 		return c.world.write(ctx, s.write)
 	}
-	if s.upset.restores() {
+	if s.serverFault.restores() {
 		r.restoredAt = time.Now()
 	}
-	return c.world.suffer(ctx, s.upset)
+	return c.world.cause(ctx, s.serverFault)
 }
 
-// A hit is a blow that has been struck.
+// A hit is what came of an injection.
 type hit struct {
-	mishap
+	pathFault
 	span
 	fired []string // the names of those of its faults that met a request
 }
 
-func (b blow) strike(path *faults.Proxy, wait func()) hit {
-	rules := slices.Clone(b.aim)
+func (b injection) inject(path *faults.Proxy, wait func()) hit {
+	rules := slices.Clone(b.rules)
 	if b.counted {
 		rules = append(rules, faults.Times(b.times))
 	}
@@ -156,7 +156,7 @@ func (b blow) strike(path *faults.Proxy, wait func()) hit {
 	for _, fault := range b.faults {
 		injections = append(injections, path.Inject(fault, rules...))
 	}
-	h := hit{mishap: b.mishap, span: span{From: time.Now()}}
+	h := hit{pathFault: b.pathFault, span: span{From: time.Now()}}
 	wait()
 	h.To = time.Now()
 	for i, in := range injections {
@@ -167,20 +167,20 @@ func (b blow) strike(path *faults.Proxy, wait func()) hit {
 	return h
 }
 
-// calm first waits for every subject to catch up with no further write, which
-// might shake one awake. Then it writes fences until all see one on a watch: a
-// stream that still owes a list would spoil the next round.
-func (c *campaign) calm(ctx context.Context, r *round) error {
+// runRecovery first waits for every subject to catch up with no further write, which
+// might hide a stall. Then it writes markers until all see one on a watch: a
+// stream that still needs a list would disturb the next round.
+func (c *campaign) runRecovery(ctx context.Context, r *round) error {
 	for _, trial := range r.trials {
-		trial.beginCalm()
+		trial.beginRecovery()
 	}
 	c.await(ctx, r)
-	for deadline := time.Now().Add(rig.Patience); ; {
-		if err := c.world.raiseFences(ctx); err != nil {
+	for deadline := time.Now().Add(rig.Timeout); ; {
+		if err := c.world.writeMarkers(ctx); err != nil {
 			return err
 		}
 		c.await(ctx, r)
-		i := slices.IndexFunc(r.trials, func(t *trial) bool { return t.verdict == nil && !t.watching() })
+		i := slices.IndexFunc(r.trials, func(t *trial) bool { return t.failure == nil && !t.watching() })
 		if i < 0 {
 			return nil
 		}
@@ -190,12 +190,12 @@ func (c *campaign) calm(ctx context.Context, r *round) error {
 	}
 }
 
-// await gives a verdict to each subject that has not caught up in time.
+// await records a failure for each subject that has not caught up in time.
 func (c *campaign) await(ctx context.Context, r *round) {
 	var group sync.WaitGroup
 	for _, trial := range r.trials {
-		if trial.verdict == nil {
-			group.Go(func() { trial.verdict = rig.Poll(ctx, func() error { return trial.caughtUp(ctx) }) })
+		if trial.failure == nil {
+			group.Go(func() { trial.failure = rig.Poll(ctx, func() error { return trial.caughtUp(ctx) }) })
 		}
 	}
 	group.Wait()

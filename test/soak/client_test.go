@@ -28,13 +28,13 @@ type client struct {
 	version  string
 
 	mu      sync.Mutex
-	objects shelf
+	objects objectSet
 	stale   bool // a list is due
 	hangUp  context.CancelFunc
 }
 
 func newClient(s *subject, resource string) (*client, error) {
-	cfg, err := clientcmd.BuildConfigFromFlags("", filepath.Join(s.dir, "door", "kubeconfig"))
+	cfg, err := clientcmd.BuildConfigFromFlags("", filepath.Join(s.dir, "proxy", "kubeconfig"))
 	if err != nil {
 		return nil, err
 	}
@@ -43,7 +43,7 @@ func newClient(s *subject, resource string) (*client, error) {
 		return nil, err
 	}
 	return &client{
-		subject: s, resource: resource, objects: shelf{}, stale: true,
+		subject: s, resource: resource, objects: objectSet{}, stale: true,
 		api: api.Resource(kinds[resource].Resource).Namespace(s.orders.Namespace),
 	}, nil
 }
@@ -53,7 +53,7 @@ func (c *client) run(ctx context.Context) {
 		err := c.attempt(ctx)
 		if apierrors.IsResourceExpired(err) || apierrors.IsGone(err) || apierrors.IsTimeout(err) {
 			if c.subject.ends == nil {
-				c.subject.complain(fmt.Errorf("%w: the client of %s got an error that the proxy can heal: %w", check.ErrComplete, c.resource, err))
+				c.subject.addProblem(fmt.Errorf("%w: the client of %s got an error that the proxy can heal: %w", check.ErrComplete, c.resource, err))
 			}
 			c.listAgain()
 		}
@@ -139,7 +139,7 @@ func (c *client) take(typ check.Type, o *unstructured.Unstructured, listed bool)
 	c.subject.addEvent(c.resource, check.Event{Change: changeOf(typ, o), Inferred: listed})
 }
 
-func (c *client) view() shelf {
+func (c *client) view() objectSet {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return maps.Clone(c.objects)

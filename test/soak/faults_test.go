@@ -7,60 +7,59 @@ import (
 	"github.com/steadywatch/steadywatch/faults"
 )
 
-// harm is what a subject can no longer be held to. Each level includes those
-// before it.
-type harm int
+// A loss is what a fault may cost a subject. Each level includes those before it.
+type loss int
 
 const (
-	harmless harm = iota // every change must come as itself
+	lossless loss = iota // every change must come as itself
 	gap                  // the net difference will do
 	withheld             // and the subject cannot know which events to mark
 )
 
-// A mishap is faults that are injected, and lifted, together.
-type mishap struct {
+// A pathFault has faults that are injected, and lifted, together.
+type pathFault struct {
 	faults []faults.Fault
-	aim    []faults.Rule
-	harm   harm
+	rules  []faults.Rule
+	loss   loss
 
 	// counted limits it to a few firings. The others last for seconds.
 	counted bool
 
-	// severs says that an answer which the fault proxy has sent may never arrive.
-	severs bool
+	// losesAnswers says that an answer which the fault proxy has sent may never arrive.
+	losesAnswers bool
 }
 
 func of(f ...faults.Fault) []faults.Fault { return f }
 
 var (
-	anew    = []faults.Rule{faults.Interrupt()}
-	watches = []faults.Rule{faults.Watches()}
-	custom  = []faults.Rule{faults.Resource(widgets)}
+	interrupting = []faults.Rule{faults.Interrupt()}
+	watches      = []faults.Rule{faults.Watches()}
+	custom       = []faults.Rule{faults.Resource(widgets)}
 
-	// A streaming list that ends well and lacks an object is a lie that nobody can see through.
+	// A streaming list that ends well and lacks an object is wrong in a way that nobody can detect.
 	noList = []faults.Rule{faults.Matching(func(r faults.Request) bool { return !r.IsStreamingList() })}
 )
 
-// mishaps has every fault but WrongType, which is a fault of an object and not of
+// pathFaults has every fault but WrongType, which is a fault of an object and not of
 // the path. Those of lists and discovery come with one that calls for such a request.
-var mishaps = []mishap{
-	{faults: of(faults.Status(http.StatusInternalServerError)), aim: anew},
-	{faults: of(faults.Status(http.StatusServiceUnavailable)), aim: anew},
-	{faults: of(faults.Status(http.StatusUnauthorized)), aim: anew},
-	{faults: of(faults.Status(http.StatusForbidden)), aim: anew},
-	{faults: of(faults.Throttle(2 * time.Second)), aim: anew},
-	{faults: of(faults.EmptyBody()), aim: anew},
-	{faults: of(faults.NoHeaders()), aim: anew, counted: true},
-	{faults: of(faults.ShortTimeout(time.Second)), aim: anew},
-	{faults: of(faults.NotFound()), aim: anew},
-	{faults: of(faults.StaleDiscovery(), faults.NotFound()), aim: anew, counted: true},
-	{faults: of(faults.FailingDiscovery(), faults.NotFound()), aim: anew, counted: true},
-	{faults: of(faults.HangingDiscovery(), faults.NotFound()), aim: anew, counted: true},
+var pathFaults = []pathFault{
+	{faults: of(faults.Status(http.StatusInternalServerError)), rules: interrupting},
+	{faults: of(faults.Status(http.StatusServiceUnavailable)), rules: interrupting},
+	{faults: of(faults.Status(http.StatusUnauthorized)), rules: interrupting},
+	{faults: of(faults.Status(http.StatusForbidden)), rules: interrupting},
+	{faults: of(faults.Throttle(2 * time.Second)), rules: interrupting},
+	{faults: of(faults.EmptyBody()), rules: interrupting},
+	{faults: of(faults.NoHeaders()), rules: interrupting, counted: true},
+	{faults: of(faults.ShortTimeout(time.Second)), rules: interrupting},
+	{faults: of(faults.NotFound()), rules: interrupting},
+	{faults: of(faults.StaleDiscovery(), faults.NotFound()), rules: interrupting, counted: true},
+	{faults: of(faults.FailingDiscovery(), faults.NotFound()), rules: interrupting, counted: true},
+	{faults: of(faults.HangingDiscovery(), faults.NotFound()), rules: interrupting, counted: true},
 
-	{faults: of(faults.Refuse()), severs: true},
-	{faults: of(faults.Reset()), counted: true, severs: true},
-	{faults: of(faults.DeadConnection()), severs: true},
-	{faults: of(faults.FrozenBackend()), severs: true},
+	{faults: of(faults.Refuse()), losesAnswers: true},
+	{faults: of(faults.Reset()), counted: true, losesAnswers: true},
+	{faults: of(faults.DeadConnection()), losesAnswers: true},
+	{faults: of(faults.FrozenBackend()), losesAnswers: true},
 
 	{faults: of(faults.CleanClose()), counted: true},
 	{faults: of(faults.ResetStream()), counted: true},
@@ -70,7 +69,7 @@ var mishaps = []mishap{
 	{faults: of(faults.Stall()), counted: true},
 	{faults: of(faults.StallAfter(300)), counted: true},
 	{faults: of(faults.Garbage()), counted: true},
-	{faults: of(faults.PartialEvent(), faults.ResetStream()), aim: watches, counted: true},
+	{faults: of(faults.PartialEvent(), faults.ResetStream()), rules: watches, counted: true},
 	{faults: of(faults.RepeatEvents())},
 	{faults: of(faults.BareBookmark())},
 
@@ -78,20 +77,20 @@ var mishaps = []mishap{
 	{faults: of(faults.Buffer(4096))},
 	{faults: of(faults.Latency(400 * time.Millisecond))},
 
-	{faults: of(faults.ExpiredEvent()), harm: gap},
-	{faults: of(faults.ExpiredStatus()), harm: gap},
-	{faults: of(faults.ExpiredEvent(), faults.NoStreamingLists()), harm: gap},
-	{faults: of(faults.ExpiredEvent(), faults.NoStreamingLists(), faults.EmptyContinue()), aim: custom, harm: gap},
-	{faults: of(faults.ExpiredEvent(), faults.NoStreamingLists(), faults.ExpiredContinue(), faults.EmptyPage()), harm: gap},
-	{faults: of(faults.VersionTooLarge()), aim: anew, counted: true, harm: gap},
-	{faults: of(faults.Mute()), harm: gap},
-	{faults: of(faults.DropEvents()), aim: noList, counted: true, harm: withheld},
+	{faults: of(faults.ExpiredEvent()), loss: gap},
+	{faults: of(faults.ExpiredStatus()), loss: gap},
+	{faults: of(faults.ExpiredEvent(), faults.NoStreamingLists()), loss: gap},
+	{faults: of(faults.ExpiredEvent(), faults.NoStreamingLists(), faults.EmptyContinue()), rules: custom, loss: gap},
+	{faults: of(faults.ExpiredEvent(), faults.NoStreamingLists(), faults.ExpiredContinue(), faults.EmptyPage()), loss: gap},
+	{faults: of(faults.VersionTooLarge()), rules: interrupting, counted: true, loss: gap},
+	{faults: of(faults.Mute()), loss: gap},
+	{faults: of(faults.DropEvents()), rules: noList, counted: true, loss: withheld},
 }
 
 // blackouts let no sign of life through, so they must be reported.
-var blackouts = []mishap{
-	{faults: of(faults.Refuse()), severs: true},
-	{faults: of(faults.Status(http.StatusServiceUnavailable)), aim: anew},
+var blackouts = []pathFault{
+	{faults: of(faults.Refuse()), losesAnswers: true},
+	{faults: of(faults.Status(http.StatusServiceUnavailable)), rules: interrupting},
 	{faults: of(faults.Stall())},
 	{faults: of(faults.NoHeaders(), faults.Stall())},
 }

@@ -12,7 +12,7 @@ import (
 
 var noon = time.Date(2026, 1, 1, 12, 0, 0, 0, time.UTC)
 
-func TestTheJudgeOfConduct(t *testing.T) {
+func TestTheChecksOfHealthAndPace(t *testing.T) {
 	at := func(seconds int) time.Time { return noon.Add(time.Duration(seconds) * time.Second) }
 	blackout := span{From: noon, To: at(18)}
 	during := func(s check.Sample) error {
@@ -48,7 +48,7 @@ func TestTheJudgeOfConduct(t *testing.T) {
 
 func TestASeedFixesTheSchedule(t *testing.T) {
 	plan := func(seed uint64, round int) (string, []step) {
-		s := planner{seed: seed, silence: 12 * time.Second, storm: 20 * time.Second, upsets: usualUpsets}.plan(round)
+		s := planner{seed: seed, silence: 12 * time.Second, faultTime: 20 * time.Second, serverFaults: usualServerFaults}.plan(round)
 		return s.String(), s.steps
 	}
 	text, steps := plan(7, 3)

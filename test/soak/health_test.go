@@ -29,9 +29,9 @@ func loud(samples []check.Sample, blackout span, limit time.Duration) (tried boo
 	return timeline.Outages != nil, check.Loud(timeline)
 }
 
-// persistent checks that a stream is live again after a storm, and still is.
-func persistent(samples []check.Sample, storm span) error {
-	return check.Persistent(check.Timeline{Outages: []check.Outage{storm}, Samples: samples[max(0, len(samples)-1):]}, 3*rig.Patience)
+// persistent checks that a stream is live again after the faults, and still is.
+func persistent(samples []check.Sample, faultTime span) error {
+	return check.Persistent(check.Timeline{Outages: []check.Outage{faultTime}, Samples: samples[max(0, len(samples)-1):]}, 3*rig.Timeout)
 }
 
 // polite judges the pace of each stream, and of each document of discovery. A

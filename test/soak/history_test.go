@@ -31,7 +31,7 @@ type history struct {
 	streams  map[string]*stream
 	requests []faults.Request // that have ended
 	log      []string
-	troubles []error // that need no checker
+	problems []error // that need no checker
 }
 
 func (h *history) locked(do func()) {
@@ -47,7 +47,7 @@ func (h *history) stream(resource string) (s stream) {
 	return s
 }
 
-func (h *history) complain(err error) { h.locked(func() { h.troubles = append(h.troubles, err) }) }
+func (h *history) addProblem(err error) { h.locked(func() { h.problems = append(h.problems, err) }) }
 
 func (h *history) addEvent(resource string, e check.Event) {
 	e.At = time.Now()
@@ -67,7 +67,7 @@ func (h *history) addRequest(request faults.Request) {
 func (h *history) addOutput(text []byte) {
 	var l line[metav1.PartialObjectMetadata]
 	if err := json.Unmarshal(text, &l); err != nil || l.Error != "" || l.Object == nil {
-		h.complain(errors.Join(fmt.Errorf("a line is no sound event: %s", text), err))
+		h.addProblem(errors.Join(fmt.Errorf("a line is no valid event: %s", text), err))
 		return
 	}
 	e := check.Event{Change: changeOf(l.Type, l.Object), ID: l.ID, Initial: l.Initial, Inferred: l.Inferred}

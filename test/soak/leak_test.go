@@ -38,7 +38,7 @@ func leak(_ http.ResponseWriter, r *http.Request) {
 
 func TestAPlantedLeakIsFound(t *testing.T) {
 	began := time.Now()
-	s := newSubject(t, cast[0], plane.Namespace(t), rig.DefaultMaxSilence)
+	s := newSubject(t, roles[0], plane.Namespace(t), rig.DefaultMaxSilence)
 	rig.Await(t, func() error { return persistent(s.stream(configMaps).samples, span{From: began, To: began}) })
 	for _, c := range []struct {
 		what string

@@ -1,9 +1,9 @@
 // Package soak runs a seeded campaign of writes and overlapping faults against a
 // real control plane, through the library, follow and the proxy.
 //
-// A campaign is made of rounds. In a round's storm, a world of objects is written
+// A campaign is made of rounds. In a round's fault phase, objects are written
 // while faults hit each subject's path, subjects are killed, and the server is
-// restarted, compacted or restored. In the calm that follows, every subject must
+// restarted, compacted or restored. In the recovery that follows, every subject must
 // catch up. Then the round is judged, and forgotten.
 package soak
 
@@ -47,9 +47,9 @@ func TestMain(m *testing.M) {
 
 func TestSoak(t *testing.T) {
 	brief := *leastTime == 0 && *leastFaults == 0
-	p := planner{seed: *seed, silence: 12 * time.Second, storm: 20 * time.Second, upsets: usualUpsets}
+	p := planner{seed: *seed, silence: 12 * time.Second, faultTime: 20 * time.Second, serverFaults: usualServerFaults}
 	if brief {
-		p.silence, p.storm, p.upsets = 6*time.Second, 5*time.Second, briefUpsets
+		p.silence, p.faultTime, p.serverFaults = 6*time.Second, 5*time.Second, briefServerFaults
 	}
 	switch {
 	case p.seed != 0:
@@ -62,8 +62,8 @@ func TestSoak(t *testing.T) {
 
 	c := newCampaign(t, p)
 	defer func() { t.Log(c.summary()) }()
-	for c.tally.rounds < 2 || time.Since(c.began) < *leastTime || c.tally.fired() < *leastFaults {
-		c.play(p.plan(c.tally.rounds + 1))
+	for c.totals.rounds < 2 || time.Since(c.began) < *leastTime || c.totals.fired() < *leastFaults {
+		c.play(p.plan(c.totals.rounds + 1))
 	}
 	if brief {
 		return // Two rounds show no trend.

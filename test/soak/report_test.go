@@ -11,41 +11,41 @@ import (
 	"github.com/steadywatch/steadywatch/faults"
 )
 
-// A tally is all that is kept of the rounds.
-type tally struct {
-	rounds      int
-	faults      map[string]int // each injection counts once, and only if it fired
-	subjects    map[string]*score
-	longestCalm time.Duration
-	worstLag    time.Duration
+// totals is all that is kept of the rounds.
+type totals struct {
+	rounds          int
+	faults          map[string]int // each injection counts once, and only if it fired
+	subjects        map[string]*score
+	longestRecovery time.Duration
+	worstLag        time.Duration
 }
 
 type score struct {
-	events, inferred, void int
-	lossless, blind        int // rounds
-	blackouts              int
+	events, inferred, undone int
+	lossless, cannotHeal     int // rounds
+	blackouts                int
 }
 
-func newTally() tally {
-	t := tally{faults: map[string]int{}, subjects: map[string]*score{}}
-	for _, role := range cast {
+func newTotals() totals {
+	t := totals{faults: map[string]int{}, subjects: map[string]*score{}}
+	for _, role := range roles {
 		t.subjects[role.name] = new(score)
 	}
 	return t
 }
 
-func (t *tally) fired() (n int) {
+func (t *totals) fired() (n int) {
 	for _, count := range t.faults {
 		n += count
 	}
 	return n
 }
 
-func (t *tally) add(r *round, lag time.Duration) {
-	t.rounds, t.longestCalm, t.worstLag = r.round, max(t.longestCalm, time.Since(r.To)), max(t.worstLag, lag)
+func (t *totals) add(r *round, lag time.Duration) {
+	t.rounds, t.longestRecovery, t.worstLag = r.round, max(t.longestRecovery, time.Since(r.To)), max(t.worstLag, lag)
 	for _, step := range r.steps {
-		if step.upset != "" && step.upset != snapshot {
-			t.faults[string(step.upset)]++
+		if step.serverFault != "" && step.serverFault != snapshot {
+			t.faults[string(step.serverFault)]++
 		}
 	}
 	for _, trial := range r.trials {
@@ -62,13 +62,13 @@ func (t *tally) add(r *round, lag time.Duration) {
 }
 
 func (s *score) add(t *trial) {
-	s.void += t.void
+	s.undone += t.undone
 	s.blackouts += t.blackouts
-	if t.harm() == harmless {
+	if t.loss() == lossless {
 		s.lossless++
 	}
-	if t.blind() {
-		s.blind++
+	if t.cannotHeal() {
+		s.cannotHeal++
 	}
 	for _, stream := range t.judged {
 		for _, e := range stream.events {
@@ -81,18 +81,18 @@ func (s *score) add(t *trial) {
 
 func (c *campaign) summary() string {
 	var b strings.Builder
-	t := &c.tally
-	fmt.Fprintf(&b, "seed %d: %v, %d rounds, %d faults, %d writes; the longest calm took %v, and the worst lag was %v\n",
+	t := &c.totals
+	fmt.Fprintf(&b, "seed %d: %v, %d rounds, %d faults, %d writes; the longest recovery took %v, and the worst lag was %v\n",
 		c.seed, time.Since(c.began).Round(time.Second), t.rounds, t.fired(), c.world.writes,
-		t.longestCalm.Round(time.Millisecond), t.worstLag.Round(time.Millisecond))
+		t.longestRecovery.Round(time.Millisecond), t.worstLag.Round(time.Millisecond))
 	for _, name := range slices.Sorted(maps.Keys(t.faults)) {
 		fmt.Fprintf(&b, "%6d %s\n", t.faults[name], name)
 	}
 	table := tabwriter.NewWriter(&b, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "subject\tevents\tinferred\tundone by a crash\tlossless rounds\tblind rounds\tblackouts reported\tearly\tlate")
+	fmt.Fprintln(table, "subject\tevents\tinferred\tundone by a crash\tlossless rounds\tunhealable rounds\tblackouts reported\tearly\tlate")
 	for _, subject := range c.subjects {
 		s := t.subjects[subject.name]
-		fmt.Fprintf(table, "%s\t%d\t%d\t%d\t%d\t%d\t%d\t", subject.name, s.events, s.inferred, s.void, s.lossless, s.blind, s.blackouts)
+		fmt.Fprintf(table, "%s\t%d\t%d\t%d\t%d\t%d\t%d\t", subject.name, s.events, s.inferred, s.undone, s.lossless, s.cannotHeal, s.blackouts)
 		if subject.usage == nil {
 			fmt.Fprintln(table, "-\t-")
 			continue
@@ -108,15 +108,15 @@ func (c *campaign) summary() string {
 func (c *campaign) report(r *round, err error) string {
 	var b strings.Builder
 	fmt.Fprintf(&b, "seed %d, round %d: %v\nreplay it with SOAK='-seed %d'\n", c.seed, r.round, err, c.seed)
-	fmt.Fprintf(&b, "the storm was from %s to %s:\n%v", clock(r.From), clock(r.To), r.schedule)
+	fmt.Fprintf(&b, "the faults were from %s to %s:\n%v", clock(r.From), clock(r.To), r.schedule)
 	for _, t := range r.trials {
-		if t.verdict == nil {
+		if t.failure == nil {
 			t.locked(func() { section(&b, t.name+": the end of its log", t.log[max(0, len(t.log)-5):]) })
 			continue
 		}
-		fmt.Fprintf(&b, "=== %s FAILED: %v\n", t.name, t.verdict)
+		fmt.Fprintf(&b, "=== %s FAILED: %v\n", t.name, t.failure)
 		for _, resource := range t.resources {
-			section(&b, "the writes to "+resource, c.world.truths[resource].Written)
+			section(&b, "the writes to "+resource, c.world.rounds[resource].Written)
 			var events []string
 			for _, e := range t.stream(resource).events {
 				events = append(events, fmt.Sprintf("%s %v id=%.8s initial=%t inferred=%t last=%t", clock(e.At), e.Change, e.ID, e.Initial, e.Inferred, e.BeforeCrash))

@@ -48,7 +48,7 @@ type role struct {
 
 var eitherEnd = []os.Signal{syscall.SIGKILL, syscall.SIGTERM}
 
-var cast = []role{
+var roles = []role{
 	{name: "library/protobuf", program: typedLibrary, resources: []string{configMaps}},
 	{name: "library/json+keep+store", program: jsonLibrary, resources: []string{widgets, secrets}, keep: true, store: true, reruns: true},
 	{name: "library/metadata+store", program: metadataLibrary, resources: []string{configMaps, widgets}, http1: true, store: true, ends: eitherEnd},

@@ -11,22 +11,22 @@ import (
 	"time"
 )
 
-// An upset happens to the server, and so to all subjects at once.
-type upset string
+// A serverFault happens to the server, and so to all subjects at once.
+type serverFault string
 
 const (
-	snapshot      upset = "snapshot"
-	compaction    upset = "compaction"
-	restart       upset = "apiserver restart"
-	restore       upset = "etcd restore"
-	bumpedRestore upset = "etcd restore with a bump"
+	snapshot      serverFault = "snapshot"
+	compaction    serverFault = "compaction"
+	restart       serverFault = "apiserver restart"
+	restore       serverFault = "etcd restore"
+	bumpedRestore serverFault = "etcd restore with a bump"
 )
 
-func (u upset) restores() bool { return u == restore || u == bumpedRestore }
+func (u serverFault) restores() bool { return u == restore || u == bumpedRestore }
 
-// usualUpsets spares about half the rounds, since only there must every change come.
-func usualUpsets(r *rand.Rand, _ int) []upset {
-	return pick(r, [][]upset{
+// usualServerFaults leaves out about half the rounds, since only there must every change come.
+func usualServerFaults(r *rand.Rand, _ int) []serverFault {
+	return pick(r, [][]serverFault{
 		nil, nil, nil, nil, nil, nil,
 		{compaction},
 		{compaction, compaction},
@@ -38,38 +38,38 @@ func usualUpsets(r *rand.Rand, _ int) []upset {
 	})
 }
 
-func briefUpsets(_ *rand.Rand, round int) []upset {
+func briefServerFaults(_ *rand.Rand, round int) []serverFault {
 	if round == 1 {
 		return nil
 	}
-	return []upset{snapshot, compaction, restore}
+	return []serverFault{snapshot, compaction, restore}
 }
 
-// A schedule is all that is done in one storm. Times count from its start.
+// A schedule is all that is done in one fault phase. Times count from its start.
 type schedule struct {
-	round   int
-	storm   time.Duration
-	steps   []step   // in order of time
-	ordeals []ordeal // one for each of the cast
+	round     int
+	faultTime time.Duration
+	steps     []step        // in order of time
+	plans     []subjectPlan // one for each role
 }
 
-// A step is an upset or a write. They are taken one at a time, so the fate of a
-// write is never in doubt, and those that an upset has held up come in a burst.
+// A step is a serverFault or a write. They are taken one at a time, so the result of a
+// write is never in doubt, and those that a serverFault has held up come in a burst.
 type step struct {
-	at    time.Duration
-	upset upset
-	write intent
+	at          time.Duration
+	serverFault serverFault
+	write       writeSpec
 }
 
-// An ordeal is what happens to one subject.
-type ordeal struct {
-	blows    []blow
-	signals  []signal // in order of time
-	blackout bool     // the only blow outlasts MaxSilence
+// A subjectPlan is what will happen to one subject.
+type subjectPlan struct {
+	injections []injection
+	signals    []signal // in order of time
+	blackout   bool     // the only injection outlasts MaxSilence
 }
 
-type blow struct {
-	mishap
+type injection struct {
+	pathFault
 	at, lasts time.Duration
 	times     int // if it is counted
 }
@@ -81,56 +81,56 @@ type signal struct {
 
 // A planner derives each round from the seed and the round's number alone.
 type planner struct {
-	seed    uint64
-	silence time.Duration // the subjects' MaxSilence
-	storm   time.Duration
-	upsets  func(r *rand.Rand, round int) []upset
+	seed         uint64
+	silence      time.Duration // the subjects' MaxSilence
+	faultTime    time.Duration
+	serverFaults func(r *rand.Rand, round int) []serverFault
 }
 
 func (p planner) plan(round int) schedule {
 	r := rand.New(rand.NewPCG(p.seed, uint64(round)))
-	s := schedule{round: round, storm: p.storm}
+	s := schedule{round: round, faultTime: p.faultTime}
 
-	upsets := p.upsets(r, round)
-	for i, at := range moments(r, len(upsets), 0, p.storm*3/4) {
-		s.steps = append(s.steps, step{at: at, upset: upsets[i]})
+	serverFaults := p.serverFaults(r, round)
+	for i, at := range moments(r, len(serverFaults), 0, p.faultTime*3/4) {
+		s.steps = append(s.steps, step{at: at, serverFault: serverFaults[i]})
 	}
 	for _, resource := range resources {
 		// A quiet stream hides other bugs than a busy one.
 		perSecond := pick(r, []float64{0, 0.3, 2, 4, 6})
-		for _, at := range moments(r, int(perSecond*p.storm.Seconds()), 0, p.storm) {
-			s.steps = append(s.steps, step{at: at, write: intent{resource, fmt.Sprint("object-", r.IntN(names)), pick(r, verbs), r.IntN(2) == 0}})
+		for _, at := range moments(r, int(perSecond*p.faultTime.Seconds()), 0, p.faultTime) {
+			s.steps = append(s.steps, step{at: at, write: writeSpec{resource, fmt.Sprint("object-", r.IntN(names)), pick(r, verbs), r.IntN(2) == 0}})
 		}
 	}
 	slices.SortStableFunc(s.steps, func(a, b step) int { return cmp.Compare(a.at, b.at) })
-	for _, role := range cast {
-		s.ordeals = append(s.ordeals, p.ordeal(r, role))
+	for _, role := range roles {
+		s.plans = append(s.plans, p.subjectPlan(r, role))
 	}
 	return s
 }
 
-func (p planner) ordeal(r *rand.Rand, role role) (o ordeal) {
-	if lasts := p.storm * 9 / 10; lasts > p.silence+slack && r.IntN(8) == 0 {
-		return ordeal{blackout: true, blows: []blow{{mishap: pick(r, blackouts), at: p.storm - lasts, lasts: lasts}}}
+func (p planner) subjectPlan(r *rand.Rand, role role) (o subjectPlan) {
+	if lasts := p.faultTime * 9 / 10; lasts > p.silence+slack && r.IntN(8) == 0 {
+		return subjectPlan{blackout: true, injections: []injection{{pathFault: pick(r, blackouts), at: p.faultTime - lasts, lasts: lasts}}}
 	}
-	choice := mishaps
+	choice := pathFaults
 	if r.IntN(2) == 0 { // Otherwise few rounds would have to bring every change.
-		choice = slices.DeleteFunc(slices.Clone(mishaps), func(m mishap) bool { return m.harm != harmless })
+		choice = slices.DeleteFunc(slices.Clone(pathFaults), func(m pathFault) bool { return m.loss != lossless })
 	}
-	for _, at := range moments(r, 2+r.IntN(4), 0, p.storm*3/4) {
-		lasts := min(between(r, time.Second, p.storm*2/5), p.storm-at)
-		o.blows = append(o.blows, blow{pick(r, choice), at, lasts, 1 + r.IntN(3)})
+	for _, at := range moments(r, 2+r.IntN(4), 0, p.faultTime*3/4) {
+		lasts := min(between(r, time.Second, p.faultTime*2/5), p.faultTime-at)
+		o.injections = append(o.injections, injection{pick(r, choice), at, lasts, 1 + r.IntN(3)})
 	}
-	down := func() time.Duration { return between(r, 0, p.storm/5) }
+	down := func() time.Duration { return between(r, 0, p.faultTime/5) }
 	switch {
 	case role.reruns:
-		o.signals = []signal{{Signal: syscall.SIGHUP, at: between(r, 0, p.storm)}}
+		o.signals = []signal{{Signal: syscall.SIGHUP, at: between(r, 0, p.faultTime)}}
 	case role.ends != nil:
 		if r.IntN(3) == 0 {
-			o.signals = append(o.signals, signal{syscall.SIGTERM, between(r, 0, p.storm/4), down()})
+			o.signals = append(o.signals, signal{syscall.SIGTERM, between(r, 0, p.faultTime/4), down()})
 		}
 		// A crash comes late, so that it cannot undo a round that has been judged.
-		o.signals = append(o.signals, signal{pick(r, role.ends), between(r, p.storm*3/5, p.storm*4/5), down()})
+		o.signals = append(o.signals, signal{pick(r, role.ends), between(r, p.faultTime*3/5, p.faultTime*4/5), down()})
 	}
 	return o
 }
@@ -151,31 +151,31 @@ func moments(r *rand.Rand, n int, from, to time.Duration) []time.Duration {
 }
 
 func (s schedule) restores() bool {
-	return slices.ContainsFunc(s.steps, func(st step) bool { return st.upset.restores() })
+	return slices.ContainsFunc(s.steps, func(st step) bool { return st.serverFault.restores() })
 }
 
-func (s schedule) upsets() bool {
-	return slices.ContainsFunc(s.steps, func(st step) bool { return st.upset != "" })
+func (s schedule) serverFaults() bool {
+	return slices.ContainsFunc(s.steps, func(st step) bool { return st.serverFault != "" })
 }
 
 // String leaves out the writes, which a failure shows as they were made.
 func (s schedule) String() string {
 	var b strings.Builder
 	for _, st := range s.steps {
-		if st.upset != "" {
-			fmt.Fprintf(&b, "the server, at %v: %s\n", st.at, st.upset)
+		if st.serverFault != "" {
+			fmt.Fprintf(&b, "the server, at %v: %s\n", st.at, st.serverFault)
 		}
 	}
-	for i, o := range s.ordeals {
-		for _, blow := range o.blows {
-			fmt.Fprintf(&b, "%s, at %v: %v for %v", cast[i].name, blow.at, blow.faults, blow.lasts)
-			if blow.counted {
-				fmt.Fprintf(&b, ", up to %d times", blow.times)
+	for i, o := range s.plans {
+		for _, injection := range o.injections {
+			fmt.Fprintf(&b, "%s, at %v: %v for %v", roles[i].name, injection.at, injection.faults, injection.lasts)
+			if injection.counted {
+				fmt.Fprintf(&b, ", up to %d times", injection.times)
 			}
 			b.WriteByte('\n')
 		}
 		for _, signal := range o.signals {
-			fmt.Fprintf(&b, "%s, at %v: %v, and away for %v\n", cast[i].name, signal.at, signal.Signal, signal.down)
+			fmt.Fprintf(&b, "%s, at %v: %v, and away for %v\n", roles[i].name, signal.at, signal.Signal, signal.down)
 		}
 	}
 	return b.String()

@@ -94,7 +94,7 @@ func (s *subject) command(ctx context.Context) (*exec.Cmd, error) {
 	}
 	switch s.program {
 	case proxyCommand:
-		args = append(args, "--dir=door")
+		args = append(args, "--dir=proxy")
 	case followCommand:
 		args = append(args, strings.Join(o.Resources, ","), "-n", o.Namespace, "-l", selector, "-o=json", "--keep-objects="+strconv.FormatBool(o.Keep))
 		if o.Store {
@@ -117,7 +117,7 @@ func (s *subject) command(ctx context.Context) (*exec.Cmd, error) {
 
 var serving = regexp.MustCompile(`"serving health and metrics".*"address":"([^"]+)"`)
 
-// start returns once the process serves, and so heeds signals.
+// start returns once the process serves, and so handles signals.
 func (s *subject) start(ctx context.Context) (err error) {
 	if s.cmd, err = s.command(ctx); err != nil {
 		return err
@@ -166,7 +166,7 @@ func (s *subject) receive(ctx context.Context, sig signal) error {
 	s.address.Store(nil)
 	select {
 	case <-s.process.Done():
-	case <-time.After(rig.Patience):
+	case <-time.After(rig.Timeout):
 		return fmt.Errorf("%s does not end", s.name)
 	}
 	switch status := s.cmd.ProcessState.ExitCode(); {
@@ -188,7 +188,7 @@ func (s *subject) get(ctx context.Context, route string) ([]byte, error) {
 	if address == nil {
 		return nil, errors.New("it is not running")
 	}
-	ctx, cancel := context.WithTimeout(ctx, rig.Patience)
+	ctx, cancel := context.WithTimeout(ctx, rig.Timeout)
 	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+*address+route, nil)
 	if err != nil {
@@ -203,7 +203,7 @@ func (s *subject) get(ctx context.Context, route string) ([]byte, error) {
 	return io.ReadAll(response.Body)
 }
 
-// sample reads the time first, so that a delay here is not blamed on the subject.
+// sample reads the time first, so that a delay here does not count against the subject.
 // A subject that never answers is never seen to be live.
 func (s *subject) sample(ctx context.Context) {
 	at := time.Now()

@@ -18,7 +18,7 @@ import (
 // A trial is one subject in one round.
 type trial struct {
 	*subject
-	ordeal
+	subjectPlan
 	campaign *campaign
 	round    *round
 
@@ -26,34 +26,34 @@ type trial struct {
 	restarts []span
 	runs     []time.Time // when each began, but for the first
 
-	verdict   error
+	failure   error
 	judged    map[string]stream // by resource
-	void      int               // events that a crash undid
+	undone    int               // events that a crash undid
 	blackouts int               // streams that had to report one
 }
 
-func (t *trial) harm() harm {
-	worst := harmless
-	if t.round.upsets() || t.round.round == 0 {
+func (t *trial) loss() loss {
+	worst := lossless
+	if t.round.serverFaults() || t.round.round == 0 {
 		worst = gap
 	}
 	for _, h := range t.hits {
 		if h.fired != nil {
-			worst = max(worst, h.harm)
+			worst = max(worst, h.loss)
 		}
 	}
 	return worst
 }
 
-// blind says that the proxy may be unable to mend this round. Once restarted it no
+// cannotHeal says that the proxy may be unable to heal this round. Once restarted it no
 // longer knows what a client has seen, so it cannot audit, nor find a restore that
 // new writes have hidden. Its clients then list again, and only their view is judged.
-func (t *trial) blind() bool {
-	return t.program == proxyCommand && t.ends != nil && (t.round.restores() || t.harm() == withheld)
+func (t *trial) cannotHeal() bool {
+	return t.program == proxyCommand && t.ends != nil && (t.round.restores() || t.loss() == withheld)
 }
 
-func (t *trial) beginCalm() {
-	if t.blind() {
+func (t *trial) beginRecovery() {
+	if t.cannotHeal() {
 		for _, c := range t.clients {
 			c.listAgain()
 		}
@@ -67,13 +67,13 @@ func (t *trial) lag() time.Duration { return time.Duration(t.campaign.lag.Load()
 const commitDelay = 3 * time.Second
 
 func (t *trial) judge(resource string, events []check.Event) (undone int, _ error) {
-	round, harm := *t.campaign.world.truths[resource], t.harm()
+	round, loss := *t.campaign.world.rounds[resource], t.loss()
 	round.Continued, round.KeepObjects, round.When = true, t.keep, t.when
 	round.Exceptions = check.Exceptions{
-		Gap:         harm >= gap,
-		Hidden:      harm == withheld,
+		Gap:         loss >= gap,
+		Hidden:      loss == withheld,
 		Unmarked:    t.program == proxyCommand,
-		OldUnsaved:  harm >= gap && resource == secrets && t.store,
+		OldUnsaved:  loss >= gap && resource == secrets && t.store,
 		RestoredAt:  t.round.restoredAt,
 		CommitDelay: commitDelay + t.lag(),
 	}
@@ -86,21 +86,21 @@ func (t *trial) caughtUp(ctx context.Context) error {
 		return check.Persistent(check.Timeline{Ended: true, Err: err}, 0)
 	}
 	views := t.compareViews(ctx) // First, so that the events taken next include all that led there.
-	t.judged, t.void = map[string]stream{}, 0
+	t.judged, t.undone = map[string]stream{}, 0
 	for _, resource := range t.resources {
 		s := t.stream(resource)
 		t.judged[resource] = s
 		if err := persistent(s.samples, t.round.span); err != nil {
 			return fmt.Errorf("%s: %w", resource, err)
 		}
-		if t.blind() {
+		if t.cannotHeal() {
 			continue
 		}
-		void, err := t.judge(resource, s.events)
+		undone, err := t.judge(resource, s.events)
 		if err != nil {
 			return fmt.Errorf("%s: %w", resource, err)
 		}
-		t.void += void
+		t.undone += undone
 	}
 	return views
 }
@@ -139,10 +139,10 @@ func (t *trial) compareViews(ctx context.Context) error {
 	return nil
 }
 
-// watching reports whether the last fences came on a watch.
+// watching reports whether the last markers came on a watch.
 func (t *trial) watching() bool {
 	for _, s := range t.judged {
-		if last := s.events[len(s.events)-1]; last.Name != fence || last.Inferred || last.Initial {
+		if last := s.events[len(s.events)-1]; last.Name != marker || last.Inferred || last.Initial {
 			return false
 		}
 	}
@@ -158,48 +158,48 @@ func (t *trial) conclude(ctx context.Context) {
 		}
 		tried, err := loud(s.samples, blackout, t.orders.Silence+slack+t.lag())
 		if err != nil {
-			t.complain(fmt.Errorf("%s: %w", resource, err))
+			t.addProblem(fmt.Errorf("%s: %w", resource, err))
 		} else if tried {
 			t.blackouts++
 		}
 	}
 	t.locked(func() {
-		t.verdict = errors.Join(t.verdict, errors.Join(t.troubles...), polite(t.requests, t.runs, len(t.resources), t.heard))
+		t.failure = errors.Join(t.failure, errors.Join(t.problems...), polite(t.requests, t.runs, len(t.resources), t.received))
 	})
 	if t.ends == nil {
-		t.verdict = errors.Join(t.verdict, t.measure(ctx))
+		t.failure = errors.Join(t.failure, t.measure(ctx))
 	}
 }
 
-// heard reports whether the Retry-After of an answer binds the next such request.
-func (t *trial) heard(r faults.Request) bool {
+// received reports whether the Retry-After of an answer holds for the next such request.
+func (t *trial) received(r faults.Request) bool {
 	switch {
 	case r.EndedBy == faults.ByClient, len(r.Faults) > 1:
 		return false
 	case t.program == proxyCommand && (r.Resource.GroupResource().String() == t.renewed || t.ends != nil):
 		return false // The next request may be the client's own.
 	}
-	deaf := slices.Clone(t.restarts)
+	unreachable := slices.Clone(t.restarts)
 	for _, h := range t.hits {
-		if h.severs {
-			deaf = append(deaf, span{From: h.From, To: h.To.Add(t.orders.Silence / 2)})
+		if h.losesAnswers {
+			unreachable = append(unreachable, span{From: h.From, To: h.To.Add(t.orders.Silence / 2)})
 		}
 	}
-	return !slices.ContainsFunc(deaf, func(s span) bool {
+	return !slices.ContainsFunc(unreachable, func(s span) bool {
 		return r.Start.Add(r.RetryAfter+t.lag()).After(s.From) && r.Start.Before(s.To.Add(slack))
 	})
 }
 
-// forget keeps what has come since the verdict, for the next round to explain.
+// forget keeps what has come since the round was judged, for the next round to explain.
 func (t *trial) forget() {
 	t.locked(func() {
 		for resource, s := range t.streams {
 			judged := len(t.judged[resource].events)
-			if t.verdict != nil {
+			if t.failure != nil {
 				judged = len(s.events)
 			}
 			*s = stream{events: slices.Clone(s.events[judged:])}
 		}
-		t.requests, t.log, t.troubles = nil, nil, nil
+		t.requests, t.log, t.problems = nil, nil, nil
 	})
 }

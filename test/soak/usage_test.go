@@ -24,7 +24,7 @@ const (
 	heapSlack       = 512 << 10
 )
 
-// usage is what a process holds in a calm.
+// usage is what a process holds after a recovery.
 type usage struct{ goroutines, descriptors, heap int64 }
 
 func (u usage) String() string {

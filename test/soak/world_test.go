@@ -20,8 +20,8 @@ import (
 
 const (
 	selector = "shown=true"
-	names    = 10 // of each resource, beside "still" and the fence
-	fence    = "fence"
+	names    = 10 // of each resource, beside "still" and the marker
+	marker   = "marker"
 )
 
 var widgetCRD = controlplane.CRD{Group: "soak.example.com", Kind: "Widget", Versions: []string{"v1"}}
@@ -44,8 +44,8 @@ const (
 
 var verbs = []verb{update, update, update, update, relabel, remove, recreate, expire}
 
-// An intent is a write. Whatever its verb, it creates an object that is missing.
-type intent struct {
+// A writeSpec is a planned write. Whatever its verb, it creates an object that is missing.
+type writeSpec struct {
 	resource, name string
 	verb           verb
 	ready          bool // what When looks at
@@ -67,29 +67,29 @@ func changeOf(typ check.Type, o metav1.Object) check.Change {
 	return check.Change{Type: typ, Name: o.GetName(), UID: string(o.GetUID()), ResourceVersion: version + "#" + serialOf(o)}
 }
 
-// shelf is the objects of one resource by name, whether selected or not.
-type shelf map[string]*unstructured.Unstructured
+// objectSet is the objects of one resource by name, whether selected or not.
+type objectSet map[string]*unstructured.Unstructured
 
 // world writes straight to the server, and knows what that means to a subject.
 type world struct {
 	namespace string
-	shelves   map[string]shelf
-	truths    map[string]*check.Round
+	objects   map[string]objectSet
+	rounds    map[string]*check.Round
 	writes    int
 
 	backup   string
-	backedUp map[string]shelf
+	backedUp map[string]objectSet
 	restored bool
 }
 
 func newWorld(t *testing.T) *world {
 	t.Helper()
 	plane.InstallCRD(t, widgetCRD)
-	w := &world{namespace: plane.Namespace(t), shelves: map[string]shelf{}, truths: map[string]*check.Round{}}
+	w := &world{namespace: plane.Namespace(t), objects: map[string]objectSet{}, rounds: map[string]*check.Round{}}
 	for _, resource := range resources {
-		w.shelves[resource], w.truths[resource] = shelf{}, new(check.Round)
+		w.objects[resource], w.rounds[resource] = objectSet{}, new(check.Round)
 		for _, name := range []string{"still", "object-0", "object-1", "object-2"} {
-			rig.Must(t, w.write(t.Context(), intent{resource: resource, name: name}))
+			rig.Must(t, w.write(t.Context(), writeSpec{resource: resource, name: name}))
 		}
 	}
 	return w
@@ -98,15 +98,15 @@ func newWorld(t *testing.T) *world {
 // forget begins a round.
 func (w *world) forget() {
 	w.restored = false
-	for resource, objects := range w.shelves {
-		w.truths[resource] = new(check.Round)
+	for resource, objects := range w.objects {
+		w.rounds[resource] = new(check.Round)
 		w.recordAll(resource, nil, objects)
-		w.truths[resource].Before = len(w.truths[resource].Written)
+		w.rounds[resource].Before = len(w.rounds[resource].Written)
 	}
 }
 
-func (w *world) write(ctx context.Context, in intent) error {
-	kind, old := kinds[in.resource], w.shelves[in.resource][in.name]
+func (w *world) write(ctx context.Context, in writeSpec) error {
+	kind, old := kinds[in.resource], w.objects[in.resource][in.name]
 	if old != nil && in.verb == expire {
 		return w.expire(ctx, in.resource, in.name)
 	}
@@ -117,7 +117,7 @@ func (w *world) write(ctx context.Context, in intent) error {
 		}
 		w.writes++
 		w.record(in.resource, old, nil)
-		delete(w.shelves[in.resource], in.name)
+		delete(w.objects[in.resource], in.name)
 		if old = nil; in.verb == remove {
 			return nil
 		}
@@ -143,13 +143,13 @@ func (w *world) write(ctx context.Context, in intent) error {
 		return fmt.Errorf("write %+v: %w", in, err)
 	}
 	w.record(in.resource, old, next)
-	w.shelves[in.resource][in.name] = next
+	w.objects[in.resource][in.name] = next
 	return nil
 }
 
 // expire deletes an object, and up to three whose names follow.
 func (w *world) expire(ctx context.Context, resource, first string) error {
-	objects := w.shelves[resource]
+	objects := w.objects[resource]
 	names := slices.DeleteFunc(slices.Sorted(maps.Keys(objects)), func(name string) bool { return name < first || name == "still" })
 	names = names[:min(len(names), 4)]
 	for _, name := range names {
@@ -165,7 +165,7 @@ func isShown(o *unstructured.Unstructured) bool { return o != nil && o.GetLabels
 // record notes how one name has changed, as seen through the selector.
 func (w *world) record(resource string, from, to *unstructured.Unstructured) {
 	note := func(typ check.Type, o *unstructured.Unstructured) {
-		t := w.truths[resource]
+		t := w.rounds[resource]
 		t.Written = append(t.Written, check.Write{Change: changeOf(typ, o), Ready: typ != check.Deleted && isReady(o), AfterRestore: w.restored})
 	}
 	switch {
@@ -182,7 +182,7 @@ func (w *world) record(resource string, from, to *unstructured.Unstructured) {
 	}
 }
 
-func (w *world) recordAll(resource string, from, to shelf) {
+func (w *world) recordAll(resource string, from, to objectSet) {
 	all := slices.AppendSeq(slices.Collect(maps.Keys(from)), maps.Keys(to))
 	slices.Sort(all)
 	for _, name := range slices.Compact(all) {
@@ -190,26 +190,26 @@ func (w *world) recordAll(resource string, from, to shelf) {
 	}
 }
 
-// raiseFences makes a change to each resource that every subject must report.
-func (w *world) raiseFences(ctx context.Context) (err error) {
+// writeMarkers makes a change to each resource that every subject must report.
+func (w *world) writeMarkers(ctx context.Context) (err error) {
 	for _, resource := range resources {
-		err = errors.Join(err, w.write(ctx, intent{resource, fence, recreate, true}))
+		err = errors.Join(err, w.write(ctx, writeSpec{resource, marker, recreate, true}))
 	}
 	return err
 }
 
-func (w *world) suffer(ctx context.Context, u upset) (err error) {
+func (w *world) cause(ctx context.Context, u serverFault) (err error) {
 	switch u {
 	case snapshot:
-		w.backedUp = map[string]shelf{}
-		for resource, objects := range w.shelves {
+		w.backedUp = map[string]objectSet{}
+		for resource, objects := range w.objects {
 			w.backedUp[resource] = maps.Clone(objects)
 		}
 		w.backup, err = plane.Snapshot(ctx)
 		return err
 	case compaction:
 		// etcd refuses to compact one revision twice.
-		if err := w.write(ctx, intent{resource: secrets, name: "object-0"}); err != nil {
+		if err := w.write(ctx, writeSpec{resource: secrets, name: "object-0"}); err != nil {
 			return err
 		}
 		return plane.Compact(ctx)
@@ -231,17 +231,17 @@ func (w *world) suffer(ctx context.Context, u upset) (err error) {
 
 // restore is recorded as the changes that undo what was lost.
 func (w *world) restore(ctx context.Context, bump uint64) error {
-	for resource, objects := range w.shelves {
+	for resource, objects := range w.objects {
 		w.recordAll(resource, objects, w.backedUp[resource])
 	}
-	w.shelves, w.restored = w.backedUp, true
+	w.objects, w.restored = w.backedUp, true
 	return errors.Join(plane.Restore(ctx, w.backup, bump), os.Remove(w.backup))
 }
 
 // selection gives the version of each selected object, by name.
 func (w *world) selection(resource string) map[string]string {
 	versions := map[string]string{}
-	for name, o := range w.shelves[resource] {
+	for name, o := range w.objects[resource] {
 		if isShown(o) {
 			versions[name] = changeOf(check.Added, o).ResourceVersion
 		}

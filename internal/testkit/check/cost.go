@@ -76,7 +76,7 @@ func PoliteByStream(requests []Request, restarts []time.Time) (err error) {
 }
 
 // PoliteWhenIdle checks the requests of a period in which nothing happened:
-// about one each half maxSilence, with a quarter to spare for jitter.
+// about one each half maxSilence, and a quarter more for jitter.
 func PoliteWhenIdle(requests []Request, period, maxSilence time.Duration) error {
 	expected := int(period / (maxSilence / 2))
 	if most := expected + expected/4 + 1; len(requests) > most {

@@ -12,7 +12,7 @@ func second(n int) time.Time { return time.Unix(int64(n), 0) }
 
 func TestLoudAndPersistent(t *testing.T) {
 	for name, tc := range map[string]struct {
-		spoil            func(*check.Timeline)
+		damage           func(*check.Timeline)
 		loud, persistent error
 	}{
 		"sound":             {func(*check.Timeline) {}, nil, nil},
@@ -35,7 +35,7 @@ func TestLoudAndPersistent(t *testing.T) {
 					{At: second(105), Live: true, LastProof: second(104)},
 				},
 			}
-			tc.spoil(&line)
+			tc.damage(&line)
 			if err := check.Loud(line); !errors.Is(err, tc.loud) {
 				t.Errorf("Loud = %v, want %v", err, tc.loud)
 			}

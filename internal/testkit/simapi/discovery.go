@@ -137,7 +137,7 @@ func (g group) legacyGroup() metav1.APIGroup {
 func (g group) legacyResources() metav1.APIResourceList {
 	list := metav1.APIResourceList{TypeMeta: legacyKind("APIResourceList"), GroupVersion: g.String()}
 	for _, r := range g.resources {
-		// The subresource has its parent's kind, which a resolver must see past.
+		// The subresource has its parent's kind, which a resolver must ignore.
 		list.APIResources = append(list.APIResources, metav1.APIResource{
 			Name: r.Plural, SingularName: strings.ToLower(r.Kind), ShortNames: r.ShortNames,
 			Kind: r.Kind, Namespaced: !r.ClusterScoped, Verbs: r.verbs(),

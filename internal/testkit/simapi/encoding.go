@@ -96,7 +96,7 @@ func (f format) object(r Resource, body *unstructured.Unstructured) runtime.Obje
 	return o
 }
 
-// list keeps the server's habits: built-in items have no kind, and a custom list
+// list does as the server does: built-in items have no kind, and a custom list
 // has its metadata after the items, with "continue" even when that is empty.
 func (f format) list(r Resource, objects []*object, version, next string) runtime.Object {
 	kind := f.kind(r)

@@ -15,7 +15,7 @@ type Resource struct {
 	ClusterScoped bool
 	Fields        []string // what a field selector may name, beside name and namespace
 
-	// Aggregated makes it behave as a careless extension server: versions look
+	// Aggregated makes it behave as a minimal extension server: versions look
 	// like x7, there are no bookmarks or streaming lists, and every watch begins
 	// by replaying all objects as ADDED.
 	Aggregated bool

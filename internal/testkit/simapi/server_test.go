@@ -146,10 +146,10 @@ func TestResume(t *testing.T) {
 		}
 		testkit.Equal(t, strings.Join(written, ", "), "ADDED a@6, MODIFIED a@7, ADDED b@8, DELETED b@6, MODIFIED a@6, ADDED c@7")
 
-		careless := simapi.Widgets
-		careless.Aggregated = true
-		s.Install(careless)
-		testkit.Equal(t, from(careless, s.Put(careless, "shop/w")), "ADDED w@x9")
+		minimal := simapi.Widgets
+		minimal.Aggregated = true
+		s.Install(minimal)
+		testkit.Equal(t, from(minimal, s.Put(minimal, "shop/w")), "ADDED w@x9")
 	})
 }
 

@@ -28,7 +28,7 @@ type write struct {
 	revision      int64
 	key           string
 	before, after *object
-	lost          bool // no watch hears of it
+	lost          bool // no watch gets it
 }
 
 // A collection holds the objects of one resource.

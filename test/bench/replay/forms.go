@@ -31,17 +31,17 @@ func ReadPod(path string) (pod corev1.Pod, _ error) {
 	return pod, err
 }
 
-// stencil is an encoded object with three numbers to fill in.
-type stencil struct {
+// template is an encoded object with three numbers to fill in.
+type template struct {
 	bytes              []byte
 	name, uid, version int
 }
 
-func newStencil(b []byte) stencil {
-	return stencil{b, bytes.Index(b, []byte(nameMark)), bytes.Index(b, []byte(uidMark)), bytes.Index(b, []byte(versionMark))}
+func newTemplate(b []byte) template {
+	return template{b, bytes.Index(b, []byte(nameMark)), bytes.Index(b, []byte(uidMark)), bytes.Index(b, []byte(versionMark))}
 }
 
-func (s stencil) append(b []byte, object, change int) []byte {
+func (s template) append(b []byte, object, change int) []byte {
 	start := len(b)
 	b = append(b, s.bytes...)
 	var scratch [16]byte
@@ -56,7 +56,7 @@ func (s stencil) append(b []byte, object, change int) []byte {
 type form struct {
 	typ                   metav1.TypeMeta
 	protobuf              bool
-	item, added, modified stencil
+	item, added, modified template
 }
 
 type formKey struct {
@@ -85,8 +85,8 @@ func newForms(pod corev1.Pod) map[formKey]*form {
 }
 
 func newForm(typ metav1.TypeMeta, item, object []byte) *form {
-	f := &form{typ: typ, protobuf: object[0] != '{', item: newStencil(item)}
-	f.added, f.modified = newStencil(f.frame("ADDED", object)), newStencil(f.frame("MODIFIED", object))
+	f := &form{typ: typ, protobuf: object[0] != '{', item: newTemplate(item)}
+	f.added, f.modified = newTemplate(f.frame("ADDED", object)), newTemplate(f.frame("MODIFIED", object))
 	return f
 }
 

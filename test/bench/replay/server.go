@@ -121,7 +121,7 @@ func number(r *http.Request, name string) int {
 
 func (r *response) write(b []byte) { _, _ = r.out.Write(b) }
 
-func (r *response) send(s stencil, change int) {
+func (r *response) send(s template, change int) {
 	r.scratch = s.append(r.scratch[:0], r.history.Object(change), change)
 	r.write(r.scratch)
 }

@@ -1,0 +1,44 @@
+package steadywatch_test
+
+import (
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/internal/testkit"
+)
+
+type podOptions = steadywatch.Options[corev1.Pod]
+
+func TestNewNamesTheMistake(t *testing.T) {
+	for cause, damage := range map[string]func(*podOptions){
+		"Resources":          func(o *podOptions) { o.Resources = nil },
+		"resource":           func(o *podOptions) { o.Resources = []string{""} },
+		"one resource":       func(o *podOptions) { o.Resources = []string{"pods", "configmaps"} },
+		`"Shop"`:             func(o *podOptions) { o.Namespaces = []string{"Shop"} },
+		`"../secrets"`:       func(o *podOptions) { o.Namespaces = []string{"../secrets"} },
+		"NamespaceSelector":  func(o *podOptions) { o.Namespaces, o.NamespaceSelector = []string{"shop"}, "team=a" },
+		"namespace selector": func(o *podOptions) { o.NamespaceSelector = "team in" },
+		"label selector":     func(o *podOptions) { o.LabelSelector = "app in (" },
+		"field selector":     func(o *podOptions) { o.FieldSelector = "spec.nodeName" },
+		"MaxSilence":         func(o *podOptions) { o.MaxSilence = time.Second },
+		"MaxHandlerTime":     func(o *podOptions) { o.MaxHandlerTime = -1 },
+		"FlushEvery":         func(o *podOptions) { o.FlushEvery = -1 },
+		"OnChange": func(o *podOptions) {
+			o.When = func(*corev1.Pod) bool { return true }
+			o.OnChange = func(p *corev1.Pod) any { return p.Spec }
+		},
+	} {
+		opts := podOptions{Resources: []string{"pods"}}
+		damage(&opts)
+		_, err := steadywatch.New(&rest.Config{Host: "https://127.0.0.1:1"}, opts)
+		testkit.Mentions(t, err, cause)
+	}
+	for _, config := range []*rest.Config{nil, {}} {
+		_, err := steadywatch.New(config, podOptions{Resources: []string{"pods"}})
+		testkit.Mentions(t, err, "config")
+	}
+}

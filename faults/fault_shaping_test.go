@@ -5,13 +5,14 @@ import (
 	"time"
 
 	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 )
 
 func TestShortTimeoutHasTheServerEndAWatch(t *testing.T) {
 	forEachEncoding(t, func(b *fixture) {
 		b.Inject(faults.ShortTimeout(3 * time.Second))
-		equal(b.t, b.watch("resourceVersion=2"), "end @3s")
-		equal(b.t, b.last().EndedBy, faults.ByServer)
+		testkit.Equal(b.t, b.watch("resourceVersion=2"), "end @3s")
+		testkit.Equal(b.t, b.last().EndedBy, faults.ByServer)
 	})
 }
 
@@ -19,15 +20,15 @@ func TestPartialEventNeedsNoChange(t *testing.T) {
 	forEachEncoding(t, func(b *fixture) {
 		b.Inject(faults.PartialEvent())
 		b.Inject(faults.CleanClose())
-		equal(b.t, b.watch("resourceVersion=2"), "undecodable @0s")
+		testkit.Equal(b.t, b.watch("resourceVersion=2"), "undecodable @0s")
 	})
 }
 
 func TestEmptyPageComesBeforeTheWholeList(t *testing.T) {
 	forEachEncoding(t, func(b *fixture) {
 		b.Inject(faults.EmptyPage())
-		equal(b.t, b.list("limit=5"), "0 items at 2")
-		equal(b.t, b.list("limit=5&continue=faults-first-page"), "2 items at 2")
-		equal(b.t, b.list(""), "2 items at 2")
+		testkit.Equal(b.t, b.list("limit=5"), "0 items at 2")
+		testkit.Equal(b.t, b.list("limit=5&continue=faults-first-page"), "2 items at 2")
+		testkit.Equal(b.t, b.list(""), "2 items at 2")
 	})
 }

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 )
 
 func TestFaultsHitAnOpenWatch(t *testing.T) {
@@ -47,13 +48,13 @@ func TestFaultsHitAnOpenWatch(t *testing.T) {
 		t.Run(c.fault.String(), func(t *testing.T) {
 			forEachEncoding(t, func(b *fixture) {
 				story, in := b.watchThrough(c.fault, faults.Once())
-				equal(b.t, story, c.want)
-				equal(b.t, in.Fired(), 1)
+				testkit.Equal(b.t, story, c.want)
+				testkit.Equal(b.t, in.Fired(), 1)
 				r := b.last()
-				equal(b.t, r.Faults, []string{c.fault.String()})
-				equal(b.t, r.LastResourceVersion, c.last)
+				testkit.Equal(b.t, r.Faults, []string{c.fault.String()})
+				testkit.Equal(b.t, r.LastResourceVersion, c.last)
 				if c.by != "" {
-					equal(b.t, r.EndedBy, c.by)
+					testkit.Equal(b.t, r.EndedBy, c.by)
 				}
 			})
 		})
@@ -91,12 +92,12 @@ func TestFaultsHitNewRequests(t *testing.T) {
 		t.Run(c.fault.String(), func(t *testing.T) {
 			forEachEncoding(t, func(b *fixture) {
 				in := b.Inject(c.fault)
-				equal(b.t, b.list(""), c.list)
-				equal(b.t, b.watch("resourceVersion=1"), c.watch)
-				check(b.t, in.Wait(b.t.Context()))
+				testkit.Equal(b.t, b.list(""), c.list)
+				testkit.Equal(b.t, b.watch("resourceVersion=1"), c.watch)
+				testkit.Must(b.t, in.Wait(b.t.Context()))
 				in.Lift()
-				equal(b.t, b.list(""), listed)
-				equal(b.t, b.watch("resourceVersion=1"), watched)
+				testkit.Equal(b.t, b.list(""), listed)
+				testkit.Equal(b.t, b.watch("resourceVersion=1"), watched)
 			})
 		})
 	}
@@ -105,13 +106,13 @@ func TestFaultsHitNewRequests(t *testing.T) {
 func TestRefuseResetsOpenConnections(t *testing.T) {
 	forEachEncoding(t, func(b *fixture) {
 		story, in := b.watchThrough(faults.Refuse(), faults.Times(2))
-		equal(b.t, story, "reset @1s")
-		equal(b.t, b.last().EndedBy, faults.ByFault)
-		equal(b.t, b.list(""), "no answer: refused")
-		equal(b.t, b.last().Verb, faults.VerbDial)
-		equal(b.t, b.list(""), "no answer: refused")
-		equal(b.t, b.list(""), "4 items at 4")
-		equal(b.t, in.Fired(), 2)
+		testkit.Equal(b.t, story, "reset @1s")
+		testkit.Equal(b.t, b.last().EndedBy, faults.ByFault)
+		testkit.Equal(b.t, b.list(""), "no answer: refused")
+		testkit.Equal(b.t, b.last().Verb, faults.VerbDial)
+		testkit.Equal(b.t, b.list(""), "no answer: refused")
+		testkit.Equal(b.t, b.list(""), "4 items at 4")
+		testkit.Equal(b.t, in.Fired(), 2)
 	})
 }
 
@@ -129,10 +130,10 @@ func TestPingsFindADeadConnectionButNotAFrozenBackend(t *testing.T) {
 			withDefaults(t, func(b *fixture) {
 				b.watchThrough(c.fault, faults.Watches())
 				time.Sleep(time.Minute) // past the ping, and short of the idle timeout
-				equal(b.t, b.list(""), c.want)
-				equal(b.t, b.last().Connection, c.connection)
+				testkit.Equal(b.t, b.list(""), c.want)
+				testkit.Equal(b.t, b.last().Connection, c.connection)
 				b.client = clientFor(b.t, b.Config())
-				equal(b.t, b.list(""), "4 items at 4")
+				testkit.Equal(b.t, b.list(""), "4 items at 4")
 			})
 		})
 	}
@@ -154,12 +155,12 @@ func TestExpiryLastsUntilTheClientHasANewerVersion(t *testing.T) {
 			t.Run(c.fault.String()+" "+name, func(t *testing.T) {
 				forEachEncoding(t, func(b *fixture) {
 					story, _ := b.watchThrough(c.fault, faults.Watches())
-					equal(b.t, story, c.open)
-					equal(b.t, b.watch("resourceVersion=2"), c.gone)
-					equal(b.t, b.watch("resourceVersion=2"), c.gone)
+					testkit.Equal(b.t, story, c.open)
+					testkit.Equal(b.t, b.watch("resourceVersion=2"), c.gone)
+					testkit.Equal(b.t, b.watch("resourceVersion=2"), c.gone)
 					relist(b)
-					equal(b.t, b.watch("resourceVersion=4"), "end @10s")
-					equal(b.t, b.watch("resourceVersion=3"), c.gone)
+					testkit.Equal(b.t, b.watch("resourceVersion=4"), "end @10s")
+					testkit.Equal(b.t, b.watch("resourceVersion=3"), c.gone)
 				})
 			})
 		}
@@ -169,34 +170,34 @@ func TestExpiryLastsUntilTheClientHasANewerVersion(t *testing.T) {
 func TestExpiredStatusReachesAClientThatIsUpToDate(t *testing.T) {
 	withDefaults(t, func(b *fixture) {
 		time.AfterFunc(time.Second, func() { b.Inject(faults.ExpiredStatus()) })
-		equal(b.t, b.watch("resourceVersion=2"), "end @1s")
+		testkit.Equal(b.t, b.watch("resourceVersion=2"), "end @1s")
 		b.list("limit=1")
-		equal(b.t, b.watch("resourceVersion=2"), "410 Expired")
+		testkit.Equal(b.t, b.watch("resourceVersion=2"), "410 Expired")
 		b.list("")
-		equal(b.t, b.watch("resourceVersion=2"), "end @10s")
+		testkit.Equal(b.t, b.watch("resourceVersion=2"), "end @10s")
 	})
 }
 
 func TestExpiredContinueSkipsTheFirstPage(t *testing.T) {
 	withDefaults(t, func(b *fixture) {
 		b.Inject(faults.ExpiredContinue())
-		equal(b.t, b.list("limit=1&continue="), "2 items at 2")
-		equal(b.t, b.list("limit=1&continue=abc"), "410 Expired")
+		testkit.Equal(b.t, b.list("limit=1&continue="), "2 items at 2")
+		testkit.Equal(b.t, b.list("limit=1&continue=abc"), "410 Expired")
 	})
 }
 
 func TestNoStreamingListsSkipsWatches(t *testing.T) {
 	withDefaults(t, func(b *fixture) {
 		b.Inject(faults.NoStreamingLists())
-		equal(b.t, b.watch("sendInitialEvents=true"), "422 Invalid")
-		equal(b.t, b.watch("resourceVersion=2"), "end @10s")
+		testkit.Equal(b.t, b.watch("sendInitialEvents=true"), "422 Invalid")
+		testkit.Equal(b.t, b.watch("resourceVersion=2"), "end @10s")
 	})
 }
 
 func TestBareBookmarkWaitsForTheEndOfInitialEvents(t *testing.T) {
 	forEachEncoding(t, func(b *fixture) {
 		b.Inject(faults.BareBookmark())
-		equal(b.t, b.watch("sendInitialEvents=true"), "ADDED 1 @0s, ADDED 2 @0s, BOOKMARK 2 @0s, BOOKMARK 2 @0s, end @10s")
+		testkit.Equal(b.t, b.watch("sendInitialEvents=true"), "ADDED 1 @0s, ADDED 2 @0s, BOOKMARK 2 @0s, BOOKMARK 2 @0s, end @10s")
 	})
 }
 
@@ -204,7 +205,7 @@ func TestThrottleRoundsRetryAfterUp(t *testing.T) {
 	withDefaults(t, func(b *fixture) {
 		b.Inject(faults.Throttle(1500 * time.Millisecond))
 		b.list("")
-		equal(b.t, b.last().RetryAfter, 2*time.Second)
+		testkit.Equal(b.t, b.last().RetryAfter, 2*time.Second)
 	})
 }
 
@@ -237,9 +238,9 @@ func TestSplitChunksSplitsCharacters(t *testing.T) {
 		b.Inject(faults.SplitChunks(1000))
 		conn := dialTLS(b.t, b.Config())
 		_, err := io.WriteString(conn, "GET "+configMaps+" HTTP/1.1\r\nHost: x\r\nConnection: close\r\nAuthorization: Bearer "+b.Config().BearerToken+"\r\n\r\n")
-		check(b.t, err)
+		testkit.Must(b.t, err)
 		raw, err := io.ReadAll(conn)
-		check(b.t, err)
+		testkit.Must(b.t, err)
 		if !bytes.Contains(raw, []byte("h\xc3\r\n")) || bytes.Contains(raw, []byte("世")) {
 			b.t.Errorf("characters arrived whole:\n%q", raw)
 		}
@@ -275,11 +276,11 @@ func TestDiscoveryFaults(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			withDefaults(t, func(b *fixture) {
 				in := b.Inject(c.fault)
-				equal(b.t, b.list(""), "2 items at 2")
+				testkit.Equal(b.t, b.list(""), "2 items at 2")
 				got := []string{b.ask("/apis", summarize), b.ask("/apis/example.com/v1", summarize), b.ask("/apis/example.org/v1", summarize)}
 				b.info.MediaType = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
-				equal(b.t, append(got, b.ask("/apis", summarize)), c.want)
-				equal(b.t, in.Fired() > 0, name != "unknown name")
+				testkit.Equal(b.t, append(got, b.ask("/apis", summarize)), c.want)
+				testkit.Equal(b.t, in.Fired() > 0, name != "unknown name")
 			})
 		})
 	}
@@ -293,7 +294,7 @@ func TestMeaninglessArgumentsPanic(t *testing.T) {
 		"faults.For(0s): the argument must be at least 1ns":      func() { faults.For(0) },
 	} {
 		t.Run(want, func(t *testing.T) {
-			defer func() { equal[any](t, recover(), want) }()
+			defer func() { testkit.Equal[any](t, recover(), want) }()
 			call()
 		})
 	}

@@ -13,7 +13,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
 	"go.uber.org/goleak"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -23,6 +22,7 @@ import (
 	restwatch "k8s.io/client-go/rest/watch"
 
 	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -73,7 +73,7 @@ func withDefaults(t *testing.T, test func(*fixture)) {
 func start(t *testing.T, upstream *rest.Config, options faults.Options) *faults.Proxy {
 	t.Helper()
 	proxy, err := faults.Start(upstream, options)
-	check(t, err)
+	testkit.Must(t, err)
 	t.Cleanup(proxy.Close)
 	return proxy
 }
@@ -81,22 +81,8 @@ func start(t *testing.T, upstream *rest.Config, options faults.Options) *faults.
 func clientFor(t *testing.T, cfg *rest.Config) *http.Client {
 	t.Helper()
 	client, err := rest.HTTPClientFor(cfg)
-	check(t, err)
+	testkit.Must(t, err)
 	return client
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func equal[T any](t *testing.T, got, want T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Errorf("(-want +got):\n%s", diff)
-	}
 }
 
 // ask makes a request, and describes the answer with read if it is a 200.

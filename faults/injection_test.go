@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 )
 
 func TestRulesSelectRequests(t *testing.T) {
@@ -43,8 +44,8 @@ func TestRulesSelectRequests(t *testing.T) {
 					}
 					time.Sleep(time.Second)
 				}
-				equal(b.t, strings.Join(hit, " "), want)
-				equal(b.t, in.Fired(), len(hit))
+				testkit.Equal(b.t, strings.Join(hit, " "), want)
+				testkit.Equal(b.t, in.Fired(), len(hit))
 			})
 		})
 	}
@@ -53,8 +54,8 @@ func TestRulesSelectRequests(t *testing.T) {
 func TestInterruptMakesAWatchAskAgain(t *testing.T) {
 	withDefaults(t, func(b *fixture) {
 		story, in := b.watchThrough(faults.Status(503), faults.Once(), faults.Interrupt())
-		equal(b.t, story, "end @1s")
-		equal(b.t, b.watch("resourceVersion=2"), "503 ServiceUnavailable")
+		testkit.Equal(b.t, story, "end @1s")
+		testkit.Equal(b.t, b.watch("resourceVersion=2"), "503 ServiceUnavailable")
 		<-in.Done()
 	})
 }
@@ -65,8 +66,8 @@ func TestFaultsCombine(t *testing.T) {
 		b.Inject(faults.RepeatEvents())
 		b.Inject(faults.Latency(time.Second), faults.Watches())
 		story, _ := b.watchThrough(faults.DropEvents(), faults.Times(3))
-		equal(b.t, story, "ADDED 4 @4s, end @11s")
-		equal(b.t, b.last().Faults, []string{"latency", "repeat-events", "drop-events", "split-chunks"})
+		testkit.Equal(b.t, story, "ADDED 4 @4s, end @11s")
+		testkit.Equal(b.t, b.last().Faults, []string{"latency", "repeat-events", "drop-events", "split-chunks"})
 	})
 }
 
@@ -83,7 +84,7 @@ func TestLiftingReleasesDelaysAndRepairsNothing(t *testing.T) {
 		t.Run(c.fault.String(), func(t *testing.T) {
 			withDefaults(t, func(b *fixture) {
 				story, _ := b.watchThrough(c.fault, faults.For(1500*time.Millisecond))
-				equal(b.t, story, c.want)
+				testkit.Equal(b.t, story, c.want)
 			})
 		})
 	}
@@ -95,12 +96,12 @@ func TestWaitFailsForAFaultThatNeverFired(t *testing.T) {
 		b.list("")
 		ctx, cancel := context.WithTimeout(b.t.Context(), time.Minute)
 		defer cancel()
-		equal(b.t, errors.Is(in.Wait(ctx), context.DeadlineExceeded), true)
+		testkit.Equal(b.t, errors.Is(in.Wait(ctx), context.DeadlineExceeded), true)
 		in.Lift()
-		equal(b.t, in.Wait(b.t.Context()).Error(), "fault cut was lifted before it fired")
+		testkit.Equal(b.t, in.Wait(b.t.Context()).Error(), "fault cut was lifted before it fired")
 
 		in = b.Inject(faults.Stall())
 		b.Close()
-		equal(b.t, errors.Is(in.Wait(b.t.Context()), faults.ErrClosed), true)
+		testkit.Equal(b.t, errors.Is(in.Wait(b.t.Context()), faults.ErrClosed), true)
 	})
 }

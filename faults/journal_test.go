@@ -14,13 +14,14 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 )
 
 func TestRecordOfAWatch(t *testing.T) {
 	forEachEncoding(t, func(b *fixture) {
 		began := time.Now()
 		b.watchThrough(faults.RepeatEvents())
-		equal(b.t, b.last(), faults.Request{
+		testkit.Equal(b.t, b.last(), faults.Request{
 			ID: 2, Start: began, End: began.Add(10 * time.Second),
 			Connection: 1, Protocol: map[bool]string{true: "HTTP/1.1", false: "HTTP/2.0"}[b.http1],
 			Verb: faults.VerbWatch, Path: configMaps,
@@ -30,7 +31,7 @@ func TestRecordOfAWatch(t *testing.T) {
 			Status: 200, Events: 4, LastResourceVersion: "4", NewestChange: "4", EndedBy: faults.ByServer,
 			Faults: []string{"repeat-events"}, FaultAt: began.Add(2 * time.Second),
 		})
-		equal(b.t, b.Requests()[0].LastResourceVersion, "2")
+		testkit.Equal(b.t, b.Requests()[0].LastResourceVersion, "2")
 	})
 }
 
@@ -56,11 +57,11 @@ func TestAClientThatDisconnectsAtAListsLastByteHasReceivedIt(t *testing.T) {
 		b.Proxy = start(b.t, &rest.Config{Host: b.server.config().Host, Transport: lateEnd{b.server}}, faults.Options{InMemory: true})
 		b.client = clientFor(b.t, b.Config())
 		b.ask(configMaps, func(body io.Reader) string {
-			check(b.t, json.NewDecoder(body).Decode(new(json.RawMessage)))
+			testkit.Must(b.t, json.NewDecoder(body).Decode(new(json.RawMessage)))
 			return ""
 		})
 		time.Sleep(time.Minute)
-		equal(b.t, b.last().LastResourceVersion, "2")
+		testkit.Equal(b.t, b.last().LastResourceVersion, "2")
 	})
 }
 
@@ -71,9 +72,9 @@ func TestHistoryIsBoundedAndObserveSeesAll(t *testing.T) {
 		for range 10 {
 			b.list("")
 		}
-		equal(b.t, b.last().ID, 10)
-		equal(b.t, len(b.Requests()), 2)
-		equal(b.t, len(observed), 20)
+		testkit.Equal(b.t, b.last().ID, 10)
+		testkit.Equal(b.t, len(b.Requests()), 2)
+		testkit.Equal(b.t, len(observed), 20)
 	})
 }
 
@@ -81,11 +82,11 @@ func TestWaitForAndClose(t *testing.T) {
 	forEachEncoding(t, func(b *fixture) {
 		time.AfterFunc(time.Minute, func() { b.watch("resourceVersion=1") })
 		r, err := b.WaitFor(b.t.Context(), func(r faults.Request) bool { return r.LastResourceVersion == "2" })
-		check(b.t, err)
-		equal(b.t, r.End, time.Time{})
+		testkit.Must(b.t, err)
+		testkit.Equal(b.t, r.End, time.Time{})
 		b.Close()
-		equal(b.t, b.last().EndedBy, faults.ByClose)
+		testkit.Equal(b.t, b.last().EndedBy, faults.ByClose)
 		_, err = b.WaitFor(b.t.Context(), func(faults.Request) bool { return false })
-		equal(b.t, errors.Is(err, faults.ErrClosed), true)
+		testkit.Equal(b.t, errors.Is(err, faults.ErrClosed), true)
 	})
 }

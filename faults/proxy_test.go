@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 )
 
 // listen serves handler over TLS and HTTP/2 on loopback.
@@ -39,7 +40,7 @@ func echo(w http.ResponseWriter, r *http.Request) {
 func send(t *testing.T, cfg *rest.Config, method, path, body string) string {
 	t.Helper()
 	r, err := http.NewRequestWithContext(t.Context(), method, cfg.Host+path, strings.NewReader(body))
-	check(t, err)
+	testkit.Must(t, err)
 	response, err := clientFor(t, cfg).Do(r)
 	if err != nil {
 		return "no answer: " + outcome(err)
@@ -49,7 +50,7 @@ func send(t *testing.T, cfg *rest.Config, method, path, body string) string {
 		return response.Status
 	}
 	answer, err := io.ReadAll(response.Body)
-	check(t, err)
+	testkit.Must(t, err)
 	return string(answer)
 }
 
@@ -57,9 +58,9 @@ func send(t *testing.T, cfg *rest.Config, method, path, body string) string {
 func dialTLS(t *testing.T, cfg *rest.Config) *tls.Conn {
 	t.Helper()
 	raw, err := cfg.Dial(t.Context(), "tcp", strings.TrimPrefix(cfg.Host, "https://"))
-	check(t, err)
+	testkit.Must(t, err)
 	settings, err := rest.TLSConfigFor(cfg)
-	check(t, err)
+	testkit.Must(t, err)
 	settings.ServerName = "localhost"
 	conn := tls.Client(raw, settings)
 	t.Cleanup(func() { _ = conn.Close() })
@@ -71,28 +72,28 @@ func TestKubeconfigReachesTheServerWithTheUpstreamsCredentials(t *testing.T) {
 	upstream.Host += "/prefix"
 	proxy := start(t, upstream, faults.Options{Namespace: "shop"})
 	path := filepath.Join(t.TempDir(), "config")
-	check(t, proxy.WriteKubeconfig(path))
+	testkit.Must(t, proxy.WriteKubeconfig(path))
 	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(&clientcmd.ClientConfigLoadingRules{ExplicitPath: path}, nil)
 	cfg, err := loader.ClientConfig()
-	check(t, err)
+	testkit.Must(t, err)
 	namespace, _, _ := loader.Namespace()
-	equal(t, namespace, "shop")
+	testkit.Equal(t, namespace, "shop")
 
 	refuse := proxy.Inject(faults.Refuse())
-	equal(t, strings.HasPrefix(send(t, cfg, "GET", "/version", ""), "no answer"), true)
-	equal(t, send(t, proxy.Config(), "GET", "/version", ""), "no answer: refused")
-	equal(t, refuse.Fired(), 2)
+	testkit.Equal(t, strings.HasPrefix(send(t, cfg, "GET", "/version", ""), "no answer"), true)
+	testkit.Equal(t, send(t, proxy.Config(), "GET", "/version", ""), "no answer: refused")
+	testkit.Equal(t, refuse.Fired(), 2)
 	refuse.Lift()
-	equal(t, send(t, cfg, "PUT", "/api/v1/nodes/a%2Fb?dryRun=All", "body"), "PUT /prefix/api/v1/nodes/a%2Fb?dryRun=All [Bearer upstream-token] [] body")
+	testkit.Equal(t, send(t, cfg, "PUT", "/api/v1/nodes/a%2Fb?dryRun=All", "body"), "PUT /prefix/api/v1/nodes/a%2Fb?dryRun=All [Bearer upstream-token] [] body")
 }
 
 func TestNothingIsForwardedWithoutTheToken(t *testing.T) {
 	var reached atomic.Bool
 	cfg := start(t, listen(t, func(http.ResponseWriter, *http.Request) { reached.Store(true) }), faults.Options{}).Config()
 	for _, cfg.BearerToken = range []string{"", "upstream-token", cfg.BearerToken + "x"} {
-		equal(t, send(t, cfg, "GET", "/version", ""), "401 Unauthorized")
+		testkit.Equal(t, send(t, cfg, "GET", "/version", ""), "401 Unauthorized")
 	}
-	equal(t, reached.Load(), false)
+	testkit.Equal(t, reached.Load(), false)
 }
 
 func TestNoRequestGoesToAnotherHost(t *testing.T) {
@@ -113,11 +114,11 @@ func TestNoRequestGoesToAnotherHost(t *testing.T) {
 	} {
 		conn := dialTLS(t, cfg)
 		_, err := fmt.Fprintf(conn, "%s HTTP/1.1\r\nHost: %s\r\nAuthorization: Bearer %s\r\n\r\n", line, address, cfg.BearerToken)
-		check(t, err)
+		testkit.Must(t, err)
 		response, err := http.ReadResponse(bufio.NewReader(conn), nil)
-		check(t, err)
-		equal(t, response.StatusCode, want)
-		check(t, response.Body.Close())
+		testkit.Must(t, err)
+		testkit.Equal(t, response.StatusCode, want)
+		testkit.Must(t, response.Body.Close())
 	}
 }
 
@@ -126,16 +127,16 @@ func TestClientCannotReplaceTheUpstreamsImpersonation(t *testing.T) {
 	upstream.Impersonate.UserName = "viewer"
 	cfg := start(t, upstream, faults.Options{}).Config()
 	cfg.Impersonate.UserName = "admin"
-	equal(t, send(t, cfg, "GET", "/", ""), "GET / [Bearer upstream-token] [viewer] ")
+	testkit.Equal(t, send(t, cfg, "GET", "/", ""), "GET / [Bearer upstream-token] [viewer] ")
 }
 
 func TestForwardAuthorizationAddsNoCredentials(t *testing.T) {
 	cfg := start(t, listen(t, echo), faults.Options{ForwardAuthorization: true}).Config()
-	equal(t, send(t, cfg, "GET", "/", ""), "GET / [Bearer upstream-token] [] ")
+	testkit.Equal(t, send(t, cfg, "GET", "/", ""), "GET / [Bearer upstream-token] [] ")
 	cfg.BearerToken = "mine"
-	equal(t, send(t, cfg, "GET", "/", ""), "GET / [Bearer mine] [] ")
+	testkit.Equal(t, send(t, cfg, "GET", "/", ""), "GET / [Bearer mine] [] ")
 	cfg.BearerToken = ""
-	equal(t, send(t, cfg, "GET", "/", ""), "GET / [] [] ")
+	testkit.Equal(t, send(t, cfg, "GET", "/", ""), "GET / [] [] ")
 }
 
 func TestUpgradesPassThrough(t *testing.T) {
@@ -152,23 +153,23 @@ func TestUpgradesPassThrough(t *testing.T) {
 	conn := dialTLS(t, proxy.Config())
 	_, err := fmt.Fprintf(conn, "POST /api/v1/namespaces/shop/pods/a/exec?command=secret HTTP/1.1\r\nHost: x\r\n"+
 		"Connection: Upgrade\r\nUpgrade: SPDY/3.1\r\nAuthorization: Bearer %s\r\n\r\n", proxy.Config().BearerToken)
-	check(t, err)
+	testkit.Must(t, err)
 	reader := bufio.NewReader(conn)
 	response, err := http.ReadResponse(reader, nil)
-	check(t, err)
-	check(t, response.Body.Close())
+	testkit.Must(t, err)
+	testkit.Must(t, response.Body.Close())
 	_, err = io.WriteString(conn, "ping\n")
-	check(t, err)
+	testkit.Must(t, err)
 	line, err := reader.ReadString('\n')
-	check(t, err)
-	equal(t, line, "ping\n")
+	testkit.Must(t, err)
+	testkit.Equal(t, line, "ping\n")
 	r := proxy.Requests()[0]
-	equal(t, fmt.Sprint(r.Status, " ", r.Verb, " ", r.Subresource, " ", r.Query), "101 create exec map[]")
+	testkit.Equal(t, fmt.Sprint(r.Status, " ", r.Verb, " ", r.Subresource, " ", r.Query), "101 create exec map[]")
 }
 
 func TestAServerThatFailsIsABadGateway(t *testing.T) {
 	proxy := start(t, listen(t, func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }), faults.Options{})
-	equal(t, send(t, proxy.Config(), "GET", "/", ""), "502 Bad Gateway")
+	testkit.Equal(t, send(t, proxy.Config(), "GET", "/", ""), "502 Bad Gateway")
 }
 
 func TestStartNamesWhatIsWrong(t *testing.T) {

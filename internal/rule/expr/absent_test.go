@@ -5,6 +5,8 @@ import (
 	"testing"
 
 	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/steadywatch/steadywatch/internal/testkit"
 )
 
 // expect checks a condition on pod, and that ! negates it.
@@ -12,7 +14,7 @@ func expect(t *testing.T, source string, want bool) {
 	t.Helper()
 	for source, want := range map[string]bool{source: want, "!(" + source + ")": !want} {
 		log, logged := newLog()
-		if got := must(When(Options{Log: log}, source))(pod); got != want || logged.Len() > 0 {
+		if got := testkit.Value(When(Options{Log: log}, source))(pod); got != want || logged.Len() > 0 {
 			t.Errorf("%s is %v, want %v and no log: %s", source, got, want, logged)
 		}
 	}
@@ -111,7 +113,7 @@ func TestConditionsAgreeWithLabelSelectors(t *testing.T) {
 		`rank<2`:           `int(object.metadata.labels.rank) < 2`,
 		`team!=a,rank>0`:   `object.metadata.labels.team != "a" && int(object.metadata.labels.rank) > 0`,
 	} {
-		when := must(When(Options{}, source))
+		when := testkit.Value(When(Options{}, source))
 		for _, set := range []labels.Set{nil, {}, {"team": "a"}, {"team": "c", "rank": "2"}, {"team": ""}, {"rank": "1"}} {
 			var object struct {
 				Metadata struct {
@@ -119,7 +121,7 @@ func TestConditionsAgreeWithLabelSelectors(t *testing.T) {
 				} `json:"metadata"`
 			}
 			object.Metadata.Labels = set
-			if got, want := when(body(string(must(json.Marshal(object))))), must(labels.Parse(selector)).Matches(set); got != want {
+			if got, want := when(body(string(testkit.Value(json.Marshal(object))))), testkit.Value(labels.Parse(selector)).Matches(set); got != want {
 				t.Errorf("%s is %v for %v, and %s is %v", source, got, set, selector, want)
 			}
 		}

@@ -4,10 +4,12 @@ import (
 	"encoding/json"
 	"os"
 	"testing"
+
+	"github.com/steadywatch/steadywatch/internal/testkit"
 )
 
 func BenchmarkWhen(b *testing.B) {
-	pod := json.RawMessage(must(os.ReadFile("../../../test/testdata/pod.json")))
+	pod := json.RawMessage(testkit.Value(os.ReadFile("../../../test/testdata/pod.json")))
 	for _, c := range []struct{ name, source string }{
 		{"equal", `object.status.phase == "Succeeded"`},
 		{"absent", `object.metadata.labels.team != "infra"`},
@@ -16,7 +18,7 @@ func BenchmarkWhen(b *testing.B) {
 		{"loop", `lists.range(1000).map(i, i * 2).all(i, i >= 0)`},
 	} {
 		b.Run(c.name, func(b *testing.B) {
-			when := must(When(Options{}, c.source))
+			when := testkit.Value(When(Options{}, c.source))
 			b.ReportAllocs()
 			for b.Loop() {
 				when(&pod)

@@ -12,6 +12,8 @@ import (
 	"testing"
 
 	"github.com/google/cel-go/common/operators"
+
+	"github.com/steadywatch/steadywatch/internal/testkit"
 )
 
 // large is an object of a few times size bytes.
@@ -21,7 +23,7 @@ func large(size int) *json.RawMessage {
 		names[i] = fmt.Sprint("n", len(names)-i)
 		keys[names[i]] = i
 	}
-	return body(string(must(json.Marshal(map[string]any{
+	return body(string(testkit.Value(json.Marshal(map[string]any{
 		"metadata": map[string]string{"namespace": "shop", "name": "big", "resourceVersion": "7"},
 		"s":        strings.Repeat("x", size),
 		"names":    names,
@@ -75,7 +77,7 @@ func TestExpensiveExpressionsAreRefused(t *testing.T) {
 	} {
 		t.Run(fmt.Sprintf("%.60s", source), func(t *testing.T) {
 			log, logged := newLog()
-			value := must(OnChange(Options{Log: log}, source))
+			value := testkit.Value(OnChange(Options{Log: log}, source))
 			if bytes := allocated(func() { value(object) }); bytes > 256<<20 || !strings.Contains(logged.String(), `object=shop/big error="the cost limit`) {
 				t.Errorf("it allocates %d MB, and logs: %s", bytes>>20, logged)
 			}
@@ -86,7 +88,7 @@ func TestExpensiveExpressionsAreRefused(t *testing.T) {
 // A loop runs until its budget is spent, so these take a tenth of the iterations, with a
 // tenth of the budget and of the memory.
 func TestExpensiveLoopsAreStopped(t *testing.T) {
-	object, env := large(100_000), must(onChangeRole.environment())
+	object, env := large(100_000), testkit.Value(onChangeRole.environment())
 	for _, loop := range []string{
 		`map(n, object.s + n).size()`,
 		`map(n, object.s.split("")).size()`,
@@ -101,7 +103,7 @@ func TestExpensiveLoopsAreStopped(t *testing.T) {
 		`all(n, object.keys[object.s] != 1)`,
 		`transformMap(i, n, [1].transformMapEntry(j, m, object.keys))`,
 	} {
-		p := must(compile(env, "object.names.slice(0, 1000)."+loop, onChangeRole))
+		p := testkit.Value(compile(env, "object.names.slice(0, 1000)."+loop, onChangeRole))
 		in := &input{object: lazyNode(object), budget: budget{left: newBudget(len(*object)).left / 10}}
 		var err error
 		if bytes := allocated(func() { _, _, err = p.runnable.Eval(in) }); bytes > 256<<20/10 || !errors.Is(err, errCostLimit) {
@@ -125,11 +127,11 @@ func TestLargeObjectsEvaluate(t *testing.T) {
 		`sets.contains(object.names, ["n1", "n2"]) && json.encode(object.names) != ""`,
 	} {
 		log, logged := newLog()
-		if !must(When(Options{Log: log}, source))(object) {
+		if !testkit.Value(When(Options{Log: log}, source))(object) {
 			t.Errorf("%s is false: %s", source, logged)
 		}
 	}
-	if got := must(OnChange(Options{}, "object"))(object).(string); len(got) < len(*object) {
+	if got := testkit.Value(OnChange(Options{}, "object"))(object).(string); len(got) < len(*object) {
 		t.Errorf("the whole object is %.80s", got)
 	}
 }
@@ -137,7 +139,7 @@ func TestLargeObjectsEvaluate(t *testing.T) {
 func TestARepetitionCostsItsCount(t *testing.T) {
 	t.Parallel()
 	log, logged := newLog()
-	if !must(When(Options{Log: log}, `object.s.matches("[a-z0-9]{100}")`))(body(`{"s":"` + strings.Repeat("x", 1<<20) + `"}`)) {
+	if !testkit.Value(When(Options{Log: log}, `object.s.matches("[a-z0-9]{100}")`))(body(`{"s":"` + strings.Repeat("x", 1<<20) + `"}`)) {
 		t.Errorf("a search of a full ConfigMap is false: %s", logged)
 	}
 }
@@ -156,7 +158,7 @@ func TestNoFunctionAllocatesFarBeyondItsCost(t *testing.T) {
 		"kubernetes.NamedFormat": {`format.dns1123Subdomain()`, `format.uri()`},
 	}
 	arguments["A"], arguments["T"], arguments["V"] = arguments["dyn"], arguments["dyn"], arguments["dyn"]
-	object, env := large(size), must(onChangeRole.environment())
+	object, env := large(size), testkit.Value(onChangeRole.environment())
 	in, limit := &input{object: lazyNode(object)}, newBudget(len(*object)).left
 	canonical(in.object.value()) // Decoding is linear, and has no cost.
 	tried, callable := map[string]bool{}, regexp.MustCompile(`^[a-z][\w.]*$|^(_[+<]_|@in)$`)

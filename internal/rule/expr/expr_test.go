@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 )
 
 func body(s string) *json.RawMessage { return new(json.RawMessage(s)) }
@@ -22,13 +23,6 @@ var pod = body(`{"metadata": {"namespace":"shop","name":"web","resourceVersion":
 func newLog() (*slog.Logger, *strings.Builder) {
 	var text strings.Builder
 	return slog.New(slog.NewTextHandler(&text, nil)), &text
-}
-
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
 }
 
 func TestWhen(t *testing.T) {
@@ -60,7 +54,7 @@ func TestWhen(t *testing.T) {
 		`object.gone == 1 || object.metadata.name == "web"`:                                         true,
 	} {
 		log, logged := newLog()
-		if got := must(When(Options{Log: log}, source))(pod); got != want || logged.Len() > 0 {
+		if got := testkit.Value(When(Options{Log: log}, source))(pod); got != want || logged.Len() > 0 {
 			t.Errorf("%s is %v, want %v and no log: %s", source, got, want, logged)
 		}
 	}
@@ -108,7 +102,7 @@ func TestFailuresAreLoggedWithoutValues(t *testing.T) {
 		`lists.range(2000).all(a, lists.range(2000).size() > 0)`: "cost limit",
 	} {
 		log, logged := newLog()
-		got := must(When(Options{Log: log}, source))(pod)
+		got := testkit.Value(When(Options{Log: log}, source))(pod)
 		if text := logged.String(); got || !strings.Contains(text, want) || !strings.Contains(text, "object=shop/web") || strings.Contains(text, "hunter2") {
 			t.Errorf("%s is %v, want false and %q in the log: %s", source, got, want, text)
 		}
@@ -117,7 +111,7 @@ func TestFailuresAreLoggedWithoutValues(t *testing.T) {
 
 func TestALongNameIsShortenedInTheLog(t *testing.T) {
 	log, logged := newLog()
-	must(When(Options{Log: log}, `object.metadata.name > 1`))(body(`{"metadata":{"name":"` + strings.Repeat("n", 66_000) + `"}}`))
+	testkit.Value(When(Options{Log: log}, `object.metadata.name > 1`))(body(`{"metadata":{"name":"` + strings.Repeat("n", 66_000) + `"}}`))
 	if logged.Len() > 1000 || !strings.Contains(logged.String(), "nnn… (66000 bytes)") {
 		t.Errorf("the log has %d bytes: %.1000s", logged.Len(), logged)
 	}
@@ -126,7 +120,7 @@ func TestALongNameIsShortenedInTheLog(t *testing.T) {
 func TestBadJSONIsLogged(t *testing.T) {
 	for _, bad := range []string{``, `{"a":`, `{"a":[1,}`} {
 		log, logged := newLog()
-		if must(When(Options{Log: log}, `object.a == 1`))(body(bad)) || !strings.Contains(logged.String(), "not valid JSON") {
+		if testkit.Value(When(Options{Log: log}, `object.a == 1`))(body(bad)) || !strings.Contains(logged.String(), "not valid JSON") {
 			t.Errorf("%q: the log is %q", bad, logged)
 		}
 	}
@@ -137,7 +131,7 @@ func TestBadJSONIsLogged(t *testing.T) {
 func TestNestedListsAreDecodedOnlyAsFarAsTheyAreRead(t *testing.T) {
 	const depth = 5000
 	object := body(`{"a":` + strings.Repeat("[", depth) + strings.Repeat("]", depth) + `}`)
-	when := must(When(Options{}, `size(object.a[0]) == 1`))
+	when := testkit.Value(When(Options{}, `size(object.a[0]) == 1`))
 	var holds bool
 	if n := testing.AllocsPerRun(1, func() { holds = when(object) }); !holds || n > depth/10 {
 		t.Errorf("%v after %v allocations, want true after at most %d", holds, n, depth/10)
@@ -147,7 +141,7 @@ func TestNestedListsAreDecodedOnlyAsFarAsTheyAreRead(t *testing.T) {
 func TestFailuresDoNotFlood(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		log, logged := newLog()
-		when := must(When(Options{Log: log}, `object.spec.password > 1`))
+		when := testkit.Value(When(Options{Log: log}, `object.spec.password > 1`))
 		var wg sync.WaitGroup
 		for range 100 {
 			wg.Go(func() { when(pod) })
@@ -187,7 +181,7 @@ func TestOnChange(t *testing.T) {
 		`[object.spec.password + 1]`:                                                          `failed at 7`,
 	} {
 		log, logged := newLog()
-		value := must(OnChange(Options{Log: log}, source))
+		value := testkit.Value(OnChange(Options{Log: log}, source))
 		for range 20 {
 			if got := value(pod); got != want || (logged.Len() > 0) != strings.HasPrefix(want, "failed") {
 				t.Errorf("%s is %v, want %s; the log: %s", source, got, want, logged)
@@ -214,7 +208,7 @@ func TestFilter(t *testing.T) {
 		`oldObject == null`:                        "AS",
 	} {
 		log, logged := newLog()
-		filter := must(NewFilter(Options{Log: log}, source))
+		filter := testkit.Value(NewFilter(Options{Log: log}, source))
 		var got []byte
 		for _, e := range events {
 			if filter.Match(&e) {
@@ -232,20 +226,20 @@ func TestFilter(t *testing.T) {
 
 func TestSeveralExpressions(t *testing.T) {
 	const yes, no = `object.metadata.name == "web"`, `object.metadata.name == "db"`
-	if !must(When(Options{}, yes, "true"))(pod) || must(When(Options{}, yes, no))(pod) || must(When(Options{}, no, yes))(pod) {
+	if !testkit.Value(When(Options{}, yes, "true"))(pod) || testkit.Value(When(Options{}, yes, no))(pod) || testkit.Value(When(Options{}, no, yes))(pod) {
 		t.Error("conditions must all be true")
 	}
-	if got := must(OnChange(Options{}, `object.gone`, `object.status.phase`))(pod); got != `absent,"Succeeded"` {
+	if got := testkit.Value(OnChange(Options{}, `object.gone`, `object.status.phase`))(pod); got != `absent,"Succeeded"` {
 		t.Errorf("two values are %s", got)
 	}
-	if !must(NewFilter(Options{}, yes, `oldObject == null`)).NeedsObjects() {
+	if !testkit.Value(NewFilter(Options{}, yes, `oldObject == null`)).NeedsObjects() {
 		t.Error("the second filter gets no oldObject")
 	}
 	if both := Version(yes, no); both == Version(yes) || both == Version(no) {
 		t.Error("a second expression does not change the version")
 	}
 	log, logged := newLog()
-	if must(When(Options{Log: log}, yes, `object.spec.password > 1`))(pod); !strings.Contains(logged.String(), "at 1:22 in expression 2") {
+	if testkit.Value(When(Options{Log: log}, yes, `object.spec.password > 1`))(pod); !strings.Contains(logged.String(), "at 1:22 in expression 2") {
 		t.Errorf("the log is %s", logged)
 	}
 }

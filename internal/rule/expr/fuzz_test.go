@@ -12,6 +12,8 @@ import (
 	"github.com/google/cel-go/common/types/ref"
 	"github.com/google/cel-go/common/types/traits"
 	kjson "k8s.io/apimachinery/pkg/util/json"
+
+	"github.com/steadywatch/steadywatch/internal/testkit"
 )
 
 func canonical(v ref.Val) string { return string(appendCanonical(nil, v, new(newBudget(1<<30)))) }
@@ -94,7 +96,7 @@ func FuzzRewrite(f *testing.F) {
 	} {
 		f.Add(seed)
 	}
-	object, env := body(`{"a":1,"b":"two","l":[1,2,3],"m":{"k":null}}`), must(onChangeRole.environment())
+	object, env := body(`{"a":1,"b":"two","l":[1,2,3],"m":{"k":null}}`), testkit.Value(onChangeRole.environment())
 	f.Fuzz(func(t *testing.T, source string) {
 		if len(source) > 200 {
 			return

@@ -5,10 +5,12 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/steadywatch/steadywatch/internal/testkit"
 )
 
 func TestManual(t *testing.T) {
-	page := string(must(os.ReadFile("../../../docs/guides/expressions.md")))
+	page := string(testkit.Value(os.ReadFile("../../../docs/guides/expressions.md")))
 	find := func(pattern string) [][]string {
 		matches := regexp.MustCompile(pattern).FindAllStringSubmatch(page, -1)
 		if len(matches) == 0 {
@@ -24,7 +26,7 @@ func TestManual(t *testing.T) {
 		}
 	}
 	for _, row := range find("(?m)^\\| `(.*)` \\| (true|false)") {
-		when := must(When(Options{}, strings.ReplaceAll(row[1], `\|`, "|")))
+		when := testkit.Value(When(Options{}, strings.ReplaceAll(row[1], `\|`, "|")))
 		if got := when(pod); got != (row[2] == "true") {
 			t.Errorf("%s is %v", row[1], got)
 		}

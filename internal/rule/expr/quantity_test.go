@@ -3,6 +3,8 @@ package expr
 import (
 	"strings"
 	"testing"
+
+	"github.com/steadywatch/steadywatch/internal/testkit"
 )
 
 const advice = "quantity(a).isGreaterThan(quantity(b))"
@@ -28,7 +30,7 @@ func TestOrderingQuantitiesFailsOnTheObject(t *testing.T) {
 		`[object.half, "2"].sort() != []`, `!["2", object.half].isSorted()`, `object.limits.map(k, k).sortBy(k, object.limits[k]) != []`,
 	} {
 		log, logged := newLog()
-		if got := must(When(Options{Log: log}, source))(object); got || !strings.Contains(logged.String(), advice) || !strings.Contains(logged.String(), "object=web") {
+		if got := testkit.Value(When(Options{Log: log}, source))(object); got || !strings.Contains(logged.String(), advice) || !strings.Contains(logged.String(), "object=web") {
 			t.Errorf("%s is %v, want false and the advice in the log: %s", source, got, logged)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/internal/kube/secret"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 )
 
 func TestAFilterThatNeedsUnsavedValuesPasses(t *testing.T) {
@@ -28,7 +29,7 @@ func TestAFilterThatNeedsUnsavedValuesPasses(t *testing.T) {
 		`has(object.data.token)`:                                         false,
 	} {
 		log, logged := newLog()
-		if got := must(NewFilter(Options{Log: log}, source)).Match(deleted); got != want || logged.Len() > 0 {
+		if got := testkit.Value(NewFilter(Options{Log: log}, source)).Match(deleted); got != want || logged.Len() > 0 {
 			t.Errorf("%s is %v, want %v and no log: %s", source, got, want, logged)
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/steadywatch/steadywatch/internal/rule/output"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 )
 
 // selective accepts the batches that have no "x" in them.
@@ -38,7 +39,7 @@ func withDeadLetter(t *testing.T, inner Sink, attempts int) (s Sink, path string
 	t.Helper()
 	path = filepath.Join(t.TempDir(), "dead")
 	s, err := WithDeadLetter(inner, DeadLetterOptions{Path: path, MaxAttempts: attempts, SetAside: func(*output.Event, error) {}})
-	must(t, err)
+	testkit.Must(t, err)
 	return s, path
 }
 
@@ -51,7 +52,7 @@ func letters(t *testing.T, text string) string {
 			ID         string
 			DeadLetter struct{ Error string }
 		}
-		must(t, json.Unmarshal([]byte(line), &l))
+		testkit.Must(t, json.Unmarshal([]byte(line), &l))
 		all = append(all, l.ID+":"+l.DeadLetter.Error)
 	}
 	return strings.Join(all, " ")
@@ -60,8 +61,8 @@ func letters(t *testing.T, text string) string {
 // block makes path unwritable, even for root.
 func block(t *testing.T, path string) (unblock func()) {
 	t.Helper()
-	must(t, errors.Join(os.Remove(path), os.Mkdir(path, 0o700)))
-	return func() { must(t, os.Remove(path)) }
+	testkit.Must(t, errors.Join(os.Remove(path), os.Mkdir(path, 0o700)))
+	return func() { testkit.Must(t, os.Remove(path)) }
 }
 
 func TestDeadLetterAcknowledgesOnlyWhatIsInTheFile(t *testing.T) {
@@ -71,13 +72,13 @@ func TestDeadLetterAcknowledgesOnlyWhatIsInTheFile(t *testing.T) {
 	fails(t, s.Deliver(t.Context(), event("a")), "cannot be set aside")
 	unblock()
 
-	must(t, os.WriteFile(path, []byte(`{"torn`), 0o644))
-	must(t, s.Deliver(t.Context(), event("a")))
+	testkit.Must(t, os.WriteFile(path, []byte(`{"torn`), 0o644))
+	testkit.Must(t, s.Deliver(t.Context(), event("a")))
 	fails(t, s.Deliver(t.Context(), event("b")), "no")
-	equal(t, letters(t, strings.TrimPrefix(read(t, path), `{"torn`+"\n")), "id-a:no")
+	testkit.Equal(t, letters(t, strings.TrimPrefix(testkit.Read(t, path), `{"torn`+"\n")), "id-a:no")
 	info, err := os.Stat(path)
-	must(t, err)
-	equal(t, info.Mode().Perm() == 0o600, runtime.GOOS != "windows")
+	testkit.Must(t, err)
+	testkit.Equal(t, info.Mode().Perm() == 0o600, runtime.GOOS != "windows")
 }
 
 func TestABadEventDoesNotTakeItsBatchWithIt(t *testing.T) {
@@ -85,16 +86,16 @@ func TestABadEventDoesNotTakeItsBatchWithIt(t *testing.T) {
 	s, path := withDeadLetter(t, inner, 2)
 	round := func() error {
 		for name := range strings.FieldsSeq("a b x1 c d e x2") {
-			must(t, s.Deliver(t.Context(), event(name)))
+			testkit.Must(t, s.Deliver(t.Context(), event(name)))
 		}
 		return s.(Flusher).Flush(t.Context())
 	}
 	fails(t, round(), "no")
-	equal(t, inner.accepted, "")
+	testkit.Equal(t, inner.accepted, "")
 	unblock := block(t, path)
 	fails(t, round(), "cannot be set aside")
 	unblock()
-	must(t, round())
-	equal(t, inner.accepted, "abcde")
-	equal(t, letters(t, read(t, path)), "id-x1:no id-x2:no")
+	testkit.Must(t, round())
+	testkit.Equal(t, inner.accepted, "abcde")
+	testkit.Equal(t, letters(t, testkit.Read(t, path)), "id-x1:no id-x2:no")
 }

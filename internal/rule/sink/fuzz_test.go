@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/steadywatch/steadywatch/internal/testkit"
 )
 
 // FuzzHeaders sees that a receiver gets just the headers that were accepted.
@@ -23,7 +25,7 @@ func FuzzHeaders(f *testing.F) {
 			return
 		}
 		var sent bytes.Buffer
-		must(t, h.Write(&sent))
+		testkit.Must(t, h.Write(&sent))
 		sent.WriteString("\r\n")
 		got, err := textproto.NewReader(bufio.NewReader(&sent)).ReadMIMEHeader()
 		if err != nil || len(h) == 0 || !reflect.DeepEqual(http.Header(got), h) || slices.ContainsFunc(reserved, func(name string) bool { return got.Get(name) != "" }) {

@@ -6,6 +6,8 @@ import (
 	"net/url"
 	"strings"
 	"testing"
+
+	"github.com/steadywatch/steadywatch/internal/testkit"
 )
 
 var unusualNames = []string{
@@ -21,9 +23,9 @@ func TestAnyNamePassesAReceiverWithSmallHeaders(t *testing.T) {
 	w, seen := webhookTo(t, server), map[string]bool{}
 	w.Job = "job"
 	for _, name := range unusualNames {
-		must(t, w.Deliver(t.Context(), event(name)))
+		testkit.Must(t, w.Deliver(t.Context(), event(name)))
 		subject, err := url.PathUnescape(<-subjects)
-		must(t, err)
+		testkit.Must(t, err)
 		start, _, abbreviated := strings.Cut(subject, "%~")
 		if seen[subject] || !strings.HasPrefix("shop/"+name, start) || !abbreviated && start != "shop/"+name {
 			t.Errorf("%.40q has the subject %.300q", name, subject)
@@ -35,12 +37,12 @@ func TestAnyNamePassesAReceiverWithSmallHeaders(t *testing.T) {
 func TestADeadLetterThatCannotBeWrittenNamesItsObject(t *testing.T) {
 	s, path := withDeadLetter(t, &selective{}, 1)
 	block(t, path)
-	must(t, s.Deliver(t.Context(), event(unusualNames[1])))
+	testkit.Must(t, s.Deliver(t.Context(), event(unusualNames[1])))
 	err := s.(Flusher).Flush(t.Context())
 	fails(t, err, "ADDED deployments.apps/shop/xxx")
-	equal(t, len(err.Error()) < 2000, true)
+	testkit.Equal(t, len(err.Error()) < 2000, true)
 }
 
 func TestMessageIDsDoNotChange(t *testing.T) {
-	equal(t, Job("job").MessageID(event("a")), "752f9bec56f3e9c8310e8300e4b0c33a")
+	testkit.Equal(t, Job("job").MessageID(event("a")), "752f9bec56f3e9c8310e8300e4b0c33a")
 }

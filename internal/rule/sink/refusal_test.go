@@ -17,6 +17,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/steadywatch/steadywatch/internal/rule/output"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 )
 
 // usesAttempt reports whether one failure of s sets an event aside, with one attempt allowed.
@@ -27,9 +28,9 @@ func usesAttempt(t *testing.T, s Sink) bool {
 	if flusher, ok := s.(Flusher); ok {
 		err = flusher.Flush(t.Context())
 	}
-	aside := read(t, path) != ""
+	aside := testkit.Read(t, path) != ""
 	if aside != (err == nil) {
-		t.Fatalf("the error is %v, and the file holds %q", err, read(t, path))
+		t.Fatalf("the error is %v, and the file holds %q", err, testkit.Read(t, path))
 	}
 	return aside
 }
@@ -50,14 +51,14 @@ func TestOnlyAnswersAboutTheEventSpendAnAttempt(t *testing.T) {
 
 func TestAReceiverThatNeverGotTheEventSpendsNoAttempt(t *testing.T) {
 	crash := http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) })
-	equal(t, usesAttempt(t, webhookTo(t, httptest.NewServer(crash))), true)
+	testkit.Equal(t, usesAttempt(t, webhookTo(t, httptest.NewServer(crash))), true)
 
 	gone := httptest.NewServer(crash)
 	w := webhookTo(t, gone)
 	gone.Close()
-	equal(t, usesAttempt(t, w), false)
+	testkit.Equal(t, usesAttempt(t, w), false)
 
-	equal(t, usesAttempt(t, webhookTo(t, httptest.NewTLSServer(crash))), false) // It is not trusted.
+	testkit.Equal(t, usesAttempt(t, webhookTo(t, httptest.NewTLSServer(crash))), false) // It is not trusted.
 
 	demanding := httptest.NewUnstartedServer(crash)
 	demanding.TLS = &tls.Config{ClientAuth: tls.RequireAnyClientCert}
@@ -65,20 +66,20 @@ func TestAReceiverThatNeverGotTheEventSpendsNoAttempt(t *testing.T) {
 	opts := webhookTo(t, demanding).opts
 	opts.Roots = x509.NewCertPool()
 	opts.Roots.AddCert(demanding.Certificate())
-	equal(t, usesAttempt(t, NewWebhook(opts)), false)
+	testkit.Equal(t, usesAttempt(t, NewWebhook(opts)), false)
 }
 
 func TestAnIdleConnectionThatIsClosedIsNoFailure(t *testing.T) {
 	var requests atomic.Int32
 	w := webhookTo(t, httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		_, _ = io.Copy(io.Discard, r.Body)
-		equal(t, len(r.Header["Idempotency-Key"]), 0)
+		testkit.Equal(t, len(r.Header["Idempotency-Key"]), 0)
 		if requests.Add(1) == 2 {
 			panic(http.ErrAbortHandler)
 		}
 	})))
-	must(t, w.Deliver(t.Context(), event("a")))
-	must(t, w.Deliver(t.Context(), event("b")))
+	testkit.Must(t, w.Deliver(t.Context(), event("a")))
+	testkit.Must(t, w.Deliver(t.Context(), event("b")))
 }
 
 func TestAnAttemptThatEndsWithTheRunIsNotSpent(t *testing.T) {
@@ -86,7 +87,7 @@ func TestAnAttemptThatEndsWithTheRunIsNotSpent(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
 	fails(t, s.Deliver(ctx, event("a")), "no")
-	equal(t, read(t, path), "")
+	testkit.Equal(t, testkit.Read(t, path), "")
 }
 
 // throttled is a selective receiver that is busy at some calls.
@@ -122,7 +123,7 @@ func TestBisectingFinishesWithAReceiverThatIsOftenBusy(t *testing.T) {
 		for size := rapid.IntRange(1, len(names)).Draw(r, "size"); len(names) > 0; size++ {
 			size = min(size, len(names))
 			for _, name := range names[:size] {
-				must(t, s.Deliver(t.Context(), event(name)))
+				testkit.Must(t, s.Deliver(t.Context(), event(name)))
 			}
 			if s.(Flusher).Flush(t.Context()) == nil {
 				names = names[size:]
@@ -143,5 +144,5 @@ func TestAForbiddenThatSaysWhenToRetrySpendsNoAttempt(t *testing.T) {
 		w.Header().Set("Retry-After", "1")
 		w.WriteHeader(http.StatusForbidden)
 	}))
-	equal(t, usesAttempt(t, webhookTo(t, server)), false)
+	testkit.Equal(t, usesAttempt(t, webhookTo(t, server)), false)
 }

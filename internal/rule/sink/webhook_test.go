@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/steadywatch/steadywatch/internal/engine/dispatch"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 )
 
 // webhookTo returns a sink whose URL has a secret wherever one can be.
@@ -22,7 +23,7 @@ func webhookTo(t *testing.T, server *httptest.Server) *Webhook {
 	t.Helper()
 	t.Cleanup(server.Close)
 	u, err := ParseURL(strings.Replace(server.URL, "://", "://user:hunter2@", 1) + "/hunter2?key=hunter2")
-	must(t, err)
+	testkit.Must(t, err)
 	return NewWebhook(WebhookOptions{URL: u, Timeout: time.Minute})
 }
 
@@ -48,7 +49,7 @@ func TestWebhookFailuresAreClearAndShowNoSecret(t *testing.T) {
 			}
 			err := w.Deliver(t.Context(), event("a"))
 			fails(t, err, want)
-			equal(t, strings.Contains(err.Error(), "hunter2"), false)
+			testkit.Equal(t, strings.Contains(err.Error(), "hunter2"), false)
 		})
 	}
 }
@@ -65,9 +66,9 @@ func TestWebhookSendsHeadersToAServerThatItTrusts(t *testing.T) {
 
 	w.opts.Roots, w.opts.Header = x509.NewCertPool(), http.Header{}
 	w.opts.Roots.AddCert(server.Certificate())
-	must(t, AddHeaders(w.opts.Header, "host: shop.test\nce-source: /prod"))
-	must(t, NewWebhook(w.opts).Deliver(t.Context(), e))
-	equal(t, <-got, "shop.test /hunter2?key=hunter2 hunter2 /prod shop/%C3%A9%20100%25:%0D%0A")
+	testkit.Must(t, AddHeaders(w.opts.Header, "host: shop.test\nce-source: /prod"))
+	testkit.Must(t, NewWebhook(w.opts).Deliver(t.Context(), e))
+	testkit.Equal(t, <-got, "shop.test /hunter2?key=hunter2 hunter2 /prod shop/%C3%A9%20100%25:%0D%0A")
 }
 
 func TestRetryAfterPausesEveryEventAndCostsNoAttempt(t *testing.T) {
@@ -84,8 +85,8 @@ func TestRetryAfterPausesEveryEventAndCostsNoAttempt(t *testing.T) {
 			t.Fatalf("got %v, want a pause of ten minutes", asked)
 		}
 	}
-	equal(t, requests.Load(), 1)
-	equal(t, read(t, path), "")
+	testkit.Equal(t, requests.Load(), 1)
+	testkit.Equal(t, testkit.Read(t, path), "")
 }
 
 func TestSecretsAndHeadersAsEditorsSaveThem(t *testing.T) {
@@ -95,17 +96,17 @@ func TestSecretsAndHeadersAsEditorsSaveThem(t *testing.T) {
 		"\xff\xfe" + strings.Join(strings.Split(secret+"\r\n", ""), "\x00") + "\x00",
 	} {
 		path := filepath.Join(t.TempDir(), "secret")
-		must(t, os.WriteFile(path, []byte(content), 0o600))
+		testkit.Must(t, os.WriteFile(path, []byte(content), 0o600))
 		text, err := ReadText(path)
-		must(t, err)
+		testkit.Must(t, err)
 		keys, err := ParseSecrets(text)
-		must(t, err)
-		equal(t, fmt.Sprintf("%s", keys), "["+key+"]")
+		testkit.Must(t, err)
+		testkit.Equal(t, fmt.Sprintf("%s", keys), "["+key+"]")
 	}
 	for text, want := range map[string]string{"": "no secret", "\nhunter2!": "line 2 is not", "hunter22": "has 6 bytes"} {
 		_, err := ParseSecrets(text)
 		fails(t, err, want)
-		equal(t, strings.Contains(err.Error(), "hunter2"), false)
+		testkit.Equal(t, strings.Contains(err.Error(), "hunter2"), false)
 	}
 	for text, want := range map[string]string{
 		"": "no header", "A: b\nhunter2": "line 2: want a header", "Bearer hunter2: x": "want a header",
@@ -113,6 +114,6 @@ func TestSecretsAndHeadersAsEditorsSaveThem(t *testing.T) {
 	} {
 		err := AddHeaders(http.Header{}, text)
 		fails(t, err, want)
-		equal(t, strings.Contains(err.Error(), "hunter2"), false)
+		testkit.Equal(t, strings.Contains(err.Error(), "hunter2"), false)
 	}
 }

@@ -10,21 +10,16 @@ import (
 	"testing"
 
 	"k8s.io/client-go/rest"
+
+	"github.com/steadywatch/steadywatch/internal/testkit"
 )
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 func TestReloadedCredentialsAcceptTheSameClientAndNoOther(t *testing.T) {
-	original, path := must(New()), filepath.Join(t.TempDir(), secretsFile)
+	original, path := testkit.Value(New()), filepath.Join(t.TempDir(), secretsFile)
 	if err := original.save(path); err != nil {
 		t.Fatal(err)
 	}
-	reloaded := must(load(path))
+	reloaded := testkit.Value(load(path))
 	server := httptest.NewUnstartedServer(reloaded.Require(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		if r.Header.Get("Authorization") != "" {
 			t.Error("the token was passed on")
@@ -34,10 +29,10 @@ func TestReloadedCredentialsAcceptTheSameClientAndNoOther(t *testing.T) {
 	server.StartTLS()
 	defer server.Close()
 
-	for token, want := range map[string]int{original.token: 200, must(New()).token: 401, "": 401} {
+	for token, want := range map[string]int{original.token: 200, testkit.Value(New()).token: 401, "": 401} {
 		cfg := original.Config(server.Listener.Addr().String())
 		cfg.BearerToken = token
-		response, err := must(rest.HTTPClientFor(cfg)).Do(must(http.NewRequestWithContext(t.Context(), http.MethodGet, cfg.Host, nil)))
+		response, err := testkit.Value(rest.HTTPClientFor(cfg)).Do(testkit.Value(http.NewRequestWithContext(t.Context(), http.MethodGet, cfg.Host, nil)))
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -68,7 +63,7 @@ func TestWriteSecretDoesNotKeepALooseMode(t *testing.T) {
 	if err := errors.Join(os.WriteFile(path, nil, 0o644), WriteSecret(path, []byte("x"))); err != nil {
 		t.Fatal(err)
 	}
-	if mode := must(os.Stat(path)).Mode().Perm(); mode != 0o600 {
+	if mode := testkit.Value(os.Stat(path)).Mode().Perm(); mode != 0o600 {
 		t.Errorf("the mode is %o", mode)
 	}
 }

@@ -39,10 +39,17 @@ linters:
 
   exclusions:
     presets: [std-error-handling]
+    rules:
+      - { linters: [forbidigo], text: whole process, path-except: 'internal/rule/[^/]+\.go' }
 
   settings:
     exhaustive:
       default-signifies-exhaustive: true
+    forbidigo:
+      forbid:
+        - pattern: ^(fmt\.Print(|f|ln)|print|println)$
+        - pattern: ^(os\.(Std.*|Args|Exit|.*[eE]nv.*)|signal\..*|slog\.Default|prometheus\.(Default.*|.*Register))$
+          msg: it belongs to the whole process, and a rule must get it from its Spec
     nolintlint:
       require-explanation: true
       require-specific: true

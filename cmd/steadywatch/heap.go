@@ -8,8 +8,8 @@ import (
 )
 
 // heapFloor is how far the heap may grow before it is collected, however little
-// of it is live. With the default, a small selection is collected every few
-// hundred events, and that takes a third of the CPU.
+// of it is live. With the default, the collector runs every few hundred
+// events for a small selection, and that takes a third of the CPU.
 const heapFloor = 24 << 20
 
 // gcPercent puts the next collection at the floor, or where the default would.

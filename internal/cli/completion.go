@@ -121,11 +121,11 @@ func (a *app) completeTarget(cmd *cobra.Command, args []string, typed string) ([
 // oneOf offers fixed words. Of KEY=PLACEHOLDER it offers KEY=, to be continued.
 func oneOf(words ...string) cobra.CompletionFunc {
 	return func(_ *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
-		stems := make([]string, len(words))
+		starts := make([]string, len(words))
 		for i, word := range words {
-			stems[i] = strings.SplitAfter(word, "=")[0]
+			starts[i] = strings.SplitAfter(word, "=")[0]
 		}
-		offered, directive := offer(stems, typed)
+		offered, directive := offer(starts, typed)
 		if len(offered) == 1 && strings.HasSuffix(offered[0], "=") {
 			directive |= cobra.ShellCompDirectiveNoSpace
 		}

@@ -18,8 +18,8 @@ import (
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
 
-// At first, an absent field made a whole condition false.
-func TestMarksOfTheFirstRulesLoseAndInventNoEvent(t *testing.T) {
+// In version 1 of the expressions, an absent field made a whole condition false.
+func TestFilterStateOfAnOlderVersionLosesAndAddsNoEvent(t *testing.T) {
 	for _, c := range []struct {
 		source    string
 		first     func(team string, labelled bool) bool
@@ -28,7 +28,7 @@ func TestMarksOfTheFirstRulesLoseAndInventNoEvent(t *testing.T) {
 	}{
 		{`object.metadata.labels.team != "infra"`, func(team string, labelled bool) bool { return labelled && team != "infra" }, false, "pod/moves\npod/new\n"},
 		{`object.metadata.labels.team == "web"`, func(team string, _ bool) bool { return team == "web" }, true, "pod/moves\n"},
-		// Only the history could tell that bare was true before. For stays, the mark does.
+		// Only the history could tell that bare was true before. For stays, the filter state does.
 		{`object.metadata.labels.team != "infra"`, func(team string, labelled bool) bool { return labelled && team != "infra" }, true, "pod/bare\npod/moves\npod/new\n"},
 	} {
 		t.Run(c.source, func(t *testing.T) {
@@ -40,7 +40,7 @@ func TestMarksOfTheFirstRulesLoseAndInventNoEvent(t *testing.T) {
 			put("bare", ``)
 			put("moves", `"team":"infra"`)
 			put("stays", `"team":"web"`)
-			saveMarks(t, server.URL, filepath.Join(dir, "state"), c.source, c.first)
+			saveFilterState(t, server.URL, filepath.Join(dir, "state"), c.source, c.first)
 
 			put("bare", `"x":"y"`)
 			put("stays", `"team":"web","x":"y"`)
@@ -49,11 +49,7 @@ func TestMarksOfTheFirstRulesLoseAndInventNoEvent(t *testing.T) {
 			if c.compacted {
 				sim.Compact()
 			}
-			kubeconfig := fmt.Appendf(nil, "{current-context: sim, contexts: [{name: sim, context: {cluster: sim}}], clusters: [{name: sim, cluster: {server: %q}}]}", server.URL)
-			if err := os.WriteFile(filepath.Join(dir, "kubeconfig"), kubeconfig, 0o600); err != nil {
-				t.Fatal(err)
-			}
-			cmd := exec.CommandContext(t.Context(), "steadywatch", "follow", "pods", "-n", "shop", "-o", "name", "--kubeconfig=kubeconfig", "--state=state", "--exit-on-sync", "--when", c.source)
+			cmd := exec.CommandContext(t.Context(), "steadywatch", "follow", "pods", "-n", "shop", "-o", "name", "--kubeconfig", os.DevNull, "--server", server.URL, "--state=state", "--exit-on-sync", "--when", c.source)
 			cmd.Dir = dir
 			if out, err := cmd.Output(); err != nil || string(out) != c.want {
 				t.Errorf("it printed %q (%v), want %q", out, err, c.want)
@@ -62,7 +58,7 @@ func TestMarksOfTheFirstRulesLoseAndInventNoEvent(t *testing.T) {
 	}
 }
 
-func saveMarks(t *testing.T, host, dir, source string, first func(team string, labelled bool) bool) {
+func saveFilterState(t *testing.T, host, dir, source string, first func(team string, labelled bool) bool) {
 	t.Helper()
 	store, err := filestore.Open(dir)
 	if err != nil {

@@ -23,11 +23,11 @@ import (
 const statusNotTried = 3
 
 func (d *drillCommand) run(ctx context.Context) error {
-	ctx, stop := outlastSignals(ctx)
+	ctx, stop := cancelOnEverySignal(ctx)
 	defer stop()
 	d.console.Stderr.GiveUpAfter(ctx)
 
-	// A path that cannot be written fails now, and no old report outlives this run.
+	// A path that cannot be written fails now, and no old report remains.
 	if err := d.writeJUnit(nil); err != nil {
 		return err
 	}
@@ -51,12 +51,12 @@ func (d *drillCommand) run(ctx context.Context) error {
 		d.showProgress()
 	}
 	report, err := drill.Run(ctx, d.options)
-	return d.conclude(report, err)
+	return d.finish(report, err)
 }
 
-// outlastSignals returns a context that a signal to stop cancels. No later one
+// cancelOnEverySignal returns a context that a signal to stop cancels. No later one
 // ends this process, which would leave the command's processes behind.
-func outlastSignals(parent context.Context) (_ context.Context, stop func()) {
+func cancelOnEverySignal(parent context.Context) (_ context.Context, stop func()) {
 	ctx, cancel := context.WithCancelCause(parent)
 	signals, release := child.Signals()
 	go func() {
@@ -87,7 +87,7 @@ func (d *drillCommand) start(name string, proxy *faults.Proxy, log *os.File, cac
 	}
 	return child.Command{
 		Args: d.command, Kubeconfig: kubeconfig, Grace: d.grace, Stdout: log, Stderr: log,
-		// kubectl would keep each proxy's discovery, damage included, in the user's home.
+		// kubectl would keep each proxy's discovery, with its faults, in the user's home.
 		Env: []string{"KUBECACHEDIR=" + filepath.Join(caches, name)},
 	}.Start()
 }
@@ -115,8 +115,8 @@ func (d *drillCommand) showProgress() {
 	}
 }
 
-// conclude writes the reports, even of a run that err cut short, and chooses the exit status.
-func (d *drillCommand) conclude(report drill.Report, err error) error {
+// finish writes the reports, even of a run that err interrupted, and chooses the exit status.
+func (d *drillCommand) finish(report drill.Report, err error) error {
 	var table []byte
 	if len(report.Watches) > 0 {
 		table = report.Table()

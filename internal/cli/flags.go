@@ -7,7 +7,7 @@ import (
 )
 
 // refuseEmpty catches an unset shell variable, which would otherwise turn a flag
-// off without a word.
+// off with no message.
 func refuseEmpty(flags *pflag.FlagSet, names ...string) error {
 	for _, name := range names {
 		if f := flags.Lookup(name); f.Changed && strings.TrimSpace(f.Value.String()) == "" {
@@ -17,9 +17,9 @@ func refuseEmpty(flags *pflag.FlagSet, names ...string) error {
 	return nil
 }
 
-// refuseWithout refuses the companions of a flag that was not given.
-func refuseWithout(flags *pflag.FlagSet, needed string, companions ...string) error {
-	for _, name := range companions {
+// refuseWithout refuses the flags that depend on one that was not given.
+func refuseWithout(flags *pflag.FlagSet, needed string, dependents ...string) error {
+	for _, name := range dependents {
 		if flags.Changed(name) && !flags.Changed(needed) {
 			return usagef("--%s needs --%s", name, needed)
 		}

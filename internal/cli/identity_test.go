@@ -2,7 +2,6 @@ package cli
 
 import (
 	"encoding/hex"
-	"os"
 	"strings"
 	"testing"
 
@@ -14,7 +13,7 @@ import (
 // identityOf takes a command line whose arguments have no spaces.
 func identityOf(t *testing.T, line string) string {
 	t.Helper()
-	f := &follow{app: &app{console: console.New(os.Stdout, os.Stderr)}}
+	f := &follow{app: &app{console: console.New(nil, nil)}}
 	flags := pflag.NewFlagSet("follow", pflag.ContinueOnError)
 	f.connection.addFlags(flags)
 	f.logging.addFlags(flags)
@@ -29,25 +28,12 @@ func identityOf(t *testing.T, line string) string {
 	return hex.EncodeToString([]byte(f.spec.Identity()))
 }
 
-func withKubeconfigs(t *testing.T) {
-	t.Helper()
-	t.Chdir(t.TempDir())
-	for name, server := range map[string]string{"one": "https://127.0.0.1:1", "two": "https://127.0.0.1:2"} {
-		config := `{current-context: c, contexts: [{name: c, context: {cluster: c, user: u, namespace: shop}}],
-users: [{name: u, user: {token: ` + name + `}}], clusters: [{name: c, cluster: {server: "` + server + `"}}]}`
-		if err := os.WriteFile(name, []byte(config), 0o600); err != nil {
-			t.Fatal(err)
-		}
-	}
-	t.Setenv("KUBECONFIG", "one")
-}
-
 func TestEachRuleHasAnIdentityThatItsReplicasShare(t *testing.T) {
-	withKubeconfigs(t)
+	t.Setenv("KUBECONFIG", tempFile(t, kubeconfig))
 	const hook, nats = " --webhook http://h/a", " --nats nats://n"
 	rules := [][]string{
 		{
-			"pods" + hook, "po" + hook, "Pod,pods.v1" + hook, "pods -n shop" + hook, "pods --kubeconfig two" + hook,
+			"pods" + hook, "po" + hook, "Pod,pods.v1" + hook, "pods -n shop" + hook, "pods --context two -n shop --token other" + hook,
 			"pods --listen :1 -v --log-format json --max-silence 5s --audit-every 1m --webhook-timeout 1s --timeout 1h --exit-after 1" + hook,
 			"pods --state here" + hook, "pods --state there --max-attempts 2 --dead-letter dead --show-synced" + hook,
 			"pods --webhook https://me:secret@H/a?token=1&sig=2&api_key=3",
@@ -104,7 +90,7 @@ func TestEachRuleHasAnIdentityThatItsReplicasShare(t *testing.T) {
 
 // Two releases must agree while one replaces the other.
 func TestAnIdentityNeverChanges(t *testing.T) {
-	withKubeconfigs(t)
+	t.Setenv("KUBECONFIG", tempFile(t, kubeconfig))
 	const want = "3d2417911e0f95ad2f9029d934d365a6cb779b971f9be0dd5167f9dfdaa4beb4"
 	if got := identityOf(t, "pods -l a=1 --filter object.a==1 --nats nats://n --leader-elect a --state nats://n/b"); got != want {
 		t.Errorf("got %s, want %s", got, want)

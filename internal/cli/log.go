@@ -33,7 +33,7 @@ func (a *app) startLog() error {
 	case "text":
 		a.log = slog.New(console.NewTextHandler(a.console.Stderr, level))
 	case "json":
-		a.log = slog.New(slog.NewJSONHandler(escape.JSON(a.console.Stderr), &slog.HandlerOptions{Level: level, ReplaceAttr: spellDuration}))
+		a.log = slog.New(slog.NewJSONHandler(escape.JSON(a.console.Stderr), &slog.HandlerOptions{Level: level, ReplaceAttr: formatDuration}))
 	default:
 		return usagef("--log-format: unknown format %q: choose from text|json", a.logging.format)
 	}
@@ -41,8 +41,8 @@ func (a *app) startLog() error {
 	return nil
 }
 
-// spellDuration writes "1.5s" where slog would write a count of nanoseconds.
-func spellDuration(_ []string, a slog.Attr) slog.Attr {
+// formatDuration writes "1.5s" where slog would write a count of nanoseconds.
+func formatDuration(_ []string, a slog.Attr) slog.Attr {
 	if a.Value.Kind() == slog.KindDuration {
 		return slog.String(a.Key, a.Value.String())
 	}

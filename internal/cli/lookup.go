@@ -17,9 +17,9 @@ import (
 	"github.com/steadywatch/steadywatch/internal/kube/wire"
 )
 
-// lookupPatience is how long a Tab may hold up the shell. A cloud's credential
+// lookupTimeout is how long a Tab may block the shell. A cloud's credential
 // plugin takes a second or two of it.
-const lookupPatience = 3 * time.Second
+const lookupTimeout = 3 * time.Second
 
 // lookup asks the cluster for the words of one completion. There is nowhere to
 // report a failure, which only means fewer words.
@@ -35,7 +35,7 @@ type finder func(ctx context.Context, l *lookup, typed string) []string
 
 func (a *app) fromCluster(find finder) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
-		ctx, cancel := context.WithTimeout(cmd.Context(), lookupPatience)
+		ctx, cancel := context.WithTimeout(cmd.Context(), lookupTimeout)
 		defer cancel()
 		config, namespace, err := a.connection.load()
 		if err != nil {
@@ -44,12 +44,12 @@ func (a *app) fromCluster(find finder) cobra.CompletionFunc {
 		if config.ExecProvider != nil {
 			config.ExecProvider.StdinUnavailable = true // Its prompt would not be seen.
 		}
-		client, err := api.New(config, lookupPatience)
+		client, err := api.New(config, lookupTimeout)
 		if err != nil {
 			return offer(nil, typed)
 		}
 		defer client.Close()
-		cache := discovery.NewCache(ctx, client, lookupPatience)
+		cache := discovery.NewCache(ctx, client, lookupTimeout)
 		defer cache.Close()
 		return offer(find(ctx, &lookup{client, cache, typedSelection(cmd.Flags()), namespace}, typed), typed)
 	}
@@ -109,9 +109,9 @@ func (l *lookup) objects(ctx context.Context, resources string) (names []string)
 }
 
 // names returns those that came before any failure. It asks for metadata only,
-// so that no Secret's values travel for a Tab.
+// so that no Secret's values are sent for a Tab.
 func (l *lookup) names(ctx context.Context, s api.Selection) (names []string) {
-	_ = stream.Scan(ctx, l.client, s, lookupPatience, func(o *wire.Object) error {
+	_ = stream.Scan(ctx, l.client, s, lookupTimeout, func(o *wire.Object) error {
 		names = append(names, string(o.Name))
 		return nil
 	})

@@ -19,7 +19,7 @@ const longestPrefix = 255
 
 var (
 	jwtShape = regexp.MustCompile(`^[\w-]+\.[\w-]+\.[\w-]+$`)
-	lineEnd  = regexp.MustCompile(`[ \t]*(\r\n?|\n|$)`) // with the blanks that a paste may leave
+	lineEnd  = regexp.MustCompile(`[ \t]*(\r\n?|\n|$)`) // with the spaces that pasting may leave
 )
 
 // natsFlags are --nats and the flags that go with it. Those for credentials and TLS also

@@ -19,9 +19,9 @@ const (
 	jwtBlock = "-----BEGIN NATS USER JWT-----\n" + userJWT + "\n------END NATS USER JWT------\n\n"
 )
 
-func credentialsFile(t *testing.T, text string) string {
+func tempFile(t *testing.T, text string) string {
 	t.Helper()
-	path := filepath.Join(t.TempDir(), "creds")
+	path := filepath.Join(t.TempDir(), "file")
 	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
 		t.Fatal(err)
 	}
@@ -30,7 +30,7 @@ func credentialsFile(t *testing.T, text string) string {
 
 func TestAKeyIsNeverTakenForTheJWT(t *testing.T) {
 	for text, usable := range map[string]bool{jwtBlock + keyBlock: true, seed + "\n": false, keyBlock: false} {
-		flags := natsFlags{creds: credentialsFile(t, text)}
+		flags := natsFlags{creds: tempFile(t, text)}
 		if err := flags.load(); (err == nil) != usable || err != nil && strings.Contains(err.Error(), seed) {
 			t.Errorf("%q: got %v", text, err)
 		}
@@ -47,7 +47,7 @@ func TestCredentialsAreReadHoweverTheyWereSaved(t *testing.T) {
 		"UTF-16":          "\xff\xfe" + strings.Join(strings.Split(text, ""), "\x00") + "\x00",
 	} {
 		var o nats.Options
-		if err := signingWith(credentialsFile(t, saved))(&o); err != nil {
+		if err := signingWith(tempFile(t, saved))(&o); err != nil {
 			t.Errorf("%s: %v", name, err)
 			continue
 		}

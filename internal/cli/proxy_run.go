@@ -20,12 +20,12 @@ func (p *proxyCommand) run(ctx context.Context) error {
 	defer cancel(nil)
 	p.console.Stderr.GiveUpAfter(ctx)
 
-	door, err := localtls.Open(ctx, p.dir, p.address)
+	server, err := localtls.Open(ctx, p.dir, p.address)
 	if err != nil {
 		return err
 	}
-	defer door.Close()
-	if own := door.Config(door.Address()); p.config.Host == own.Host || p.config.BearerToken == own.BearerToken {
+	defer server.Close()
+	if own := server.Config(server.Address()); p.config.Host == own.Host || p.config.BearerToken == own.BearerToken {
 		return errors.New("the kubeconfig points at this proxy itself; give the proxy the cluster's own, with --kubeconfig")
 	}
 
@@ -36,17 +36,17 @@ func (p *proxyCommand) run(ctx context.Context) error {
 	}
 	core := (*proxy.Healer)(healer)
 
-	// The server outlives ctx, for a command that cleans up through it.
+	// The server continues after ctx, for a command that cleans up through it.
 	serving, stopServing := context.WithCancel(context.WithoutCancel(ctx))
-	var server sync.WaitGroup
-	server.Go(func() {
-		if err := door.Serve(serving, core, core.Close, p.log); err != nil {
-			cancel(fmt.Errorf("serve on %s: %w", door.Address(), err))
+	var wg sync.WaitGroup
+	wg.Go(func() {
+		if err := server.Serve(serving, core, core.Close, p.log); err != nil {
+			cancel(fmt.Errorf("serve on %s: %w", server.Address(), err))
 		}
 	})
-	defer func() { cancel(nil); stopServing(); server.Wait() }()
+	defer func() { cancel(nil); stopServing(); wg.Wait() }()
 
-	kubeconfig, err := door.Publish(p.namespace)
+	kubeconfig, err := server.Publish(p.namespace)
 	if err != nil {
 		return err
 	}
@@ -58,10 +58,10 @@ func (p *proxyCommand) run(ctx context.Context) error {
 	defer stop()
 
 	if len(p.command) > 0 {
-		p.log.Debug("proxy is serving", "address", door.Address())
+		p.log.Debug("proxy is serving", "address", server.Address())
 		return p.runCommand(ctx, core, kubeconfig)
 	}
-	p.log.Info("proxy is serving", "address", door.Address(), "dir", p.dir)
+	p.log.Info("proxy is serving", "address", server.Address(), "dir", p.dir)
 	<-ctx.Done()
 	if err := context.Cause(ctx); !errors.As(err, new(console.SignalError)) {
 		return err

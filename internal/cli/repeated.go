@@ -12,23 +12,23 @@ import (
 // pflag lets the last of a flag's values win. Here no value is dropped: a flag
 // either takes them all, or refuses a second one.
 
-// refuseRepeats guards each flag of cmd and the commands below it that can hold
+// refuseRepeats wraps each flag of cmd and the commands below it that can hold
 // only one value.
 func refuseRepeats(cmd *cobra.Command) {
-	guard := func(f *pflag.Flag) {
+	wrap := func(f *pflag.Flag) {
 		switch f.Value.(type) {
-		case pflag.SliceValue, *expressions, *selector, *single:
+		case pflag.SliceValue, *expressions, *selector, *singleValue:
 		default:
 			if f.Value.Type() != "count" {
-				f.Value = &single{Value: f.Value}
+				f.Value = &singleValue{Value: f.Value}
 			}
 		}
 		if f.DefValue == "0s" {
 			f.DefValue = "0" // The help leaves out a zero, and knows "0s" only by the value's Go type.
 		}
 	}
-	cmd.Flags().VisitAll(guard)
-	cmd.PersistentFlags().VisitAll(guard)
+	cmd.Flags().VisitAll(wrap)
+	cmd.PersistentFlags().VisitAll(wrap)
 	for _, below := range cmd.Commands() {
 		refuseRepeats(below)
 	}
@@ -36,14 +36,14 @@ func refuseRepeats(cmd *cobra.Command) {
 
 var errRepeated = errors.New("is given twice with different values, and takes only one")
 
-// A single refuses a second value. The same one again is harmless, and an alias
+// A singleValue refuses a second value. The same one again is harmless, and an alias
 // often supplies it.
-type single struct {
+type singleValue struct {
 	pflag.Value
 	given *string
 }
 
-func (s *single) Set(text string) error {
+func (s *singleValue) Set(text string) error {
 	if s.given != nil && *s.given != text {
 		return errRepeated
 	}
@@ -51,7 +51,7 @@ func (s *single) Set(text string) error {
 	return s.Value.Set(text)
 }
 
-// flagError words a repeat without the value, which may be a token.
+// flagError reports a repeat without the value, which may be a token.
 func flagError(_ *cobra.Command, err error) error {
 	if invalid, ok := errors.AsType[*pflag.InvalidValueError](err); ok && errors.Is(err, errRepeated) {
 		return usagef("--%s %w", invalid.GetFlag().Name, errRepeated)

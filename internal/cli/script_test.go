@@ -82,7 +82,7 @@ func serverCommand(ts *testscript.TestScript, _ bool, args []string) {
 	await := func(done func() bool) {
 		for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(5 * time.Millisecond) {
 			if time.Now().After(deadline) {
-				ts.Fatalf("waited in vain")
+				ts.Fatalf("timed out")
 			}
 		}
 	}

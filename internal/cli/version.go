@@ -25,7 +25,7 @@ func (a *app) versionCommand() *cobra.Command {
 // release is set by the linker, for the archives.
 var release string
 
-// version is the release, or else the tag or commit that the go command stamped
+// version is the release, or else the tag or commit that the go command wrote
 // into the binary.
 func version() string {
 	if release != "" {

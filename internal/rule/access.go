@@ -96,6 +96,7 @@ func (a *accessCheck) listAndWatch(ctx context.Context, s api.Selection) error {
 
 	// With a selector, the server may read every object to find one. But the user's
 	// rights may be for that selection alone.
+	// https://github.com/kubernetes/apiserver/blob/v0.34.3/pkg/storage/etcd3/store.go (GetList)
 	unfiltered := s
 	unfiltered.Labels, unfiltered.Fields = "", ""
 	err := a.get(ctx, unfiltered.List(1, ""), decode)

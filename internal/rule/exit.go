@@ -117,6 +117,7 @@ func (r *rule) result(ctx context.Context, err error) error {
 	}
 	return err
 }
+
 func (r *rule) explainTimeout() error {
 	var detail strings.Builder
 	if r.Exit.After > 0 {

@@ -11,8 +11,8 @@ import (
 // An outbox gives events to the sink, and knows which changes have really arrived.
 //
 // It can also flush before the library does, for the event that is to end the run.
-// Such a flush is retried like any other failure of the handler, where the one
-// that follows the end of a run gets a single attempt.
+// Such a flush is retried like any other failure of the handler, but the flush
+// after the end of a run gets a single attempt.
 type outbox struct {
 	sink       sink.Sink
 	showSynced bool

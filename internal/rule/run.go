@@ -27,7 +27,7 @@ type rule struct {
 
 // Run runs the rule until its exit condition is met, or it fails, or ctx ends. The
 // end of ctx is an error only if there is an exit condition that is not yet met.
-// When Run's work returns, so have all the goroutines that it started.
+// Run waits for every goroutine that it starts.
 func Run(ctx context.Context, cluster *steadywatch.Cluster, spec Spec) error {
 	running, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)

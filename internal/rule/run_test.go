@@ -60,7 +60,7 @@ func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
 type inBurst struct{ *Printer }
 
 func (b inBurst) newSink(*worker) delivery {
-	return delivery{sink: &burstSink{printSink{b.Printer}, time.Now().Add(time.Hour)}}
+	return delivery{sink: &burstSink{printSink(b), time.Now().Add(time.Hour)}}
 }
 
 func TestAPipeThatClosesInABurstEndsTheRunAsAnyOtherDoes(t *testing.T) {

@@ -48,8 +48,8 @@ func wasClosed(f *os.File, others ...*os.File) bool {
 	if !isNull(f, unix.O_RDWR) {
 		return false
 	}
-	// Appending means nothing to the null device, and shows on all who share the file.
-	_, _ = unix.FcntlInt(f.Fd(), unix.F_SETFL, unix.O_APPEND) // If it fails, none seems to.
+	// Appending means nothing to the null device, and shows on each descriptor of the same open file.
+	_, _ = unix.FcntlInt(f.Fd(), unix.F_SETFL, unix.O_APPEND) // If it fails, none seems to be shared.
 	return !slices.ContainsFunc(others, func(other *os.File) bool { return isNull(other, unix.O_RDWR|unix.O_APPEND) })
 }
 

@@ -40,7 +40,7 @@ func NewCluster(cfg *rest.Config, opts ClusterOptions) (*Cluster, error) {
 		return nil, err
 	}
 	c := new(Cluster)
-	inner := kube.Of(c)
+	inner := kube.Of(&c.handle)
 	inner.Config, inner.MaxSilence = rest.CopyConfig(cfg), cmp.Or(opts.MaxSilence, stream.DefaultMaxSilence)
 	if err := atLeast("MaxSilence", inner.MaxSilence, stream.LeastMaxSilence); err != nil {
 		return nil, err

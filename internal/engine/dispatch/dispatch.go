@@ -49,7 +49,7 @@ type Dispatcher[E any] struct {
 	batch         batch[E]
 	unsaved       commit
 	refused       error // by a store that will take no more
-	repairRefused error // likewise, but from Repair
+	repairRefused error // the same, from Repair
 	wake          chan struct{}
 	mustCommit    atomic.Bool  // streams must wait for a commit
 	lastSave      atomic.Int64 // how long it took

@@ -58,7 +58,7 @@ const (
 	OnChange = "on-change:"
 )
 
-// Revision may stand in a [Settings.Filter], between the name of an expression and
+// Revision may appear in a [Settings.Filter], between the name of an expression and
 // that of the rules for evaluating it. Under other rules the filter states are computed
 // again, except for an object whose earlier version is no longer on the server.
 const Revision = "\x00"

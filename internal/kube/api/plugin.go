@@ -12,7 +12,7 @@ var errPluginHangs = errors.New("the credential plugin has not answered")
 // lock and without a context, so a request can only stop waiting for it. See
 // https://github.com/kubernetes/client-go/blob/v0.34.0/plugin/pkg/client/auth/exec/exec.go#L381
 type plugin struct {
-	// blocked is closed when the last such request has returned. Later ones wait
+	// blocked is closed when the last request that was given up has returned. Later ones wait
 	// for that, or each retry would leave a goroutine at the lock.
 	blocked atomic.Pointer[chan struct{}]
 }

@@ -11,6 +11,9 @@ endif
 LINT_DIR := $(CACHE)/golangci-lint-$(GOLANGCI_LINT_VERSION)
 LINT := $(LINT_DIR)/bin/golangci-lint
 
+# Its cache names files by their full path, so another checkout's entries lose their nolint comments.
+export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/lint-cache
+
 # The race detector needs a C compiler, and Go turns cgo off where there is none.
 RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 
@@ -29,6 +32,7 @@ test: test-unit test-cluster
 # It gives way to the tests on a real server, which keep real time, under make --jobs.
 test-unit:
 	nice go test $(RACE) -vet=off -timeout 20m ./...
+	$(if $(RACE),nice go test -vet=off -run TestNoFunctionAllocates ./internal/rule/expr)
 
 # These packages are too slow for every change. vet and lint still cover them.
 NIGHTLY := ./clients ./deploy ./drills ./install ./limits ./soak

@@ -15,6 +15,7 @@ import (
 )
 
 // The server's own limits, none of which a flag can raise.
+// https://github.com/kubernetes/apiserver/blob/v0.34.0/pkg/server/config.go#L465
 const (
 	serverRequest = 3 << 20 // of a request's body
 	serverStored  = 2 << 20 // of what its etcd client sends

@@ -65,6 +65,7 @@ func slowHandler(s *Scene) {
 
 // droppedWatches returns the server's counts of watches dropped for slowness, as
 // text to compare.
+// https://github.com/kubernetes/apiserver/blob/v0.34.0/pkg/storage/cacher/cache_watcher.go#L179
 func (s *Scene) droppedWatches() string {
 	metrics, err := s.Plane.Client.CoreV1().RESTClient().Get().AbsPath("/metrics").DoRaw(s.T.Context())
 	Must(s.T, err)

@@ -67,3 +67,20 @@ func TestBounded(t *testing.T) {
 		}
 	}
 }
+
+func TestPoliteByStream(t *testing.T) {
+	throttled := check.Request{At: second(0), RetryAfter: time.Minute}
+	for name, c := range map[string]struct {
+		next     check.Request
+		restarts []time.Time
+		want     error
+	}{
+		"the same stream": {check.Request{At: second(2)}, []time.Time{second(3)}, check.ErrPolite},
+		"another stream":  {check.Request{At: second(2), Stream: "b"}, nil, nil},
+		"another run":     {check.Request{At: second(2)}, []time.Time{second(1)}, nil},
+	} {
+		if err := check.PoliteByStream([]check.Request{c.next, throttled}, c.restarts); !errors.Is(err, c.want) {
+			t.Errorf("%s: got %v, want %v", name, err, c.want)
+		}
+	}
+}

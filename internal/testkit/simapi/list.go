@@ -15,6 +15,7 @@ import (
 )
 
 // futureWait is how long the server waits to reach a version before it gives up.
+// https://github.com/kubernetes/apiserver/blob/v0.34.0/pkg/storage/cacher/watch_cache.go#L52
 const futureWait = 3 * time.Second
 
 func (s *Server) serveObject(w http.ResponseWriter, q query) error {

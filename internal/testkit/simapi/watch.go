@@ -19,6 +19,7 @@ const (
 
 	// A reader is dropped if one event blocks for slowWrite while more than
 	// watchBuffer writes wait.
+	// https://github.com/kubernetes/apiserver/blob/v0.34.0/pkg/storage/cacher/watch_cache.go#L835
 	slowWrite   = time.Second
 	watchBuffer = 100
 )

@@ -32,36 +32,36 @@ func (absentValue) Type() ref.Type                            { return absentTyp
 func (absentValue) Value() any                                { return nil }
 
 // isAbsent compares the error's text, because cel-go does not export these errors.
-func isAbsent(f *interpreter.ExecutionFrame, v ref.Val) bool {
+func isAbsent(vars interpreter.Activation, v ref.Val) bool {
 	err, ok := v.(*types.Err)
 	if !ok {
 		return v == absent
 	}
 	text := err.Error()
-	budgetOf(f).spend(errorCost + int64(len(text))) // It quotes the key.
+	budgetOf(vars).spend(errorCost + int64(len(text))) // It quotes the key.
 	return strings.HasPrefix(text, errAbsent.Error()) || strings.HasPrefix(text, "index out of bounds") || text == "optional.none() dereference"
 }
 
 // asCondition wraps each place where a bool is needed or made.
-func asCondition(f *interpreter.ExecutionFrame, v ref.Val) ref.Val {
-	if v == types.NullValue || isAbsent(f, v) {
+func asCondition(vars interpreter.Activation, v ref.Val) ref.Val {
+	if v == types.NullValue || isAbsent(vars, v) {
 		return types.False
 	}
 	return v
 }
 
 // asElement keeps one absent field from making all of [a, b] absent.
-func asElement(f *interpreter.ExecutionFrame, v ref.Val) ref.Val {
-	if isAbsent(f, v) {
+func asElement(vars interpreter.Activation, v ref.Val) ref.Val {
+	if isAbsent(vars, v) {
 		return absent
 	}
 	return v
 }
 
 // asOptional makes a.?b empty also where a is absent.
-func asOptional(f *interpreter.ExecutionFrame, v ref.Val) ref.Val {
+func asOptional(vars interpreter.Activation, v ref.Val) ref.Val {
 	switch {
-	case isAbsent(f, v):
+	case isAbsent(vars, v):
 		return types.OptionalNone
 	case v.Type() == types.OptionalType:
 		return v
@@ -74,8 +74,8 @@ func asOptional(f *interpreter.ExecutionFrame, v ref.Val) ref.Val {
 // not changed. It is equal to nothing else.
 func equality(call interpreter.InterpretableCall, sameField bool) *step {
 	left, right, negated := call.Args()[0], call.Args()[1], call.Function() == operators.NotEquals
-	return &step{call.ID(), func(f *interpreter.ExecutionFrame) ref.Val {
-		a, b := asElement(f, left.Exec(f)), asElement(f, right.Exec(f))
+	return &step{call.ID(), func(vars interpreter.Activation) ref.Val {
+		a, b := asElement(vars, left.Eval(vars)), asElement(vars, right.Eval(vars))
 		var equal ref.Val
 		switch {
 		case types.IsError(a):
@@ -87,7 +87,7 @@ func equality(call interpreter.InterpretableCall, sameField bool) *step {
 		case a == absent || b == absent:
 			equal = types.Bool(a == types.NullValue || b == types.NullValue)
 		default:
-			equal = budgetOf(f).equal(a, b)
+			equal = budgetOf(vars).equal(a, b)
 		}
 		if negated {
 			return types.Bool(equal != types.True)

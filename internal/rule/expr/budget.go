@@ -34,7 +34,7 @@ const (
 
 func newBudget(bytes int) budget { return budget{left: fixedBudget + budgetPerByte*int64(bytes)} }
 
-func budgetOf(f *interpreter.ExecutionFrame) *budget { return &inputOf(f).budget }
+func budgetOf(vars interpreter.Activation) *budget { return &inputOf(vars).budget }
 
 var errCostLimit = interpreter.EvalCancelledError{Cause: interpreter.CostLimitExceeded, Message: "the cost limit is exceeded"}
 
@@ -112,17 +112,17 @@ func (b *budget) equal(x, y ref.Val) ref.Val {
 }
 
 // asKey spends the cost of hashing a key, and of the error that may quote it.
-func asKey(f *interpreter.ExecutionFrame, v ref.Val) ref.Val {
+func asKey(vars interpreter.Activation, v ref.Val) ref.Val {
 	if v == absent || v == types.NullValue {
 		return types.WrapErr(errAbsent)
 	}
-	budgetOf(f).read(v)
+	budgetOf(vars).read(v)
 	return v
 }
 
 // asField spends the cost of copying a value into a message, such as google.protobuf.ListValue.
-func asField(f *interpreter.ExecutionFrame, v ref.Val) ref.Val {
-	b := budgetOf(f)
+func asField(vars interpreter.Activation, v ref.Val) ref.Val {
+	b := budgetOf(vars)
 	b.spend(copyCost(b, v))
 	return v
 }

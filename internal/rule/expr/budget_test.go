@@ -49,6 +49,7 @@ func TestExpensiveExpressionsAreRefused(t *testing.T) {
 		`object.s.split("").join(object.s)`,
 		`object.names.map(n, object.s).join()`,
 		`"%s".format([object.names.map(n, object.s)])`,
+		`object.s.substring(99000).replace("x", "%.999999e").format(lists.range(1000).map(n, 1.5))`,
 		`json.encode(object.names.map(n, object.s))`,
 		`object.names.map(n, object.s)`,
 		`object.names.distinct()`,

@@ -21,12 +21,12 @@ func newCall(call interpreter.InterpretableCall, bindings []*functions.Overload)
 		return nil, err
 	}
 	id, planned := call.ID(), call.Args()
-	return &step{id, func(f *interpreter.ExecutionFrame) ref.Val {
-		in := inputOf(f)
+	return &step{id, func(vars interpreter.Activation) ref.Val {
+		in := inputOf(vars)
 		outer := len(in.args)
 		defer func() { in.args = in.args[:outer] }()
 		for _, arg := range planned {
-			v := arg.Exec(f)
+			v := arg.Eval(vars)
 			if types.IsError(v) {
 				return v
 			}

@@ -14,11 +14,11 @@ import (
 )
 
 // asCanonical wraps a whole --on-change value.
-func asCanonical(f *interpreter.ExecutionFrame, v ref.Val) ref.Val {
+func asCanonical(vars interpreter.Activation, v ref.Val) ref.Val {
 	if types.IsError(v) {
 		return v
 	}
-	return types.String(appendCanonical(nil, v, budgetOf(f)))
+	return types.String(appendCanonical(nil, v, budgetOf(vars)))
 }
 
 // appendCanonical encodes a value so that equal values, and only those, give the same text.

@@ -11,6 +11,7 @@ import (
 	"github.com/agnivade/levenshtein"
 	"github.com/google/cel-go/cel"
 	"github.com/google/cel-go/common"
+	"github.com/google/cel-go/common/stdlib"
 	"github.com/google/cel-go/common/types"
 	"github.com/google/cel-go/ext"
 	"k8s.io/apiserver/pkg/cel/library"
@@ -42,6 +43,8 @@ var (
 // links the server's metrics and feature gates.
 func (r role) environment() (*cel.Env, error) {
 	options := []cel.EnvOption{
+		// This is cel.StdLib, which in older versions also declares a variable named type.
+		cel.FunctionDecls(stdlib.Functions()...), cel.Macros(cel.StandardMacros...),
 		cel.Variable(objectName, cel.DynType),
 		cel.OptionalTypes(),
 		cel.CustomTypeAdapter(nodeAdapter{}), // A loop with two variables takes a list's nodes as they are.
@@ -50,17 +53,17 @@ func (r role) environment() (*cel.Env, error) {
 		cel.EnableMacroCallTracking(), // to print an expression as it was written
 		cel.ASTValidators(cel.ValidateDurationLiterals(), cel.ValidateTimestampLiterals(), cel.ValidateRegexLiterals(), quantityValidator{}),
 
-		library.URLs(), library.Regex(), library.Lists(library.ListsVersion(1)), library.Quantity(), library.IP(), library.CIDR(),
+		library.URLs(), library.Regex(), library.Lists(), library.Quantity(), library.IP(), library.CIDR(),
 		library.Format(), library.SemverLib(library.SemverVersion(1)),
-		ext.Strings(ext.StringsVersion(3), ext.StringsMaxPrecision(100)), // Later versions format differently from Kubernetes.
+		ext.Strings(ext.StringsVersion(3)), // Later versions format differently from Kubernetes.
 		ext.Lists(), ext.Sets(), ext.TwoVarComprehensions(),
 
-		ext.Math(), ext.Encoders(), ext.Bindings(),
+		ext.Math(), ext.Encoders(ext.EncodersVersion(0)), ext.Bindings(),
 	}
 	if r.event {
 		options = append(options, cel.Variable(typeName, cel.StringType), cel.Variable(oldObjectName, cel.DynType))
 	}
-	return cel.NewEnv(append(options, extensions...)...)
+	return cel.NewCustomEnv(append(options, extensions...)...)
 }
 
 // compileAll returns an error that shows the line of source, and a mark under the
@@ -99,7 +102,7 @@ func compile(env *cel.Env, source string, r role) (*program, error) {
 		issues.ReportErrorAtID(tree.Expr().ID(), "a condition must be a bool, and this is of type %s", cel.FormatCELType(result))
 		return nil, explain(issues, env)
 	}
-	runnable, err := env.PlanProgram(tree, cel.CustomDecoratorV2(rewrite(tree, r, env.Functions())), cel.EvalOptions(cel.OptOptimize))
+	runnable, err := env.PlanProgram(tree, cel.CustomDecorator(rewrite(tree, r, env.Functions())), cel.EvalOptions(cel.OptOptimize))
 	if err != nil {
 		return nil, fmt.Errorf("invalid expression: %w", err)
 	}

@@ -2,6 +2,7 @@ package expr
 
 import (
 	"math/bits"
+	"strconv"
 	"strings"
 
 	"github.com/google/cel-go/common/operators"
@@ -142,8 +143,14 @@ func occurrences(args []ref.Val, limitAt int) int64 {
 	return n
 }
 
-// formatCost allows for the printer that each number's clause sets up.
+// formatCost allows for the printer that each number's clause sets up, and for the
+// digits that a clause such as %.9f asks for.
 func formatCost(b *budget, args []ref.Val) int64 {
+	for _, clause, found := strings.Cut(textOf(args[0]), "%."); found; _, clause, found = strings.Cut(clause, "%.") {
+		digits := clause[:len(clause)-len(strings.TrimLeft(clause, "0123456789"))]
+		precision, _ := strconv.ParseInt(digits, 10, 32) // Of a number that is too large, it gives the largest.
+		b.spend(errorCost + 16*precision)
+	}
 	clauses := min(int64(strings.Count(textOf(args[0]), "%")), count(args[1]))
 	return 4*length(args[0]) + 2048*clauses + copyCost(b, args[1])
 }

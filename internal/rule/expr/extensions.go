@@ -3,16 +3,19 @@ package expr
 import (
 	"encoding/base64"
 	"encoding/json"
+	"reflect"
 	"strings"
 
 	"github.com/google/cel-go/cel"
 	"github.com/google/cel-go/common/ast"
 	"github.com/google/cel-go/common/types"
 	"github.com/google/cel-go/common/types/ref"
+	"github.com/google/cel-go/common/types/traits"
+	"google.golang.org/protobuf/types/known/structpb"
 )
 
-// extensions are those of cel-go's that are newer than the cel-go which Kubernetes'
-// libraries build on.
+// extensions are the functions of cel-go and Kubernetes that their oldest supported
+// versions lack.
 var extensions = []cel.EnvOption{
 	cel.Macros(
 		setMacro("hasAll", "sets.contains", false),
@@ -20,6 +23,14 @@ var extensions = []cel.EnvOption{
 		setMacro("hasAny", "sets.intersects", false),
 		setMacro("hasExactly", "sets.equivalent", false),
 	),
+	// With Kubernetes' own ID, this replaces its overload where it has one.
+	cel.Function("includes", cel.MemberOverload("list_includes_dyn_dyn", []*cel.Type{cel.DynType, cel.DynType}, cel.BoolType,
+		cel.BinaryBinding(func(in, wanted ref.Val) ref.Val {
+			if list, ok := in.(traits.Lister); ok {
+				return types.Bool(list.Contains(wanted) == types.True)
+			}
+			return types.Bool(in.Equal(wanted) == types.True)
+		}))),
 	cel.Function("base64.encodeUrl", cel.Overload("base64_encode_url", []*cel.Type{cel.BytesType}, cel.StringType,
 		cel.UnaryBinding(func(v ref.Val) ref.Val { return types.String(base64.URLEncoding.EncodeToString(v.(types.Bytes))) }))),
 	cel.Function("base64.decodeUrl", cel.Overload("base64_decode_url", []*cel.Type{cel.StringType}, cel.BytesType,
@@ -30,6 +41,7 @@ var extensions = []cel.EnvOption{
 			}
 			return types.Bytes(decoded)
 		}))),
+	cel.Function("json.encode", cel.Overload("json_encode", []*cel.Type{cel.DynType}, cel.StringType, cel.UnaryBinding(encodeJSON))),
 	cel.Function("json.parse", cel.Overload("json_parse", []*cel.Type{cel.StringType}, cel.OptionalType(cel.DynType),
 		cel.UnaryBinding(func(v ref.Val) ref.Val {
 			parsed := node{raw: []byte(strings.TrimSpace(textOf(v)) + " ")} // A number ends only where something follows.
@@ -38,6 +50,18 @@ var extensions = []cel.EnvOption{
 			}
 			return types.OptionalOf(parsed.value())
 		}))),
+}
+
+func encodeJSON(v ref.Val) ref.Val {
+	native, err := v.ConvertToNative(reflect.TypeFor[*structpb.Value]())
+	if err != nil {
+		return types.WrapErr(err)
+	}
+	text, err := json.Marshal(native) // It takes out the spaces that protojson adds at random.
+	if err != nil {
+		return types.WrapErr(err)
+	}
+	return types.String(text)
 }
 
 func setMacro(name, function string, swapped bool) cel.Macro {

@@ -28,6 +28,7 @@ var causes = []struct{ prefix, cause string }{
 	{"modulus by zero", "division by zero"},
 	{"integer overflow", "integer overflow"},
 	{"unsigned integer overflow", "integer overflow"},
+	{"type conversion error from 'string' to 'google.protobuf.Timestamp'", "a value is not a timestamp"}, // in older versions
 	{"type conversion error", "a value does not convert to that type"},
 	{"invalid RFC 3339 timestamp", "a value is not a timestamp"},
 	{"error parsing regexp", "a value is not a regular expression"},

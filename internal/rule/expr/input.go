@@ -26,8 +26,8 @@ type input struct {
 // No expression can contain this name.
 const inputName = "@input"
 
-func inputOf(f *interpreter.ExecutionFrame) *input {
-	in, _ := f.ResolveName(inputName)
+func inputOf(vars interpreter.Activation) *input {
+	in, _ := vars.ResolveName(inputName)
 	return in.(*input)
 }
 

@@ -16,10 +16,10 @@ import (
 // asRange wraps what a loop such as map or exists runs over. It gives a
 // map's keys an order, where cel-go has Go's random one, and treats null as
 // absent, as a field selection does.
-func asRange(f *interpreter.ExecutionFrame, v ref.Val) ref.Val {
+func asRange(vars interpreter.Activation, v ref.Val) ref.Val {
 	switch v := v.(type) {
 	case traits.Mapper:
-		return orderedMap{v, budgetOf(f).sortedKeys(v)}
+		return orderedMap{v, budgetOf(vars).sortedKeys(v)}
 	case traits.Lister:
 		return v
 	case types.Null, absentValue:
@@ -43,8 +43,8 @@ func asStep(body ast.Expr) hook {
 			cost += nodeCost
 		}
 	}))
-	return func(f *interpreter.ExecutionFrame, v ref.Val) ref.Val {
-		budgetOf(f).spend(cost)
+	return func(vars interpreter.Activation, v ref.Val) ref.Val {
+		budgetOf(vars).spend(cost)
 		return v
 	}
 }

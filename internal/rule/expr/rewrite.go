@@ -17,7 +17,7 @@ import (
 const mapInsert = "cel.@mapInsert"
 
 // A hook sees the value of one part of an expression, and returns the value to use instead.
-type hook func(*interpreter.ExecutionFrame, ref.Val) ref.Val
+type hook func(interpreter.Activation, ref.Val) ref.Val
 
 // A rewriter makes cel-go evaluate a checked tree by our rules for absent fields,
 // and within a budget. It puts hooks into the tree, and replaces calls while
@@ -34,7 +34,7 @@ type rewriter struct {
 }
 
 // rewrite changes tree, and returns the decorator to plan it with.
-func rewrite(tree *ast.AST, r role, functions map[string]*decls.FunctionDecl) interpreter.InterpretableDecoratorV2 {
+func rewrite(tree *ast.AST, r role, functions map[string]*decls.FunctionDecl) interpreter.InterpretableDecorator {
 	w := &rewriter{
 		ExprFactory: ast.NewExprFactory(), tree: tree, functions: functions, lastID: ast.MaxID(tree),
 		hooks: map[int64]hook{}, sameField: map[int64]bool{},
@@ -137,16 +137,16 @@ func (w *rewriter) wrap(e ast.Expr, h hook) {
 	w.hooks[e.ID()] = h
 }
 
-// decorate implements [interpreter.InterpretableDecoratorV2].
-func (w *rewriter) decorate(planned interpreter.InterpretableV2) (interpreter.InterpretableV2, error) {
+// decorate implements [interpreter.InterpretableDecorator].
+func (w *rewriter) decorate(planned interpreter.Interpretable) (interpreter.Interpretable, error) {
 	call, ok := planned.(interpreter.InterpretableCall)
 	if !ok {
 		return planned, nil
 	}
 	name, args := call.Function(), call.Args()
 	if h := w.hooks[call.ID()]; h != nil {
-		return &step{call.ID(), func(f *interpreter.ExecutionFrame) ref.Val {
-			return types.LabelErrNode(args[0].ID(), h(f, args[0].Exec(f)))
+		return &step{call.ID(), func(vars interpreter.Activation) ref.Val {
+			return types.LabelErrNode(args[0].ID(), h(vars, args[0].Eval(vars)))
 		}}, nil
 	}
 	switch {
@@ -167,14 +167,13 @@ func (w *rewriter) decorate(planned interpreter.InterpretableV2) (interpreter.In
 // A step is a part of a planned expression.
 type step struct {
 	id   int64
-	exec func(*interpreter.ExecutionFrame) ref.Val
+	eval func(interpreter.Activation) ref.Val
 }
 
-func (s *step) ID() int64                                  { return s.id }
-func (s *step) Exec(f *interpreter.ExecutionFrame) ref.Val { return s.exec(f) }
-func (s *step) Eval(a interpreter.Activation) ref.Val      { return s.exec(interpreter.AsFrame(a)) }
+func (s *step) ID() int64                             { return s.id }
+func (s *step) Eval(a interpreter.Activation) ref.Val { return s.eval(a) }
 
-func constantOf(planned interpreter.InterpretableV2) ref.Val {
+func constantOf(planned interpreter.Interpretable) ref.Val {
 	if constant, ok := planned.(interpreter.InterpretableConst); ok {
 		return constant.Value()
 	}

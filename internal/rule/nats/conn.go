@@ -227,6 +227,12 @@ func checkAck(ack *jetstream.PubAck, stream string) error {
 	return nil
 }
 
+// The server's error codes that older versions of nats.go have no name for.
+const (
+	codeMessageExceedsMaximum     jetstream.ErrorCode = 10054
+	codeWrongLastSequenceConstant jetstream.ErrorCode = 10164
+)
+
 // hasCode reports whether JetStream answered with one of codes.
 func hasCode(err error, codes ...jetstream.ErrorCode) bool {
 	answer, ok := errors.AsType[*jetstream.APIError](err)

@@ -25,7 +25,7 @@ var errOverMaxBytes = errors.New("the message is larger than the whole stream")
 
 func isTooLarge(err error) bool {
 	return errors.Is(err, natsgo.ErrMaxPayload) || errors.Is(err, errOverMaxBytes) ||
-		hasCode(err, jetstream.JSErrCodeStreamMessageExceedsMaximum)
+		hasCode(err, codeMessageExceedsMaximum)
 }
 
 // resend handles the two refusals that a plain retry would get again: an event

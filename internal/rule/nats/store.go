@@ -123,7 +123,7 @@ func (s *Store) commit(ctx context.Context, edits []byte) error {
 }
 
 func isWrongSequence(err error) bool {
-	return hasCode(err, jetstream.JSErrCodeStreamWrongLastSequence, jetstream.JSErrCodeStreamWrongLastSequenceConstant)
+	return hasCode(err, jetstream.JSErrCodeStreamWrongLastSequence, codeWrongLastSequenceConstant)
 }
 
 // extend adds a commit to the log, after last.

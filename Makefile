@@ -17,11 +17,14 @@ export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/lint-cache
 # The race detector needs a C compiler, and Go turns cgo off where there is none.
 RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 
-.PHONY: build demo dist test test-unit test-cluster test-nightly test-cluster-race test-dist test-image matrix soak soak-simulated
-.PHONY: mutations fuzz kills failovers nats-oldest clients drills bench bench-state bench-nats lint vet vulncheck apidiff
+# go.mod has the oldest versions that work. After this, a command uses the newest.
+NEWEST := GOWORK='$(CURDIR)/newest.work'
+
+.PHONY: build demo dist test test-unit test-unit-newest test-cluster test-cluster-oldest test-nightly test-cluster-race test-dist test-image
+.PHONY: matrix soak soak-simulated mutations fuzz kills failovers nats-oldest clients drills bench bench-state bench-nats lint vet vulncheck apidiff
 
 build:
-	go build -o bin/steadywatch ./cmd/steadywatch
+	$(NEWEST) go build -o bin/steadywatch ./cmd/steadywatch
 
 # PLATFORMS=linux/amd64 narrows it. VERSION=v1.2.3 stands in for git describe.
 dist:
@@ -29,13 +32,16 @@ dist:
 
 test: test-unit test-cluster
 
-# It gives way to the tests on a real server, which keep real time, under make --jobs.
-test-unit:
-	nice go test $(RACE) -vet=off -timeout 20m ./...
-	$(if $(RACE),nice go test -vet=off -run TestNoFunctionAllocates ./internal/rule/expr)
+# They give way to the tests on a real server, which keep real time, under make --jobs.
+test-unit-newest: VERSIONS = $(NEWEST)
+test-unit test-unit-newest:
+	$(VERSIONS) nice go test $(RACE) -vet=off -timeout 20m ./...
+	$(if $(RACE),$(VERSIONS) nice go test -vet=off -run TestNoFunctionAllocates ./internal/rule/expr)
 
 # These packages are too slow for every change. vet and lint still cover them.
 NIGHTLY := ./clients ./deploy ./drills ./install ./limits ./soak
+
+COMMAND := bin/steadywatch
 
 test-cluster: PACKAGES = $(filter-out $(NIGHTLY),$(sort $(patsubst test/%/,./%,$(dir $(wildcard test/*/*_test.go test/*/*/*_test.go)))))
 test-nightly: PACKAGES = $(NIGHTLY)
@@ -47,8 +53,13 @@ test-cluster-race: CLUSTER_FLAGS = -race
 # no input that Go can see, so results are not cached.
 test-cluster test-nightly test-cluster-race: build
 	go -C test list $(CLUSTER_FLAGS) -test -export $(PACKAGES) >/dev/null
-	STEADYWATCH_TEST_COMMAND='$(CURDIR)/bin/steadywatch' \
+	STEADYWATCH_TEST_COMMAND='$(CURDIR)/$(COMMAND)' \
 		go -C test test $(CLUSTER_FLAGS) -vet=off -count=1 -p 1 -parallel 128 -timeout 15m $(PACKAGES)
+
+# The tests of the command, with what go install builds.
+test-cluster-oldest:
+	go build -o bin/oldest/steadywatch ./cmd/steadywatch
+	$(MAKE) --no-print-directory test-cluster COMMAND=bin/oldest/steadywatch PACKAGES=./command
 
 # Builds and checks every archive, and a program in a module cache of its own: minutes the first time.
 test-dist:
@@ -128,17 +139,19 @@ demo: build
 	go -C test build -o ../bin/demo ./demo
 	bin/demo bin/steadywatch
 
+# With the newest versions, these two share their work between the modules. They also
+# show that the unit tests compile there.
 lint: $(LINT)
-	$(LINT) run ./...
+	$(NEWEST) $(LINT) run ./...
 	cd test && $(LINT) run ./...
 
 vet:
-	go vet ./...
+	$(NEWEST) go vet ./...
 	go -C test vet ./...
 
-# Needs the Go vulnerability database, over the network.
+# Checks the versions that are released. Needs the Go vulnerability database, over the network.
 vulncheck:
-	go run golang.org/x/vuln/cmd/govulncheck@v1.11.0 ./...
+	$(NEWEST) go run golang.org/x/vuln/cmd/govulncheck@v1.11.0 ./...
 
 # Against the newest v* tag, or BASE=ref.
 apidiff:

@@ -14,7 +14,7 @@ concurrency:
   cancel-in-progress: ${{ github.event_name == 'pull_request' }}
 
 jobs:
-  # Together, these three are .ci/run.
+  # But for unit-newest, these are .ci/run.
   check:
     name: ${{ matrix.name }}
     runs-on: ubuntu-latest
@@ -25,6 +25,7 @@ jobs:
         include:
           - {name: lint, targets: vet lint}
           - {name: unit, targets: test-unit}
+          - {name: unit-newest, targets: test-unit-newest}
           - {name: cluster, targets: demo test-cluster}
     steps:
       - uses: actions/checkout@v5

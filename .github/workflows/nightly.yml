@@ -1,4 +1,4 @@
-# The tests on a real server that are too slow for every change.
+# The tests that are too slow for every change.
 name: Nightly
 
 on:
@@ -13,11 +13,17 @@ permissions:
 
 jobs:
   nightly:
+    name: make ${{ matrix.target }}
     runs-on: ubuntu-latest
     timeout-minutes: 60
+    strategy:
+      fail-fast: false
+      matrix:
+        target: [test-nightly, test-unit-newest, test-cluster-oldest]
     steps:
       - uses: actions/checkout@v5
         with: {persist-credentials: false}
       - uses: ./.github/actions/setup
-        with: {purpose: nightly}
-      - run: .ci/run test-nightly
+        with:
+          purpose: ${{ matrix.target }}
+      - run: .ci/run ${{ matrix.target }}

@@ -95,10 +95,9 @@ func (b *bench) run(ctx context.Context, chart string) (err error) {
 	if b.kubectl, err = controlplane.Kubectl(ctx); err != nil {
 		return err
 	}
-	for _, args := range [][]string{{"build", "-o", b.dir, "./bench/server", "./bench/client"}, {"-C", "..", "build", "-o", b.dir, "./cmd/steadywatch"}} {
-		if output, err := exec.CommandContext(ctx, "go", args...).CombinedOutput(); err != nil {
-			return fmt.Errorf("%w: %s", err, output)
-		}
+	const command = "github.com/steadywatch/steadywatch/cmd/steadywatch"
+	if output, err := exec.CommandContext(ctx, "go", "build", "-o", b.dir, "./bench/server", "./bench/client", command).CombinedOutput(); err != nil {
+		return fmt.Errorf("%w: %s", err, output)
 	}
 
 	all, err := b.measure()

@@ -71,7 +71,7 @@ func (s *Suite) Kubectl() string {
 func (s *Suite) Command() string {
 	built := os.Getenv("STEADYWATCH_TEST_COMMAND")
 	if built == "" {
-		return s.Build("steadywatch", "../..", "./cmd/steadywatch")
+		return s.Build("steadywatch", ".", "github.com/steadywatch/steadywatch/cmd/steadywatch")
 	}
 	path := filepath.Join(s.Dir, "steadywatch")
 	s.Must(os.Symlink(built, path))

@@ -55,10 +55,14 @@ func (p platform) Binary() string {
 	return "steadywatch"
 }
 
-// goTool runs the go command for p, and for its oldest processors whatever the
-// user's own settings are.
+// goTool runs the go command for p, with the newest dependencies and for its oldest
+// processors, whatever the user's own settings are.
 func (p platform) goTool(ctx context.Context, args ...string) (string, error) {
-	env := []string{"GOOS=" + p.OS, "GOARCH=" + p.Arch, "GOAMD64=v1", "GOARM64=v8.0", "CGO_ENABLED=0", "GOWORK=off"}
+	newest, err := filepath.Abs("newest.work")
+	if err != nil {
+		return "", err
+	}
+	env := []string{"GOOS=" + p.OS, "GOARCH=" + p.Arch, "GOAMD64=v1", "GOARM64=v8.0", "CGO_ENABLED=0", "GOWORK=" + newest}
 	return output(ctx, env, "go", args...)
 }
 

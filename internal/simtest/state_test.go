@@ -663,7 +663,6 @@ func TestTheSampleOfFormat1(t *testing.T) {
 			"135674e297b7d65181fe51e8dffad690 DELETED nodes /west initial=false inferred=true was=a",
 			"c7b7c13ad0a7ec1278997c1b90a71959 ADDED widgets shop/late initial=false inferred=false",
 		}, "events")
-
 	})
 }
 

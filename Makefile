@@ -2,14 +2,15 @@
 # in the user's cache. KUBERNETES_VERSION=1.30 chooses the server for test and demo.
 
 GOLANGCI_LINT_VERSION := 2.12.2
+GORELEASER_VERSION := 2.11.2
 
 ifeq ($(shell go env GOHOSTOS),darwin)
 CACHE := $(HOME)/Library/Caches/steadywatch
 else
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/steadywatch
 endif
-LINT_DIR := $(CACHE)/golangci-lint-$(GOLANGCI_LINT_VERSION)
-LINT := $(LINT_DIR)/bin/golangci-lint
+LINT := $(CACHE)/golangci-lint-$(GOLANGCI_LINT_VERSION)/bin/golangci-lint
+GORELEASER := $(CACHE)/goreleaser-$(GORELEASER_VERSION)/bin/goreleaser
 
 # Its cache names files by their full path, so another checkout's entries lose their nolint comments.
 export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/lint-cache
@@ -27,8 +28,8 @@ build:
 	$(NEWEST) go build -o bin/steadywatch ./cmd/steadywatch
 
 # PLATFORMS=linux/amd64 narrows it. VERSION=v1.2.3 stands in for git describe.
-dist:
-	go run ./tools/dist -version '$(VERSION)' -platforms '$(PLATFORMS)'
+dist: $(GORELEASER)
+	$(NEWEST) .ci/dist $(GORELEASER)
 
 test: test-unit test-cluster
 
@@ -157,10 +158,15 @@ vulncheck:
 apidiff:
 	.ci/apidiff $(BASE)
 
-# conda-forge has it built already; compiling it takes minutes.
-$(LINT):
+$(LINT): TOOL_VERSION = $(GOLANGCI_LINT_VERSION)
+$(LINT): TOOL_PACKAGE = github.com/golangci/golangci-lint/v2/cmd/golangci-lint
+$(GORELEASER): TOOL_VERSION = $(GORELEASER_VERSION)
+$(GORELEASER): TOOL_PACKAGE = github.com/goreleaser/goreleaser/v2
+
+# conda-forge has them built already; compiling one takes minutes.
+$(LINT) $(GORELEASER):
 	if command -v micromamba >/dev/null; then \
-		micromamba create --yes --quiet --prefix $(LINT_DIR) --override-channels -c conda-forge golangci-lint=$(GOLANGCI_LINT_VERSION); \
+		micromamba create --yes --quiet --prefix $(dir $(@D)) --override-channels -c conda-forge $(@F)=$(TOOL_VERSION); \
 	else \
-		GOBIN=$(LINT_DIR)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_LINT_VERSION); \
+		GOBIN=$(@D) go install $(TOOL_PACKAGE)@v$(TOOL_VERSION); \
 	fi

@@ -41,8 +41,8 @@ jobs:
     steps:
       - uses: actions/checkout@v5
         with: {persist-credentials: false}
-      - uses: actions/setup-go@v6
-        with: {go-version-file: go.mod}
+      - uses: ./.github/actions/setup
+        with: {purpose: dist}
       - run: make dist PLATFORMS=darwin/arm64,windows/amd64
 
   vulncheck:

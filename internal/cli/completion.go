@@ -67,7 +67,7 @@ func (a *app) addCompletions(root *cobra.Command) {
 		},
 		"follow": {
 			"namespace":     commaList(namespace),
-			"output":        oneOf(strings.Split(output.Formats(), "|")...),
+			"output":        oneOf(strings.Split(output.Formats, "|")...),
 			"secret-values": oneOf("omit", "send"),
 		},
 		"proxy": {"namespace": namespace, "expect": commaList(a.fromCluster(findResources))},

@@ -125,14 +125,7 @@ func (d *drillCommand) finish(report drill.Report, err error) error {
 	if err := errors.Join(junitErr, d.writeJUnit(junit), d.print(report, table)); err != nil {
 		return err
 	}
-	if failure, ok := errors.AsType[*child.StartError](err); ok {
-		d.log.Error(failure.Error())
-		return statusError(failure.Status)
-	}
 	switch {
-	case errors.Is(err, drill.ErrNoWatch):
-		d.log.Error(err.Error())
-		return statusError(statusNotTried)
 	case err != nil:
 		return err
 	case report.Failed > 0:

@@ -9,7 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/steadywatch/steadywatch/internal/cli/child"
 	"github.com/steadywatch/steadywatch/internal/cli/console"
+	"github.com/steadywatch/steadywatch/internal/drill"
 	"github.com/steadywatch/steadywatch/internal/rule"
 	"github.com/steadywatch/steadywatch/internal/support/escape"
 )
@@ -52,7 +54,11 @@ func (a *app) exit(ctx context.Context, cmd *cobra.Command, err error) int {
 	cancel()
 	status := statusFailure
 	say := func() error { a.log.Error(err.Error()); return nil }
-	if errors.As(err, new(usageError)) || errors.As(err, new(rule.SecretValuesError)) {
+	if failure, ok := errors.AsType[*child.StartError](err); ok {
+		status = failure.Status
+	} else if errors.Is(err, drill.ErrNoWatch) {
+		status = statusNotTried
+	} else if errors.As(err, new(usageError)) || errors.As(err, new(rule.SecretValuesError)) {
 		status = statusUsage
 		say = func() error {
 			cmd.PrintErrf("error: %s\nSee '%s --help'.\n", escapeUsage(err), cmd.CommandPath())

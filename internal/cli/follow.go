@@ -67,7 +67,7 @@ func (f *follow) addFlags(flags *pflag.FlagSet) {
 	flags.Var(&f.when, "when", "Deliver only the change that makes this `CEL` condition over object true; if repeated, all must be")
 	flags.Var(&f.onChange, "on-change", "Deliver a modification only if this `CEL` value over object has changed; if repeated, any may")
 	flags.Var(&f.filter, "filter", "Deliver only the events that meet this `CEL` condition over type, object and oldObject; if repeated, all")
-	flags.StringVarP(&f.format, "output", "o", "table", "Print events in this `format`: "+output.Formats())
+	flags.StringVarP(&f.format, "output", "o", "table", "Print events in this `format`: "+output.Formats)
 	flags.BoolVar(&f.spec.MetadataOnly, "metadata-only", false, "Ask the server for metadata only")
 	flags.BoolVar(&f.spec.KeepObjects, "keep-objects", false, "Keep the objects in memory, for oldObject and for whole objects on inferred deletions")
 	flags.BoolVar(&f.spec.SkipExisting, "skip-existing", false, "Leave out the objects that exist at the start")

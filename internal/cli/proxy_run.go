@@ -82,10 +82,6 @@ func (p *proxyCommand) runCommand(ctx context.Context, healer *proxy.Healer, kub
 		Args: p.command, Kubeconfig: kubeconfig, Grace: p.grace,
 		Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr,
 	}.Run(ctx, restart)
-	if failure, ok := errors.AsType[*child.StartError](err); ok {
-		p.log.Error(failure.Error())
-		return statusError(failure.Status)
-	}
 	if err != nil || status == statusOK {
 		return err
 	}

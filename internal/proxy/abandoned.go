@@ -2,7 +2,6 @@ package proxy
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -151,10 +150,8 @@ func (d *abandonDetector) served(ctx context.Context, place watchKey, s api.Sele
 	}
 	s.Media = api.Metadata
 	resp, err := d.healer.client.Do(ctx, s.Probe().Watch("", time.Second))
-	if failure, ok := errors.AsType[*api.Error](err); ok {
-		d.notBefore[place] = time.Now().Add(failure.RetryAfter)
-	}
 	if err != nil {
+		d.notBefore[place] = time.Now().Add(api.RetryAfter(err))
 		return false
 	}
 	resp.Close()

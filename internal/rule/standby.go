@@ -79,10 +79,7 @@ func (s *standby) repeat(ctx context.Context, c check) {
 		if failures++; failures == failuresToWarn {
 			s.log.Warn("standby could not take over", "check", c.name, "error", err)
 		}
-		wait = backoff.Delay(failures, s.every/6)
-		if refusal, ok := errors.AsType[*api.Error](err); ok {
-			wait = max(wait, refusal.RetryAfter)
-		}
+		wait = max(backoff.Delay(failures, s.every/6), api.RetryAfter(err))
 	}
 }
 

@@ -57,19 +57,14 @@ func (w *Writer) Write(p []byte) (int, error) {
 // GiveUpAfter makes a write that is stuck fail once ctx has ended. It is for a
 // caller that must return, and so cannot use [Await].
 func (w *Writer) GiveUpAfter(ctx context.Context) {
-	if _, regular := w.w.(*sink.LineFile); regular {
-		return
+	f, _ := w.w.(*os.File)
+	if _, lines := w.w.(*sink.LineFile); lines || isRegular(f) {
+		return // It has no reader to wait for.
 	}
 	l := &writeLimit{stopped: ctx.Done()}
-	if f, ok := w.w.(*os.File); ok {
-		switch info, err := f.Stat(); {
-		case err != nil:
-		case info.Mode().IsRegular():
-			return // It has no reader to wait for.
-		case info.Mode()&fs.ModeNamedPipe != 0:
-			if l.pipe = reopenPipe(f); l.pipe != nil {
-				context.AfterFunc(ctx, l.limitPipe)
-			}
+	if info, err := f.Stat(); err == nil && info.Mode()&fs.ModeNamedPipe != 0 {
+		if l.pipe = reopenPipe(f); l.pipe != nil {
+			context.AfterFunc(ctx, l.limitPipe)
 		}
 	}
 	w.limit.Store(l)

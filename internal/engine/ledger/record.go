@@ -3,6 +3,8 @@ package ledger
 import (
 	"encoding/binary"
 	"errors"
+
+	"google.golang.org/protobuf/encoding/protowire"
 )
 
 // AppendBinary appends the entry's saved form: the digest and the filter state as
@@ -12,8 +14,8 @@ func (e Entry) AppendBinary(b []byte) ([]byte, error) {
 	b = binary.LittleEndian.AppendUint32(b, e.Digest)
 	b = binary.LittleEndian.AppendUint64(b, e.FilterState)
 	var scratch [36]byte
-	b = appendText(b, e.UID.Append(scratch[:0]))
-	b = appendText(b, e.Version.String())
+	b = protowire.AppendBytes(b, e.UID.Append(scratch[:0]))
+	b = protowire.AppendString(b, e.Version.String())
 	return append(b, e.Body...), nil
 }
 
@@ -24,9 +26,9 @@ func (e *Entry) UnmarshalBinary(b []byte) error {
 	if len(b) < 12 {
 		return errShort
 	}
-	uid, rest, uidOK := cutText(b[12:])
-	version, body, versionOK := cutText(rest)
-	if !uidOK || !versionOK {
+	uid, n := protowire.ConsumeBytes(b[12:])
+	version, m := protowire.ConsumeBytes(b[12+max(n, 0):])
+	if n < 0 || m < 0 {
 		return errShort
 	}
 	*e = Entry{
@@ -35,20 +37,8 @@ func (e *Entry) UnmarshalBinary(b []byte) error {
 		Digest:      binary.LittleEndian.Uint32(b),
 		FilterState: binary.LittleEndian.Uint64(b[4:]),
 	}
-	if len(body) > 0 {
+	if body := b[12+n+m:]; len(body) > 0 {
 		e.Body = body
 	}
 	return nil
-}
-
-func appendText[S string | []byte](b []byte, text S) []byte {
-	return append(binary.AppendUvarint(b, uint64(len(text))), text...)
-}
-
-func cutText(b []byte) (text, rest []byte, ok bool) {
-	length, n := binary.Uvarint(b)
-	if n <= 0 || length > uint64(len(b)-n) {
-		return nil, nil, false
-	}
-	return b[n : n+int(length)], b[n+int(length):], true
 }

@@ -44,8 +44,8 @@ func hash(key []byte) uint32 { return uint32(maphash.Bytes(seed, key)) }
 
 func (t *table) key(r *row) []byte {
 	at := uint64(binary.LittleEndian.Uint32(r.keyAt[:])) | uint64(binary.LittleEndian.Uint16(r.keyAt[4:]))<<32
-	key, _, _ := cutText(t.keys[at:])
-	return slices.Clip(key)
+	length, n := binary.Uvarint(t.keys[at:])
+	return slices.Clip(t.keys[at+uint64(n):][:length])
 }
 
 // appendKey appends the row's key to keys, and notes where it is.
@@ -53,7 +53,7 @@ func (r *row) appendKey(keys, key []byte) []byte {
 	at := uint64(len(keys))
 	binary.LittleEndian.PutUint32(r.keyAt[:], uint32(at))
 	binary.LittleEndian.PutUint16(r.keyAt[4:], uint16(at>>32))
-	return appendText(keys, key)
+	return append(binary.AppendUvarint(keys, uint64(len(key))), key...)
 }
 
 func (t *table) mask() uint32 { return uint32(len(t.slots) - 1) }

@@ -2,7 +2,6 @@ package stream
 
 import (
 	"context"
-	"errors"
 	"sync"
 	"time"
 
@@ -69,8 +68,8 @@ func (p *pace) retryIn(r api.Request) time.Duration {
 
 // answered notes the Retry-After of a request that has failed with err.
 func (p *pace) answered(r api.Request, err error) {
-	failure, ok := errors.AsType[*api.Error](err)
-	if p == nil || !ok || failure.RetryAfter == 0 {
+	asked := api.RetryAfter(err)
+	if p == nil || asked == 0 {
 		return
 	}
 	p.mu.Lock()
@@ -79,5 +78,5 @@ func (p *pace) answered(r api.Request, err error) {
 	if r.Lists() {
 		after = &p.listsAfter
 	}
-	*after = later(*after, time.Now().Add(failure.RetryAfter))
+	*after = later(*after, time.Now().Add(asked))
 }

@@ -83,6 +83,14 @@ func CauseOf(err error) Cause {
 	return ""
 }
 
+// RetryAfter returns for how long the server has asked clients to wait, or zero.
+func RetryAfter(err error) time.Duration {
+	if e, ok := errors.AsType[*Error](err); ok {
+		return e.RetryAfter
+	}
+	return 0
+}
+
 // StatusError classifies the Status of an ERROR event.
 func StatusError(status *metav1.Status) *Error {
 	if status.Code == http.StatusInternalServerError && strings.Contains(status.Message, "PrevKv=nil") {

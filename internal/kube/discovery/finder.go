@@ -81,7 +81,7 @@ func (f *Finder) Relocate(ctx context.Context, was api.Resource) (api.Resource, 
 		return f.last.resource, f.last.err
 	}
 	// Wait for the next search: that gives a current answer sooner than the caller's backoff.
-	if err := backoff.Sleep(ctx, max(time.Until(f.last.began.Add(searchGap)), time.Until(f.last.ended.Add(retryAfter(f.last.err))))); err != nil {
+	if err := backoff.Sleep(ctx, max(time.Until(f.last.began.Add(searchGap)), time.Until(f.last.ended.Add(api.RetryAfter(f.last.err))))); err != nil {
 		return api.Resource{}, err
 	}
 	began := time.Now()
@@ -98,7 +98,7 @@ func (f *Finder) relocate(ctx context.Context, was api.Resource) (api.Resource, 
 	switch cause := api.CauseOf(probed); {
 	case probed == nil:
 		return r, f.typ.checkKind(r)
-	case retryAfter(probed) > 0:
+	case api.RetryAfter(probed) > 0:
 		return r, probed
 	case cause == api.ServerError || cause == api.Stalled || cause == api.Malformed || cause == api.Broken:
 		return was, nil // A watch may work where a list does not.
@@ -129,7 +129,7 @@ func (f *Finder) relocate(ctx context.Context, was api.Resource) (api.Resource, 
 		return r, err
 	case api.CauseOf(probed) == api.Forbidden:
 		return was, nil // The stream may have rights that the probe has not.
-	case api.CauseOf(err) == api.NotFound, retryAfter(err) > 0:
+	case api.CauseOf(err) == api.NotFound, api.RetryAfter(err) > 0:
 		return r, err
 	}
 	return r, missing(q, "")
@@ -152,7 +152,7 @@ func (f *Finder) search(ctx context.Context, choose func([]served) (api.Resource
 			}
 			discoveryErr = cmp.Or(discoveryFailure(f.query, round.err), err)
 		}
-		if retryAfter(discoveryErr) > 0 {
+		if api.RetryAfter(discoveryErr) > 0 {
 			return api.Resource{}, discoveryErr
 		}
 		if cause := api.CauseOf(discoveryErr); cause == api.Unreachable || cause == api.Unauthorized {
@@ -164,7 +164,7 @@ func (f *Finder) search(ctx context.Context, choose func([]served) (api.Resource
 		switch {
 		case err == nil:
 			return r, f.typ.checkKind(r)
-		case retryAfter(err) > 0:
+		case api.RetryAfter(err) > 0:
 			return r, discoveryFailure(f.query, err)
 		case api.CauseOf(err) == api.NotFound && discoveryErr != nil && round.err != nil:
 			return r, missing(f.query, "")
@@ -172,14 +172,6 @@ func (f *Finder) search(ctx context.Context, choose func([]served) (api.Resource
 			return r, discoveryErr
 		}
 	}
-}
-
-// retryAfter returns for how long the server has asked clients to wait.
-func retryAfter(err error) time.Duration {
-	if failure, ok := errors.AsType[*api.Error](err); ok {
-		return failure.RetryAfter
-	}
-	return 0
 }
 
 func discoveryFailure(q Query, err error) error {

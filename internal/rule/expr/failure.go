@@ -5,7 +5,7 @@ import (
 	"log/slog"
 	"path"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -64,38 +64,25 @@ type failureLog struct {
 	Options
 	role role
 
-	mu       sync.Mutex
 	limiter  *rate.Limiter
-	unlogged int
+	unlogged atomic.Int64
 }
 
 func newFailureLog(opts Options, r role) *failureLog {
 	return &failureLog{Options: opts, role: r, limiter: rate.NewLimiter(rate.Every(failureInterval), failureBurst)}
 }
 
-// allowLog reports whether a failure may be logged, and how many before it were not.
-func (f *failureLog) allowLog() (unlogged int, ok bool) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if !f.limiter.Allow() {
-		f.unlogged++
-		return 0, false
-	}
-	unlogged, f.unlogged = f.unlogged, 0
-	return unlogged, true
-}
-
 func (f *failureLog) report(in *input, cause string) {
 	if f.Failed != nil {
 		f.Failed()
 	}
-	unlogged, ok := f.allowLog()
-	if !ok {
+	if !f.limiter.Allow() {
+		f.unlogged.Add(1)
 		return
 	}
 	object := wire.Shorten(path.Join(in.metadata("namespace"), in.metadata("name")))
 	log := cmp.Or(f.Log, slog.Default()).With("flag", f.role.flag, "object", object, "error", cause, "outcome", f.role.onFailure)
-	if unlogged > 0 {
+	if unlogged := f.unlogged.Swap(0); unlogged > 0 {
 		log = log.With("unlogged", unlogged)
 	}
 	log.Warn("expression failed")

@@ -51,8 +51,7 @@ func (*input) Parent() interpreter.Activation { return nil }
 
 // metadata returns a string from the object's metadata, or "".
 func (in *input) metadata(field string) string {
-	text, _ := member(member(in.object.value(), "metadata"), field).(types.String)
-	return string(text)
+	return textOf(member(member(in.object.value(), "metadata"), field))
 }
 
 func member(parent ref.Val, name string) ref.Val {

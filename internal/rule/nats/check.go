@@ -16,7 +16,7 @@ func (c *Conn) streamConfig(ctx context.Context, name string) (*jetstream.Stream
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, Timeout)
+	ctx, cancel := withTimeout(ctx)
 	defer cancel()
 	stream, err := js.Stream(ctx, name)
 	switch {

@@ -21,8 +21,6 @@ type diff struct {
 	buf   []byte
 }
 
-func newDiff(w io.Writer, opts Options) Printer { return &diff{w: w, color: opts.Color} }
-
 func (d *diff) Print(e *Event) error {
 	d.buf = d.buf[:0]
 	heading := []string{time.Now().Format(time.TimeOnly), eventCell(e), e.Resource.GroupResource().String(), path.Join(e.Namespace, e.Name), statusCell(e)}

@@ -20,10 +20,6 @@ type names struct {
 	kinds map[schema.GroupVersionResource]string
 }
 
-func newNames(w io.Writer, opts Options) Printer {
-	return &names{w: w, log: opts.Logger, kinds: map[schema.GroupVersionResource]string{}}
-}
-
 func (p *names) Print(e *Event) error {
 	if e.Type == steadywatch.Synced {
 		logSynced(p.log, e)

@@ -8,6 +8,8 @@ import (
 	"log/slog"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
 	"github.com/steadywatch/steadywatch"
 )
 
@@ -38,51 +40,29 @@ type Options struct {
 	Logger *slog.Logger
 }
 
-// A constructor gets what follows the "=" of a format that takes a template.
-type constructor func(w io.Writer, template string, opts Options) (Printer, error)
-
-func plain(newPrinter func(io.Writer, Options) Printer) constructor {
-	return func(w io.Writer, _ string, opts Options) (Printer, error) { return newPrinter(w, opts), nil }
-}
-
-const (
-	diffFormat     = "diff"
-	templateSuffix = "=TEMPLATE"
-)
-
-var formats = []struct {
-	usage string
-	new   constructor
-}{
-	{"table", plain(newTable)},
-	{"json", plain(newJSONLines)},
-	{"name", plain(newNames)},
-	{diffFormat, plain(newDiff)},
-	{"jsonpath" + templateSuffix, newJSONPath},
-}
-
-// Formats lists the formats, as a flag's help would: "table|json|…".
-func Formats() string {
-	usages := make([]string, len(formats))
-	for i, f := range formats {
-		usages[i] = f.usage
-	}
-	return strings.Join(usages, "|")
-}
+// Formats lists the formats, as a flag's help would.
+const Formats = "table|json|name|diff|jsonpath=TEMPLATE"
 
 // NeedsObjects reports whether the format reads an event's previous body, which
 // only [steadywatch.Options.KeepObjects] provides.
-func NeedsObjects(format string) bool { return format == diffFormat }
+func NeedsObjects(format string) bool { return format == "diff" }
 
 // New returns a printer that writes the named format to w.
 func New(format string, w io.Writer, opts Options) (Printer, error) {
-	name, template, _ := strings.Cut(format, "=")
-	for _, f := range formats {
-		if f.usage == format || f.usage == name+templateSuffix {
-			return f.new(w, template, opts)
-		}
+	switch format {
+	case "table":
+		return &table{w: w, opts: opts}, nil
+	case "json":
+		return newJSONLines(w, opts), nil
+	case "name":
+		return &names{w: w, log: opts.Logger, kinds: map[schema.GroupVersionResource]string{}}, nil
+	case "diff":
+		return &diff{w: w, color: opts.Color}, nil
 	}
-	return nil, fmt.Errorf("unknown format %q: choose from %s", format, Formats())
+	if name, template, _ := strings.Cut(format, "="); name == "jsonpath" {
+		return newJSONPath(w, template, opts)
+	}
+	return nil, fmt.Errorf("unknown format %q: choose from %s", format, Formats)
 }
 
 // logSynced is for the formats that have no place for a Synced event.

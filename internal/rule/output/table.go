@@ -34,8 +34,6 @@ type column struct {
 	cell  func(*Event) string
 }
 
-func newTable(w io.Writer, opts Options) Printer { return &table{w: w, opts: opts} }
-
 func (t *table) Print(e *Event) error {
 	first := t.columns == nil
 	if first {

@@ -17,7 +17,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/steadywatch/steadywatch/internal/engine/dispatch"
+	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/internal/rule/output"
 	"github.com/steadywatch/steadywatch/internal/support/backoff"
 )
@@ -93,7 +93,7 @@ func (w *Webhook) Deliver(ctx context.Context, e *output.Event) error {
 
 func (w *Webhook) post(ctx context.Context, e *output.Event) error {
 	if wait := time.Until(w.notBefore); wait > 0 {
-		return &dispatch.RetryAfterError{Err: errors.New("not sent: the receiver has asked for a pause"), Delay: wait}
+		return steadywatch.RetryAfter(errors.New("not sent: the receiver has asked for a pause"), wait)
 	}
 	ctx, cancel := attemptContext(ctx, w.opts.Timeout)
 	defer cancel()
@@ -163,7 +163,7 @@ func (w *Webhook) responseError(r *http.Response) error {
 	}
 	if delay > 0 {
 		w.notBefore = time.Now().Add(delay)
-		return &dispatch.RetryAfterError{Err: err, Delay: delay}
+		return steadywatch.RetryAfter(err, delay)
 	}
 	return err
 }

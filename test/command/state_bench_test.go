@@ -25,6 +25,7 @@ import (
 func serveBacklog(b *testing.B, pods int, pod corev1.Pod, backlog *atomic.Int64) *rest.Config {
 	b.Helper()
 	server := replay.New(pods, pod)
+	server.Sorted = true
 	listener, ca := replay.Listen(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch query := r.URL.Query(); {
 		case r.URL.Path != "/api/v1/pods", query.Has("sendInitialEvents"), query.Get("limit") == "1":

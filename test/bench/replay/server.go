@@ -28,6 +28,10 @@ import (
 
 // Server is the handler.
 type Server struct {
+	// Sorted sends a streaming list in order of name, and not of change. The size of
+	// a state file depends on that order.
+	Sorted bool
+
 	history   load.History
 	forms     map[formKey]*form
 	discovery http.Handler
@@ -169,8 +173,16 @@ func (r *response) watch(req *http.Request, flush func()) {
 	}
 	now, at := r.moment(), number(req, "resourceVersion")
 	if streaming := req.URL.Query().Has("sendInitialEvents"); streaming || at == 0 {
-		for i := range r.history.Objects {
-			r.send(r.added, now.changes-r.history.Objects+1+i)
+		changes := make([]int, r.history.Objects)
+		for i := range changes {
+			change := now.changes - r.history.Objects + 1 + i
+			if r.Sorted {
+				i = r.history.Object(change)
+			}
+			changes[i] = change
+		}
+		for _, change := range changes {
+			r.send(r.added, change)
 		}
 		if at = now.version(); streaming {
 			r.write(r.frame("BOOKMARK", r.encode(&metav1.PartialObjectMetadata{TypeMeta: r.typ, ObjectMeta: metav1.ObjectMeta{

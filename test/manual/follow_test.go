@@ -3,8 +3,6 @@ package manual_test
 import (
 	"encoding/json"
 	"fmt"
-	"io"
-	"net/http"
 	"strings"
 
 	"github.com/google/go-cmp/cmp"
@@ -15,7 +13,6 @@ import (
 
 	"github.com/steadywatch/steadywatch/faults"
 	"github.com/steadywatch/steadywatch/internal/testkit"
-	"github.com/steadywatch/steadywatch/test/rig"
 )
 
 // healsFaults plays the two faults of the page on getting started.
@@ -148,47 +145,17 @@ func passes(resource string, want ...string) func(*reader, sample) {
 
 func explainsUnreadiness(r *reader, s sample) {
 	r.throughFaults().Inject(faults.NoHeaders(), faults.Resource("pods"))
-	address := r.address(":8080")
-	r.start("steadywatch follow backups.example.org,pods --max-silence 10m --listen :8080")
+	follow := r.start("steadywatch follow backups.example.org,pods --max-silence 10m --listen 127.0.0.1:0")
 	r.shows(s.text, func() string {
-		_, body := r.get(address + "/readyz")
+		_, body := follow.Get("/readyz")
 		return body
 	})
 }
 
-// get returns the status and body of a route, or 0 and the error.
-func (r *reader) get(route string) (int, string) {
-	r.t.Helper()
-	request, err := http.NewRequestWithContext(r.t.Context(), http.MethodGet, "http://"+route, nil)
-	testkit.Must(r.t, err)
-	response, err := http.DefaultClient.Do(request)
-	if err != nil {
-		return 0, err.Error()
-	}
-	defer response.Body.Close()
-	body, err := io.ReadAll(response.Body)
-	testkit.Must(r.t, err)
-	return response.StatusCode, string(body)
-}
-
-func (r *reader) awaitOK(route string) {
-	r.t.Helper()
-	rig.Await(r.t, func() error {
-		if status, body := r.get(route); status != http.StatusOK {
-			return fmt.Errorf("%s: %d %s", route, status, body)
-		}
-		return nil
-	})
-}
-
-// isUsage compares a synopsis with the subcommand's own.
+// isUsage compares a synopsis with the one in the help.
 func isUsage(r *reader, s sample) {
-	for line := range strings.Lines(s.text) {
-		// The help puts its [flags] last, even after a COMMAND.
-		usage := strings.TrimSpace(strings.Replace(line, " [flags]", "", 1))
-		if help := r.output("steadywatch " + strings.Fields(line)[1] + " --help"); !strings.Contains(help, "\n  "+usage+" [flags]\n") {
-			r.t.Errorf("the help lacks %q:\n%.1200s", line, help)
-		}
+	if help := r.output("steadywatch follow --help"); !strings.Contains(help, "\n  "+s.text+"\n") {
+		r.t.Errorf("the help lacks this line:\n%.1200s", help)
 	}
 }
 

@@ -1,6 +1,7 @@
 package manual_test
 
 import (
+	"net/http"
 	"strings"
 	"syscall"
 )
@@ -18,9 +19,9 @@ func wrapsAProgram(r *reader, s sample) {
 
 func servesAsASidecar(r *reader, s sample) {
 	r.createPod("web-0", nil)
-	health := r.address(":8080")
+	r.replace(":8080", "127.0.0.1:0")
 	proxy := r.start(s.text)
-	r.awaitOK(health + "/livez")
+	proxy.Answers("/livez", http.StatusOK, "")
 	r.prints(r.start("kubectl --kubeconfig /run/steadywatch/kubeconfig get pods -w"), "web-0")
 	stop(proxy)
 }

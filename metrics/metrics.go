@@ -28,32 +28,28 @@ type Source interface {
 // registry.
 func NewCollector(name string, source Source) prometheus.Collector {
 	watcher := prometheus.Labels{"watcher": name}
-	c := &collector{source: source, busy: prometheus.NewDesc("steadywatch_busy_seconds_total",
-		"Time spent in the handler, in Flush and in commits to the store, the calls in progress included.", []string{"in"}, watcher)}
-	for _, f := range families {
-		labels := []string{"resource"}
-		if f.label != "" {
-			labels = append(labels, f.label)
-		}
-		c.series = append(c.series, series{desc: prometheus.NewDesc(f.name, f.help, labels, watcher), increases: map[string]increase{}})
-	}
-	return c
+	busy := prometheus.NewDesc("steadywatch_busy_seconds_total",
+		"Time spent in the handler, in Flush and in commits to the store, the calls in progress included.", []string{"in"}, watcher)
+	return &collector{source: source, watcher: watcher, busy: busy, descs: map[string]*prometheus.Desc{}, increases: map[string]increase{}}
 }
 
 type collector struct {
-	source Source
-	busy   *prometheus.Desc
+	source  Source
+	watcher prometheus.Labels
+	busy    *prometheus.Desc
 
-	mu       sync.Mutex           // held for a whole scrape, so that none sees older counts than the last
-	series   []series             // of families, in order
-	unproven map[string]time.Time // when a scrape first saw the resource with no proof of life
+	mu        sync.Mutex                  // held for a whole scrape, so that none sees older counts than the last
+	descs     map[string]*prometheus.Desc // by metric
+	increases map[string]increase         // by metric and resource
+	unproven  map[string]time.Time        // when a scrape first saw the resource with no proof of life
 }
 
 func (c *collector) Describe(out chan<- *prometheus.Desc) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	out <- c.busy
-	for _, s := range c.series {
-		out <- s.desc
-	}
+	// Even a resource with no counts has every metric.
+	prometheus.CollectorFunc(func(out chan<- prometheus.Metric) { series{c, out, ""}.collect(new(resource)) }).Describe(out)
 }
 
 func (c *collector) Collect(out chan<- prometheus.Metric) {
@@ -62,16 +58,13 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 	resources := summarize(c.source.Status(), c.source.Stats())
 	c.measureSilence(resources)
 	for name, r := range resources {
-		for i, f := range families {
-			s := c.series[i]
-			s.out, s.resource = out, name
-			f.collect(s, r)
-		}
+		series{c, out, name}.collect(r)
 	}
 	if source, ok := c.source.(interface{ BusyTime() steadywatch.BusyTime }); ok {
 		busy := source.BusyTime()
 		for in, spent := range map[string]time.Duration{"handler": busy.Handler, "flush": busy.Flush, "commit": busy.Commit} {
-			series{out: out, desc: c.busy}.send(prometheus.NewConstMetric(c.busy, prometheus.CounterValue, spent.Seconds(), in))
+			m, err := prometheus.NewConstMetric(c.busy, prometheus.CounterValue, spent.Seconds(), in)
+			series{out: out}.send(c.busy, m, err)
 		}
 	}
 }

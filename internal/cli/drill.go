@@ -73,7 +73,7 @@ func (d *drillCommand) addFlags(flags *pflag.FlagSet) {
 // complete checks the command line, and only then reads the files that it names.
 func (d *drillCommand) complete(flags *pflag.FlagSet, args []string) error {
 	d.command = args
-	err := cmp.Or(refuseEmpty(flags, "junit", "command-log", "namespace"), d.checkMode(flags), d.checkValues(flags), d.chooseDrills(flags))
+	err := cmp.Or(refuseEmpty(flags, "junit", "command-log", "namespace", "resource", "only"), d.checkMode(flags), d.checkValues(), d.chooseDrills())
 	if err != nil || d.list {
 		return err
 	}
@@ -94,7 +94,7 @@ func (d *drillCommand) checkMode(flags *pflag.FlagSet) error {
 	return nil
 }
 
-func (d *drillCommand) checkValues(flags *pflag.FlagSet) error {
+func (d *drillCommand) checkValues() error {
 	switch namespace := d.options.Proxy.Namespace; {
 	case d.format != "table" && d.format != "json":
 		return usagef("--output is %q, and must be table or json", d.format)
@@ -104,8 +104,6 @@ func (d *drillCommand) checkValues(flags *pflag.FlagSet) error {
 		return usagef("--grace-period is %v, and must not be negative", d.grace)
 	case namespace != "" && len(validation.IsDNS1123Label(namespace)) > 0:
 		return usagef("--namespace: %q is not the name of a namespace", namespace)
-	case flags.Changed("resource") && len(d.options.Resources) == 0:
-		return usagef("--resource is empty")
 	}
 	for _, resource := range d.options.Resources {
 		if len(validation.IsDNS1123Subdomain(resource)) > 0 {
@@ -115,13 +113,10 @@ func (d *drillCommand) checkValues(flags *pflag.FlagSet) error {
 	return nil
 }
 
-func (d *drillCommand) chooseDrills(flags *pflag.FlagSet) error {
+func (d *drillCommand) chooseDrills() error {
 	d.options.Drills = drill.All()
-	if !flags.Changed("only") {
-		return nil
-	}
 	if len(d.only) == 0 {
-		return usagef("--only is empty")
+		return nil
 	}
 	for _, name := range d.only {
 		var near []string

@@ -10,7 +10,9 @@ import (
 // off with no message.
 func refuseEmpty(flags *pflag.FlagSet, names ...string) error {
 	for _, name := range names {
-		if f := flags.Lookup(name); f.Changed && strings.TrimSpace(f.Value.String()) == "" {
+		f := flags.Lookup(name)
+		list, isList := f.Value.(pflag.SliceValue)
+		if f.Changed && (strings.TrimSpace(f.Value.String()) == "" || isList && len(list.GetSlice()) == 0) {
 			return usagef("--%s is empty", name)
 		}
 	}

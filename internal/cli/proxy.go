@@ -79,7 +79,7 @@ func (p *proxyCommand) addFlags(flags *pflag.FlagSet) {
 func (p *proxyCommand) complete(flags *pflag.FlagSet, args []string) error {
 	p.command = args
 	err := cmp.Or(
-		refuseEmpty(flags, "dir", "address", "namespace"), p.checkMode(flags), p.checkNames(flags),
+		refuseEmpty(flags, "dir", "address", "namespace", "expect"), p.checkMode(flags), p.checkNames(),
 		p.listen.check(), p.timing.complete(), p.completeLimits(),
 	)
 	if err != nil {
@@ -107,15 +107,12 @@ func (p *proxyCommand) checkMode(flags *pflag.FlagSet) error {
 	return nil
 }
 
-func (p *proxyCommand) checkNames(flags *pflag.FlagSet) error {
+func (p *proxyCommand) checkNames() error {
 	if err := localtls.CheckAddress(p.address); p.address != "" && err != nil {
 		return usagef("--address: %w", err)
 	}
 	if p.namespace != "" && len(validation.IsDNS1123Label(p.namespace)) > 0 {
 		return usagef("--namespace: %q is not the name of a namespace", p.namespace)
-	}
-	if flags.Changed("expect") && len(p.heal.Expect) == 0 {
-		return usagef("--expect is empty")
 	}
 	for _, spelling := range p.heal.Expect {
 		if _, err := discovery.Parse(spelling); err != nil {

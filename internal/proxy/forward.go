@@ -14,16 +14,12 @@ import (
 	"github.com/steadywatch/steadywatch/internal/kube/api"
 )
 
-type roundTripper func(*http.Request) (*http.Response, error)
-
-func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
-
 // newForwarder passes a request on, once, whatever the result.
 func newForwarder(client *api.Client, logger *slog.Logger) http.Handler {
 	return &httputil.ReverseProxy{
-		// Forward chooses the host. The query is for the server to check.
+		// The client chooses the host. The query is for the server to check.
 		Rewrite:       func(r *httputil.ProxyRequest) { r.Out.URL.RawQuery = r.In.URL.RawQuery; r.Out.RequestURI = "" },
-		Transport:     roundTripper(client.Forward),
+		Transport:     client,
 		FlushInterval: -1,
 		ErrorLog:      slog.NewLogLogger(logger.Handler(), slog.LevelDebug),
 		ErrorHandler:  func(w http.ResponseWriter, _ *http.Request, err error) { writeStatus(w, http.StatusBadGateway, err) },

@@ -3,7 +3,6 @@ package rule
 import (
 	"context"
 	"fmt"
-	"io"
 	"slices"
 	"time"
 
@@ -92,39 +91,22 @@ func (a *accessCheck) listAndWatch(ctx context.Context, s api.Selection) error {
 			ResourceVersion string `json:"resourceVersion"`
 		} `json:"metadata"`
 	}
-	decode := func(body io.Reader) error { return json.UnmarshalRead(body, &list) }
+	decode := func(resp *api.Response) error { return json.UnmarshalRead(resp.Body, &list) }
 
 	// With a selector, the server may read every object to find one. But the user's
 	// rights may be for that selection alone.
 	// https://github.com/kubernetes/apiserver/blob/v0.34.3/pkg/storage/etcd3/store.go (GetList)
 	unfiltered := s
 	unfiltered.Labels, unfiltered.Fields = "", ""
-	err := a.get(ctx, unfiltered.List(1, ""), decode)
+	err := a.client.Get(ctx, unfiltered.List(1, ""), a.maxSilence, decode)
 	if api.CauseOf(err) == api.Forbidden && s.Labels+s.Fields != "" {
-		err = a.get(ctx, s.List(1, ""), decode)
+		err = a.client.Get(ctx, s.List(1, ""), a.maxSilence, decode)
 	}
 	if err != nil {
 		return fmt.Errorf("list %s: %w", name, err)
 	}
-	if err := a.get(ctx, s.Watch(list.Metadata.ResourceVersion, time.Second), func(io.Reader) error { return nil }); err != nil {
+	if err := a.client.Get(ctx, s.Watch(list.Metadata.ResourceVersion, time.Second), a.maxSilence, func(*api.Response) error { return nil }); err != nil {
 		return fmt.Errorf("watch %s: %w", name, err)
-	}
-	return nil
-}
-
-func (a *accessCheck) get(ctx context.Context, r api.Request, read func(io.Reader) error) error {
-	if err := a.client.Pace(ctx); err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeoutCause(ctx, a.maxSilence, api.Errorf(api.Stalled, "stalled: no answer within %v", a.maxSilence))
-	defer cancel()
-	response, err := a.client.Do(ctx, r)
-	if err != nil {
-		return err
-	}
-	defer response.Close()
-	if err := read(response.Body); err != nil {
-		return response.Failure(ctx, err)
 	}
 	return nil
 }

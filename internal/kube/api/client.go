@@ -178,6 +178,25 @@ func (c *Client) Do(ctx context.Context, r Request) (*Response, error) {
 	return nil, refused
 }
 
+// Get makes one paced request, which has timeout for its whole answer. An error of
+// read is classified as by [Response.Failure].
+func (c *Client) Get(ctx context.Context, r Request, timeout time.Duration, read func(*Response) error) error {
+	if err := c.Pace(ctx); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, Errorf(Stalled, "stalled: no answer to %s within %v", r.Path, timeout))
+	defer cancel()
+	resp, err := c.Do(ctx, r)
+	if err != nil {
+		return err
+	}
+	defer resp.Close()
+	if err := read(resp); err != nil {
+		return resp.Failure(ctx, err)
+	}
+	return nil
+}
+
 // send makes one attempt. If it succeeds, the caller must release the pool.
 func (c *Client) send(req *http.Request, http1 bool) (*http.Response, *pool, error) {
 	p, err := c.acquire(http1)

@@ -8,10 +8,10 @@ import (
 	"sync"
 )
 
-// Forward sends another client's request to the server, once, with this client's
+// RoundTrip sends another client's request to the server, once, with this client's
 // credentials. Only the path and query of its URL count, so it can go nowhere
 // else.
-func (c *Client) Forward(req *http.Request) (*http.Response, error) {
+func (c *Client) RoundTrip(req *http.Request) (*http.Response, error) {
 	upgrade := req.Header.Get("Upgrade") != ""
 	out := req.Clone(req.Context())
 	out.URL, out.Host = c.url(req.URL.Path, req.URL.EscapedPath(), req.URL.RawQuery), ""

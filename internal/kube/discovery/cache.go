@@ -217,28 +217,23 @@ func (d *Cache) readGroupVersion(ctx context.Context, gv schema.GroupVersion) ([
 
 // get decodes a JSON document, and leaves it alone if it has not been modified.
 func (d *Cache) get(ctx context.Context, r api.Request, timeout time.Duration, document any) (etag string, _ error) {
-	if err := d.client.Pace(ctx); err != nil {
-		return "", err
-	}
-	ctx, cancel := context.WithTimeoutCause(ctx, timeout, api.Errorf(api.Stalled, "stalled: no answer to %s within %v", r.Path, timeout))
-	defer cancel()
-	resp, err := d.client.Do(ctx, r)
+	var body []byte
+	var unmodified bool
+	err := d.client.Get(ctx, r, timeout, func(resp *api.Response) (err error) {
+		etag, unmodified = resp.Header.Get("ETag"), resp.Code == http.StatusNotModified
+		if body, err = io.ReadAll(io.LimitReader(resp.Body, wire.MaxFrame+1)); len(body) > wire.MaxFrame {
+			return fmt.Errorf("the answer to %s: %w", r.Path, wire.ErrTooLarge)
+		}
+		return err
+	})
 	if err != nil {
 		return "", err
 	}
-	defer resp.Close()
-	if resp.Code == http.StatusNotModified {
+	if unmodified {
 		return r.ETag, nil
-	}
-	body, err := io.ReadAll(io.LimitReader(resp.Body, wire.MaxFrame+1))
-	if len(body) > wire.MaxFrame {
-		err = fmt.Errorf("the answer to %s: %w", r.Path, wire.ErrTooLarge)
-	}
-	if err != nil {
-		return "", resp.Failure(ctx, err)
 	}
 	if json.Unmarshal(body, document, lenient) != nil {
 		return "", api.Errorf(api.Malformed, "the answer to %s is not the JSON that was asked for", r.Path)
 	}
-	return resp.Header.Get("ETag"), nil
+	return etag, nil
 }

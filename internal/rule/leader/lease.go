@@ -36,7 +36,7 @@ func NewLease(config *rest.Config, namespace, name string, renewDeadline time.Du
 	}
 	leases, err := coordinationv1.NewForConfigAndClient(
 		&rest.Config{Host: server.Scheme + "://" + server.Host, UserAgent: config.UserAgent, QPS: -1},
-		&http.Client{Transport: forwarder{client}, Timeout: renewDeadline / 2},
+		&http.Client{Transport: client, Timeout: renewDeadline / 2}, // It adds the server's own path and the credentials.
 	)
 	if err != nil {
 		client.Close()
@@ -52,11 +52,6 @@ func NewLease(config *rest.Config, namespace, name string, renewDeadline time.Du
 
 // Close ends the connections.
 func (l *Lease) Close() { l.client.Close() }
-
-// forwarder adds the server's own path and the credentials.
-type forwarder struct{ client *api.Client }
-
-func (f forwarder) RoundTrip(req *http.Request) (*http.Response, error) { return f.client.Forward(req) }
 
 // Check returns why this replica could not take the Lease over, by doing so as a
 // dry run. A standby otherwise only reads it. Check may be called during an election.

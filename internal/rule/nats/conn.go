@@ -25,7 +25,7 @@ var ErrClosed = errors.New("the connection to NATS was closed for good")
 type Conn struct {
 	address Address
 	options []natsgo.Option
-	fence   func() error
+	fence   func() error // see [Sink.Fence]
 
 	mu          sync.Mutex
 	js          jetstream.JetStream
@@ -46,12 +46,6 @@ func NewConn(address Address, options ...natsgo.Option) *Conn {
 	}, options)
 	return c
 }
-
-func (c *Conn) String() string { return c.address.String() }
-
-// Fence makes each write to the socket depend on check. A process that was frozen
-// may write before it notices that it must close c. Call it before the first use.
-func (c *Conn) Fence(check func() error) { c.fence = check }
 
 // JetStream returns the client, and makes one attempt to connect if there is
 // none. It is not for concurrent use, but ctx or [Conn.Close] may interrupt it.
@@ -118,7 +112,7 @@ func (c *Conn) explain(err error) error {
 	case errors.Is(err, natsgo.ErrNoResponders):
 		err = fmt.Errorf("%w; is JetStream enabled?", err)
 	}
-	return fmt.Errorf("NATS at %s: %w", c, err)
+	return fmt.Errorf("NATS at %s: %w", c.address, err)
 }
 
 // Close may be called at any time, and more than once. When it returns, nothing

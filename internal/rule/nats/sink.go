@@ -69,8 +69,9 @@ func NewSink(conn *Conn, stream, prefix string) *Sink {
 // Close makes sure that nothing more is published, by a Flush under way either.
 func (s *Sink) Close() error { return s.conn.Close() }
 
-// Fence lets nothing be sent while check fails. Call it before the first Flush.
-func (s *Sink) Fence(check func() error) { s.conn.Fence(check) }
+// Fence makes each write to the socket depend on check. A process that was frozen may
+// write before it notices that it must close s. Call it before the first Flush.
+func (s *Sink) Fence(check func() error) { s.conn.fence = check }
 
 // Deliver implements [sink.Sink].
 func (s *Sink) Deliver(_ context.Context, e *output.Event) error {

@@ -1,6 +1,7 @@
 package sink
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"os"
@@ -97,23 +98,12 @@ func (x *Exec) run(ctx context.Context, input []byte, vars map[string]string) er
 		_ = endLine(x.Stdout) // The command may not need the file, and fails by itself if it does.
 	}
 
-	stdin, err := cmd.StdinPipe()
-	if err == nil {
-		err = cmd.Start()
-	}
-	if err != nil {
+	// A command need not read its input, nor need what it leaves running in the background.
+	cmd.Stdin, cmd.WaitDelay = bytes.NewReader(input), time.Millisecond
+	if err := cmd.Start(); err != nil {
 		return fmt.Errorf("cannot start the command: %w", err)
 	}
-	written := make(chan struct{})
-	go func() {
-		defer close(written)
-		// A command need not read its input. Wait closes the pipe, which ends a
-		// write that nobody takes.
-		_, _ = stdin.Write(input)
-		_ = stdin.Close()
-	}()
-	err = cmd.Wait()
-	<-written
+	err := cmd.Wait()
 
 	status := cmd.ProcessState.ExitCode()
 	x.succeeded = status == 0

@@ -35,7 +35,7 @@ func (j jsonWriter) Write(lines []byte) (int, error) {
 
 // escapeHidden escapes each hidden character that is not one of kept.
 func escapeHidden(s, kept string, escapeChar func(char string) string) string {
-	unwanted := func(r rune) bool { return hidden(r) && !strings.ContainsRune(kept, r) }
+	unwanted := func(r rune) bool { return !strconv.IsGraphic(r) && !strings.ContainsRune(kept, r) }
 	if utf8.ValidString(s) && !strings.ContainsFunc(s, unwanted) {
 		return s
 	}
@@ -51,8 +51,6 @@ func escapeHidden(s, kept string, escapeChar func(char string) string) string {
 	}
 	return b.String()
 }
-
-func hidden(r rune) bool { return !strconv.IsGraphic(r) }
 
 func goEscape(char string) string { return strings.Trim(strconv.Quote(char), `"`) }
 

@@ -25,14 +25,11 @@ func (c *Credentials) save(path string) error {
 	if err != nil {
 		return fmt.Errorf("encode the proxy's key: %w", err)
 	}
-	data, err := json.Marshal(storedCredentials{
+	data, _ := json.Marshal(storedCredentials{ // Strings always encode.
 		Certificate: string(c.certificatePEM()),
 		Key:         string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})),
 		Token:       c.token,
 	})
-	if err != nil {
-		return fmt.Errorf("encode the proxy's secrets: %w", err)
-	}
 	return WriteSecret(path, data)
 }
 

@@ -13,6 +13,7 @@ builds:
     env: [CGO_ENABLED=0]
     flags: [-trimpath, -buildvcs=false]
     ldflags: -s -w -X github.com/steadywatch/steadywatch/internal/cli.release=v{{ .Version }}
+    mod_timestamp: '946684800' # as mtime below
     hooks:
       post:
         - cmd: .ci/notices bin/goreleaser/notices/{{ .Os }}_{{ .Arch }}
@@ -22,10 +23,10 @@ archives:
   - name_template: steadywatch_v{{ .Version }}_{{ .Os }}_{{ .Arch }}
     format_overrides:
       - {goos: windows, formats: [zip]}
-    builds_info: &program {owner: root, group: root, mode: 0755, mtime: '2000-01-01T00:00:00Z'}
+    builds_info: {owner: root, group: root, mode: 0755}
     files:
       - src: LICENSE
-        info: &text {<<: *program, mode: 0644}
+        info: &text {owner: root, group: root, mode: 0644, mtime: '2000-01-01T00:00:00Z'}
       - src: README.md
         info: *text
       - src: bin/goreleaser/notices/{{ .Os }}_{{ .Arch }}/THIRD_PARTY_LICENSES

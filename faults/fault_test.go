@@ -47,8 +47,8 @@ func TestFaultsHitAnOpenWatch(t *testing.T) {
 	} {
 		t.Run(c.fault.String(), func(t *testing.T) {
 			forEachEncoding(t, func(b *fixture) {
-				story, in := b.watchThrough(c.fault, faults.Once())
-				testkit.Equal(b.t, story, c.want)
+				transcript, in := b.watchThrough(c.fault, faults.Once())
+				testkit.Equal(b.t, transcript, c.want)
 				testkit.Equal(b.t, in.Fired(), 1)
 				r := b.last()
 				testkit.Equal(b.t, r.Faults, []string{c.fault.String()})
@@ -105,8 +105,8 @@ func TestFaultsHitNewRequests(t *testing.T) {
 
 func TestRefuseResetsOpenConnections(t *testing.T) {
 	forEachEncoding(t, func(b *fixture) {
-		story, in := b.watchThrough(faults.Refuse(), faults.Times(2))
-		testkit.Equal(b.t, story, "reset @1s")
+		transcript, in := b.watchThrough(faults.Refuse(), faults.Times(2))
+		testkit.Equal(b.t, transcript, "reset @1s")
 		testkit.Equal(b.t, b.last().EndedBy, faults.ByFault)
 		testkit.Equal(b.t, b.list(""), "no answer: refused")
 		testkit.Equal(b.t, b.last().Verb, faults.VerbDial)
@@ -154,8 +154,8 @@ func TestExpiryLastsUntilTheClientHasANewerVersion(t *testing.T) {
 		} {
 			t.Run(c.fault.String()+" "+name, func(t *testing.T) {
 				forEachEncoding(t, func(b *fixture) {
-					story, _ := b.watchThrough(c.fault, faults.Watches())
-					testkit.Equal(b.t, story, c.open)
+					transcript, _ := b.watchThrough(c.fault, faults.Watches())
+					testkit.Equal(b.t, transcript, c.open)
 					testkit.Equal(b.t, b.watch("resourceVersion=2"), c.gone)
 					testkit.Equal(b.t, b.watch("resourceVersion=2"), c.gone)
 					relist(b)

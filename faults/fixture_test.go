@@ -140,10 +140,10 @@ func (b *fixture) watch(query string) string {
 		body := &errorRecorder{Reader: r}
 		stream := b.info.StreamSerializer
 		decoder := restwatch.NewDecoder(streaming.NewDecoder(stream.NewFrameReader(io.NopCloser(body)), stream), b.info.Serializer)
-		var story []string
+		var transcript []string
 		tell := func(what ...any) string {
-			story = append(story, fmt.Sprint(what...)+" @"+time.Since(began).String())
-			return strings.Join(story, ", ")
+			transcript = append(transcript, fmt.Sprint(what...)+" @"+time.Since(began).String())
+			return strings.Join(transcript, ", ")
 		}
 		for {
 			kind, object, err := decoder.Decode()
@@ -168,16 +168,16 @@ func (b *fixture) watch(query string) string {
 
 // watchThrough injects a fault one second into a watch, and creates an object at two and at three.
 func (b *fixture) watchThrough(fault faults.Fault, rules ...faults.Rule) (string, *faults.Injection) {
-	story := make(chan string, 1)
+	transcript := make(chan string, 1)
 	b.list("")
-	go func() { story <- b.watch("resourceVersion=2") }()
+	go func() { transcript <- b.watch("resourceVersion=2") }()
 	time.Sleep(time.Second)
 	in := b.Inject(fault, rules...)
 	for range 2 {
 		time.Sleep(time.Second)
 		b.server.create()
 	}
-	return <-story, in
+	return <-transcript, in
 }
 
 // last returns the record of the latest request, once the proxy has dealt with it.

@@ -53,8 +53,8 @@ func TestRulesSelectRequests(t *testing.T) {
 
 func TestInterruptMakesAWatchAskAgain(t *testing.T) {
 	withDefaults(t, func(b *fixture) {
-		story, in := b.watchThrough(faults.Status(503), faults.Once(), faults.Interrupt())
-		testkit.Equal(b.t, story, "end @1s")
+		transcript, in := b.watchThrough(faults.Status(503), faults.Once(), faults.Interrupt())
+		testkit.Equal(b.t, transcript, "end @1s")
 		testkit.Equal(b.t, b.watch("resourceVersion=2"), "503 ServiceUnavailable")
 		<-in.Done()
 	})
@@ -65,8 +65,8 @@ func TestFaultsCombine(t *testing.T) {
 		b.Inject(faults.SplitChunks(3))
 		b.Inject(faults.RepeatEvents())
 		b.Inject(faults.Latency(time.Second), faults.Watches())
-		story, _ := b.watchThrough(faults.DropEvents(), faults.Times(3))
-		testkit.Equal(b.t, story, "ADDED 4 @4s, end @11s")
+		transcript, _ := b.watchThrough(faults.DropEvents(), faults.Times(3))
+		testkit.Equal(b.t, transcript, "ADDED 4 @4s, end @11s")
 		testkit.Equal(b.t, b.last().Faults, []string{"latency", "repeat-events", "drop-events", "split-chunks"})
 	})
 }
@@ -83,8 +83,8 @@ func TestLiftingReleasesDelaysAndRepairsNothing(t *testing.T) {
 	} {
 		t.Run(c.fault.String(), func(t *testing.T) {
 			withDefaults(t, func(b *fixture) {
-				story, _ := b.watchThrough(c.fault, faults.For(1500*time.Millisecond))
-				testkit.Equal(b.t, story, c.want)
+				transcript, _ := b.watchThrough(c.fault, faults.For(1500*time.Millisecond))
+				testkit.Equal(b.t, transcript, c.want)
 			})
 		})
 	}

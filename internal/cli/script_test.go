@@ -22,9 +22,9 @@ func TestMain(m *testing.M) {
 	testscript.Main(m, map[string]func(){"steadywatch": run, "kubectl-steadywatch": run})
 }
 
-// TestStories runs each script in testdata against a simulated server of its
+// TestScripts runs each script in testdata against a simulated server of its
 // own, whose kubeconfig has the namespace "shop".
-func TestStories(t *testing.T) {
+func TestScripts(t *testing.T) {
 	testscript.Run(t, testscript.Params{
 		Dir:                 "testdata",
 		Setup:               startServer,

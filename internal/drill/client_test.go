@@ -24,7 +24,7 @@ import (
 
 // A testClient is a small client. The zero value is correct, and each field is a bug.
 type testClient struct {
-	exitsOn, quitsOn, spinsOn, repeatsOn, hangsOn symptom
+	exitsOn, quitsOn, hotLoopsOn, repeatsOn, hangsOn symptom
 
 	slowToRetry        bool // no bug: it waits for longer than a fault lasts
 	ignoresRetryAfter  bool
@@ -92,7 +92,7 @@ func (s *session) run(ctx context.Context) error {
 			return errors.New(f.cause)
 		case f.is(s.quitsOn), f.cause == "unlisted" && s.obeysDiscovery:
 			<-ctx.Done()
-		case f.is(s.spinsOn):
+		case f.is(s.hotLoopsOn):
 			wait = time.Millisecond
 		case f.is(s.repeatsOn):
 		case f.cause == "silence" && !s.keepsConnection:

@@ -78,7 +78,7 @@ func parse(r *http.Request, path string) clientRequest {
 		return clientRequest{}
 	}
 	var c clientRequest
-	name := c.parsePath(path, truthy(query, "watch"))
+	name := c.parsePath(path, isSet(query, "watch"))
 	c.selection.Extra.Header = identity(r.Header)
 	if c.verb == list || c.verb == watch {
 		var understood bool
@@ -159,7 +159,7 @@ func (c *clientRequest) parseWatchQuery(query url.Values) bool {
 	seconds, timeoutOK := number(query, "timeoutSeconds")
 	_, limitOK := number(query, "limit")
 	c.timeout = time.Duration(seconds) * time.Second
-	c.bookmarks, c.initialEvents = truthy(query, "allowWatchBookmarks"), truthy(query, "sendInitialEvents")
+	c.bookmarks, c.initialEvents = isSet(query, "allowWatchBookmarks"), isSet(query, "sendInitialEvents")
 
 	match := query.Get("resourceVersionMatch")
 	if c.version = query.Get("resourceVersion"); c.initialEvents {
@@ -182,9 +182,9 @@ func versionIsNumeric(query url.Values) bool {
 	return err == nil
 }
 
-// truthy reads a boolean as the server does.
+// isSet reads a boolean as the server does.
 // https://github.com/kubernetes/apimachinery/blob/v0.37.4/pkg/runtime/conversion.go#L70
-func truthy(query url.Values, name string) bool {
+func isSet(query url.Values, name string) bool {
 	value := query.Get(name)
 	return query.Has(name) && value != "0" && !strings.EqualFold(value, "false")
 }

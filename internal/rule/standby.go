@@ -73,7 +73,7 @@ func (s *standby) repeat(ctx context.Context, c check) {
 			if failures >= failuresToWarn {
 				s.log.Info("standby check passes again", "check", c.name)
 			}
-			failures, wait = 0, backoff.Stretch(s.every)
+			failures, wait = 0, backoff.Jitter(s.every)
 			continue
 		}
 		if failures++; failures == failuresToWarn {

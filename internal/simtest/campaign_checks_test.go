@@ -16,15 +16,15 @@ func (s *campaign) written(namespace string) []check.Change {
 	return s.c.Written(s.resource, simapi.Selection{Namespace: namespace, Labels: visible})
 }
 
-// judge judges each stream's events. In a gentle round none may be missing.
-func (s *campaign) judge(gentle bool) {
+// judge judges each stream's events. In a lossless round none may be missing.
+func (s *campaign) judge(lossless bool) {
 	for _, namespace := range s.namespaces {
 		hidden := s.restored || s.withheld
 		round := check.Round{Before: s.before[namespace], Continued: s.rounds > 0, Exceptions: check.Exceptions{
-			Gap:         !gentle && s.historyLost(namespace),
-			Hidden:      hidden,
-			Unmarked:    !s.client.marks(),
-			Redelivered: hidden && s.mistyped,
+			Gap:            !lossless && s.historyLost(namespace),
+			Hidden:         hidden,
+			NoInferredFlag: !s.client.hasInferredFlag(),
+			Redelivered:    hidden && s.mistyped,
 		}}
 		for _, change := range s.written(namespace) {
 			round.Written = append(round.Written, check.Write{Change: change})

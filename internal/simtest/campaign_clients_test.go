@@ -226,8 +226,8 @@ func (p *program[T]) heldUp() bool {
 	return heldUntil != nil && time.Since(*heldUntil) <= 2*maxSilence
 }
 
-func (p *program[T]) relists() uint64 { return relistsOf(p.watcher.Stats()) }
-func (*program[T]) marks() bool       { return true }
+func (p *program[T]) relists() uint64     { return relistsOf(p.watcher.Stats()) }
+func (*program[T]) hasInferredFlag() bool { return true }
 
 // A reflector is a Healer's client. It watches from the last version that it was
 // given, and lists again only after a 410.
@@ -357,5 +357,5 @@ func (r *reflector) sample() (check.Sample, bool) {
 	return sample, len(streams) > 0
 }
 
-func (r *reflector) relists() uint64 { return r.lists.Load() + relistsOf(r.healer.Stats()) }
-func (*reflector) marks() bool       { return false }
+func (r *reflector) relists() uint64     { return r.lists.Load() + relistsOf(r.healer.Stats()) }
+func (*reflector) hasInferredFlag() bool { return false }

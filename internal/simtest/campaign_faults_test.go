@@ -31,16 +31,16 @@ func (s *campaign) upTo(limit time.Duration) time.Duration {
 	return time.Duration(s.rng.Int64N(int64(limit))>>s.rng.IntN(8)) + 1
 }
 
-// disrupt writes and causes disruptions, and ends all that it began. A gentle round
+// disrupt writes and causes disruptions, and ends all that it began. A lossless round
 // is too short to cost any history.
-func (s *campaign) disrupt(gentle bool) {
+func (s *campaign) disrupt(lossless bool) {
 	paged, asStatus, page := s.rng.IntN(3) == 0, s.rng.IntN(3) == 0, pick(s.rng, 0, 0, 3)
 	s.c.Set(func(b *simapi.Behavior) { b.NoStreamingLists, b.GoneAsStatus, b.MaxPage = paged, asStatus, page })
 	disruptions := s.client.disruptions()
 	others := slices.DeleteFunc(slices.Clone(disruptions), func(h disruption) bool { return h.onPath }) // are few, and matter most
 	for range 1 + s.rng.IntN(12) {
 		s.writeSome()
-		if gentle {
+		if lossless {
 			s.inject(pick(s.rng, breaks...))
 			s.wait(s.upTo(time.Second))
 			continue

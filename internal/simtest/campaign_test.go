@@ -59,7 +59,7 @@ type campaignClient interface {
 	// relists counts the lists after the first.
 	relists() uint64
 	// marks reports whether events say when they are inferred.
-	marks() bool
+	hasInferredFlag() bool
 }
 
 // The seed fixes the writes and the faults. The client's jitter and the order of
@@ -184,8 +184,8 @@ func (s *campaign) play() {
 	for _, namespace := range s.namespaces {
 		s.before[namespace] = len(s.written(namespace))
 	}
-	gentle, damaged := s.rng.IntN(4) == 0, s.counts[wrongType]
-	s.disrupt(gentle)
+	lossless, damaged := s.rng.IntN(4) == 0, s.counts[wrongType]
+	s.disrupt(lossless)
 	s.mistyped = s.mistyped || s.counts[wrongType] > damaged
 
 	over := time.Now()
@@ -203,7 +203,7 @@ func (s *campaign) play() {
 	line.Samples = s.samples
 	holds(s.t, check.Loud(line))
 	holds(s.t, check.PoliteByStream(s.asked(time.Time{}, s.namespaces...), s.restarts.All()))
-	s.judge(gentle)
+	s.judge(lossless)
 	if s.client.relists() > relists && s.counts[wrongType] == damaged && len(s.namespaces) == 1 {
 		s.mistyped = false // A list has shown every body again.
 	}
@@ -233,7 +233,7 @@ func (s *campaign) stayQuiet() {
 
 // idleSilence allows for a Healer's client, whose own renewals come on top.
 func (s *campaign) idleSilence() time.Duration {
-	if s.client.marks() {
+	if s.client.hasInferredFlag() {
 		return maxSilence
 	}
 	return maxSilence / 2

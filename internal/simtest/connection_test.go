@@ -251,7 +251,7 @@ func (b blanked) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func TestHarmlessHabitsOfAPathChangeNothing(t *testing.T) {
+func TestHarmlessFaultsChangeNothing(t *testing.T) {
 	for _, fault := range []faults.Fault{faults.SplitChunks(7), faults.RepeatEvents(), faults.BareBookmark(), faults.Latency(300 * time.Millisecond)} {
 		t.Run(fault.String(), func(t *testing.T) {
 			eachRepresentation(t, func(t tb, c *cluster, start func() *run) {

@@ -20,32 +20,32 @@ import (
 	"github.com/steadywatch/steadywatch/internal/testkit"
 )
 
-// canned answers a streaming list with its objects, a watch with its changes and
+// prebuilt answers a streaming list with its objects, a watch with its changes and
 // then a 410, and so on for ever. It allocates nothing for an event.
-type canned struct{ list, changes []byte }
+type prebuilt struct{ list, changes []byte }
 
 const (
-	cannedObjects = 20_000
-	cannedSize    = 1000 // of a body, about
+	prebuiltObjects = 20_000
+	prebuiltSize    = 1000 // of a body, about
 )
 
-func newCanned(changes bool) canned {
-	var c canned
+func newPrebuilt(changes bool) prebuilt {
+	var c prebuilt
 	frame := func(b []byte, typ string, object, version int) []byte {
 		return fmt.Appendf(b, `{"type":%q,"object":{"kind":"Pod","apiVersion":"v1","metadata":{"name":"orders-6d8f7c9b54-%07d","namespace":"shop",`+
-			`"uid":"b81e4d07-2c93-4a6f-8e15-%012d","resourceVersion":"%d"},"spec":{"hostname":%q}}}`+"\n", typ, object, object, version, strings.Repeat("x", cannedSize-200))
+			`"uid":"b81e4d07-2c93-4a6f-8e15-%012d","resourceVersion":"%d"},"spec":{"hostname":%q}}}`+"\n", typ, object, object, version, strings.Repeat("x", prebuiltSize-200))
 	}
-	for i := range cannedObjects {
+	for i := range prebuiltObjects {
 		if c.list = frame(c.list, "ADDED", i, 1+i); changes {
-			c.changes = frame(c.changes, "MODIFIED", i, cannedObjects+1+i)
+			c.changes = frame(c.changes, "MODIFIED", i, prebuiltObjects+1+i)
 		}
 	}
-	c.list = fmt.Appendf(c.list, `{"type":"BOOKMARK","object":{"metadata":{"resourceVersion":"%d","annotations":{"k8s.io/initial-events-end":"true"}}}}`, cannedObjects)
+	c.list = fmt.Appendf(c.list, `{"type":"BOOKMARK","object":{"metadata":{"resourceVersion":"%d","annotations":{"k8s.io/initial-events-end":"true"}}}}`, prebuiltObjects)
 	c.changes = append(c.changes, `{"type":"ERROR","object":{"kind":"Status","code":410}}`...)
 	return c
 }
 
-func (c canned) RoundTrip(r *http.Request) (*http.Response, error) {
+func (c prebuilt) RoundTrip(r *http.Request) (*http.Response, error) {
 	body := c.changes
 	if r.URL.Query().Has("sendInitialEvents") {
 		body = c.list
@@ -54,10 +54,10 @@ func (c canned) RoundTrip(r *http.Request) (*http.Response, error) {
 }
 
 // spend returns the allocations made and the bytes kept by the nth event.
-func spend[T any](t *testing.T, server canned, opts steadywatch.Options[T], events int) (allocations, kept float64) {
+func spend[T any](t *testing.T, server prebuilt, opts steadywatch.Options[T], events int) (allocations, kept float64) {
 	t.Helper()
 	opts.Resources, opts.SendSynced, opts.Logger = []string{"pods"}, true, slog.New(slog.DiscardHandler)
-	w, err := steadywatch.New(&rest.Config{Host: "https://canned.invalid", Transport: server}, opts)
+	w, err := steadywatch.New(&rest.Config{Host: "https://prebuilt.invalid", Transport: server}, opts)
 	holds(t, err)
 	var before, after runtime.MemStats
 	runtime.GC()
@@ -78,19 +78,19 @@ func spend[T any](t *testing.T, server canned, opts steadywatch.Options[T], even
 }
 
 func TestARawEventTakesAtMostFiveAllocationsAndLeaves120Bytes(t *testing.T) {
-	allocations, kept := spend(t, newCanned(true), steadywatch.Options[json.RawMessage]{}, 2*cannedObjects)
-	if each := allocations / (2 * cannedObjects); each > 5 {
+	allocations, kept := spend(t, newPrebuilt(true), steadywatch.Options[json.RawMessage]{}, 2*prebuiltObjects)
+	if each := allocations / (2 * prebuiltObjects); each > 5 {
 		t.Errorf("%.2f allocations an event", each)
 	}
-	if each := kept / cannedObjects; each > 120 {
+	if each := kept / prebuiltObjects; each > 120 {
 		t.Errorf("%.0f bytes kept for each object", each)
 	}
 }
 
 func TestKeptObjectsTakeLittleMoreThanTheirEncoding(t *testing.T) {
-	_, kept := spend(t, newCanned(true), steadywatch.Options[json.RawMessage]{KeepObjects: true}, 2*cannedObjects)
-	if each := kept / cannedObjects; each < cannedSize*0.9 || each > cannedSize+200 {
-		t.Errorf("%.0f bytes kept for each object of %d", each, cannedSize)
+	_, kept := spend(t, newPrebuilt(true), steadywatch.Options[json.RawMessage]{KeepObjects: true}, 2*prebuiltObjects)
+	if each := kept / prebuiltObjects; each < prebuiltSize*0.9 || each > prebuiltSize+200 {
+		t.Errorf("%.0f bytes kept for each object of %d", each, prebuiltSize)
 	}
 }
 
@@ -103,13 +103,13 @@ func (*counted) UnmarshalJSON([]byte) error { decodings.Add(1); return nil }
 func TestARelistDecodesNoUnchangedBody(t *testing.T) {
 	decodings.Store(0)
 	// The objects, and a Synced for each of two lists.
-	spend(t, newCanned(false), steadywatch.Options[counted]{}, cannedObjects+2)
-	testkit.Equal(t, decodings.Load(), cannedObjects, "bodies decoded")
+	spend(t, newPrebuilt(false), steadywatch.Options[counted]{}, prebuiltObjects+2)
+	testkit.Equal(t, decodings.Load(), prebuiltObjects, "bodies decoded")
 }
 
 func TestARelistNeedsNoMemoryForItsObjects(t *testing.T) {
-	server := newCanned(false)
-	w, err := steadywatch.New(&rest.Config{Host: "https://canned.invalid", Transport: server},
+	server := newPrebuilt(false)
+	w, err := steadywatch.New(&rest.Config{Host: "https://prebuilt.invalid", Transport: server},
 		steadywatch.Options[json.RawMessage]{Resources: []string{"pods"}, SkipExisting: true, SendSynced: true, Logger: slog.New(slog.DiscardHandler)})
 	holds(t, err)
 	var allocated []uint64 // by the end of each list

@@ -87,9 +87,9 @@ func TestANamespaceLeavesAndReturnsWhileTheHandlerFails(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
 		c.enter("shop")
 		c.enter("bank")
-		var mended atomic.Bool
+		var fixed atomic.Bool
 		f := start(c, podOptions{NamespaceSelector: teamSelector}, func(_ context.Context, e podEvent) error {
-			if e.Namespace == "shop" && !mended.Load() {
+			if e.Namespace == "shop" && !fixed.Load() {
 				return errSink
 			}
 			return nil
@@ -104,7 +104,7 @@ func TestANamespaceLeavesAndReturnsWhileTheHandlerFails(t *testing.T) {
 		f.expect("ADDED bank/b")
 		testkit.Equal(t, f.probe("/readyz"), http.StatusServiceUnavailable, "/readyz")
 
-		mended.Store(true)
+		fixed.Store(true)
 		pass(recovery)
 		f.expect("ADDED shop/a", "MODIFIED shop/a", "DELETED shop/a inferred", "ADDED shop/a")
 		testkit.Equal(t, f.probe("/readyz"), http.StatusOK, "/readyz")

@@ -49,12 +49,12 @@ func TestGetAndListReturnCopiesOfTheCurrentObjects(t *testing.T) {
 		f := follow(c, podOptions{KeepObjects: true, Namespaces: []string{"shop", "bank"}})
 		c.Delete(simapi.Pods, "shop/gone")
 		c.Put(simapi.Pods, "shop/a", onNode("north"))
-		f.last().Object.Spec.NodeName = "scribbled"
+		f.last().Object.Spec.NodeName = "overwritten"
 
 		var keys []string
 		for _, p := range f.List() {
 			keys = append(keys, p.Namespace+"/"+p.Name)
-			p.Spec.NodeName = "scribbled"
+			p.Spec.NodeName = "overwritten"
 		}
 		testkit.Equal(t, keys, []string{"bank/z", "shop/a", "shop/b"}, "List")
 		a, _ := f.Get("shop", "a")

@@ -178,9 +178,9 @@ func TestAPluginsNewTokenIsUsed(t *testing.T) {
 func TestChangesWaitForAnInitialObjectThatFails(t *testing.T) {
 	simulate(t, func(_ tb, c *cluster) {
 		c.put("shop/a", "shop/b")
-		var mended atomic.Bool
+		var fixed atomic.Bool
 		f := start(c, podOptions{}, func(_ context.Context, e podEvent) error {
-			if e.Name == "a" && e.Initial && !mended.Load() {
+			if e.Name == "a" && e.Initial && !fixed.Load() {
 				return errSink
 			}
 			return nil
@@ -189,7 +189,7 @@ func TestChangesWaitForAnInitialObjectThatFails(t *testing.T) {
 		c.put("shop/a", "shop/c")
 		pass(time.Minute)
 		f.expect()
-		mended.Store(true)
+		fixed.Store(true)
 		pass(recovery)
 		f.expect("ADDED shop/a initial", "ADDED shop/b initial", "MODIFIED shop/a", "ADDED shop/c")
 	})

@@ -34,7 +34,7 @@ func TestANamespacesLastChangesComeFromAnyEtcd(t *testing.T) {
 	for name, edit := range map[string]func(*simapi.Resource){
 		"ahead":  func(r *simapi.Resource) { r.VersionOffset = 1000 },
 		"behind": func(r *simapi.Resource) { r.VersionOffset = -1000 },
-		"opaque": func(r *simapi.Resource) { r.Respelled = true },
+		"opaque": func(r *simapi.Resource) { r.MixedFormats = true },
 	} {
 		simulateAs(t, name, func(t tb, c *cluster) {
 			c.putElsewhere(1000)
@@ -75,7 +75,7 @@ func TestAChangeThatIsSlowerThanItsNamespacesIsDelivered(t *testing.T) {
 
 func TestAVersionThatAListSpellsInAnotherWayIsNoChange(t *testing.T) {
 	eachRepresentation(t, func(t tb, c *cluster, start func() *run) {
-		c.podsAs(func(r *simapi.Resource) { r.Respelled = true })
+		c.podsAs(func(r *simapi.Resource) { r.MixedFormats = true })
 		c.put("shop/listed")
 		r := start()
 		r.awaitSync(promptly)
@@ -96,12 +96,12 @@ func TestAVersionThatAListSpellsInAnotherWayIsNoChange(t *testing.T) {
 }
 
 var respellings = map[string]func(*simapi.Resource){
-	"by the watch": func(r *simapi.Resource) { r.Respelled = true },
-	"by the list":  func(r *simapi.Resource) { r.ListsRespelled = true },
-	"by both":      func(r *simapi.Resource) { r.Respelled, r.ListsRespelled = true, true },
+	"by the watch": func(r *simapi.Resource) { r.MixedFormats = true },
+	"by the list":  func(r *simapi.Resource) { r.MixedListFormats = true },
+	"by both":      func(r *simapi.Resource) { r.MixedFormats, r.MixedListFormats = true, true },
 }
 
-func TestARespelledVersionIsNoChangeAfterARestart(t *testing.T) {
+func TestAVersionInAnotherFormatIsNoChangeAfterARestart(t *testing.T) {
 	for name, respell := range respellings {
 		simulateAs(t, name, func(t tb, c *cluster) {
 			c.podsAs(respell)
@@ -125,7 +125,7 @@ func TestARespelledVersionIsNoChangeAfterARestart(t *testing.T) {
 	}
 }
 
-func TestARespelledVersionIsNoChangeToASavedSecret(t *testing.T) {
+func TestAVersionInAnotherFormatIsNoChangeToASavedSecret(t *testing.T) {
 	for name, respell := range respellings {
 		for _, keep := range []bool{false, true} {
 			simulateAs(t, fmt.Sprint(name, "/keep=", keep), func(t tb, c *cluster) {
@@ -151,7 +151,7 @@ func TestARespelledVersionIsNoChangeToASavedSecret(t *testing.T) {
 	}
 }
 
-func TestARespelledVersionIsNoChangeToAHealersClient(t *testing.T) {
+func TestAVersionInAnotherFormatIsNoChangeToAHealersClient(t *testing.T) {
 	for name, respell := range respellings {
 		simulateAs(t, name, func(_ tb, c *cluster) {
 			c.podsAs(respell)
@@ -179,7 +179,7 @@ func TestAnOpaqueVersionAloneShowsAChangeToMetadata(t *testing.T) {
 
 func TestDeletionsThatShareAnOpaqueVersionAllCome(t *testing.T) {
 	simulate(t, func(_ tb, c *cluster) {
-		c.podsAs(func(r *simapi.Resource) { r.Respelled = true })
+		c.podsAs(func(r *simapi.Resource) { r.MixedFormats = true })
 		c.put(twenty...)
 		f := follow(c, podOptions{})
 		f.news()
@@ -208,7 +208,7 @@ func TestSyncedComesAfterAllHistory(t *testing.T) {
 	} {
 		for _, handle := range []handler[corev1.Pod]{nil, slowly} {
 			simulateAs(t, fmt.Sprint(name, "/slow=", handle != nil), func(t tb, c *cluster) {
-				c.podsAs(func(r *simapi.Resource) { r.Respelled = server.opaque })
+				c.podsAs(func(r *simapi.Resource) { r.MixedFormats = server.opaque })
 				opts := podOptions{Store: newStore(), SendSynced: true}
 				_ = follow(c, opts).Stop()
 				var want []string

@@ -20,7 +20,7 @@ var mutations = []mutation{
 	{
 		"deliver-repeats", "internal/engine/stream/watch.go",
 		`repeated := same && !deleted && entry.Version == previous.Version`,
-		`repeated := false`, simTests, "TestHarmlessHabitsOfAPathChangeNothing",
+		`repeated := false`, simTests, "TestHarmlessFaultsChangeNothing",
 	},
 	{
 		"revive-on-replay", "internal/engine/stream/watch.go",
@@ -147,7 +147,7 @@ var mutations = []mutation{
 	},
 	{
 		"ignore-retry-after", "internal/engine/stream/machine.go",
-		`return max(backoff.Delay(failures, limit), backoff.Stretch(o.err.RetryAfter))`,
+		`return max(backoff.Delay(failures, limit), backoff.Jitter(o.err.RetryAfter))`,
 		`return backoff.Delay(failures, limit)`, streamTests, "TestRetryAfterIsObeyed",
 	},
 	{

@@ -70,12 +70,12 @@ func (t *trial) judge(resource string, events []check.Event) (undone int, _ erro
 	round, loss := *t.campaign.world.rounds[resource], t.loss()
 	round.Continued, round.KeepObjects, round.When = true, t.keep, t.when
 	round.Exceptions = check.Exceptions{
-		Gap:         loss >= gap,
-		Hidden:      loss == withheld,
-		Unmarked:    t.program == proxyCommand,
-		OldUnsaved:  loss >= gap && resource == secrets && t.store,
-		RestoredAt:  t.round.restoredAt,
-		CommitDelay: commitDelay + t.lag(),
+		Gap:            loss >= gap,
+		Hidden:         loss == withheld,
+		NoInferredFlag: t.program == proxyCommand,
+		OldUnsaved:     loss >= gap && resource == secrets && t.store,
+		RestoredAt:     t.round.restoredAt,
+		CommitDelay:    commitDelay + t.lag(),
 	}
 	return round.Judge(events)
 }

@@ -134,7 +134,7 @@ func (d *Dispatcher[E]) retry(ctx context.Context, status *RetryStatus, err erro
 	}
 	delay := backoff.Delay(attempt, d.config.MaxBackoff)
 	if asked, ok := errors.AsType[*RetryAfterError](err); ok {
-		delay = max(delay, backoff.Stretch(asked.Delay))
+		delay = max(delay, backoff.Jitter(asked.Delay))
 	}
 	status.fail(err, attempt, delay)
 	if backoff.Sleep(ctx, delay) != nil {

@@ -65,7 +65,7 @@ func (a *auditor) force() {
 func (a *auditor) schedule(every time.Duration) {
 	a.due = time.Time{}
 	if every > 0 {
-		a.due = time.Now().Add(backoff.Stretch(every * 9 / 10))
+		a.due = time.Now().Add(backoff.Jitter(every * 9 / 10))
 	}
 }
 
@@ -292,7 +292,7 @@ func (a *auditor) retry(c *audit) {
 	a.failures++
 	limit, asked := time.Duration(a.timing), time.Duration(0)
 	if failure, ok := errors.AsType[*api.Error](c.err); ok {
-		asked = backoff.Stretch(failure.RetryAfter)
+		asked = backoff.Jitter(failure.RetryAfter)
 		if failure.Cause == api.Forbidden || a.failures > 20 {
 			limit *= 20
 		}

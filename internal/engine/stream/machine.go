@@ -266,7 +266,7 @@ func (m *machine) listFailed(o outcome, st *step) {
 		m.recentFailures--
 		st.quiet, st.audit = true, auditNone
 		if m.failures == 1 {
-			st.delay = backoff.Stretch(o.err.RetryAfter) // This happens at every start on such a server.
+			st.delay = backoff.Jitter(o.err.RetryAfter) // This happens at every start on such a server.
 		}
 		return
 	case cause == api.Behind && o.err.Code == 0:
@@ -295,12 +295,12 @@ func (m *machine) delay(o outcome) time.Duration {
 	case o.err.Cause == api.NotFound:
 		// A search that had to wait for discovery has used up a part of the pause.
 		poll := max(missingPoll-o.ended.Sub(o.began), missingPoll/8)
-		return backoff.Stretch(max(min(backoff.Delay(m.failures, 2*missingPoll), poll), o.err.RetryAfter))
+		return backoff.Jitter(max(min(backoff.Delay(m.failures, 2*missingPoll), poll), o.err.RetryAfter))
 	case o.err.Cause == api.Expired && o.state == Watching:
 		// One 410 is normal. Many in a row cost a list each, so they wait longer.
 		failures, limit = m.expiries+1, 3*limit
 	}
-	return max(backoff.Delay(failures, limit), backoff.Stretch(o.err.RetryAfter))
+	return max(backoff.Delay(failures, limit), backoff.Jitter(o.err.RetryAfter))
 }
 
 // auditAfter says what a failure may have hidden.

@@ -64,11 +64,11 @@ func (d jsonDecoder) unmarshal(body []byte, object any) error {
 	if err == nil {
 		return nil
 	}
-	if unfit, ok := errors.AsType[*json.SemanticError](quickErr); ok {
-		return fmt.Errorf("the value at %s does not fit %v", wire.Shorten(string(unfit.JSONPointer)), unfit.GoType)
+	if mismatch, ok := errors.AsType[*json.SemanticError](quickErr); ok {
+		return fmt.Errorf("the value at %s does not fit %v", wire.Shorten(string(mismatch.JSONPointer)), mismatch.GoType)
 	}
-	if unfit, ok := errors.AsType[*stdjson.UnmarshalTypeError](err); ok && unfit.Field != "" {
-		return fmt.Errorf("the value of %s does not fit %v", wire.Shorten(unfit.Field), unfit.Type)
+	if mismatch, ok := errors.AsType[*stdjson.UnmarshalTypeError](err); ok && mismatch.Field != "" {
+		return fmt.Errorf("the value of %s does not fit %v", wire.Shorten(mismatch.Field), mismatch.Type)
 	}
 	return fmt.Errorf("the object has a value or a depth that %v cannot hold", reflect.TypeOf(object).Elem())
 }

@@ -25,8 +25,8 @@ func Delay(n int, limit time.Duration) time.Duration {
 	return d/2 + rand.N(d/2+1)
 }
 
-// Stretch returns d, made up to a tenth longer.
-func Stretch(d time.Duration) time.Duration {
+// Jitter returns d, made up to a tenth longer.
+func Jitter(d time.Duration) time.Duration {
 	return d + rand.N(d/10+1)
 }
 

@@ -37,9 +37,9 @@ type Exceptions struct {
 	// Hidden is as in [History].
 	Hidden bool
 
-	// Unmarked says that the protocol has no mark for an inferred event. It counts
+	// NoInferredFlag says that the protocol has no mark for an inferred event. It counts
 	// only with Gap.
-	Unmarked bool
+	NoInferredFlag bool
 
 	// Redelivered allows an inferred Modified at its object's last version. After a
 	// restore, a body that the path had damaged is rightly delivered again.
@@ -134,7 +134,7 @@ func (r Round) history(events []Event) History {
 		if afterRestore[untyped(e.Change)] && e.At.After(r.RestoredAt) && !crossed[e.UID] && (e.Type != Deleted || !e.Inferred) {
 			crossed[e.UID], e.Inferred = true, true
 		}
-		e.Inferred = e.Inferred || r.Unmarked && r.Gap
+		e.Inferred = e.Inferred || r.NoInferredFlag && r.Gap
 		h.Delivered, versions[e.UID] = append(h.Delivered, e), e.ResourceVersion
 	}
 	return h

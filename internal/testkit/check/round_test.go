@@ -56,7 +56,7 @@ func TestRound(t *testing.T) {
 	gapped, restored := check.Round{Exceptions: gap}, check.Round{Exceptions: check.Exceptions{Gap: true, RestoredAt: second(0)}}
 	when, gappedWhen := check.Round{When: true}, check.Round{When: true, Exceptions: gap}
 	keep, unsaved, unmarked, redelivered := check.Round{KeepObjects: true, Exceptions: gap}, gapped, gapped, gapped
-	unsaved.KeepObjects, unsaved.OldUnsaved, unmarked.Unmarked, redelivered.Redelivered = true, true, true, true
+	unsaved.KeepObjects, unsaved.OldUnsaved, unmarked.NoInferredFlag, redelivered.Redelivered = true, true, true, true
 	for name, c := range map[string]struct {
 		round              check.Round
 		written, delivered string

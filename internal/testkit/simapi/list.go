@@ -45,13 +45,13 @@ func (s *Server) serveList(ctx context.Context, w http.ResponseWriter, q query) 
 		objects = objects[:size]
 		next = fmt.Sprintf("%d+%s", revision, objects[size-1].key)
 	}
-	if q.resource.ListsRespelled {
+	if q.resource.MixedListFormats {
 		for i, o := range objects {
 			objects[i] = &object{o.key, o.DeepCopy()}
 			objects[i].SetResourceVersion("l" + o.GetResourceVersion())
 		}
 	}
-	version := q.resource.spell(q.resource.version(revision))
+	version := q.resource.formatVersion(q.resource.version(revision))
 	if q.resource.Unwatchable {
 		version = ""
 	}

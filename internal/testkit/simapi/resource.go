@@ -20,12 +20,12 @@ type Resource struct {
 	// by replaying all objects as ADDED.
 	Aggregated bool
 
-	// Respelled makes it behave as a gateway to several clusters: a listed object
+	// MixedFormats makes it behave as a gateway to several clusters: a listed object
 	// has a plain version, and all other versions look like w7. It has no streaming lists.
-	Respelled bool
+	MixedFormats bool
 
-	// ListsRespelled is the reverse: a listed object's version looks like l7.
-	ListsRespelled bool
+	// MixedListFormats is the reverse: a listed object's version looks like l7.
+	MixedListFormats bool
 
 	// VersionOffset is added to its versions, as if it had an etcd of its own.
 	VersionOffset int64
@@ -64,17 +64,17 @@ func (r Resource) version(revision int64) string {
 	return number
 }
 
-// spell returns a version as it is anywhere but in a listed object.
-func (r Resource) spell(version string) string {
-	if r.Respelled {
+// formatVersion returns a version as it is anywhere but in a listed object.
+func (r Resource) formatVersion(version string) string {
+	if r.MixedFormats {
 		return "w" + version
 	}
 	return version
 }
 
-// revision is the reverse of version and spell.
+// revision is the reverse of version and formatVersion.
 func (r Resource) revision(version string) (int64, error) {
-	if r.Respelled {
+	if r.MixedFormats {
 		version = strings.TrimPrefix(version, "w")
 	}
 	n, err := strconv.ParseInt(version, 10, 64)

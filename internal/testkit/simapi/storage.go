@@ -127,7 +127,7 @@ func (s *Server) put(c *collection, key string, patches []string) string {
 	for _, patch := range patches {
 		must(u.UnmarshalJSON(value(jsonpatch.MergePatch(value(json.Marshal(u)), []byte(patch)))))
 	}
-	if c.resource.Aggregated || c.resource.Respelled || c.resource.ListsRespelled {
+	if c.resource.Aggregated || c.resource.MixedFormats || c.resource.MixedListFormats {
 		u.SetGeneration(u.GetGeneration() + 1) // Such a version alone does not show a change.
 	}
 	s.write(c, key, &object{key, u})

@@ -75,7 +75,7 @@ func (s *Server) serveWatch(ctx context.Context, out http.ResponseWriter, q quer
 func (q query) checkWatch() error {
 	match := metav1.ResourceVersionMatch(q.Query.Get("resourceVersionMatch"))
 	switch {
-	case q.Lists() && (q.behavior.NoStreamingLists || q.resource.Aggregated || q.resource.Respelled || q.resource.ListsRespelled):
+	case q.Lists() && (q.behavior.NoStreamingLists || q.resource.Aggregated || q.resource.MixedFormats || q.resource.MixedListFormats):
 		return invalid("sendInitialEvents", "is forbidden for watch unless the WatchList feature gate is enabled")
 	case q.Query.Has("sendInitialEvents") != (match == metav1.ResourceVersionMatchNotOlderThan):
 		return invalid("resourceVersionMatch", "must be NotOlderThan with sendInitialEvents, and is forbidden without")
@@ -161,7 +161,7 @@ func (w *watcher) sendWrites(ctx context.Context, writes []write) bool {
 			continue
 		}
 		body := e.object.Unstructured
-		if version := w.resource.spell(e.version); version != body.GetResourceVersion() {
+		if version := w.resource.formatVersion(e.version); version != body.GetResourceVersion() {
 			body = body.DeepCopy()
 			body.SetResourceVersion(version)
 		}
@@ -183,7 +183,7 @@ func (w *watcher) sendBookmark(annotations map[string]string) bool {
 		return true
 	}
 	body := &unstructured.Unstructured{}
-	body.SetResourceVersion(w.resource.spell(w.resource.version(w.position)))
+	body.SetResourceVersion(w.resource.formatVersion(w.resource.version(w.position)))
 	body.SetAnnotations(annotations)
 	return w.send(watch.Bookmark, w.format.object(w.resource, body))
 }

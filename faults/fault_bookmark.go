@@ -9,6 +9,7 @@ import (
 // BareBookmark sends a BOOKMARK that has nothing but a kind and the watch's
 // current version, as the server may at any time. On a watch that has no position
 // yet, or whose kind the proxy has not seen, it waits for an event that gives them.
+// See https://github.com/kubernetes/apimachinery/blob/v0.34.3/pkg/apis/meta/v1/types.go#L344
 func BareBookmark() Fault {
 	return Fault{name: "bare-bookmark", hits: isWatch, onResponse: ifDecodable(func(x *exchange, in *Injection) error {
 		sent := false

@@ -14,6 +14,7 @@ import (
 // ExpiredEvent forgets the history, as after a compaction or a restart of the
 // server. Open watches get an ERROR event with code 410, and so does every watch
 // that resumes from a version older than the expiry, however often it asks.
+// See https://github.com/kubernetes/apiserver/blob/v0.34.3/pkg/storage/etcd3/errors.go#L31
 //
 // A version is new enough if it is at least that of a list or streaming list of
 // the resource begun since the injection. So the fault needs no limit: a client

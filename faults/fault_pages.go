@@ -14,6 +14,7 @@ const firstPage = "faults-first-page"
 // as the server may when a selector matches nothing in a range of keys. So even
 // an empty collection has a later page, for [ExpiredContinue] to hit. Only this
 // fault knows the token: do not lift it until the client has used the token.
+// See https://github.com/kubernetes/apimachinery/blob/v0.34.3/pkg/apis/meta/v1/types.go#L377
 func EmptyPage() Fault {
 	return Fault{name: "empty-page", hits: isList, onRequest: func(x *exchange, in *Injection) error {
 		limit, _ := strconv.Atoi(x.record.Query.Get("limit"))

@@ -181,6 +181,7 @@ func (a *auditor) awaitsHistory() bool {
 // hasHistory reports whether the watch has brought all that happened before the
 // audit's list. A later event or bookmark proves that. The server promises neither,
 // so a long enough silence is accepted too.
+// https://github.com/kubernetes/apimachinery/blob/v0.34.3/pkg/apis/meta/v1/types.go#L344
 func (a *auditor) hasHistory(at *Checkpoint) bool {
 	c := a.current
 	return c.version.AtMost(at.complete()) || c.quiet >= a.quietEnough(at) || !orderedPair(c.version, at.ResourceVersion) && c.idleWatches > 0
@@ -188,7 +189,7 @@ func (a *auditor) hasHistory(at *Checkpoint) bool {
 
 const (
 	// bookmarkWatch is the shortest watch that gets a bookmark, which comes 2 s before its end.
-	// https://github.com/kubernetes/apiserver/blob/v0.34.3/pkg/storage/cacher/cache_watcher.go
+	// https://github.com/kubernetes/apiserver/blob/v0.34.3/pkg/storage/cacher/cache_watcher.go#L250
 	bookmarkWatch = 3 * time.Second
 
 	// searchRate allows for a resource without a watch cache, whose watch is silent

@@ -82,8 +82,10 @@ func (c *Checkpoint) sawEvent(version ledger.Version, deleted bool) {
 }
 
 // sawBookmark reports whether the position has moved.
+// A watch cache may send a bookmark between two events of one version:
+// https://github.com/kubernetes/apiserver/blob/v0.34.3/pkg/storage/cacher/cacher.go#L883
 func (c *Checkpoint) sawBookmark(version ledger.Version) bool {
-	if version.AtMost(c.ResourceVersion) { // A watch cache may send one between two events of a version.
+	if version.AtMost(c.ResourceVersion) {
 		return false
 	}
 	c.ResourceVersion, c.Replay = version, ledger.Version{}

@@ -58,6 +58,7 @@ func (s *Stream) afterDeselection(ctx context.Context, version ledger.Version) b
 // Each resource may be in an etcd of its own (--etcd-servers-overrides), so the two
 // are compared only if the stream's present version lies between two readings of
 // the other's. Otherwise the present version is used: it is never too early.
+// https://github.com/kubernetes/apiserver/blob/v0.34.3/pkg/server/options/etcd.go#L132
 func (s *Stream) lastVersion(ctx context.Context, d Deselection) ledger.Version {
 	own := s.sideSource(s.machine.listStallAfter())
 	other := own

@@ -183,8 +183,9 @@ func (m *machine) succeeded(o outcome) step {
 		if o.timeout >= m.strategy.limit(m.timing.watch()) {
 			m.closedAfter = 0
 		}
-		// The server never ends a watch early. And one that kept the consumer busy
-		// may have ended long ago.
+		// The server's timeout never fires early, so a shorter watch had another end, such as
+		// a shutdown. And one that kept the consumer busy may have ended long ago.
+		// https://github.com/kubernetes/apiserver/blob/v0.34.3/pkg/endpoints/handlers/watch.go#L250
 		if o.ended.Sub(o.began) < o.timeout*995/1000 || o.busy > m.timing.grace() {
 			return step{audit: auditVersion}
 		}
@@ -263,6 +264,7 @@ func (m *machine) listFailed(o outcome, st *step) {
 	switch cause := o.err.Cause; {
 	case o.streamed && (cause == api.Invalid || cause == api.ServerError && o.opened):
 		// The server has no streaming lists. The next attempt will show any other problem.
+		// https://github.com/kubernetes/apimachinery/blob/v0.34.3/pkg/apis/meta/internalversion/validation/validation.go#L61
 		m.recentFailures--
 		st.quiet, st.audit = true, auditNone
 		if m.failures == 1 {

@@ -65,6 +65,7 @@ func (s *Stream) resyncChange(ctx context.Context, c *Change) error {
 //
 // etcd compacts its history long before the watch cache of a quiet resource does. Then
 // the present gives the objects that have not changed, and the watch is still tried.
+// https://github.com/kubernetes/apiserver/blob/v0.34.3/pkg/storage/cacher/watch_cache.go#L359
 func (s *Stream) resyncAll(ctx context.Context, o *outcome) error {
 	each := func(object *wire.Object) error { return s.resyncItem(ctx, object) }
 	if s.pager.at = s.checkpoint.ResourceVersion; s.pager.token == "" {

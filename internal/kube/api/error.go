@@ -134,6 +134,8 @@ func refusal(code int, status *metav1.Status, retryAfter time.Duration) *Error {
 	return &Error{Cause: classify(code, status), Err: errors.New(text), Code: code, Explained: status, RetryAfter: retryAfter}
 }
 
+// classify finds the cause of a refusal. The server reports a compaction as Expired:
+// https://github.com/kubernetes/apiserver/blob/v0.34.3/pkg/storage/etcd3/errors.go#L31
 func classify(code int, status *metav1.Status) Cause {
 	if status != nil {
 		switch {

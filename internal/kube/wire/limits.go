@@ -9,6 +9,7 @@ const MaxFrame = 64 << 20
 // MaxDepth is how deeply the JSON of one object may nest. A server reads 10,000
 // levels, but may send more: it counts from zero inside a field that it keeps as raw
 // JSON, and a Table's row puts the object one level down.
+// https://github.com/kubernetes/apimachinery/blob/v0.34.3/pkg/util/json/json.go#L40
 const MaxDepth = 20_000
 
 // ErrTooLarge is the refusal of what is longer than [MaxFrame].

@@ -81,6 +81,7 @@ type Event struct {
 	Object Object
 
 	// InitialEnd marks the bookmark that ends a streaming list.
+	// https://github.com/kubernetes/apimachinery/blob/v0.34.3/pkg/apis/meta/v1/types.go#L441
 	InitialEnd bool
 
 	// Status is set for an ERROR, whose Object has no identity.

@@ -98,7 +98,7 @@ func (c *consumer[T]) event(change *stream.Change, object *T, err error) Event[T
 
 	// All five strings share one allocation.
 	b := appendID(c.scratch[:0], subject, o.ResourceVersion, change.Type == watch.Deleted, change.Checkpoint.Epoch, change.Salt)
-	_, name := ledger.SplitKey(change.Key) // as an inferred deletion will spell it
+	_, name := ledger.SplitKey(change.Key) // as an inferred deletion will have it
 	c.scratch = append(append(append(append(b, o.Namespace...), name...), o.UID...), o.ResourceVersion...)
 	rest := string(c.scratch)
 	next := func(n int) (s string) {

@@ -5,7 +5,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// EventType says what happened. The values are spelled as in a Kubernetes watch.
+// EventType says what happened. The values are the same as in a Kubernetes watch.
 type EventType string
 
 // The types of event.

@@ -32,7 +32,7 @@ func (a *app) drillCommand() *cobra.Command {
 	d := &drillCommand{app: a}
 	cmd := &cobra.Command{
 		Use:   "drill [--only FAULT,...] -- COMMAND...",
-		Short: "Test how a program's watches cope with faults",
+		Short: "Test how a program's watches handle faults",
 		Long: `Put the watches of a program in any language through faults, and judge them on the wire.
 
 The program is started once for each fault, with a KUBECONFIG that points at a proxy

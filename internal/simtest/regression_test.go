@@ -93,7 +93,7 @@ func TestAListFromALaggingReplicaIsNotBelieved(t *testing.T) {
 		c.put("shop/a", "shop/a", "shop/b")
 		f.news()
 
-		// The answer comes twice, which is once less than it takes to be believed.
+		// The answer comes twice, which is once less than it takes to be trusted.
 		old := f.history().Written[0]
 		past := fmt.Sprintf(`{"kind":"PodList","metadata":{"resourceVersion":%q},"items":[%s]}`, old.ResourceVersion, podJSON(old))
 		answer(past)

@@ -56,7 +56,7 @@ func TestStoreContract(t *testing.T) {
 	})
 }
 
-// The messages are spelled as docs/reference/state-format.md says, and not by the code under test.
+// The messages are encoded as docs/reference/state-format.md says, and not by the code under test.
 func TestLayout1Opens(t *testing.T) {
 	t.Parallel()
 	bed := natsbed.Start(t, 1)

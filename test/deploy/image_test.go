@@ -105,7 +105,7 @@ func buildAsTheContainerfileDoes(s *rig.Suite) string {
 }
 
 // commandInImage adds the default image's program to the volumes in root, and
-// prepares to run it there, as the image's user and with nothing else in sight.
+// prepares to run it there, as the image's user and with no other files.
 func commandInImage(t *testing.T, root string, args []string) *rig.Process {
 	t.Helper()
 	stages, err := readContainerfile()

@@ -107,7 +107,7 @@ func (c *streamGroup) measure(t *testing.T, phase string, since time.Time) {
 		c.name, phase, got.requests, got.peak, got.connections, got.took.Round(100*time.Millisecond))
 
 	// Lists and retries are paced at 100 a second. The watches that follow each are
-	// not, and a busy machine bunches them. A server that is slow to shake hands is
+	// not, and a busy machine bunches them. A server that is slow in the TLS handshake is
 	// dialled four times a second.
 	limit := cost{requests: c.streams * (4 + int(got.took.Seconds())/2), peak: 600, connections: 20 + 6*int(got.took.Seconds())}
 	if phase == "start" {

@@ -44,7 +44,7 @@ func TestRestore(t *testing.T) {
 		r := beforeRestore(t, own, proxy.Config(), subjects)
 		away := proxy.Inject(faults.Status(http.StatusServiceUnavailable), faults.Interrupt())
 		proxy.AwaitFired(away, len(subjects))
-		// Pages spell an object in another way than a watch, which is no change.
+		// Pages encode an object in another way than a watch, which is no change.
 		proxy.Inject(faults.NoStreamingLists())
 		reached := own.Revision()
 		rig.Must(t, own.Restore(t.Context(), r.backup, 0))

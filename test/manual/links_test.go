@@ -60,7 +60,7 @@ func destination(n ast.Node) string {
 	return ""
 }
 
-// anchors spells the headings as GitHub does, which goldmark's own IDs do not.
+// anchors makes IDs for the headings as GitHub does, which goldmark's own IDs do not.
 func (p page) anchors() (all []string) {
 	punctuation, seen := regexp.MustCompile(`[^\pL\pN_ -]`), map[string]int{}
 	for n := range nodes(p.tree) {

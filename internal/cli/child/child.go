@@ -73,7 +73,7 @@ func (c Command) Start() (*Process, error) {
 
 	// The name is the random part, so that a nested run keeps the markers of the outer ones.
 	marker := "STEADYWATCH_RUN_" + rand.Text() + "=1"
-	cmd := exec.Command(c.Args[0], c.Args[1:]...) //nolint:noctx // Stop ends it, and more gently.
+	cmd := exec.Command(c.Args[0], c.Args[1:]...) //nolint:noctx // Stop ends it, with a grace period.
 	cmd.Env = append(environment(append(os.Environ(), c.Env...), kubeconfig), marker)
 	c.connect(cmd)
 	p := &Process{cmd: cmd, tree: newProcessTree(cmd, marker), done: make(chan struct{})}

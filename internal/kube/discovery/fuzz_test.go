@@ -40,7 +40,7 @@ func FuzzSpelling(f *testing.F) {
 	})
 }
 
-// FuzzDiscovery holds the lean form of /apis to the full types.
+// FuzzDiscovery compares the reduced form of /apis with the full types.
 func FuzzDiscovery(f *testing.F) {
 	f.Add([]byte(`{"kind":"APIGroupDiscoveryList","items":[{"metadata":{"name":"g"},"versions":[{"version":"v2","freshness":"Stale"},{"version":"v1","resources":[` +
 		`{"resource":"ws","singularResource":"w","responseKind":{"kind":"W"},"scope":"Namespaced","verbs":["watch"],"shortNames":["x"]},{"resource":"holder","responseKind":null}]}]}]}`))
@@ -51,7 +51,7 @@ func FuzzDiscovery(f *testing.F) {
 		var plain metav1.APIGroupList
 		var document rootDocument
 		if kjson.Unmarshal(body, &aggregated) != nil || kjson.Unmarshal(body, &plain) != nil {
-			return // The lean form does not look at every field.
+			return // The reduced form does not look at every field.
 		}
 		if err := json.Unmarshal(body, &document, lenient); err != nil {
 			t.Fatalf("apimachinery reads it: %v", err)

@@ -23,7 +23,7 @@ func (c *Cursor) Err() error { return c.s.err }
 // Peek returns the first byte of the value.
 func (c *Cursor) Peek() byte { return c.s.at(c.at) }
 
-// Raw returns the value as it is spelled.
+// Raw returns the value as it is written.
 func (c *Cursor) Raw() []byte {
 	var value span
 	c.at = c.s.span(c.at, &value)

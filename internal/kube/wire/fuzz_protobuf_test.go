@@ -18,7 +18,7 @@ import (
 
 var noTypes = runtime.NewScheme()
 
-// field spells a length-delimited field.
+// field encodes a length-delimited field.
 func field(number protowire.Number, content ...string) string {
 	return string(protowire.AppendString(protowire.AppendTag(nil, number, protowire.BytesType), strings.Join(content, "")))
 }

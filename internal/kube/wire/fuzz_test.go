@@ -95,7 +95,7 @@ type expected[V any] struct {
 	want V
 	err  error
 
-	// odd says that no server spells it so, and that the reader may refuse it.
+	// odd says that no server writes it so, and that the reader may refuse it.
 	// Each oracle says why.
 	odd bool
 }

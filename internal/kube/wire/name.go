@@ -24,12 +24,12 @@ func Shorten[S string | []byte](s S) string {
 	return fmt.Sprintf("%s… (%d bytes)", strings.ToValidUTF8(string(s[:longestShown]), ""), len(s))
 }
 
-// Ambiguous reports whether JSON cannot tell a name from others: it spells each
+// Ambiguous reports whether JSON cannot tell a name from others: it writes each
 // byte that is not UTF-8 as U+FFFD.
 func Ambiguous(name []byte) bool { return bytes.ContainsRune(name, utf8.RuneError) }
 
 // AppendUTF8 appends text with U+FFFD for each byte that is not UTF-8, which is
-// how the server spells it in JSON.
+// how the server writes it in JSON.
 func AppendUTF8(b, text []byte) []byte {
 	if utf8.Valid(text) {
 		return append(b, text...)

@@ -47,7 +47,7 @@ func causeOf(err error) string {
 	return "an operator or function cannot take the value that it got"
 }
 
-// A mistake in an expression tends to fail on every object. So the log takes a
+// A mistake in an expression often fails on every object. So the log takes a
 // burst of failures, and then one in each interval, with a count of the rest.
 const (
 	failureBurst    = 10

@@ -86,7 +86,7 @@ func (s *Store) open(ctx context.Context) error {
 		if !r.purged(&info.State) {
 			return errChanged
 		}
-		s.log.Warn("the state was purged; starting afresh")
+		s.log.Warn("the state was purged; starting with no state")
 		r.first = s.last
 	}
 	s.table, s.first, s.weight, s.opened = r.table, r.first, r.weight, r.stored

@@ -92,7 +92,7 @@ type Heap struct {
 	Bytes   int64
 }
 
-// Bounded checks that the heap never outgrows the first sample by more than
+// Bounded checks that the heap never exceeds the first sample by more than
 // perObject for each further object, plus slack.
 func Bounded(samples []Heap, perObject, slack int64) error {
 	if len(samples) < 2 {

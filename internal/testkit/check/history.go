@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// Type says what happened to an object, spelled as in a watch.
+// Type says what happened to an object, named as in a watch.
 type Type string
 
 // The types of change.

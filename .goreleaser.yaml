@@ -45,7 +45,7 @@ krews:
     description: |
       Prints every change to some resources, once and in order, and says so
       when it cannot see. It can also heal the watches of another program,
-      or test how they cope with faults.
+      or test how they handle faults.
     caveats: |
       For shell completion, link the plugin under a second name:
         ln -s kubectl-steadywatch "${KREW_ROOT:-$HOME/.krew}/bin/kubectl_complete-steadywatch"

@@ -32,7 +32,7 @@ type snapshot struct {
 }
 
 func newSession(o Options, d Drill) (*session, error) {
-	s := &session{Options: o, name: d.Name, traffic: newTraffic()}
+	s := &session{Options: o, name: d.Name, traffic: &traffic{requests: map[int]request{}, groups: map[string]bool{}}}
 	// The proxy reports each start and end, so it needs to keep only what is open.
 	o.Proxy.HTTP1, o.Proxy.Observe, o.Proxy.History = d.http1, s.traffic.note, 1
 	var err error

@@ -30,8 +30,6 @@ type traffic struct {
 	groups   map[string]bool // those in which the client has used a resource
 }
 
-func newTraffic() *traffic { return &traffic{requests: map[int]request{}, groups: map[string]bool{}} }
-
 func (t *traffic) note(r faults.Request) {
 	t.mu.Lock()
 	defer t.mu.Unlock()

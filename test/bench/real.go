@@ -4,11 +4,9 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 	"sync"
 	"time"
@@ -19,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/steadywatch/steadywatch/test/bench/load"
+	"github.com/steadywatch/steadywatch/test/bench/replay"
 	"github.com/steadywatch/steadywatch/test/controlplane"
 )
 
@@ -103,9 +102,8 @@ func labelOf(client string) string {
 }
 
 func createPods(ctx context.Context, plane *controlplane.ControlPlane) (tally load.Tally, _ error) {
-	text, err := os.ReadFile("testdata/pod.json")
-	var model corev1.Pod
-	if err := errors.Join(err, json.Unmarshal(text, &model)); err != nil {
+	model, err := replay.ReadPod("testdata/pod.json")
+	if err != nil {
 		return tally, err
 	}
 	core := plane.Client.CoreV1()

@@ -5,16 +5,15 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strconv"
 	"time"
 
+	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/cert"
-	"k8s.io/client-go/util/keyutil"
 )
 
 // An idle machine needs about 3 s. The rest is for a busy one.
@@ -36,16 +35,11 @@ func newAPIServer(binary, dir, etcdURL string, extraFlags []string) (*apiserver,
 	if err != nil {
 		return nil, err
 	}
-	signingKey, err := keyutil.MakeEllipticPrivateKeyPEM()
-	if err != nil {
-		return nil, err
-	}
 	token := rand.Text()
 	for name, content := range map[string][]byte{
-		"tls.crt":     chain,
-		"tls.key":     key,
-		"signing.key": signingKey,
-		"tokens.csv":  []byte(token + ",admin,admin,system:masters\n"),
+		"tls.crt":    chain,
+		"tls.key":    key,
+		"tokens.csv": []byte(token + ",admin,admin,system:masters\n"),
 	} {
 		if err := os.WriteFile(filepath.Join(dir, name), content, 0o600); err != nil {
 			return nil, err
@@ -71,8 +65,8 @@ func newAPIServer(binary, dir, etcdURL string, extraFlags []string) (*apiserver,
 		"--token-auth-file=tokens.csv",
 		"--authorization-mode=RBAC",
 		"--service-account-issuer=https://" + port.address(),
-		"--service-account-key-file=signing.key",
-		"--service-account-signing-key-file=signing.key",
+		"--service-account-key-file=tls.key", // Any private key can sign the tokens.
+		"--service-account-signing-key-file=tls.key",
 		// No controller makes the default account that this plugin wants for a Pod.
 		"--disable-admission-plugins=ServiceAccount",
 	}
@@ -117,21 +111,9 @@ func (a *apiserver) start(ctx context.Context) error {
 }
 
 func (a *apiserver) awaitReady(ctx context.Context) error {
-	client, err := rest.HTTPClientFor(a.admin)
-	if err != nil {
-		return err
-	}
+	client := discovery.NewDiscoveryClientForConfigOrDie(a.admin)
 	answers := func(ctx context.Context, path string) bool {
-		request, err := http.NewRequestWithContext(ctx, http.MethodGet, a.admin.Host+path, nil)
-		if err != nil {
-			return false
-		}
-		response, err := client.Do(request)
-		if err != nil {
-			return false
-		}
-		defer response.Body.Close()
-		return response.StatusCode == http.StatusOK
+		return client.RESTClient().Get().AbsPath(path).MaxRetries(0).Do(ctx).Error() == nil
 	}
 
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)

@@ -3,6 +3,7 @@ package controlplane
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -45,64 +46,61 @@ func find(ctx context.Context, program, version string) (string, error) {
 	if !versionPattern.MatchString(version) {
 		return "", fmt.Errorf("invalid Kubernetes version %q: want a minor version, such as 1.34", version)
 	}
-	cache, err := os.UserCacheDir()
-	if err != nil {
-		return "", err
-	}
-	dir := filepath.Join(cache, "steadywatch", "kubernetes-"+version)
-	err = install(ctx, dir, func(files string) (string, error) {
+	bin, err := Install(ctx, "kubernetes-"+version, func(files string) (string, error) {
 		if _, err := exec.LookPath("micromamba"); err != nil {
-			return fromEnvtest(ctx, files, version)
+			return Output(ctx, "go", "run", setupEnvtest, "use", version+".x", "--bin-dir", files, "--print", "path")
 		}
-		return fromConda(ctx, files, "kubernetes-server="+version, "kubernetes-client="+version)
+		return FromConda(ctx, files, "kubernetes-server="+version, "kubernetes-client="+version)
 	})
 	if err != nil {
 		return "", fmt.Errorf("install Kubernetes %s (or set KUBEBUILDER_ASSETS to a folder with %s): %w", version, program, err)
 	}
-	return exec.LookPath(filepath.Join(dir, "bin", program))
+	return exec.LookPath(filepath.Join(bin, program))
 }
 
-// install makes dir/bin a link to the binaries. The link is made last, so an
-// interrupted install is never mistaken for a finished one.
-func install(ctx context.Context, dir string, download func(files string) (bin string, _ error)) error {
+// Install returns a folder of programs in the user's cache, and downloads them on first
+// use. The link to it is made last, so an interrupted install is never
+// mistaken for a finished one.
+func Install(ctx context.Context, name string, download func(files string) (bin string, _ error)) (string, error) {
+	cache, err := os.UserCacheDir()
+	if err != nil {
+		return "", err
+	}
+	dir := filepath.Join(cache, "steadywatch", name)
 	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return err
+		return "", err
 	}
 	unlock, err := lock(ctx, dir)
 	if err != nil {
-		return err
+		return "", err
 	}
 	defer unlock()
 
 	link, files := filepath.Join(dir, "bin"), filepath.Join(dir, "files")
 	if _, err := os.Stat(link); err == nil {
-		return nil
+		return os.Readlink(link)
 	}
-	for _, leftover := range []string{link, files} {
-		if err := os.RemoveAll(leftover); err != nil {
-			return err
-		}
+	if err := errors.Join(os.RemoveAll(link), os.RemoveAll(files)); err != nil {
+		return "", err
 	}
 
 	fmt.Fprintln(os.Stderr, "installing", dir)
 	bin, err := download(files)
 	if err != nil {
-		return err
+		return "", err
 	}
-	return os.Symlink(bin, link)
+	return bin, os.Symlink(bin, link)
 }
 
-func fromConda(ctx context.Context, dir string, packages ...string) (bin string, err error) {
+// FromConda is a download for [Install].
+func FromConda(ctx context.Context, dir string, packages ...string) (bin string, err error) {
 	create := []string{"create", "--yes", "--quiet", "--prefix", dir, "--override-channels", "-c", "conda-forge"}
-	_, err = output(ctx, "micromamba", append(create, packages...)...)
+	_, err = Output(ctx, "micromamba", append(create, packages...)...)
 	return filepath.Join(dir, "bin"), err
 }
 
-func fromEnvtest(ctx context.Context, dir, version string) (bin string, err error) {
-	return output(ctx, "go", "run", setupEnvtest, "use", version+".x", "--bin-dir", dir, "--print", "path")
-}
-
-func output(ctx context.Context, program string, args ...string) (string, error) {
+// Output runs a program, and returns what it printed.
+func Output(ctx context.Context, program string, args ...string) (string, error) {
 	var stdout, stderr strings.Builder
 	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr

@@ -112,15 +112,10 @@ func (c *ControlPlane) start(ctx context.Context, opts Options) error {
 	}
 	quiet := c.Config()
 	quiet.WarningHandler = rest.NoWarnings{}
-	if c.Client, err = kubernetes.NewForConfig(quiet); err != nil {
-		return err
-	}
-	if c.Dynamic, err = dynamic.NewForConfig(quiet); err != nil {
-		return err
-	}
-	if c.Metadata, err = metadata.NewForConfig(quiet); err != nil {
-		return err
-	}
+	// The server has answered with this configuration, so none of these can fail.
+	c.Client = kubernetes.NewForConfigOrDie(quiet)
+	c.Dynamic = dynamic.NewForConfigOrDie(quiet)
+	c.Metadata = metadata.NewForConfigOrDie(quiet)
 	return WriteKubeconfig(c.Kubeconfig(), c.apiserver.admin)
 }
 

@@ -3,7 +3,6 @@ package controlplane
 import (
 	"context"
 	"fmt"
-	"os"
 	"os/exec"
 	"path/filepath"
 )
@@ -14,14 +13,9 @@ func Prometheus(ctx context.Context) (string, error) {
 	if path, err := exec.LookPath("prometheus"); err == nil {
 		return path, nil
 	}
-	cache, err := os.UserCacheDir()
-	if err != nil {
-		return "", err
-	}
-	dir := filepath.Join(cache, "steadywatch", "prometheus")
-	err = install(ctx, dir, func(files string) (string, error) { return fromConda(ctx, files, "prometheus>=2.26") })
+	bin, err := Install(ctx, "prometheus", func(files string) (string, error) { return FromConda(ctx, files, "prometheus>=2.26") })
 	if err != nil {
 		return "", fmt.Errorf("install Prometheus (or put it in PATH): %w", err)
 	}
-	return exec.LookPath(filepath.Join(dir, "bin", "prometheus"))
+	return exec.LookPath(filepath.Join(bin, "prometheus"))
 }

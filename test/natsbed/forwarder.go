@@ -6,6 +6,8 @@ import (
 	"net"
 	"sync/atomic"
 	"testing"
+
+	"github.com/steadywatch/steadywatch/internal/testkit"
 )
 
 // A forwarder holds a port for the whole test, and forwards to wherever a server now
@@ -19,9 +21,7 @@ type forwarder struct {
 func newForwarder(tb testing.TB) *forwarder {
 	tb.Helper()
 	listener, err := new(net.ListenConfig).Listen(tb.Context(), "tcp", loopback+":0")
-	if err != nil {
-		tb.Fatal(err)
-	}
+	testkit.Must(tb, err)
 	tb.Cleanup(func() { listener.Close() })
 	d := &forwarder{listener: listener}
 	d.leadTo("")

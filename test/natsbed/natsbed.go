@@ -14,6 +14,9 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/steadywatch/steadywatch/internal/testkit"
 )
 
 const (
@@ -86,14 +89,10 @@ func (b *Bed) URL() string {
 func (b *Bed) JetStream(options ...nats.Option) jetstream.JetStream {
 	b.t.Helper()
 	conn, err := nats.Connect(b.URL(), append(options, nats.MaxReconnects(-1), nats.ReconnectWait(50*time.Millisecond), nats.Timeout(patience))...)
-	if err != nil {
-		b.t.Fatal(err)
-	}
+	testkit.Must(b.t, err)
 	b.t.Cleanup(conn.Close)
 	js, err := jetstream.New(conn)
-	if err != nil {
-		b.t.Fatal(err)
-	}
+	testkit.Must(b.t, err)
 	return js
 }
 
@@ -115,22 +114,15 @@ func (b *Bed) Leader(stream string) (leader *Node) {
 func (b *Bed) StepDown(stream string) {
 	b.t.Helper()
 	old := b.Leader(stream)
-	if err := old.Server.JetStreamStepdownStream(server.DEFAULT_GLOBAL_ACCOUNT, stream); err != nil {
-		b.t.Fatal(err)
-	}
+	testkit.Must(b.t, old.Server.JetStreamStepdownStream(server.DEFAULT_GLOBAL_ACCOUNT, stream))
 	b.Leader(stream)
 }
 
 func (b *Bed) await(what string, done func() bool) {
 	b.t.Helper()
-	ctx, cancel := context.WithTimeout(b.t.Context(), patience)
-	defer cancel()
-	for !done() {
-		select {
-		case <-ctx.Done():
-			b.t.Fatal("gave up waiting for ", what)
-		case <-time.After(20 * time.Millisecond):
-		}
+	holds := func(context.Context) (bool, error) { return done(), nil }
+	if wait.PollUntilContextTimeout(b.t.Context(), 20*time.Millisecond, patience, true, holds) != nil {
+		b.t.Fatal("gave up waiting for ", what)
 	}
 }
 
@@ -141,9 +133,7 @@ func (n *Node) URL() string { return "nats://" + n.clients.address() }
 func (n *Node) Start() {
 	n.t.Helper()
 	s, err := server.NewServer(n.options.Clone())
-	if err != nil {
-		n.t.Fatal(err)
-	}
+	testkit.Must(n.t, err)
 	n.Server = s
 	s.Start()
 	if !s.ReadyForConnections(patience) {
@@ -172,9 +162,7 @@ func (n *Node) Backup() (restore func()) {
 	n.t.Helper()
 	backup := n.t.TempDir()
 	n.Stop()
-	if err := os.CopyFS(backup, os.DirFS(n.options.StoreDir)); err != nil {
-		n.t.Fatal(err)
-	}
+	testkit.Must(n.t, os.CopyFS(backup, os.DirFS(n.options.StoreDir)))
 	n.Start()
 	return func() {
 		n.Stop()

@@ -97,39 +97,40 @@ func installKubectl(ctx context.Context, _ string) ([]string, error) {
 }
 
 func installPython(ctx context.Context, dir string) ([]string, error) {
-	prefix, err := cached("python-"+pythonVersion+"-kubernetes-"+pythonClientVersion, func(prefix string) error {
-		return conda(ctx, prefix, "python="+pythonVersion, "python-kubernetes="+pythonClientVersion)
+	bin, err := controlplane.Install(ctx, "python-"+pythonVersion+"-kubernetes-"+pythonClientVersion, func(files string) (string, error) {
+		return controlplane.FromConda(ctx, files, "python="+pythonVersion, "python-kubernetes="+pythonClientVersion)
 	})
 	if err != nil {
 		return nil, err
 	}
 	script := filepath.Join(dir, "follow.py")
-	return []string{filepath.Join(prefix, "bin", "python"), script}, os.WriteFile(script, pythonScript, 0o644)
+	return []string{filepath.Join(bin, "python"), script}, os.WriteFile(script, pythonScript, 0o644)
 }
 
 func installNode(ctx context.Context, dir string) ([]string, error) {
-	prefix, err := cached("node-"+nodeVersion+"-kubernetes-"+nodeClientVersion, func(prefix string) error {
-		if err := conda(ctx, prefix, "nodejs="+nodeVersion); err != nil {
-			return err
+	bin, err := controlplane.Install(ctx, "node-"+nodeVersion+"-kubernetes-"+nodeClientVersion, func(files string) (string, error) {
+		bin, err := controlplane.FromConda(ctx, files, "nodejs="+nodeVersion)
+		if err == nil {
+			_, err = controlplane.Output(ctx, filepath.Join(bin, "node"), filepath.Join(bin, "npm"), "install", "--prefix", bin,
+				"--no-package-lock", "--ignore-scripts", "--no-audit", "--no-fund", "@kubernetes/client-node@"+nodeClientVersion)
 		}
-		bin := filepath.Join(prefix, "bin")
-		return run(ctx, filepath.Join(bin, "node"), filepath.Join(bin, "npm"), "install", "--prefix", prefix,
-			"--no-package-lock", "--ignore-scripts", "--no-audit", "--no-fund", "@kubernetes/client-node@"+nodeClientVersion)
+		return bin, err
 	})
 	if err != nil {
 		return nil, err
 	}
 	// A module looks for its imports beside itself.
-	if err := os.Symlink(filepath.Join(prefix, "node_modules"), filepath.Join(dir, "node_modules")); err != nil {
+	if err := os.Symlink(filepath.Join(bin, "node_modules"), filepath.Join(dir, "node_modules")); err != nil {
 		return nil, err
 	}
 	script := filepath.Join(dir, "follow.mjs")
-	return []string{filepath.Join(prefix, "bin", "node"), script}, os.WriteFile(script, nodeScript, 0o644)
+	return []string{filepath.Join(bin, "node"), script}, os.WriteFile(script, nodeScript, 0o644)
 }
 
 func installGo(client string) func(context.Context, string) ([]string, error) {
 	return func(ctx context.Context, dir string) ([]string, error) {
 		binary := filepath.Join(dir, "gopeer")
-		return []string{binary, client}, run(ctx, "go", "build", "-o", binary, "github.com/steadywatch/steadywatch/test/peers/gopeer")
+		_, err := controlplane.Output(ctx, "go", "build", "-o", binary, "github.com/steadywatch/steadywatch/test/peers/gopeer")
+		return []string{binary, client}, err
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/steadywatch/steadywatch/internal/support/backoff"
 	"github.com/steadywatch/steadywatch/internal/testkit"
 )
 
@@ -39,14 +40,7 @@ func Await(tb testing.TB, holds func() error) {
 }
 
 // Sleep lets real time pass, which a real server needs, unless ctx ends first.
-func Sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-}
+var Sleep = backoff.Sleep
 
 // A Limit lets as many goroutines work at a time as its capacity.
 type Limit chan struct{}

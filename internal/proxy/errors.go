@@ -82,7 +82,7 @@ func (cw *clientWatch) endsOpenWatch(verb string, failure *api.Error) bool {
 	}
 	return failure.Cause == api.Expired && !cw.kept ||
 		failure.Cause == api.Unsupported || // The list worked, but there is no watch.
-		failure.Cause == api.Invalid && failure.Header == nil && cw.snapshot.checkpoint.PendingList == stream.Watched // An ERROR event.
+		failure.Cause == api.Invalid && failure.Header == nil && !cw.snapshot.checkpoint.HasPendingList() // An ERROR event.
 }
 
 // tryWatch opens a watch once, only to see what the server answers.

@@ -136,7 +136,7 @@ func (cw *clientWatch) finish(err error, status stream.Status, auditState stream
 		cw.healer.client.Redial(lasted)
 	}
 	// The client cannot know that more events may have the version of its last one.
-	replayDue := !cw.snapshot.checkpoint.Replay.IsZero() && cw.snapshot.checkpoint.PendingList == stream.Watched && api.CauseOf(err) != api.Expired
+	replayDue := !cw.snapshot.checkpoint.Replay.IsZero() && !cw.snapshot.checkpoint.HasPendingList() && api.CauseOf(err) != api.Expired
 	if !cw.kept && !replayDue || cw.out.err != nil || errors.Is(err, stream.ErrGap) {
 		cw.healer.snapshots.drop(cw.snapshot)
 		return
@@ -174,7 +174,7 @@ func (cw *clientWatch) Unseen(version ledger.Version, event kwatch.EventType, ke
 
 // healing reports whether a change comes from a list that the client did not ask for.
 func (cw *clientWatch) healing(c *stream.Change) bool {
-	return !cw.listing && c.Checkpoint.PendingList != stream.Watched
+	return !cw.listing && c.Checkpoint.HasPendingList()
 }
 
 func (cw *clientWatch) Stored(c *stream.Change) (keepLedger bool) {

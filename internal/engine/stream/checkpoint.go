@@ -81,6 +81,9 @@ func (c *Checkpoint) sawEvent(version ledger.Version, deleted bool) {
 	c.ResourceVersion = version
 }
 
+// HasPendingList reports whether a list must come before the next watch.
+func (c *Checkpoint) HasPendingList() bool { return c.PendingList != Watched }
+
 // sawBookmark reports whether the position has moved.
 // A watch cache may send a bookmark between two events of one version:
 // https://github.com/kubernetes/apiserver/blob/v0.34.3/pkg/storage/cacher/cacher.go#L883
@@ -122,7 +125,7 @@ func (c *Checkpoint) requireSaltedList() {
 }
 
 func (c *Checkpoint) requireList() {
-	if c.PendingList == Watched {
+	if !c.HasPendingList() {
 		c.PendingList = Inferred
 	}
 }

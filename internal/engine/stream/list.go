@@ -29,7 +29,7 @@ const (
 func (s *Stream) list(ctx context.Context, o *outcome) error {
 	s.auditor.stop()
 	s.auditor.repair = false
-	if s.checkpoint.needsResync() && s.checkpoint.PendingList == Watched {
+	if s.checkpoint.needsResync() && !s.checkpoint.HasPendingList() {
 		return s.resyncAll(ctx, o)
 	}
 	each := func(object *wire.Object) error { return s.applyItem(ctx, object, o) }

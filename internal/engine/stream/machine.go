@@ -107,7 +107,7 @@ func newMachine(config Config, from Checkpoint) machine {
 		state:     Watching,
 		unproven:  true,
 	}
-	if from.PendingList != Watched || from.needsResync() {
+	if from.HasPendingList() || from.needsResync() {
 		m.state = Listing
 	}
 	return m

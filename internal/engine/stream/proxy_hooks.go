@@ -92,7 +92,7 @@ func (s *Stream) AuditState() AuditState {
 func NewForProxy(config Config, scope Scope, hooks ProxyHooks, a AuditState, keepLedger bool) *Stream {
 	s := New(config, scope)
 	s.hooks = hooks
-	if s.auditState = a; s.checkpoint.PendingList == Watched {
+	if s.auditState = a; !s.checkpoint.HasPendingList() {
 		s.auditor.synced = true
 		s.report.synced() // The client, not the stream, tracks whether it has caught up.
 	}
@@ -126,7 +126,7 @@ func (s *Stream) disableLedger() {
 
 // dropLedgerIfIdle drops a disabled ledger, unless a list is in progress.
 func (s *Stream) dropLedgerIfIdle() {
-	if s.ledgerDisabled && !s.positionOnly && s.checkpoint.PendingList == Watched {
+	if s.ledgerDisabled && !s.positionOnly && !s.checkpoint.HasPendingList() {
 		s.auditor.stop()
 		s.auditor.every = 0
 		s.auditor.schedule(0)

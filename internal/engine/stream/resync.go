@@ -80,7 +80,7 @@ func (s *Stream) resyncAll(ctx context.Context, o *outcome) error {
 		s.pager.restart()
 		_, err = s.readList(ctx, o, each)
 	}
-	if s.checkpoint.PendingList != Watched {
+	if s.checkpoint.HasPendingList() {
 		s.pager.restart()
 	}
 	if err == nil && s.checkpoint.Resync {

@@ -163,7 +163,7 @@ func (s *Stream) attempt(ctx context.Context) (outcome, error) {
 	case BackingOff, Stopped:
 		panic("stream: no attempt is made while " + o.state)
 	}
-	o.ended, o.needsList = time.Now(), s.checkpoint.PendingList != Watched || s.checkpoint.needsResync()
+	o.ended, o.needsList = time.Now(), s.checkpoint.HasPendingList() || s.checkpoint.needsResync()
 
 	if ctx.Err() != nil {
 		return o, context.Cause(ctx)

@@ -8,6 +8,8 @@ import (
 	"github.com/google/cel-go/common/types"
 	"github.com/google/cel-go/common/types/ref"
 	"github.com/google/cel-go/interpreter"
+	"k8s.io/apimachinery/pkg/api/resource"
+	apiservercel "k8s.io/apiserver/pkg/cel"
 )
 
 // A function spends the cost of its work, and then does the work.
@@ -57,6 +59,14 @@ func functionOf(call interpreter.InterpretableCall, bindings []*functions.Overlo
 				b.spend(cost(b, args))
 				if ordered != nil && ordered(args) {
 					return types.WrapErr(errQuantityAsText)
+				}
+				if name == "lists.range" && types.IntZero.Compare(args[0]) == types.IntOne { // cel-go v0.26 gives an empty list.
+					return types.NewErr("the size is negative")
+				}
+				if name == "add" || name == "sub" { // In Kubernetes v0.34 these can change their receiver.
+					if q, ok := args[0].Value().(*resource.Quantity); ok {
+						args[0] = apiservercel.Quantity{Quantity: new(q.DeepCopy())}
+					}
 				}
 				return invoke(bindings[i], args)
 			}, nil

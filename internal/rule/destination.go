@@ -60,6 +60,9 @@ func (Command) identify(addTrait)           {}
 type Webhook struct{ sink.WebhookOptions }
 
 func (h Webhook) newSink(w *worker) delivery {
+	if last := w.latest.Load(); last != nil {
+		return last.delivery // A Retry-After lasts beyond a term.
+	}
 	s := sink.NewWebhook(h.WebhookOptions)
 	s.Job = w.Identity()
 	return delivery{sink: s, timeout: h.Timeout, remote: "webhook", close: s.Close}

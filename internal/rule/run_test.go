@@ -6,6 +6,8 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"net/http"
+	"net/http/httptest"
 	"strings"
 	"syscall"
 	"testing"
@@ -14,6 +16,7 @@ import (
 
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/internal/rule/output"
+	"github.com/steadywatch/steadywatch/internal/rule/sink"
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
 
@@ -50,6 +53,25 @@ func TestOneOfTwoRulesOnAClusterStopsAlone(t *testing.T) {
 			t.Errorf("they printed %q and %q, and the second ended with %v", &first, &second, err)
 		}
 	})
+}
+
+func TestAWebhooksPauseLastsIntoTheNextTerm(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Retry-After", "600")
+		w.WriteHeader(http.StatusTooManyRequests)
+	}))
+	defer server.Close()
+	_, cluster := newCluster()
+	address, _ := sink.ParseURL(server.URL)
+	r := &rule{Spec: printPods(nil, Exit{}), cluster: cluster}
+	r.Destination = Webhook{sink.WebhookOptions{URL: address, Timeout: time.Minute}}
+	for _, want := range []string{"429", "not sent"} {
+		w, _ := r.newWorker(nil)
+		if err := w.deliver(t.Context(), &output.Event{Type: steadywatch.Added}); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+		w.delivery.close()
+	}
 }
 
 type writerFunc func(p []byte) (int, error)

@@ -23,7 +23,8 @@ type ClusterOptions struct {
 }
 
 // Cluster lets Watchers and Healers share connections to one API server, discovery,
-// and one budget of 100 lists and retries a second. It is safe for concurrent use.
+// and one budget of 100 lists and retries a second. A Healer does not delay its
+// client's first attempts. A Cluster is safe for concurrent use.
 //
 // A Cluster needs no Close. It has connections only while one of its Watchers runs
 // or one of its Healers is open, and stopping one of these does not affect the others.

@@ -111,7 +111,13 @@ func (h *Healer) Status() []Status {
 
 // Stats returns the counts of each resource that the program has watched, by
 // name. Events are those that were passed on to it.
-func (h *Healer) Stats() []Stats { return statsOf(h.core().Counters()) }
+func (h *Healer) Stats() []Stats {
+	all := statsOf(h.core().Counters())
+	for i, s := range all {
+		all[i].Events = map[EventType]uint64{Added: s.Events[Added], Modified: s.Events[Modified], Deleted: s.Events[Deleted]}
+	}
+	return all
+}
 
 // Handler serves the routes of [Watcher.Handler]. /livez fails while an expected
 // watch is abandoned, and after Close.

@@ -242,6 +242,23 @@ func TestAHealerAsksOnlyOnceWhetherAResourceCanBeWatched(t *testing.T) {
 		pass(time.Second)
 		probes := slices.DeleteFunc(c.proxy.Requests(), func(r faults.Request) bool { return !r.Query.Has("fieldSelector") })
 		testkit.Equal(t, len(probes), 1, "probes")
+		testkit.Equal(t, len(h.healer.Stats()[0].Events), 3, "types of event, counted or not")
+	})
+}
+
+func TestAHealersListRetriesShareTheBudget(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		const lists = 300
+		c.proxy.Inject(faults.Status(http.StatusServiceUnavailable))
+		c.config.QPS = -1
+		h := heal(c, runtime.ContentTypeJSON, steadywatch.HealOptions{})
+		for range lists {
+			go func() { _, _ = h.list(metav1.ListOptions{}) }()
+		}
+		pass(time.Second)
+		if retries := len(c.proxy.Requests()) - lists; retries < 1 || retries > 125 {
+			t.Errorf("%d retries in a second, want 1 to 125", retries)
+		}
 	})
 }
 

@@ -48,8 +48,13 @@ func (r *Retrier) Retry(ctx context.Context, try func(context.Context) error) er
 }
 
 // Fetch makes one request for Retry, and gives up on it when it stops making
-// progress.
+// progress. Only retries wait for the client's budget.
 func (r *Retrier) Fetch(ctx context.Context, request api.Request, out Flusher, read func(*api.Response) error) error {
+	if r.machine.failures > 0 {
+		if err := r.client.Pace(ctx); err != nil {
+			return err
+		}
+	}
 	return new(watchdog).fetch(ctx, r.client, request, limits{stallAfter: r.machine.listStallAfter()}, out, func(resp *api.Response) (own, failure error) {
 		return nil, read(resp)
 	})

@@ -314,7 +314,7 @@ func TestTheSameClusterIsRecognizedAtAnotherAddress(t *testing.T) {
 
 		// Without objects nothing tells, so the position is not trusted.
 		c.Put(simapi.Pods, "shop/b", inTeam)
-		c.moveTo("elsewhere")
+		c.moveTo("third")
 		runOnce(c, opts, "ADDED shop/b inferred")
 	})
 }

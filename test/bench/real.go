@@ -89,8 +89,8 @@ func (b *bench) realClients(ctx context.Context, w io.Writer, plane *controlplan
 	row(w, "\n| On kube-apiserver "+controlplane.Version(), "Fill µs", "Live µs")
 	row(w, "|---", "--:", "--:")
 	for i, s := range subjects {
-		if answers[i].Tally != want {
-			return fmt.Errorf("%s on the real server: a wrong answer: got %+v, want %+v", s.name, answers[i].Tally, want)
+		if answers[i].Totals != want {
+			return fmt.Errorf("%s on the real server: a wrong answer: got %+v, want %+v", s.name, answers[i].Totals, want)
 		}
 		row(w, "| "+labelOf(s.name), digits(fill[s.name].cpu), digits(float64(live[i].Microseconds())/realPods))
 	}
@@ -101,14 +101,14 @@ func labelOf(client string) string {
 	return entries[slices.IndexFunc(entries, func(e entry) bool { return e.client == client })].label
 }
 
-func createPods(ctx context.Context, plane *controlplane.ControlPlane) (tally load.Tally, _ error) {
+func createPods(ctx context.Context, plane *controlplane.ControlPlane) (totals load.Totals, _ error) {
 	model, err := replay.ReadPod("testdata/pod.json")
 	if err != nil {
-		return tally, err
+		return totals, err
 	}
 	core := plane.Client.CoreV1()
 	if _, err := core.Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: load.Namespace}}, metav1.CreateOptions{}); err != nil {
-		return tally, err
+		return totals, err
 	}
 	var mu sync.Mutex
 	var creating errgroup.Group
@@ -127,10 +127,10 @@ func createPods(ctx context.Context, plane *controlplane.ControlPlane) (tally lo
 			}
 			mu.Lock()
 			defer mu.Unlock()
-			tally.Add(pod.Name, pod.ResourceVersion, true)
+			totals.Add(pod.Name, pod.ResourceVersion, true)
 			return nil
 		})
 	}
 	err = creating.Wait()
-	return tally, err
+	return totals, err
 }

@@ -89,7 +89,7 @@ type cost struct{ cpu, allocations float64 } // cpu in microseconds
 
 // spend measures from before cause, which may be nil, until the subject has seen
 // what it should. A wrong answer is an error.
-func (s *subject) spend(events, lists, times int, want load.Tally, measuredPID int, cause func() error) (cost, error) {
+func (s *subject) spend(events, lists, times int, want load.Totals, measuredPID int, cause func() error) (cost, error) {
 	before, err := s.ask(load.Ask{Heap: true, Times: times})
 	if err != nil {
 		return cost{}, err
@@ -111,8 +111,8 @@ func (s *subject) spend(events, lists, times int, want load.Tally, measuredPID i
 	if strings.HasPrefix(s.name, "limit") {
 		want.Sum = after.Sum // It only counts.
 	}
-	if after.Tally != want {
-		return cost{}, fmt.Errorf("a wrong answer: got %+v, want %+v", after.Tally, want)
+	if after.Totals != want {
+		return cost{}, fmt.Errorf("a wrong answer: got %+v, want %+v", after.Totals, want)
 	}
 	return cost{float64(spent.Nanoseconds()) / 1e3 / float64(events), float64(after.Allocations-before.Allocations) / float64(events)}, nil
 }

@@ -147,7 +147,7 @@ func (t *trial) phase(name string, events, lists int, order *load.Order) (writte
 			times = events
 		}
 	}
-	c, err := t.subject.spend(events, lists, times, t.history.Tally(t.changes), t.measuredPID, cause)
+	c, err := t.subject.spend(events, lists, times, t.history.Totals(t.changes), t.measuredPID, cause)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}

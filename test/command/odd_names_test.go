@@ -33,7 +33,7 @@ func TestAnyNamePassesThroughEveryFormatTheStateAndTheProxy(t *testing.T) {
 	for _, flags := range []string{"-o table", "-o name", "-o diff", "-o json", "-o json --metadata-only", `-o jsonpath={.metadata.name}{"\n"}`} {
 		watchers = append(watchers, follow(t, fmt.Sprint("events --exit-after ", 1+len(names), " ", flags, scope)))
 	}
-	proxied := command(t, executable, "proxy", "--", kubectl, "get", "events", "-w", "-o", "name", "-n", ns).Gently().Start()
+	proxied := command(t, executable, "proxy", "--", kubectl, "get", "events", "-w", "-o", "name", "-n", ns).TerminateFirst().Start()
 	proxied.Await(proxied.Stdout, "/0\n")
 	for _, p := range watchers {
 		p.Await(p.Stdout, "\n")

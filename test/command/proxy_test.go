@@ -16,7 +16,7 @@ const idle = `; echo ready; while :; do sleep 100 & wait; done`
 // terminal. All its output and its command's is in Stderr, in order.
 func proxy(t *testing.T, args ...string) *rig.Process {
 	t.Helper()
-	p := command(t, executable, append([]string{"proxy"}, args...)...).Gently()
+	p := command(t, executable, append([]string{"proxy"}, args...)...).TerminateFirst()
 	p.Cmd.Stdout, p.Cmd.SysProcAttr = p.Stderr, &syscall.SysProcAttr{Setsid: true}
 	return p
 }

@@ -86,7 +86,7 @@ func (d *workspace) use(cluster, user []string) { d.write("kubeconfig", d.kubeco
 func (d *workspace) command(program string, args ...string) *rig.Process {
 	d.Helper()
 	p := rig.Command(d, program, args...)
-	return p.In(p.Home).Env(d.env...).Gently()
+	return p.In(p.Home).Env(d.env...).TerminateFirst()
 }
 
 func (d *workspace) create(name string) {

@@ -41,12 +41,12 @@ func TestAHealedWatchIsWhatTheServerGives(t *testing.T) {
 		served, inProcess := newClient(t, serve(t, keeping)), newClient(t, forgetting.Config())
 		version := s.put("a")
 
-		type trio struct {
+		type comparison struct {
 			name    string
 			watches [3]*watch
 			want    []string
 		}
-		var trios []trio
+		var comparisons []comparison
 		changes := []string{"MODIFIED a", "ADDED b", "DELETED b", "MODIFIED a", "ADDED b", "DELETED b", "MODIFIED a", "ADDED b", "DELETED b"}
 		for target, want := range map[string][]string{
 			s.Path() + "?watch=true":                         append([]string{"ADDED a"}, changes...),
@@ -63,7 +63,7 @@ func TestAHealedWatchIsWhatTheServerGives(t *testing.T) {
 				if s.Kind.Name != "ConfigMap" && strings.Contains(target, "/watch/") {
 					continue // It is not served.
 				}
-				trios = append(trios, trio{name + " " + target, [3]*watch{direct.watch(target, form), served.watch(target, form), inProcess.watch(target, form).readAhead()}, want})
+				comparisons = append(comparisons, comparison{name + " " + target, [3]*watch{direct.watch(target, form), served.watch(target, form), inProcess.watch(target, form).readAhead()}, want})
 			}
 		}
 		rig.Await(t, func() error {
@@ -79,20 +79,20 @@ func TestAHealedWatchIsWhatTheServerGives(t *testing.T) {
 			injection := path.Inject(fault, faults.Watches(), faults.Interrupt())
 			s.put("a", "b")
 			s.remove("b")
-			path.AwaitFired(injection, len(trios))
+			path.AwaitFired(injection, len(comparisons))
 			injection.Lift()
 		}
-		for _, trio := range trios {
+		for _, c := range comparisons {
 			var events [3][]event
-			for i, w := range trio.watches {
-				events[i] = slices.DeleteFunc(w.want(trio.want...), func(e event) bool { return e.Type == "BOOKMARK" })
+			for i, w := range c.watches {
+				events[i] = slices.DeleteFunc(w.want(c.want...), func(e event) bool { return e.Type == "BOOKMARK" })
 				for _, e := range events[i][1:] {
 					if i == 0 && e.Object.GetKind() == "Table" {
 						e.Object.Object["columnDefinitions"] = nil // The server's cache repeats them at times.
 					}
 				}
-				testkit.Equal(t, w.contentType, trio.watches[0].contentType, trio.name+": type")
-				testkit.Equal(t, events[i], events[0], trio.name)
+				testkit.Equal(t, w.contentType, c.watches[0].contentType, c.name+": type")
+				testkit.Equal(t, events[i], events[0], c.name)
 			}
 		}
 	})

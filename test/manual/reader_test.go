@@ -124,7 +124,7 @@ func (r *reader) save(script sample) {
 
 func (r *reader) shell(script string) *rig.Process {
 	r.t.Helper()
-	return rig.Command(r.t, "sh", "-c", r.localize(script)).Env(r.env...).In(r.dir).Gently()
+	return rig.Command(r.t, "sh", "-c", r.localize(script)).Env(r.env...).In(r.dir).TerminateFirst()
 }
 
 // output runs a script to its end, which must be a success.

@@ -21,7 +21,7 @@ import (
 
 const (
 	loopback = "127.0.0.1"
-	patience = time.Minute
+	timeout  = time.Minute
 )
 
 // Bed is some servers, which end with the test.
@@ -88,7 +88,7 @@ func (b *Bed) URL() string {
 // JetStream returns a client that reconnects for as long as the test lasts.
 func (b *Bed) JetStream(options ...nats.Option) jetstream.JetStream {
 	b.t.Helper()
-	conn, err := nats.Connect(b.URL(), append(options, nats.MaxReconnects(-1), nats.ReconnectWait(50*time.Millisecond), nats.Timeout(patience))...)
+	conn, err := nats.Connect(b.URL(), append(options, nats.MaxReconnects(-1), nats.ReconnectWait(50*time.Millisecond), nats.Timeout(timeout))...)
 	testkit.Must(b.t, err)
 	b.t.Cleanup(conn.Close)
 	js, err := jetstream.New(conn)
@@ -121,7 +121,7 @@ func (b *Bed) StepDown(stream string) {
 func (b *Bed) await(what string, done func() bool) {
 	b.t.Helper()
 	holds := func(context.Context) (bool, error) { return done(), nil }
-	if wait.PollUntilContextTimeout(b.t.Context(), 20*time.Millisecond, patience, true, holds) != nil {
+	if wait.PollUntilContextTimeout(b.t.Context(), 20*time.Millisecond, timeout, true, holds) != nil {
 		b.t.Fatal("gave up waiting for ", what)
 	}
 }
@@ -136,7 +136,7 @@ func (n *Node) Start() {
 	testkit.Must(n.t, err)
 	n.Server = s
 	s.Start()
-	if !s.ReadyForConnections(patience) {
+	if !s.ReadyForConnections(timeout) {
 		n.t.Fatal(s.Name(), " did not start")
 	}
 	n.clients.leadTo(s.Addr().String())

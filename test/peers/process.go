@@ -19,7 +19,7 @@ type Process struct{ *rig.Process }
 // Start runs a command line until the test ends.
 func Start(tb testing.TB, kubeconfig string, argv []string) Process {
 	tb.Helper()
-	return Process{rig.Command(tb, argv[0], argv[1:]...).Env("KUBECONFIG=" + kubeconfig).Gently().Start()}
+	return Process{rig.Command(tb, argv[0], argv[1:]...).Env("KUBECONFIG=" + kubeconfig).TerminateFirst().Start()}
 }
 
 // State adds up the changes that the peer has printed.

@@ -63,9 +63,9 @@ func (p *Process) In(dir string) *Process {
 	return p
 }
 
-// Gently makes the end of the test send SIGTERM some seconds before the kill, for
+// TerminateFirst makes the end of the test send SIGTERM some seconds before the kill, for
 // a program that has children to end.
-func (p *Process) Gently() *Process {
+func (p *Process) TerminateFirst() *Process {
 	p.Cmd.Cancel = func() error { return p.Cmd.Process.Signal(syscall.SIGTERM) }
 	return p
 }

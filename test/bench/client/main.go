@@ -89,7 +89,7 @@ func run(kubeconfig, name, profile string) error {
 // meter is every client's handler.
 type meter struct {
 	mu      sync.Mutex
-	tally   load.Tally
+	totals  load.Totals
 	lists   int
 	want    load.Ask
 	times   []int64
@@ -102,7 +102,7 @@ func (m *meter) saw(name, version string, bodyIsRight bool) {
 	if len(m.times) < cap(m.times) {
 		m.times = append(m.times, time.Now().UnixNano())
 	}
-	m.tally.Add(name, version, bodyIsRight)
+	m.totals.Add(name, version, bodyIsRight)
 	m.check()
 }
 
@@ -114,7 +114,7 @@ func (m *meter) listed() {
 }
 
 func (m *meter) check() {
-	if m.want.Events >= 0 && m.tally.Events >= m.want.Events && m.lists >= m.want.Lists {
+	if m.want.Events >= 0 && m.totals.Events >= m.want.Events && m.lists >= m.want.Lists {
 		m.want.Events = -1
 		select {
 		case m.reached <- struct{}{}:
@@ -144,7 +144,7 @@ func (m *meter) answer(ask load.Ask) load.Answer {
 	runtime.ReadMemStats(&stats)
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	a := load.Answer{Tally: m.tally, Allocations: stats.Mallocs, Heap: stats.HeapAlloc}
+	a := load.Answer{Totals: m.totals, Allocations: stats.Mallocs, Heap: stats.HeapAlloc}
 	if ask.Heap && ask.Times == 0 {
 		a.Times, m.times = m.times, nil
 	}

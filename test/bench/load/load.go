@@ -33,15 +33,15 @@ func (h History) Object(n int) int { return (n - 1) % h.Objects * stride % h.Obj
 // Name returns an object's name.
 func Name(object int) string { return fmt.Sprintf("orders-6d8f7c9b54-%07d", object) }
 
-// Tally is what a client has been given. Order does not count.
-type Tally struct {
+// Totals is what a client has been given. Order does not count.
+type Totals struct {
 	Events int
 	Sum    uint64
 	Wrong  int // bodies that were not as sent
 }
 
 // Add counts one change.
-func (t *Tally) Add(name, version string, bodyIsRight bool) {
+func (t *Totals) Add(name, version string, bodyIsRight bool) {
 	t.Events++
 	t.Sum += xxhash.Sum64String(name) * (xxhash.Sum64String(version) | 1)
 	if !bodyIsRight {
@@ -49,8 +49,8 @@ func (t *Tally) Add(name, version string, bodyIsRight bool) {
 	}
 }
 
-// Tally returns what the first n changes come to.
-func (h History) Tally(n int) (t Tally) {
+// Totals returns what the first n changes come to.
+func (h History) Totals(n int) (t Totals) {
 	for i := 1; i <= n; i++ {
 		t.Add(Name(h.Object(i)), strconv.Itoa(Base+i), true)
 	}
@@ -80,7 +80,7 @@ type Ask struct {
 
 // Answer is a client's reply.
 type Answer struct {
-	Tally
+	Totals
 	Allocations, Heap uint64
 	Times             []int64
 }

@@ -142,6 +142,19 @@ func TestWithoutTheHistoryOfAVersionTheWatchGoesOnFromIt(t *testing.T) {
 	})
 }
 
+// To go on from the version would deliver the later change with no sign of the one before.
+func TestAVersionThatNoWatchCanCarryIsLeftToAList(t *testing.T) {
+	simulate(t, func(_ tb, c *cluster) {
+		c.put(twenty...)
+		f := follow(c, podOptions{})
+		pass(time.Second)
+		c.inject(faults.Cut(1500), faults.Watches(), faults.Interrupt())
+		c.Together(simapi.Pods, twenty, nil)
+		c.put(twenty[19])
+		f.settles(recovery, check.Converged)
+	})
+}
+
 // The client watches from a version that the Healer has not seen, or has listed, and
 // comes back with the version of its last event.
 func TestAHealersClientGetsEachEventOfAVersionOnce(t *testing.T) {

@@ -45,6 +45,7 @@ type outcome struct {
 
 	replaying ledger.Version // whose events the watch asked to have again, if any
 	replayed  bool           // and some came
+	events    int            // that the watch brought, new or not
 }
 
 // verb returns the RBAC verb that the attempt needed.
@@ -83,7 +84,7 @@ type machine struct {
 	listed   bool // a list has been complete
 	watched  bool // a watch has worked
 
-	replaysFail bool // the path lets nothing through after a replay
+	replaysFail bool // the path lets only one event through on each watch
 
 	failures       int // since the last healthy period: sets the delay
 	expiries       int // the same, of the position alone
@@ -115,6 +116,7 @@ func newMachine(config Config, from Checkpoint) machine {
 
 // next maps every outcome to the next state, and to the step that leads there.
 func (m *machine) next(o outcome) step {
+	m.replaysFail = m.replaysFail && o.events <= 1
 	if o.state == Watching && o.progress {
 		m.alive(o.began)
 		m.closedAfter = 0
@@ -243,7 +245,7 @@ func (m *machine) watchFailed(o outcome, st *step) {
 		limit *= 4 // It looks like an outage, and those pass.
 	}
 	st.stuck = o.ended.Sub(m.stuckSince) >= limit
-	if st.stuck && o.replayed && !m.replaysFail {
+	if st.stuck && o.replayed && o.events == 1 && !m.replaysFail {
 		// To go without the replay gives up less history than a list does.
 		m.replaysFail, m.stuckSince, st.stuck = true, o.ended, false
 	}

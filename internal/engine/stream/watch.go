@@ -73,6 +73,7 @@ func (s *Stream) observe(ctx context.Context, e *wire.Event, o *outcome) error {
 			err = s.advance(ctx)
 		}
 	} else {
+		o.events++
 		err = s.applyEvent(ctx, e, o)
 	}
 	if err != nil {

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -48,7 +49,7 @@ type watchKey struct {
 
 type trackedWatch struct {
 	clientRequest clientRequest
-	open          int
+	open, lists   int // requests under way
 	ended         time.Time
 	since         time.Time // from when the time until AbandonAfter counts
 	listed        bool      // a list has restarted that time once
@@ -87,7 +88,7 @@ func (d *abandonDetector) watching(c clientRequest) (ended func()) {
 	if w.abandoned {
 		d.healer.config.Logger.Info("abandoned watch is open again", "stream", c.name())
 	}
-	*w = trackedWatch{clientRequest: c, open: w.open + 1}
+	*w = trackedWatch{clientRequest: c, open: w.open + 1, lists: w.lists}
 	return func() {
 		d.mu.Lock()
 		defer d.mu.Unlock()
@@ -96,13 +97,19 @@ func (d *abandonDetector) watching(c clientRequest) (ended func()) {
 	}
 }
 
-// listed notes a list, which a client makes before it watches again. Only the first successful
-// list gives it more time, since it may be polling.
-func (d *abandonDetector) listed(c clientRequest, succeeded bool) {
+// listing notes a list, which a client waits for before it watches again. Only the first
+// successful list gives it more time, since it may be polling.
+func (d *abandonDetector) listing(c clientRequest) (ended func(succeeded bool)) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if w := d.watches[keyOf(&c)]; w != nil && w.open == 0 && (!succeeded || !w.listed || c.token != "") {
-		w.since, w.listed = time.Now(), w.listed || succeeded
+	w := cmp.Or(d.watches[keyOf(&c)], new(trackedWatch))
+	w.lists++
+	return func(succeeded bool) {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		if w.lists--; w.open == 0 && (!succeeded || !w.listed || c.token != "") {
+			w.since, w.listed = time.Now(), w.listed || succeeded
+		}
 	}
 }
 
@@ -134,7 +141,7 @@ func (d *abandonDetector) missing() map[watchKey]trackedWatch {
 	defer d.mu.Unlock()
 	missing := map[watchKey]trackedWatch{}
 	for key, w := range d.watches {
-		if w.open == 0 && !w.abandoned && time.Since(w.ended) >= d.healer.config.AbandonAfter/checksPerPeriod {
+		if w.open+w.lists == 0 && !w.abandoned && time.Since(w.ended) >= d.healer.config.AbandonAfter/checksPerPeriod {
 			missing[key] = *w
 		}
 	}

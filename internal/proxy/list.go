@@ -55,10 +55,9 @@ func (h *Healer) serveList(w http.ResponseWriter, r *http.Request, c clientReque
 
 	retrier := stream.NewRetrier(h.streamConfig(c.selection), name)
 	defer h.register(&activity{status: retrier.Status, request: true})()
+	ended := h.detector.listing(c) // No watch has the key of a discovery request.
 	err := retrier.Retry(r.Context(), func(ctx context.Context) error { return l.try(ctx, retrier) })
-	if c.verb == list {
-		h.detector.listed(c, err == nil)
-	}
+	ended(err == nil)
 	switch {
 	case err == nil, errors.Is(err, errAnswered):
 		retrier.Done()

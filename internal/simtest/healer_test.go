@@ -423,6 +423,17 @@ func TestTheLookForAnAbandonedWatchObeysRetryAfter(t *testing.T) {
 	})
 }
 
+func TestAClientThatWaitsForItsListHasAbandonedNothing(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		h := heal(c, "metadata", steadywatch.HealOptions{Expect: []string{"pods"}})
+		h.watch(metav1.ListOptions{}).Stop()
+		c.inject(faults.Status(http.StatusServiceUnavailable), faults.Lists(), faults.For(5*time.Minute))
+		_, err := h.list(metav1.ListOptions{})
+		holds(t, err)
+		testkit.Equal(t, h.healer.Stats()[0].Abandoned, 0, "abandoned watches")
+	})
+}
+
 func TestAThrottledResourceHidesNoOtherAbandonedWatch(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
 		h, err := steadywatch.NewHealer(c.config, steadywatch.HealOptions{Expect: []string{"pods"}, Logger: slog.New(slog.DiscardHandler)})

@@ -13,6 +13,7 @@ import (
 type versionRange struct {
 	lowest, highest string   // what it has certainly received, and what it may have
 	lists           []string // the versions of its lists, any of which it may have used
+	lastEvent       string   // the version of the last change that it has certainly received
 	listed          bool     // it has listed since its last watch
 	needsList       bool     // it has no valid version
 }
@@ -46,7 +47,7 @@ func (v *versionRange) check(r request, stable bool) (failure, bool) {
 	case !namesVersion(r.Request) && !v.listed:
 		return failureOf(NoVersion, v.highest)
 	case !namesVersion(r.Request):
-	case version == justBefore(v.lowest) && !slices.Contains(v.lists, v.lowest): // More events may have that version.
+	case version == justBefore(v.lowest) && v.lowest == v.lastEvent: // More events may have that version.
 	case resourceversion.Older(version, v.lowest):
 		return failureOf(Replayed, version, v.highest)
 	case resourceversion.Older(v.highest, version):
@@ -84,6 +85,6 @@ func (v *versionRange) add(r request, alone bool) {
 	}
 	v.highest = newer(newer(v.highest, r.NewestChange), r.LastResourceVersion)
 	if alone {
-		v.lowest = newer(v.lowest, r.received)
+		v.lowest, v.lastEvent = newer(v.lowest, r.received), newer(v.lastEvent, r.received)
 	}
 }

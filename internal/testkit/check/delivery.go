@@ -85,10 +85,11 @@ func Ordered(h History) error {
 		}
 		live.apply(e.Change)
 		if e.watched() && m.write >= h.Before {
-			if m.write < latest {
+			// A replay brings an event that the path has dropped after the others of its version.
+			if m.write < latest && (!h.Hidden || e.ResourceVersion != h.Written[latest].ResourceVersion) {
 				return broke(ErrOrdered, "event %d, %v, comes after the later %v", i, e, h.Written[latest])
 			}
-			latest = m.write
+			latest = max(latest, m.write)
 		}
 	}
 	return nil

@@ -217,6 +217,17 @@ func TestAPositionThatAlwaysFailsIsLeftByARelist(t *testing.T) {
 	}
 }
 
+func TestTheTimeOfAnOutageIsNoReasonToGiveUpHistory(t *testing.T) {
+	simulate(t, func(_ tb, c *cluster) {
+		f := follow(c, podOptions{})
+		down := c.inject(faults.Refuse())
+		c.churn(5 * time.Minute)
+		down.Lift()
+		c.inject(faults.CleanClose(), faults.Watches(), faults.For(12*time.Second))
+		f.settles(recovery, check.Lossless)
+	})
+}
+
 func TestAPathThatCorruptsProtobufGivesWayToJSON(t *testing.T) {
 	simulate(t, func(_ tb, c *cluster) {
 		c.config.Wrap(func(next http.RoundTripper) http.RoundTripper { return textOnly{next} })

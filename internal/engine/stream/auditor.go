@@ -234,8 +234,8 @@ func (a *auditor) result(at *Checkpoint) auditResult {
 		return wentBack
 	case c.level == auditVersion && !a.forced:
 		return notBehind
-	case a.forced && c.failedWatches < 2:
-		return pending
+	case a.forced && (c.failedWatches < 2 || time.Since(c.ended) < a.timing.stuck()/2):
+		return pending // Until the audit worked, it may have been an outage.
 	case a.forced:
 		return watchIsStuck
 	case a.awaitsHistory() && !a.hasHistory(at):

@@ -244,7 +244,7 @@ func (m *machine) watchFailed(o outcome, st *step) {
 	if !o.opened && o.err.Cause != api.Stalled {
 		limit *= 4 // It looks like an outage, and those pass.
 	}
-	st.stuck = o.ended.Sub(m.stuckSince) >= limit
+	st.stuck = o.ended.Sub(m.stuckSince) >= limit-m.timing.stuck()/2 // The auditor waits for the rest.
 	if st.stuck && o.replayed && o.events == 1 && !m.replaysFail {
 		// To go without the replay gives up less history than a list does.
 		m.replaysFail, m.stuckSince, st.stuck = true, o.ended, false

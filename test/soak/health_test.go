@@ -47,6 +47,9 @@ func polite(requests []faults.Request, restarts []time.Time, streams int, receiv
 		}
 		if request := record.Request(r); !r.IsContinuePage() {
 			request.Stream, request.MayBeLost = r.Path, !received(r)
+			// An audit's request that left together with the watch's may arrive after its answer.
+			// This is less than the shortest backoff, so it excuses no retry.
+			request.Answered = request.Answered.Add(20 * time.Millisecond)
 			counted = append(counted, request)
 		}
 	}

@@ -70,9 +70,9 @@ func (p *Proxy) serve(w http.ResponseWriter, r *http.Request) {
 	}
 	x.stage, x.delivery = func(p piece) error { return x.delivery(p) }, x.write
 	x.record.Connection = x.conn.number
-	p.journal.begin(&x.record)
+	p.requestLog.begin(&x.record)
 	end := x.finish(x.run())
-	p.journal.end(x.record, end.by)
+	p.requestLog.end(x.record, end.by)
 	if end.abrupt {
 		panic(http.ErrAbortHandler)
 	}
@@ -176,7 +176,7 @@ func (x *exchange) recordFault(in *Injection) {
 		x.record.FaultAt = time.Now()
 	}
 	x.record.Faults = append(slices.Clip(x.record.Faults), in.fault.name)
-	x.proxy.journal.update(x.record)
+	x.proxy.requestLog.update(x.record)
 }
 
 // hang sends nothing more until the client gives up.
@@ -208,7 +208,7 @@ func (x *exchange) writeHeader(code int, header http.Header) error {
 	x.w.WriteHeader(code)
 	seconds, _ := strconv.Atoi(header.Get("Retry-After"))
 	x.record.Status, x.record.RetryAfter = code, time.Duration(seconds)*time.Second
-	x.proxy.journal.update(x.record)
+	x.proxy.requestLog.update(x.record)
 	return x.flush()
 }
 

@@ -17,8 +17,8 @@ func (p *Proxy) refuses() bool {
 	for _, in := range injections {
 		if in.fault.refuses && in.tryFire() {
 			r := Request{Verb: VerbDial, Faults: []string{in.fault.name}, FaultAt: time.Now()}
-			p.journal.begin(&r)
-			p.journal.end(r, ByFault)
+			p.requestLog.begin(&r)
+			p.requestLog.end(r, ByFault)
 			return true
 		}
 	}

@@ -151,7 +151,7 @@ func (x *exchange) upgrade() (err error) {
 		ErrorLog:  slog.NewLogLogger(slog.DiscardHandler, slog.LevelError),
 		ModifyResponse: func(response *http.Response) error {
 			x.record.Status = response.StatusCode
-			x.proxy.journal.update(x.record)
+			x.proxy.requestLog.update(x.record)
 			return nil
 		},
 		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, cause error) { err = x.unreachable(cause) },

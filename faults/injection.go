@@ -42,7 +42,7 @@ func (p *Proxy) Inject(fault Fault, rules ...Rule) *Injection {
 		rule(&in.rules)
 	}
 	p.mu.Lock()
-	in.lastRequest, in.lastConn = p.journal.newest(), p.lastConn
+	in.lastRequest, in.lastConn = p.requestLog.newest(), p.lastConn
 	p.injections = append(slices.Clip(p.injections), in)
 	if in.rules.duration > 0 {
 		in.timer = time.AfterFunc(in.rules.duration, in.Lift)

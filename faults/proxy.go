@@ -48,14 +48,14 @@ var ErrClosed = errors.New("the fault proxy is closed")
 
 // A Proxy is between clients and one API server. It is safe for concurrent use.
 type Proxy struct {
-	options  Options
-	client   *rest.Config
-	upstream *upstream
-	listener net.Listener
-	journal  *journal
-	cancel   context.CancelFunc
-	closed   <-chan struct{}
-	running  sync.WaitGroup
+	options    Options
+	client     *rest.Config
+	upstream   *upstream
+	listener   net.Listener
+	requestLog *requestLog
+	cancel     context.CancelFunc
+	closed     <-chan struct{}
+	running    sync.WaitGroup
 
 	// mu is never held across a wait or a call to the user's code, because a
 	// goroutine that waits for a mutex stops the clock of a synctest bubble.
@@ -86,13 +86,13 @@ func Start(upstream *rest.Config, options Options) (*Proxy, error) {
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	p := &Proxy{
-		options:  options,
-		upstream: up,
-		journal:  newJournal(cmp.Or(options.History, 10_000), options.Observe),
-		cancel:   cancel,
-		closed:   ctx.Done(),
-		conns:    map[*conn]struct{}{},
-		kinds:    map[representation]frame.Header{},
+		options:    options,
+		upstream:   up,
+		requestLog: newRequestLog(cmp.Or(options.History, 10_000), options.Observe),
+		cancel:     cancel,
+		closed:     ctx.Done(),
+		conns:      map[*conn]struct{}{},
+		kinds:      map[representation]frame.Header{},
 	}
 	dial := new(net.Dialer).DialContext
 	if options.InMemory {

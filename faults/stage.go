@@ -66,7 +66,7 @@ func (x *exchange) write(p piece) error {
 		if (frame.Event{Type: p.event}).IsChange() && (x.record.NewestChange == "" || resourceversion.Older(x.record.NewestChange, p.version)) {
 			x.record.NewestChange = p.version
 		}
-		x.proxy.journal.update(x.record)
+		x.proxy.requestLog.update(x.record)
 	}
 	if len(p.data) == 0 {
 		return nil

@@ -194,6 +194,7 @@ const (
 
 	// searchRate allows for a resource without a watch cache, whose watch is silent
 	// while etcd searches its history. It is in versions a second, and on the slow side.
+	// https://github.com/etcd-io/etcd/blob/v3.7.4/server/storage/mvcc/watchable_store.go
 	searchRate = 5000
 )
 

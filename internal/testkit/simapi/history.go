@@ -47,13 +47,13 @@ func (s *Server) Restore(backup Snapshot) {
 		restored := c.at(backup.revision)
 		for _, o := range sorted(c.objects) {
 			if r := restored[o.key]; r == nil || r.GetUID() != o.GetUID() {
-				c.journal = append(c.journal, write{revision: backup.revision, key: o.key, before: o})
+				c.written = append(c.written, write{revision: backup.revision, key: o.key, before: o})
 				delete(c.objects, o.key)
 			}
 		}
 		for _, r := range sorted(restored) {
 			if o := c.objects[r.key]; o != r {
-				c.journal = append(c.journal, write{revision: backup.revision, key: r.key, before: o, after: r})
+				c.written = append(c.written, write{revision: backup.revision, key: r.key, before: o, after: r})
 			}
 		}
 		c.objects = restored
@@ -72,9 +72,9 @@ func (s *Server) Forget(upTo Snapshot) {
 	defer s.mu.Unlock()
 	s.requests, s.compacted = nil, max(s.compacted, upTo.revision)
 	for _, c := range s.collections {
-		c.log, c.oldest, c.journal = slices.Clone(c.since(upTo.revision)), max(c.oldest, upTo.revision), nil
+		c.log, c.oldest, c.written = slices.Clone(c.since(upTo.revision)), max(c.oldest, upTo.revision), nil
 		for _, o := range sorted(c.objects) {
-			c.journal = append(c.journal, write{key: o.key, after: o})
+			c.written = append(c.written, write{key: o.key, after: o})
 		}
 	}
 }

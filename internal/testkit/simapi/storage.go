@@ -37,7 +37,7 @@ type collection struct {
 	served   bool
 	objects  map[string]*object
 	log      []write // the server's history, which a restore cuts short
-	journal  []write // the test's history, to which a restore adds
+	written  []write // the test's history, to which a restore adds
 	oldest   int64   // a watch from before this revision has expired
 	restarts int     // a watch ends when this changes
 }
@@ -173,7 +173,7 @@ func (s *Server) write(c *collection, key string, o *object) {
 	w := write{revision: s.revision, key: key, before: c.objects[key], after: o, lost: s.behavior.LoseChanges}
 	store(c.objects, key, o)
 	c.log = append(c.log, w)
-	c.journal = append(c.journal, w)
+	c.written = append(c.written, w)
 	s.wake()
 }
 
@@ -184,7 +184,7 @@ func (s *Server) Written(r Resource, sel Selection) []check.Change {
 	c := s.collection(r)
 	f := value(sel.compile(c.resource))
 	var changes []check.Change
-	for _, w := range c.journal {
+	for _, w := range c.written {
 		if e, ok := f.see(w); ok {
 			changes = append(changes, check.Change{
 				Type:            check.Type(e.kind),

@@ -12,14 +12,14 @@ import (
 // Requests returns the open requests and the last [Options.History] ended ones,
 // in the order of arrival. Requests that lack the proxy's token are not recorded.
 func (p *Proxy) Requests() []Request {
-	requests, _ := p.journal.snapshot()
+	requests, _ := p.requestLog.snapshot()
 	return requests
 }
 
 // WaitFor returns the first of [Proxy.Requests] that matches, as soon as there is one.
 func (p *Proxy) WaitFor(ctx context.Context, match func(Request) bool) (Request, error) {
 	for {
-		requests, changed := p.journal.snapshot()
+		requests, changed := p.requestLog.snapshot()
 		if i := slices.IndexFunc(requests, match); i >= 0 {
 			return requests[i], nil
 		}
@@ -33,8 +33,8 @@ func (p *Proxy) WaitFor(ctx context.Context, match func(Request) bool) (Request,
 	}
 }
 
-// A journal holds the records of the open requests and of the latest ended ones.
-type journal struct {
+// A requestLog holds the records of the open requests and of the latest ended ones.
+type requestLog struct {
 	limit   int
 	observe func(Request)
 
@@ -45,52 +45,52 @@ type journal struct {
 	changed signal
 }
 
-func newJournal(limit int, observe func(Request)) *journal {
+func newRequestLog(limit int, observe func(Request)) *requestLog {
 	if observe == nil {
 		observe = func(Request) {}
 	}
-	return &journal{limit: limit, observe: observe, open: map[int]Request{}}
+	return &requestLog{limit: limit, observe: observe, open: map[int]Request{}}
 }
 
-func (j *journal) begin(r *Request) {
-	j.mu.Lock()
-	j.lastID++
-	r.ID, r.Start = j.lastID, time.Now()
-	j.mu.Unlock()
-	j.update(*r)
-	j.observe(*r)
+func (l *requestLog) begin(r *Request) {
+	l.mu.Lock()
+	l.lastID++
+	r.ID, r.Start = l.lastID, time.Now()
+	l.mu.Unlock()
+	l.update(*r)
+	l.observe(*r)
 }
 
-func (j *journal) update(r Request) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.open[r.ID] = r
-	j.changed.notify()
+func (l *requestLog) update(r Request) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.open[r.ID] = r
+	l.changed.notify()
 }
 
-func (j *journal) end(r Request, by Side) {
+func (l *requestLog) end(r Request, by Side) {
 	r.End, r.EndedBy = time.Now(), by
-	j.mu.Lock()
-	delete(j.open, r.ID)
-	j.ended = append(j.ended[max(0, len(j.ended)+1-j.limit):], r)
-	j.changed.notify()
-	j.mu.Unlock()
-	j.observe(r)
+	l.mu.Lock()
+	delete(l.open, r.ID)
+	l.ended = append(l.ended[max(0, len(l.ended)+1-l.limit):], r)
+	l.changed.notify()
+	l.mu.Unlock()
+	l.observe(r)
 }
 
-func (j *journal) newest() int {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return j.lastID
+func (l *requestLog) newest() int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.lastID
 }
 
-func (j *journal) snapshot() ([]Request, <-chan struct{}) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	requests := slices.Clone(j.ended)
-	for _, r := range j.open {
+func (l *requestLog) snapshot() ([]Request, <-chan struct{}) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	requests := slices.Clone(l.ended)
+	for _, r := range l.open {
 		requests = append(requests, r)
 	}
 	slices.SortFunc(requests, func(a, b Request) int { return cmp.Compare(a.ID, b.ID) })
-	return requests, j.changed.wait()
+	return requests, l.changed.wait()
 }

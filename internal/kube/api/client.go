@@ -21,7 +21,7 @@ import (
 	"github.com/steadywatch/steadywatch/internal/support/backoff"
 )
 
-// Lists and retries share one budget, so that hundreds of streams that start or
+// Lists and retries share one rate, so that hundreds of streams that start or
 // recover together arrive as a queue. A rate, unlike a number of slots, cannot be
 // used up by requests that hang.
 const (
@@ -35,6 +35,7 @@ type Client struct {
 	server     *url.URL
 	maxSilence time.Duration
 	pace       *rate.Limiter
+	budget     *Budget
 	token      tokenFile
 	plugin     *plugin // nil without one
 
@@ -70,6 +71,7 @@ func New(config *rest.Config, maxSilence time.Duration) (*Client, error) {
 		server:     server,
 		maxSilence: maxSilence,
 		pace:       rate.NewLimiter(paceRate, paceBurst),
+		budget:     newBudget(maxSilence),
 		token:      tokenFile{path: config.BearerTokenFile, last: config.BearerToken},
 		pools:      map[bool]*pool{},
 	}
@@ -107,7 +109,10 @@ func (c *Client) Redial(minAge time.Duration) {
 	}
 }
 
-// Pace waits until the budget allows one list or retry.
+// Budget returns the budget for the requests that can wait.
+func (c *Client) Budget() *Budget { return c.budget }
+
+// Pace waits until the shared rate allows one list or retry.
 func (c *Client) Pace(ctx context.Context) error {
 	reservation := c.pace.Reserve()
 	if err := backoff.Sleep(ctx, reservation.Delay()); err != nil {
@@ -128,6 +133,13 @@ type Response struct {
 	pool   *pool
 	closer io.Closer
 }
+
+// Connection identifies the connection that brought a response, and so the API server
+// behind it. Values can be compared. The zero value is any connection.
+type Connection struct{ pool *pool }
+
+// Connection returns the connection that brought the response.
+func (r *Response) Connection() Connection { return Connection{r.pool} }
 
 // Close ends the request.
 func (r *Response) Close() {

@@ -62,6 +62,9 @@ type Request struct {
 	ETag   string      // for If-None-Match
 	HTTP1  bool        // avoid HTTP/2
 	Header http.Header // further ones
+
+	// Connection is used if it is still open.
+	Connection Connection
 }
 
 // Lists reports whether r reads objects, in pages or as a streaming list, and is no

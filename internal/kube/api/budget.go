@@ -1,0 +1,99 @@
+package api
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+)
+
+// BudgetRequests is how many requests all idle or failing streams of a cluster may
+// make in one period, beyond the routine renewals that an informer makes too.
+const BudgetRequests = 40
+
+// releasedBySuccess is how many waiting requests one success lets go. If they succeed
+// too, a queue of thousands is empty after a few steps.
+const releasedBySuccess = 4
+
+// A Queue names requests that are likely to get the same answer.
+type Queue string
+
+// Budget spaces out the requests that can wait: retries after a lasting failure, and
+// checks that many streams may want at once. Each queue is served in order, and the
+// queues take turns. It is safe for concurrent use.
+type Budget struct {
+	period  time.Duration
+	limiter *rate.Limiter
+	queues  sync.Map // of *queue, by Queue
+}
+
+type queue struct {
+	first    chan struct{} // held by the request that is next
+	released chan struct{}
+}
+
+// newBudget has a period of one minute, or less where maxSilence asks for more speed.
+func newBudget(maxSilence time.Duration) *Budget {
+	b := &Budget{period: min(2*maxSilence, time.Minute), limiter: rate.NewLimiter(rate.Inf, BudgetRequests)}
+	b.Reserve(0)
+	return b
+}
+
+// Period returns the time in which [BudgetRequests] may be made.
+func (b *Budget) Period() time.Duration { return b.period }
+
+// Reserve takes so many requests of each period out of the budget, in place of any
+// earlier number, for a caller that spaces them out itself.
+func (b *Budget) Reserve(requests int) {
+	left := max(BudgetRequests-requests, 2)
+	burst := max(left/5, 1)
+	b.limiter.SetBurst(burst)
+	b.limiter.SetLimit(rate.Limit(float64(left-burst) / b.period.Seconds()))
+}
+
+// Wait returns when one request may be made, or with ctx's cause.
+func (b *Budget) Wait(ctx context.Context, name Queue) error {
+	q := b.queue(name)
+	select {
+	case q.first <- struct{}{}:
+		defer func() { <-q.first }()
+	case <-q.released:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+
+	reservation := b.limiter.Reserve()
+	timer := time.NewTimer(reservation.Delay())
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return nil
+	case <-q.released:
+	case <-ctx.Done():
+	}
+	reservation.Cancel()
+	return context.Cause(ctx)
+}
+
+// Spend counts a request that could not wait.
+func (b *Budget) Spend() { b.limiter.Reserve() }
+
+// Release says that the failure for which a queue waits has ended for one request, and
+// lets a few others go at once.
+func (b *Budget) Release(name Queue) {
+	q := b.queue(name)
+	for range releasedBySuccess {
+		select {
+		case q.released <- struct{}{}:
+		default:
+			return
+		}
+	}
+}
+
+func (b *Budget) queue(name Queue) *queue {
+	q, _ := b.queues.LoadOrStore(name, &queue{first: make(chan struct{}, 1), released: make(chan struct{})})
+	return q.(*queue)
+}

@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"strings"
+	"syscall"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -66,6 +68,21 @@ func Errorf(cause Cause, format string, args ...any) *Error {
 
 func (e *Error) Error() string { return e.Err.Error() }
 func (e *Error) Unwrap() error { return e.Err }
+
+// TimedOut reports whether the connection was given up because the peer did not answer
+// a dial, a handshake, an HTTP/2 ping or a TCP keep-alive. It is false if the peer refused,
+// reset or closed anything, and so was alive at that moment.
+func (e *Error) TimedOut() bool {
+	if timeout, ok := errors.AsType[net.Error](e.Err); ok && timeout.Timeout() {
+		return true
+	}
+	if op, ok := errors.AsType[*net.OpError](e.Err); ok && op.Op == "read" {
+		// When keep-alives time out, the kernel reports what a router has said about them.
+		return errors.Is(op, syscall.EHOSTUNREACH) || errors.Is(op, syscall.ENETUNREACH)
+	}
+	// net/http has no value or type for a ping without an answer.
+	return e.Code == 0 && strings.Contains(e.Error(), "http2: client connection lost")
+}
 
 // Status lets apimachinery's errors.IsForbidden and similar functions work on an Error.
 func (e *Error) Status() metav1.Status {
@@ -166,6 +183,7 @@ func classify(code int, status *metav1.Status) Cause {
 
 // versionTooLarge recognizes the error of
 // https://github.com/kubernetes/apiserver/blob/v0.34.0/pkg/storage/errors.go#L233
+// Older servers pass on etcd's own words, in a 500, for a list at an exact version.
 func versionTooLarge(status *metav1.Status) bool {
 	if status.Details != nil {
 		for _, cause := range status.Details.Causes {
@@ -174,5 +192,6 @@ func versionTooLarge(status *metav1.Status) bool {
 			}
 		}
 	}
-	return strings.Contains(status.Message, "Too large resource version")
+	return strings.Contains(status.Message, "Too large resource version") ||
+		strings.Contains(status.Message, "required revision is a future revision")
 }

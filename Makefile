@@ -40,7 +40,7 @@ test-unit test-unit-newest:
 	$(if $(RACE),$(VERSIONS) nice go test -vet=off -run TestNoFunctionAllocates ./internal/rule/expr)
 
 # These packages are too slow for every change. vet and lint still cover them.
-NIGHTLY := ./clients ./deploy ./drills ./install ./limits ./soak
+NIGHTLY := ./clients ./deploy ./drills ./install ./limits ./servers ./soak
 
 COMMAND := bin/steadywatch
 

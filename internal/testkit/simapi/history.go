@@ -5,18 +5,18 @@ import "slices"
 // Compact forgets all history. Open watches go on, but a new one that has missed
 // a write gets 410, as does a continue token from before the last write.
 func (s *Server) Compact() {
-	s.mu.Lock()
+	s.lock()
 	defer s.mu.Unlock()
 	s.compacted = s.revision
 	for _, c := range s.collections {
-		c.oldest = c.latest()
+		c.oldest = max(c.oldest, s.cache(c).lastWrite())
 	}
 }
 
 // Restart ends all watches. A new one must start at the current revision, even
 // if its own resource has not changed.
 func (s *Server) Restart() {
-	s.mu.Lock()
+	s.lock()
 	defer s.mu.Unlock()
 	s.restart()
 }
@@ -33,7 +33,7 @@ type Snapshot struct{ revision int64 }
 
 // Snapshot takes a backup. Restoring an earlier one makes it useless.
 func (s *Server) Snapshot() Snapshot {
-	s.mu.Lock()
+	s.lock()
 	defer s.mu.Unlock()
 	return Snapshot{s.revision}
 }
@@ -41,8 +41,28 @@ func (s *Server) Snapshot() Snapshot {
 // Restore restarts the server from a backup, so that its revision goes back and
 // versions are used again. [Server.Written] gains the changes that undo the rest.
 func (s *Server) Restore(backup Snapshot) {
-	s.mu.Lock()
+	s.lock()
 	defer s.mu.Unlock()
+	s.restore(backup)
+	s.restart()
+}
+
+// RestoreStorage is [Server.Restore] under a server that keeps running. Watches stay
+// open. A watch cache keeps its objects and its version, serves consistent lists,
+// and sees no write until the revision has passed that version.
+func (s *Server) RestoreStorage(backup Snapshot) {
+	s.lock()
+	defer s.mu.Unlock()
+	s.updateCaches()
+	s.restore(backup)
+	for _, c := range s.collections {
+		if !c.resource.cached() {
+			c.fillCache(s.revision)
+		}
+	}
+}
+
+func (s *Server) restore(backup Snapshot) {
 	for _, c := range s.collections {
 		restored := c.at(backup.revision)
 		for _, o := range sorted(c.objects) {
@@ -61,17 +81,17 @@ func (s *Server) Restore(backup Snapshot) {
 		c.log = slices.Clip(c.log[:len(c.log)-len(c.since(backup.revision))])
 	}
 	s.revision, s.compacted = backup.revision, backup.revision
-	s.restart()
 }
 
 // Forget frees what the server has recorded, so that a long test can watch the
 // heap. The history up to the snapshot expires, [Server.Requests] is emptied, and
 // [Server.Written] begins again, with an addition for each present object.
 func (s *Server) Forget(upTo Snapshot) {
-	s.mu.Lock()
+	s.lock()
 	defer s.mu.Unlock()
 	s.requests, s.compacted = nil, max(s.compacted, upTo.revision)
 	for _, c := range s.collections {
+		c.cache.log = slices.Clone(s.cache(c).since(upTo.revision))
 		c.log, c.oldest, c.written = slices.Clone(c.since(upTo.revision)), max(c.oldest, upTo.revision), nil
 		for _, o := range sorted(c.objects) {
 			c.written = append(c.written, write{key: o.key, after: o})

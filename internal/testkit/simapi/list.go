@@ -1,6 +1,7 @@
 package simapi
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -8,18 +9,13 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// futureWait is how long the server waits to reach a version before it gives up.
-// https://github.com/kubernetes/apiserver/blob/v0.34.0/pkg/storage/cacher/watch_cache.go#L52
-const futureWait = 3 * time.Second
-
 func (s *Server) serveObject(w http.ResponseWriter, q query) error {
-	s.mu.Lock()
+	s.lock()
 	o := q.collection.objects[path.Join(q.Namespace, q.Name)]
 	s.mu.Unlock()
 	if o == nil {
@@ -33,10 +29,7 @@ func (s *Server) serveList(ctx context.Context, w http.ResponseWriter, q query) 
 	if q.format.as == asMetadata {
 		return notAcceptable()
 	}
-	if err := s.reach(ctx, q.from); err != nil {
-		return err
-	}
-	objects, revision, err := s.remaining(q)
+	objects, revision, err := s.remaining(ctx, q)
 	if err != nil {
 		return err
 	}
@@ -71,59 +64,86 @@ func (q query) pageSize() int {
 	return limit
 }
 
-// reach fails if the server does not get to a revision soon.
-func (s *Server) reach(ctx context.Context, revision int64) error {
-	giveUp := time.After(futureWait)
-	for {
-		s.mu.Lock()
-		current, changed := s.revision, s.changed
-		s.mu.Unlock()
-		if current >= revision {
-			return nil
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-giveUp:
-			return TooLarge(revision, current)
+// remaining returns the objects that a list has yet to send, and its revision. It
+// chooses between the watch cache and storage as the server does.
+// https://github.com/kubernetes/apiserver/blob/v0.34.3/pkg/storage/cacher/delegator.go#L183
+func (s *Server) remaining(ctx context.Context, q query) ([]*object, int64, error) {
+	exact, after, err := q.page()
+	if err != nil {
+		return nil, 0, err
+	}
+	consistent := exact == 0 && q.Query.Get("resourceVersion") == ""
+	fromStorage := !q.resource.cached() || (exact > 0 && q.selectsOneKey()) || (q.behavior.OldServer && (exact > 0 || consistent))
+	if !fromStorage {
+		if err := s.reach(ctx, q.collection, max(exact, s.required(q))); err != nil {
+			if !consistent {
+				return nil, 0, err
+			}
+			fromStorage = true
 		}
 	}
-}
 
-// TooLarge returns the 504 for a resourceVersion that the server has not reached.
-func TooLarge(asked, current int64) error {
-	err := apierrors.NewTimeoutError(fmt.Sprintf("Too large resource version: %d, current: %d", asked, current), 1)
-	err.ErrStatus.Details.Causes = []metav1.StatusCause{
-		{Type: metav1.CauseTypeResourceVersionTooLarge, Message: "Too large resource version"},
-	}
-	return err
-}
-
-// remaining returns the objects that a list has yet to send, and its revision.
-func (s *Server) remaining(q query) ([]*object, int64, error) {
-	s.mu.Lock()
+	s.lock()
 	defer s.mu.Unlock()
-	revision, after := s.revision, ""
+	cache := s.cache(q.collection)
+	source, revision := &cache.contents, cache.version
+	if fromStorage {
+		source, revision = &q.collection.contents, s.revision
+	}
+	switch asked := max(exact, q.from); {
+	case exact > revision && q.behavior.OldServer:
+		return nil, 0, errFutureRevision
+	case asked > revision:
+		// https://github.com/kubernetes/apiserver/blob/v0.34.3/pkg/storage/etcd3/store.go#L790
+		return nil, 0, tooLarge(asked, revision, 0)
+	case exact > 0 && exact < s.compacted:
+		return nil, 0, expired(exact, s.compacted)
+	}
+	revision = cmp.Or(exact, revision)
+	return slices.DeleteFunc(q.pick(source.at(revision)), func(o *object) bool { return o.key <= after }), revision, nil
+}
+
+// errFutureRevision is etcd's own error, which an old server passes on with no reason.
+var errFutureRevision = &apierrors.StatusError{ErrStatus: metav1.Status{
+	Status: metav1.StatusFailure, Code: http.StatusInternalServerError,
+	Message: "etcdserver: mvcc: required revision is a future revision",
+}}
+
+// required is the version that the cache must have before it answers a first page.
+func (s *Server) required(q query) int64 {
+	if q.Query.Get("resourceVersion") != "" || q.Query.Get("continue") != "" {
+		return q.from
+	}
+	s.lock()
+	defer s.mu.Unlock()
+	return s.revision
+}
+
+// page returns the one revision that a list must have, or 0, and the last key of
+// the page before.
+func (q query) page() (exact int64, after string, err error) {
 	match := metav1.ResourceVersionMatch(q.Query.Get("resourceVersionMatch"))
 	switch token := q.Query.Get("continue"); {
 	case match != "" && q.Query.Get("resourceVersion") == "":
-		return nil, 0, invalid("resourceVersionMatch", "is forbidden unless resourceVersion is provided")
+		return 0, "", invalid("resourceVersionMatch", "is forbidden unless resourceVersion is provided")
 	case token != "":
 		number, key, _ := strings.Cut(token, "+")
 		n, err := strconv.ParseInt(number, 10, 64)
 		if err != nil || q.from != 0 {
-			return nil, 0, apierrors.NewBadRequest("continue key is not valid, or comes with a resourceVersion")
+			return 0, "", apierrors.NewBadRequest("continue key is not valid, or comes with a resourceVersion")
 		}
-		revision, after = n, key
-	case q.from > 0 && (match == metav1.ResourceVersionMatchExact || (match == "" && q.number("limit") > 0)):
-		revision = q.from
+		return n, key, nil
+	case match == metav1.ResourceVersionMatchExact || (match == "" && q.number("limit") > 0):
+		return q.from, "", nil
 	}
-	if revision < s.compacted || revision > s.revision {
-		return nil, 0, expired(revision, s.compacted)
-	}
-	objects := q.pick(q.collection.at(revision))
-	return slices.DeleteFunc(objects, func(o *object) bool { return o.key <= after }), revision, nil
+	return 0, "", nil
+}
+
+// selectsOneKey reports whether the list is of one name in one namespace.
+func (q query) selectsOneKey() bool {
+	_, oneName := q.fields.RequiresExactMatch("metadata.name")
+	_, oneNamespace := q.fields.RequiresExactMatch("metadata.namespace")
+	return oneName && (oneNamespace || q.Namespace != "" || q.resource.ClusterScoped)
 }
 
 func expired(asked, oldest int64) error {

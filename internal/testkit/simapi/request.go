@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -38,6 +39,12 @@ type Request struct {
 // streaming list.
 func (r Request) Lists() bool {
 	return r.Verb == List || r.Query.Get("sendInitialEvents") == "true"
+}
+
+// IsVersionRead reports whether the request only asks for the server's version, by
+// selecting a name that no object has.
+func (r Request) IsVersionRead() bool {
+	return slices.Contains(strings.Split(r.Query.Get("fieldSelector"), ","), "metadata.name=steadywatch-probe")
 }
 
 // Forbidden returns the error with which RBAC refuses the request.
@@ -97,7 +104,7 @@ type query struct {
 }
 
 func (s *Server) newQuery(req Request, b Behavior) (query, error) {
-	s.mu.Lock()
+	s.lock()
 	defer s.mu.Unlock()
 	c := s.collections[req.Resource.GroupResource()]
 	if c == nil || !c.served || c.resource.GVR() != req.Resource || (c.resource.ClusterScoped && req.Namespace != "") {

@@ -15,6 +15,10 @@ type Resource struct {
 	ClusterScoped bool
 	Fields        []string // what a field selector may name, beside name and namespace
 
+	// Uncached leaves it without a watch cache, as Events are. Its watches get no
+	// bookmarks, and make storage replay its history: see [Server.Replayed].
+	Uncached bool
+
 	// Aggregated makes it behave as a minimal extension server: versions look
 	// like x7, there are no bookmarks or streaming lists, and every watch begins
 	// by replaying all objects as ADDED.
@@ -34,7 +38,7 @@ type Resource struct {
 	Unwatchable bool
 }
 
-// The built-in resources, and a custom one to give to [Server.Install].
+// The built-in resources, and two more to give to [Server.Install].
 var (
 	Namespaces  = Resource{Version: "v1", Plural: "namespaces", Kind: "Namespace", ShortNames: []string{"ns"}, ClusterScoped: true}
 	Nodes       = Resource{Version: "v1", Plural: "nodes", Kind: "Node", ShortNames: []string{"no"}, ClusterScoped: true}
@@ -42,6 +46,7 @@ var (
 	ConfigMaps  = Resource{Version: "v1", Plural: "configmaps", Kind: "ConfigMap", ShortNames: []string{"cm"}}
 	Deployments = Resource{Group: "apps", Version: "v1", Plural: "deployments", Kind: "Deployment", ShortNames: []string{"deploy"}}
 
+	Events  = Resource{Version: "v1", Plural: "events", Kind: "Event", ShortNames: []string{"ev"}, Uncached: true}
 	Widgets = Resource{Group: "example.com", Version: "v1", Plural: "widgets", Kind: "Widget", ShortNames: []string{"wd"}}
 )
 
@@ -55,6 +60,8 @@ func (r Resource) gvk() schema.GroupVersionKind {
 }
 
 func (r Resource) builtIn() bool { return scheme.Recognizes(r.gvk()) }
+
+func (r Resource) cached() bool { return !r.Uncached && !r.Aggregated }
 
 func (r Resource) version(revision int64) string {
 	number := strconv.FormatInt(revision+r.VersionOffset, 10)
@@ -85,11 +92,11 @@ func (r Resource) revision(version string) (int64, error) {
 // a change of its definition: the objects stay, under the new version alone, open
 // watches end, and older positions have expired.
 func (s *Server) Install(r Resource) {
-	s.mu.Lock()
+	s.lock()
 	defer s.mu.Unlock()
 	c := s.collections[r.GVR().GroupResource()]
 	if c == nil {
-		c = &collection{objects: map[string]*object{}}
+		c = &collection{contents: contents{objects: map[string]*object{}}}
 		s.collections[r.GVR().GroupResource()] = c
 	}
 	s.revision++
@@ -101,7 +108,7 @@ func (s *Server) Install(r Resource) {
 // Uninstall deletes a resource's objects and then the resource, as deleting a
 // CustomResourceDefinition does. Open watches see the deletions and end.
 func (s *Server) Uninstall(r Resource) {
-	s.mu.Lock()
+	s.lock()
 	defer s.mu.Unlock()
 	c := s.collection(r)
 	for _, o := range sorted(c.objects) {

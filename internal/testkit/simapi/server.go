@@ -14,6 +14,7 @@ import (
 	"net/http"
 	"slices"
 	"sync"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -26,6 +27,17 @@ type Behavior struct {
 	LegacyDiscovery  bool // have no aggregated discovery
 	GoneAsStatus     bool // refuse an expired watch with HTTP 410, not an ERROR event
 	MaxPage          int  // cut pages to this size, whatever limit was asked
+
+	// OldServer is a release before 1.31. It has no streaming lists, a consistent
+	// list reads storage, and only a write to a resource moves its watch cache.
+	OldServer bool
+
+	// LeaseRenewals moves the revision every 10 s, as the server's own Lease does.
+	LeaseRenewals bool
+
+	// StuckCaches are the plurals of resources whose watch cache gets nothing from
+	// storage. It catches up when its name is removed.
+	StuckCaches []string
 
 	// Token, if set, is the only bearer token accepted. Open watches outlive it.
 	Token string
@@ -49,7 +61,10 @@ type Server struct {
 	behavior    Behavior
 	collections map[schema.GroupResource]*collection
 	revision    int64
-	compacted   int64 // no list can be served from before this revision
+	compacted   int64     // no list can be served from before this revision
+	renewed     time.Time // when LeaseRenewals last moved the revision
+	replayed    int64
+	opened      int // watches, since the start
 	uids        int
 	requests    []Request
 	watches     int
@@ -63,6 +78,7 @@ func New() *Server {
 		collections: map[schema.GroupResource]*collection{},
 		expiries:    map[string]int{},
 		changed:     make(chan struct{}),
+		renewed:     time.Now(),
 	}
 	for _, r := range []Resource{Namespaces, Nodes, Pods, ConfigMaps, Deployments} {
 		s.Install(r)
@@ -72,22 +88,23 @@ func New() *Server {
 
 // Set edits the behavior.
 func (s *Server) Set(edit func(*Behavior)) {
-	s.mu.Lock()
+	s.lock()
 	defer s.mu.Unlock()
+	s.updateCaches() // before one of them gets stuck
 	edit(&s.behavior)
 	s.wake()
 }
 
 // Requests returns the requests so far, in order of arrival.
 func (s *Server) Requests() []Request {
-	s.mu.Lock()
+	s.lock()
 	defer s.mu.Unlock()
 	return slices.Clone(s.requests)
 }
 
 // OpenWatches counts the watches being served.
 func (s *Server) OpenWatches() int {
-	s.mu.Lock()
+	s.lock()
 	defer s.mu.Unlock()
 	return s.watches
 }
@@ -95,15 +112,23 @@ func (s *Server) OpenWatches() int {
 // Expiries counts, by namespace, the watches that were refused because their history
 // was gone.
 func (s *Server) Expiries() map[string]int {
-	s.mu.Lock()
+	s.lock()
 	defer s.mu.Unlock()
 	return maps.Clone(s.expiries)
+}
+
+// Replayed counts the revisions, of any resource, that storage has read again for
+// watches of resources with no watch cache.
+func (s *Server) Replayed() int64 {
+	s.lock()
+	defer s.mu.Unlock()
+	return s.replayed
 }
 
 // ServeHTTP implements [http.Handler].
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	req := parseRequest(r)
-	s.mu.Lock()
+	s.lock()
 	s.requests = append(s.requests, req)
 	behavior := s.behavior
 	s.mu.Unlock()
@@ -140,6 +165,17 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, req Request, b Be
 		return s.serveObject(w, q)
 	}
 	return s.serveList(r.Context(), w, q)
+}
+
+// lock takes the mutex, and makes the Lease renewals that are due.
+func (s *Server) lock() {
+	const period = 10 * time.Second
+	s.mu.Lock()
+	due := time.Since(s.renewed) / period
+	s.renewed = s.renewed.Add(due * period)
+	if s.behavior.LeaseRenewals {
+		s.revision += int64(due)
+	}
 }
 
 func (s *Server) wake() {

@@ -31,12 +31,18 @@ type write struct {
 	lost          bool // no watch gets it
 }
 
-// A collection holds the objects of one resource.
+// contents are the objects of one resource, and the writes that led to them.
+type contents struct {
+	objects map[string]*object
+	log     []write // the server's history, which a restore cuts short
+}
+
+// A collection is one resource in storage, and its watch cache.
 type collection struct {
+	contents
+	cache    watchCache // read it through [Server.cache]
 	resource Resource
 	served   bool
-	objects  map[string]*object
-	log      []write // the server's history, which a restore cuts short
 	written  []write // the test's history, to which a restore adds
 	oldest   int64   // a watch from before this revision has expired
 	restarts int     // a watch ends when this changes
@@ -45,24 +51,30 @@ type collection struct {
 func (c *collection) restart(revision int64) {
 	c.oldest = revision
 	c.restarts++
+	c.fillCache(revision)
 }
 
-// latest is the revision that the resource's watch cache has reached.
-func (c *collection) latest() int64 {
+// lastWrite is the revision of the last write in the log, or 0.
+func (c *contents) lastWrite() int64 {
 	if len(c.log) == 0 {
-		return c.oldest
+		return 0
 	}
-	return max(c.oldest, c.log[len(c.log)-1].revision)
+	return c.log[len(c.log)-1].revision
+}
+
+func (c *contents) apply(w write) {
+	store(c.objects, w.key, w.after)
+	c.log = append(c.log, w)
 }
 
 // since returns the writes after a revision.
-func (c *collection) since(revision int64) []write {
+func (c *contents) since(revision int64) []write {
 	i, _ := slices.BinarySearchFunc(c.log, revision+1, func(w write, r int64) int { return cmp.Compare(w.revision, r) })
 	return c.log[i:]
 }
 
 // at returns the objects as they were at a revision.
-func (c *collection) at(revision int64) map[string]*object {
+func (c *contents) at(revision int64) map[string]*object {
 	objects := maps.Clone(c.objects)
 	for _, w := range slices.Backward(c.since(revision)) {
 		store(objects, w.key, w.before)
@@ -94,7 +106,7 @@ func (s *Server) collection(r Resource) *collection {
 // for a cluster-scoped resource. It applies the JSON merge patches, and returns
 // the resourceVersion, which is new even if nothing else is.
 func (s *Server) Put(r Resource, key string, patches ...string) string {
-	s.mu.Lock()
+	s.lock()
 	defer s.mu.Unlock()
 	s.revision++
 	return s.put(s.collection(r), key, patches)
@@ -103,7 +115,7 @@ func (s *Server) Put(r Resource, key string, patches ...string) string {
 // Together puts some objects and deletes others in one revision, as etcd deletes
 // all keys of a lease. No key may come twice.
 func (s *Server) Together(r Resource, puts, deletes []string) {
-	s.mu.Lock()
+	s.lock()
 	defer s.mu.Unlock()
 	c := s.collection(r)
 	s.revision++
@@ -154,7 +166,7 @@ func (s *Server) create(r Resource, key string) *unstructured.Unstructured {
 
 // Delete deletes the object at key, and reports whether there was one.
 func (s *Server) Delete(r Resource, key string) bool {
-	s.mu.Lock()
+	s.lock()
 	defer s.mu.Unlock()
 	c := s.collection(r)
 	if c.objects[key] == nil {
@@ -171,15 +183,14 @@ func (s *Server) write(c *collection, key string, o *object) {
 		o.SetResourceVersion(c.resource.version(s.revision))
 	}
 	w := write{revision: s.revision, key: key, before: c.objects[key], after: o, lost: s.behavior.LoseChanges}
-	store(c.objects, key, o)
-	c.log = append(c.log, w)
+	c.apply(w)
 	c.written = append(c.written, w)
 	s.wake()
 }
 
 // Written returns every change to a resource, as seen through a selection.
 func (s *Server) Written(r Resource, sel Selection) []check.Change {
-	s.mu.Lock()
+	s.lock()
 	defer s.mu.Unlock()
 	c := s.collection(r)
 	f := value(sel.compile(c.resource))

@@ -32,23 +32,20 @@ type watcher struct {
 	restarts int       // the collection's, when the watch began
 	initial  []*object // sent first, as ADDED
 	position int64     // the writes up to here have been dealt with
-	opened   int64     // the writes up to here are replayed, not live
-	expired  error
+	began    int64     // the version asked for, or of the last write replayed
+	failure  error     // sent in place of any event
+
+	bookmarkEvery time.Duration // 60 to 62 s
 }
 
 func (s *Server) serveWatch(ctx context.Context, out http.ResponseWriter, q query) error {
 	if err := q.checkWatch(); err != nil {
 		return err
 	}
-	if q.Lists() {
-		if err := s.reach(ctx, q.from); err != nil {
-			return err
-		}
-	}
-	w := s.open(out, q)
+	w := s.open(ctx, out, q)
 	defer w.close()
-	if w.expired != nil && q.behavior.GoneAsStatus {
-		return w.expired
+	if apierrors.IsResourceExpired(w.failure) && q.behavior.GoneAsStatus {
+		return w.failure
 	}
 
 	contentType := q.format.contentType()
@@ -60,8 +57,8 @@ func (s *Server) serveWatch(ctx context.Context, out http.ResponseWriter, q quer
 	switch {
 	case http.NewResponseController(out).Flush() != nil:
 	case q.format.as == asMetadataList: // the server's way of refusing this: 200, and nothing
-	case w.expired != nil:
-		w.send(watch.Error, statusOf(w.expired))
+	case w.failure != nil:
+		w.send(watch.Error, statusOf(w.failure))
 	default:
 		ctx, cancel := context.WithTimeout(ctx, cmp.Or(time.Duration(q.number("timeoutSeconds"))*time.Second, defaultTimeout))
 		defer cancel()
@@ -75,7 +72,7 @@ func (s *Server) serveWatch(ctx context.Context, out http.ResponseWriter, q quer
 func (q query) checkWatch() error {
 	match := metav1.ResourceVersionMatch(q.Query.Get("resourceVersionMatch"))
 	switch {
-	case q.Lists() && (q.behavior.NoStreamingLists || q.resource.Aggregated || q.resource.MixedFormats || q.resource.MixedListFormats):
+	case q.Lists() && (q.behavior.NoStreamingLists || q.behavior.OldServer || q.resource.Aggregated || q.resource.MixedFormats || q.resource.MixedListFormats):
 		return invalid("sendInitialEvents", "is forbidden for watch unless the WatchList feature gate is enabled")
 	case q.Query.Has("sendInitialEvents") != (match == metav1.ResourceVersionMatchNotOlderThan):
 		return invalid("resourceVersionMatch", "must be NotOlderThan with sendInitialEvents, and is forbidden without")
@@ -85,21 +82,33 @@ func (q query) checkWatch() error {
 	return nil
 }
 
-func (s *Server) open(out http.ResponseWriter, q query) *watcher {
-	s.mu.Lock()
+func (s *Server) open(ctx context.Context, out http.ResponseWriter, q query) *watcher {
+	c := q.collection
+	w := &watcher{query: q, server: s, out: out, position: q.from}
+	if q.Lists() {
+		w.failure = s.reach(ctx, c, s.required(q))
+	}
+	s.lock()
 	defer s.mu.Unlock()
 	s.watches++
-	c := q.collection
-	w := &watcher{query: q, server: s, out: out, restarts: c.restarts, position: q.from, opened: s.revision}
+	s.opened++
+	w.restarts, w.bookmarkEvery = c.restarts, time.Minute+time.Duration(s.opened%3)*time.Second
+	cache, oldest := s.cache(c), c.oldest
+	if c.resource.Uncached {
+		oldest = s.compacted
+	}
 	switch {
 	case q.Lists() || (q.from == 0 && !q.Query.Has("sendInitialEvents")):
-		w.initial, w.position = q.pick(c.objects), s.revision
+		w.initial, w.position = q.pick(cache.objects), cache.version
 	case q.from == 0:
-		w.position = s.revision
-	case q.from < c.oldest:
-		w.expired = expired(q.from, c.oldest)
+		w.position = cache.version
+	case q.from < oldest:
+		w.failure = expired(q.from, oldest)
 		s.expiries[q.Namespace]++
+	case c.resource.Uncached:
+		s.replayed += max(0, s.revision-q.from)
 	}
+	w.began = max(w.position, cache.lastWrite())
 	return w
 }
 
@@ -122,35 +131,48 @@ func (w *watcher) sendInitial(ctx context.Context) bool {
 
 func (w *watcher) follow(ctx context.Context) {
 	deadline, _ := ctx.Deadline()
-	bookmark := time.After(time.Until(deadline) - bookmarkLead)
+	bookmark, due := w.nextBookmark(deadline), false
 	for {
-		writes, last, changed := w.pending()
+		writes, version, last, changed := w.pending()
 		if !w.sendWrites(ctx, writes) || last {
+			return
+		}
+		w.position = max(w.position, version)
+		// There is none until the cache has passed what the watch began with.
+		// https://github.com/kubernetes/apiserver/blob/v0.34.3/pkg/storage/cacher/cache_watcher.go#L538
+		if due && w.position > w.began && !w.resource.Uncached && !w.sendBookmark(nil) {
 			return
 		}
 		select {
 		case <-changed:
+			due = false
+		case <-bookmark:
+			bookmark, due = w.nextBookmark(deadline), true
 		case <-ctx.Done():
 			return
-		case <-bookmark:
-			// There is none unless the resource has changed since the watch began.
-			if w.position > max(w.opened, w.from) && !w.sendBookmark(nil) {
-				return
-			}
 		}
 	}
 }
 
-// pending returns the writes to send, and whether the watch ends after them.
-func (w *watcher) pending() (writes []write, last bool, changed <-chan struct{}) {
+func (w *watcher) nextBookmark(deadline time.Time) <-chan time.Time {
+	if left := time.Until(deadline) - bookmarkLead; left > 0 {
+		return time.After(min(left, w.bookmarkEvery))
+	}
+	return nil
+}
+
+// pending returns the writes to send, the version after them, and whether the watch
+// ends there.
+func (w *watcher) pending() (writes []write, version int64, last bool, changed <-chan struct{}) {
 	s, c := w.server, w.collection
-	s.mu.Lock()
+	s.lock()
 	defer s.mu.Unlock()
 	last = c.restarts != w.restarts
 	if !s.behavior.MuteWatches && (!last || !c.served) {
-		writes = c.since(w.position)
+		cache := s.cache(c)
+		writes, version = cache.since(w.position), cache.version
 	}
-	return writes, last, s.changed
+	return writes, version, last, s.changed
 }
 
 func (w *watcher) sendWrites(ctx context.Context, writes []write) bool {
@@ -170,7 +192,7 @@ func (w *watcher) sendWrites(ctx context.Context, writes []write) bool {
 			return false
 		}
 		if time.Since(began) >= slowWrite {
-			if waiting, _, _ := w.pending(); len(waiting) > watchBuffer {
+			if waiting, _, _, _ := w.pending(); len(waiting) > watchBuffer {
 				return false
 			}
 		}

@@ -143,7 +143,7 @@ func (r *run) finish() {
 		r.c.t.Errorf("Run returned nil")
 	}
 	if !r.slowHandler {
-		holds(r.c.t, r.Loud(maxSilence))
+		holds(r.c.t, r.Loud())
 	}
 	if r.c.t.Failed() {
 		r.c.t.Logf("Run returned: %v\nlog:\n%s", err, tail(r.Log.Lines()))

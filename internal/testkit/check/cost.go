@@ -14,7 +14,7 @@ type Request struct {
 	Answered   time.Time     // if that was later than At
 	RetryAfter time.Duration // the delay that its answer asked for, if any
 	MayBeLost  bool          // the answer may not have reached the client
-	Stream     string        // for [PoliteByStream]
+	Stream     string        // for [PoliteByStream] and [PoliteWhenAllIdle]
 }
 
 // A stream may make a burst of requests, as when it resolves a name, lists and
@@ -75,14 +75,51 @@ func PoliteByStream(requests []Request, restarts []time.Time) (err error) {
 	return err
 }
 
-// PoliteWhenIdle checks the requests of a period in which nothing happened:
-// about one each half maxSilence, and a quarter more for jitter.
-func PoliteWhenIdle(requests []Request, period, maxSilence time.Duration) error {
-	expected := int(period / (maxSilence / 2))
-	if most := expected + expected/4 + 1; len(requests) > most {
-		return broke(ErrPolite, "%d requests in an idle %v, want at most %d", len(requests), period, most)
+// The idle streams of one cluster value share a budget of requests for each minute.
+// An informer renews its watch after 5 to 10 minutes.
+// https://github.com/kubernetes/client-go/blob/v0.34.3/tools/cache/reflector.go#L55
+const (
+	budget          = 40
+	informerRenewal = 5 * time.Minute
+)
+
+// PoliteWhenAllIdle checks all requests of one cluster value, in order of time. From
+// the given time on, no minute may hold more than 40 that an informer would not make.
+// An informer makes one kind: a watch, 5 minutes or more after its stream's last one.
+func PoliteWhenAllIdle(requests []Request, from time.Time) error {
+	var extra []Request
+	lastWatch := map[string]time.Time{}
+	for _, r := range requests {
+		last, watched := lastWatch[r.Stream]
+		if renewal := !r.Lists && watched && r.At.Sub(last) >= informerRenewal; !renewal && !r.At.Before(from) {
+			extra = append(extra, r)
+		}
+		if !r.Lists {
+			lastWatch[r.Stream] = r.At
+		}
 	}
-	return PoliteInSequence(requests)
+	return withinBudget(extra, time.Minute)
+}
+
+func withinBudget(requests []Request, period time.Duration) error {
+	for i := budget; i < len(requests); i++ {
+		if first := requests[i-budget].At; requests[i].At.Sub(first) < period {
+			return broke(ErrPolite, "%d requests in %v, from %s on", budget+1, requests[i].At.Sub(first), first.Format(time.TimeOnly))
+		}
+	}
+	return nil
+}
+
+// PoliteWhenIdle checks the requests of one stream in a period in which nothing
+// happened: at most about one watch each half maxSilence, with a quarter more for
+// jitter, and at most 40 requests of any kind in twice maxSilence.
+func PoliteWhenIdle(requests []Request, period, maxSilence time.Duration) error {
+	watches := len(slices.DeleteFunc(slices.Clone(requests), func(r Request) bool { return r.Lists }))
+	expected := int(period / (maxSilence / 2))
+	if most := expected + expected/4 + 1; watches > most {
+		return broke(ErrPolite, "%d watches in an idle %v, want at most %d", watches, period, most)
+	}
+	return errors.Join(withinBudget(requests, 2*maxSilence), PoliteInSequence(requests))
 }
 
 // Heap is the size of the live heap, after a collection, with so many objects in

@@ -2,6 +2,7 @@ package check_test
 
 import (
 	"errors"
+	"strconv"
 	"testing"
 	"time"
 
@@ -16,6 +17,38 @@ func requests(n int, every, retryAfter time.Duration) []check.Request {
 	return all
 }
 
+func asLists(all []check.Request) []check.Request {
+	for i := range all {
+		all[i].Lists = true
+	}
+	return all
+}
+
+func TestPoliteWhenAllIdle(t *testing.T) {
+	// rounds has 100 streams watch at once, and again after some time.
+	rounds := func(after time.Duration, lists bool) (all []check.Request) {
+		for i := range 200 {
+			all = append(all, check.Request{At: second(-1).Add(time.Duration(i/100) * after), Stream: strconv.Itoa(i % 100), Lists: lists && i >= 100})
+		}
+		return all
+	}
+	for name, tc := range map[string]struct {
+		requests []check.Request
+		want     error
+	}{
+		"40 a minute":           {requests(400, 1500*time.Millisecond, 0), nil},
+		"41 in one minute":      {requests(41, time.Second, 0), check.ErrPolite},
+		"an informer's renewal": {rounds(5*time.Minute, false), nil},
+		"an early renewal":      {rounds(4*time.Minute, false), check.ErrPolite},
+		"a list in its place":   {rounds(5*time.Minute, true), check.ErrPolite},
+		"a first watch":         {rounds(5*time.Minute, false)[100:], check.ErrPolite},
+	} {
+		if err := check.PoliteWhenAllIdle(tc.requests, second(0)); !errors.Is(err, tc.want) {
+			t.Errorf("%s: got %v, want %v", name, err, tc.want)
+		}
+	}
+}
+
 func TestPolite(t *testing.T) {
 	idle := func(r []check.Request) error { return check.PoliteWhenIdle(r, 10*time.Minute, 30*time.Second) }
 	for name, tc := range map[string]struct{ got, want error }{
@@ -26,6 +59,8 @@ func TestPolite(t *testing.T) {
 		"Retry-After obeyed":  {check.Polite(requests(3, 7*time.Second, 7*time.Second)), nil},
 		"Retry-After ignored": {check.Polite(requests(3, 6*time.Second, 7*time.Second)), check.ErrPolite},
 		"idle":                {idle(requests(40, 15*time.Second, 0)), nil},
+		"version reads":       {idle(asLists(requests(60, 10*time.Second, 0))), nil},
+		"too many reads":      {idle(asLists(requests(60, time.Second, 0))), check.ErrPolite},
 		"restless":            {idle(requests(60, 10*time.Second, 0)), check.ErrPolite},
 	} {
 		if !errors.Is(tc.got, tc.want) {

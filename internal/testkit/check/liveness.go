@@ -1,6 +1,9 @@
 package check
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 // Sample is a stream's status at one moment.
 type Sample struct {
@@ -8,6 +11,26 @@ type Sample struct {
 	Live      bool
 	LastProof time.Time
 	Cause     string // the text of the last error, if any
+
+	// MaxSilence is the bound that the stream gives for itself. A client that gives
+	// none is held to the promised one.
+	MaxSilence time.Duration
+}
+
+// The bounds that are promised for a stream's silence.
+const (
+	DefaultMaxSilence  = 30 * time.Second
+	BookmarkMaxSilence = 90 * time.Second
+	LongestWatch       = 12*time.Minute + DefaultMaxSilence // with time to see that its end is late
+)
+
+// Promised returns the bound for a stream that gets bookmarks, among so many quiet
+// streams of one cluster value. setting is the user's MaxSilence, or 0.
+func Promised(setting time.Duration, quietStreams int) time.Duration {
+	if quietStreams > 10 {
+		return cmp.Or(setting, BookmarkMaxSilence)
+	}
+	return cmp.Or(setting, DefaultMaxSilence)
 }
 
 // Outage is a time during which the server did not serve the stream.
@@ -15,7 +38,7 @@ type Outage struct{ From, To time.Time }
 
 // Timeline is the record of one stream's health.
 type Timeline struct {
-	MaxSilence time.Duration
+	MaxSilence time.Duration // what is promised
 	Outages    []Outage
 	Samples    []Sample // in order of time
 
@@ -24,22 +47,27 @@ type Timeline struct {
 	Err   error
 }
 
-// Loud checks that a stream is never called live without recent proof, that an
-// outage is reported with a cause within MaxSilence, and that Run did not return
-// nil. An outage that long must have been sampled.
+// Loud checks that a live stream gives a bound no larger than the promised one, that
+// its last proof is within that bound, that an outage is reported within it, with a
+// cause, and that Run did not return nil. An outage that lasts longer than the promised
+// bound must have been sampled.
 func Loud(t Timeline) error {
 	if t.Ended && t.Err == nil {
 		return broke(ErrLoud, "Run returned nil")
 	}
 	for i, s := range t.Samples {
-		if age := s.At.Sub(s.LastProof); s.Live && age > t.MaxSilence {
-			return broke(ErrLoud, "sample %d is live, %v after the last proof", i, age)
+		switch age := s.At.Sub(s.LastProof); {
+		case !s.Live:
+		case t.bound(s) > t.MaxSilence:
+			return broke(ErrLoud, "sample %d gives a bound of %v, but %v is promised", i, s.MaxSilence, t.MaxSilence)
+		case age > t.bound(s):
+			return broke(ErrLoud, "sample %d is live, %v after the last proof, with a bound of %v", i, age, t.bound(s))
 		}
 	}
 	for _, o := range t.Outages {
-		due, sampled := o.From.Add(t.MaxSilence), false
+		sampled := false
 		for _, s := range t.Samples {
-			if !s.At.After(due) || s.At.After(o.To) {
+			if s.At.Sub(o.From) <= t.bound(s) || s.At.After(o.To) {
 				continue
 			}
 			sampled = true
@@ -50,12 +78,14 @@ func Loud(t Timeline) error {
 				return broke(ErrLoud, "no cause is given %v into an outage", s.At.Sub(o.From))
 			}
 		}
-		if !sampled && o.To.After(due) {
+		if !sampled && o.To.Sub(o.From) > t.MaxSilence {
 			return broke(ErrLoud, "no sample shows the outage of %v", o.To.Sub(o.From))
 		}
 	}
 	return nil
 }
+
+func (t Timeline) bound(s Sample) time.Duration { return cmp.Or(s.MaxSilence, t.MaxSilence) }
 
 // Persistent checks that Run did not end, and that the stream was seen live
 // again no later than within after the last outage.

@@ -18,12 +18,18 @@ func TestLoudAndPersistent(t *testing.T) {
 		"sound":             {func(*check.Timeline) {}, nil, nil},
 		"live in an outage": {func(l *check.Timeline) { l.Samples[1].Live, l.Samples[1].LastProof = true, second(40) }, check.ErrLoud, nil},
 		"live on old proof": {func(l *check.Timeline) { l.Samples[0].LastProof = second(-30) }, check.ErrLoud, nil},
-		"no cause":          {func(l *check.Timeline) { l.Samples[1].Cause = "" }, check.ErrLoud, nil},
-		"never sampled":     {func(l *check.Timeline) { l.Samples[1].At = second(20) }, check.ErrLoud, nil},
-		"Run returned nil":  {func(l *check.Timeline) { l.Ended = true }, check.ErrLoud, check.ErrPersistent},
-		"Run gave up":       {func(l *check.Timeline) { l.Ended, l.Err = true, errors.New("refused") }, nil, check.ErrPersistent},
-		"never back":        {func(l *check.Timeline) { l.Samples[2].Live = false }, nil, check.ErrPersistent},
-		"back too late":     {func(l *check.Timeline) { l.Samples[2].At = second(120) }, nil, check.ErrPersistent},
+		"a smaller bound":   {func(l *check.Timeline) { l.Samples[0].MaxSilence = 4 * time.Second }, nil, nil},
+		"a bound not kept":  {func(l *check.Timeline) { l.Samples[0].MaxSilence = 3 * time.Second }, check.ErrLoud, nil},
+		"a bound too large": {func(l *check.Timeline) { l.Samples[0].MaxSilence = 31 * time.Second }, check.ErrLoud, nil},
+		"an outage reported after its own bound": {func(l *check.Timeline) {
+			l.Samples[0] = check.Sample{At: second(21), Live: true, LastProof: second(20), MaxSilence: 10 * time.Second}
+		}, check.ErrLoud, nil},
+		"no cause":         {func(l *check.Timeline) { l.Samples[1].Cause = "" }, check.ErrLoud, nil},
+		"never sampled":    {func(l *check.Timeline) { l.Samples[1].At = second(20) }, check.ErrLoud, nil},
+		"Run returned nil": {func(l *check.Timeline) { l.Ended = true }, check.ErrLoud, check.ErrPersistent},
+		"Run gave up":      {func(l *check.Timeline) { l.Ended, l.Err = true, errors.New("refused") }, nil, check.ErrPersistent},
+		"never back":       {func(l *check.Timeline) { l.Samples[2].Live = false }, nil, check.ErrPersistent},
+		"back too late":    {func(l *check.Timeline) { l.Samples[2].At = second(120) }, nil, check.ErrPersistent},
 	} {
 		t.Run(name, func(t *testing.T) {
 			line := check.Timeline{
@@ -43,5 +49,13 @@ func TestLoudAndPersistent(t *testing.T) {
 				t.Errorf("Persistent = %v, want %v", err, tc.persistent)
 			}
 		})
+	}
+}
+
+func TestPromised(t *testing.T) {
+	for _, tc := range []struct{ setting, streams, want int }{{0, 1, 30}, {0, 10, 30}, {0, 11, 90}, {30, 2000, 30}, {300, 1, 300}} {
+		if got := check.Promised(time.Duration(tc.setting)*time.Second, tc.streams); got != time.Duration(tc.want)*time.Second {
+			t.Errorf("%+v: got %v", tc, got)
+		}
 	}
 }

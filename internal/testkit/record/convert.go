@@ -54,7 +54,8 @@ func Sample(at time.Time, streams []steadywatch.Status) check.Sample {
 // Request converts a request that the fault proxy has seen.
 func Request(r faults.Request) check.Request {
 	lists := r.Verb == faults.VerbList || r.Verb == faults.VerbDiscovery || r.IsStreamingList()
-	return check.Request{At: r.Start, Lists: lists, Answered: r.End, RetryAfter: r.RetryAfter}
+	stream := r.Path + "?" + r.Query.Get("labelSelector") + "&" + r.Query.Get("fieldSelector")
+	return check.Request{Stream: stream, At: r.Start, Lists: lists, Answered: r.End, RetryAfter: r.RetryAfter}
 }
 
 // Requests returns those that [check.Polite] counts, without some verbs.

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/client-go/rest"
@@ -16,14 +17,19 @@ import (
 )
 
 // DefaultMaxSilence is the product's default, as its documentation promises it.
-const DefaultMaxSilence = 30 * time.Second
+const DefaultMaxSilence = check.DefaultMaxSilence
 
 // A Recording is what a Watcher of any type has done so far.
 type Recording struct {
 	Log          testkit.Log
 	Acknowledged testkit.List[check.Event] // with Synced
 
-	maxSilence  time.Duration
+	// Promise replaces the bound that [check.Promised] gives for this Watcher alone, as
+	// where it shares its Cluster, or gets no bookmarks.
+	Promise time.Duration
+
+	maxSilence  time.Duration              // as the user set it
+	streams     atomic.Int64               // the most that there have been
 	samples     testkit.List[check.Sample] // of the worst stream
 	liveSamples testkit.List[check.Sample] // of the worst stream that is live
 
@@ -44,7 +50,7 @@ type Follower[T any] struct {
 // NewFollower makes a Watcher that logs to its recording.
 func NewFollower[T any](t testkit.TB, cfg *rest.Config, opts steadywatch.Options[T], level slog.Level) *Follower[T] {
 	t.Helper()
-	r := &Recording{maxSilence: cmp.Or(opts.MaxSilence, DefaultMaxSilence), done: make(chan struct{})}
+	r := &Recording{maxSilence: opts.MaxSilence, done: make(chan struct{})}
 	opts.Logger = slog.New(slog.NewTextHandler(&r.Log, &slog.HandlerOptions{Level: level}))
 	w, err := steadywatch.New(cfg, opts)
 	testkit.Must(t, err)
@@ -78,6 +84,7 @@ func (f *Follower[T]) Start(ctx context.Context, sampleEvery time.Duration, hand
 			}
 			// The time is read first, so that a delay here does not count against the Watcher.
 			at, streams := time.Now(), f.Status()
+			r.streams.Store(max(r.streams.Load(), int64(len(streams))))
 			r.samples.Add(Sample(at, streams))
 			r.liveSamples.Add(Sample(at, slices.DeleteFunc(streams, func(s steadywatch.Status) bool { return !s.Live })))
 		}
@@ -108,16 +115,20 @@ func (r *Recording) Delivered() []check.Event {
 
 // Timeline returns the health so far, beside the outages that the caller has caused.
 func (r *Recording) Timeline(outages ...check.Outage) check.Timeline {
-	timeline := check.Timeline{MaxSilence: r.maxSilence, Outages: outages, Samples: r.samples.All()}
+	timeline := check.Timeline{MaxSilence: r.promised(), Outages: outages, Samples: r.samples.All()}
 	if r.Ended() {
 		timeline.Ended, timeline.Err = r.early, r.err
 	}
 	return timeline
 }
 
-// Loud checks that no stream was called live on a proof older than limit.
-func (r *Recording) Loud(limit time.Duration) error {
-	return check.Loud(check.Timeline{MaxSilence: limit, Samples: r.liveSamples.All()})
+func (r *Recording) promised() time.Duration {
+	return cmp.Or(r.Promise, check.Promised(r.maxSilence, int(r.streams.Load())))
+}
+
+// Loud checks the bound and the last proof of each stream that was called live.
+func (r *Recording) Loud() error {
+	return check.Loud(check.Timeline{MaxSilence: r.promised(), Samples: r.liveSamples.All()})
 }
 
 // Warnings returns the lines of the log at that level or above.

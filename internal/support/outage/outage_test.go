@@ -1,6 +1,7 @@
 package outage
 
 import (
+	"fmt"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -17,8 +18,9 @@ func TestWhatIsLogged(t *testing.T) {
 		}
 		fail(0, "a", true)
 		fail(0, "b", true)
-		fail(Reminder-time.Second, "a", false)
-		fail(time.Second, "a", true)
+		fail(0, "a", false)
+		fail(Reminder-time.Second, "b", false)
+		fail(time.Second, "b", true)
 		if lasted, log := tracker.End(); lasted != Reminder || !log {
 			t.Errorf("End() = %v, %v", lasted, log)
 		}
@@ -31,4 +33,39 @@ func TestWhatIsLogged(t *testing.T) {
 		fail(0, "a", false)
 		fail(short, "a", true)
 	})
+}
+
+func TestTheLogEndsWithThePresentReason(t *testing.T) {
+	type failure struct{ cause, text string } // %d in text is another number each time
+	refused := failure{"unreachable", "dial tcp 10.0.0.1:%d: connection refused"}
+	for name, tc := range map[string]struct {
+		phases [][]failure // each lasts 5 minutes, and its failures take turns
+		want   int
+	}{
+		"only a port changes":   {[][]failure{{refused}}, 1},
+		"within one cause":      {[][]failure{{refused}, {{"unreachable", "x509: expired at 2026-01-01T00:00:00Z, now is %d"}}}, 2},
+		"an exit code":          {[][]failure{{{"plugin", "%d: exit code 1"}}, {{"plugin", "%d: exit code 127"}}}, 2},
+		"back to the first":     {[][]failure{{refused}, {{"unauthorized", "%d: 401"}}, {refused}}, 3},
+		"two that take turns":   {[][]failure{{refused, {"unreachable", "%d: reset"}}}, 1},
+		"a new text every time": {[][]failure{{{"gateway", "request x%c"}}}, 5},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				var tracker Tracker
+				logged := 0
+				for _, phase := range tc.phases {
+					for i := range 300 {
+						f := phase[i%len(phase)]
+						if tracker.FailWith(f.cause, fmt.Errorf(f.text, 40000+i)) {
+							logged++
+						}
+						time.Sleep(time.Second)
+					}
+				}
+				if logged != tc.want {
+					t.Errorf("logged %d times, want %d", logged, tc.want)
+				}
+			})
+		})
+	}
 }

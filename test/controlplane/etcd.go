@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/url"
 	"os"
+	"sync"
 	"time"
 
 	"go.etcd.io/etcd/server/v3/embed"
@@ -26,7 +27,8 @@ type etcd struct {
 	requestBytes   uint
 
 	port   port
-	server *embed.Etcd // nil while stopped
+	server *embed.Etcd  // nil while stopped
+	held   sync.RWMutex // locked while its watches send nothing
 }
 
 func (e *etcd) url() string { return "http://" + e.port.address() }
@@ -69,6 +71,7 @@ func (e *etcd) config() *embed.Config {
 	cfg.WatchProgressNotifyInterval = e.progressNotify
 	cfg.MaxRequestBytes = cmp.Or(e.requestBytes, cfg.MaxRequestBytes)
 	cfg.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.NewNop())
+	cfg.GRPCAdditionalServerOptions = append(cfg.GRPCAdditionalServerOptions, e.holdWatches())
 	return cfg
 }
 

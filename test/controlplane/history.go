@@ -49,6 +49,14 @@ func (c *ControlPlane) Snapshot(ctx context.Context) (string, error) {
 // as compacted, as Kubernetes advises, and such a watch gets a 410.
 func (c *ControlPlane) Restore(ctx context.Context, path string, bump uint64) error {
 	c.apiserver.stop()
+	if err := c.RestoreEtcd(ctx, path, bump); err != nil {
+		return err
+	}
+	return c.apiserver.start(ctx)
+}
+
+// RestoreEtcd is [ControlPlane.Restore] under an apiserver that keeps running.
+func (c *ControlPlane) RestoreEtcd(ctx context.Context, path string, bump uint64) error {
 	c.etcd.stop()
 	if err := os.RemoveAll(c.etcd.dir); err != nil {
 		return err
@@ -65,8 +73,5 @@ func (c *ControlPlane) Restore(ctx context.Context, path string, bump uint64) er
 	if err != nil {
 		return fmt.Errorf("restore an etcd snapshot: %w", err)
 	}
-	if err := c.etcd.start(ctx); err != nil {
-		return err
-	}
-	return c.apiserver.start(ctx)
+	return c.etcd.start(ctx)
 }

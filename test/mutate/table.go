@@ -169,7 +169,7 @@ var mutations = []mutation{
 	},
 	{
 		"reuse-stalled-connection", "internal/kube/api/client.go",
-		`c.replace(p, 0)`,
+		`p.failed(Stalled)`,
 		``, simTests, "TestSilenceEndsInTime",
 	},
 

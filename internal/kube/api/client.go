@@ -11,7 +11,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -38,9 +38,9 @@ type Client struct {
 	budget     *Budget
 	token      tokenFile
 	plugin     *plugin // nil without one
+	pools      pools
 
-	mu    sync.Mutex
-	pools map[bool]*pool // the current ones, by whether they avoid HTTP/2
+	watchNotFound atomic.Pointer[time.Time] // when a watch last got a 404
 }
 
 // ServerURL returns the address of the server that config names.
@@ -60,7 +60,7 @@ func ServerURL(config *rest.Config) (*url.URL, error) {
 }
 
 // New reads the files that config names, and fails if it cannot be used. Dead
-// HTTP/2 connections are noticed within a quarter of maxSilence.
+// connections are noticed within a third of maxSilence.
 func New(config *rest.Config, maxSilence time.Duration) (*Client, error) {
 	server, err := ServerURL(config)
 	if err != nil {
@@ -73,8 +73,9 @@ func New(config *rest.Config, maxSilence time.Duration) (*Client, error) {
 		pace:       rate.NewLimiter(paceRate, paceBurst),
 		budget:     newBudget(maxSilence),
 		token:      tokenFile{path: config.BearerTokenFile, last: config.BearerToken},
-		pools:      map[bool]*pool{},
+		pools:      pools{maxSilence: maxSilence, retirements: map[Cause]*rate.Limiter{}},
 	}
+	c.pools.create = func(http1 bool) (*pool, error) { return newPool(c.config, c.plugin, http1, maxSilence) }
 	if c.config.UserAgent == "" {
 		c.config.UserAgent = rest.DefaultKubernetesUserAgent() + " steadywatch"
 	}
@@ -84,9 +85,11 @@ func New(config *rest.Config, maxSilence time.Duration) (*Client, error) {
 	if _, err := c.token.read(); err != nil {
 		return nil, err
 	}
-	if c.pools[false], err = newPool(c.config, c.plugin, false, maxSilence); err != nil {
+	p, err := c.pools.acquire(route{})
+	if err != nil {
 		return nil, fmt.Errorf("unusable client configuration: %w", err)
 	}
+	p.release()
 	return c, nil
 }
 
@@ -95,19 +98,13 @@ func (c *Client) Server() string {
 	return (&url.URL{Scheme: c.server.Scheme, Host: c.server.Host, Path: c.server.Path}).String()
 }
 
-// Close ends each connection as soon as no request is using it.
-func (c *Client) Close() { c.Redial(0) }
+// Close ends each connection as soon as no request is using it. Later requests dial again,
+// and read the certificates again.
+func (c *Client) Close() { c.pools.retireAll(0, true) }
 
 // Redial makes later requests use new connections, unless the present ones are
-// younger than minAge.
-func (c *Client) Redial(minAge time.Duration) {
-	c.mu.Lock()
-	pools := maps.Clone(c.pools)
-	c.mu.Unlock()
-	for _, p := range pools {
-		c.replace(p, minAge)
-	}
-}
+// younger than minAge. The caller must limit how often it does so.
+func (c *Client) Redial(minAge time.Duration) { c.pools.retireAll(minAge, false) }
 
 // Budget returns the budget for the requests that can wait.
 func (c *Client) Budget() *Budget { return c.budget }
@@ -129,32 +126,36 @@ type Response struct {
 	Header http.Header
 	Code   int
 
-	client *Client
-	pool   *pool
-	closer io.Closer
+	pool  *pool
+	close func()
 }
 
 // Connection identifies the connection that brought a response, and so the API server
 // behind it. Values can be compared. The zero value is any connection.
 type Connection struct{ pool *pool }
 
+// Failed reports a failure that only the caller can see. Later requests use another
+// connection, unless that would cause too many handshakes.
+func (c Connection) Failed(cause Cause) {
+	if c.pool != nil {
+		c.pool.failed(cause)
+	}
+}
+
 // Connection returns the connection that brought the response.
 func (r *Response) Connection() Connection { return Connection{r.pool} }
 
 // Close ends the request.
-func (r *Response) Close() {
-	_ = r.closer.Close() // Nothing was written, so nothing can be lost.
-	r.pool.release()
-}
+func (r *Response) Close() { r.close() }
 
 // Failure classifies an error from reading the body. If ctx ended the request,
 // its cause is the answer.
 func (r *Response) Failure(ctx context.Context, err error) error {
 	if errors.Is(err, wire.ErrMalformed) {
-		r.client.replace(r.pool, minPoolAge)
+		r.pool.failed(Malformed)
 		return &Error{Cause: Malformed, Err: err}
 	}
-	return r.client.failure(ctx, r.pool, Errorf(Broken, "connection lost: %w", err))
+	return r.pool.failure(ctx, Broken, Errorf(Broken, "connection lost: %w", err))
 }
 
 // Do sends a request. Its error is an [*Error], or ctx's cause. A cause of class
@@ -166,13 +167,22 @@ func (c *Client) Do(ctx context.Context, r Request) (*Response, error) {
 		req.Header.Set("If-None-Match", r.ETag)
 	}
 	token := c.token.authorize(req)
-	resp, p, err := c.send(req.WithContext(ctx), r.HTTP1) //nolint:bodyclose // Response.Close does.
+	to, began := routeOf(r), time.Now()
+	resp, p, err := c.send(req.WithContext(ctx), to) //nolint:bodyclose // Response.Close does.
 	if err != nil {
 		return nil, err
 	}
 	response := &Response{
-		Body: resp.Body, Format: wire.FormatOf(resp.Header.Get("Content-Type")), Header: resp.Header, Code: resp.StatusCode,
-		client: c, pool: p, closer: resp.Body,
+		Body: resp.Body, Format: wire.FormatOf(resp.Header.Get("Content-Type")), Header: resp.Header, Code: resp.StatusCode, pool: p,
+	}
+	response.close = func() {
+		_ = resp.Body.Close() // Nothing was written, so nothing can be lost.
+		if cause := context.Cause(ctx); cause == nil && time.Since(began) >= to.timeout*9/10 {
+			p.answered()
+		} else if cause == nil || CauseOf(cause) != "" {
+			p.watchFailed(to.watch)
+		}
+		p.release()
 	}
 	if resp.StatusCode == http.StatusOK || resp.StatusCode == http.StatusNotModified && r.ETag != "" {
 		return response, nil
@@ -183,11 +193,21 @@ func (c *Client) Do(ctx context.Context, r Request) (*Response, error) {
 	if refused.Cause == Unauthorized {
 		refused.credentials = fingerprint(c.config, token)
 	}
-	if refused.Cause == NotFound || refused.Cause == ServerError {
-		// Another backend may do better, but an overloaded one needs no more handshakes.
-		c.replace(p, c.maxSilence/6)
+	if refused.Cause == ServerError || refused.Cause == NotFound && !c.expectsNotFound(r) {
+		p.failed(refused.Cause)
 	}
 	return nil, refused
+}
+
+// expectsNotFound reports whether a 404 is the normal answer to a search for a resource that
+// is absent. A watch is for a resource that was found, so after its 404 other backends are
+// tried for a while.
+func (c *Client) expectsNotFound(r Request) bool {
+	if r.Query.Has("watch") {
+		c.watchNotFound.Store(new(time.Now()))
+	}
+	last := c.watchNotFound.Load()
+	return r.Path != "/api" && r.Path != "/apis" && (last == nil || time.Since(*last) > c.maxSilence)
 }
 
 // Get makes one paced request, which has timeout for its whole answer. An error of
@@ -210,8 +230,8 @@ func (c *Client) Get(ctx context.Context, r Request, timeout time.Duration, read
 }
 
 // send makes one attempt. If it succeeds, the caller must release the pool.
-func (c *Client) send(req *http.Request, http1 bool) (*http.Response, *pool, error) {
-	p, err := c.acquire(http1)
+func (c *Client) send(req *http.Request, to route) (*http.Response, *pool, error) {
+	p, err := c.pools.acquire(to)
 	if err != nil {
 		return nil, nil, c.unreachable(err)
 	}
@@ -219,7 +239,14 @@ func (c *Client) send(req *http.Request, http1 bool) (*http.Response, *pool, err
 	resp, err := p.roundTrip(req, &reached)
 	if err != nil {
 		defer p.release()
-		err = c.failure(req.Context(), p, c.unreachable(err))
+		cause := Unreachable
+		if reached.connection.Load() {
+			cause = Broken // The connection may still be open.
+		}
+		err = p.failure(req.Context(), cause, c.unreachable(err))
+		if CauseOf(err) != "" {
+			p.watchFailed(to.watch)
+		}
 		// The user's own Transport may not report its connections.
 		if CauseOf(err) == Stalled && !reached.connection.Load() && c.config.Transport == nil {
 			err = &Error{Cause: Stalled, Err: fmt.Errorf("no connection to %s: %w", c.Server(), err), Unsent: true}
@@ -227,7 +254,7 @@ func (c *Client) send(req *http.Request, http1 bool) (*http.Response, *pool, err
 		return nil, nil, err
 	}
 	if resp.StatusCode == http.StatusUnauthorized {
-		c.replace(p, minPoolAge) // A new connection presents the current certificate.
+		p.failed(Unauthorized) // A new connection presents the current certificate.
 	}
 	return resp, p, nil
 }
@@ -245,48 +272,18 @@ func (c *Client) url(path, escaped, query string) *url.URL {
 	}
 }
 
-// failure returns err, unless ctx caused it.
-func (c *Client) failure(ctx context.Context, p *pool, err *Error) error {
+// failure returns err, unless ctx caused it. For the pool, err is of the given class.
+func (p *pool) failure(ctx context.Context, class Cause, err *Error) error {
 	cause := context.Cause(ctx)
 	switch {
 	case cause == nil:
-		c.replace(p, minPoolAge)
+		p.failed(class)
 		return err
 	case CauseOf(cause) == Stalled:
-		c.replace(p, 0)
+		p.failed(Stalled)
 		if errors.Is(err, errPluginHangs) {
 			return Errorf(Stalled, "%w, as %w", cause, errPluginHangs)
 		}
 	}
 	return cause
-}
-
-// minPoolAge is the age below which a failure does not replace the connections:
-// many streams that fail together must not each cause a handshake.
-const minPoolAge = time.Second
-
-// replace stops new requests from using p. Those in progress may be healthy, and
-// go on.
-func (c *Client) replace(p *pool, minAge time.Duration) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.pools[p.http1] == p && time.Since(p.created) >= minAge {
-		delete(c.pools, p.http1)
-		p.release()
-	}
-}
-
-func (c *Client) acquire(http1 bool) (*pool, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	p := c.pools[http1]
-	if p == nil {
-		var err error
-		if p, err = newPool(c.config, c.plugin, http1, c.maxSilence); err != nil {
-			return nil, err
-		}
-		c.pools[http1] = p
-	}
-	p.users.Add(1)
-	return p, nil
 }

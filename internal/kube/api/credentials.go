@@ -67,6 +67,6 @@ func (c *Client) Renewed(refused *Error) bool {
 	if refused.credentials == 0 || fingerprint(c.config, token) == refused.credentials {
 		return false
 	}
-	c.Redial(0)
+	c.Close()
 	return true
 }

@@ -23,7 +23,7 @@ func (c *Client) RoundTrip(req *http.Request) (*http.Response, error) {
 		out.Body = io.NopCloser(strings.NewReader(""))
 	}
 
-	resp, p, err := c.send(out, upgrade) // HTTP/2 has no upgrades.
+	resp, p, err := c.send(out, route{http1: upgrade}) // HTTP/2 has no upgrades.
 	if err != nil {
 		return nil, err
 	}

@@ -17,7 +17,7 @@ import (
 	"k8s.io/client-go/util/connrotation"
 )
 
-// pool is one generation of connections. net/http cannot be told to stop using
+// pool is one HTTP/2 connection, or any number of HTTP/1.1 connections. net/http cannot be told to stop using
 // an HTTP/2 connection that is still busy, so to dial again is to make a new
 // pool, which also reads the CA and the client certificate again. client-go's
 // own transports cannot be used: they are shared by the whole program.
@@ -26,10 +26,7 @@ type pool struct {
 	created time.Time
 	next    http.RoundTripper
 	close   func()
-
-	// users counts the requests in progress, and the Client while this pool is
-	// current. The last user closes the connections.
-	users atomic.Int32
+	usage
 
 	plugin *plugin // nil unless next runs one
 
@@ -38,6 +35,8 @@ type pool struct {
 }
 
 func newPool(config *rest.Config, plugin *plugin, http1 bool, maxSilence time.Duration) (*pool, error) {
+	config = new(*config)
+	config.Dial = withKeepAlive(config.Dial, maxSilence) // A credential plugin wraps it, and hides the socket.
 	tc, err := config.TransportConfig()
 	if err != nil {
 		return nil, err
@@ -53,7 +52,6 @@ func newPool(config *rest.Config, plugin *plugin, http1 bool, maxSilence time.Du
 		dialing: make(chan struct{}, 1),
 	}
 	p.unshared.Store(http1)
-	p.users.Store(1)
 
 	base := tc.Transport
 	if base != nil {
@@ -66,6 +64,25 @@ func newPool(config *rest.Config, plugin *plugin, http1 bool, maxSilence time.Du
 		return nil, err
 	}
 	return p, nil
+}
+
+type dialFunc = func(ctx context.Context, network, address string) (net.Conn, error)
+
+// withKeepAlive lets the kernel find a dead connection in a third of maxSilence, since
+// HTTP/1.1 has no pings. dial may be nil.
+func withKeepAlive(dial dialFunc, maxSilence time.Duration) dialFunc {
+	if dial == nil {
+		dial = (&net.Dialer{Timeout: maxSilence}).DialContext
+	}
+	interval := max((maxSilence / 15).Truncate(time.Second), time.Second)
+	return func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := dial(ctx, network, address)
+		if socket, ok := conn.(*net.TCPConn); ok && err == nil {
+			// Where the system lacks these settings, the watch's timeout finds it later.
+			_ = socket.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: 2 * interval, Interval: interval, Count: 3})
+		}
+		return conn, err
+	}
 }
 
 // streamBuffer is how much of one response is held while its handler is busy.
@@ -84,13 +101,9 @@ func newTransport(tc *transport.Config, http1 bool, maxSilence time.Duration) (_
 		tlsConfig.NextProtos = nil // net/http fills it in from protocols.
 	}
 
-	dial := (&net.Dialer{Timeout: maxSilence}).DialContext
-	if tc.DialHolder != nil {
-		dial = tc.DialHolder.Dial
-	}
 	// net/http lets a dial outlive the request that began it.
 	life, end := context.WithCancel(context.Background())
-	dialer := connrotation.NewDialer(dial)
+	dialer := connrotation.NewDialer(tc.DialHolder.Dial)
 	t := &http.Transport{
 		DialContext: func(_ context.Context, network, address string) (net.Conn, error) {
 			conn, err := dialer.DialContext(life, network, address)
@@ -116,12 +129,6 @@ func newTransport(tc *transport.Config, http1 bool, maxSilence time.Duration) (_
 		t.Proxy = utilnet.NewProxierWithNoProxyCIDR(http.ProxyFromEnvironment)
 	}
 	return t, func() { end(); t.CloseIdleConnections(); dialer.CloseAll() }, nil
-}
-
-func (p *pool) release() {
-	if p.users.Add(-1) == 0 {
-		p.close()
-	}
 }
 
 // dialWait is how long a request may try to connect before the next one does too.

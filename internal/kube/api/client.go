@@ -36,9 +36,8 @@ type Client struct {
 	maxSilence time.Duration
 	pace       *rate.Limiter
 	budget     *Budget
-	token      tokenFile
-	plugin     *plugin // nil without one
 	pools      pools
+	authorizer
 
 	watchNotFound atomic.Pointer[time.Time] // when a watch last got a 404
 }
@@ -62,29 +61,32 @@ func ServerURL(config *rest.Config) (*url.URL, error) {
 // New reads the files that config names, and fails if it cannot be used. Dead
 // connections are noticed within a third of maxSilence.
 func New(config *rest.Config, maxSilence time.Duration) (*Client, error) {
-	server, err := ServerURL(config)
+	return NewLogin(rest.CopyConfig(config), nil, maxSilence).NewClient(maxSilence)
+}
+
+// NewClient is [New] for a client that shares the Login with others.
+func (l *Login) NewClient(maxSilence time.Duration) (*Client, error) {
+	server, err := ServerURL(l.first)
+	if err == nil {
+		err = l.Check()
+	}
 	if err != nil {
 		return nil, err
 	}
 	c := &Client{
-		config:     rest.CopyConfig(config),
+		config:     new(*l.first),
 		server:     server,
 		maxSilence: maxSilence,
 		pace:       rate.NewLimiter(paceRate, paceBurst),
 		budget:     newBudget(maxSilence),
-		token:      tokenFile{path: config.BearerTokenFile, last: config.BearerToken},
+		authorizer: authorizer{login: l},
 		pools:      pools{maxSilence: maxSilence, retirements: map[Cause]*rate.Limiter{}},
 	}
-	c.pools.create = func(http1 bool) (*pool, error) { return newPool(c.config, c.plugin, http1, maxSilence) }
+	c.pools.create = func(http1 bool) (*pool, error) { return newPool(c.transportConfig(), http1, maxSilence) }
 	if c.config.UserAgent == "" {
 		c.config.UserAgent = rest.DefaultKubernetesUserAgent() + " steadywatch"
 	}
-	if config.ExecProvider != nil || config.AuthProvider != nil {
-		c.plugin = new(plugin)
-	}
-	if _, err := c.token.read(); err != nil {
-		return nil, err
-	}
+	c.tls.Store(new(l.last().tls))
 	p, err := c.pools.acquire(route{})
 	if err != nil {
 		return nil, fmt.Errorf("unusable client configuration: %w", err)
@@ -98,9 +100,11 @@ func (c *Client) Server() string {
 	return (&url.URL{Scheme: c.server.Scheme, Host: c.server.Host, Path: c.server.Path}).String()
 }
 
-// Close ends each connection as soon as no request is using it. Later requests dial again,
-// and read the certificates again.
-func (c *Client) Close() { c.pools.retireAll(0, true) }
+// Close ends each connection as soon as no request is using it. Later requests dial again.
+func (c *Client) Close() {
+	c.stopPolling()
+	c.pools.retireAll(0, true)
+}
 
 // Redial makes later requests use new connections, unless the present ones are
 // younger than minAge. The caller must limit how often it does so.
@@ -166,9 +170,8 @@ func (c *Client) Do(ctx context.Context, r Request) (*Response, error) {
 	if r.ETag != "" {
 		req.Header.Set("If-None-Match", r.ETag)
 	}
-	token := c.token.authorize(req)
 	to, began := routeOf(r), time.Now()
-	resp, p, err := c.send(req.WithContext(ctx), to) //nolint:bodyclose // Response.Close does.
+	resp, p, used, err := c.send(req.WithContext(ctx), to) //nolint:bodyclose // Response.Close does.
 	if err != nil {
 		return nil, err
 	}
@@ -190,13 +193,10 @@ func (c *Client) Do(ctx context.Context, r Request) (*Response, error) {
 
 	defer response.Close()
 	refused := responseError(resp)
-	if refused.Cause == Unauthorized {
-		refused.credentials = fingerprint(c.config, token)
-	}
 	if refused.Cause == ServerError || refused.Cause == NotFound && !c.expectsNotFound(r) {
 		p.failed(refused.Cause)
 	}
-	return nil, refused
+	return nil, used.mark(refused)
 }
 
 // expectsNotFound reports whether a 404 is the normal answer to a search for a resource that
@@ -230,10 +230,14 @@ func (c *Client) Get(ctx context.Context, r Request, timeout time.Duration, read
 }
 
 // send makes one attempt. If it succeeds, the caller must release the pool.
-func (c *Client) send(req *http.Request, to route) (*http.Response, *pool, error) {
+func (c *Client) send(req *http.Request, to route) (*http.Response, *pool, sentWith, error) {
+	used, err := c.authorize(req)
+	if err != nil {
+		return nil, nil, used, err
+	}
 	p, err := c.pools.acquire(to)
 	if err != nil {
-		return nil, nil, c.unreachable(err)
+		return nil, nil, used, c.unreachable(err)
 	}
 	var reached progress
 	resp, err := p.roundTrip(req, &reached)
@@ -251,12 +255,13 @@ func (c *Client) send(req *http.Request, to route) (*http.Response, *pool, error
 		if CauseOf(err) == Stalled && !reached.connection.Load() && c.config.Transport == nil {
 			err = &Error{Cause: Stalled, Err: fmt.Errorf("no connection to %s: %w", c.Server(), err), Unsent: true}
 		}
-		return nil, nil, err
+		return nil, nil, used, used.mark(err)
 	}
 	if resp.StatusCode == http.StatusUnauthorized {
-		p.failed(Unauthorized) // A new connection presents the current certificate.
+		used.refused()
+		p.failed(Unauthorized) // Another backend may accept the credentials.
 	}
-	return resp, p, nil
+	return resp, p, used, nil
 }
 
 func (c *Client) unreachable(err error) *Error {
@@ -281,9 +286,6 @@ func (p *pool) failure(ctx context.Context, class Cause, err *Error) error {
 		return err
 	case CauseOf(cause) == Stalled:
 		p.failed(Stalled)
-		if errors.Is(err, errPluginHangs) {
-			return Errorf(Stalled, "%w, as %w", cause, errPluginHangs)
-		}
 	}
 	return cause
 }

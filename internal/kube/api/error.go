@@ -57,8 +57,6 @@ type Error struct {
 	// Header and Body are the answer as it came, if it had a status of its own.
 	Header http.Header
 	Body   []byte
-
-	credentials uint64 // those that a 401 refused
 }
 
 // Errorf returns a failure that the client itself has noticed.

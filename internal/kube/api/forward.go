@@ -16,14 +16,13 @@ func (c *Client) RoundTrip(req *http.Request) (*http.Response, error) {
 	out := req.Clone(req.Context())
 	out.URL, out.Host = c.url(req.URL.Path, req.URL.EscapedPath(), req.URL.RawQuery), ""
 	out.Header.Del("Authorization")
-	c.token.authorize(out)
 	if upgrade && out.Method == http.MethodGet && (out.Body == nil || out.Body == http.NoBody) {
 		// A WebSocket's exec is a GET, which net/http would send again if a used
 		// connection broke. It never does so with a body that it cannot rewind.
 		out.Body = io.NopCloser(strings.NewReader(""))
 	}
 
-	resp, p, err := c.send(out, route{http1: upgrade}) // HTTP/2 has no upgrades.
+	resp, p, _, err := c.send(out, route{http1: upgrade}) // HTTP/2 has no upgrades.
 	if err != nil {
 		return nil, err
 	}

@@ -1,57 +1,223 @@
 package api
 
 import (
+	"context"
 	"errors"
-	"net/http"
-	"sync/atomic"
+	"fmt"
+	"reflect"
+	"sync"
+	"time"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/steadywatch/steadywatch/internal/support/backoff"
 )
 
 var errPluginHangs = errors.New("the credential plugin has not answered")
 
-// plugin guards against a credential plugin that hangs. client-go runs one under a
-// lock and without a context, so a request can only stop waiting for it. See
-// https://github.com/kubernetes/client-go/blob/v0.34.0/plugin/pkg/client/auth/exec/exec.go#L381
+// maxRuns limits the runs of a plugin that have not ended. client-go cannot stop one.
+const maxRuns = 3
+
+// plugin runs an exec plugin or an auth provider once for all requests, outside any of
+// them, so that a result which comes late is still used.
 type plugin struct {
-	// blocked is closed when the last request that was given up has returned. Later ones wait
-	// for that, or each retry would leave a goroutine at the lock.
-	blocked atomic.Pointer[chan struct{}]
+	login  *Login
+	config *rest.Config
+
+	mu       sync.Mutex
+	provider *provider
+	done     chan struct{} // closed when the present run ends; nil between runs
+	began    time.Time     // of the newest run
+	runs     int           // those that have not ended
+	missed   bool          // a request has stopped waiting for the present run
+
+	issued    *issued
+	err       error     // of the last run
+	failures  int       // in a row
+	notBefore time.Time // until then, issued or err is the answer
+
+	stale     bool // the server has refused issued
+	refusals  int  // of results, with no long pause between them
+	refusedAt time.Time
 }
 
-// roundTrip returns when the request's context ends, even if next does not.
-func (p *plugin) roundTrip(next http.RoundTripper, req *http.Request, reached *progress) (*http.Response, error) {
-	ctx := req.Context()
-	if returned := p.blocked.Load(); returned != nil {
-		select {
-		case <-*returned:
-		case <-ctx.Done():
-			return nil, errPluginHangs
-		}
-	}
+func newPlugin(login *Login, config *rest.Config, data tlsData) (*plugin, error) {
+	p := &plugin{login: login, config: new(*config)}
+	data.applyTo(&p.config.TLSClientConfig)
+	var err error
+	// client-go would go on with the old tokens of an auth provider.
+	p.provider, err = newProvider(p.config, config.AuthProvider != nil && !reflect.DeepEqual(config.AuthProvider, login.first.AuthProvider))
+	return p, err
+}
 
-	type result struct {
-		resp *http.Response
-		err  error
+// serves reports whether config names the same plugin. The oidc provider writes each new
+// token to the kubeconfig, which is no change.
+func (p *plugin) serves(config *rest.Config) bool {
+	if reflect.DeepEqual(config.ExecProvider, p.config.ExecProvider) && reflect.DeepEqual(config.AuthProvider, p.config.AuthProvider) {
+		return true
 	}
-	done, returned := make(chan result), make(chan struct{})
-	go func() {
-		defer close(returned)
-		resp, err := next.RoundTrip(req)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return config.AuthProvider != nil && p.issued != nil && p.issued.header.Get("Authorization") == "Bearer "+config.AuthProvider.Config["id-token"]
+}
+
+// hangsAfter is how long a run may take before it counts as hanging.
+func (p *plugin) hangsAfter() time.Duration { return 4 * p.login.maxSilence }
+
+// replaceable reports whether a new provider can take over from the present one.
+func (p *plugin) replaceable() bool { return p.config.ExecProvider != nil && !p.login.shared.Load() }
+
+// get returns the plugin's credentials, or nothing if changed is closed first. Its error is
+// an [*Error], or ctx's cause.
+func (p *plugin) get(ctx context.Context, changed <-chan struct{}) (*issued, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for done := p.start(); done != nil && !isClosed(done); {
+		p.mu.Unlock()
 		select {
-		case done <- result{resp, err}:
+		case <-done:
+		case <-changed:
 		case <-ctx.Done():
-			if err == nil {
-				_ = resp.Body.Close()
-			}
+		case <-time.After(p.login.maxSilence):
 		}
-	}()
-	select {
-	case r := <-done:
-		return r.resp, r.err
-	case <-ctx.Done():
-		if reached.transport.Load() {
-			return nil, ctx.Err()
+		p.mu.Lock()
+		switch cause := context.Cause(ctx); {
+		case isClosed(done):
+		case isClosed(changed):
+			return nil, nil
+		case CauseOf(cause) == Stalled:
+			p.missed = true
+			return nil, &Error{Cause: Stalled, Err: fmt.Errorf("%w, as %w", cause, errPluginHangs), Unsent: true}
+		case errors.Is(cause, context.DeadlineExceeded):
+			return nil, fmt.Errorf("%w, as %w", cause, errPluginHangs)
+		case cause != nil:
+			return nil, cause
+		default:
+			p.start()
 		}
-		p.blocked.Store(&returned)
-		return nil, errPluginHangs
 	}
+	if p.err != nil {
+		return nil, Errorf(Unreachable, "the credential plugin has failed: %w", p.err)
+	}
+	return p.issued, nil
+}
+
+// retry starts the run that failed requests are waiting for, if one is due.
+func (p *plugin) retry() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.done != nil || p.err != nil || p.stale && p.refusals == 1 {
+		p.start()
+	}
+}
+
+// start begins a run if one is due, and returns p.done. It needs p.mu.
+func (p *plugin) start() <-chan struct{} {
+	switch {
+	case p.done == nil && time.Now().Before(p.notBefore):
+		return nil
+	case p.done == nil:
+		p.done = make(chan struct{})
+	case time.Since(p.began) >= p.hangsAfter() && p.runs < maxRuns && p.replaceable() && !mayPrompt(p.config.ExecProvider):
+		p.replaceProvider() // The present one holds its lock.
+	default:
+		return p.done
+	}
+	var refused *issued
+	if p.stale {
+		refused = p.issued
+	}
+	p.began = time.Now()
+	p.runs++
+	go p.run(p.provider, refused, p.done)
+	return p.done
+}
+
+func (p *plugin) replaceProvider() {
+	if next, err := newProvider(p.config, true); err == nil { // The same configuration has worked before.
+		p.provider = next
+	}
+}
+
+func (p *plugin) run(from *provider, refused *issued, done chan struct{}) {
+	began := time.Now()
+	got, err := from.ask(refused)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.runs--
+	if done != p.done && (err != nil || p.err == nil) {
+		return // Another run has answered first, and this one is no better.
+	}
+	if err != nil {
+		p.err = err
+		p.failures++
+		p.notBefore = time.Now().Add(p.delay(p.failures))
+	} else {
+		p.accept(got, refused != nil, time.Since(began))
+		if done != p.done || p.runs > 0 {
+			p.provider = from // It has the result, and any other may hang.
+		}
+	}
+	if p.done != nil {
+		close(p.done)
+		p.done = nil
+	}
+}
+
+// accept needs p.mu.
+func (p *plugin) accept(got *issued, afterRefusal bool, took time.Duration) {
+	differs := !reflect.DeepEqual(got, p.issued)
+	if p.err != nil || p.missed || differs && p.stale && p.refusals == 1 {
+		p.login.announce(func(*loginState) {})
+	}
+	if differs || afterRefusal {
+		p.issued, p.stale = got, false
+	}
+	p.err, p.failures, p.missed = nil, 0, false
+	if !p.stale {
+		// A plugin whose results have already expired must not run all the time.
+		p.notBefore = time.Now().Add(min(10*took, time.Second))
+	}
+}
+
+// refused records a 401 for what the plugin gave. The first one makes it run again at once.
+func (p *plugin) refused(what *issued) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if what != p.issued || p.stale {
+		return
+	}
+	if time.Since(p.refusedAt) > max(p.hangsAfter(), 2*time.Minute) {
+		p.refusals = 0
+	}
+	p.refusals++
+	p.stale, p.refusedAt, p.notBefore = true, time.Now(), time.Time{}
+	if p.refusals > 1 {
+		p.notBefore = time.Now().Add(p.delay(p.refusals - 1))
+	}
+	if p.refusals == 2 && p.replaceable() {
+		// If the run after a 401 fails, client-go only logs that, and gives the old result
+		// again. A new provider has no old result, and returns the failure.
+		p.replaceProvider()
+	}
+}
+
+// delay begins at about a second.
+func (p *plugin) delay(n int) time.Duration { return backoff.Delay(n+4, p.login.maxSilence) }
+
+// problem reports a plugin that hangs and will not be run again.
+func (p *plugin) problem() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.done != nil || p.login.shared.Load() { // Another client's run may hang, unseen.
+		p.start()
+	}
+	limit := maxRuns * p.hangsAfter()
+	if p.runs == maxRuns {
+		limit = p.hangsAfter()
+	}
+	if p.done == nil || time.Since(p.began) < limit {
+		return nil
+	}
+	return fmt.Errorf("%w for %v, and only a restart can run it again", errPluginHangs, time.Since(p.began).Round(time.Second))
 }

@@ -19,7 +19,7 @@ import (
 
 // pool is one HTTP/2 connection, or any number of HTTP/1.1 connections. net/http cannot be told to stop using
 // an HTTP/2 connection that is still busy, so to dial again is to make a new
-// pool, which also reads the CA and the client certificate again. client-go's
+// pool. client-go's
 // own transports cannot be used: they are shared by the whole program.
 type pool struct {
 	http1   bool
@@ -28,27 +28,21 @@ type pool struct {
 	close   func()
 	usage
 
-	plugin *plugin // nil unless next runs one
-
 	dialing  chan struct{} // held by the request that may connect now
 	unshared atomic.Bool   // each request needs its own connection, or none
 }
 
-func newPool(config *rest.Config, plugin *plugin, http1 bool, maxSilence time.Duration) (*pool, error) {
+func newPool(config *rest.Config, http1 bool, maxSilence time.Duration) (*pool, error) {
 	config = new(*config)
-	config.Dial = withKeepAlive(config.Dial, maxSilence) // A credential plugin wraps it, and hides the socket.
+	config.Dial = withKeepAlive(config.Dial, maxSilence)
 	tc, err := config.TransportConfig()
 	if err != nil {
 		return nil, err
-	}
-	if tc.BearerTokenFile != "" {
-		tc.BearerToken, tc.BearerTokenFile = "", "" // See tokenFile.
 	}
 	p := &pool{
 		http1:   http1,
 		created: time.Now(),
 		close:   func() {},
-		plugin:  plugin,
 		dialing: make(chan struct{}, 1),
 	}
 	p.unshared.Store(http1)
@@ -136,7 +130,6 @@ const dialWait = 250 * time.Millisecond
 
 // progress says how far a request has come.
 type progress struct {
-	transport  atomic.Bool // it has passed the credential plugin
 	connection atomic.Bool
 }
 
@@ -164,14 +157,9 @@ func (p *pool) roundTrip(req *http.Request, reached *progress) (resp *http.Respo
 		}
 	}
 	req = req.WithContext(httptrace.WithClientTrace(req.Context(), &httptrace.ClientTrace{
-		GetConn: func(string) { reached.transport.Store(true) },
 		GotConn: func(httptrace.GotConnInfo) { reached.connection.Store(true); yield() },
 	}))
-	if p.plugin != nil {
-		resp, err = p.plugin.roundTrip(p.next, req, reached)
-	} else {
-		resp, err = p.next.RoundTrip(req)
-	}
+	resp, err = p.next.RoundTrip(req)
 	if err == nil && resp.ProtoMajor == 1 {
 		p.unshared.Store(true)
 	}

@@ -1,0 +1,177 @@
+package api
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/client-go/rest"
+)
+
+// pollFor is how long the files are polled after the last call of CredentialsChanged.
+const pollFor = 20 * time.Minute
+
+// authorizer is the part of a [Client] that uses its [Login].
+type authorizer struct {
+	login *Login
+
+	switching sync.Mutex              // held until no new request can get a connection with older data
+	tls       atomic.Pointer[tlsData] // for new connections
+
+	polling   sync.Mutex
+	poll      *time.Timer     // nil while no failed request waits
+	awaited   <-chan struct{} // what the last of them waits for
+	pollUntil time.Time
+}
+
+// Login returns what the client takes its credentials from.
+func (c *Client) Login() *Login { return c.login }
+
+// transportConfig returns the configuration for new connections. It has no credentials
+// that go into a header, since authorize adds those.
+func (c *Client) transportConfig() *rest.Config {
+	config := *c.config
+	config.BearerToken, config.BearerTokenFile, config.Username, config.Password = "", "", "", ""
+	config.ExecProvider, config.AuthProvider = nil, nil
+	c.tls.Load().applyTo(&config.TLSClientConfig)
+	return &config
+}
+
+// sentWith says which credentials a request had.
+type sentWith struct {
+	loginState
+	issued *issued // nil without a plugin
+}
+
+// authorize gives req the current credentials, and makes sure that its connection will
+// have them too. Its error is an [*Error], or the cause of req's context.
+func (c *Client) authorize(req *http.Request) (sentWith, error) {
+	used := sentWith{loginState: c.login.current()}
+	for used.plugin != nil {
+		var err error
+		used.issued, err = used.plugin.get(req.Context(), used.changed)
+		if !isClosed(used.changed) {
+			if err != nil {
+				return used, used.mark(err)
+			}
+			maps.Copy(req.Header, used.issued.header.Clone())
+			if used.issued.certificate != "" {
+				used.tls.certificate, used.tls.key = used.issued.certificate, used.issued.key
+			}
+			break
+		}
+		used = sentWith{loginState: c.login.last()}
+	}
+	if used.authorization != "" {
+		req.Header.Set("Authorization", used.authorization)
+	}
+
+	c.switching.Lock()
+	defer c.switching.Unlock()
+	if *c.tls.Load() != used.tls {
+		c.tls.Store(new(used.tls))
+		c.pools.retireAll(0, true)
+	}
+	return used, nil
+}
+
+// refused records a 401.
+func (s sentWith) refused() {
+	if s.plugin != nil {
+		s.plugin.refused(s.issued)
+	}
+}
+
+// credentialsError is a failure that other credentials, or another authority, may mend.
+type credentialsError struct {
+	error
+	changed <-chan struct{}
+}
+
+func (e *credentialsError) Unwrap() error { return e.error }
+
+// mark prepares a request's failure for [Client.CredentialsChanged], and adds why newer
+// credentials were not used.
+func (s sentWith) mark(err error) error {
+	failure, ok := err.(*Error) //nolint:errorlint // Any other is the cause of a context.
+	if !ok {
+		return err
+	}
+	switch dial, _ := errors.AsType[*net.OpError](err); {
+	case failure.Cause == Unauthorized, failure.Cause == Forbidden, errors.Is(err, errPluginHangs):
+	case failure.Cause == Unreachable && (dial == nil || dial.Op != "dial"):
+		// In TLS 1.3, a refused certificate can look like any other broken connection.
+	default:
+		return err
+	}
+	marked := *failure
+	if s.notUsed != nil {
+		marked.Err = fmt.Errorf("%w; the changed configuration is not used: %s", marked.Err, s.notUsed.Error())
+	}
+	marked.Err = &credentialsError{marked.Err, s.changed}
+	return &marked
+}
+
+// CredentialsChanged returns a channel that is closed once the credentials or the authority
+// differ from those that the failed request used. It returns nil for a failure that new ones
+// cannot mend, and if the server has asked for a pause.
+//
+// One timer polls the files for all callers. A plugin that makes a new token at each run
+// would wake them all each time, so only its first one after a refusal or a failure counts.
+func (c *Client) CredentialsChanged(refused *Error) <-chan struct{} {
+	if refused == nil || refused.RetryAfter > 0 {
+		return nil
+	}
+	marked, ok := errors.AsType[*credentialsError](refused)
+	if !ok {
+		return nil
+	}
+	if !isClosed(marked.changed) && c.login.mayChange() {
+		c.polling.Lock()
+		defer c.polling.Unlock()
+		c.awaited, c.pollUntil = marked.changed, time.Now().Add(pollFor)
+		if c.poll == nil {
+			c.poll = time.AfterFunc(0, c.pollOnce)
+		}
+	}
+	return marked.changed
+}
+
+func (c *Client) pollOnce() {
+	if p := c.login.current().plugin; p != nil {
+		p.retry()
+	}
+	c.polling.Lock()
+	defer c.polling.Unlock()
+	if c.poll == nil || isClosed(c.awaited) || time.Now().After(c.pollUntil) {
+		c.poll = nil
+		return
+	}
+	c.poll.Reset(pollEvery)
+}
+
+func (c *Client) stopPolling() {
+	c.polling.Lock()
+	defer c.polling.Unlock()
+	if c.poll != nil {
+		c.poll.Stop()
+		c.poll = nil
+	}
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
+
+// Renewed reports whether the channel of [Client.CredentialsChanged] is closed.
+func (c *Client) Renewed(refused *Error) bool { return isClosed(c.CredentialsChanged(refused)) }

@@ -18,6 +18,7 @@ type jsonReader struct {
 	scanner
 	typ     metav1.TypeMeta
 	scratch []byte
+	page    Page   // of a list
 	columns []byte // of a Table
 	waiting []byte // a list's items, end to end, until it has named their type
 }
@@ -139,6 +140,8 @@ type jsonEvents struct {
 	*jsonReader
 	event Event
 }
+
+func (r *jsonEvents) Unread() []byte { return r.in.unread() }
 
 func (r *jsonEvents) Next() (*Event, error) {
 	i := r.space(0)

@@ -5,7 +5,6 @@ import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 // readList takes the members in any order: a custom resource's items come before
 // its kind and metadata.
 func (j *jsonReader) readList(each func(*Object) error) (Page, error) {
-	var page Page
 	var hasItems bool
 	j.members(j.space(0), func(name []byte, i int) int {
 		key := string(name)
@@ -14,11 +13,11 @@ func (j *jsonReader) readList(each func(*Object) error) (Page, error) {
 				return j.fail(errRepeated)
 			}
 			hasItems = true
-			return j.readItems(i, page, key == "rows", each)
+			return j.readItems(i, j.page, key == "rows", each)
 		}
 		var value span
 		if i = j.span(i, &value); j.err == nil {
-			j.describe(&page, key, j.bytes(value))
+			j.describe(&j.page, key, j.bytes(value))
 		}
 		return i
 	})
@@ -28,10 +27,10 @@ func (j *jsonReader) readList(each func(*Object) error) (Page, error) {
 	case !hasItems:
 		return Page{}, errNotList
 	}
-	if err := j.release(page.ItemType(), each); err != nil {
+	if err := j.release(j.page.ItemType(), each); err != nil {
 		return Page{}, err
 	}
-	return page, nil
+	return j.page, nil
 }
 
 func (j *jsonReader) describe(page *Page, name string, value []byte) {

@@ -116,16 +116,23 @@ type protoEvents struct {
 	event Event
 }
 
+func (r *protoEvents) Unread() []byte { return r.in.unread() }
+
 func (r *protoEvents) Next() (*Event, error) {
-	length, err := r.in.take(4)
+	const prefix = 4
+	frame, err := r.in.take(prefix)
 	if err != nil {
 		return nil, err
 	}
-	frame, err := r.in.frame(uint64(binary.BigEndian.Uint32(length)))
-	if err != nil {
+	length := binary.BigEndian.Uint32(frame)
+	if length > MaxFrame {
+		return nil, ErrTooLarge
+	}
+	r.in.skip(-prefix) // The length stays unread until the whole frame is there.
+	if frame, err = r.in.take(prefix + int(length)); err != nil {
 		return nil, err
 	}
-	if err := r.parse(frame); err != nil {
+	if err := r.parse(frame[prefix:]); err != nil {
 		return nil, err
 	}
 	return &r.event, r.event.check()

@@ -80,6 +80,7 @@ func (l *protoList) readItems(size uint64, each func(*Object) error) error {
 			if meta.Unmarshal(value) != nil {
 				return errProto
 			}
+			l.page.ResourceVersion, l.page.Continue = meta.ResourceVersion, meta.Continue
 		case listItems:
 			item.Body, l.lastItem = value, l.in.offset
 			if err := identifyProto(&item); err != nil {
@@ -90,7 +91,6 @@ func (l *protoList) readItems(size uint64, each func(*Object) error) error {
 			}
 		}
 	}
-	l.page.ResourceVersion, l.page.Continue = meta.ResourceVersion, meta.Continue
 	return nil
 }
 

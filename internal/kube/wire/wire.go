@@ -92,6 +92,9 @@ type Event struct {
 type EventReader interface {
 	// Next returns io.EOF only if the stream ended between two events.
 	Next() (*Event, error)
+
+	// Unread returns the bytes that have been read and not returned. They begin with an event.
+	Unread() []byte
 }
 
 // NewEventReader reads a watch. JSON objects that lack apiVersion or kind get
@@ -124,16 +127,7 @@ func (p Page) ItemType() metav1.TypeMeta {
 // apiVersion or kind get them from typ or, if that has no kind, from the list.
 // They wait for a list that names its type last, up to [MaxFrame] bytes of them.
 func ReadList(r io.Reader, f Format, typ metav1.TypeMeta, each func(*Object) error) (Page, error) {
-	checked := func(o *Object) error {
-		if len(o.Name) == 0 {
-			return malformed("a list item has no name")
-		}
-		return each(o)
-	}
-	if f == Protobuf {
-		return (&protoList{in: buffer{r: r}}).read(checked)
-	}
-	return newJSONReader(r, typ).readList(checked)
+	return NewListReader(r, f, typ).Read(each)
 }
 
 // DecodeStatus decodes a response body that may be a Status.

@@ -90,7 +90,7 @@ func (h *Healer) core() *proxy.Healer { return (*proxy.Healer)(h) }
 // Impersonate, but one with other credentials needs a Healer of its own.
 func (h *Healer) Config() *rest.Config {
 	config := rest.CopyConfig(h.core().Upstream())
-	config.Wrap(h.core().Wrap)
+	config.Wrap(h.core().Wrapper())
 	return config
 }
 
@@ -120,7 +120,7 @@ func (h *Healer) Stats() []Stats {
 }
 
 // Handler serves the routes of [Watcher.Handler]. /livez fails while an expected
-// watch is abandoned, and after Close.
+// watch is abandoned or the credential plugin hangs, and after Close.
 func (h *Healer) Handler() http.Handler {
 	problems := func() (all []string) {
 		if h.core().Closed() {
@@ -129,7 +129,7 @@ func (h *Healer) Handler() http.Handler {
 		for _, s := range h.core().Abandoned() {
 			all = append(all, s.Err.Error())
 		}
-		return all
+		return append(all, h.core().Cluster().Problems()...)
 	}
 	return health.Handler(problems, func() []health.Stream { return healthOf(h.Status()) })
 }

@@ -124,8 +124,8 @@ func (s *Status) addFailure(since time.Time, err error) {
 }
 
 // Handler serves three routes. /readyz fails while any stream is not live.
-// /livez fails only for what a restart can fix: a stuck handler or Store, or a
-// Run that has returned. The body of each failure says why. /statusz is
+// /livez fails only for what a restart can fix: a stuck handler, Store or credential
+// plugin, or a Run that has returned. The body of each failure says why. /statusz is
 // [Watcher.Status] as JSON.
 func (w *Watcher[T]) Handler() http.Handler {
 	return health.Handler(w.problems, func() []health.Stream { return healthOf(w.Status()) })
@@ -142,7 +142,7 @@ func (w *Watcher[T]) problems() []string {
 	if _, err := r.dispatcher.Stuck(); err != nil {
 		return []string{err.Error()}
 	}
-	return nil
+	return w.cluster.Problems()
 }
 
 func healthOf(all []Status) []health.Stream {

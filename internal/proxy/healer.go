@@ -154,5 +154,8 @@ func (h *Healer) Counters() *stream.CounterTable { return &h.counters }
 // Upstream returns the configuration that the Healer was made with.
 func (h *Healer) Upstream() *rest.Config { return h.config.Cluster.Config }
 
+// Cluster returns the cluster that the Healer was made with.
+func (h *Healer) Cluster() *kube.Cluster { return h.config.Cluster }
+
 // resourceOf is the resource that a request is counted under.
 func resourceOf(c *clientRequest) schema.GroupResource { return c.selection.Resource.GroupResource() }

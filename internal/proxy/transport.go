@@ -7,9 +7,12 @@ import (
 	"strconv"
 )
 
-// Wrap returns a transport that serves lists and watches itself, in process, and
-// gives all else to next.
-func (h *Healer) Wrap(next http.RoundTripper) http.RoundTripper { return &transport{h, next} }
+// Wrapper is for clients in this process. Its transport serves lists and watches itself,
+// and gives all else to next.
+func (h *Healer) Wrapper() func(next http.RoundTripper) http.RoundTripper {
+	h.client.Login().SharePlugin()
+	return func(next http.RoundTripper) http.RoundTripper { return &transport{h, next} }
+}
 
 type transport struct {
 	healer *Healer

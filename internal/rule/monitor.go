@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/internal/kube"
 	"github.com/steadywatch/steadywatch/internal/rule/leader"
 	"github.com/steadywatch/steadywatch/internal/support/health"
 )
@@ -17,6 +18,7 @@ import (
 // [metrics.Source], and is safe for concurrent use.
 type Monitor struct {
 	failures *counter // of the conditions
+	cluster  *kube.Cluster
 	standby  *standby // nil without an election
 
 	mu       sync.Mutex
@@ -86,7 +88,7 @@ func (m *Monitor) Handler() http.Handler {
 		if w := m.watcher(); w != nil {
 			return w.Handler().(health.Routes)
 		}
-		return health.Handler(func() []string { return nil }, m.standby.problems)
+		return health.Handler(m.cluster.Problems, m.standby.problems)
 	}
 	mux := http.NewServeMux()
 	mux.HandleFunc("/", func(w http.ResponseWriter, req *http.Request) { routes().ServeHTTP(w, req) })

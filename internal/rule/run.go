@@ -32,7 +32,7 @@ func Run(ctx context.Context, cluster *steadywatch.Cluster, spec Spec) error {
 	running, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	r := &rule{Spec: spec, cluster: cluster, maxSilence: kube.Of(cluster).MaxSilence, cancel: cancel}
-	r.monitor = Monitor{failures: cmp.Or(r.Conditions.failures, new(counter)), outcomes: map[schema.GroupResource]*outcomes{}}
+	r.monitor = Monitor{cluster: kube.Of(cluster), failures: cmp.Or(r.Conditions.failures, new(counter)), outcomes: map[schema.GroupResource]*outcomes{}}
 
 	// With an election this worker never runs, but it finds mistakes in spec at once.
 	w, err := r.newWorker(nil)

@@ -14,6 +14,7 @@ import (
 	"github.com/steadywatch/steadywatch/internal/rule/leader"
 	"github.com/steadywatch/steadywatch/internal/support/backoff"
 	"github.com/steadywatch/steadywatch/internal/support/health"
+	"github.com/steadywatch/steadywatch/internal/support/outage"
 )
 
 // failuresToWarn is how many failures of a check in a row are worth a warning.
@@ -59,6 +60,7 @@ func (s *standby) stop() {
 
 func (s *standby) repeat(ctx context.Context, c check) {
 	var wait time.Duration
+	var failing outage.Tracker
 	for failures := 0; backoff.Sleep(ctx, wait) == nil; {
 		if e := s.election(); e.Holder == "" || e.Holder == e.Identity {
 			wait = 100 * time.Millisecond // This replica may be about to lead.
@@ -70,13 +72,13 @@ func (s *standby) repeat(ctx context.Context, c check) {
 		}
 		s.record(c.name, err)
 		if err == nil {
-			if failures >= failuresToWarn {
+			if _, log := failing.End(); log {
 				s.log.Info("standby check passes again", "check", c.name)
 			}
 			failures, wait = 0, backoff.Jitter(s.every)
 			continue
 		}
-		if failures++; failures == failuresToWarn {
+		if failures++; failures >= failuresToWarn && failing.FailWith("", err) {
 			s.log.Warn("standby could not take over", "check", c.name, "error", err)
 		}
 		wait = max(backoff.Delay(failures, s.every/6), api.RetryAfter(err))

@@ -52,7 +52,9 @@ func TestStandbyIsReadyOnlyWhileItKnowsThatItCouldWork(t *testing.T) {
 
 		failure.Store(new(errors.New("forbidden")))
 		after(33*time.Second, "pods: forbidden", 20)
-		after(10*time.Minute, "pods: forbidden", 245)
+		after(5*time.Minute, "pods: forbidden", 123)
+		failure.Store(new(errors.New("unauthorized")))
+		after(5*time.Minute, "pods: unauthorized", 123)
 		failure.Store(new(error))
 		after(5*time.Second, "", 1)
 
@@ -60,8 +62,8 @@ func TestStandbyIsReadyOnlyWhileItKnowsThatItCouldWork(t *testing.T) {
 		after(time.Minute, "pods: throttled", 1)
 		s.stop()
 		after(time.Hour, "pods: not checked yet", 0)
-		if text := log.String(); strings.Count(text, "could not take over") != 1 || strings.Count(text, "passes again") != 1 {
-			t.Errorf("the failure should be logged as it starts and ends:\n%s", text)
+		if text := log.String(); strings.Count(text, "could not take over") != 2 || strings.Count(text, "passes again") != 1 {
+			t.Errorf("the failure should be logged as it starts, changes and ends:\n%s", text)
 		}
 	})
 }

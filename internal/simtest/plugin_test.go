@@ -10,6 +10,7 @@ import (
 	"k8s.io/client-go/rest"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
+	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/internal/testkit"
 )
 
@@ -33,22 +34,45 @@ func (p hangingPlugin) RoundTrip(req *http.Request) (*http.Response, error) {
 	return p.next.RoundTrip(req)
 }
 
+func useHangingPlugin(c *cluster) hangingPlugin {
+	plugin := hangingPlugin{freed: make(chan struct{}), calls: new(atomic.Int32)}
+	c.config.AuthProvider = &clientcmdapi.AuthProviderConfig{Name: rand.Text()}
+	holds(c.t, rest.RegisterAuthProviderPlugin(c.config.AuthProvider.Name,
+		func(string, map[string]string, rest.AuthProviderConfigPersister) (rest.AuthProvider, error) {
+			return plugin, nil
+		}))
+	return plugin
+}
+
+// The program's own client waits for the plugin before its request reaches the Healer.
+func TestAHangingPluginFailsAHealersLivez(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		plugin := useHangingPlugin(c)
+		h := heal(c, "application/json", steadywatch.HealOptions{})
+		testkit.Equal(t, h.livez(), http.StatusOK, "/livez at first")
+		pass(12 * maxSilence)
+		testkit.Equal(t, h.livez(), http.StatusServiceUnavailable, "/livez")
+		close(plugin.freed)
+		pass(time.Second)
+		testkit.Equal(t, h.livez(), http.StatusOK, "/livez at the end")
+	})
+}
+
 func TestAHangingPluginIsNamedAndCollectsNoGoroutines(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
-		plugin := hangingPlugin{freed: make(chan struct{}), calls: new(atomic.Int32)}
-		c.config.AuthProvider = &clientcmdapi.AuthProviderConfig{Name: rand.Text()}
-		holds(t, rest.RegisterAuthProviderPlugin(c.config.AuthProvider.Name,
-			func(string, map[string]string, rest.AuthProviderConfigPersister) (rest.AuthProvider, error) {
-				return plugin, nil
-			}))
+		plugin := useHangingPlugin(c)
 		c.put("shop/a")
 		f := start(c, podOptions{}, nil)
+		pass(10 * maxSilence)
+		testkit.Equal(t, f.probe("/livez"), http.StatusOK, "/livez while the plugin may only be slow")
 		pass(time.Hour)
+		testkit.Equal(t, f.probe("/livez"), http.StatusServiceUnavailable, "/livez")
 		testkit.Mentions(t, f.status().Err, "credential plugin")
 		testkit.Equal(t, plugin.calls.Load(), 1, "requests in the plugin")
 
 		close(plugin.freed)
 		f.awaitSync(maxSilence)
 		f.expect("ADDED shop/a initial")
+		testkit.Equal(t, f.probe("/livez"), http.StatusOK, "/livez at the end")
 	})
 }

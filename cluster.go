@@ -43,6 +43,7 @@ func NewCluster(cfg *rest.Config, opts ClusterOptions) (*Cluster, error) {
 	c := new(Cluster)
 	inner := kube.Of(&c.handle)
 	inner.Config, inner.MaxSilence = rest.CopyConfig(cfg), cmp.Or(opts.MaxSilence, stream.DefaultMaxSilence)
+	inner.MaxSilenceSet = opts.MaxSilence != 0
 	if err := atLeast("MaxSilence", inner.MaxSilence, stream.LeastMaxSilence); err != nil {
 		return nil, err
 	}

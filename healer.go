@@ -61,12 +61,13 @@ func (c *Cluster) NewHealer(opts HealOptions) (*Healer, error) {
 		return nil, err
 	}
 	config := proxy.Config{
-		Cluster:      cluster,
-		MaxMemory:    opts.MaxMemory,
-		AbandonAfter: cmp.Or(opts.AbandonAfter, proxy.DefaultAbandonAfter),
-		MaxSilence:   cmp.Or(opts.MaxSilence, cluster.MaxSilence),
-		AuditEvery:   cmp.Or(opts.AuditEvery, stream.DefaultAuditEvery),
-		Logger:       cmp.Or(opts.Logger, slog.Default()),
+		Cluster:       cluster,
+		MaxMemory:     opts.MaxMemory,
+		AbandonAfter:  cmp.Or(opts.AbandonAfter, proxy.DefaultAbandonAfter),
+		MaxSilence:    cmp.Or(opts.MaxSilence, cluster.MaxSilence),
+		MaxSilenceSet: cluster.MaxSilenceSet || opts.MaxSilence != 0,
+		AuditEvery:    cmp.Or(opts.AuditEvery, stream.DefaultAuditEvery),
+		Logger:        cmp.Or(opts.Logger, slog.Default()),
 	}
 	if config.MaxMemory < 0 {
 		return nil, fmt.Errorf("MaxMemory is %d, and must not be negative", config.MaxMemory)

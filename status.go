@@ -58,6 +58,10 @@ type Status struct {
 	// LastProof is when the server last showed that it is serving the stream.
 	LastProof time.Time
 
+	// MaxSilence is how old LastProof may get while the stream is Live. It is
+	// [Options.MaxSilence] or, where that would cost too many requests, more.
+	MaxSilence time.Duration
+
 	// ResourceVersion is the position: the latest version that the stream has seen.
 	ResourceVersion string
 
@@ -101,7 +105,7 @@ func statusOf(s stream.Status) Status {
 	return Status{
 		Name: s.Name, Resource: s.Resource.GroupVersionResource, Namespace: s.Namespace,
 		State: State(s.State), Live: s.Live, Synced: s.Synced, Since: s.Since, Err: s.Err,
-		LastProof: s.LastProof, ResourceVersion: s.ResourceVersion.String(), Objects: s.Objects,
+		LastProof: s.LastProof, MaxSilence: s.MaxSilence, ResourceVersion: s.ResourceVersion.String(), Objects: s.Objects,
 	}
 }
 
@@ -151,7 +155,7 @@ func healthOf(all []Status) []health.Stream {
 		streams[i] = health.Stream{
 			Name: s.Name, Resource: s.Resource.GroupResource().String(), Version: s.Resource.Version, Namespace: s.Namespace,
 			State: string(s.State), Live: s.Live, Synced: s.Synced, Since: s.Since,
-			LastProof: s.LastProof, ResourceVersion: s.ResourceVersion, Objects: s.Objects,
+			LastProof: s.LastProof, MaxSilence: s.MaxSilence.String(), ResourceVersion: s.ResourceVersion, Objects: s.Objects,
 		}
 		if s.Err != nil {
 			streams[i].Error = s.Err.Error()

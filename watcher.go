@@ -29,6 +29,8 @@ type Watcher[T any] struct {
 	queries []discovery.Query
 	codec   codec.Codec[T]
 
+	maxSilenceSet bool
+
 	// These outlive streams and runs.
 	counters stream.CounterTable
 	timers   dispatch.Timers
@@ -66,7 +68,7 @@ func NewWatcher[T any](c *Cluster, opts Options[T]) (*Watcher[T], error) {
 	if err != nil {
 		return nil, err
 	}
-	w := &Watcher[T]{cluster: cluster, opts: opts.withDefaults(cluster.MaxSilence)}
+	w := &Watcher[T]{cluster: cluster, opts: opts.withDefaults(cluster.MaxSilence), maxSilenceSet: cluster.MaxSilenceSet || opts.MaxSilence != 0}
 	w.changed.Store(new(make(chan struct{})))
 	if err := w.opts.validate(); err != nil {
 		return nil, err
@@ -173,8 +175,8 @@ func (w *Watcher[T]) newGroup(conn kube.Connection, saved *state.Saved, d *dispa
 	o := &w.opts
 	return group.NewGroup(group.Config[*consumer[T]]{
 		Stream: stream.Config{
-			Client: conn.Client, Labels: o.LabelSelector, Fields: o.FieldSelector, Media: w.codec.Media,
-			KeepBodies: o.KeepObjects, MaxSilence: o.MaxSilence, AuditEvery: o.AuditEvery, Logger: o.Logger,
+			Client: conn.Client, Monitor: conn.Monitor, Labels: o.LabelSelector, Fields: o.FieldSelector, Media: w.codec.Media,
+			KeepBodies: o.KeepObjects, MaxSilence: o.MaxSilence, MaxSilenceSet: w.maxSilenceSet, AuditEvery: o.AuditEvery, Logger: o.Logger,
 		},
 		Discovery: conn.Discovery, Queries: w.queries, Type: w.codec.Type, Namespaces: o.Namespaces, NamespaceSelector: o.NamespaceSelector,
 		Saved: saved, Save: d.Save,

@@ -9,10 +9,15 @@ import (
 )
 
 // timingFlags says how soon the engine finds a stream that has gone wrong.
-type timingFlags struct{ maxSilence, auditEvery time.Duration }
+type timingFlags struct {
+	maxSilence     time.Duration // zero if it is not given
+	auditEvery     time.Duration
+	maxSilenceFlag *pflag.Flag
+}
 
 func (f *timingFlags) addFlags(flags *pflag.FlagSet) {
-	flags.DurationVar(&f.maxSilence, "max-silence", stream.DefaultMaxSilence, "Report a dead stream within this long")
+	flags.DurationVar(&f.maxSilence, "max-silence", stream.DefaultMaxSilence, "Report a dead stream within this long; if not given, more than ten quiet streams get 90s, to spare the server")
+	f.maxSilenceFlag = flags.Lookup("max-silence")
 	flags.DurationVar(&f.auditEvery, "audit-every", stream.DefaultAuditEvery, "Compare each stream with a list this often; 0 leaves only the audits that have a cause, such as an outage")
 }
 
@@ -24,6 +29,9 @@ func (f *timingFlags) complete() error {
 		return usagef("--audit-every is %v, and must not be negative", f.auditEvery)
 	case f.auditEvery == 0:
 		f.auditEvery = -1 // to the library, zero means the default
+	}
+	if !f.maxSilenceFlag.Changed {
+		f.maxSilence = 0
 	}
 	return nil
 }

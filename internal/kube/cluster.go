@@ -1,5 +1,5 @@
 // Package kube holds what all users of one API server share: the client, with its
-// connections and its request budget, and discovery.
+// connections and its request budget, discovery, and the monitor.
 package kube
 
 import (
@@ -11,6 +11,7 @@ import (
 
 	"github.com/steadywatch/steadywatch/internal/kube/api"
 	"github.com/steadywatch/steadywatch/internal/kube/discovery"
+	"github.com/steadywatch/steadywatch/internal/kube/monitor"
 )
 
 // Cluster has one [Connection] while it has users, and holds nothing otherwise.
@@ -19,15 +20,19 @@ type Cluster struct {
 	Config     *rest.Config
 	MaxSilence time.Duration // sets the time limits of pings, dials and discovery
 
+	// MaxSilenceSet says that the user chose MaxSilence. Only the default may grow to save requests.
+	MaxSilenceSet bool
+
 	mu      sync.Mutex
 	users   int
 	current Connection
 }
 
-// Connection is a cluster's client and discovery. A user must not close either.
+// Connection is a cluster's client, discovery and monitor. A user must not close them.
 type Connection struct {
 	Client    *api.Client
 	Discovery *discovery.Cache
+	Monitor   *monitor.Monitor
 }
 
 // Connect adds a user, who must call release when all its requests have ended. The
@@ -42,7 +47,10 @@ func (c *Cluster) Connect() (_ Connection, release func(), _ error) {
 			return Connection{}, nil, err
 		}
 		// Discovery works for all users, so the context of one must not end it.
-		c.current = Connection{client, discovery.NewCache(context.Background(), client, max(c.MaxSilence/3, time.Second))}
+		c.current = Connection{
+			Client: client, Discovery: discovery.NewCache(context.Background(), client, max(c.MaxSilence/3, time.Second)),
+			Monitor: monitor.New(client, c.MaxSilence),
+		}
 	}
 	c.users++
 	return c.current, sync.OnceFunc(c.release), nil
@@ -52,6 +60,7 @@ func (c *Cluster) release() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.users--; c.users == 0 {
+		c.current.Monitor.Close()
 		c.current.Discovery.Close()
 		c.current.Client.Close()
 		c.current = Connection{}

@@ -16,6 +16,7 @@ import (
 	"github.com/steadywatch/steadywatch/internal/kube"
 	"github.com/steadywatch/steadywatch/internal/kube/api"
 	"github.com/steadywatch/steadywatch/internal/kube/discovery"
+	"github.com/steadywatch/steadywatch/internal/kube/monitor"
 )
 
 // The default and limit that the library and the command share.
@@ -33,6 +34,7 @@ type Config struct {
 	AbandonAfter time.Duration
 
 	MaxSilence, AuditEvery time.Duration
+	MaxSilenceSet          bool // see [stream.Config]
 	Logger                 *slog.Logger
 }
 
@@ -41,7 +43,8 @@ type Healer struct {
 	config    Config
 	client    *api.Client
 	discovery *discovery.Cache
-	release   func() // of the two above
+	monitor   *monitor.Monitor
+	release   func() // of the three above
 	forwarder http.Handler
 	snapshots snapshotStore
 	detector  *abandonDetector
@@ -73,7 +76,7 @@ func New(config Config) (*Healer, error) {
 		return nil, err
 	}
 	h := &Healer{
-		config: config, client: conn.Client, discovery: conn.Discovery, release: release,
+		config: config, client: conn.Client, discovery: conn.Discovery, monitor: conn.Monitor, release: release,
 		snapshots: snapshotStore{limit: config.MaxMemory, open: map[*openWatch]struct{}{}}, active: map[*activity]struct{}{},
 		counters: stream.CounterTable{Limit: maxCounted}, memoryWarnings: rate.Sometimes{Interval: 10 * time.Minute},
 	}
@@ -141,10 +144,10 @@ func (h *Healer) begin() bool {
 
 func (h *Healer) streamConfig(s api.Selection) stream.Config {
 	return stream.Config{
-		Client: h.client, Labels: s.Labels, Fields: s.Fields, Media: []api.Media{s.Media}, Extra: s.Extra,
+		Client: h.client, Monitor: h.monitor, Labels: s.Labels, Fields: s.Fields, Media: []api.Media{s.Media}, Extra: s.Extra,
 		// The client chose the version, so the resource is there or nowhere.
 		Relocate:   func(_ context.Context, r api.Resource) (api.Resource, error) { return r, nil },
-		MaxSilence: h.config.MaxSilence, AuditEvery: h.config.AuditEvery, Logger: h.config.Logger,
+		MaxSilence: h.config.MaxSilence, MaxSilenceSet: h.config.MaxSilenceSet, AuditEvery: h.config.AuditEvery, Logger: h.config.Logger,
 	}
 }
 

@@ -43,13 +43,19 @@ type refusedError struct{ answer *api.Error }
 func (e refusedError) Error() string { return e.answer.Error() }
 func (e refusedError) Unwrap() error { return e.answer }
 
+// endMargin is how long after the client's timeout a stream with no proof of life may wait for its
+// own watch to end, which is one.
+const endMargin = 500 * time.Millisecond
+
 // serveWatch returns false, having written nothing, if the request
 // is better passed on as it is.
 func (h *Healer) serveWatch(w http.ResponseWriter, r *http.Request, c clientRequest) bool {
-	ctx := r.Context()
+	ctx, cancel := context.WithCancel(r.Context())
+	defer cancel()
+	var until time.Time
 	if c.timeout > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, c.timeout)
+		until = time.Now().Add(c.timeout)
+		ctx, cancel = context.WithTimeout(ctx, c.timeout+endMargin)
 		defer cancel()
 	}
 	// The engine would begin these with another request, to which the server may
@@ -62,7 +68,14 @@ func (h *Healer) serveWatch(w http.ResponseWriter, r *http.Request, c clientRequ
 	if !cw.findSnapshot() {
 		return false
 	}
-	s := cw.newStream()
+	s := cw.newStream(until)
+	if c.timeout > 0 {
+		defer time.AfterFunc(time.Until(until), func() {
+			if status := s.Status(); !status.LastProof.IsZero() || status.Err != nil {
+				cancel()
+			}
+		}).Stop()
+	}
 	defer h.register(&activity{status: s.Status})()
 	defer h.snapshots.trackWatch(r.Context(), cw.snapshot.scope)()
 
@@ -118,7 +131,7 @@ func (cw *clientWatch) findSnapshot() bool {
 	return true
 }
 
-func (cw *clientWatch) newStream() *stream.Stream {
+func (cw *clientWatch) newStream(until time.Time) *stream.Stream {
 	cw.counters = cw.healer.counters.Of(resourceOf(&cw.clientRequest))
 	config := cw.healer.streamConfig(cw.selection)
 	config.KeepBodies, config.PagedLists = true, cw.shape == tables
@@ -126,7 +139,7 @@ func (cw *clientWatch) newStream() *stream.Stream {
 	return stream.NewForProxy(config, stream.Scope{
 		Resource: cw.selection.Resource, Namespace: cw.selection.Namespace,
 		Ledger: cw.snapshot.ledger, Checkpoint: cw.snapshot.checkpoint, Consumer: cw, Counters: cw.counters,
-	}, cw, cw.snapshot.auditState, cw.kept)
+	}, stream.Client{Hooks: cw, AuditState: cw.snapshot.auditState, KeepLedger: cw.kept, Until: until})
 }
 
 // finish stores the snapshot for the client's next watch, if the client can resume from it.
@@ -135,9 +148,11 @@ func (cw *clientWatch) finish(err error, status stream.Status, auditState stream
 		// A client with short timeouts would never let the watchdog see a stall.
 		cw.healer.client.Redial(lasted)
 	}
-	// The client cannot know that more events may have the version of its last one.
-	replayDue := !cw.snapshot.checkpoint.Replay.IsZero() && !cw.snapshot.checkpoint.HasPendingList() && api.CauseOf(err) != api.Expired
-	if !cw.kept && !replayDue || cw.out.err != nil || errors.Is(err, stream.ErrGap) {
+	// Even without objects, a snapshot spares the next watch its checks. And the client cannot know
+	// that more events may have the version of its last one.
+	at := &cw.snapshot.checkpoint
+	resumable := (at.ResourceVersion.Ordered() || !at.Replay.IsZero()) && !at.HasPendingList() && api.CauseOf(err) != api.Expired
+	if !cw.kept && !resumable || cw.out.err != nil || errors.Is(err, stream.ErrGap) {
 		cw.healer.snapshots.drop(cw.snapshot)
 		return
 	}

@@ -9,6 +9,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/steadywatch/steadywatch/faults"
 	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/internal/testkit/check"
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
@@ -110,6 +111,7 @@ func TestAPassing403LosesNothing(t *testing.T) {
 		r := start()
 		r.awaitSync(time.Second)
 		c.refuse(simapi.Request.Forbidden)
+		c.inject(faults.Reset(), faults.Once(), faults.Interrupt()) // An open watch outlives its rights.
 		c.churn(time.Minute)
 		testkit.Mentions(t, r.status().Err, "forbidden")
 		c.refuse(nil)

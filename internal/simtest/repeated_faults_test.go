@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -91,8 +92,11 @@ func TestAnAuditThatIsRefusedMakesNoBurstOfRequests(t *testing.T) {
 			c.inject(faults.Status(503), faults.Times(4), faults.Interrupt())
 			pass(time.Minute)
 			holds(t, check.Polite(c.asked()))
-			for _, r := range c.proxy.Requests() {
-				testkit.Equal(t, r.Query.Get("limit") == "1", false, "a probe follows a refusal")
+			before := len(c.proxy.Requests())
+			pass(time.Hour)
+			lists := slices.DeleteFunc(c.proxy.Requests()[before:], func(r faults.Request) bool { return r.Status != code })
+			if len(lists) > 150 {
+				t.Errorf("%d refused requests in an hour", len(lists))
 			}
 		})
 	}

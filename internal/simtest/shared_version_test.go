@@ -67,9 +67,9 @@ func TestAReplayIsNoReasonForAnAuditAndEnds(t *testing.T) {
 		f.settles(0, check.Lossless)
 		var replays int
 		for _, r := range c.proxy.Requests()[before:] {
-			testkit.Equal(t, r.Verb, faults.VerbWatch, "verb")
 			replays += r.Events / len(twenty)
 		}
+		testkit.Equal(t, f.stats().Audits, 0, "audits")
 		testkit.Equal(t, replays, 1, "replays")
 	})
 }

@@ -38,12 +38,12 @@ var mutations = []mutation{
 		`if version == c.ResourceVersion {`, simTests, "TestAReplicaThatReplaysThePastStepsNothingBack",
 	},
 	{
-		"early-close-proves-life", "internal/engine/stream/machine.go",
+		"early-close-proves-life", "internal/engine/stream/path.go",
 		`return lasted >= o.timeout*9/10 && !sameAgeAsLastClose`,
 		`return !sameAgeAsLastClose`, streamTests, "TestASlowEmptyAnswerIsNoProofOfLife",
 	},
 	{
-		"lateness-never-ends", "internal/engine/stream/machine.go",
+		"lateness-never-ends", "internal/engine/stream/path.go",
 		`, max(late.Abs(), briefWatch/2))`,
 		`)`, streamTests, "TestAPathThatIsNoLongerSlowIsBelievedAfterAnEarlyClose",
 	},
@@ -66,7 +66,7 @@ var mutations = []mutation{
 	},
 	{
 		"synced-before-history", "internal/engine/stream/auditor.go",
-		`a.awaitsHistory() && !a.hasHistory(at)`,
+		`a.awaitsHistory(f) && !a.hasHistory(f, at)`,
 		`false`, simTests, "TestSyncedComesAfterAllHistory",
 	},
 	{
@@ -87,8 +87,8 @@ var mutations = []mutation{
 		`if page.Continue == "" || items == 0 {`, simTests, "TestAnEmptyPageIsNotTheLast",
 	},
 	{
-		"keep-abandoned-pages", "internal/engine/stream/watch.go",
-		`s.pager.restart()`,
+		"keep-abandoned-pages", "internal/engine/stream/listing.go",
+		`l.pager.restart()`,
 		``, simTests, "TestAListThatWasGivenUpInfersNoDeletionLater",
 	},
 	{
@@ -114,24 +114,24 @@ var mutations = []mutation{
 
 	// Rollbacks.
 	{
-		"skip-rollback-check", "internal/engine/stream/audit.go",
-		`a.rolledBack = true`,
-		``, simTests, "TestARollbackIsFoundAndSaid",
+		"skip-rollback-check", "internal/kube/monitor/check.go",
+		`version < c.members[0].Position {`,
+		`false {`, simTests, "TestARollbackIsFoundAndSaid",
 	},
 	{
-		"believe-one-replica", "internal/engine/stream/machine.go",
-		`m.behindCount >= confirmations`,
-		`m.behindCount >= 1`, streamTests, "TestAListFromALaggingReplicaIsNotBelieved",
+		"believe-one-replica", "internal/engine/stream/rollback.go",
+		`l.timesBehind >= monitor.Confirmations`,
+		`l.timesBehind >= 1`, streamTests, "TestAListFromALaggingReplicaIsNotBelieved",
 	},
 	{
-		"keep-epoch", "internal/engine/stream/stream.go",
+		"keep-epoch", "internal/engine/stream/rollback.go",
 		`s.checkpoint.Epoch++`,
 		``, simTests, "TestARollbackIsFoundAndSaid",
 	},
 	{
 		"audit-backoff-outlives-outage", "internal/engine/stream/auditor.go",
-		`if a.watchFailed {`,
-		`if false {`, simTests, "TestARollbackIsFoundPromptlyHoweverLongTheOutage",
+		`a.earliest = f.ended.Add(min(wait, a.timing.grace()))`,
+		`a.earliest = f.ended.Add(wait)`, simTests, "TestARollbackIsFoundPromptlyHoweverLongTheOutage",
 	},
 	{
 		"no-audit-after-stuck-handler", "internal/engine/stream/stream.go",
@@ -141,23 +141,23 @@ var mutations = []mutation{
 
 	// Retrying.
 	{
-		"slow-search-adds-to-poll", "internal/engine/stream/machine.go",
-		`missingPoll-o.ended.Sub(o.began)`,
+		"slow-search-adds-to-poll", "internal/engine/stream/failures.go",
+		`missingPoll-o.lasted()`,
 		`missingPoll`, streamTests, "TestDiscoveryThatHangsDoesNotSlowTheSearch",
 	},
 	{
-		"ignore-retry-after", "internal/engine/stream/machine.go",
-		`return max(backoff.Delay(failures, limit), backoff.Jitter(o.err.RetryAfter))`,
-		`return backoff.Delay(failures, limit)`, streamTests, "TestRetryAfterIsObeyed",
+		"ignore-retry-after", "internal/engine/stream/failures.go",
+		`return max(backoff.Delay(count, limit), backoff.Jitter(o.err.RetryAfter))`,
+		`return backoff.Delay(count, limit)`, streamTests, "TestRetryAfterIsObeyed",
 	},
 	{
-		"probe-after-refusal", "internal/engine/stream/audit.go",
-		`ok && !refuses(failure)`,
-		`ok && failure.RetryAfter == 0`, simTests, "TestAnAuditThatIsRefusedMakesNoBurstOfRequests",
+		"refusals-never-slow-down", "internal/kube/monitor/check.go",
+		`limit *= 20`,
+		``, simTests, "TestAnAuditThatIsRefusedMakesNoBurstOfRequests",
 	},
 	{
-		"never-reset-backoff", "internal/engine/stream/machine.go",
-		`m.failures, m.expiries = 0, 0`,
+		"never-reset-backoff", "internal/engine/stream/failures.go",
+		`f.count, f.expiries = 0, 0`,
 		``, streamTests, "TestAHealthyPeriodResetsTheBackoff",
 	},
 	{

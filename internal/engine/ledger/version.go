@@ -36,6 +36,12 @@ func (v Version) String() string {
 	return v.text
 }
 
+// Numbered returns the version with a number, or no version for zero.
+func Numbered(n uint64) Version { return Version{number: n} }
+
+// Number returns zero unless v is [Version.Ordered].
+func (v Version) Number() uint64 { return v.number }
+
 // IsZero reports whether v is no version.
 func (v Version) IsZero() bool { return v == Version{} }
 

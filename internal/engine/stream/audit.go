@@ -6,8 +6,6 @@ import (
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/fields"
-
 	"github.com/steadywatch/steadywatch/internal/engine/ledger"
 	"github.com/steadywatch/steadywatch/internal/kube/api"
 	"github.com/steadywatch/steadywatch/internal/kube/wire"
@@ -18,33 +16,20 @@ import (
 // of its own while the watch goes on, so a difference proves nothing yet: the watch may be about
 // to deliver it.
 type audit struct {
-	level    auditLevel
 	ledger   *ledger.Ledger
 	pager    *pager
-	position ledger.Version // when the audit began
+	position ledger.Version // when the audit was started
 	complete ledger.Version // the same; see [Checkpoint.complete]
-	began    time.Time
 	cancel   context.CancelFunc
 	done     chan struct{}
 
 	mu         sync.Mutex
+	reading    bool                   // it no longer waits for its turn
 	changed    map[string]watchChange // by the watch, while the list is being read
 	mismatches map[string]mismatch
 	listedAt   ledger.Version // once it has been read
 
-	// Set before done is closed.
-	version    ledger.Version
-	ended      time.Time
-	err        error
-	missed     bool // the list has a change from before the position, which no watch will bring
-	seenBehind bool // at least once
-	rolledBack bool // every time
-
-	// The watches that began after it ended.
-	onTimeWatches int
-	idleWatches   int // of those: the consumer was idle at times, so no events were waiting
-	failedWatches int
-	quiet         time.Duration // the length of the on-time watches since the last change
+	findings findings // all but the differences are set before done is closed
 }
 
 // mismatch is what the watch has yet to deliver for a key.
@@ -62,69 +47,15 @@ type watchChange struct {
 }
 
 func (a *audit) run(ctx context.Context, from *source) {
-	if a.err = from.client.Pace(ctx); a.err != nil {
-		return
+	a.mu.Lock()
+	a.reading = true
+	a.mu.Unlock()
+	f := &a.findings
+	f.began = time.Now()
+	if f.err = a.compare(ctx, from); f.err == nil && f.version.Before(a.position) {
+		f.err = behind(f.version, a.position)
 	}
-	if a.level == auditVersion {
-		a.err = a.probe(ctx, from)
-		return
-	}
-	a.err = a.compare(ctx, from)
-	if a.err == nil && a.version.Before(a.position) {
-		a.err = behind(a.version, a.position)
-	}
-	if failure, ok := errors.AsType[*api.Error](a.err); ok && !refuses(failure) {
-		// A probe may still show a rollback, which is the most urgent to know.
-		if a.probe(ctx, from) == nil && a.rolledBack {
-			a.err = nil
-		}
-	}
-}
-
-// refuses reports whether a smaller request would get the same answer.
-func refuses(failure *api.Error) bool {
-	return failure.RetryAfter > 0 || failure.Cause == api.Forbidden || failure.Cause == api.Unauthorized
-}
-
-// probe asks whether the server is behind the position.
-func (a *audit) probe(ctx context.Context, from *source) (err error) {
-	for try := range confirmations {
-		if try > 0 {
-			wait := recheckDelay(try)
-			if err := backoff.Sleep(ctx, wait); err != nil {
-				return err
-			}
-			from.client.Redial(wait) // Another backend may be up to date.
-		}
-		if a.version, err = revision(ctx, *from); err != nil || !a.version.Before(a.position) {
-			return err
-		}
-		a.seenBehind = true
-	}
-	a.rolledBack = true
-	return nil
-}
-
-// revision asks where the server is, as cheaply as it can.
-func revision(ctx context.Context, from source) (ledger.Version, error) {
-	// A selector could make the server search far for the one object. But the
-	// user's rights may be for one name alone.
-	selector, _ := fields.ParseSelector(from.selection.Fields) // The caller has checked it.
-	from.selection.Labels, from.selection.Fields = "", ""
-	if name, ok := selector.RequiresExactMatch("metadata.name"); ok {
-		from.selection.Fields = fields.OneTermEqualSelector("metadata.name", name).String()
-	}
-	ignore := func(*wire.Object) error { return nil }
-	page, _, err := from.page(ctx, from.selection.List(1, ""), ignore)
-	if api.CauseOf(err) != api.Forbidden {
-		return ledger.ParseVersion(page.ResourceVersion), err
-	}
-	from.selection = from.selection.Probe()
-	version, streamErr := from.streamingList(ctx, ignore)
-	if streamErr != nil {
-		return version, err
-	}
-	return version, nil
+	f.ended = time.Now()
 }
 
 func (a *audit) compare(ctx context.Context, from *source) error {
@@ -135,11 +66,11 @@ func (a *audit) compare(ctx context.Context, from *source) error {
 	defer a.mu.Unlock()
 	for _, key := range a.ledger.Unvisited() {
 		t, changed := a.changed[string(key)]
-		if !changed || !t.deleted && !t.listed && t.version.AtMost(a.version) {
+		if !changed || !t.deleted && !t.listed && t.version.AtMost(a.findings.version) {
 			a.mismatches[string(key)] = mismatch{gone: true}
 		}
 	}
-	a.changed, a.listedAt = nil, a.version
+	a.changed, a.listedAt = nil, a.findings.version
 	return nil
 }
 
@@ -155,7 +86,7 @@ func (a *audit) list(ctx context.Context, from *source) (err error) {
 	a.pager.restart()
 	for failures := 1; ; failures++ {
 		before := a.pager.pages
-		a.version, err = a.pager.read(ctx, from, each)
+		a.findings.version, err = a.pager.read(ctx, from, each)
 		failure, ok := errors.AsType[*api.Error](err)
 		if a.pager.pages > before {
 			failures = 1
@@ -163,11 +94,11 @@ func (a *audit) list(ctx context.Context, from *source) (err error) {
 		switch {
 		case ok && failure.Cause == api.Forbidden && a.pager.token == "":
 			// The user may have the right to watch and not to list.
-			version, streamErr := from.streamingList(ctx, each)
+			version, streamErr := from.streamingList(ctx, from.selection.StreamingList(), each)
 			if api.CauseOf(streamErr) == api.Invalid {
 				return err // The server has no streaming lists.
 			}
-			a.version = version
+			a.findings.version = version
 			return streamErr
 		case !ok || a.pager.token == "" || failures > 2*triesBeforeChange:
 			return err
@@ -195,7 +126,7 @@ func (a *audit) listed(key []byte, uid ledger.UID, version ledger.Version) {
 			s.known = entry.Version
 		}
 		a.mismatches[string(key)] = s
-		a.missed = a.missed || version.Ordered() && version.AtMost(a.complete) && !s.known.Opaque()
+		a.findings.missed = a.findings.missed || version.Ordered() && version.AtMost(a.complete) && !s.known.Opaque()
 	}
 }
 
@@ -203,6 +134,9 @@ func (a *audit) listed(key []byte, uid ledger.UID, version ledger.Version) {
 func (a *audit) saw(key []byte, version ledger.Version, deleted bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	if !a.reading {
+		clear(a.changed) // The ledger has all earlier changes.
+	}
 	s, mismatched := a.mismatches[string(key)]
 	if a.changed != nil {
 		a.changed[string(key)] = watchChange{version, deleted, mismatched || a.changed[string(key)].listed}
@@ -216,19 +150,18 @@ func (a *audit) saw(key []byte, version ledger.Version, deleted bool) {
 	}
 }
 
-func (a *audit) finished() bool {
+// result returns the findings as they are now, once the list has ended.
+func (a *audit) result() (_ findings, ok bool) {
 	select {
 	case <-a.done:
-		return true
 	default:
-		return false
+		return findings{}, false
 	}
-}
-
-func (a *audit) differences() int {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return len(a.mismatches)
+	f := a.findings
+	f.differences = len(a.mismatches)
+	return f, true
 }
 
 // certainDifferences leaves out the objects whose version may only have another format: one is a

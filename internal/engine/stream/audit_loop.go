@@ -2,7 +2,6 @@ package stream
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"time"
@@ -10,105 +9,176 @@ import (
 	"github.com/steadywatch/steadywatch/internal/kube/api"
 )
 
-// errRepair ends a watch so that the stream can list.
-var errRepair = errors.New("repair")
+// audits is what carries out the auditor's decisions.
+type audits struct {
+	current *audit
+	alarm   *time.Timer // interrupts a watch that is silent when an audit is due
+
+	pager     pager // what one audit learns of the path serves the next
+	malformed int   // responses; every second one changes the encoding
+}
 
 // pollAudit acts on an audit that is ready, and starts one that is due. It
-// returns errRepair if the stream must list. Until a watch is proven to work, the
+// returns errInterrupted if the stream must list. Until a watch is proven to work, the
 // server is most likely still away, so no audit starts.
-func (s *Stream) pollAudit(ctx context.Context, proven bool) error {
-	a := &s.auditor
-	if s.machine.state != Watching || s.deselect.due() {
-		return nil
-	}
-	if a.current != nil {
-		if err := s.concludeAudit(ctx); err != nil {
+func (s *Stream) pollAudit(ctx context.Context, w *watching, proven bool) error {
+	if c := s.audits.current; c != nil {
+		f, ok := c.result()
+		if !ok {
+			return nil
+		}
+		result := s.auditor.judge(f, &s.checkpoint)
+		if result == pending {
+			return nil
+		}
+		if err := s.concludeAudit(ctx, f, result); err != nil {
 			return err
 		}
-	}
-	if a.repair {
-		return errRepair
-	}
-	if a.current == nil && (proven || a.forced) {
-		if at, level := a.next(); level != auditNone && time.Until(at) <= 0 {
-			s.startAudit(ctx, level)
+		if result == differs {
+			s.machine.repair(w)
+			return errInterrupted
 		}
+		s.setAuditAlarm()
+	}
+	if proven && s.auditor.isDue(time.Now()) {
+		s.startAudit(ctx)
+		s.setAuditAlarm()
 	}
 	return nil
 }
 
-func (s *Stream) startAudit(ctx context.Context, level auditLevel) {
-	if s.positionOnly {
-		level = auditVersion
-	}
+func (s *Stream) startAudit(ctx context.Context) {
 	a := &s.auditor
 	ctx, cancel := context.WithCancel(ctx)
 	c := &audit{
-		level: level, ledger: s.ledger, pager: &a.pager, position: s.checkpoint.ResourceVersion, complete: s.checkpoint.complete(),
-		began: time.Now(), cancel: cancel, done: make(chan struct{}),
+		ledger: s.ledger, pager: &s.audits.pager, position: s.checkpoint.ResourceVersion, complete: s.checkpoint.complete(),
+		cancel: cancel, done: make(chan struct{}), changed: map[string]watchChange{}, mismatches: map[string]mismatch{},
 	}
-	if level == auditFull {
-		c.changed, c.mismatches = map[string]watchChange{}, map[string]mismatch{}
-	}
-	a.current, a.required, a.urgent = c, auditNone, false
+	s.audits.current = c
 
 	from := s.sideSource(a.timing.progress() << min(a.failures, 3))
-	if a.malformed%2 == 1 {
+	if s.audits.malformed%2 == 1 {
 		from.selection.Media = api.MetadataJSON
 	}
-	awaited, retrySoon := !a.synced, a.failures < triesBeforeChange
+	waits, awaited, retrySoon := a.start(), !a.synced, a.failures < triesBeforeChange
 	go func() {
 		defer cancel()
+		// If ctx ends these waits, the list fails at once.
+		if waits {
+			_ = s.member.WaitToAudit(ctx)
+		}
+		_ = from.client.Pace(ctx)
 		c.run(ctx, &from)
-		c.ended = time.Now()
-		if ctx.Err() == nil && (awaited || c.rolledBack || c.err == nil && c.differences() > 0 || c.err != nil && retrySoon) {
-			defer s.watchdog.interruptWhenIdle() // Otherwise the result would wait for the next event.
+		err := c.findings.err
+		if err != nil && ctx.Err() == nil && !refuses(err) {
+			s.member.Ask() // A version read may still show a rollback, which is the most urgent to know.
 		}
 		close(c.done)
+		if f, _ := c.result(); ctx.Err() == nil && (awaited || err == nil && f.differences > 0 || err != nil && retrySoon) {
+			s.watchdog.interruptWhenIdle() // Otherwise the result would wait for the next event.
+		}
 	}()
 }
 
-func (s *Stream) concludeAudit(ctx context.Context) error {
-	a, c := &s.auditor, s.auditor.current
-	v := a.result(&s.checkpoint)
-	if v == pending {
-		return nil
-	}
-	a.close(v)
+// refuses reports whether a smaller request would get the same answer.
+func refuses(err error) bool {
+	cause := api.CauseOf(err)
+	return api.RetryAfter(err) > 0 || cause == api.Forbidden || cause == api.Unauthorized
+}
 
-	caughtUp := false
-	switch v {
+// stopAudit ends the current audit. What it was to check is still required.
+func (s *Stream) stopAudit() {
+	if c := s.audits.current; c != nil {
+		c.cancel()
+		<-c.done
+		s.audits.current = nil
+		s.auditor.require()
+	}
+}
+
+func (s *Stream) concludeAudit(ctx context.Context, f findings, result auditResult) error {
+	a, c := &s.auditor, s.audits.current
+	s.audits.current = nil
+	caughtUp := a.conclude(f, result, time.Now())
+
+	switch result {
 	case failed:
+		if api.CauseOf(f.err) == api.Malformed {
+			s.audits.malformed++
+		}
 		s.counters.Add(func(c *Counts) { c.AuditFailures++ })
 		if a.failures == triesBeforeChange && s.report.snapshot().Live {
-			s.report.logLimited(slog.LevelWarn, "audit keeps failing", "error", c.err)
+			s.report.logLimited(slog.LevelWarn, "audit keeps failing", "error", f.err)
 		}
-		// A resource that is never quiet must not wait for ever.
-		caughtUp = c.quiet > 0 || a.failures >= triesBeforeChange && c.idleWatches > 0
 	case agreed:
 		s.counters.Add(func(c *Counts) { c.Audits++ })
-		s.report.setMissingEvents(nil)
-		caughtUp = true
+		s.report.setFault(missingEvents, nil)
 	case differs:
+		s.counters.Add(func(c *Counts) { c.Audits++ })
 		differences := c.certainDifferences(s.checkpoint.MixedFormats)
 		if differences == 0 { // The list will compare their content.
-			s.counters.Add(func(c *Counts) { c.Audits++ })
 			break
 		}
 		isNew := a.found(differences)
-		s.counters.Add(func(c *Counts) { c.Audits++; c.AuditRepairs += uint64(isNew) })
+		s.counters.Add(func(c *Counts) { c.AuditRepairs += uint64(isNew) })
 		s.report.logLimited(slog.LevelWarn, "audit found differences; listing again", "objects", differences)
-		if a.repairs > 1 && c.version.Ordered() {
-			s.report.setMissingEvents(fmt.Errorf("watch %s: the server leaves out changes that its lists show", s.report.name))
+		if a.repairs > 1 && f.version.Ordered() {
+			s.report.setFault(missingEvents, fmt.Errorf("watch %s: the server leaves out changes that its lists show", s.report.name))
 		}
-	case watchIsStuck:
-		s.report.logLimited(slog.LevelWarn, "watch makes no progress; listing instead")
-	case wentBack:
-		s.rolledBack(behind(c.version, c.position))
-	case pending, notBehind:
+	case pending:
 	}
 	if caughtUp && !a.synced {
 		return s.synced(ctx, false)
 	}
 	return nil
+}
+
+// findings returns those of the current audit, if its list has ended.
+func (s *Stream) findings() (_ findings, ok bool) {
+	if s.audits.current == nil {
+		return findings{}, false
+	}
+	return s.audits.current.result()
+}
+
+func (s *Stream) awaitsHistory() bool {
+	f, ok := s.findings()
+	return ok && s.auditor.awaitsHistory(f)
+}
+
+func (s *Stream) outOfOrder() {
+	if !s.positionOnly && !s.auditor.required {
+		s.auditor.outOfOrder()
+		s.setAuditAlarm()
+	}
+}
+
+// nextPoll returns how long the stream may go without calling pollAudit.
+func (s *Stream) nextPoll() time.Duration {
+	switch deadline := s.auditor.deadline(); {
+	case s.audits.current == nil && !deadline.IsZero():
+		return max(time.Until(deadline), 0)
+	case s.audits.current != nil && s.auditor.required:
+		return bookmarkSilence // One that agrees with the ledger does not interrupt the watch.
+	case s.audits.current != nil && s.auditor.every > 0:
+		return s.auditor.every
+	}
+	return never / 2
+}
+
+// limitForAudit shortens a watch so that it ends when the auditor has something to do. A busy
+// stream polls at each event.
+func (s *Stream) limitForAudit(timeout time.Duration, quiet bool) time.Duration {
+	until := timeout
+	if f, ok := s.findings(); ok {
+		until = s.auditor.trialWatch(f, &s.checkpoint)
+	} else if quiet {
+		until = s.nextPoll() + time.Second - 1
+	}
+	return min(timeout, max(until.Truncate(time.Second), briefWatch))
+}
+
+// setAuditAlarm goes off only after a watch that limitForAudit has shortened would have ended.
+func (s *Stream) setAuditAlarm() {
+	s.audits.alarm.Reset(s.nextPoll() + briefWatch + s.machine.timing.grace())
 }

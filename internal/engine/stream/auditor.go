@@ -1,7 +1,7 @@
 package stream
 
 import (
-	"errors"
+	"math/rand/v2"
 	"time"
 
 	"github.com/steadywatch/steadywatch/internal/engine/ledger"
@@ -9,182 +9,166 @@ import (
 	"github.com/steadywatch/steadywatch/internal/support/backoff"
 )
 
-// auditLevel says how much an audit must check.
-type auditLevel int
-
-const (
-	auditNone    auditLevel = iota
-	auditVersion            // the server may be behind it: one small read tells
-	auditFull               // anything may differ: only a list tells
-)
-
-// auditor decides when to audit and what an audit's findings mean. It belongs to
-// the stream's goroutine.
+// auditor decides when to audit and what an audit's findings mean. It reads no clock and no
+// socket. An audit goes through start, watchEnded for each watch after its list, judge until
+// that has an answer, and conclude.
 type auditor struct {
 	every  time.Duration
 	timing timing
+	synced bool // the stream has caught up once
 
-	current  *audit
-	required auditLevel
-	urgent   bool      // the audit is required by more than out-of-order events
-	due      time.Time // of the routine audit; zero for none
+	due      time.Time // of the next audit; zero for none
+	required bool      // it has a cause, and is not routine
+	earliest time.Time // so that a path that keeps failing does not cause a list each time
+	calm     time.Time // before this, events out of order cause no audit
 
-	notBefore           time.Time // after a failed audit
-	soonest             time.Time // the same, if the server turns out to have been away
-	listNotBefore       time.Time // so that a flapping path does not cause a list each time
-	lastBegan           time.Time // of an audit; see auditGap
-	outOfOrderNotBefore time.Time // of an audit that only out-of-order events require
-	failures            int       // in a row
-	repairs             int       // in a row
-	unrepaired          int       // differences that are counted, and wait for a list
+	trial trial
 
-	pager     pager // what one audit learns of the path serves the next
-	malformed int   // responses; every second one changes the encoding
-
-	synced      bool // the stream has caught up once
-	watchFailed bool // the last watch failed
-	forced      bool // by watches that make no progress
-	repair      bool // an audit requires a list, which has not started
+	failures   int // in a row
+	repairs    int // in a row
+	unrepaired int // differences that are counted, and wait for a list
 }
 
-func (a *auditor) require(d auditLevel) {
-	a.required, a.urgent = max(a.required, d), a.urgent || d != auditNone
+// findings are what an audit's list has shown.
+type findings struct {
+	began, ended time.Time
+	err          error
+	version      ledger.Version
+	differences  int  // that the watch has not cleared so far
+	missed       bool // the list has a change from before the position, which no watch will bring
 }
+
+// trial counts the chances that watches have had to clear the differences.
+type trial struct {
+	onTime int           // watches that began after the list, and ended on time
+	idle   int           // of those: the consumer was idle at times, so no events were waiting
+	quiet  time.Duration // the length of those since the last change
+}
+
+// auditResult is what a finished audit requires.
+type auditResult int
+
+const (
+	pending auditResult = iota // the watch still has a chance
+	failed                     // try again later
+	agreed                     // ledger and server agree
+	differs                    // list, to repair the differences
+)
+
+// auditGap is the least time between two audits.
+const auditGap = briefWatch
+
+func newAuditor(every time.Duration, t timing, now time.Time) auditor {
+	a := auditor{every: every, timing: t}
+	a.schedule(now, every)
+	return a
+}
+
+// schedule sets the next routine audit, with jitter so that streams do not audit together.
+func (a *auditor) schedule(now time.Time, every time.Duration) {
+	a.due, a.required = time.Time{}, false
+	if every <= 0 {
+		return
+	}
+	spread := every / 10
+	if a.earliest.IsZero() && every >= DefaultAuditEvery {
+		spread = every / 2 // Streams that have started together are not yet apart.
+	}
+	a.due = now.Add(max(every-a.slack()-rand.N(spread+1), auditGap))
+}
+
+// slack is how long a routine audit may wait for an event or a bookmark, before it ends a watch.
+func (a *auditor) slack() time.Duration { return min(max(a.every/40, 0), bookmarkSilence) }
+
+// deadline returns by when the next audit should start, or the zero time.
+func (a *auditor) deadline() time.Time {
+	if a.due.IsZero() || a.required && a.failures < triesBeforeChange {
+		return a.due
+	}
+	return a.due.Add(a.slack())
+}
+
+// require asks for an audit as soon as may be. Earlier failures say nothing of a server that is back.
+func (a *auditor) require() { a.requireAt(a.earliest) }
 
 // outOfOrder requires an audit, but not soon after one that found nothing.
-func (a *auditor) outOfOrder() { a.required = auditFull }
-
-func (a *auditor) force() {
-	if !a.forced {
-		a.forced = true
-		a.require(auditFull)
+func (a *auditor) outOfOrder() {
+	if !a.required {
+		a.requireAt(later(a.earliest, a.calm))
 	}
 }
 
-// schedule sets the routine audit, with jitter so that streams do not audit together.
-func (a *auditor) schedule(every time.Duration) {
-	a.due = time.Time{}
-	if every > 0 {
-		a.due = time.Now().Add(backoff.Jitter(every * 9 / 10))
+func (a *auditor) requireAt(at time.Time) {
+	if at = later(at, time.Unix(0, 0)); a.due.IsZero() || at.Before(a.due) {
+		a.due = at
 	}
+	a.required = true
 }
 
-// markClean notes that ledger and server agree. A server that has left out events
-// may go on doing so, and is checked again soon.
-func (a *auditor) markClean() {
-	a.required, a.urgent, a.forced, a.unrepaired = auditNone, false, false, 0
-	every := a.every
-	if soon := a.timing.watch() << min(max(a.repairs-1, 0), 2); a.repairs > 0 && (every <= 0 || soon < every) {
-		every = soon
-	}
-	a.schedule(every)
+// isDue reports whether to start an audit.
+func (a *auditor) isDue(now time.Time) bool { return !a.due.IsZero() && !now.Before(a.due) }
+
+// start reports whether the audit must wait for the budget: an outage requires one of all streams at once.
+func (a *auditor) start() (waits bool) {
+	waits = a.required && a.synced
+	a.due, a.required, a.trial = time.Time{}, false, trial{}
+	return waits
 }
 
-// stop ends the current audit. What it was to check is still required.
-func (a *auditor) stop() {
-	if a.current != nil {
-		a.current.cancel()
-		<-a.current.done
-		a.require(a.current.level)
-		a.current = nil
-	}
-}
-
-// next returns when the next audit should start, and its level.
-func (a *auditor) next() (time.Time, auditLevel) {
-	at, earliest := a.due, later(a.notBefore, a.lastBegan.Add(auditGap))
-	switch {
-	case a.required == auditVersion:
-		return earliest, auditVersion
-	case a.required == auditFull && a.urgent:
-		at = a.listNotBefore
-	case a.required == auditFull:
-		at = later(a.listNotBefore, a.outOfOrderNotBefore)
-	case at.IsZero():
-		return at, auditNone
-	}
-	return later(at, earliest), auditFull
-}
-
-func later(t, u time.Time) time.Time {
-	if t.Before(u) {
-		return u
-	}
-	return t
-}
-
-// limit shortens a watch so that it ends when the auditor has something to do.
-func (a *auditor) limit(timeout time.Duration, at *Checkpoint) time.Duration {
-	until := timeout
-	switch due, level := a.next(); {
-	case a.current == nil && level != auditNone:
-		until = min(time.Until(due), timeout) + time.Second - 1
-	case a.current == nil:
-	case a.awaitsHistory():
-		until = a.quietEnough(at)
-	case a.current.finished() && a.current.version.AtMost(at.ResourceVersion) && !at.Replay.IsZero():
-		until = briefWatch // The result waits only for the replay.
-	case a.current.finished() && a.current.version.Ordered() && a.current.differences() > 0 && !a.forced:
-		// Without a watch cache, each new watch starts to catch up all over again.
-	case a.current.finished():
-		until = a.timing.grace()
-	case a.every > 0:
-		until = a.every
-	}
-	return min(timeout, max(until.Truncate(time.Second), briefWatch))
-}
-
-func (a *auditor) saw(key []byte, version ledger.Version, deleted bool) {
-	a.forced = false
-	if a.current != nil {
-		a.current.saw(key, version, deleted)
-	}
-}
-
-// watchEnded counts the chances that the watch has had to clear the mismatches.
-func (a *auditor) watchEnded(o outcome) {
-	onTime := o.err == nil && !o.interrupted
-	if onTime || o.progress {
-		a.forced = false
-		if a.watchFailed {
-			// The audits that failed in an outage say nothing of the server that is
-			// back, and that is when one is needed most.
-			a.failures, a.notBefore = min(a.failures, triesBeforeChange), a.soonest
+// watchEnded counts a watch that has ended after the list.
+func (a *auditor) watchEnded(o watchOutcome, f findings) {
+	if o.err == nil && !o.interrupted && !o.began.Before(f.ended) {
+		if a.trial.onTime++; o.busy < o.timeout*9/10 {
+			a.trial.idle++
 		}
+		a.trial.quiet += o.timeout
 	}
-	if !o.interrupted || o.progress {
-		a.watchFailed = o.err != nil && !o.progress
+	if o.changes {
+		a.trial.quiet = 0
 	}
-	c := a.current
+}
+
+func (a *auditor) judge(f findings, at *Checkpoint) auditResult {
 	switch {
-	case c == nil || !c.finished() || o.began.Before(c.ended):
-	case onTime:
-		if c.onTimeWatches++; o.busy < o.timeout*9/10 {
-			c.idleWatches++
-		}
-		c.quiet += o.timeout
-	case o.err != nil && !o.progress:
-		c.failedWatches++
+	case f.err != nil && !a.synced && a.trial.onTime == 0:
+		return pending // A quiet watch is the next best sign of having caught up.
+	case f.err != nil:
+		return failed
+	case a.awaitsHistory(f) && !a.hasHistory(f, at):
+		return pending
+	case f.differences == 0:
+		return agreed
+	case f.version.AtMost(at.complete()), f.missed, a.trial.quiet >= a.timing.settle(), a.trial.idle > 0 && !orderedPair(f.version, at.ResourceVersion):
+		return differs
 	}
-	if c != nil && o.changes {
-		c.quiet = 0
+	return pending
+}
+
+// trialWatch returns how long the next watch may last, so that it helps to judge the findings.
+func (a *auditor) trialWatch(f findings, at *Checkpoint) time.Duration {
+	switch {
+	case a.awaitsHistory(f):
+		return a.quietEnough(f, at)
+	case f.version.AtMost(at.ResourceVersion) && !at.Replay.IsZero():
+		return briefWatch // The result waits only for the replay.
+	case f.version.Ordered() && f.differences > 0:
+		return a.timing.settle() // Without a watch cache, each new watch starts to catch up all over again.
 	}
+	return a.timing.grace()
 }
 
 // awaitsHistory reports whether the stream has caught up, except perhaps for objects that were
 // created and deleted before the audit's list. No list shows those.
-func (a *auditor) awaitsHistory() bool {
-	c := a.current
-	return !a.synced && c != nil && c.finished() && c.err == nil && c.level == auditFull && c.differences() == 0
+func (a *auditor) awaitsHistory(f findings) bool {
+	return !a.synced && f.err == nil && f.differences == 0
 }
 
 // hasHistory reports whether the watch has brought all that happened before the
 // audit's list. A later event or bookmark proves that. The server promises neither,
 // so a long enough silence is accepted too.
 // https://github.com/kubernetes/apimachinery/blob/v0.34.3/pkg/apis/meta/v1/types.go#L344
-func (a *auditor) hasHistory(at *Checkpoint) bool {
-	c := a.current
-	return c.version.AtMost(at.complete()) || c.quiet >= a.quietEnough(at) || !orderedPair(c.version, at.ResourceVersion) && c.idleWatches > 0
+func (a *auditor) hasHistory(f findings, at *Checkpoint) bool {
+	return f.version.AtMost(at.complete()) || a.trial.quiet >= a.quietEnough(f, at) || !orderedPair(f.version, at.ResourceVersion) && a.trial.idle > 0
 }
 
 const (
@@ -199,83 +183,63 @@ const (
 )
 
 // quietEnough is how long a watch must bring nothing to show that nothing is left.
-func (a *auditor) quietEnough(at *Checkpoint) time.Duration {
-	if a.current.version.AtMost(at.ResourceVersion) {
+func (a *auditor) quietEnough(f findings, at *Checkpoint) time.Duration {
+	if f.version.AtMost(at.ResourceVersion) {
 		return briefWatch
 	}
-	searching := time.Duration(min(a.current.version.Since(at.ResourceVersion)/searchRate, 3600)) * time.Second
-	return min(bookmarkWatch+searching, a.timing.watch())
+	searching := time.Duration(min(f.version.Since(at.ResourceVersion)/searchRate, 3600)) * time.Second
+	return min(bookmarkWatch+searching, a.timing.settle())
 }
 
-func orderedPair(v, w ledger.Version) bool { return v.Ordered() && w.Ordered() }
-
-// auditResult is what a finished audit requires.
-type auditResult int
-
-const (
-	pending      auditResult = iota // the watch still has a chance
-	failed                          // try again later
-	notBehind                       // the probe found nothing
-	agreed                          // ledger and server agree
-	differs                         // list, to repair the differences
-	watchIsStuck                    // list, since lists work and watches do not
-	wentBack                        // list, in a new epoch
-)
-
-func (a *auditor) result(at *Checkpoint) auditResult {
-	c := a.current
-	switch {
-	case c == nil || !c.finished():
-		return pending
-	case c.err != nil && !a.synced && !a.forced && c.onTimeWatches == 0:
-		return pending // A quiet watch is the next best sign of having caught up.
-	case c.err != nil:
-		return failed
-	case c.rolledBack:
-		return wentBack
-	case c.level == auditVersion && !a.forced:
-		return notBehind
-	case a.forced && (c.failedWatches < 2 || time.Since(c.ended) < a.timing.stuck()/2):
-		return pending // Until the audit worked, it may have been an outage.
-	case a.forced:
-		return watchIsStuck
-	case a.awaitsHistory() && !a.hasHistory(at):
-		return pending
-	case c.differences() == 0:
-		return agreed
-	case c.version.AtMost(at.complete()), c.missed, c.quiet >= a.timing.watch(), c.idleWatches > 0 && !orderedPair(c.version, at.ResourceVersion):
-		return differs
-	}
-	return pending
-}
-
-// close ends the current audit, and sets the earliest time of the next.
-func (a *auditor) close(v auditResult) {
-	c := a.current
-	a.current, a.repair = nil, v == differs || v == watchIsStuck || v == wentBack
-	a.lastBegan = c.began
-	if c.seenBehind && !c.rolledBack {
-		a.require(auditFull) // A lagging replica, or a restore that new writes have just hidden.
-	}
-	if v == failed {
-		a.retry(c)
-		return
+// conclude ends an audit and plans the next. It reports whether the stream has caught up.
+func (a *auditor) conclude(f findings, result auditResult, now time.Time) (caughtUp bool) {
+	a.earliest = f.ended.Add(max(a.timing.grace(), 4*f.ended.Sub(f.began)))
+	if result == failed {
+		a.retry(f)
+		// A resource that is never quiet must not wait for ever.
+		return api.CauseOf(f.err) != api.Behind && (a.trial.quiet > 0 || a.failures >= triesBeforeChange && a.trial.idle > 0)
 	}
 	tries := min(a.failures+1, 4)
 	a.failures = 0
-	if c.level == auditFull {
-		a.listNotBefore = c.ended.Add(max(a.timing.grace(), 4*c.ended.Sub(c.began)))
-	}
-	if v == agreed {
-		wait := time.Duration(tries) * a.timing.watch()
+	if result == agreed {
+		wait := time.Duration(tries) * a.timing.settle()
 		if a.every > 0 {
 			wait = min(wait, a.every)
 		}
-		a.outOfOrderNotBefore = c.began.Add(wait)
-		if a.repairs = 0; a.required == auditNone {
-			a.markClean()
-		}
+		a.calm, a.repairs = f.began.Add(wait), 0
 	}
+	switch {
+	case a.required: // While the audit was in progress.
+		a.due = later(a.due, a.earliest)
+	case result == agreed:
+		a.agreed(now)
+	}
+	return result == agreed
+}
+
+func (a *auditor) retry(f findings) {
+	a.failures++
+	limit := time.Duration(a.timing)
+	if api.CauseOf(f.err) == api.Forbidden || a.failures > 20 {
+		limit *= 20
+	}
+	wait := max(backoff.Delay(a.failures+3, limit), backoff.Jitter(api.RetryAfter(f.err)))
+	a.earliest = f.ended.Add(min(wait, a.timing.grace()))
+	a.due = later(a.due, a.earliest)
+	if !a.required {
+		a.due, a.required = f.ended.Add(wait), true
+	}
+}
+
+// agreed notes that ledger and server agree, as after a list. A server that has left out events
+// may go on doing so, and is checked again soon.
+func (a *auditor) agreed(now time.Time) {
+	a.unrepaired = 0
+	if soon := a.timing.settle() << min(max(a.repairs-1, 0), 2); a.repairs > 0 && (a.every <= 0 || soon < a.every) {
+		a.due, a.required = now.Add(backoff.Jitter(soon*9/10)), true
+		return
+	}
+	a.schedule(now, a.every)
 }
 
 // found returns how many of an audit's differences are new. Those that remain after a failed
@@ -289,19 +253,11 @@ func (a *auditor) found(differences int) int {
 	return fresh
 }
 
-func (a *auditor) retry(c *audit) {
-	a.require(c.level)
-	a.failures++
-	limit, asked := time.Duration(a.timing), time.Duration(0)
-	if failure, ok := errors.AsType[*api.Error](c.err); ok {
-		asked = backoff.Jitter(failure.RetryAfter)
-		if failure.Cause == api.Forbidden || a.failures > 20 {
-			limit *= 20
-		}
-		if failure.Cause == api.Malformed {
-			a.malformed++
-		}
+func orderedPair(v, w ledger.Version) bool { return v.Ordered() && w.Ordered() }
+
+func later(t, u time.Time) time.Time {
+	if t.Before(u) {
+		return u
 	}
-	wait := backoff.Delay(a.failures+3, limit)
-	a.notBefore, a.soonest = c.ended.Add(max(wait, asked)), c.ended.Add(max(min(wait, a.timing.grace()), asked))
+	return t
 }

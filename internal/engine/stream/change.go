@@ -135,7 +135,7 @@ func (s *Stream) deliver(ctx context.Context, c *Change) error {
 		s.ledger.Put(c.Key, c.Entry)
 	}
 	defer s.report.pauseSilenceTimer()()
-	if !s.hooks.Stored(c) {
+	if !s.client.Hooks.Stored(c) {
 		s.disableLedger()
 	}
 	return s.consumer.Deliver(ctx, c)
@@ -172,7 +172,7 @@ func (s *Stream) inferDeletions(ctx context.Context, keys [][]byte) error {
 }
 
 func (s *Stream) advance(ctx context.Context) error {
-	s.report.moved(s.checkpoint.ResourceVersion)
+	s.report.moved(&s.checkpoint)
 	return s.consumer.Advance(ctx, s.checkpoint)
 }
 

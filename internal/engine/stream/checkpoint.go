@@ -97,6 +97,9 @@ func (c *Checkpoint) sawBookmark(version ledger.Version) bool {
 
 func (c *Checkpoint) needsResync() bool { return c.Resync || c.Reread }
 
+// needsList reports whether a list of any kind must come before the next watch.
+func (c *Checkpoint) needsList() bool { return c.HasPendingList() || c.needsResync() }
+
 // Forget drops the position, which means nothing for another selection, and so requires a list.
 func (c *Checkpoint) Forget() {
 	c.requireSaltedList()

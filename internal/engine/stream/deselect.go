@@ -40,12 +40,9 @@ func (s *Stream) Deselect(d Deselection) {
 	}
 }
 
-// afterDeselection reports whether an event happened after the stream left the selection.
+// afterDeselection reports whether an event happened after the stream left the selection, which it has.
 func (s *Stream) afterDeselection(ctx context.Context, version ledger.Version) bool {
 	r := &s.deselect
-	if !r.due() {
-		return false
-	}
 	if r.last == nil {
 		r.last = new(s.lastVersion(ctx, *r.at.Load()))
 	}
@@ -66,7 +63,7 @@ func (s *Stream) lastVersion(ctx context.Context, d Deselection) ledger.Version 
 	other.pace = nil
 	// A reading that fails is zero, which is before and after nothing.
 	read := func(from source) ledger.Version {
-		version, _ := revision(ctx, from)
+		version, _ := from.serverVersion(ctx)
 		return version
 	}
 	if !d.Version.Ordered() {
@@ -79,19 +76,17 @@ func (s *Stream) lastVersion(ctx context.Context, d Deselection) ledger.Version 
 	return present
 }
 
-// drain follows the last attempt, if there was one. It watches until nothing more
-// comes from before the deselection, and then deletes all objects.
-func (s *Stream) drain(ctx context.Context, o outcome) error {
+// drain watches until nothing more comes from before the deselection, and then deletes all
+// objects. mayWatch is false if the stream has not begun, or was asked to wait.
+func (s *Stream) drain(ctx context.Context, mayWatch bool) error {
 	r := &s.deselect
-	s.auditor.stop()
-	more := o.state != "" && (o.err == nil || o.err.RetryAfter == 0)
-	for tries := 0; more && tries < triesBeforeChange && s.machine.state == Watching && !r.passed; s.watchdog.clearInterrupt() {
-		var err error
-		if o, err = s.attempt(ctx); err != nil {
+	s.stopAudit()
+	for tries := 0; mayWatch && tries < triesBeforeChange && s.machine.state.name() == Watching && !r.passed; s.watchdog.clearInterrupt() {
+		o, _, err := s.attempt(ctx)
+		if err != nil {
 			return err
 		}
-		s.machine.next(o)
-		more = o.changes || o.interrupted || o.err != nil && !refuses(o.err)
+		mayWatch = o.changes || o.interrupted || o.err != nil && o.err.RetryAfter == 0 && !refuses(o.err)
 		if !o.changes || !r.last.Ordered() { // Without a last version, changes might never end.
 			tries++
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"time"
 
 	"k8s.io/apimachinery/pkg/watch"
 
@@ -12,42 +13,30 @@ import (
 	"github.com/steadywatch/steadywatch/internal/kube/wire"
 )
 
-// alteration is what a list knows of objects whose content differs at the same
-// version. After a rollback that is a change; otherwise it is not, since new
-// defaults alter every body. Only the rest of the list can tell which, and until
-// then the ledger must keep the old checksum.
-type alteration int
-
-const (
-	alteredNone alteration = iota
-	alteredSeen
-	alteredHarmless
-)
-
 // list reads all objects and delivers how they differ from the ledger. Deletions
 // follow only a complete list, and only then does the position move.
-func (s *Stream) list(ctx context.Context, o *outcome) error {
-	s.auditor.stop()
-	s.auditor.repair = false
+func (s *Stream) list(ctx context.Context, l *listing, o *listOutcome) error {
+	s.stopAudit()
+	s.member.Listing()
+	s.report.expect(s.config.MaxSilence)
 	if s.checkpoint.needsResync() && !s.checkpoint.HasPendingList() {
-		return s.resyncAll(ctx, o)
+		return s.resyncAll(ctx, l, o)
 	}
-	each := func(object *wire.Object) error { return s.applyItem(ctx, object, o) }
-	version, err := s.readList(ctx, o, each)
-	if err == nil && s.altered == alteredSeen && !version.Before(s.checkpoint.ResourceVersion) {
+	each := func(object *wire.Object) error { return s.applyItem(ctx, object, l, o) }
+	version, err := s.readList(ctx, l, o, each)
+	if err == nil && l.altered == alteredSeen && !version.Before(s.checkpoint.ResourceVersion) {
 		// There is no other sign of a rollback, so only the encoding has changed.
-		s.altered = alteredHarmless
-		version, err = s.readList(ctx, o, each)
+		l.altered = alteredHarmless
+		version, err = s.readList(ctx, l, o, each)
 	}
 	switch {
 	case err != nil:
 		return err
 	case version.IsZero():
 		return s.unversioned(ctx, o)
-	case version.Before(s.checkpoint.ResourceVersion) && !s.checkpoint.TrustNextList:
-		return behind(version, s.checkpoint.ResourceVersion)
-	case version.Before(s.checkpoint.ResourceVersion):
-		s.rolledBack(behind(version, s.checkpoint.ResourceVersion))
+	}
+	if err := s.checkListVersion(version); err != nil {
+		return err
 	}
 	if err := s.inferDeletions(ctx, s.ledger.Unvisited()); err != nil {
 		return err
@@ -57,10 +46,9 @@ func (s *Stream) list(ctx context.Context, o *outcome) error {
 		s.counters.Add(func(c *Counts) { c.Relists++ })
 	}
 	s.checkpoint.listed(version)
-	s.altered = alteredNone
-	s.auditor.markClean()
+	s.auditor.agreed(time.Now())
 	// A list says nothing about a watch that was failing.
-	s.report.proved(!s.machine.degraded)
+	s.report.proved(!s.machine.failures.degraded)
 	if err := s.advance(ctx); err != nil {
 		return err
 	}
@@ -70,51 +58,49 @@ func (s *Stream) list(ctx context.Context, o *outcome) error {
 
 // unversioned explains a list that no watch can follow. Either the path has damaged it or the
 // resource cannot be watched, and only a watch can tell which.
-func (s *Stream) unversioned(ctx context.Context, o *outcome) error {
+func (s *Stream) unversioned(ctx context.Context, o *listOutcome) error {
 	from := s.source(limits{stallAfter: s.machine.listStallAfter()})
-	from.hooks = defaultHooks{}
+	from.hooks, from.answered = defaultHooks{}, nil
 	err := from.fetch(ctx, from.selection.Probe().Watch("", briefWatch), func(io.Reader, wire.Format) (own, failure error) {
 		return nil, nil
 	})
 	if failure, ok := errors.AsType[*api.Error](err); ok && (failure.Cause == api.Unsupported || failure.RetryAfter > 0) {
-		o.probed = true
+		o.verb = "watch"
 		return failure
 	}
 	return api.Errorf(api.Malformed, "the list has no resourceVersion to watch from")
 }
 
-func behind(server, client ledger.Version) *api.Error {
-	return api.Errorf(api.Behind, "the server is at resourceVersion %v, and was at %v before", server, client)
-}
-
-func (s *Stream) readList(ctx context.Context, o *outcome, each func(*wire.Object) error) (ledger.Version, error) {
-	if o.streamed = !s.machine.strategy.paged && !s.config.PagedLists; o.streamed {
-		s.pager.restart()
+func (s *Stream) readList(ctx context.Context, l *listing, o *listOutcome, each func(*wire.Object) error) (ledger.Version, error) {
+	if o.streamed = !l.paged && !s.machine.path.noStreaming && !s.config.PagedLists; o.streamed {
+		o.verb = "watch"
+		l.pager.restart()
 	}
-	if s.pager.token == "" {
+	if l.pager.token == "" {
 		s.ledger.BeginPass()
-		if s.altered == alteredSeen {
-			s.altered = alteredNone
+		if l.altered == alteredSeen {
+			l.altered = alteredNone
 		}
 	}
 	if !o.streamed {
-		return s.readPages(ctx, o, each)
+		return s.readPages(ctx, l, o, each)
 	}
 	from := s.source(limits{stallAfter: s.machine.listStallAfter()})
-	version, err := from.streamingList(ctx, each)
+	version, err := from.streamingList(ctx, from.selection.StreamingList(), each)
 	o.opened = from.opened
+	s.member.Streamed(err)
 	return version, err
 }
 
-func (s *Stream) readPages(ctx context.Context, o *outcome, each func(*wire.Object) error) (ledger.Version, error) {
-	before := s.pager.pages
-	version, err := s.pager.read(ctx, s.source(limits{stallAfter: s.machine.listStallAfter()}), each)
-	o.progress = o.progress || s.pager.pages > before
+func (s *Stream) readPages(ctx context.Context, l *listing, o *listOutcome, each func(*wire.Object) error) (ledger.Version, error) {
+	before := l.pager.pages
+	version, err := l.pager.read(ctx, s.source(limits{stallAfter: s.machine.listStallAfter()}), each)
+	o.progress = o.progress || l.pager.pages > before
 	return version, err
 }
 
 // applyItem compares one listed object with the ledger.
-func (s *Stream) applyItem(ctx context.Context, object *wire.Object, o *outcome) error {
+func (s *Stream) applyItem(ctx context.Context, object *wire.Object, l *listing, o *listOutcome) error {
 	if s.deselect.due() {
 		return errInterrupted
 	}
@@ -133,8 +119,8 @@ func (s *Stream) applyItem(ctx context.Context, object *wire.Object, o *outcome)
 		altered := s.isAltered(object, entry, previous)
 		switch {
 		case altered && s.checkpoint.TrustNextList: // The version has been used again.
-		case altered && s.altered != alteredHarmless:
-			s.altered = alteredSeen
+		case altered && l.altered != alteredHarmless:
+			l.altered = alteredSeen
 			return nil
 		case s.checkpoint.Resync || previous.Digest != entry.Digest || s.unread.has(s.key):
 			return s.resync(ctx, object, entry, previous)
@@ -142,11 +128,11 @@ func (s *Stream) applyItem(ctx context.Context, object *wire.Object, o *outcome)
 			return nil
 		}
 	}
-	if same && s.onlyFormatDiffers(object, entry, previous) {
+	if same && s.onlyFormatDiffers(l, object, entry, previous) {
 		s.checkpoint.MixedFormats = true
 		return s.resync(ctx, object, entry, previous)
 	}
-	if err := s.contradiction(previous, entry); err != nil {
+	if err := s.checkListedChange(previous, entry); err != nil {
 		return err
 	}
 
@@ -164,25 +150,5 @@ func (s *Stream) applyItem(ctx context.Context, object *wire.Object, o *outcome)
 		return err
 	}
 	s.ledger.Visit(s.key)
-	return nil
-}
-
-// contradiction returns the evidence if a changed object does not fit what the
-// server sent before, so that one response alone cannot make the stream deliver an old state.
-// Once the list is trusted, it only notes a rollback.
-func (s *Stream) contradiction(previous, entry ledger.Entry) error {
-	position := s.checkpoint.complete()
-	var evidence error
-	certain := entry.Version.Ordered() && entry.Version.AtMost(previous.Version)
-	if certain || position.Ordered() && entry.Version.AtMost(position) {
-		// Unless it is certain, the server may only have left out an event.
-		evidence = api.Errorf(api.Behind, "%s has a state at resourceVersion %v that the server did not report", wire.Shorten(s.key), entry.Version)
-	}
-	if !s.checkpoint.TrustNextList {
-		return evidence
-	}
-	if certain && !position.IsZero() {
-		s.rolledBack(evidence)
-	}
 	return nil
 }

@@ -28,7 +28,7 @@ type pace struct {
 
 // newPace allows one request a second, or more where renewals alone would use that up.
 func newPace(t timing) *pace {
-	return &pace{limiter: rate.NewLimiter(rate.Every(min(time.Second, t.watch()/2)), requestBurst)}
+	return &pace{limiter: rate.NewLimiter(rate.Every(min(time.Second, t.settle()/2)), requestBurst)}
 }
 
 // search represents the requests that look for a resource, which are lists.

@@ -78,41 +78,66 @@ func JustListed() AuditState { return AuditState{at: time.Now()} }
 // AuditState may be called only after Run has returned.
 func (s *Stream) AuditState() AuditState {
 	status := s.report.snapshot()
-	if s.auditor.required != auditNone || s.auditor.repair || status.Err != nil || s.machine.state != Watching {
+	if s.auditor.required || s.member.Asked() || s.member.HasNews() || status.Err != nil || s.machine.state.name() != Watching {
 		return AuditState{}
 	}
 	if status.LastProof.IsZero() {
-		return s.auditState
+		return s.client.AuditState
 	}
 	return AuditState{at: time.Now(), auditDue: s.auditor.due}
 }
 
-// NewForProxy returns a stream that serves a client's watch. Unless keepLedger is
-// true, it drops its ledger as soon as it can.
-func NewForProxy(config Config, scope Scope, hooks ProxyHooks, a AuditState, keepLedger bool) *Stream {
+// Client describes the watch of a proxy's client.
+type Client struct {
+	Hooks      ProxyHooks
+	AuditState AuditState
+	KeepLedger bool // otherwise the stream drops it as soon as it can
+
+	// Until is when the client's watch is to end, if it has a timeout. The stream tries to have
+	// one of its own end just then, and Run then returns [context.DeadlineExceeded].
+	Until time.Time
+}
+
+// watchFor returns how long the client's watch has left, if one watch can last that long.
+func (c *Client) watchFor(otherwise time.Duration) time.Duration {
+	if left := time.Until(c.Until); !c.Until.IsZero() && left <= longestWatch {
+		return max((left + time.Second - 1).Truncate(time.Second), briefWatch)
+	}
+	return otherwise
+}
+
+func (c *Client) timedOut() bool { return !c.Until.IsZero() && time.Until(c.Until) <= 0 }
+
+// NewForProxy returns a stream that serves a client's watch.
+func NewForProxy(config Config, scope Scope, client Client) *Stream {
 	s := New(config, scope)
-	s.hooks = hooks
-	if s.auditState = a; !s.checkpoint.HasPendingList() {
+	s.client = client
+	if !s.checkpoint.HasPendingList() {
 		s.auditor.synced = true
 		s.report.synced() // The client, not the stream, tracks whether it has caught up.
 	}
-	switch away := time.Since(a.at); {
-	case away < briefWatch:
-		s.auditor.required = auditNone
-	case away < s.machine.timing.grace():
-		// That is time enough for a restore, and a watch from a future version gets no error.
-		s.auditor.required = min(s.auditor.required, auditVersion)
+	if due := client.AuditState.auditDue; !due.IsZero() {
+		s.auditor.due = due
 	}
-	if !a.auditDue.IsZero() {
-		s.auditor.due = a.auditDue
+	away := time.Since(client.AuditState.at)
+	if s.doubt != noDoubt {
+		s.doubt = doubtVersion.afterAbsence(away, s.machine.timing)
 	}
-	if !keepLedger {
+	if w, ok := s.machine.state.(*watching); ok && away < briefWatch {
+		s.doubt, w.unproven = noDoubt, false
+	}
+	if !client.KeepLedger {
 		s.disableLedger()
 	}
 	return s
 }
 
-func (s *Stream) setMedia(media api.Media) { s.config.Media = []api.Media{media} }
+// answered lets the hooks change the media of all later requests.
+func (s *Stream) answered(resp *api.Response) {
+	if media, changed := s.client.Hooks.Answered(resp); changed {
+		s.config.Media = []api.Media{media}
+	}
+}
 
 // ErrGap ends a stream that would have to list, and has no ledger to compare with.
 var ErrGap = errors.New("the history is gone, and it is not known what the client has")
@@ -127,9 +152,8 @@ func (s *Stream) disableLedger() {
 // dropLedgerIfIdle drops a disabled ledger, unless a list is in progress.
 func (s *Stream) dropLedgerIfIdle() {
 	if s.ledgerDisabled && !s.positionOnly && !s.checkpoint.HasPendingList() {
-		s.auditor.stop()
-		s.auditor.every = 0
-		s.auditor.schedule(0)
+		s.stopAudit()
+		s.auditor = auditor{synced: true}
 		s.ledger.Clear()
 		s.positionOnly = true
 	}
@@ -137,15 +161,15 @@ func (s *Stream) dropLedgerIfIdle() {
 
 // passEvent is applyEvent without a ledger: only the position and the events at it
 // show a repeat.
-func (s *Stream) passEvent(ctx context.Context, e *wire.Event, entry ledger.Entry, unseen bool, o *outcome) error {
+func (s *Stream) passEvent(ctx context.Context, e *wire.Event, entry ledger.Entry, unseen bool, o *watchOutcome) error {
 	if !unseen {
 		s.repeated(entry.Version, o)
 		return nil
 	}
-	s.report.proved(true)
+	s.report.sawEvent()
 	s.checkpoint.sawEvent(entry.Version, e.Type == watch.Deleted)
 	o.changes = true
-	s.report.moved(s.checkpoint.ResourceVersion)
+	s.report.moved(&s.checkpoint)
 	defer s.report.pauseSilenceTimer()()
 	return s.consumer.Deliver(ctx, s.prepare(e.Type, Watched, &e.Object, entry, ledger.Entry{}))
 }

@@ -17,6 +17,12 @@ import (
 // the next watch starts just before it, at [Checkpoint.Replay], and drops what comes
 // again. A later version ends that, and so does a replay that brings nothing new.
 
+// replay is what one watch has brought again.
+type replay struct {
+	of   ledger.Version // whose events it asked to have again, if any
+	came bool           // and some did
+}
+
 // endReplay notes that no more events will come at the position.
 func (s *Stream) endReplay(ctx context.Context) error {
 	s.checkpoint.Replay = ledger.Version{}
@@ -26,13 +32,13 @@ func (s *Stream) endReplay(ctx context.Context) error {
 // skipReplay goes on from the position, and leaves it to an audit to find events
 // that had yet to come there.
 func (s *Stream) skipReplay(ctx context.Context) error {
-	s.auditor.require(auditFull)
+	s.resolveDoubt(doubtAll)
 	return s.endReplay(ctx)
 }
 
 // replayedAll reports whether a watch that ended on time had no events in its last moments.
-func (o outcome) replayedAll() bool {
-	return o.replayed && !o.progress && time.Since(o.lastEvent) >= briefWatch/2
+func (o watchOutcome) replayedAll() bool {
+	return o.replay.came && !o.progress && time.Since(o.lastEvent) >= briefWatch/2
 }
 
 // refusesVersion reports whether the server will not watch from where it was asked

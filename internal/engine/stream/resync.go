@@ -39,8 +39,8 @@ func (s *Stream) isAltered(object *wire.Object, entry, previous ledger.Entry) bo
 // onlyFormatDiffers reports whether the listed object whose key is in s.key has the same
 // content at another version. An unread Secret's values cannot be compared, so it
 // also takes a list of the position, or a watch that would have brought a change.
-func (s *Stream) onlyFormatDiffers(object *wire.Object, entry, previous ledger.Entry) bool {
-	noGap := s.pager.at == s.checkpoint.ResourceVersion && !s.pager.at.IsZero() || s.machine.watched && !s.machine.expired
+func (s *Stream) onlyFormatDiffers(l *listing, object *wire.Object, entry, previous ledger.Entry) bool {
+	noGap := l.pager.at == s.checkpoint.ResourceVersion && !l.pager.at.IsZero() || s.machine.watched && l.resume != nil
 	if s.unread.has(s.key) && s.mayMixFormats(previous, entry) && noGap {
 		entry.Digest = Digest(secret.Omit(object.Body))
 	}
@@ -66,22 +66,22 @@ func (s *Stream) resyncChange(ctx context.Context, c *Change) error {
 // etcd compacts its history long before the watch cache of a quiet resource does. Then
 // the present gives the objects that have not changed, and the watch is still tried.
 // https://github.com/kubernetes/apiserver/blob/v0.34.3/pkg/storage/cacher/watch_cache.go#L359
-func (s *Stream) resyncAll(ctx context.Context, o *outcome) error {
-	each := func(object *wire.Object) error { return s.resyncItem(ctx, object) }
-	if s.pager.at = s.checkpoint.ResourceVersion; s.pager.token == "" {
+func (s *Stream) resyncAll(ctx context.Context, l *listing, o *listOutcome) error {
+	each := func(object *wire.Object) error { return s.resyncItem(ctx, l, object) }
+	if l.pager.at = s.checkpoint.ResourceVersion; l.pager.token == "" {
 		s.ledger.BeginPass()
 	}
-	_, err := s.readPages(ctx, o, each)
+	_, err := s.readPages(ctx, l, o, each)
 	if err == nil && !s.checkpoint.Replay.IsZero() && len(s.ledger.Unvisited()) > 0 {
-		s.pager.at = s.checkpoint.Replay // Their events at the position are still to come.
-		_, err = s.readPages(ctx, o, each)
+		l.pager.at = s.checkpoint.Replay // Their events at the position are still to come.
+		_, err = s.readPages(ctx, l, o, each)
 	}
 	if cause := api.CauseOf(err); cause == api.Expired || cause == api.Invalid || cause == api.Behind || cause == api.Forbidden {
-		s.pager.restart()
-		_, err = s.readList(ctx, o, each)
+		l.pager.restart()
+		_, err = s.readList(ctx, l, o, each)
 	}
 	if s.checkpoint.HasPendingList() {
-		s.pager.restart()
+		l.pager.restart()
 	}
 	if err == nil && s.checkpoint.Resync {
 		err = s.resyncMissing(ctx)
@@ -94,14 +94,14 @@ func (s *Stream) resyncAll(ctx context.Context, o *outcome) error {
 	return s.advance(ctx)
 }
 
-func (s *Stream) resyncItem(ctx context.Context, object *wire.Object) error {
+func (s *Stream) resyncItem(ctx context.Context, l *listing, object *wire.Object) error {
 	entry, err := s.entryOf(object)
 	if err != nil {
 		return err
 	}
 	s.report.proved(false)
 	switch previous, _ := s.ledger.Get(s.key); {
-	case previous.UID != entry.UID, previous.Version != entry.Version && !s.onlyFormatDiffers(object, entry, previous):
+	case previous.UID != entry.UID, previous.Version != entry.Version && !s.onlyFormatDiffers(l, object, entry, previous):
 		return nil
 	case s.isAltered(object, entry, previous):
 		s.checkpoint.requireList() // Only an ordinary list can tell if the server was restored.

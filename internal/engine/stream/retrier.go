@@ -27,6 +27,7 @@ func (r *Retrier) Status() Status { return r.report.snapshot() }
 
 // Retry calls try until it returns anything but an [*api.Error].
 func (r *Retrier) Retry(ctx context.Context, try func(context.Context) error) error {
+	var st step
 	for {
 		r.report.enter(Resolving)
 		o := outcome{state: Resolving, began: time.Now()}
@@ -34,23 +35,24 @@ func (r *Retrier) Retry(ctx context.Context, try func(context.Context) error) er
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
-		failure, ok := err.(*api.Error) //nolint:errorlint // A fatal error may wrap one.
-		if !ok {
+		o.err, _ = err.(*api.Error) //nolint:errorlint // A fatal error may wrap one.
+		o.ended = time.Now()
+		releaseQueue(r.client, st.queue, o)
+		if o.err == nil {
 			return err
 		}
-		o.err, o.ended = failure, time.Now()
-		st := r.machine.next(o)
-		r.report.failed(o, failure, st)
-		if err := pause(ctx, r.client, failure, st.delay, nil); err != nil {
+		st = r.machine.afterResolve(nil, o)
+		r.report.failed(o, o.err, st)
+		if err := pause(ctx, r.client, o.err, st, nil); err != nil {
 			return err
 		}
 	}
 }
 
 // Fetch makes one request for Retry, and gives up on it when it stops making
-// progress. Only retries wait for the client's budget.
+// progress. Only retries wait for the client's shared rate.
 func (r *Retrier) Fetch(ctx context.Context, request api.Request, out Flusher, read func(*api.Response) error) error {
-	if r.machine.failures > 0 {
+	if r.machine.failures.count > 0 {
 		if err := r.client.Pace(ctx); err != nil {
 			return err
 		}

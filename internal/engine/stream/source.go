@@ -22,7 +22,7 @@ type source struct {
 	watchdog  *watchdog
 	pace      *pace
 	hooks     ProxyHooks
-	setMedia  func(api.Media) // for when the hooks change it
+	answered  func(*api.Response) // if not nil, gets each 200 before its body is read
 
 	began     time.Time     // when the last request was sent
 	opened    bool          // a watch was answered with 200
@@ -36,8 +36,8 @@ func (s *source) fetch(ctx context.Context, r api.Request, read func(io.Reader, 
 		return err
 	}
 	err = s.watchdog.fetch(ctx, s.client, r, s.limits, s.hooks, func(resp *api.Response) (own, failure error) {
-		if media, changed := s.hooks.Answered(resp); changed {
-			s.setMedia(media)
+		if s.answered != nil {
+			s.answered(resp)
 		}
 		return read(resp.Body, resp.Format)
 	})
@@ -77,8 +77,8 @@ func (s *source) events(ctx context.Context, r api.Request, each func(*wire.Even
 var errListEnd = errors.New("end of the streaming list")
 
 // streamingList returns the list's version once each has had all its objects.
-func (s *source) streamingList(ctx context.Context, each func(*wire.Object) error) (version ledger.Version, err error) {
-	err = s.events(ctx, s.selection.StreamingList(), func(e *wire.Event) error {
+func (s *source) streamingList(ctx context.Context, r api.Request, each func(*wire.Object) error) (version ledger.Version, err error) {
+	err = s.events(ctx, r, func(e *wire.Event) error {
 		switch {
 		case e.InitialEnd:
 			version = ledger.ParseVersion(e.Object.ResourceVersion)

@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -11,7 +12,7 @@ import (
 
 	"github.com/steadywatch/steadywatch/internal/engine/ledger"
 	"github.com/steadywatch/steadywatch/internal/kube/api"
-	"github.com/steadywatch/steadywatch/internal/support/backoff"
+	"github.com/steadywatch/steadywatch/internal/kube/monitor"
 	"github.com/steadywatch/steadywatch/internal/support/outage"
 )
 
@@ -26,6 +27,7 @@ type Status struct {
 	Since           time.Time
 	Err             error
 	LastProof       time.Time
+	MaxSilence      time.Duration
 	ResourceVersion ledger.Version
 	Objects         int
 }
@@ -45,8 +47,13 @@ type reporter struct {
 	quietBeforePause time.Time // what quiet was when the consumer took the goroutine
 	overdue          bool      // it has kept that for longer than maxSilence
 
-	missingEvents bool
-	logLimits     map[string]*rate.Limiter // by message
+	nextBound time.Duration // what status.MaxSilence becomes at the next proof
+	lastEvent time.Time
+	onProof   context.CancelFunc // see untilProof
+
+	epoch     uint64 // of status.ResourceVersion
+	faults    [faultKinds]error
+	logLimits map[string]*rate.Limiter // by message
 
 	// resume is r.resumeSilenceTimer, bound once so that an event allocates nothing for it.
 	resume func()
@@ -64,7 +71,8 @@ func newReporter(config Config, resource, namespace string) *reporter {
 	name := Name(resource, namespace)
 	r := &reporter{
 		name: name, maxSilence: config.MaxSilence, logger: config.Logger,
-		status:    Status{Name: name, Namespace: namespace},
+		status:    Status{Name: name, Namespace: namespace, MaxSilence: config.MaxSilence},
+		nextBound: config.MaxSilence,
 		logLimits: map[string]*rate.Limiter{},
 	}
 	r.resume = r.resumeSilenceTimer
@@ -79,8 +87,18 @@ func (r *reporter) snapshot() Status {
 
 func (r *reporter) resolved(resource api.Resource) { r.update(func() { r.status.Resource = resource }) }
 
-func (r *reporter) moved(position ledger.Version) {
-	r.update(func() { r.status.ResourceVersion = position })
+func (r *reporter) moved(to *Checkpoint) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.status.ResourceVersion, r.epoch = to.ResourceVersion, to.Epoch
+}
+
+func (r *reporter) progress() monitor.Progress {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return monitor.Progress{
+		Position: r.status.ResourceVersion.Number(), Epoch: r.epoch, LastProof: r.status.LastProof, MaxSilence: r.status.MaxSilence,
+	}
 }
 
 func (r *reporter) enter(state State) {
@@ -99,21 +117,46 @@ func (r *reporter) inherit(from *reporter) {
 
 // proved notes a sign of life. One that is not conclusive, such as a part of a
 // list, keeps a stream live but does not make it so.
-func (r *reporter) proved(conclusive bool) {
+func (r *reporter) proved(conclusive bool) { r.update(func() { r.noteProof(conclusive) }) }
+
+// sawEvent notes the proof that an event of a watch is.
+func (r *reporter) sawEvent() {
 	r.update(func() {
-		r.status.LastProof = time.Now()
-		r.quiet = r.status.LastProof
-		r.serving = r.serving || conclusive
+		r.noteProof(true)
+		r.lastEvent = r.status.LastProof
 	})
+}
+
+func (r *reporter) noteProof(conclusive bool) {
+	r.status.LastProof, r.status.MaxSilence = time.Now(), r.nextBound
+	r.quiet = r.status.LastProof
+	r.serving = r.serving || conclusive
+	if r.onProof != nil {
+		r.onProof()
+		r.onProof = nil
+	}
 }
 
 func (r *reporter) synced() { r.update(func() { r.status.Synced = true }) }
 
-// setMissingEvents keeps the stream from being live, even if its watches end on time,
-// until it is called with nil.
-func (r *reporter) setMissingEvents(err error) {
-	r.update(func() { r.missingEvents = err != nil })
-	if err != nil && r.down(api.Behind, err) {
+// faultKind names something that keeps a stream from being live, although it has proof of life.
+type faultKind int
+
+const (
+	missingEvents faultKind = iota
+	faultyCache
+	faultKinds
+)
+
+// setFault keeps the stream from being live until it is called with nil.
+func (r *reporter) setFault(kind faultKind, err error) {
+	log := false
+	r.update(func() {
+		if r.faults[kind] = err; err != nil {
+			log = r.notLive(api.Behind, err)
+		}
+	})
+	if log {
 		r.logger.Warn("stream is not live", "stream", r.name, "error", err)
 	}
 }
@@ -122,11 +165,15 @@ func (r *reporter) setMissingEvents(err error) {
 func (r *reporter) update(change func()) {
 	r.mu.Lock()
 	change()
-	if r.status.Live || !r.serving || !r.status.Synced || r.missingEvents {
+	if r.status.Live || !r.serving || !r.status.Synced {
 		r.mu.Unlock()
 		return
 	}
-	r.status.Live, r.status.Since, r.status.Err = true, time.Now(), nil
+	if r.status.Err = cmp.Or(r.faults[:]...); r.status.Err != nil {
+		r.mu.Unlock()
+		return
+	}
+	r.status.Live, r.status.Since = true, time.Now()
 	lasted, announced := r.outage.End()
 	r.mu.Unlock()
 	if announced {
@@ -166,14 +213,19 @@ func (r *reporter) logLimited(level slog.Level, message string, attrs ...any) {
 	r.logger.With("stream", r.name).Log(context.Background(), level, message, attrs...)
 }
 
-// down makes the stream not live, and reports whether to log that.
+// down makes the stream not live until the next proof, and reports whether to log that.
 func (r *reporter) down(cause api.Cause, err error) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.serving = false
+	return r.notLive(cause, err)
+}
+
+func (r *reporter) notLive(cause api.Cause, err error) bool {
 	if r.status.Live {
 		r.status.Live, r.status.Since = false, time.Now()
 	}
-	r.serving, r.status.Err = false, err
+	r.status.Err = err
 	if cause == api.Broken || cause == api.Closed || cause == api.Stalled {
 		cause = api.Unreachable // For the log, all failures of the connection are one cause.
 	}
@@ -188,72 +240,9 @@ func (r *reporter) hint(o outcome) string {
 	case o.err.Cause != api.Forbidden || o.state == Resolving:
 		return ""
 	}
-	hint := fmt.Sprintf("check: kubectl auth can-i %s %s", o.verb(), status.Resource.GroupResource())
+	hint := fmt.Sprintf("check: kubectl auth can-i %s %s", o.verb, status.Resource.GroupResource())
 	if status.Namespace != "" {
 		return hint + " -n " + status.Namespace
 	}
 	return hint + " -A"
-}
-
-// pauseSilenceTimer stops the count of silence until the returned function is called.
-func (r *reporter) pauseSilenceTimer() (resume func()) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.quietBeforePause, r.quiet = r.quiet, time.Time{}
-	return r.resume
-}
-
-func (r *reporter) resumeSilenceTimer() {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.quiet = time.Now()
-	r.overdue = r.overdue || !r.quietBeforePause.IsZero() && r.quiet.Sub(r.quietBeforePause) > r.maxSilence
-}
-
-// consumerWasSlow reports whether, since it was last asked, one call of the consumer has
-// taken longer than MaxSilence.
-func (r *reporter) consumerWasSlow() (overdue bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	overdue, r.overdue = r.overdue, false
-	return overdue
-}
-
-// startSilenceTimer reports the stream as not live after MaxSilence without proof, whatever
-// it is waiting for. Deadlines usually act sooner, but they grow for a slow server, and this
-// limit does not.
-func (r *reporter) startSilenceTimer() (stop func()) {
-	r.resumeSilenceTimer()
-	ctx, cancel := context.WithCancel(context.Background())
-	var timer sync.WaitGroup
-	timer.Go(func() {
-		for wait := r.maxSilence; backoff.Sleep(ctx, wait) == nil; {
-			wait = r.checkSilence()
-		}
-	})
-	return func() {
-		cancel()
-		timer.Wait()
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.status.State, r.status.Live, r.status.Since = Stopped, false, time.Now()
-	}
-}
-
-// checkSilence returns when to check again.
-func (r *reporter) checkSilence() time.Duration {
-	r.mu.Lock()
-	quiet, reported := r.quiet, r.status.Err != nil
-	r.mu.Unlock()
-	if quiet.IsZero() || reported {
-		return r.maxSilence
-	}
-	if left := r.maxSilence - time.Since(quiet); left > 0 {
-		return left
-	}
-	err := api.Errorf(api.Stalled, "%s: no sign of life from the server for %v", r.name, r.maxSilence)
-	if r.down(err.Cause, err) {
-		r.logger.Warn("stream is not live", "stream", r.name, "error", err)
-	}
-	return r.maxSilence
 }

@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,17 +10,19 @@ import (
 
 	"github.com/steadywatch/steadywatch/internal/engine/ledger"
 	"github.com/steadywatch/steadywatch/internal/kube/api"
+	"github.com/steadywatch/steadywatch/internal/kube/monitor"
 )
 
 // Config is what all streams of one resource have in common.
 type Config struct {
 	Client         *api.Client
+	Monitor        *monitor.Monitor
 	Labels, Fields string
 
 	// Media lists the representations that the consumer can take, best first.
 	Media []api.Media
 
-	// PaceRetriesOnly exempts all requests but retries from the client's budget.
+	// PaceRetriesOnly exempts all requests but retries from the client's shared rate.
 	PaceRetriesOnly bool
 
 	Extra      api.Extra
@@ -32,7 +35,10 @@ type Config struct {
 	// KeepBodies keeps each object's last body in the ledger.
 	KeepBodies bool
 
-	MaxSilence time.Duration
+	// MaxSilenceSet says that the user chose MaxSilence. Only the default may grow to save requests.
+	MaxSilence    time.Duration
+	MaxSilenceSet bool
+
 	AuditEvery time.Duration // not positive: only after a sign of lost events
 	Logger     *slog.Logger
 }
@@ -53,27 +59,32 @@ type Scope struct {
 
 // Stream follows one resource in one namespace scope.
 type Stream struct {
-	config         Config
-	resource       api.Resource
-	namespace      string
-	ledger         *ledger.Ledger
-	checkpoint     Checkpoint
-	unread         Unread
-	consumer       Consumer
-	counters       *Counters
-	hooks          ProxyHooks
-	auditState     AuditState
-	ledgerDisabled bool // the ledger is to be given up
-	positionOnly   bool // and has been
+	config    Config
+	resource  api.Resource
+	namespace string
+	consumer  Consumer
+	counters  *Counters
+
+	ledger     *ledger.Ledger
+	checkpoint Checkpoint
+	unread     Unread
+	doubt      doubt // about the checkpoint that it starts from
 
 	machine  machine
+	auditor  auditor
+	audits   audits
+	prover   prover
+	deselect deselectState
+
+	member   *monitor.Member // while it runs
 	report   *reporter
 	watchdog watchdog
 	pace     *pace
-	pager    pager      // of the list in progress
-	altered  alteration // the same
-	auditor  auditor
-	deselect deselectState
+
+	// For a proxy.
+	client         Client
+	ledgerDisabled bool // the ledger is to be given up
+	positionOnly   bool // and has been
 
 	// Reused for every change.
 	key    []byte
@@ -82,28 +93,23 @@ type Stream struct {
 
 // New returns a stream that has not started.
 func New(config Config, scope Scope) *Stream {
+	t := timing(config.MaxSilence)
 	s := &Stream{
-		config:     config,
-		resource:   scope.Resource,
-		namespace:  scope.Namespace,
-		ledger:     scope.Ledger,
-		checkpoint: scope.Checkpoint,
-		unread:     scope.Unread,
-		consumer:   scope.Consumer,
-		counters:   scope.Counters,
-		hooks:      defaultHooks{},
-		pace:       newPace(timing(config.MaxSilence)),
-		machine:    newMachine(config, scope.Checkpoint),
-		report:     newReporter(config, scope.Resource.GroupResource().String(), scope.Namespace),
-		auditor:    auditor{every: config.AuditEvery, timing: timing(config.MaxSilence)},
-		deselect:   deselectState{asked: make(chan struct{})},
+		config: config, resource: scope.Resource, namespace: scope.Namespace, consumer: scope.Consumer, counters: scope.Counters,
+		ledger: scope.Ledger, checkpoint: scope.Checkpoint, unread: scope.Unread,
+		machine:  newMachine(config, scope.Checkpoint),
+		auditor:  newAuditor(config.AuditEvery, t, time.Now()),
+		prover:   newProver(config, scope.Resource),
+		deselect: deselectState{asked: make(chan struct{})},
+		report:   newReporter(config, scope.Resource.GroupResource().String(), scope.Namespace),
+		pace:     newPace(t),
+		client:   Client{Hooks: defaultHooks{}},
 	}
 	s.report.resolved(scope.Resource)
-	s.report.enter(s.machine.state)
-	s.report.moved(scope.Checkpoint.ResourceVersion)
-	s.auditor.schedule(config.AuditEvery)
+	s.report.enter(s.machine.state.name())
+	s.report.moved(&s.checkpoint)
 	if !scope.Checkpoint.ResourceVersion.IsZero() {
-		s.auditor.require(auditFull)
+		s.doubt = doubtAll
 	}
 	return s
 }
@@ -118,109 +124,175 @@ func (s *Stream) Status() Status {
 // Run follows the resource until ctx ends, the consumer fails, the stream is deselected, or the
 // server refuses in a way that no retry can fix. It never returns nil.
 func (s *Stream) Run(ctx context.Context) error {
+	s.member = s.config.Monitor.Join(monitored{s}, s.selection(), !s.config.MaxSilenceSet)
+	defer s.member.Leave()
 	defer s.report.startSilenceTimer()()
-	defer s.auditor.stop()
-	var o outcome
+	s.audits.alarm = time.AfterFunc(never, s.watchdog.interruptWhenIdle)
+	defer s.audits.alarm.Stop()
+	defer s.stopAudit()
+	s.resolveDoubt(s.doubt)
+
+	var queue api.Queue
+	mayWatch := false
 	for s.watchdog.clearInterrupt(); !s.deselect.due(); s.watchdog.clearInterrupt() {
-		var err error
-		if o, err = s.attempt(ctx); err != nil {
+		if s.client.timedOut() {
+			return context.DeadlineExceeded
+		}
+		o, st, err := s.attempt(ctx)
+		if err != nil {
 			return err
 		}
-		if err := s.take(ctx, o, s.machine.next(o)); err != nil {
+		queue = cmp.Or(st.queue, releaseQueue(s.config.Client, queue, o))
+		if err := s.take(ctx, o, st); err != nil {
 			return err
 		}
+		mayWatch = o.err == nil || o.err.RetryAfter == 0
 	}
-	return s.drain(ctx, o)
+	return s.drain(ctx, mayWatch)
 }
 
-// attempt makes one try at what the machine's state requires. Its error is one
-// that ends the stream; failures of the server are in the outcome.
-func (s *Stream) attempt(ctx context.Context) (outcome, error) {
-	if err := s.pollAudit(ctx, !s.machine.unproven); errors.Is(err, errRepair) {
-		s.machine.repair()
-	} else if err != nil {
-		return outcome{}, err
+// attempt makes one try at what the machine's state requires, and has the machine take its
+// outcome. Its error is one that ends the stream; failures of the server are in the outcome.
+func (s *Stream) attempt(ctx context.Context) (outcome, step, error) {
+	if err := s.prepareAttempt(ctx); err != nil {
+		return outcome{}, step{}, err
 	}
-	if s.machine.state == Listing && s.positionOnly {
-		return outcome{}, ErrGap
+	began := outcome{state: s.machine.state.name(), began: time.Now()}
+	s.report.enter(began.state)
+
+	switch state := s.machine.state.(type) {
+	case *resolving:
+		o := began
+		o.verb = "find"
+		if err := o.end(ctx, s.relocate(ctx, state)); err != nil {
+			return o, step{}, err
+		}
+		return o, s.machine.afterResolve(state, o), nil
+	case *listing:
+		o := listOutcome{outcome: began}
+		o.verb = "list"
+		if err := o.end(ctx, s.list(ctx, state, &o)); err != nil {
+			return o.outcome, step{}, err
+		}
+		o.required = s.checkpoint.needsList()
+		return o.outcome, s.machine.afterList(state, o), nil
+	case *watching:
+		o := watchOutcome{outcome: began}
+		o.verb = "watch"
+		if err := o.end(ctx, s.watch(ctx, state, &o)); err != nil {
+			return o.outcome, step{}, err
+		}
+		if f, ok := s.findings(); ok {
+			s.auditor.watchEnded(o, f)
+		}
+		return o.outcome, s.machine.afterWatch(state, o), nil
 	}
-	if s.machine.paced() && (!s.config.PaceRetriesOnly || s.machine.failures > 0) {
-		if err := s.config.Client.Pace(ctx); err != nil {
-			return outcome{}, err
+	panic("stream: unknown state")
+}
+
+// end completes an outcome with the attempt's error. It returns one that is not the server's failure.
+func (o *outcome) end(ctx context.Context, err error) error {
+	o.ended = time.Now()
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	o.err, _ = err.(*api.Error) //nolint:errorlint // A consumer's error may wrap one.
+	if o.interrupted = errors.Is(err, errInterrupted); o.interrupted || o.err != nil {
+		return nil
+	}
+	return err
+}
+
+// prepareAttempt lets the monitor and the auditor change the state, and waits for the shared rate.
+func (s *Stream) prepareAttempt(ctx context.Context) error {
+	if w, ok := s.machine.state.(*watching); ok {
+		if err := s.poll(ctx, w, !w.unproven); err != nil && !errors.Is(err, errInterrupted) {
+			return err
 		}
 	}
-	s.report.enter(s.machine.state)
+	paced := false
+	switch state := s.machine.state.(type) {
+	case *listing:
+		if paced = true; s.positionOnly {
+			return ErrGap
+		}
+	case *watching:
+		paced = state.unproven
+	}
+	// Streams share one search for their resource, which paces itself.
+	if paced && (!s.config.PaceRetriesOnly || s.machine.failures.count > 0) {
+		return s.config.Client.Pace(ctx)
+	}
+	return nil
+}
 
-	o := outcome{state: s.machine.state, began: time.Now()}
-	var err error
-	switch o.state {
-	case Resolving:
-		err = s.relocate(ctx)
-	case Listing:
-		err = s.list(ctx, &o)
-	case Watching:
-		err = s.watch(ctx, &o)
-	case BackingOff, Stopped:
-		panic("stream: no attempt is made while " + o.state)
+// poll is called before each watch and after each event, when the server is known not to be
+// frozen. It returns errInterrupted if the stream must list.
+func (s *Stream) poll(ctx context.Context, w *watching, proven bool) error {
+	if s.deselect.due() {
+		return nil
 	}
-	o.ended, o.needsList = time.Now(), s.checkpoint.HasPendingList() || s.checkpoint.needsResync()
-
-	if ctx.Err() != nil {
-		return o, context.Cause(ctx)
+	if _ = s.takeNews(); s.machine.state != state(w) {
+		return errInterrupted
 	}
-	switch failure, ok := err.(*api.Error); { //nolint:errorlint // A consumer's error may wrap one.
-	case ok:
-		o.err = failure
-	case errors.Is(err, errInterrupted), errors.Is(err, errRepair):
-		o.interrupted = true
-	default:
-		return o, err
-	}
-	return o, nil
+	return s.pollAudit(ctx, w, proven)
 }
 
 // take carries out a step.
 func (s *Stream) take(ctx context.Context, o outcome, st step) error {
-	if o.state == Watching {
-		s.auditor.watchEnded(o)
-	}
-	s.auditor.require(st.audit)
 	if s.report.consumerWasSlow() {
-		s.auditor.require(auditFull) // What it read was buffered, and a whole restore may have passed unseen.
+		st.doubt = doubtAll // What it read was buffered, and a whole restore may have passed unseen.
 	}
 	if o.err == nil {
+		s.resolveDoubt(st.doubt)
 		return nil
 	}
-	err := fmt.Errorf("%s %s: %w", o.verb(), s.report.name, o.err)
-	failure := Failure{State: o.state, Verb: o.verb(), Err: o.err}
+	s.member.Failed(!isOutage(queueOf(o.err.Cause)) && !st.quiet)
+	if o.state == Watching && st.doubt != noDoubt && !s.checkpoint.ResourceVersion.Ordered() {
+		st.doubt = doubtAll // Such a server may keep no history at all.
+	}
+	s.resolveDoubt(st.doubt)
+
+	err := fmt.Errorf("%s %s: %w", o.verb, s.report.name, o.err)
+	failure := Failure{State: o.state, Verb: o.verb, Err: o.err}
 	if st.fatal != "" {
 		failure.fatal = fmt.Errorf("%s: %w", st.fatal, err)
 	}
-	if err := s.hooks.Failed(failure); err != nil {
+	if err := s.client.Hooks.Failed(failure); err != nil {
 		return err
 	}
 	s.counters.Failed(o.err.Cause)
-	if o.state == Watching && st.audit > auditNone && !s.checkpoint.ResourceVersion.Ordered() {
-		s.auditor.require(auditFull) // Such a server may keep no history at all.
-	}
-	if st.stuck {
-		s.auditor.force()
-	}
-	if st.trustList {
-		if s.machine.expired { // Otherwise an audit has logged it already.
-			s.report.logLimited(slog.LevelWarn, "list contradicts the past; the server may have been restored", "error", o.err)
-		}
-		s.checkpoint.trustNextList()
-		s.pager.restart()
-	}
 	if st.redial {
-		s.config.Client.Redial(o.ended.Sub(o.began))
+		s.config.Client.Redial(o.lasted())
 	}
 	s.report.failed(o, err, st)
-	return pause(ctx, s.config.Client, o.err, st.delay, s.deselect.asked)
+
+	if l, ok := s.machine.state.(*listing); ok && st.trustList {
+		s.trustList(l, o.err)
+	} else if ok && o.state == Watching && l.resume != nil {
+		s.report.logLimited(slog.LevelWarn, "watch makes no progress; listing instead")
+	}
+	if err := pause(ctx, s.config.Client, o.err, st, s.deselect.asked); err != nil {
+		return err
+	}
+	if w, ok := s.machine.state.(*watching); ok && st.tryList {
+		if st.queue != "" {
+			s.config.Client.Budget().Spend()
+		}
+		s.tryList(ctx, w)
+	}
+	return nil
 }
 
-func (s *Stream) relocate(ctx context.Context) error {
+// tryList finds out whether the server answers a list, while it fails watches.
+func (s *Stream) tryList(ctx context.Context, w *watching) {
+	from := s.sideSource(s.machine.timing.progress())
+	if _, err := from.serverVersion(ctx); err == nil {
+		w.stuck.listWorked, w.stuck.failures = time.Now(), 0
+	}
+}
+
+func (s *Stream) relocate(ctx context.Context, r *resolving) error {
 	if err := s.pace.waitRetryAfter(ctx, search); err != nil { // The search has a budget of its own.
 		return err
 	}
@@ -234,62 +306,34 @@ func (s *Stream) relocate(ctx context.Context) error {
 	}
 	if resource != s.resource {
 		s.config.Logger.Info("resource is now served differently", "stream", s.report.name, "version", resource.Version)
-		s.resource, s.pager = resource, pager{}
+		s.resource = resource
 		s.report.resolved(resource)
+		if l, ok := r.then.(*listing); ok {
+			l.pager = pager{}
+		}
 	}
 	return nil
 }
 
-// rolledBack accepts that the server has gone back in time. Its version numbers
-// will be used again, so event IDs need a new epoch.
-func (s *Stream) rolledBack(evidence error) {
-	s.report.logLimited(slog.LevelWarn, "server went back in time; listing what differs", "error", evidence)
-	s.counters.Add(func(c *Counts) { c.Rollbacks++ })
-	s.checkpoint.trustNextList()
-	s.checkpoint.Forget()
-	s.checkpoint.Epoch++
-	// That explains what an audit has found, so the watch has not lost events.
-	s.auditor.repairs = 0
-	s.report.setMissingEvents(nil)
-}
-
-// source returns the stream's selection, requested with the present strategy.
-func (s *Stream) source(l limits) *source {
-	media, http1 := s.machine.strategy.variant(s.config.Media)
-	return &source{client: s.config.Client, limits: l, watchdog: &s.watchdog, pace: s.pace, hooks: s.hooks, setMedia: s.setMedia, selection: api.Selection{
+// selection returns what the stream follows, as the path lets it ask for that.
+func (s *Stream) selection() api.Selection {
+	media, http1 := s.machine.path.variant(s.config.Media)
+	return api.Selection{
 		Resource: s.resource, Namespace: s.namespace, Labels: s.config.Labels, Fields: s.config.Fields,
 		Media: media, HTTP1: http1, Extra: s.config.Extra,
-	}}
+	}
+}
+
+func (s *Stream) source(l limits) *source {
+	return &source{
+		client: s.config.Client, selection: s.selection(), limits: l, watchdog: &s.watchdog, pace: s.pace,
+		hooks: s.client.Hooks, answered: s.answered,
+	}
 }
 
 // sideSource returns a source of metadata that can be used beside the watch.
 func (s *Stream) sideSource(stallAfter time.Duration) source {
 	from := *s.source(limits{stallAfter: stallAfter})
-	from.watchdog, from.hooks, from.selection.Media = new(watchdog), defaultHooks{}, api.Metadata
+	from.watchdog, from.hooks, from.answered, from.selection.Media = new(watchdog), defaultHooks{}, nil, api.Metadata
 	return from
-}
-
-// credentialsPoll is how often refused credentials are looked at again.
-const credentialsPoll = 250 * time.Millisecond
-
-// pause backs off. It ends early if refused credentials are replaced.
-func pause(ctx context.Context, client *api.Client, failure *api.Error, delay time.Duration, wake <-chan struct{}) error {
-	timer := time.NewTimer(delay)
-	defer timer.Stop()
-	var poll <-chan time.Time
-	if failure.Cause == api.Unauthorized && failure.RetryAfter == 0 {
-		poll = time.Tick(credentialsPoll)
-	}
-	for {
-		select {
-		case <-poll:
-			if !client.Renewed(failure) {
-				continue
-			}
-		case <-timer.C:
-		case <-wake:
-		case <-ctx.Done():
-		}
-		return context.Cause(ctx)
-	}
 }

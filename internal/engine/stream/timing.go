@@ -1,6 +1,9 @@
 package stream
 
-import "time"
+import (
+	"math/rand/v2"
+	"time"
+)
 
 // The defaults and limits that the library and the command share.
 const (
@@ -17,20 +20,38 @@ const (
 	// proof of life that a quiet resource can give.
 	briefWatch = time.Second
 
-	// auditGap is the least time between the starts of two audits. It holds back
-	// only those that follow a fresh event: a quiet watch takes as long to prove itself.
-	auditGap = briefWatch
+	// A long watch lasts 8 to 12 minutes. An informer's lasts 5 to 10, and the difference
+	// pays for the routine audit.
+	longestWatch = 12 * time.Minute
+
+	// bookmarkSilence is the bound that bookmarks allow, which come every 60 to 62 s. A stream
+	// needs the last decisionTime of it to try a brief watch.
+	// https://github.com/kubernetes/apiserver/blob/v0.34.3/pkg/storage/cacher/cache_watcher.go#L250
+	bookmarkSilence = 90 * time.Second
+	decisionTime    = 20 * time.Second
 
 	// missingPoll keeps a resource that appears from waiting more than 3 s, even
 	// though its first watch may be told to retry after 1 s.
 	missingPoll = 1600 * time.Millisecond
 )
 
+func longWatch() time.Duration { return longestWatch - rand.N(longestWatch/3).Truncate(time.Second) }
+
 // timing derives every duration from MaxSilence. The figures are for 30 s.
 type timing time.Duration
 
-// watch is how long a watch is asked to last: 15 s.
-func (t timing) watch() time.Duration {
+// shortWatch is the longest watch whose late end is noticed within MaxSilence: 24 s.
+func (t timing) shortWatch(lateness time.Duration) time.Duration {
+	return max((time.Duration(t-t/30) - t.grace() - lateness).Truncate(time.Second), briefWatch)
+}
+
+// quiet is how long a stream must be without events to go over to short watches: 20 s.
+func (t timing) quiet(lateness time.Duration) time.Duration {
+	return min(time.Duration(t*2/3), t.shortWatch(lateness)-briefWatch)
+}
+
+// settle is how long a watch may take to bring what the server already has: 15 s.
+func (t timing) settle() time.Duration {
 	return max(time.Duration(t/2).Truncate(time.Second), time.Second)
 }
 

@@ -3,6 +3,8 @@ package stream
 import (
 	"cmp"
 	"context"
+	"errors"
+	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/watch"
@@ -13,32 +15,30 @@ import (
 )
 
 // watch runs one watch from the position. It returns nil only if the watch ended
-// when it was asked to, which is the proof of life that a quiet resource gives.
-func (s *Stream) watch(ctx context.Context, o *outcome) error {
-	s.pager.restart() // The pages of a list that was given up are now out of date.
+// when it was asked to, which is a proof of life.
+func (s *Stream) watch(ctx context.Context, w *watching, o *watchOutcome) error {
 	// Without a ledger, no audit could make up for a replay.
 	skippable := !s.checkpoint.Replay.IsZero() && !s.positionOnly
-	if skippable && s.machine.replaysFail {
+	if skippable && w.replaysFail {
 		if err := s.skipReplay(ctx); err != nil {
 			return err
 		}
 	}
 	if !s.checkpoint.Replay.IsZero() {
-		o.replaying = s.checkpoint.ResourceVersion
+		o.replay.of = s.checkpoint.ResourceVersion
 	}
-	o.timeout = s.watchTimeout()
-	from := s.source(limits{o.timeout, s.machine.watchStallAfter()})
-	err := from.events(ctx, from.selection.Watch(s.checkpoint.complete().String(), o.timeout), func(e *wire.Event) error {
-		return s.observe(ctx, e, o)
-	})
-	o.began, o.opened, o.busy, o.lastEvent = from.began, from.opened, from.busy, from.lastEvent
-	if skippable && !o.replaying.IsZero() && o.lastEvent.IsZero() && refusesVersion(err) {
+
+	err := s.readWatch(ctx, w, o)
+	if skippable && !o.replay.of.IsZero() && o.lastEvent.IsZero() && refusesVersion(err) {
 		return cmp.Or(s.skipReplay(ctx), errInterrupted)
+	}
+	if errors.Is(err, errInterrupted) {
+		return cmp.Or(s.takeNews(), err)
 	}
 	if err != nil {
 		return err
 	}
-	if lasted := time.Since(o.began); !s.machine.endedOnTime(*o, lasted) {
+	if lasted := time.Since(o.began); !s.machine.path.endedOnTime(*o, lasted) {
 		return api.Errorf(api.Closed, "the watch was closed after %v, and not at its timeout of %v", lasted.Round(time.Millisecond), o.timeout)
 	}
 	s.report.proved(true)
@@ -48,63 +48,78 @@ func (s *Stream) watch(ctx context.Context, o *outcome) error {
 	return nil
 }
 
-func (s *Stream) watchTimeout() time.Duration {
-	switch timeout := s.machine.watchTimeout(); {
-	case s.machine.unproven:
-		return timeout // To prove life, it needs the exact length that the machine chose.
-	case s.deselect.due():
-		return briefWatch
-	default:
-		return s.auditor.limit(timeout, &s.checkpoint)
+func (s *Stream) readWatch(ctx context.Context, w *watching, o *watchOutcome) error {
+	plan := s.planWatch(w)
+	o.timeout = plan.timeout
+	s.prover.bookmarked.Store(false)
+	s.expectProof(plan)
+	if plan.long {
+		ctx, cancel := context.WithCancel(ctx)
+		var silence sync.WaitGroup
+		silence.Go(func() { s.renewIfSilent(ctx, plan) })
+		defer silence.Wait()
+		defer cancel()
 	}
+	if !w.unproven {
+		s.setAuditAlarm()
+	}
+	defer s.audits.alarm.Stop()
+
+	from := s.source(limits{o.timeout, s.machine.watchStallAfter()})
+	from.answered = func(resp *api.Response) {
+		s.answered(resp)
+		s.member.Watching(from.selection, resp.Connection())
+	}
+	err := from.events(ctx, from.selection.Watch(s.checkpoint.complete().String(), o.timeout), func(e *wire.Event) error {
+		if err := s.observe(ctx, e, o); err != nil {
+			return err
+		}
+		return s.poll(ctx, w, o.progress || !w.unproven)
+	})
+	o.began, o.opened, o.busy, o.lastEvent = from.began, from.opened, from.busy, from.lastEvent
+	return err
 }
 
 // observe acts on one event of a watch.
-func (s *Stream) observe(ctx context.Context, e *wire.Event, o *outcome) error {
-	version := ledger.ParseVersion(e.Object.ResourceVersion)
-	if s.afterDeselection(ctx, version) {
+func (s *Stream) observe(ctx context.Context, e *wire.Event, o *watchOutcome) error {
+	if s.deselect.due() && s.afterDeselection(ctx, ledger.ParseVersion(e.Object.ResourceVersion)) {
 		return errInterrupted
 	}
 	from := s.checkpoint.ResourceVersion
 	var err error
 	if e.Type == watch.Bookmark {
-		s.report.proved(true)
-		if s.checkpoint.sawBookmark(version) {
+		s.sawBookmark()
+		if s.checkpoint.sawBookmark(ledger.ParseVersion(e.Object.ResourceVersion)) {
 			err = s.advance(ctx)
 		}
 	} else {
 		o.events++
 		err = s.applyEvent(ctx, e, o)
 	}
-	if err != nil {
-		return err
-	}
 	o.progress = o.progress || o.changes || s.checkpoint.ResourceVersion != from
-	if o.changes && s.checkpoint.ResourceVersion.Ordered() && s.auditor.awaitsHistory() {
+	if o.changes && !s.auditor.synced && s.checkpoint.ResourceVersion.Ordered() && s.awaitsHistory() {
 		s.watchdog.interruptWhenIdle() // Only a watch without changes can show that none are left.
 	}
-	return s.pollAudit(ctx, o.progress || !s.machine.unproven)
+	return err
 }
 
 // repeated notes an event that tells nothing new.
-func (s *Stream) repeated(version ledger.Version, o *outcome) {
-	if version == o.replaying || o.replaying.Opaque() && !o.changes {
-		o.replayed = true // It proves no life: the path may let nothing else through.
+func (s *Stream) repeated(version ledger.Version, o *watchOutcome) {
+	if version == o.replay.of || o.replay.of.Opaque() && !o.changes {
+		o.replay.came = true // It proves no life: the path may let nothing else through.
 		return
 	}
 	s.report.proved(true)
-	if !s.positionOnly {
-		s.auditor.outOfOrder() // A server that repeats itself may also leave deletions out.
-	}
+	s.outOfOrder() // A server that repeats itself may also leave deletions out.
 }
 
 // applyEvent decides from the ledger, not from the event's type, what is new.
-func (s *Stream) applyEvent(ctx context.Context, e *wire.Event, o *outcome) error {
+func (s *Stream) applyEvent(ctx context.Context, e *wire.Event, o *watchOutcome) error {
 	entry, err := s.entryOf(&e.Object)
 	if err != nil {
 		return err
 	}
-	unseen := !entry.Version.Before(s.checkpoint.ResourceVersion) && s.hooks.Unseen(entry.Version, e.Type, s.key)
+	unseen := !entry.Version.Before(s.checkpoint.ResourceVersion) && s.client.Hooks.Unseen(entry.Version, e.Type, s.key)
 	if s.positionOnly {
 		return s.passEvent(ctx, e, entry, unseen, o)
 	}
@@ -120,7 +135,7 @@ func (s *Stream) applyEvent(ctx context.Context, e *wire.Event, o *outcome) erro
 		s.repeated(entry.Version, o)
 		return nil
 	}
-	s.report.proved(true)
+	s.report.sawEvent()
 	// An ADDED for a known object is a replay, and anything else for an unknown
 	// one follows an event that is missing. Either may hide several changes.
 	origin := Watched
@@ -128,13 +143,15 @@ func (s *Stream) applyEvent(ctx context.Context, e *wire.Event, o *outcome) erro
 		origin = Inferred
 	}
 	if origin == Inferred || known && !same {
-		s.auditor.outOfOrder()
+		s.outOfOrder()
 	}
 	if !o.changes {
 		o.changes = true
-		s.report.setMissingEvents(nil)
+		s.report.setFault(missingEvents, nil)
 	}
-	s.auditor.saw(s.key, entry.Version, deleted)
+	if a := s.audits.current; a != nil {
+		a.saw(s.key, entry.Version, deleted)
+	}
 
 	if known && !same {
 		if err := s.inferDeleted(ctx, previous); err != nil {
@@ -154,7 +171,7 @@ func (s *Stream) applyEvent(ctx context.Context, e *wire.Event, o *outcome) erro
 		err = s.deliver(ctx, s.prepare(watch.Added, origin, &e.Object, entry, previous))
 	}
 	if err == nil {
-		s.report.moved(s.checkpoint.ResourceVersion)
+		s.report.moved(&s.checkpoint)
 	}
 	return err
 }

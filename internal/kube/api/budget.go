@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"math/bits"
 	"sync"
 	"time"
 
@@ -25,17 +26,23 @@ type Queue string
 type Budget struct {
 	period  time.Duration
 	limiter *rate.Limiter
-	queues  sync.Map // of *queue, by Queue
+
+	mu     sync.Mutex
+	queues map[Queue]*queue
 }
 
 type queue struct {
-	first    chan struct{} // held by the request that is next
-	released chan struct{}
+	first      chan struct{}       // held by the request that is next
+	firstOfAge [ages]chan struct{} // held by the one that is next of its age
+	released   chan struct{}
 }
+
+// ages is how many classes [Budget.WaitToRetry] has. Each lasts four times as long as the one before.
+const ages = 5
 
 // newBudget has a period of one minute, or less where maxSilence asks for more speed.
 func newBudget(maxSilence time.Duration) *Budget {
-	b := &Budget{period: min(2*maxSilence, time.Minute), limiter: rate.NewLimiter(rate.Inf, BudgetRequests)}
+	b := &Budget{period: min(2*maxSilence, time.Minute), limiter: rate.NewLimiter(rate.Inf, BudgetRequests), queues: map[Queue]*queue{}}
 	b.Reserve(0)
 	return b
 }
@@ -53,15 +60,22 @@ func (b *Budget) Reserve(requests int) {
 }
 
 // Wait returns when one request may be made, or with ctx's cause.
-func (b *Budget) Wait(ctx context.Context, name Queue) error {
+func (b *Budget) Wait(ctx context.Context, name Queue) error { return b.WaitToRetry(ctx, name, 0) }
+
+// WaitToRetry is [Budget.Wait] for a request that has been failing for some time. Old and new
+// failures take turns, so that a new one does not wait behind hundreds that may never end.
+func (b *Budget) WaitToRetry(ctx context.Context, name Queue, failing time.Duration) error {
 	q := b.queue(name)
-	select {
-	case q.first <- struct{}{}:
-		defer func() { <-q.first }()
-	case <-q.released:
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
+	age := min((bits.Len64(uint64(failing/(15*time.Second)))+1)/2, ages-1)
+	for _, place := range [...]chan struct{}{q.firstOfAge[age], q.first} {
+		select {
+		case place <- struct{}{}:
+			defer func() { <-place }()
+		case <-q.released:
+			return nil
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
 	}
 
 	reservation := b.limiter.Reserve()
@@ -94,6 +108,14 @@ func (b *Budget) Release(name Queue) {
 }
 
 func (b *Budget) queue(name Queue) *queue {
-	q, _ := b.queues.LoadOrStore(name, &queue{first: make(chan struct{}, 1), released: make(chan struct{})})
-	return q.(*queue)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.queues[name] == nil {
+		q := &queue{first: make(chan struct{}, 1), released: make(chan struct{})}
+		for age := range q.firstOfAge {
+			q.firstOfAge[age] = make(chan struct{}, 1)
+		}
+		b.queues[name] = q
+	}
+	return b.queues[name]
 }

@@ -1,15 +1,16 @@
 package api
 
 import (
-	"cmp"
 	"maps"
 	"net/http"
 	"net/url"
 	"path"
 	"strconv"
+	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
@@ -89,12 +90,17 @@ type Extra struct {
 	Header http.Header
 }
 
-// Probe narrows the selection to almost nothing, for a request whose objects are
-// of no interest. A field selector stays, since the user's rights may be for one
-// name alone. See
+// Probe narrows the selection to one name, for a request whose objects are of no interest.
+// The selectors stay, since the user's rights may depend on them, and so does the user's own name. See
 // https://github.com/kubernetes/apiserver/blob/v0.34.0/pkg/endpoints/request/requestinfo.go#L248
 func (s Selection) Probe() Selection {
-	s.Fields = cmp.Or(s.Fields, "metadata.name=steadywatch-probe")
+	selector, err := fields.ParseSelector(s.Fields)
+	if err != nil {
+		return s // The server will say what is wrong.
+	}
+	if _, named := selector.RequiresExactMatch("metadata.name"); !named {
+		s.Fields = strings.TrimPrefix(s.Fields+",metadata.name=steadywatch-probe", ",")
+	}
 	return s
 }
 
@@ -112,9 +118,18 @@ func (s Selection) List(limit int, token string) Request {
 
 // ListAt asks for the first page of the objects as they were at a version.
 func (s Selection) ListAt(limit int, version string) Request {
+	return s.listMatching(limit, version, metav1.ResourceVersionMatchExact)
+}
+
+// ListNotOlderThan asks the watch cache for a first page, once it has reached a version.
+func (s Selection) ListNotOlderThan(limit int, version string) Request {
+	return s.listMatching(limit, version, metav1.ResourceVersionMatchNotOlderThan)
+}
+
+func (s Selection) listMatching(limit int, version string, match metav1.ResourceVersionMatch) Request {
 	r := s.List(limit, "")
 	r.Query.Set("resourceVersion", version)
-	r.Query.Set("resourceVersionMatch", string(metav1.ResourceVersionMatchExact))
+	r.Query.Set("resourceVersionMatch", string(match))
 	return r
 }
 

@@ -35,6 +35,7 @@ type Stream struct {
 	Since           time.Time `json:"since,omitzero"`
 	Error           string    `json:"error,omitempty"`
 	LastProof       time.Time `json:"lastProof,omitzero"`
+	MaxSilence      string    `json:"maxSilence,omitempty"`
 	ResourceVersion string    `json:"resourceVersion,omitempty"`
 	Objects         int       `json:"objects"`
 }

@@ -41,6 +41,7 @@ func Sample(at time.Time, streams []steadywatch.Status) check.Sample {
 	sample := check.Sample{At: at, Live: len(streams) > 0, LastProof: at}
 	for i, s := range streams {
 		sample.Live = sample.Live && s.Live
+		sample.MaxSilence = max(sample.MaxSilence, s.MaxSilence)
 		if i == 0 || s.LastProof.Before(sample.LastProof) {
 			sample.LastProof = s.LastProof
 		}

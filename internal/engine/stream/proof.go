@@ -1,0 +1,195 @@
+package stream
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/steadywatch/steadywatch/internal/engine/ledger"
+	"github.com/steadywatch/steadywatch/internal/kube/api"
+	"github.com/steadywatch/steadywatch/internal/support/backoff"
+)
+
+// An event, a bookmark, and a watch that ends on time each prove that the server serves a
+// stream. A busy stream needs nothing else, and has long watches. A quiet one has one of these:
+type proof int
+
+const (
+	// byShortWatches keeps MaxSilence, for a request every 24 s. Few streams can afford that.
+	byShortWatches proof = iota
+
+	// byBookmarks costs nothing while they come. If one is missing, a brief watch decides.
+	byBookmarks
+
+	// byWatchEnd is for a resource without a watch cache. There, each new watch makes etcd read all
+	// writes since the position, of every resource, and no bookmark moves the position.
+	byWatchEnd
+)
+
+// prover chooses how a stream gets proof of life. Only the goroutine of a long watch uses it
+// beside the stream's own.
+type prover struct {
+	fixed  bool // the user has set a MaxSilence that only short watches can keep
+	events bool // the resource is Events, which have no watch cache by default
+
+	bookmarked atomic.Bool // the present watch has had a bookmark
+	late       atomic.Bool // since the last bookmark, a brief watch has had to wait for the budget
+	lastFree   time.Time   // when a brief watch last went without the budget
+
+	mu     sync.Mutex
+	passed ledger.Version // one that the server has reached, far beyond the position
+	since  time.Time      // when it did
+}
+
+func newProver(config Config, r api.Resource) prover {
+	return prover{
+		fixed:  config.MaxSilenceSet && config.MaxSilence < bookmarkSilence,
+		events: r.Resource == "events" && (r.Group == "" || r.Group == "events.k8s.io"),
+	}
+}
+
+// cheapReplay is how many versions etcd may have to read again for each short watch.
+const cheapReplay = 100
+
+// versionRead notes where the server was at a time.
+func (p *prover) versionRead(server, position ledger.Version, at time.Time) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !position.Before(p.passed) && server.Since(position) > cheapReplay {
+		p.passed, p.since = server, at
+	}
+}
+
+// leftBehind reports whether the server has long been far ahead, and no bookmark has come to say so.
+func (p *prover) leftBehind(position ledger.Version) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return position.Before(p.passed) && time.Since(p.since) > bookmarkSilence-decisionTime
+}
+
+// chooseProof also tells the monitor whether the stream is quiet.
+func (s *Stream) chooseProof(quiet bool) proof {
+	p := &s.prover
+	uncached := !p.fixed && (p.events || p.leftBehind(s.report.snapshot().ResourceVersion)) && !s.member.Cached()
+	switch {
+	case s.member.Quiet(quiet, !uncached && s.config.MaxSilence < bookmarkSilence):
+		return byShortWatches
+	case uncached:
+		return byWatchEnd
+	}
+	return byBookmarks
+}
+
+// watchPlan says how long a watch lasts, and how long it may be silent.
+type watchPlan struct {
+	timeout time.Duration
+	long    bool          // its end would come too late as proof
+	latest  time.Duration // the longest silence that it allows before it is called stalled
+
+	quiet time.Duration // see [timing.quiet]
+	first time.Duration // the same, for a stream that has had no event yet
+}
+
+func (s *Stream) planWatch(w *watching) watchPlan {
+	m := &s.machine
+	short := m.timing.shortWatch(m.path.lateness)
+	p := watchPlan{quiet: m.timing.quiet(m.path.lateness)}
+	// By changing over early, an idle stream has no minute with more requests than the later ones.
+	p.first = min(short/2, p.quiet)
+
+	silent, sinceEvent := s.report.silence()
+	quiet := sinceEvent >= p.quiet
+	switch proof := s.chooseProof(quiet); {
+	case w.unproven:
+		p.timeout = m.provingWatch()
+	case s.deselect.due(), proof != byShortWatches && silent > m.timing.grace():
+		p.timeout = briefWatch // In the second case, the last watch was ended without proof.
+	case proof == byShortWatches && quiet && (m.watched || silent >= p.first):
+		p.timeout = max((short - silent).Round(time.Second), briefWatch)
+	default:
+		p.timeout = s.client.watchFor(longWatch())
+	}
+	if !w.unproven { // To prove life, a watch needs the exact length that the machine chose.
+		p.timeout = min(m.path.limit(s.limitForAudit(p.timeout, quiet)), s.client.watchFor(longestWatch))
+		p.long = p.timeout > briefWatch && silent+p.timeout > short+time.Second/2
+	}
+	p.latest = (silent + p.timeout + m.watchStallAfter()).Truncate(time.Second) + time.Second
+	return p
+}
+
+// expectProof sets the stream's bound, and returns the silence after which its watch is to be renewed.
+func (s *Stream) expectProof(p watchPlan) (_ proof, renewAfter time.Duration) {
+	_, sinceEvent := s.report.silence()
+	proof, bound := s.chooseProof(sinceEvent >= p.quiet), s.config.MaxSilence
+	switch proof {
+	case byShortWatches:
+		if renewAfter = p.quiet; sinceEvent == never {
+			renewAfter = p.first
+		}
+	case byBookmarks:
+		bound = max(bound, bookmarkSilence)
+		renewAfter = bound - decisionTime
+	case byWatchEnd:
+		renewAfter = never
+	}
+	if proof == byWatchEnd || proof == byBookmarks && s.prover.late.Load() {
+		bound = max(bound, p.latest)
+	}
+	s.report.expect(bound)
+	return proof, renewAfter
+}
+
+// renewIfSilent interrupts a long watch that has gone too long without proof.
+func (s *Stream) renewIfSilent(ctx context.Context, p watchPlan) {
+	began := time.Now()
+	for ctx.Err() == nil {
+		proof, renewAfter := s.expectProof(p)
+		switch silent, _ := s.report.silence(); {
+		case silent < renewAfter:
+			if proof == byBookmarks && silent >= 2*decisionTime && !s.prover.bookmarked.Load() {
+				s.member.AwaitsBookmark(began)
+			}
+			// The proof may change, with the stream's events and the number of quiet streams.
+			_ = backoff.Sleep(ctx, min(renewAfter-silent, max(p.quiet, briefWatch), decisionTime))
+		case proof == byShortWatches || s.waitToDecide(ctx, p):
+			s.watchdog.interruptWhenIdle()
+			return
+		}
+	}
+}
+
+// decisionQueue holds the streams that want a brief watch, in place of a bookmark.
+const decisionQueue api.Queue = "silence"
+
+// waitToDecide waits until the budget allows a brief watch, and the long one after it. It returns
+// false if there is proof before that.
+func (s *Stream) waitToDecide(ctx context.Context, p watchPlan) bool {
+	if s.prover.bookmarked.Load() && time.Since(s.prover.lastFree) > time.Hour {
+		// Once bookmarks have begun, they do not stop. So this is a failure, and no cost of being idle.
+		s.prover.lastFree = time.Now()
+		return s.config.Client.Pace(ctx) == nil
+	}
+	ctx, cancel := s.report.untilProof(ctx)
+	defer cancel()
+	late := time.AfterFunc(decisionTime/2, func() {
+		s.prover.late.Store(true)
+		s.report.expect(p.latest)
+	})
+	defer late.Stop()
+	budget := s.config.Client.Budget()
+	if budget.Wait(ctx, decisionQueue) != nil {
+		return false
+	}
+	budget.Spend()
+	return true
+}
+
+// sawBookmark notes a bookmark of a plain watch.
+func (s *Stream) sawBookmark() {
+	s.prover.late.Store(false)
+	if !s.prover.bookmarked.Swap(true) {
+		s.member.SawBookmark()
+	}
+	s.report.proved(true)
+}

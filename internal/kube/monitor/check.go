@@ -1,0 +1,216 @@
+package monitor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/steadywatch/steadywatch/internal/kube/api"
+	"github.com/steadywatch/steadywatch/internal/support/backoff"
+)
+
+// check is one version read of a target, and the reads that its answer calls for.
+type check struct {
+	monitor *Monitor
+	target  *target
+	began   time.Time
+	members []snapshot
+
+	reader    Stream // whose selection is read
+	selection api.Selection
+	form      form
+	cache     cacheKind
+	etcd      bool          // is to be read
+	limit     time.Duration // of each request
+	requests  int
+}
+
+// snapshot is a member as it was before the read, which must not be older than that.
+type snapshot struct {
+	*Member
+	Progress
+}
+
+// finding is the result of a check.
+type finding int
+
+const (
+	healthy      finding = iota
+	onceBehind           // a lagging replica, or a restore that new writes have just hidden
+	wentBack             // every read was behind a position
+	cacheMayLag          // the watch cache is behind etcd, as it has been before
+	cacheStuck           // the same, but it used to keep up
+	etcdRestored         // the watch cache is ahead of etcd
+)
+
+// begin prepares a check. t must have members.
+func (m *Monitor) begin(t *target) *check {
+	now, r := time.Now(), t.resource
+	if now.After(r.formExpires) {
+		r.form = oneName
+	}
+	c := &check{monitor: m, target: t, began: now, form: r.form, cache: r.cache, etcd: t.etcdDue || m.etcdTurn(t, now)}
+	for member := range t.members {
+		c.members = append(c.members, snapshot{member, member.stream.Progress()})
+		c.etcd = c.etcd || member.news.Cache != nil && !member.restored
+	}
+	// The stream that has come furthest is the first to show a rollback. If reads fail,
+	// the rights of another may do better.
+	slices.SortFunc(c.members, func(a, b snapshot) int { return cmp.Compare(b.Position, a.Position) })
+	reader := c.members[t.failures%len(c.members)]
+	c.reader, c.selection = reader.stream, reader.selection
+
+	c.limit = max(m.maxSilence/3, 2*cacheWait) << min(t.failures, 2)
+	if c.etcd {
+		m.etcdChecked, r.etcdChecked = now, now
+	}
+	t.running++
+	t.asked, t.checked, t.due = false, now, now.Add(m.period())
+	m.limiter.Reserve()
+	return c
+}
+
+func (c *check) run(ctx context.Context) {
+	version, result, err := c.find(ctx)
+	m := c.monitor
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	c.target.running--
+	if m.ctx.Err() != nil {
+		return
+	}
+	if err != nil {
+		c.failed(err)
+	} else {
+		c.report(version, result)
+	}
+	m.schedule()
+}
+
+func (c *check) find(ctx context.Context) (version uint64, _ finding, err error) {
+	if version, c.form, err = readVersion(ctx, c.selection, c.form, c.readHere); err != nil || version == 0 {
+		return 0, healthy, err
+	}
+	if version < c.members[0].Position {
+		return c.confirmRollback(ctx)
+	}
+	if c.form == streaming {
+		return version, healthy, nil
+	}
+	result, err := c.checkCache(ctx, version)
+	if result == healthy && err == nil && c.etcd && c.form.oneKey() {
+		result, err = c.checkEtcd(ctx, version)
+	}
+	return version, result, err
+}
+
+// readHere reads on the connection of the target's watches.
+func (c *check) readHere(ctx context.Context, r api.Request) (uint64, error) {
+	r.Connection = c.target.connection
+	return c.read(ctx, r)
+}
+
+func (c *check) read(ctx context.Context, r api.Request) (uint64, error) {
+	m := c.monitor
+	if c.requests++; c.requests > 1 {
+		m.limiter.Reserve()
+	}
+	version, err := c.reader.Read(ctx, r, c.limit)
+	if answered(err) {
+		m.mu.Lock()
+		m.answered = time.Now()
+		m.mu.Unlock()
+	}
+	return version, err
+}
+
+// answered reports whether the server is at work. A gateway makes a 5xx of its own when it is not.
+func answered(err error) bool {
+	failure, ok := errors.AsType[*api.Error](err)
+	return err == nil || ok && (failure.Explained != nil || failure.Cause == api.Throttled || failure.Cause == api.Malformed ||
+		failure.Code != 0 && failure.Code < http.StatusInternalServerError)
+}
+
+// Confirmations is how often a server must be seen behind before a rollback is accepted. Once
+// may be a lagging replica.
+const Confirmations = 3
+
+// RecheckDelay is the wait after the server was seen behind so many times.
+func RecheckDelay(times int) time.Duration { return backoff.Delay(times+1, time.Second) }
+
+// confirmRollback asks other backends too. It reads an object, since an aggregated API
+// may give an empty list no true version.
+func (c *check) confirmRollback(ctx context.Context) (version uint64, _ finding, err error) {
+	from := c.form
+	if _, ok := firstObject.selection(c.selection); ok {
+		from = max(from, firstObject)
+	}
+	for times := 1; times < Confirmations; times++ {
+		wait := RecheckDelay(times)
+		if err := backoff.Sleep(ctx, wait); err != nil {
+			return 0, healthy, err
+		}
+		c.monitor.client.Redial(wait)
+		if version, from, err = readVersion(ctx, c.selection, from, c.read); err != nil || version == 0 || version >= c.members[0].Position {
+			return version, onceBehind, err
+		}
+	}
+	return version, wentBack, nil
+}
+
+func (c *check) failed(err error) {
+	t := c.target
+	t.failures++
+	t.asked = t.asked || slices.ContainsFunc(c.members, func(s snapshot) bool { return !s.asked.IsZero() })
+	limit := c.monitor.maxSilence
+	if refusesForm(err) && t.failures >= len(c.members) || t.failures > 20 {
+		limit *= 20
+		t.resource.form = oneName
+	}
+	t.notBefore = time.Now().Add(max(backoff.Delay(t.failures+3, limit), backoff.Jitter(api.RetryAfter(err))))
+}
+
+func (c *check) report(version uint64, result finding) {
+	m, t, r := c.monitor, c.target, c.target.resource
+	t.failures, t.etcdDue = 0, t.etcdDue && !c.etcd
+	if r.form != c.form {
+		r.form, r.formExpires = c.form, c.began.Add(time.Hour)
+	}
+	r.cache = max(r.cache, c.cache)
+	switch result {
+	case wentBack:
+		m.wentBack = time.Now()
+		m.hurryAudits()
+		m.auditsWaiting, m.hurryAudits = context.WithCancel(m.ctx)
+	case cacheStuck:
+		t.due = time.Now().Add(stuckFor)
+	case etcdRestored:
+		m.checkAllEtcd(c.members)
+	case healthy, onceBehind, cacheMayLag:
+	}
+
+	for _, s := range c.members {
+		if !s.asked.After(c.began) {
+			s.asked = time.Time{}
+		}
+		switch {
+		case result == wentBack && version < s.Position:
+			s.news.Rollback = &Rollback{version, s.Progress}
+			s.wake()
+		case result == wentBack, result == onceBehind, result == cacheMayLag && s.quiet:
+			s.news.Audit = true
+			s.hasNews.Store(true)
+			if result == wentBack || result == onceBehind && m.members <= fewStreams {
+				s.wake() // Otherwise it is not worth a new watch.
+			}
+		case s.target == t:
+			c.reportCache(s.Member, version, result)
+		}
+		if result == healthy && version != 0 {
+			s.stream.VersionRead(version, time.Now())
+		}
+	}
+}

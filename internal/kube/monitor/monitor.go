@@ -1,0 +1,111 @@
+// Package monitor checks an API server for all streams of a cluster, at a price that does
+// not grow with their number.
+//
+// Its tool is the version read (read.go): a list of one absent name, which only says at which
+// resourceVersion the server is. One is made for each resource on each connection, every 45 s
+// and after a failure (schedule.go). It shows a rollback or a faulty watch cache (check.go) and
+// a frozen server (frozen.go). It also moves the watch cache, which starts the bookmarks.
+//
+// The monitor also counts the quiet streams, since only a few can afford short watches.
+package monitor
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/steadywatch/steadywatch/internal/kube/api"
+)
+
+// Monitor runs goroutines only while it is reading. It must be closed.
+type Monitor struct {
+	client     *api.Client
+	maxSilence time.Duration
+
+	ctx    context.Context //nolint:containedctx // Close ends it.
+	cancel context.CancelFunc
+	checks sync.WaitGroup // added to under mu
+
+	mu        sync.Mutex
+	resources map[resourceKey]*resource
+	targets   map[targetKey]*target
+	members   int
+	quiet     int // members that share the budget and have no events
+	short     int // those of them that use short watches
+
+	limiter     *rate.Limiter // of version reads
+	nextCheck   *time.Timer
+	etcdChecked time.Time
+
+	answered   time.Time // when a read last had an answer
+	nextFrozen *time.Timer
+	frozenSet  bool // nextFrozen is set, or its check is running
+
+	wentBack      time.Time
+	auditsWaiting context.Context //nolint:containedctx // A rollback ends it.
+	hurryAudits   context.CancelFunc
+}
+
+// resourceKey tells apart what may be stored apart. A gateway may route by what a proxy's
+// client adds to its requests.
+type resourceKey struct {
+	schema.GroupResource
+	extra string
+}
+
+// resource is what is known of how the server serves one resource.
+type resource struct {
+	key   resourceKey
+	users int // members and targets
+
+	form        form      // the cheapest version read that works
+	formExpires time.Time // when cheaper ones are tried again
+	cache       cacheKind
+	bookmarks   bool // one has come
+	etcdChecked time.Time
+}
+
+// New returns a Monitor that finds a frozen server within maxSilence.
+func New(client *api.Client, maxSilence time.Duration) *Monitor {
+	m := &Monitor{
+		client: client, maxSilence: maxSilence,
+		resources: map[resourceKey]*resource{}, targets: map[targetKey]*target{},
+		limiter: rate.NewLimiter(rate.Inf, readBurst),
+	}
+	m.ctx, m.cancel = context.WithCancel(context.Background())
+	m.auditsWaiting, m.hurryAudits = context.WithCancel(m.ctx)
+	m.nextCheck, m.nextFrozen = m.newTimer(m.schedule), m.newTimer(m.checkFrozen)
+	return m
+}
+
+// newTimer returns a stopped timer that calls f under mu, until the Monitor is closed.
+func (m *Monitor) newTimer(f func()) *time.Timer {
+	timer := time.AfterFunc(time.Hour, func() {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		if m.ctx.Err() == nil {
+			f()
+		}
+	})
+	timer.Stop()
+	return timer
+}
+
+// Close ends the reads, and waits for them. All members must have left.
+func (m *Monitor) Close() {
+	m.mu.Lock()
+	m.cancel()
+	m.mu.Unlock()
+	m.checks.Wait()
+	m.nextCheck.Stop()
+	m.nextFrozen.Stop()
+}
+
+func (m *Monitor) release(r *resource) {
+	if r.users--; r.users == 0 {
+		delete(m.resources, r.key)
+	}
+}

@@ -9,12 +9,14 @@ import (
 	"time"
 
 	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
 
 // An old kube-apiserver listens long before it answers, and must then work through
 // every handshake that was begun, while its own requests wait behind them.
 func TestAServerThatListensBeforeItAnswersIsNotFloodedWithHandshakes(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
+		c.Set(func(b *simapi.Behavior) { b.LeaseRenewals = true })
 		var starting atomic.Bool
 		var dials atomic.Int32
 		dial := c.config.Dial

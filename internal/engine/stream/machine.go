@@ -73,7 +73,7 @@ func (o outcome) lasted() time.Duration { return o.ended.Sub(o.began) }
 // step is what to do before the next attempt.
 type step struct {
 	delay   time.Duration
-	queue   api.Queue     // in which to wait for the budget after that, if any
+	queue   api.Queue     // in which to wait for the budget meanwhile, if any
 	failing time.Duration // for how long
 
 	quiet     bool   // the failure is routine, and the stream stays live

@@ -2,6 +2,7 @@ package stream
 
 import (
 	"context"
+	"time"
 
 	"github.com/steadywatch/steadywatch/internal/kube/api"
 	"github.com/steadywatch/steadywatch/internal/support/backoff"
@@ -23,9 +24,12 @@ func pause(ctx context.Context, client *api.Client, failure *api.Error, st step,
 			cancel()
 		}()
 	}
-	if backoff.Sleep(waiting, st.delay) == nil && st.queue != "" {
-		_ = client.Budget().WaitToRetry(waiting, st.queue, st.failing) // Only the end of ctx is a failure.
+	// Only the end of ctx is a failure.
+	until := time.Now().Add(st.delay)
+	if st.queue != "" {
+		_ = client.Budget().WaitToRetry(waiting, st.queue, st.failing)
 	}
+	_ = backoff.Sleep(waiting, time.Until(until))
 	return context.Cause(ctx)
 }
 

@@ -92,10 +92,11 @@ func TestAnAuditThatIsRefusedMakesNoBurstOfRequests(t *testing.T) {
 			c.inject(faults.Status(503), faults.Times(4), faults.Interrupt())
 			pass(time.Minute)
 			holds(t, check.Polite(c.asked()))
+			pass(10 * time.Minute)
 			before := len(c.proxy.Requests())
 			pass(time.Hour)
 			lists := slices.DeleteFunc(c.proxy.Requests()[before:], func(r faults.Request) bool { return r.Status != code })
-			if len(lists) > 150 {
+			if len(lists) > 90 {
 				t.Errorf("%d refused requests in an hour", len(lists))
 			}
 		})

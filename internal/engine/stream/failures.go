@@ -106,6 +106,11 @@ func queueOf(cause api.Cause) api.Queue {
 // isOutage reports whether a failure says nothing about the request that met it.
 func isOutage(queue api.Queue) bool { return queue == connectionQueue || queue == serverQueue }
 
+// isRefusal reports whether a failure is over as soon as a request is accepted.
+func isRefusal(queue api.Queue) bool {
+	return queue == api.Queue(api.Unauthorized) || queue == api.Queue(api.Forbidden) || queue == api.Queue(api.NotFound)
+}
+
 // ends reports whether an attempt shows that the failure for which it waited in a queue is over.
 func (o outcome) ends(queue api.Queue) bool {
 	return o.err == nil || o.progress || isOutage(queue) && queueOf(o.err.Cause) != queue

@@ -80,6 +80,7 @@ type Stream struct {
 	report   *reporter
 	watchdog watchdog
 	pace     *pace
+	queue api.Queue // in which it has waited for a failure to end
 
 	// For a proxy.
 	client         Client
@@ -132,7 +133,6 @@ func (s *Stream) Run(ctx context.Context) error {
 	defer s.stopAudit()
 	s.resolveDoubt(s.doubt)
 
-	var queue api.Queue
 	mayWatch := false
 	for s.watchdog.clearInterrupt(); !s.deselect.due(); s.watchdog.clearInterrupt() {
 		if s.client.timedOut() {
@@ -142,7 +142,7 @@ func (s *Stream) Run(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		queue = cmp.Or(st.queue, releaseQueue(s.config.Client, queue, o))
+		s.queue = cmp.Or(st.queue, releaseQueue(s.config.Client, s.queue, o))
 		if err := s.take(ctx, o, st); err != nil {
 			return err
 		}
@@ -247,7 +247,7 @@ func (s *Stream) take(ctx context.Context, o outcome, st step) error {
 		s.resolveDoubt(st.doubt)
 		return nil
 	}
-	s.member.Failed(!isOutage(queueOf(o.err.Cause)) && !st.quiet)
+	s.member.Failed(isRefusal(queueOf(o.err.Cause)))
 	if o.state == Watching && st.doubt != noDoubt && !s.checkpoint.ResourceVersion.Ordered() {
 		st.doubt = doubtAll // Such a server may keep no history at all.
 	}

@@ -68,6 +68,9 @@ func (s *Stream) readWatch(ctx context.Context, w *watching, o *watchOutcome) er
 	from := s.source(limits{o.timeout, s.machine.watchStallAfter()})
 	from.answered = func(resp *api.Response) {
 		s.answered(resp)
+		if isRefusal(s.queue) {
+			s.queue = releaseQueue(s.config.Client, s.queue, outcome{})
+		}
 		s.member.Watching(from.selection, resp.Connection())
 	}
 	err := from.events(ctx, from.selection.Watch(s.checkpoint.complete().String(), o.timeout), func(e *wire.Event) error {

@@ -106,8 +106,12 @@ func (s *Member) Watching(selection api.Selection, connection api.Connection) {
 	if s.target != nil && s.target.targetKey == key {
 		return
 	}
+	recovered := s.target == nil
 	s.detach()
 	s.target = s.monitor.target(key)
+	if soon := s.target.checked.Add(s.monitor.maxSilence / 6); recovered && !s.asked.IsZero() && soon.Before(s.target.notBefore) {
+		s.target.notBefore = soon // Reads that failed in an outage say nothing of the server that is back.
+	}
 	s.target.members[s] = struct{}{}
 	if !s.asked.IsZero() || s.news.Cache != nil {
 		s.target.asked = true

@@ -45,12 +45,28 @@ func (m *Monitor) period() time.Duration { return max(m.maxSilence*3/2, leastPer
 // target finds or adds a target. One without members stays until it is due, since a proxy's
 // client may come back.
 func (m *Monitor) target(key targetKey) *target {
-	if m.targets[key] == nil {
-		m.targets[key] = &target{targetKey: key, members: map[*Member]struct{}{}, due: time.Now().Add(m.period())}
-		key.resource.users++
-		m.divideBudget()
+	if t := m.targets[key]; t != nil {
+		return t
 	}
-	return m.targets[key]
+	t := &target{targetKey: key, members: map[*Member]struct{}{}, due: time.Now().Add(m.period())}
+	for _, old := range m.targets {
+		if old.resource == key.resource && len(old.members) == 0 {
+			// Watches that move from one connection to the next keep their schedule.
+			t.due, t.notBefore, t.failures = old.due, old.notBefore, old.failures
+			m.drop(old)
+			break
+		}
+	}
+	m.targets[key] = t
+	key.resource.users++
+	m.divideBudget()
+	return t
+}
+
+func (m *Monitor) drop(t *target) {
+	delete(m.targets, t.targetKey)
+	m.release(t.resource)
+	m.divideBudget()
 }
 
 // divideBudget gives short watches what they need, and version reads up to four fifths of the rest.
@@ -99,13 +115,11 @@ func (m *Monitor) schedule() {
 // earliest returns the target that is next, and drops those that nobody needs.
 func (m *Monitor) earliest(now time.Time) (first *target) {
 	var firstAt time.Time
-	for key, t := range m.targets {
+	for _, t := range m.targets {
 		switch at, _ := t.next(); {
 		case t.running > 0:
 		case len(t.members) == 0 && !at.After(now):
-			delete(m.targets, key)
-			m.release(t.resource)
-			m.divideBudget()
+			m.drop(t)
 		case first == nil || at.Before(firstAt):
 			first, firstAt = t, at
 		}

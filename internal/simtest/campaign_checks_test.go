@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/steadywatch/steadywatch/faults"
 	"github.com/steadywatch/steadywatch/internal/testkit/check"
 	"github.com/steadywatch/steadywatch/internal/testkit/record"
@@ -68,6 +70,9 @@ func (s *campaign) historyLost(namespace string) bool {
 // asked returns the requests of the streams since a time.
 func (s *campaign) asked(since time.Time, namespaces ...string) (asked []check.Request) {
 	for _, r := range s.requests.All() {
+		if r.Namespace == metav1.NamespaceDefault {
+			r.Namespace = "" // A version read for all namespaces is made there.
+		}
 		if r.Start.After(since) && !r.IsContinuePage() && slices.Contains(namespaces, r.Namespace) && r.Verb != faults.VerbDiscovery {
 			request := record.Request(r)
 			request.Stream = r.Namespace

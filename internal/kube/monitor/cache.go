@@ -94,37 +94,43 @@ func (c *check) checkEtcd(ctx context.Context, version uint64) (finding, error) 
 	}
 }
 
-// checkAllEtcd has every target read etcd soon, the first time that one finds it restored.
-func (m *Monitor) checkAllEtcd(found []snapshot) {
-	if found[0].restored {
-		return
-	}
-	for _, t := range m.targets {
-		if t != found[0].target {
-			t.asked, t.etcdDue = true, true
+func restoreError(version uint64) *api.Error {
+	return api.Errorf(api.Behind, "the server's watch cache is at resourceVersion %d, which etcd has not reached; "+
+		"if etcd was restored, restart every kube-apiserver", version)
+}
+
+// noteRestore has the finding checked again, and has every other resource read etcd soon.
+func (c *check) noteRestore(version uint64) {
+	switch t := c.target; {
+	case t.resource.restored != nil:
+	case t.restored:
+		t.resource.restored = restoreError(version)
+	default:
+		t.due, t.etcdDue = time.Now().Add(stuckFor), true
+		for _, other := range c.monitor.targets {
+			if other != t && !other.restored && other.resource.restored == nil {
+				other.asked, other.etcdDue = true, true
+			}
 		}
 	}
 }
 
-// reportCache tells a member of a change in the health of its watch cache.
+// reportCache tells a member of the health of its watch cache.
 func (c *check) reportCache(s *Member, version uint64, result finding) {
-	was := s.news.Cache
 	switch {
-	case s.restored:
+	case s.resource.restored != nil:
+		s.setCache(s.resource.restored)
 	case result == etcdRestored:
-		s.restored = true
-		s.news.Cache = api.Errorf(api.Behind, "the server's watch cache is at resourceVersion %d, which etcd has not reached; "+
-			"if etcd was restored, restart every kube-apiserver", version)
-		s.wake()
-	case result == cacheStuck && !time.Now().Before(s.redial.at):
+		s.setCache(restoreError(version))
+	case result != cacheStuck:
+		s.setCache(nil)
+		s.redial.count, s.redial.at = 0, time.Time{}
+	case !time.Now().Before(s.redial.at):
 		// The stream opens its watch again, perhaps on another backend.
 		s.news.Cache = api.Errorf(api.Behind, "the server's watch cache is stuck before resourceVersion %d", version)
 		s.redial.at = time.Now().Add(stuckFor << min(s.redial.count, 6))
 		s.redial.count++
 		c.monitor.client.Redial(cacheWait)
-		s.wake()
-	case result != cacheStuck && was != nil:
-		s.news.Cache, s.redial.count, s.redial.at = nil, 0, time.Time{}
 		s.wake()
 	}
 }

@@ -55,7 +55,7 @@ func (m *Monitor) begin(t *target) *check {
 	c := &check{monitor: m, target: t, began: now, form: r.form, cache: r.cache, etcd: t.etcdDue || m.etcdTurn(t, now)}
 	for member := range t.members {
 		c.members = append(c.members, snapshot{member, member.stream.Progress()})
-		c.etcd = c.etcd || member.news.Cache != nil && !member.restored
+		c.etcd = c.etcd || member.news.Cache != nil && r.restored == nil
 	}
 	// The stream that has come furthest is the first to show a rollback. If reads fail,
 	// the rights of another may do better.
@@ -188,9 +188,10 @@ func (c *check) report(version uint64, result finding) {
 	case cacheStuck:
 		t.due = time.Now().Add(stuckFor)
 	case etcdRestored:
-		m.checkAllEtcd(c.members)
+		c.noteRestore(version)
 	case healthy, onceBehind, cacheMayLag:
 	}
+	t.restored = result == etcdRestored
 
 	for _, s := range c.members {
 		if !s.asked.After(c.began) {

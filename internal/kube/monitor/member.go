@@ -61,7 +61,6 @@ type Member struct {
 	quiet, short bool
 	asked        time.Time // since when a read is wanted, if one is
 	news         News
-	restored     bool // news.Cache holds until the watch fails; see [Monitor.checkEtcd]
 	redial       struct {
 		count int
 		at    time.Time
@@ -113,6 +112,9 @@ func (s *Member) Watching(selection api.Selection, connection api.Connection) {
 		s.target.notBefore = soon // Reads that failed in an outage say nothing of the server that is back.
 	}
 	s.target.members[s] = struct{}{}
+	if s.resource.restored != nil {
+		s.setCache(s.resource.restored)
+	}
 	if !s.asked.IsZero() || s.news.Cache != nil {
 		s.target.asked = true
 	}
@@ -130,7 +132,7 @@ func (s *Member) Listing() {
 func (s *Member) Failed(refused bool) {
 	defer s.lock()()
 	s.detach()
-	s.restored = false
+	s.resource.restored = nil
 	s.set(s.quiet && !refused, false)
 }
 
@@ -230,6 +232,14 @@ func (s *Member) News() (_ News, ok bool) {
 
 // HasNews reports whether [Member.News] has any.
 func (s *Member) HasNews() bool { return s.hasNews.Load() }
+
+// setCache tells the stream when a fault of the watch cache begins or ends.
+func (s *Member) setCache(fault *api.Error) {
+	changed := (fault == nil) != (s.news.Cache == nil)
+	if s.news.Cache = fault; changed {
+		s.wake()
+	}
+}
 
 func (s *Member) wake() {
 	s.hasNews.Store(true)

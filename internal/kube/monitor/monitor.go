@@ -66,6 +66,9 @@ type resource struct {
 	cache       cacheKind
 	bookmarks   bool // one has come
 	etcdChecked time.Time
+
+	// restored is what two checks in a row have found, since a watch last failed; see [check.checkEtcd].
+	restored *api.Error
 }
 
 // New returns a Monitor that finds a frozen server within maxSilence.

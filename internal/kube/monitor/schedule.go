@@ -25,7 +25,8 @@ type target struct {
 	checked   time.Time // when the last check began
 	running   int
 	failures  int  // in a row
-	etcdDue   bool // another resource has shown that etcd was restored
+	etcdDue   bool // a check has shown that etcd was restored
+	restored  bool // the last check of this one did
 }
 
 const (

@@ -108,13 +108,19 @@ func RetryAfter(err error) time.Duration {
 
 // StatusError classifies the Status of an ERROR event.
 func StatusError(status *metav1.Status) *Error {
-	if status.Code == http.StatusInternalServerError && strings.Contains(status.Message, "PrevKv=nil") {
-		// etcd was compacted at the watch's next change, and has lost the object as it
-		// was before. No retry can bring it back. See
-		// https://github.com/kubernetes/apiserver/blob/v0.34.0/pkg/storage/etcd3/event.go#L59
+	if status.Code == http.StatusInternalServerError && cannotSendEvent(status) {
 		status = &metav1.Status{Status: metav1.StatusFailure, Code: http.StatusGone, Reason: metav1.StatusReasonExpired, Message: status.Message}
 	}
 	return refusal(int(status.Code), status, 0)
+}
+
+// cannotSendEvent reports whether the server will never get past the watch's next change,
+// so that only a list can help. Either etcd was compacted there, and has lost the object as
+// it was before, or the change deletes an object that cannot be decoded. See
+// https://github.com/kubernetes/apiserver/blob/v0.34.0/pkg/storage/etcd3/event.go#L59 and
+// https://github.com/kubernetes/apiserver/blob/v0.33.7/pkg/storage/etcd3/errors.go#L43
+func cannotSendEvent(status *metav1.Status) bool {
+	return strings.Contains(status.Message, "PrevKv=nil") || status.Reason == metav1.StatusReasonStoreReadError
 }
 
 // maxMessage bounds how much of a server's message goes into a log line.
@@ -181,7 +187,9 @@ func classify(code int, status *metav1.Status) Cause {
 
 // versionTooLarge recognizes the error of
 // https://github.com/kubernetes/apiserver/blob/v0.34.0/pkg/storage/errors.go#L233
-// Older servers pass on etcd's own words, in a 500, for a list at an exact version.
+// Before 1.34, a list at an exact version gets etcd's own words, in a 500. From 1.37, a
+// feature gate gives a consistent list only the message, in a 429, if the watch cache is behind:
+// https://github.com/kubernetes/apiserver/blob/v0.37.4/pkg/storage/cacher/delegator.go#L166
 func versionTooLarge(status *metav1.Status) bool {
 	if status.Details != nil {
 		for _, cause := range status.Details.Causes {
@@ -189,6 +197,11 @@ func versionTooLarge(status *metav1.Status) bool {
 				return true
 			}
 		}
+	}
+	if strings.HasPrefix(status.Message, "storage is (re)initializing") {
+		// From 1.33 the cache's own last error follows, which is not about this request.
+		// https://github.com/kubernetes/apiserver/blob/v0.33.7/pkg/storage/cacher/ready.go#L127
+		return false
 	}
 	return strings.Contains(status.Message, "Too large resource version") ||
 		strings.Contains(status.Message, "required revision is a future revision")

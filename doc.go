@@ -25,11 +25,11 @@
 //     clean restart. After a crash, only what was not committed comes again.
 //   - Truthful: no deletion is inferred from a partial list, a refusal, a 404 or a
 //     failed discovery.
-//   - Loud: within MaxSilence either the server has shown that it is serving a
-//     stream, or the log and [Watcher.Status] say that it is not live, and why.
+//   - Loud: within [Status.MaxSilence] either the server has shown that it is serving
+//     a stream, or the log and [Watcher.Status] say that it is not live, and why.
 //   - Persistent: no failure of the server or the network ends a watch.
-//   - Polite: an idle stream costs about one request each half MaxSilence, and
-//     retries back off and obey Retry-After.
+//   - Polite: by default, all idle or failing streams of a [Cluster] make at most 40
+//     requests a minute more than informers would. Retries back off and obey Retry-After.
 //   - Bounded: memory grows with the number of objects, not with time or a slow
 //     handler.
 //

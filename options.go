@@ -84,7 +84,12 @@ type Options[T any] struct {
 	FlushEvery time.Duration
 
 	// MaxSilence bounds how long a stream can be dead without being reported as
-	// not live. The default is the [Cluster]'s, or 30 s, and the least is 2 s.
+	// not live. The default is the [Cluster]'s, and the least is 2 s.
+	//
+	// If neither sets one, it is 30 s, but 90 s while more than ten streams are quiet.
+	// A value below 90 s holds for every stream, and costs each quiet one a request in
+	// that time. From 90 s on, quiet streams rely on bookmarks. Where none come, as for
+	// Events, only a value below 90 s is kept: see [Status.MaxSilence].
 	MaxSilence time.Duration
 
 	// MaxHandlerTime is how long one call of the handler, Flush or the Store's

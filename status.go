@@ -39,7 +39,7 @@ type Status struct {
 	State State
 
 	// Live says that the stream has caught up once, that the server has shown
-	// within MaxSilence that it is serving it, and that events are being
+	// within MaxSilence, below, that it is serving it, and that events are being
 	// accepted.
 	Live bool
 

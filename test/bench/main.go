@@ -19,6 +19,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/steadywatch/steadywatch/test/controlplane"
 )
@@ -27,6 +28,7 @@ type bench struct {
 	dir, kubectl string
 	profiles     string
 	rounds       int
+	idleWindow   time.Duration
 	only         *regexp.Regexp
 }
 
@@ -77,9 +79,13 @@ func main() {
 	flag.StringVar(&b.profiles, "profiles", "", "write a CPU profile of each library client to this `directory`")
 	only := flag.String("only", "", "measure only the clients that match this `regexp`; \"real\" and \"idle\" are the runs on a real server")
 	chart := flag.String("chart", "", "draw the results to this SVG `file`")
+	flag.DurationVar(&b.idleWindow, "idle", 10*time.Minute, "measure the idle server for this long; in ten minutes, each watch is renewed about once")
+	plane := flag.Bool("plane", false, "only run a control plane, for the benchmark itself")
 	flag.Parse()
 	var err error
-	if b.only, err = regexp.Compile(*only); err == nil {
+	if *plane {
+		err = servePlane(context.Background())
+	} else if b.only, err = regexp.Compile(*only); err == nil {
 		err = b.run(context.Background(), *chart)
 	}
 	if err != nil {

@@ -24,8 +24,12 @@ import (
 const realPods = 2000
 
 func (b *bench) onRealServer(ctx context.Context, w io.Writer) (err error) {
-	clients, idle := b.only.MatchString("real"), b.only.MatchString("idle")
-	if !clients && !idle {
+	if b.only.MatchString("idle") {
+		if err := b.idleCost(ctx, w); err != nil {
+			return err
+		}
+	}
+	if !b.only.MatchString("real") {
 		return nil
 	}
 	plane, err := controlplane.Start(ctx, controlplane.Options{})
@@ -33,15 +37,7 @@ func (b *bench) onRealServer(ctx context.Context, w io.Writer) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, plane.Close()) }()
-	if idle {
-		if err := idleCost(ctx, w, plane); err != nil {
-			return err
-		}
-	}
-	if clients {
-		return b.realClients(ctx, w, plane)
-	}
-	return nil
+	return b.realClients(ctx, w, plane)
 }
 
 // realClients has each client list alone, and then all follow the same writes.

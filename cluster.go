@@ -20,6 +20,16 @@ type ClusterOptions struct {
 	// Healers. One that sets its own value is reported as not live after that
 	// time. The default is 30 s, and the least is 2 s.
 	MaxSilence time.Duration
+
+	// Reload returns the configuration as it is now, for example by loading the
+	// kubeconfig again. The Cluster takes only its credentials and its certificate
+	// authority, and only if it names the same server. Otherwise, and after an error,
+	// it keeps the old ones, and the error of a refused request says why.
+	//
+	// Reload is called before requests and while credentials are refused, at most four
+	// times a second and never concurrently. It must return quickly. By default only
+	// the files that the configuration names are read again.
+	Reload func() (*rest.Config, error)
 }
 
 // Cluster lets Watchers and Healers share connections to one API server, discovery,
@@ -44,6 +54,7 @@ func NewCluster(cfg *rest.Config, opts ClusterOptions) (*Cluster, error) {
 	inner := kube.Of(&c.handle)
 	inner.Config, inner.MaxSilence = rest.CopyConfig(cfg), cmp.Or(opts.MaxSilence, stream.DefaultMaxSilence)
 	inner.MaxSilenceSet = opts.MaxSilence != 0
+	inner.Reload = opts.Reload
 	if err := atLeast("MaxSilence", inner.MaxSilence, stream.LeastMaxSilence); err != nil {
 		return nil, err
 	}

@@ -89,6 +89,9 @@ func (h *Healer) core() *proxy.Healer { return (*proxy.Healer)(h) }
 // Lists, watches and discovery go through the Healer, with the original's
 // credentials; all other requests go to the server as before. A copy may set
 // Impersonate, but one with other credentials needs a Healer of its own.
+//
+// With [ClusterOptions.Reload], the other requests get the present credentials too,
+// except those for exec, attach and port-forward.
 func (h *Healer) Config() *rest.Config {
 	config := rest.CopyConfig(h.core().Upstream())
 	config.Wrap(h.core().Wrapper())

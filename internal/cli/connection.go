@@ -25,7 +25,12 @@ type connection struct {
 	kubeconfig string
 	overrides  clientcmd.ConfigOverrides // no ClusterDefaults, which would mean localhost:8080
 	userExtra  []string
+
+	loaded entries // set by load
 }
+
+// entries are the names of the kubeconfig's entries in use. None need exist.
+type entries struct{ context, cluster, user string }
 
 func (c *connection) addFlags(flags *pflag.FlagSet) {
 	names := clientcmd.RecommendedConfigOverrideFlags("")
@@ -57,6 +62,7 @@ func (c *connection) loader() (clientcmd.ClientConfig, error) {
 	}
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath, rules.DefaultClientConfig = c.kubeconfig, &clientcmd.DefaultClientConfig
+	rules.WarnIfAllMissing = false // load says so, and only once.
 	return clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &overrides), nil
 }
 
@@ -89,18 +95,17 @@ func (c *connection) load() (cfg *rest.Config, namespace string, err error) {
 		// client-go drops it from an in-cluster config, and gives no error.
 		return nil, "", errors.New("--as needs a kubeconfig: it does not apply to the pod's own service account")
 	}
+	raw, _ := loader.RawConfig() // checkUser has read it.
+	c.loaded = c.chosen(raw)
 	cfg.Timeout = 0
 	cfg.UserAgent = "steadywatch/" + version()
 	return cfg, namespace, nil
 }
 
-// chosen returns the names of the context and the cluster in use. Neither need exist.
-func (c *connection) chosen(raw clientcmdapi.Config) (context, cluster string) {
-	context = cmp.Or(c.overrides.CurrentContext, raw.CurrentContext)
-	if current := raw.Contexts[context]; current != nil {
-		cluster = current.Cluster
-	}
-	return context, cmp.Or(c.overrides.Context.Cluster, cluster)
+func (c *connection) chosen(raw clientcmdapi.Config) entries {
+	name := cmp.Or(c.overrides.CurrentContext, raw.CurrentContext)
+	current, flags := cmp.Or(raw.Contexts[name], new(clientcmdapi.Context)), c.overrides.Context
+	return entries{name, cmp.Or(flags.Cluster, current.Cluster), cmp.Or(flags.AuthInfo, current.AuthInfo)}
 }
 
 // whyNoServer distinguishes the mistakes that client-go reports as an empty
@@ -111,7 +116,8 @@ func (c *connection) whyNoServer(loader clientcmd.ClientConfig) error {
 		return nil //nolint:nilerr // The caller has that error already.
 	}
 	files := strings.Join(loader.ConfigAccess().GetLoadingPrecedence(), ", ")
-	name, cluster := c.chosen(raw)
+	chosen := c.chosen(raw)
+	name, cluster := chosen.context, chosen.cluster
 	switch {
 	case len(raw.Clusters) == 0 && len(raw.Contexts) == 0:
 		return fmt.Errorf("no kubeconfig: found no cluster in %s; set KUBECONFIG, pass --kubeconfig, or run in a pod with a service account", files)
@@ -130,7 +136,7 @@ func (c *connection) whyNoServer(loader clientcmd.ClientConfig) error {
 // password. It returns nil if the mistake is another one.
 func (c *connection) whyNoProxy(loader clientcmd.ClientConfig) error {
 	raw, _ := loader.RawConfig() // The caller has that error already.
-	_, name := c.chosen(raw)
+	name := c.chosen(raw).cluster
 	address := c.overrides.ClusterInfo.ProxyURL
 	if cluster := raw.Clusters[name]; cluster != nil {
 		address = cmp.Or(address, cluster.ProxyURL)
@@ -148,7 +154,7 @@ func (c *connection) checkUser(loader clientcmd.ClientConfig, cfg *rest.Config) 
 	if err != nil {
 		return err
 	}
-	name, _ := c.chosen(raw)
+	name := c.chosen(raw).context
 	current := raw.Contexts[name]
 	if current == nil || current.AuthInfo == "" || raw.AuthInfos[current.AuthInfo] != nil {
 		return nil
@@ -175,23 +181,5 @@ func checkConfig(cfg *rest.Config) error {
 			return fmt.Errorf("credential plugin: %w; %s", err, cmp.Or(plugin.InstallHint, "install it"))
 		}
 	}
-	return checkCertificates(cfg)
-}
-
-func checkCertificates(cfg *rest.Config) error {
-	// A copy takes the files' contents, so that cfg goes on reading the files,
-	// which may be replaced while the command runs.
-	loaded := rest.CopyConfig(cfg)
-	if err := rest.LoadTLSFiles(loaded); err != nil {
-		return err
-	}
-	authority := rest.TLSClientConfig{CAData: loaded.CAData, Insecure: loaded.Insecure}
-	if _, err := rest.TLSConfigFor(&rest.Config{TLSClientConfig: authority}); err != nil {
-		return fmt.Errorf("certificate authority %s: %w", cmp.Or(cfg.CAFile, "data"), err)
-	}
-	client := rest.TLSClientConfig{CertData: loaded.CertData, KeyData: loaded.KeyData}
-	if _, err := rest.TLSConfigFor(&rest.Config{TLSClientConfig: client}); err != nil {
-		return fmt.Errorf("client certificate %s with key %s: %w", cmp.Or(cfg.CertFile, "data"), cmp.Or(cfg.KeyFile, "data"), err)
-	}
-	return nil
+	return api.NewLogin(cfg, nil, 0).Check()
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/internal/drill"
 )
 
@@ -25,7 +26,9 @@ type drillCommand struct {
 	commandLog string
 	grace      time.Duration
 
-	command []string // set by complete
+	// Set by complete.
+	command []string
+	cluster *steadywatch.Cluster
 }
 
 func (a *app) drillCommand() *cobra.Command {
@@ -77,8 +80,8 @@ func (d *drillCommand) complete(flags *pflag.FlagSet, args []string) error {
 	if err != nil || d.list {
 		return err
 	}
-	config, namespace, err := d.connection.load()
-	d.options.Upstream, d.options.Proxy.Namespace = config, cmp.Or(d.options.Proxy.Namespace, namespace)
+	cluster, namespace, err := d.connection.cluster(0, d.log)
+	d.cluster, d.options.Proxy.Namespace = cluster, cmp.Or(d.options.Proxy.Namespace, namespace)
 	return err
 }
 

@@ -16,6 +16,7 @@ import (
 	"github.com/steadywatch/steadywatch/internal/cli/child"
 	"github.com/steadywatch/steadywatch/internal/cli/console"
 	"github.com/steadywatch/steadywatch/internal/drill"
+	"github.com/steadywatch/steadywatch/internal/kube"
 	"github.com/steadywatch/steadywatch/internal/support/escape"
 )
 
@@ -45,7 +46,13 @@ func (d *drillCommand) run(ctx context.Context) error {
 	}
 	defer func() { _ = os.RemoveAll(caches) }() // The command may have made that impossible.
 
-	d.options.Log = d.log
+	conn, disconnect, err := kube.Of(d.cluster).Connect()
+	if err != nil {
+		return err
+	}
+	defer disconnect()
+
+	d.options.Upstream, d.options.Log = conn.Client.Config(), d.log
 	d.options.Start = func(name string, proxy *faults.Proxy) (drill.Client, error) { return d.start(name, proxy, log, caches) }
 	if term.IsTerminal(int(os.Stderr.Fd())) {
 		d.showProgress()

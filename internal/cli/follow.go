@@ -98,7 +98,7 @@ func (f *follow) complete(flags *pflag.FlagSet, args []string) (*steadywatch.Clu
 	if err != nil {
 		return nil, err
 	}
-	config, namespace, err := f.connection.load()
+	cluster, namespace, err := f.connection.cluster(f.timing.maxSilence, f.log)
 	if err != nil {
 		return nil, err
 	}
@@ -106,7 +106,7 @@ func (f *follow) complete(flags *pflag.FlagSet, args []string) (*steadywatch.Clu
 	s.Selection, s.Election = f.selection.Selection, f.election.Election
 	s.Namespaces, s.Election.Namespace = f.selection.namespacesOr(namespace), cmp.Or(s.Election.Namespace, namespace)
 	s.AuditEvery, s.Log, s.Supervise = f.timing.auditEvery, f.log, f.supervise
-	return steadywatch.NewCluster(config, steadywatch.ClusterOptions{MaxSilence: f.timing.maxSilence})
+	return cluster, nil
 }
 
 func (f *follow) checkExit(flags *pflag.FlagSet) error {

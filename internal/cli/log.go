@@ -1,12 +1,14 @@
 package cli
 
 import (
+	"context"
 	"log/slog"
 
 	"github.com/spf13/pflag"
 	"k8s.io/klog/v2"
 
 	"github.com/steadywatch/steadywatch/internal/cli/console"
+	"github.com/steadywatch/steadywatch/internal/kube/api"
 	"github.com/steadywatch/steadywatch/internal/support/escape"
 )
 
@@ -37,8 +39,16 @@ func (a *app) startLog() error {
 	default:
 		return usagef("--log-format: unknown format %q: choose from text|json", a.logging.format)
 	}
-	klog.SetSlogLogger(a.log)
+	klog.SetSlogLogger(slog.New(clientGoHandler{a.log.Handler()}))
 	return nil
+}
+
+// clientGoHandler keeps a plugin's token out of client-go's messages.
+type clientGoHandler struct{ slog.Handler }
+
+func (h clientGoHandler) Handle(ctx context.Context, r slog.Record) error {
+	r.Message = api.WithoutPluginOutput(r.Message)
+	return h.Handler.Handle(ctx, r)
 }
 
 // formatDuration writes "1.5s" where slog would write a count of nanoseconds.

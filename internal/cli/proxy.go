@@ -8,7 +8,6 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/validation"
-	"k8s.io/client-go/rest"
 
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/internal/kube/discovery"
@@ -32,7 +31,7 @@ type proxyCommand struct {
 
 	// Set by complete.
 	command []string
-	config  *rest.Config
+	cluster *steadywatch.Cluster
 }
 
 func (a *app) proxyCommand() *cobra.Command {
@@ -85,8 +84,8 @@ func (p *proxyCommand) complete(flags *pflag.FlagSet, args []string) error {
 	if err != nil {
 		return err
 	}
-	config, namespace, err := p.connection.load()
-	p.config, p.namespace = config, cmp.Or(p.namespace, namespace)
+	cluster, namespace, err := p.connection.cluster(p.timing.maxSilence, p.log)
+	p.cluster, p.namespace = cluster, cmp.Or(p.namespace, namespace)
 	return err
 }
 

@@ -7,9 +7,9 @@ import (
 	"os"
 	"sync"
 
-	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/internal/cli/child"
 	"github.com/steadywatch/steadywatch/internal/cli/console"
+	"github.com/steadywatch/steadywatch/internal/kube"
 	"github.com/steadywatch/steadywatch/internal/proxy"
 	"github.com/steadywatch/steadywatch/internal/support/localtls"
 )
@@ -25,12 +25,12 @@ func (p *proxyCommand) run(ctx context.Context) error {
 		return err
 	}
 	defer server.Close()
-	if own := server.Config(server.Address()); p.config.Host == own.Host || p.config.BearerToken == own.BearerToken {
+	if own, config := server.Config(server.Address()), kube.Of(p.cluster).Config; config.Host == own.Host || config.BearerToken == own.BearerToken {
 		return errors.New("the kubeconfig points at this proxy itself; give the proxy the cluster's own, with --kubeconfig")
 	}
 
-	p.heal.MaxSilence, p.heal.AuditEvery, p.heal.Logger = p.timing.maxSilence, p.timing.auditEvery, p.log
-	healer, err := steadywatch.NewHealer(p.config, p.heal)
+	p.heal.AuditEvery, p.heal.Logger = p.timing.auditEvery, p.log
+	healer, err := p.cluster.NewHealer(p.heal)
 	if err != nil {
 		return err
 	}

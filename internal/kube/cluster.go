@@ -18,7 +18,8 @@ import (
 // Its exported fields must not change after the first Connect.
 type Cluster struct {
 	Config     *rest.Config
-	MaxSilence time.Duration // sets the time limits of pings, dials and discovery
+	Reload     func() (*rest.Config, error) // nil without one
+	MaxSilence time.Duration                // sets the time limits of pings, dials and discovery
 
 	// MaxSilenceSet says that the user chose MaxSilence. Only the default may grow to save requests.
 	MaxSilenceSet bool
@@ -42,7 +43,7 @@ func (c *Cluster) Connect() (_ Connection, release func(), _ error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.users == 0 {
-		client, err := api.New(c.Config, c.MaxSilence)
+		client, err := api.NewLogin(c.Config, c.Reload, c.MaxSilence).NewClient(c.MaxSilence)
 		if err != nil {
 			return Connection{}, nil, err
 		}

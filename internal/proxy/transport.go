@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"strconv"
+	"strings"
 )
 
 // Wrapper is for clients in this process. Its transport serves lists and watches itself,
@@ -25,8 +26,11 @@ func (t *transport) WrappedRoundTripper() http.RoundTripper { return t.next }
 func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	path, ours := t.healer.client.Relative(r.URL)
 	c := parse(r, path)
-	if !ours || c.verb == other || !t.healer.client.MayHaveSent(r.Header.Get("Authorization")) {
+	if !ours || !t.healer.client.MayHaveSent(r.Header.Get("Authorization")) {
 		return t.next.RoundTrip(r)
+	}
+	if c.verb == other {
+		return t.forward(r, path)
 	}
 
 	ctx, cancel := context.WithCancel(r.Context())
@@ -52,6 +56,17 @@ func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
 		Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1,
 		Header: p.sent, Body: body{reader, cancel}, ContentLength: -1, Request: r,
 	}, nil
+}
+
+// forward uses the Healer's client if the program's own credentials may be out of date.
+// For a request that asks for a stream protocol, next must make the connection.
+func (t *transport) forward(r *http.Request, path string) (*http.Response, error) {
+	if t.healer.Cluster().Reload == nil || r.Header.Get("X-Stream-Protocol-Version")+r.Header.Get("Sec-Websocket-Protocol") != "" {
+		return t.next.RoundTrip(r)
+	}
+	out := r.Clone(r.Context())
+	out.URL.Path, out.URL.RawPath = path, strings.TrimPrefix(r.URL.RawPath, strings.TrimSuffix(r.URL.Path, path))
+	return t.healer.client.RoundTrip(out)
 }
 
 // pipe is a ResponseWriter whose other end is a Response.

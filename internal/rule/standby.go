@@ -78,7 +78,7 @@ func (s *standby) repeat(ctx context.Context, c check) {
 			failures, wait = 0, backoff.Jitter(s.every)
 			continue
 		}
-		if failures++; failures >= failuresToWarn && failing.FailWith("", err) {
+		if failures++; failures >= failuresToWarn && failing.Fail("", err) {
 			s.log.Warn("standby could not take over", "check", c.name, "error", err)
 		}
 		wait = max(backoff.Delay(failures, s.every/6), api.RetryAfter(err))

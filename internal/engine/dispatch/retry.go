@@ -36,7 +36,7 @@ func (t *RetryStatus) fail(err error, attempt int, delay time.Duration) {
 	level := slog.LevelDebug
 	t.mu.Lock()
 	t.set(err)
-	if t.outage.Fail("") {
+	if t.outage.Fail("", err) {
 		level = slog.LevelWarn
 	}
 	t.mu.Unlock()

@@ -229,7 +229,7 @@ func (r *reporter) notLive(cause api.Cause, err error) bool {
 	if cause == api.Broken || cause == api.Closed || cause == api.Stalled {
 		cause = api.Unreachable // For the log, all failures of the connection are one cause.
 	}
-	return r.outage.Fail(string(cause))
+	return r.outage.Fail(string(cause), err)
 }
 
 func (r *reporter) hint(o outcome) string {

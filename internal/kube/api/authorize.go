@@ -172,6 +172,3 @@ func isClosed(c <-chan struct{}) bool {
 		return false
 	}
 }
-
-// Renewed reports whether the channel of [Client.CredentialsChanged] is closed.
-func (c *Client) Renewed(refused *Error) bool { return isClosed(c.CredentialsChanged(refused)) }

@@ -6,6 +6,8 @@ import (
 	"net/url"
 	"strings"
 	"sync"
+
+	"k8s.io/client-go/rest"
 )
 
 // RoundTrip sends another client's request to the server, once, with this client's
@@ -33,6 +35,12 @@ func (c *Client) RoundTrip(req *http.Request) (*http.Response, error) {
 		resp.Body = body
 	}
 	return resp, nil
+}
+
+// Config returns a configuration whose requests go through [Client.RoundTrip], which adds
+// the server's own path and the credentials.
+func (c *Client) Config() *rest.Config {
+	return &rest.Config{Host: c.server.Scheme + "://" + c.server.Host, Transport: c, UserAgent: c.config.UserAgent, Impersonate: c.config.Impersonate}
 }
 
 // pooledBody keeps a pool open for as long as a body is.

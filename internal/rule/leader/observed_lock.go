@@ -110,7 +110,7 @@ func (l *observedLock) noteError(ctx context.Context, err error, reading bool) {
 	if ctx.Err() != nil {
 		return
 	}
-	if l.outage.FailWith(string(apierrors.ReasonForError(err)), err) {
+	if l.outage.Fail(string(apierrors.ReasonForError(err)), err) {
 		l.log.Warn("cannot use the Lease", "error", err, "hint", hint(err))
 	}
 	l.lastErr, l.readFailed = err, reading

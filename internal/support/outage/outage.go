@@ -3,7 +3,6 @@
 package outage
 
 import (
-	"errors"
 	"regexp"
 	"slices"
 	"time"
@@ -37,13 +36,10 @@ type Tracker struct {
 // times and versions. It leaves a status or an exit code.
 var varying = regexp.MustCompile(`[0-9][0-9A-Za-z:.-]{2,}[0-9A-Za-z]`)
 
-// Fail is FailWith for a failure that is no more than its cause.
-func (t *Tracker) Fail(cause string) (log bool) { return t.FailWith(cause, errors.New(cause)) }
-
-// FailWith records a failure, and reports whether to log it. A new cause is logged at once.
+// Fail records a failure, and reports whether to log it. A new cause is logged at once.
 // Any other change of the error is logged when the last logged one has stopped happening,
 // so that the log ends with the present reason.
-func (t *Tracker) FailWith(cause string, err error) (log bool) {
+func (t *Tracker) Fail(cause string, err error) (log bool) {
 	now, known := time.Now(), slices.Contains(t.causes, cause)
 	reason := varying.ReplaceAllString(err.Error(), "")
 	if t.budget == nil {

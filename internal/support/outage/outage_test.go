@@ -1,6 +1,7 @@
 package outage
 
 import (
+	"errors"
 	"fmt"
 	"testing"
 	"testing/synctest"
@@ -12,7 +13,7 @@ func TestWhatIsLogged(t *testing.T) {
 		var tracker Tracker
 		fail := func(after time.Duration, cause string, want bool) {
 			t.Helper()
-			if time.Sleep(after); tracker.Fail(cause) != want {
+			if time.Sleep(after); tracker.Fail(cause, errors.New(cause)) != want {
 				t.Errorf("%s after %v: want log = %v", cause, after, want)
 			}
 		}
@@ -56,7 +57,7 @@ func TestTheLogEndsWithThePresentReason(t *testing.T) {
 				for _, phase := range tc.phases {
 					for i := range 300 {
 						f := phase[i%len(phase)]
-						if tracker.FailWith(f.cause, fmt.Errorf(f.text, 40000+i)) {
+						if tracker.Fail(f.cause, fmt.Errorf(f.text, 40000+i)) {
 							logged++
 						}
 						time.Sleep(time.Second)

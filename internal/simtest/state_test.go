@@ -319,6 +319,23 @@ func TestTheSameClusterIsRecognizedAtAnotherAddress(t *testing.T) {
 	})
 }
 
+func TestTheClusterIsRecognizedWithRightsForTheSelectionAlone(t *testing.T) {
+	simulate(t, func(_ tb, c *cluster) {
+		c.refuse(func(r simapi.Request) error {
+			if !strings.Contains(r.Query.Get("fieldSelector"), "spec.nodeName=north") {
+				return r.Forbidden()
+			}
+			return nil
+		})
+		opts := podOptions{Store: newStore(), FieldSelector: "spec.nodeName=north"}
+		c.Put(simapi.Pods, "shop/a", `{"spec":{"nodeName":"north"}}`)
+		runOnce(c, opts, "ADDED shop/a initial")
+		c.put("shop/a")
+		c.moveTo("elsewhere")
+		runOnce(c, opts, "MODIFIED shop/a")
+	})
+}
+
 // refused checks that Run ends with these words, and that nothing was delivered
 // or written.
 func refused(c *cluster, store *memoryStore, words ...string) {

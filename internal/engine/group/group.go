@@ -87,8 +87,10 @@ func (g *Group[C]) Run(ctx context.Context, stop context.CancelCauseFunc) {
 		})
 	}
 
+	attempts := 0
 	err := g.resources[0].retrier.Retry(ctx, func(ctx context.Context) error {
-		return verifyState(ctx, g.config.Saved, g.config.Save, g.config.Stream)
+		attempts++
+		return verifyState(ctx, g.config.Saved, g.config.Save, g.config.Stream, attempts > 1)
 	})
 	if err != nil {
 		stop(err)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/steadywatch/steadywatch/internal/engine/ledger"
 	"github.com/steadywatch/steadywatch/internal/engine/state"
@@ -15,8 +14,8 @@ import (
 
 // verifyState makes one attempt to check that the saved state is this cluster's, and to
 // take it over. Nothing may be written before that.
-func verifyState(ctx context.Context, saved *state.Saved, save func(context.Context) error, config stream.Config) error {
-	same, err := sameCluster(ctx, saved, config)
+func verifyState(ctx context.Context, saved *state.Saved, save func(context.Context) error, config stream.Config, again bool) error {
+	same, err := sameCluster(ctx, saved, config, again)
 	if err != nil {
 		return err
 	}
@@ -32,8 +31,9 @@ func verifyState(ctx context.Context, saved *state.Saved, save func(context.Cont
 
 // sameCluster fails if the state is another cluster's, where every saved object
 // would be reported as deleted. Addresses change, so one UID in common is enough
-// proof. A state without objects proves nothing.
-func sameCluster(ctx context.Context, saved *state.Saved, config stream.Config) (same bool, _ error) {
+// proof. A state without objects proves nothing. If the check is made again after a
+// failure, its further requests wait in the budget.
+func sameCluster(ctx context.Context, saved *state.Saved, config stream.Config, again bool) (same bool, _ error) {
 	server := config.Client.Server()
 	if saved.Server() == "" || saved.Server() == server {
 		return true, nil
@@ -41,6 +41,11 @@ func sameCluster(ctx context.Context, saved *state.Saved, config stream.Config) 
 	var noneFound bool
 	var forbidden error
 	for id, savedStream := range saved.Streams() {
+		if again && forbidden != nil {
+			if err := config.Client.Budget().Wait(ctx, "saved state"); err != nil {
+				return false, err
+			}
+		}
 		switch objects, err := findAny(ctx, saved, config, id, savedStream); {
 		case errors.Is(err, errFound):
 			return true, nil
@@ -67,16 +72,23 @@ func findAny(ctx context.Context, saved *state.Saved, config stream.Config, id s
 	if err := saved.Objects(ctx, id, func(_ []byte, e ledger.Entry) { uids[e.UID] = true }); err != nil || len(uids) == 0 {
 		return 0, err
 	}
-	// An object that has left the selection is proof too. But the right to list
-	// may be for one name alone.
-	selection := api.Selection{Resource: api.Resource{GroupVersionResource: id.Resource.WithVersion(savedStream.Version)}, Namespace: id.Namespace}
-	if strings.Contains(savedStream.Settings.Fields, "metadata.name=") {
-		selection.Fields = savedStream.Settings.Fields
+	scan := func(s api.Selection) error {
+		s.Resource.GroupVersionResource, s.Namespace = id.Resource.WithVersion(savedStream.Version), id.Namespace
+		return stream.Scan(ctx, config.Client, s, config.MaxSilence, func(o *wire.Object) error {
+			if uids[ledger.ParseUID(o.UID)] {
+				return errFound
+			}
+			return nil
+		})
 	}
-	return len(uids), stream.Scan(ctx, config.Client, selection, config.MaxSilence, func(o *wire.Object) error {
-		if uids[ledger.ParseUID(o.UID)] {
-			return errFound
-		}
-		return nil
-	})
+	labels, fields := savedStream.Settings.Labels, savedStream.Settings.Fields
+	if err := scan(api.Selection{Labels: labels, Fields: fields}); err != nil || labels+fields == "" {
+		return len(uids), err
+	}
+	// An object that has left the selection is proof too. But the user's rights may
+	// hold only with the selectors.
+	if err := scan(api.Selection{}); api.CauseOf(err) != api.Forbidden {
+		return len(uids), err
+	}
+	return len(uids), nil
 }

@@ -92,7 +92,8 @@ func (l *lookup) objects(ctx context.Context, resources string) (names []string)
 			continue
 		}
 		namespaces := l.selection.namespacesOr(l.namespace)
-		resource, err := l.discovery.Finder(query, discovery.Type{}, func() []string { return namespaces }).Find(ctx)
+		selection := api.Selection{Labels: l.selection.LabelSelector, Fields: l.selection.FieldSelector}
+		resource, err := l.discovery.Finder(query, discovery.Type{}, selection, func() []string { return namespaces }).Find(ctx)
 		if err != nil {
 			continue
 		}
@@ -100,9 +101,8 @@ func (l *lookup) objects(ctx context.Context, resources string) (names []string)
 			namespaces = []string{""}
 		}
 		for _, namespace := range namespaces {
-			names = append(names, l.names(ctx, api.Selection{
-				Resource: resource, Namespace: namespace, Labels: l.selection.LabelSelector, Fields: l.selection.FieldSelector,
-			})...)
+			selection.Resource, selection.Namespace = resource, namespace
+			names = append(names, l.names(ctx, selection)...)
 		}
 	}
 	return slices.DeleteFunc(names, func(name string) bool { return checkName(name) != nil })

@@ -19,7 +19,7 @@ import (
 
 const (
 	// checksPerPeriod is how often the server is asked about a missing watch's resource,
-	// within AbandonAfter.
+	// within AbandonAfter, if the budget allows.
 	checksPerPeriod = 6
 
 	// maxTrackedWatches bounds the memory for a client that never repeats a watch.
@@ -31,7 +31,6 @@ const (
 type abandonDetector struct {
 	healer       *Healer
 	abandonments chan struct{}
-	warned       map[discovery.Query]bool // that it is not found
 
 	notBefore map[watchKey]time.Time // the next check of a resource in a namespace, as the server has asked
 
@@ -52,6 +51,8 @@ type trackedWatch struct {
 	open, lists   int // requests under way
 	ended         time.Time
 	since         time.Time // from when the time until AbandonAfter counts
+	checked       time.Time // when the server was last asked about it
+	unserved      bool      // its answer was that the watch would not work
 	listed        bool      // a list has restarted that time once
 	abandoned     bool
 }
@@ -63,7 +64,7 @@ func keyOf(c *clientRequest) watchKey {
 
 func newAbandonDetector(h *Healer) *abandonDetector {
 	return &abandonDetector{
-		healer: h, abandonments: make(chan struct{}, 1), warned: map[discovery.Query]bool{}, notBefore: map[watchKey]time.Time{},
+		healer: h, abandonments: make(chan struct{}, 1), notBefore: map[watchKey]time.Time{},
 		watches: map[watchKey]*trackedWatch{}, expected: map[schema.GroupResource]bool{},
 	}
 }
@@ -115,17 +116,26 @@ func (d *abandonDetector) listing(c clientRequest) (ended func(succeeded bool)) 
 
 func (d *abandonDetector) run(ctx context.Context) {
 	after := d.healer.config.AbandonAfter
-	pending := d.resolve(ctx, d.healer.config.Expect)
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	for _, q := range d.healer.config.Expect {
+		wg.Go(func() { d.resolve(ctx, q) })
+	}
 	for wait := after / checksPerPeriod; backoff.Sleep(ctx, wait) == nil; {
 		d.healer.snapshots.expire(time.Now())
-		pending = d.resolve(ctx, pending)
 
 		wait = after / checksPerPeriod
 		maps.DeleteFunc(d.notBefore, func(_ watchKey, t time.Time) bool { return !time.Now().Before(t) })
 		served := map[watchKey]bool{}
-		for key, w := range d.missing() {
+		began := time.Now()
+		for _, w := range d.missing() {
+			key := keyOf(&w.clientRequest)
 			place := watchKey{resource: key.resource, namespace: key.namespace}
 			if _, asked := served[place]; !asked {
+				if time.Since(began) > after/checksPerPeriod {
+					wait = 0 // The budget is short, and a more urgent watch may have ended meanwhile.
+					break
+				}
 				served[place] = d.served(ctx, place, w.clientRequest.selection)
 			}
 			if left := d.checkAbandoned(key, served[place]); left > 0 {
@@ -135,34 +145,44 @@ func (d *abandonDetector) run(ctx context.Context) {
 	}
 }
 
-// missing returns copies of the watches that have been closed for a moment.
-func (d *abandonDetector) missing() map[watchKey]trackedWatch {
+// missing returns copies of the watches that have been closed for a moment, in the order in
+// which to check them: first the expected ones that could work, oldest first, and then the
+// others in turn.
+func (d *abandonDetector) missing() (missing []trackedWatch) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	missing := map[watchKey]trackedWatch{}
+	var others []trackedWatch
 	for key, w := range d.watches {
-		if w.open+w.lists == 0 && !w.abandoned && time.Since(w.ended) >= d.healer.config.AbandonAfter/checksPerPeriod {
-			missing[key] = *w
+		switch {
+		case w.open+w.lists > 0 || w.abandoned || time.Since(w.ended) < d.healer.config.AbandonAfter/checksPerPeriod:
+		case d.expected[key.resource] && !w.unserved:
+			missing = append(missing, *w)
+		default:
+			others = append(others, *w)
 		}
 	}
-	return missing
+	slices.SortFunc(missing, func(a, b trackedWatch) int { return cmp.Or(a.ended.Compare(b.ended), b.checked.Compare(a.checked)) })
+	slices.SortFunc(others, func(a, b trackedWatch) int { return a.checked.Compare(b.checked) })
+	return append(missing, others...)
 }
 
 // served reports whether the client's watch would work, if it made it now.
 func (d *abandonDetector) served(ctx context.Context, place watchKey, s api.Selection) bool {
-	ctx, cancel := context.WithTimeout(ctx, d.healer.config.MaxSilence/3)
-	defer cancel()
-	if time.Now().Before(d.notBefore[place]) || d.healer.client.Pace(ctx) != nil {
+	const queue = "abandoned watches"
+	client := d.healer.client
+	if time.Now().Before(d.notBefore[place]) || client.Budget().Wait(ctx, queue) != nil {
 		return false
 	}
+	limited, cancel := context.WithTimeout(ctx, d.healer.config.MaxSilence/3)
+	defer cancel()
 	s.Media = api.Metadata
-	resp, err := d.healer.client.Do(ctx, s.Probe().Watch("", time.Second))
+	resp, err := client.Do(limited, s.Probe().Watch("", time.Second))
 	if err != nil {
 		d.notBefore[place] = time.Now().Add(api.RetryAfter(err))
 		return false
 	}
 	resp.Close()
-	return s.Namespace == "" || !d.healer.discovery.NamespaceMissing(ctx, s.Namespace)
+	return s.Namespace == "" || client.Budget().Wait(ctx, queue) == nil && !d.healer.discovery.NamespaceMissing(ctx, s.Namespace)
 }
 
 // checkAbandoned returns how long a watch has left to come back.
@@ -170,13 +190,16 @@ func (d *abandonDetector) checkAbandoned(key watchKey, served bool) time.Duratio
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	w := d.watches[key]
-	if w == nil || w.open > 0 {
+	if w == nil || w.open+w.lists > 0 {
 		return 0
 	}
 	after, expected := d.healer.config.AbandonAfter, d.expected[key.resource]
-	if !served {
-		// It may be served again just before the next check.
-		if w.since = time.Now().Add(after / checksPerPeriod); !expected && time.Since(w.ended) > time.Hour {
+	// The resource may be served only since this moment.
+	if w.unserved || w.checked.IsZero() && time.Since(w.since) > after/2 {
+		w.since = time.Now()
+	}
+	if w.checked, w.unserved = time.Now(), !served; !served {
+		if !expected && time.Since(w.ended) > time.Hour {
 			delete(d.watches, key)
 		}
 		return 0
@@ -199,22 +222,23 @@ func (d *abandonDetector) checkAbandoned(key watchKey, served bool) time.Duratio
 	return 0
 }
 
-// resolve finds the expected resources, and returns those that are not there yet.
-func (d *abandonDetector) resolve(ctx context.Context, queries []discovery.Query) (pending []discovery.Query) {
-	for _, q := range queries {
-		r, err := d.healer.discovery.Finder(q, discovery.Type{}, func() []string { return nil }).Find(ctx)
-		if err != nil {
-			if pending = append(pending, q); ctx.Err() == nil && api.CauseOf(err) != api.Unreachable && !d.warned[q] {
-				d.warned[q] = true
-				d.healer.config.Logger.Warn("expected resource is not found yet", "resource", q.String(), "error", err)
-			}
-			continue
+// resolve waits for an expected resource.
+func (d *abandonDetector) resolve(ctx context.Context, q discovery.Query) {
+	finder := d.healer.discovery.Finder(q, discovery.Type{}, api.Selection{}, func() []string { return nil })
+	for warned := false; ctx.Err() == nil; {
+		r, err := finder.Find(ctx)
+		if err == nil {
+			d.mu.Lock()
+			defer d.mu.Unlock()
+			d.expected[r.GroupResource()] = true
+			return
 		}
-		d.mu.Lock()
-		d.expected[r.GroupResource()] = true
-		d.mu.Unlock()
+		if ctx.Err() == nil && api.CauseOf(err) != api.Unreachable && !warned {
+			warned = true
+			d.healer.config.Logger.Warn("expected resource is not found yet", "resource", q.String(), "error", err)
+		}
+		_ = backoff.Sleep(ctx, 100*time.Millisecond) // The loop ends with ctx.
 	}
-	return pending
 }
 
 // Abandoned returns the expected watches that are abandoned, by name. Err says so.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/steadywatch/steadywatch/internal/engine/stream"
 	"github.com/steadywatch/steadywatch/internal/kube/api"
+	"github.com/steadywatch/steadywatch/internal/kube/discovery"
 )
 
 // isPermanent reports whether a failure is the server's real answer to the request,
@@ -114,9 +115,28 @@ func (h *Healer) unwatchable(ctx context.Context, s api.Selection, failure *api.
 	err := h.tryWatch(ctx, s.Probe().Watch("", time.Second))
 	if err == nil {
 		h.watchable.Store(resource, true)
+	} else {
+		h.client.Budget().Spend() // The next failure will ask again.
 	}
 	if answer, ok := errors.AsType[*api.Error](err); ok && answer.Cause == api.Unsupported && answer.Explained != nil {
 		return answer
 	}
 	return nil
+}
+
+// awaitResource returns the [stream.Config.Relocate] of a client's watch. The client chose
+// the version, so the search only tells when it is time to watch again.
+func (h *Healer) awaitResource(s api.Selection) func(context.Context, api.Resource) (api.Resource, error) {
+	var namespaces []string
+	if s.Namespace != "" {
+		namespaces = []string{s.Namespace}
+	}
+	finder := h.discovery.Finder(discovery.Exactly(s.Resource.GroupVersionResource), discovery.Type{}, s, func() []string { return namespaces })
+	return func(ctx context.Context, r api.Resource) (api.Resource, error) {
+		was := api.Resource{GroupVersionResource: r.GroupVersionResource, Namespaced: s.Namespace != ""}
+		if _, err := finder.Relocate(ctx, was); api.CauseOf(err) == api.NotFound || api.RetryAfter(err) > 0 {
+			return r, err
+		}
+		return r, nil
+	}
 }

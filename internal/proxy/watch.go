@@ -136,6 +136,7 @@ func (cw *clientWatch) newStream(until time.Time) *stream.Stream {
 	config := cw.healer.streamConfig(cw.selection)
 	config.KeepBodies, config.PagedLists = true, cw.shape == tables
 	config.PaceRetriesOnly = true // The client limits the rate of its own requests.
+	config.Relocate = cw.healer.awaitResource(cw.selection)
 	return stream.NewForProxy(config, stream.Scope{
 		Resource: cw.selection.Resource, Namespace: cw.selection.Namespace,
 		Ledger: cw.snapshot.ledger, Checkpoint: cw.snapshot.checkpoint, Consumer: cw, Counters: cw.counters,

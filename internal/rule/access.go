@@ -4,9 +4,11 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-json-experiment/json"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/steadywatch/steadywatch/internal/engine/stream"
 	"github.com/steadywatch/steadywatch/internal/kube"
@@ -23,51 +25,116 @@ type accessCheck struct {
 	client *api.Client
 	finder *discovery.Finder
 
-	namespaces []string // none for all; with a selector, those that last matched
-	failedIn   string   // is tried first, so that a retry costs little
+	resource   api.Resource             // zero until it is found
+	namespaces atomic.Pointer[[]string] // none for all; with a selector, those that last matched
+	passed     map[string]time.Time     // when, by namespace
+	lastErr    error                    // of the last run
+
+	selected       bool                          // the namespace selector has been tried
+	needsSelectors map[schema.GroupResource]bool // a list without them was forbidden
+	repeats        bool                          // the next requests were made before, so they wait in the budget
 }
 
+const (
+	// standbyQueue is where a standby's checks wait in the budget.
+	standbyQueue = "standby"
+
+	// rechecks is how many of a resource's streams that have passed are checked again in one run.
+	rechecks = 5
+)
+
 func (r *rule) newAccessCheck(conn kube.Connection, query discovery.Query) *accessCheck {
-	a := &accessCheck{rule: r, client: conn.Client, namespaces: r.Namespaces}
-	a.finder = conn.Discovery.Finder(query, discovery.Type{}, func() []string {
-		if len(a.namespaces) == 0 && a.NamespaceSelector != "" {
-			return []string{"default"}
+	a := &accessCheck{rule: r, client: conn.Client, needsSelectors: map[schema.GroupResource]bool{}}
+	a.namespaces.Store(&r.Namespaces)
+	a.finder = conn.Discovery.Finder(query, discovery.Type{}, api.Selection{Labels: r.LabelSelector, Fields: r.FieldSelector}, func() []string {
+		if namespaces := *a.namespaces.Load(); len(namespaces) > 0 || a.NamespaceSelector == "" {
+			return namespaces
 		}
-		return a.namespaces
+		return []string{"default"}
 	})
 	return a
 }
 
 func (a *accessCheck) run(ctx context.Context) error {
+	a.lastErr = a.check(ctx)
+	return a.lastErr
+}
+
+func (a *accessCheck) check(ctx context.Context) error {
 	var selectErr error // It does not matter to a cluster-scoped resource.
-	if a.NamespaceSelector != "" {
+	if a.NamespaceSelector != "" && (a.resource.Empty() || a.resource.Namespaced) {
 		selectErr = a.selectNamespaces(ctx)
 	}
-	resource, err := a.finder.Find(ctx)
-	if err != nil {
+	if err := a.find(ctx); err != nil {
 		return err
 	}
-	scopes := a.namespaces
+	scopes := slices.Clone(*a.namespaces.Load())
 	switch {
-	case !resource.Namespaced, len(scopes) == 0 && a.NamespaceSelector == "":
+	case !a.resource.Namespaced, len(scopes) == 0 && a.NamespaceSelector == "":
 		scopes = []string{""}
 	case selectErr != nil:
 		return selectErr
 	}
-	first := max(slices.Index(scopes, a.failedIn), 0)
-	for _, namespace := range slices.Concat(scopes[first:], scopes[:first]) {
-		s := api.Selection{Resource: resource, Namespace: namespace, Labels: a.LabelSelector, Fields: a.FieldSelector}
+
+	// All streams that have not passed come first, and then a few of the others in turn.
+	passed := make(map[string]time.Time, len(scopes))
+	for _, namespace := range scopes {
+		passed[namespace] = a.passed[namespace]
+	}
+	a.passed = passed
+	slices.SortStableFunc(scopes, func(x, y string) int { return passed[x].Compare(passed[y]) })
+	for i, namespace := range scopes {
+		again := !passed[namespace].IsZero()
+		if again && (i >= rechecks || a.lastErr != nil) {
+			break
+		}
+		a.repeats = again || i == 0 && a.lastErr != nil
+		s := api.Selection{Resource: a.resource, Namespace: namespace, Labels: a.LabelSelector, Fields: a.FieldSelector}
 		if err := a.listAndWatch(ctx, s); err != nil {
-			a.failedIn = namespace
+			delete(passed, namespace)
 			return err
 		}
+		passed[namespace] = time.Now()
 	}
 	return nil
 }
 
+// find searches only at first, and after a 404.
+func (a *accessCheck) find(ctx context.Context) (err error) {
+	found := a.resource
+	if found.Empty() {
+		found, err = a.finder.Find(ctx)
+	} else if api.CauseOf(a.lastErr) == api.NotFound {
+		found, err = a.finder.Relocate(ctx, found)
+	}
+	if err == nil {
+		a.resource = found
+	}
+	return err
+}
+
+// await returns when the next request may be made.
+func (a *accessCheck) await(ctx context.Context) error {
+	if !a.repeats {
+		return nil
+	}
+	return a.client.Budget().Wait(ctx, standbyQueue)
+}
+
+func (a *accessCheck) get(ctx context.Context, r api.Request, read func(*api.Response) error) error {
+	if err := a.await(ctx); err != nil {
+		return err
+	}
+	return a.client.Get(ctx, r, a.maxSilence, read)
+}
+
 func (a *accessCheck) selectNamespaces(ctx context.Context) error {
 	s := api.Selection{Resource: discovery.Namespaces, Labels: a.NamespaceSelector}
+	a.repeats, a.selected = a.selected, true
 	if err := a.listAndWatch(ctx, s); err != nil {
+		return err
+	}
+	if err := a.await(ctx); err != nil {
 		return err
 	}
 	var names []string
@@ -78,7 +145,7 @@ func (a *accessCheck) selectNamespaces(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("list namespaces: %w", err)
 	}
-	a.namespaces = names
+	a.namespaces.Store(&names)
 	return nil
 }
 
@@ -96,16 +163,19 @@ func (a *accessCheck) listAndWatch(ctx context.Context, s api.Selection) error {
 	// With a selector, the server may read every object to find one. But the user's
 	// rights may be for that selection alone.
 	// https://github.com/kubernetes/apiserver/blob/v0.34.3/pkg/storage/etcd3/store.go (GetList)
-	unfiltered := s
-	unfiltered.Labels, unfiltered.Fields = "", ""
-	err := a.client.Get(ctx, unfiltered.List(1, ""), a.maxSilence, decode)
-	if api.CauseOf(err) == api.Forbidden && s.Labels+s.Fields != "" {
-		err = a.client.Get(ctx, s.List(1, ""), a.maxSilence, decode)
+	first := s
+	if !a.needsSelectors[s.Resource.GroupResource()] {
+		first.Labels, first.Fields = "", ""
+	}
+	err := a.get(ctx, first.List(1, ""), decode)
+	if api.CauseOf(err) == api.Forbidden && first.Labels+first.Fields != s.Labels+s.Fields {
+		a.needsSelectors[s.Resource.GroupResource()] = true
+		err = a.get(ctx, s.List(1, ""), decode)
 	}
 	if err != nil {
 		return fmt.Errorf("list %s: %w", name, err)
 	}
-	if err := a.client.Get(ctx, s.Watch(list.Metadata.ResourceVersion, time.Second), a.maxSilence, func(*api.Response) error { return nil }); err != nil {
+	if err := a.get(ctx, s.Watch(list.Metadata.ResourceVersion, time.Second), func(*api.Response) error { return nil }); err != nil {
 		return fmt.Errorf("watch %s: %w", name, err)
 	}
 	return nil

@@ -39,7 +39,15 @@ func (r *rule) newCandidate() (*candidate, error) {
 		lease.Close()
 		return nil, err
 	}
-	s := &standby{checks: []check{{"Lease " + lease.Describe(), lease.Check}}, every: r.maxSilence, log: r.Log}
+	checkLease := func(ctx context.Context) error {
+		for range 2 { // It reads and writes.
+			if err := conn.Client.Budget().Wait(ctx, "Lease"); err != nil {
+				return err
+			}
+		}
+		return lease.Check(ctx)
+	}
+	s := &standby{checks: []check{{"Lease " + lease.Describe(), checkLease}}, every: r.maxSilence, log: r.Log}
 	for _, spelling := range r.Resources {
 		q, _ := discovery.Parse(spelling) // The first worker has checked it.
 		s.checks = append(s.checks, check{q.String(), r.newAccessCheck(conn, q).run})

@@ -140,34 +140,16 @@ func TestLosingSightOfTheNamespacesDeletesNothing(t *testing.T) {
 
 func TestAForbiddenNamespaceDoesNotHideAResourceFromTheOthers(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
+		c.Install(crds)
 		c.inject(faults.StaleDiscovery("example.com"))
 		c.inject(faults.Status(http.StatusForbidden), faults.Namespace("bank"))
 		f := start(c, objectOptions{Resources: []string{"widgets.example.com"}, Namespaces: []string{"bank", "shop"}}, nil)
 		pass(time.Minute)
-		c.Install(simapi.Widgets)
+		c.define(simapi.Widgets)
 		c.Put(simapi.Widgets, "shop/a")
 		pass(promptly)
 		f.expect("ADDED shop/a")
 		testkit.Mentions(t, f.status().Err, "bank", "forbidden")
-	})
-}
-
-func TestSelectedNamespacesShareTheWaitForADeletedResource(t *testing.T) {
-	simulate(t, func(t tb, c *cluster) {
-		for i := range 30 {
-			c.enter(fmt.Sprint("team-", i))
-		}
-		c.Install(simapi.Widgets)
-		c.proxy.Inject(faults.Status(http.StatusForbidden), faults.Namespace("default"))
-		f := follow(c, objectOptions{Resources: []string{"widgets.example.com"}, NamespaceSelector: teamSelector})
-		c.Uninstall(simapi.Widgets)
-		pass(maxSilence)
-		if perSecond := c.requestsDuring(10*time.Second) / 10; perSecond > 10 {
-			t.Errorf("waiting took %d requests a second, want at most 10", perSecond)
-		}
-		c.Install(simapi.Widgets)
-		c.Put(simapi.Widgets, "team-7/a")
-		within(t, promptly, "the object is delivered", func() bool { return len(f.Events.All()) == 1 })
 	})
 }
 

@@ -139,10 +139,11 @@ func TestTheListDuringRecoveryIsRetriedToo(t *testing.T) {
 
 func TestALateResourceIsWaitedFor(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
+		c.Install(crds)
 		f := start(c, objectOptions{Resources: []string{"widgets.example.com"}}, nil)
 		pass(3 * time.Minute)
 		testkit.Mentions(t, f.status().Err, "widgets")
-		c.Install(simapi.Widgets)
+		c.define(simapi.Widgets)
 		c.Put(simapi.Widgets, "shop/a")
 		f.awaitSync(3 * time.Second)
 		f.expect("ADDED shop/a")

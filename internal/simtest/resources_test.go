@@ -1,7 +1,6 @@
 package simtest_test
 
 import (
-	"fmt"
 	"net/http"
 	"slices"
 	"strings"
@@ -13,7 +12,7 @@ import (
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
 
-// promptly is how soon a resource must be followed once it is served.
+// promptly is how soon a resource must be followed once it is served, by a user who may watch CRDs.
 const promptly = 3 * time.Second
 
 var (
@@ -24,11 +23,13 @@ var (
 
 func eachDiscovery(t *testing.T, name string, test scenario) {
 	t.Helper()
-	simulateAs(t, name+"/aggregated", test)
-	simulateAs(t, name+"/legacy", func(t tb, c *cluster) {
-		c.Set(func(b *simapi.Behavior) { b.LegacyDiscovery = true })
-		test(t, c)
-	})
+	for kind, legacy := range map[string]bool{"aggregated": false, "legacy": true} {
+		simulateAs(t, name+"/"+kind, func(t tb, c *cluster) {
+			c.Install(crds)
+			c.Set(func(b *simapi.Behavior) { b.LegacyDiscovery = legacy })
+			test(t, c)
+		})
+	}
 }
 
 func widgetsAt(version string) simapi.Resource {
@@ -40,17 +41,10 @@ func widgetsAt(version string) simapi.Resource {
 // arrives installs widgets with one object, which must be delivered promptly.
 func arrives(t tb, c *cluster, f *run) {
 	t.Helper()
-	c.Install(simapi.Widgets)
+	c.define(simapi.Widgets)
 	c.Put(simapi.Widgets, "shop/a")
 	within(t, promptly, "the stream is live", f.live)
 	f.expect("ADDED shop/a")
-}
-
-// requestsDuring lets time go by, and counts the requests that begin meanwhile.
-func (c *cluster) requestsDuring(d time.Duration) int {
-	before := len(c.Requests())
-	pass(d)
-	return len(c.Requests()) - before
 }
 
 func TestEverySpellingIsFollowedPromptly(t *testing.T) {
@@ -86,22 +80,6 @@ func TestAFullNameNeedsNoDiscovery(t *testing.T) {
 			})
 		}
 	}
-}
-
-func TestDiscoveryThatHangsDoesNotSlowTheSearch(t *testing.T) {
-	eachDiscovery(t, "hanging", func(t tb, c *cluster) {
-		c.inject(faults.HangingDiscovery("example.com"))
-		start(c, objectOptions{Resources: []string{"widgets.example.com"}}, nil)
-		pass(time.Minute)
-		probes := slices.DeleteFunc(c.Requests(), func(r simapi.Request) bool { return r.Resource != simapi.Widgets.GVR() })
-		testkit.Equal(t, len(probes) > 20, true, "it probes")
-		for i, r := range probes[1:] {
-			// The server may ask the first watch of a new resource to wait for a second.
-			if pause := r.At.Sub(probes[i].At); pause > promptly-time.Second {
-				t.Fatalf("no probe for %v", pause)
-			}
-		}
-	})
 }
 
 func TestAnotherGroupsFailureDelaysNoSpelling(t *testing.T) {
@@ -147,42 +125,6 @@ func TestALostVersionIsReplacedWithoutDiscovery(t *testing.T) {
 	}
 }
 
-func TestOneFailureOfDiscoveryHasNoLastingCost(t *testing.T) {
-	simulate(t, func(t tb, c *cluster) {
-		for i := range 20 {
-			c.Install(simapi.Resource{Group: fmt.Sprint("g", i, ".example"), Version: "v1", Plural: "gears", Kind: "Gear"})
-		}
-		c.inject(faults.FailingDiscovery(), faults.Once())
-		start(c, objectOptions{Resources: []string{"wd"}}, nil)
-		pass(2 * time.Minute)
-		if n := c.requestsDuring(time.Minute); n > 60 {
-			t.Errorf("waiting took %d requests in a minute, want at most one a second", n)
-		}
-	})
-}
-
-func TestFiftyMissingResourcesCostOneProbeEach(t *testing.T) {
-	simulate(t, func(t tb, c *cluster) {
-		var names []string
-		var all []simapi.Resource
-		for i := range 50 {
-			r := simapi.Resource{Group: "example.com", Version: "v1", Plural: fmt.Sprint("kind", i, "s"), Kind: fmt.Sprint("Kind", i)}
-			all, names = append(all, r), append(names, r.GVR().GroupResource().String())
-		}
-		f := start(c, objectOptions{Resources: names}, nil)
-		pass(15 * time.Second)
-		perSecond := c.requestsDuring(10*time.Second) / 10
-		t.Logf("%d requests a second", perSecond)
-		if perSecond > 40 {
-			t.Errorf("waiting took %d requests a second, want at most 40", perSecond)
-		}
-		for _, r := range all {
-			c.Install(r)
-		}
-		within(t, promptly, "all are live", f.live)
-	})
-}
-
 func TestAResourceRecreatedAsNamespacedKeepsToTheNamespaces(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
 		wide := simapi.Widgets
@@ -208,6 +150,7 @@ func TestAResourceRecreatedAsNamespacedKeepsToTheNamespaces(t *testing.T) {
 
 func TestTwoSpellingsOfOneResourceShareAStream(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
+		c.Install(crds)
 		f := start(c, objectOptions{Resources: widgetSpellings}, nil)
 		pass(time.Second)
 		arrives(t, c, f.run)

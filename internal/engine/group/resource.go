@@ -117,7 +117,8 @@ func (r *resource[C]) run(ctx context.Context) error {
 
 func (r *resource[C]) find(ctx context.Context) (found api.Resource, _ error) {
 	config := &r.group.config
-	r.finder = config.Discovery.Finder(r.query, config.Type, r.group.namespaces)
+	selection := api.Selection{Labels: config.Stream.Labels, Fields: config.Stream.Fields}
+	r.finder = config.Discovery.Finder(r.query, config.Type, selection, r.group.namespaces)
 	err := r.retrier.Retry(ctx, func(ctx context.Context) (err error) {
 		if found, err = r.finder.Find(ctx); api.CauseOf(err) == api.NotFound && !r.late {
 			r.late = true

@@ -1,6 +1,7 @@
 package discovery
 
 import (
+	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -58,6 +59,15 @@ var builtins = []served{
 	namespaced("coordination.k8s.io/v1", "leases", "Lease"),
 	clusterWide("node.k8s.io/v1", "runtimeclasses", "RuntimeClass"),
 	namespaced("discovery.k8s.io/v1", "endpointslices", "EndpointSlice"),
+}
+
+// builtinGroup reports whether kube-apiserver itself serves a group, so that no CRD can join it.
+func builtinGroup(group string) bool {
+	switch group {
+	case "authentication.k8s.io", "authorization.k8s.io", "flowcontrol.apiserver.k8s.io":
+		return true
+	}
+	return slices.ContainsFunc(builtins, func(s served) bool { return s.Group == group })
 }
 
 // Namespaces is the resource that a namespace selector follows.

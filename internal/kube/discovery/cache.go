@@ -4,13 +4,13 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/go-json-experiment/json"
-	"golang.org/x/time/rate"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -25,12 +25,8 @@ const fresh = 500 * time.Millisecond
 // plain kind costs a request for each group, so it is used only briefly.
 const plainFor = time.Minute
 
-// All guesses except the most likely one share a budget, so that waiting for many resources
-// costs little more than one probe for each.
-const (
-	guessRate  = 2
-	guessBurst = 10
-)
+// changeLasts is for how long after a sign of change a group's documents are read in each round.
+const changeLasts = 5 * time.Second
 
 var core = schema.GroupVersion{Version: "v1"}
 
@@ -41,28 +37,34 @@ type Cache struct {
 	spawn   func(func(context.Context))
 	close   func()
 
-	guessBudget *rate.Limiter
-
-	mu         sync.Mutex
-	round      *round
-	index      index
-	etag       string
-	plainUntil time.Time // see plainFor
-	stalls     int
-	fetched    map[schema.GroupVersion]fetched // one by one, where the index has no resources
-	fetching   map[schema.GroupVersion]bool
+	mu          sync.Mutex
+	round       *round // the last that began
+	ended       *round // the last that ended
+	index       index
+	etag        string
+	plainUntil  time.Time // see plainFor
+	stalls      int
+	fetched     map[schema.GroupVersion]fetched // one by one, where the index has no resources
+	changed     map[string]time.Time            // by group; see changeLasts
+	waiting     *waiting                        // nil while no resource is waited for
+	crdsRefused bool
 }
 
 type fetched struct {
 	resources []served
-	at        time.Time
+	at        time.Time // of the last success
+	tried     time.Time
+	done      chan struct{} // nil unless a request is in progress
 }
 
-// round is one read of the discovery documents.
+// round is one read of /apis, and of the group versions whose resources it does not
+// give. A full round reads all of these, and any other round only a few.
 type round struct {
-	done  chan struct{}
-	ended time.Time
-	err   error
+	full     bool
+	done     chan struct{}
+	requests int
+	ended    time.Time
+	err      error
 }
 
 // NewCache returns a Cache whose requests each have a timeout. It must be
@@ -72,11 +74,10 @@ func NewCache(ctx context.Context, client *api.Client, timeout time.Duration) *C
 	var wg sync.WaitGroup
 	return &Cache{
 		client: client, timeout: timeout,
-		spawn:       func(f func(context.Context)) { wg.Go(func() { f(ctx) }) },
-		close:       func() { cancel(); wg.Wait() },
-		guessBudget: rate.NewLimiter(guessRate, guessBurst),
-		fetched:     map[schema.GroupVersion]fetched{},
-		fetching:    map[schema.GroupVersion]bool{},
+		spawn:   func(f func(context.Context)) { wg.Go(func() { f(ctx) }) },
+		close:   func() { cancel(); wg.Wait() },
+		fetched: map[schema.GroupVersion]fetched{},
+		changed: map[string]time.Time{},
 	}
 }
 
@@ -99,38 +100,44 @@ func (d *Cache) catalog() []served {
 }
 
 // refresh starts a round, unless one is in progress or has just ended.
-func (d *Cache) refresh() *round {
+func (d *Cache) refresh(full bool) *round {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if r := d.round; r != nil && (r.ended.IsZero() || time.Since(r.ended) < fresh) {
+	if r := d.round; r != nil && (r.full || !full) && (r.ended.IsZero() || time.Since(r.ended) < fresh) {
 		return r
 	}
-	r := &round{done: make(chan struct{})}
+	r := &round{full: full, done: make(chan struct{})}
 	d.round = r
 	d.spawn(func(ctx context.Context) {
-		err := d.read(ctx)
+		groups, err := d.read(ctx, full)
 		d.mu.Lock()
 		defer d.mu.Unlock()
-		r.ended, r.err = time.Now(), err
+		r.requests, r.ended, r.err, d.ended = 1+groups, time.Now(), err, r
 		close(r.done)
 	})
 	return r
 }
 
-func (d *Cache) read(ctx context.Context) error {
+// lastRound returns the last round that has ended, or nil.
+func (d *Cache) lastRound() *round {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.ended
+}
+
+// read also returns for how many group versions it has asked.
+func (d *Cache) read(ctx context.Context, full bool) (groups int, _ error) {
 	began := time.Now()
 	x, err := d.readIndex(ctx)
 	if err != nil {
-		return err
+		return 0, err
 	}
-	awaited := []<-chan struct{}{d.fetch(core)}
-	for _, gv := range x.order {
-		if _, ok := x.resources[gv]; ok {
-			continue
-		}
+	var awaited []<-chan struct{}
+	due := d.due(x, full)
+	for _, gv := range due {
 		// What aggregated discovery calls stale is likely broken: do not wait. See
 		// https://github.com/kubernetes/api/blob/v0.34.0/apidiscovery/v2/types.go#L129
-		if done := d.fetch(gv); !x.aggregated {
+		if done := d.fetch(gv); !x.aggregated || gv == core {
 			awaited = append(awaited, done)
 		}
 	}
@@ -141,10 +148,35 @@ func (d *Cache) read(ctx context.Context) error {
 		select {
 		case <-done:
 		case <-limit.C:
-			return nil
+			return len(due), nil
 		}
 	}
-	return nil
+	return len(due), nil
+}
+
+// due returns the group versions that a round must read. If the round is not full, these
+// are the new and the changed ones, or else one that may get a resource that is waited for.
+func (d *Cache) due(x index, full bool) (due []schema.GroupVersion) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	maps.DeleteFunc(d.changed, func(_ string, at time.Time) bool { return time.Since(at) > changeLasts })
+	var candidates []schema.GroupVersion
+	for _, gv := range append([]schema.GroupVersion{core}, x.order...) {
+		_, inIndex := x.resources[gv]
+		_, changed := d.changed[gv.Group]
+		switch last := d.fetched[gv]; {
+		case inIndex:
+		case builtinGroup(gv.Group) && !last.at.IsZero() && (!full || time.Since(last.at) < time.Minute):
+		case full, changed, last.tried.IsZero():
+			due = append(due, gv)
+		case last.done == nil && d.waiting.mayBeIn(gv.Group):
+			candidates = append(candidates, gv)
+		}
+	}
+	if len(due) > 0 || len(candidates) == 0 {
+		return due
+	}
+	return append(due, slices.MinFunc(candidates, func(a, b schema.GroupVersion) int { return d.fetched[a].tried.Compare(d.fetched[b].tried) }))
 }
 
 func (d *Cache) readIndex(ctx context.Context) (index, error) {
@@ -186,25 +218,24 @@ func (d *Cache) readIndex(ctx context.Context) (index, error) {
 // fetch reads one group version in the background. A failure leaves what was
 // known of it.
 func (d *Cache) fetch(gv schema.GroupVersion) <-chan struct{} {
-	done := make(chan struct{})
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	// No CRD can join a built-in group.
-	builtin := slices.ContainsFunc(builtins, func(s served) bool { return s.Group == gv.Group })
-	if last, ok := d.fetched[gv]; d.fetching[gv] || ok && builtin && time.Since(last.at) < time.Minute {
-		close(done)
-		return done
+	entry := d.fetched[gv]
+	if entry.done != nil {
+		return entry.done
 	}
-	d.fetching[gv] = true
+	done := make(chan struct{})
+	entry.tried, entry.done = time.Now(), done
+	d.fetched[gv] = entry
 	d.spawn(func(ctx context.Context) {
 		defer close(done)
 		resources, err := d.readGroupVersion(ctx, gv)
 		d.mu.Lock()
 		defer d.mu.Unlock()
-		delete(d.fetching, gv)
-		if err == nil {
-			d.fetched[gv] = fetched{resources, time.Now()}
+		if entry.done = nil; err == nil {
+			entry.resources, entry.at = resources, time.Now()
 		}
+		d.fetched[gv] = entry
 	})
 	return done
 }

@@ -4,6 +4,9 @@
 // Discovery can be out of date, fail or hang. So a name that includes its group is
 // also requested directly, and a resource that answers counts as served whatever
 // discovery says.
+//
+// A search that fails goes on in the background, within the client's budget, for as
+// long as its callers keep asking.
 package discovery
 
 import (
@@ -15,102 +18,157 @@ import (
 	"time"
 
 	"github.com/steadywatch/steadywatch/internal/kube/api"
-	"github.com/steadywatch/steadywatch/internal/support/backoff"
 )
 
 // Finder finds one resource. Its errors are an [*api.Error] where waiting may
 // help, and any other where the user has made a mistake.
+//
+// After a failure, a call makes no request. It waits a moment for the search in the
+// background, and returns the last result. So any number of callers may call again at once.
 type Finder struct {
 	discovery  *Cache
 	query      Query
 	typ        Type
+	selection  api.Selection
 	namespaces func() []string
 
-	searching    chan struct{} // held during a search
-	last         searchResult
-	probeIndex   int // which of the namespaces to probe in
-	guesses      int // of other versions, so far
-	failedRounds int // rounds of discovery that did not get through
+	searching     chan struct{} // held during a search, and guards this block
+	requests      int           // of the search
+	probeIndex    int           // which of the namespaces to probe in
+	guesses       int           // of other versions, so far
+	clusterScoped bool          // when it was last served
+	wideRefused   bool          // a probe of all namespaces was forbidden
+
+	last searchResult // guarded by the Cache's mutex
 }
 
 type searchResult struct {
+	was      api.Resource // what had answered 404, or zero in a first search
 	resource api.Resource
 	err      error
-
-	began, ended time.Time
+	ended    time.Time
+	replaced chan struct{} // closed by the next result
 }
 
-const (
-	searchGap = 1600 * time.Millisecond // from the start of one search to the next
+// retryAt is the time before which the server wants no other search.
+func (r searchResult) retryAt() time.Time { return r.ended.Add(api.RetryAfter(r.err)) }
 
-	// foundFor is how long a search that succeeded stays valid. A 404 so soon after it
-	// most likely comes from a gateway.
-	foundFor = 4 * time.Second
-)
+// foundFor is how long a search that succeeded stays valid. A 404 so soon after it
+// most likely comes from a gateway.
+const foundFor = 4 * time.Second
 
 // Finder returns a finder for a query. The resource must fit typ, unless that is
-// zero. namespaces gives those in which the user may have rights, or none if scope
-// does not matter.
-func (d *Cache) Finder(q Query, typ Type, namespaces func() []string) *Finder {
-	return &Finder{discovery: d, query: q, typ: typ, namespaces: namespaces, searching: make(chan struct{}, 1)}
-}
-
-// Find makes one attempt to find the resource for the first time.
-func (f *Finder) Find(ctx context.Context) (api.Resource, error) {
-	if r, err := f.typ.choose(f.query, builtins, true); api.CauseOf(err) != api.NotFound {
-		return r, err
+// zero. The user's rights may hold only with the selectors of selection, and only in
+// namespaces. That function gives none if scope does not matter, and any goroutine may call it.
+func (d *Cache) Finder(q Query, typ Type, selection api.Selection, namespaces func() []string) *Finder {
+	return &Finder{
+		discovery: d, query: q, typ: typ, selection: selection, namespaces: namespaces,
+		searching: make(chan struct{}, 1), last: searchResult{replaced: make(chan struct{})},
 	}
-	return f.search(ctx, func(catalog []served) (api.Resource, error) {
-		return f.typ.choose(f.query, catalog, false)
-	}, f.guess)
 }
 
-// Relocate makes one attempt to find a resource that has answered 404. It keeps
-// to the same group and name, and changes the version unless the user chose it.
-// All streams of the resource share one search, whose rate does not grow with
-// their number.
+// Find finds the resource for the first time.
+func (f *Finder) Find(ctx context.Context) (api.Resource, error) {
+	if len(f.query.listedIn(builtins)) > 0 {
+		if r, err := f.typ.choose(f.query, builtins, true); api.CauseOf(err) != api.NotFound {
+			return r, err
+		}
+	}
+	return f.Relocate(ctx, api.Resource{})
+}
+
+// Relocate finds a resource that has answered 404. It keeps to the same group and
+// name, and changes the version unless the user chose it. All streams of the resource
+// share one search.
 func (f *Finder) Relocate(ctx context.Context, was api.Resource) (api.Resource, error) {
-	asked := time.Now()
+	before := f.result()
+	if before.err != nil {
+		return f.wait(ctx, before)
+	}
 	select {
 	case f.searching <- struct{}{}:
 		defer func() { <-f.searching }()
 	case <-ctx.Done():
 		return api.Resource{}, context.Cause(ctx)
 	}
-	if age := asked.Sub(f.last.ended); age <= 0 || f.last.err == nil && age < foundFor {
-		return f.last.resource, f.last.err
+	if last := f.result(); last.err != nil || time.Since(last.ended) < foundFor {
+		return last.resource, last.err
 	}
-	// Wait for the next search: that gives a current answer sooner than the caller's backoff.
-	if err := backoff.Sleep(ctx, max(time.Until(f.last.began.Add(searchGap)), time.Until(f.last.ended.Add(api.RetryAfter(f.last.err))))); err != nil {
-		return api.Resource{}, err
+	r, err := f.attempt(ctx, was, nil)
+	if err == nil && r == was && before.was == was {
+		// The caller gets 404 again and again for a resource that is there.
+		for range f.requests {
+			f.discovery.client.Budget().Spend()
+		}
 	}
-	began := time.Now()
-	r, err := f.relocate(ctx, was)
-	if len(f.namespaces()) == 0 {
-		r.Namespaced = was.Namespaced // A probe cannot tell the scope then, nor need it.
-	}
-	f.last = searchResult{r, err, began, time.Now()}
 	return r, err
 }
 
-func (f *Finder) relocate(ctx context.Context, was api.Resource) (api.Resource, error) {
+func (f *Finder) result() searchResult {
+	f.discovery.mu.Lock()
+	defer f.discovery.mu.Unlock()
+	return f.last
+}
+
+// attempt makes one search and records its result. With a nil round it starts a new one.
+func (f *Finder) attempt(ctx context.Context, was api.Resource, round *round) (r api.Resource, err error) {
+	if f.requests = 0; was.Empty() {
+		r, err = f.find(ctx, round)
+	} else if r, err = f.relocate(ctx, was, round); len(f.namespaces()) == 0 {
+		r.Namespaced = was.Namespaced // A probe cannot tell the scope then, nor need it.
+	}
+	if ctx.Err() != nil {
+		return api.Resource{}, context.Cause(ctx)
+	}
+	f.record(was, r, err)
+	return r, err
+}
+
+func (f *Finder) record(was, r api.Resource, err error) {
+	d := f.discovery
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	close(f.last.replaced)
+	f.last = searchResult{was, r, err, time.Now(), make(chan struct{})}
+	if err == nil {
+		d.stopWaiting(f)
+	}
+}
+
+func (f *Finder) find(ctx context.Context, round *round) (api.Resource, error) {
+	if round == nil {
+		round = f.discovery.refresh(true)
+	}
+	return f.search(ctx, round, func(catalog []served) (api.Resource, error) {
+		return f.typ.choose(f.query, catalog, false)
+	}, f.guess)
+}
+
+func (f *Finder) relocate(ctx context.Context, was api.Resource, round *round) (api.Resource, error) {
+	f.clusterScoped = !was.Namespaced
 	r, probed := f.probe(ctx, was.GroupVersionResource)
 	switch cause := api.CauseOf(probed); {
 	case probed == nil:
 		return r, f.typ.checkKind(r)
 	case api.RetryAfter(probed) > 0:
 		return r, probed
-	case cause == api.ServerError || cause == api.Stalled || cause == api.Malformed || cause == api.Broken:
+	case cause == api.ServerError || cause == api.Stalled || cause == api.Malformed || cause == api.Broken || cause == api.Invalid:
 		return was, nil // A watch may work where a list does not.
 	case !absent(probed):
 		return r, probed
 	}
 	q := f.query.narrowedTo(was)
 	probedAt := time.Now()
-	r, err := f.search(ctx, func(catalog []served) (api.Resource, error) {
+	if round == nil {
+		f.requests++
+		f.discovery.groupChanged(was.Group)
+		round = f.discovery.refresh(false)
+	}
+	r, err := f.search(ctx, round, func(catalog []served) (api.Resource, error) {
 		// Discovery may still list what has just answered 404.
 		catalog = slices.DeleteFunc(catalog, func(s served) bool {
-			return s.GroupResource() != was.GroupResource() || s.Resource == was && api.CauseOf(probed) == api.NotFound
+			same := s.Resource == was || was.Kind == "" && s.GroupVersionResource == was.GroupVersionResource
+			return s.GroupResource() != was.GroupResource() || same && api.CauseOf(probed) == api.NotFound
 		})
 		return f.typ.choose(q, catalog, false)
 	}, func(ctx context.Context) (api.Resource, error) {
@@ -124,6 +182,12 @@ func (f *Finder) relocate(ctx context.Context, was api.Resource) (api.Resource, 
 		}
 		return api.Resource{}, probed
 	})
+	if err == nil && api.CauseOf(probed) == api.NotFound && r.Namespaced == was.Namespaced {
+		// A gateway may hide every version that discovery shows.
+		if _, again := f.probe(ctx, r.GroupVersionResource); api.CauseOf(again) == api.NotFound {
+			return api.Resource{}, missing(q, "")
+		}
+	}
 	switch {
 	case err == nil || ctx.Err() != nil:
 		return r, err
@@ -137,9 +201,8 @@ func (f *Finder) relocate(ctx context.Context, was api.Resource) (api.Resource, 
 
 // search asks discovery, and also requests the resource directly while discovery has
 // no answer.
-func (f *Finder) search(ctx context.Context, choose func([]served) (api.Resource, error), direct func(context.Context) (api.Resource, error)) (api.Resource, error) {
-	round := f.discovery.refresh()
-	for wait := fresh; ; wait = time.Second {
+func (f *Finder) search(ctx context.Context, round *round, choose func([]served) (api.Resource, error), direct func(context.Context) (api.Resource, error)) (api.Resource, error) {
+	for wait := fresh; ; wait *= 2 {
 		var discoveryErr error
 		select {
 		case <-ctx.Done():
@@ -154,11 +217,6 @@ func (f *Finder) search(ctx context.Context, choose func([]served) (api.Resource
 		}
 		if api.RetryAfter(discoveryErr) > 0 {
 			return api.Resource{}, discoveryErr
-		}
-		if cause := api.CauseOf(discoveryErr); cause == api.Unreachable || cause == api.Unauthorized {
-			if f.failedRounds++; f.failedRounds%4 != 0 { // Most likely no request gets through.
-				return api.Resource{}, discoveryErr
-			}
 		}
 		r, err := direct(ctx)
 		switch {

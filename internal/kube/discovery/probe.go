@@ -57,9 +57,9 @@ func (f *Finder) likeliestVersion(group string) string {
 var commonVersions = []string{"v1alpha1", "v1beta1", "v1", "v2"}
 
 // guessAnother alternates between asking the group and trying a common version,
-// unless the version is given or the budget for such guesses is spent.
+// unless the version is given.
 func (f *Finder) guessAnother(ctx context.Context, q Query) (_ api.Resource, found bool) {
-	if q.group == "" || q.version != "" || f.typ.Version != "" || !f.discovery.guessBudget.Allow() {
+	if q.group == "" || q.version != "" || f.typ.Version != "" {
 		return api.Resource{}, false
 	}
 	n := f.guesses
@@ -77,19 +77,21 @@ func (f *Finder) askGroup(ctx context.Context, q Query) (api.Resource, error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	var group metav1.APIGroup
+	f.requests++
 	request := api.Request{Path: path.Join("/apis", q.group), Accept: api.JSON.List}
 	if _, err := f.discovery.get(ctx, request, f.discovery.timeout, &group); err != nil {
 		return api.Resource{}, err
 	}
 	var catalog []served
 	for _, gv := range groupVersions(group) {
+		f.requests++
 		resources, _ := f.discovery.readGroupVersion(ctx, gv) // Another version may work.
 		catalog = append(catalog, resources...)
 	}
 	return f.typ.choose(q, catalog, false)
 }
 
-// probe lists one object, which shows that a resource is served, its kind and,
+// probe lists one selected object, which shows that a resource is served, its kind and,
 // where it matters, its scope. If a namespace is forbidden, it tries the next.
 func (f *Finder) probe(ctx context.Context, gvr schema.GroupVersionResource) (r api.Resource, err error) {
 	namespaces := f.namespaces()
@@ -106,22 +108,24 @@ func (f *Finder) probe(ctx context.Context, gvr schema.GroupVersionResource) (r 
 	return r, err
 }
 
-// probeScope treats a resource as cluster-scoped only if it shows an object with
-// no namespace. A 404 in the namespace proves nothing, and a mistake would delete
+// probeScope treats a resource as cluster-scoped only if it was so before, or shows an
+// object with no namespace. A 404 in the namespace proves nothing, and a mistake would delete
 // every object and then follow all namespaces.
 func (f *Finder) probeScope(ctx context.Context, gvr schema.GroupVersionResource, namespace string) (api.Resource, error) {
 	r, err := f.probeIn(ctx, gvr, namespace)
-	if api.CauseOf(err) != api.NotFound {
+	if api.CauseOf(err) != api.NotFound || f.wideRefused && !f.clusterScoped {
 		return r, err
 	}
-	if clusterWide, wideErr := f.probeIn(ctx, gvr, ""); wideErr == nil && !clusterWide.Namespaced {
+	clusterWide, wideErr := f.probeIn(ctx, gvr, "")
+	if wideErr == nil && !clusterWide.Namespaced {
 		return clusterWide, nil
 	}
+	f.wideRefused = api.CauseOf(wideErr) == api.Forbidden // Then only discovery can tell.
 	return r, err
 }
 
 func (f *Finder) probeIn(ctx context.Context, gvr schema.GroupVersionResource, namespace string) (api.Resource, error) {
-	r := api.Resource{GroupVersionResource: gvr, Namespaced: true}
+	r := api.Resource{GroupVersionResource: gvr, Namespaced: namespace != "" || !f.clusterScoped}
 	var list struct {
 		Kind  string `json:"kind"`
 		Items []struct {
@@ -131,7 +135,10 @@ func (f *Finder) probeIn(ctx context.Context, gvr schema.GroupVersionResource, n
 			} `json:"metadata"`
 		} `json:"items"`
 	}
-	request := api.Selection{Resource: r, Namespace: namespace, Media: api.JSON}.List(1, "")
+	selection := f.selection
+	selection.Resource, selection.Namespace, selection.Media = r, namespace, api.JSON
+	request := selection.List(1, "")
+	f.requests++
 	if _, err := f.discovery.get(ctx, request, f.discovery.timeout, &list); err != nil {
 		return api.Resource{}, err
 	}
@@ -144,6 +151,7 @@ func (f *Finder) probeIn(ctx context.Context, gvr schema.GroupVersionResource, n
 	case !isList && list.Items == nil:
 		return api.Resource{}, api.Errorf(api.Malformed, "the answer to %s is not a list", request.Path)
 	case !isList:
+		f.requests++
 		resources, _ := f.discovery.readGroupVersion(ctx, gvr.GroupVersion()) // The list's kind is used on failure.
 		for _, s := range resources {
 			if s.GroupVersionResource == gvr {

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/agnivade/levenshtein"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/steadywatch/steadywatch/internal/kube/api"
 )
@@ -48,6 +49,11 @@ func Parse(spelling string) (Query, error) {
 	return q, nil
 }
 
+// Exactly returns the query for one version of one resource.
+func Exactly(gvr schema.GroupVersionResource) Query {
+	return Query{spelling: gvr.GroupResource().String(), name: gvr.Resource, version: gvr.Version, group: gvr.Group, qualified: true}
+}
+
 func (q Query) String() string { return q.spelling }
 
 // interpretations returns what the spelling may mean, most likely first. The second
@@ -63,6 +69,21 @@ func (q Query) interpretations() []Query {
 		return []Query{q}
 	}
 	return []Query{q, other}
+}
+
+// mayBeIn reports whether the query may name a resource of a group.
+func (q Query) mayBeIn(group string) bool {
+	return !q.qualified || slices.ContainsFunc(q.interpretations(), func(q Query) bool { return strings.HasPrefix(group+".", q.group+".") })
+}
+
+// listedIn returns all in a catalog that the query may name.
+func (q Query) listedIn(catalog []served) (listed []api.Resource) {
+	for _, interpretation := range q.interpretations() {
+		for _, s := range interpretation.matches(catalog) {
+			listed = append(listed, s.Resource)
+		}
+	}
+	return listed
 }
 
 // narrowedTo returns the query for a resource that q has found. It has a version

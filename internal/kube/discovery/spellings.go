@@ -16,7 +16,7 @@ import (
 // server has not answered when ctx ends, the built-in resources remain.
 func (d *Cache) Spellings(ctx context.Context, prefix string) map[schema.GroupResource]string {
 	select {
-	case <-d.refresh().done:
+	case <-d.refresh(true).done:
 	case <-ctx.Done():
 	}
 	catalog := d.catalog()

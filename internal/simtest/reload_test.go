@@ -57,7 +57,7 @@ func TestReloadedCredentialsAreUsedWithinTwoSeconds(t *testing.T) {
 			testkit.Mentions(t, all[0].status().Err, name, "other.invalid")
 			testkit.Equal(t, len(all[0].Log.Lines("other.invalid")), 1, "lines that say why it is not used")
 
-			pass(time.Hour)
+			pass(25 * time.Minute)
 			rewrite(c.config.Host, "new")
 			pass(2 * time.Second)
 			for _, f := range all {

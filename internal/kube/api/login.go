@@ -25,7 +25,8 @@ type Login struct {
 	first      *rest.Config
 	reload     func() (*rest.Config, error) // nil without one
 	maxSilence time.Duration
-	shared     atomic.Bool // see SharePlugin
+	hangsAfter time.Duration // how long a plugin may run before it counts as hanging
+	shared     atomic.Bool   // see SharePlugin
 
 	reading    sync.Mutex // held while the files are read, and guards the next three
 	config     *rest.Config
@@ -45,7 +46,7 @@ type loginState struct {
 // NewLogin does no I/O. config must not be nil, nor change afterwards. If reload is not nil,
 // it returns the present form of config.
 func NewLogin(config *rest.Config, reload func() (*rest.Config, error), maxSilence time.Duration) *Login {
-	return &Login{first: config, config: new(*config), reload: reload, maxSilence: maxSilence}
+	return &Login{first: config, config: new(*config), reload: reload, maxSilence: maxSilence, hangsAfter: max(4*maxSilence, time.Minute)}
 }
 
 // Config returns the configuration that the Login began with. It must not be changed.

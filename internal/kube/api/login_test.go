@@ -211,13 +211,18 @@ func TestNewCertificateFilesAreUsedOnceTheyAreWhole(t *testing.T) {
 	writeFile(t, config.CAFile, b.cert)
 	awaitChange(t, changed)
 	writeFile(t, config.CertFile, b.cert)
-	succeeds(t, client)
+	open, err := client.Do(t.Context(), api.Request{Path: "/api"})
+	testkit.Must(t, err)
 
 	s.set(b, b.identity())
 	changed = client.CredentialsChanged(fails(t, client, "unauthorized", "does not match"))
 	writeFile(t, config.KeyFile, b.key)
 	awaitChange(t, changed)
-	succeeds(t, client)
+	// Not even a request that asks for it gets the connection with the old certificate.
+	resp, err := client.Do(t.Context(), api.Request{Path: "/api", Connection: open.Connection()})
+	testkit.Must(t, err)
+	resp.Close()
+	open.Close()
 
 	server.Close()
 	client.Redial(0)

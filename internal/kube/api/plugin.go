@@ -61,9 +61,6 @@ func (p *plugin) serves(config *rest.Config) bool {
 	return config.AuthProvider != nil && p.issued != nil && p.issued.header.Get("Authorization") == "Bearer "+config.AuthProvider.Config["id-token"]
 }
 
-// hangsAfter is how long a run may take before it counts as hanging.
-func (p *plugin) hangsAfter() time.Duration { return 4 * p.login.maxSilence }
-
 // replaceable reports whether a new provider can take over from the present one.
 func (p *plugin) replaceable() bool { return p.config.ExecProvider != nil && !p.login.shared.Load() }
 
@@ -118,7 +115,7 @@ func (p *plugin) start() <-chan struct{} {
 		return nil
 	case p.done == nil:
 		p.done = make(chan struct{})
-	case time.Since(p.began) >= p.hangsAfter() && p.runs < maxRuns && p.replaceable() && !mayPrompt(p.config.ExecProvider):
+	case time.Since(p.began) >= p.login.hangsAfter && p.runs < maxRuns && p.replaceable() && !mayPrompt(p.config.ExecProvider):
 		p.replaceProvider() // The present one holds its lock.
 	default:
 		return p.done
@@ -187,7 +184,7 @@ func (p *plugin) refused(what *issued) {
 	if what != p.issued || p.stale {
 		return
 	}
-	if time.Since(p.refusedAt) > max(p.hangsAfter(), 2*time.Minute) {
+	if time.Since(p.refusedAt) > 2*p.login.hangsAfter {
 		p.refusals = 0
 	}
 	p.refusals++
@@ -212,9 +209,9 @@ func (p *plugin) problem() error {
 	if p.done != nil || p.login.shared.Load() { // Another client's run may hang, unseen.
 		p.start()
 	}
-	limit := maxRuns * p.hangsAfter()
+	limit := maxRuns * p.login.hangsAfter
 	if p.runs == maxRuns {
-		limit = p.hangsAfter()
+		limit = p.login.hangsAfter
 	}
 	if p.done == nil || time.Since(p.began) < limit {
 		return nil

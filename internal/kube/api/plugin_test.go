@@ -98,7 +98,8 @@ func TestASlowPluginRunsOnceAndItsResultIsUsed(t *testing.T) {
 func TestAPluginThatHangsIsRunAgain(t *testing.T) {
 	t.Parallel()
 	plugin := newScript(t, hang)
-	login := plugin.login(100 * time.Millisecond)
+	login := plugin.login(time.Minute)
+	login.SetHangsAfter(400 * time.Millisecond)
 	client := connect(t, login)
 	failure := attempt(client, time.Millisecond)
 	eventually(t, "it runs", func() bool { return plugin.runs() > 0 })
@@ -112,7 +113,8 @@ func TestAPluginThatAlwaysHangsNeedsARestart(t *testing.T) {
 	t.Parallel()
 	for shared, runs := range map[bool]int{false: 3, true: 1} {
 		plugin := newScript(t, hang+printToken("good"))
-		login := plugin.login(20 * time.Millisecond)
+		login := plugin.login(time.Minute)
+		login.SetHangsAfter(80 * time.Millisecond)
 		client := connect(t, login)
 		if shared {
 			login.SharePlugin() // Then the run that hangs may be another client's.

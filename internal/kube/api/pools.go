@@ -88,7 +88,7 @@ func (s *pools) choose(to route) *pool {
 	var current, fullestRetired *pool
 	var requests, retired int
 	for _, p := range s.open {
-		if p == to.pinned {
+		if p == to.pinned && !p.obsolete { // Its certificate may be revoked.
 			return p
 		}
 		if requests += p.requests; p.retired {

@@ -28,15 +28,14 @@ type candidate struct {
 // newCandidate has a check for all that the work needs: the Lease, each resource,
 // the state and the sink.
 func (r *rule) newCandidate() (*candidate, error) {
-	cluster := kube.Of(r.cluster)
-	// The Lease has its own connection, with shorter time limits.
-	lease, err := leader.NewLease(cluster.Config, r.Election.Namespace, r.Election.Name, r.Election.RenewDeadline)
+	conn, disconnect, err := kube.Of(r.cluster).Connect()
 	if err != nil {
 		return nil, err
 	}
-	conn, disconnect, err := cluster.Connect()
+	// The Lease has its own connection, with shorter time limits.
+	lease, err := leader.NewLease(conn.Client.Login(), r.Election.Namespace, r.Election.Name, r.Election.RenewDeadline)
 	if err != nil {
-		lease.Close()
+		disconnect()
 		return nil, err
 	}
 	checkLease := func(ctx context.Context) error {

@@ -49,9 +49,6 @@ func NewLogin(config *rest.Config, reload func() (*rest.Config, error), maxSilen
 	return &Login{first: config, config: new(*config), reload: reload, maxSilence: maxSilence, hangsAfter: max(4*maxSilence, time.Minute)}
 }
 
-// Config returns the configuration that the Login began with. It must not be changed.
-func (l *Login) Config() *rest.Config { return l.first }
-
 // Check reads the files, and fails if they have never held credentials that can be used.
 func (l *Login) Check() error {
 	l.reading.Lock()

@@ -11,7 +11,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	coordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
-	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
 	"github.com/steadywatch/steadywatch/internal/kube/api"
@@ -23,21 +22,16 @@ type Lease struct {
 	client *api.Client
 }
 
-// NewLease does no I/O except to read the files that config names. Its requests give
+// NewLease does no I/O except to read the login's files. Its requests give
 // up, and leave a dead connection, in time for another within renewDeadline.
-func NewLease(config *rest.Config, namespace, name string, renewDeadline time.Duration) (*Lease, error) {
-	server, err := api.ServerURL(config)
+func NewLease(login *api.Login, namespace, name string, renewDeadline time.Duration) (*Lease, error) {
+	client, err := login.NewClient(renewDeadline)
 	if err != nil {
 		return nil, err
 	}
-	client, err := api.New(config, renewDeadline)
-	if err != nil {
-		return nil, err
-	}
-	leases, err := coordinationv1.NewForConfigAndClient(
-		&rest.Config{Host: server.Scheme + "://" + server.Host, UserAgent: config.UserAgent, QPS: -1},
-		&http.Client{Transport: client, Timeout: renewDeadline / 2}, // It adds the server's own path and the credentials.
-	)
+	config := client.Config()
+	config.QPS = -1
+	leases, err := coordinationv1.NewForConfigAndClient(config, &http.Client{Transport: client, Timeout: renewDeadline / 2})
 	if err != nil {
 		client.Close()
 		return nil, err

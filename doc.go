@@ -30,15 +30,16 @@
 //   - Persistent: no failure of the server or the network ends a watch.
 //   - Polite: by default, all idle or failing streams of a [Cluster] make at most 40
 //     requests a minute more than informers would. Retries back off and obey Retry-After.
-//   - Bounded: memory grows with the number of objects, not with time or a slow
-//     handler.
+//   - Bounded: memory grows with the number of objects, not with time. Slow
+//     handlers add at most 64 MiB of waiting events to a process.
 //
 // # Slow handlers
 //
-// There is no queue. The handler is called with one event at a time, and while it
-// runs its stream is not read. If that makes the server drop the watch, the
-// stream resumes after the last acknowledged event; if the history is gone by
-// then, the handler gets the net difference. There is no order between streams.
+// The handler is called with one event at a time. When it is slow, a stream reads
+// ahead into memory, so that a burst costs no history. Past the limit, events wait on
+// the server; if the history is gone by then, the handler gets the net difference,
+// and [Stats.Gaps] counts that. A stream whose [Status.Lag] passes MaxSilence is not
+// live. There is no order between streams.
 // [Options.When] and [Options.OnChange] may run concurrently when there are several
 // streams.
 //

@@ -25,6 +25,7 @@ type Stats struct {
 	Reconnects map[string]uint64
 
 	Relists       uint64 // complete lists after the first
+	Gaps          uint64 // times that a list took the place of history, so that events may have been lost
 	Rollbacks     uint64 // times that the server went back in time
 	Audits        uint64 // completed audits
 	AuditRepairs  uint64 // objects that an audit found to differ
@@ -58,7 +59,7 @@ func statsOf(table *stream.CounterTable) []Stats {
 	table.Each(func(resource schema.GroupResource, c *stream.Counts) {
 		all = append(all, Stats{
 			Resource: resource, Events: convertKeys[EventType](c.Events), Reconnects: convertKeys[string](c.Failures),
-			Relists: c.Relists, Rollbacks: c.Rollbacks, Abandoned: c.Abandoned,
+			Relists: c.Relists, Gaps: c.Gaps, Rollbacks: c.Rollbacks, Abandoned: c.Abandoned,
 			Audits: c.Audits, AuditRepairs: c.AuditRepairs, AuditFailures: c.AuditFailures,
 			HandlerCalls: c.HandlerCalls, HandlerRetries: c.HandlerRetries, HandlerTime: c.HandlerTime,
 		})

@@ -40,7 +40,7 @@ type Status struct {
 
 	// Live says that the stream has caught up once, that the server has shown
 	// within MaxSilence, below, that it is serving it, and that events are being
-	// accepted.
+	// accepted without too much Lag.
 	Live bool
 
 	// Synced says that the stream has caught up at least once in this Run.
@@ -61,6 +61,12 @@ type Status struct {
 	// MaxSilence is how old LastProof may get while the stream is Live. It is
 	// [Options.MaxSilence] or, where that would cost too many requests, more.
 	MaxSilence time.Duration
+
+	// Lag is how late the event is that is being handled: the time since it arrived, and
+	// any delay before that which reads of the server's version have shown. It is zero
+	// until the stream is Synced. A stream is not Live from when Lag passes
+	// [Options.MaxSilence] until it is under half of that.
+	Lag time.Duration
 
 	// ResourceVersion is the position: the latest version that the stream has seen.
 	ResourceVersion string
@@ -105,7 +111,7 @@ func statusOf(s stream.Status) Status {
 	return Status{
 		Name: s.Name, Resource: s.Resource.GroupVersionResource, Namespace: s.Namespace,
 		State: State(s.State), Live: s.Live, Synced: s.Synced, Since: s.Since, Err: s.Err,
-		LastProof: s.LastProof, MaxSilence: s.MaxSilence, ResourceVersion: s.ResourceVersion.String(), Objects: s.Objects,
+		LastProof: s.LastProof, MaxSilence: s.MaxSilence, Lag: s.Lag, ResourceVersion: s.ResourceVersion.String(), Objects: s.Objects,
 	}
 }
 
@@ -155,7 +161,8 @@ func healthOf(all []Status) []health.Stream {
 		streams[i] = health.Stream{
 			Name: s.Name, Resource: s.Resource.GroupResource().String(), Version: s.Resource.Version, Namespace: s.Namespace,
 			State: string(s.State), Live: s.Live, Synced: s.Synced, Since: s.Since,
-			LastProof: s.LastProof, MaxSilence: s.MaxSilence.String(), ResourceVersion: s.ResourceVersion, Objects: s.Objects,
+			LastProof: s.LastProof, MaxSilence: s.MaxSilence.String(), Lag: s.Lag.Round(time.Millisecond).String(),
+			ResourceVersion: s.ResourceVersion, Objects: s.Objects,
 		}
 		if s.Err != nil {
 			streams[i].Error = s.Err.Error()

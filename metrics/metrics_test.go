@@ -74,15 +74,15 @@ func TestEveryFigureReachesItsSeries(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := &source{
 			status: []steadywatch.Status{
-				{Resource: deployments, Namespace: "a", Live: true, Objects: 20, LastProof: time.Now().Add(-time.Second)},
-				{Resource: deployments, Namespace: "b", Live: true, Objects: 3, LastProof: time.Now().Add(-14 * time.Second)},
+				{Resource: deployments, Namespace: "a", Live: true, Objects: 20, Lag: 21 * time.Second, LastProof: time.Now().Add(-time.Second)},
+				{Resource: deployments, Namespace: "b", Live: true, Objects: 3, Lag: time.Second, LastProof: time.Now().Add(-14 * time.Second)},
 				{Resource: deployments, Namespace: "new"},
 			},
 			stats: []steadywatch.Stats{{
 				Resource:   deployments.GroupResource(),
 				Events:     map[steadywatch.EventType]uint64{steadywatch.Added: 3, steadywatch.Deleted: 4},
 				Reconnects: map[string]uint64{"expired": 5, "novel": 6, "stalled": 8},
-				Relists:    7, Rollbacks: 9, Audits: 10, AuditRepairs: 11, Abandoned: 15, AuditFailures: 18,
+				Relists:    7, Rollbacks: 9, Audits: 10, AuditRepairs: 11, Abandoned: 15, AuditFailures: 18, Gaps: 19,
 				HandlerCalls: 13, HandlerRetries: 12, HandlerTime: 1500 * time.Millisecond,
 			}},
 			busy: steadywatch.BusyTime{Handler: 2 * time.Second, Flush: 16 * time.Second, Commit: 17 * time.Second},
@@ -92,6 +92,8 @@ func TestEveryFigureReachesItsSeries(t *testing.T) {
 			"steadywatch_streams true deployments.apps w":                   2,
 			"steadywatch_streams false deployments.apps w":                  1,
 			"steadywatch_silence_seconds deployments.apps w":                14,
+			"steadywatch_lag_seconds deployments.apps w":                    21,
+			"steadywatch_gaps_total deployments.apps w":                     19,
 			"steadywatch_objects deployments.apps w":                        23,
 			"steadywatch_events_total deployments.apps ADDED w":             3,
 			"steadywatch_events_total deployments.apps DELETED w":           4,
@@ -109,6 +111,7 @@ func TestEveryFigureReachesItsSeries(t *testing.T) {
 			"steadywatch_handler_duration_seconds_count deployments.apps w": 13,
 			"steadywatch_handler_duration_seconds_sum deployments.apps w":   1.5,
 
+			"steadywatch_last_gap_timestamp_seconds deployments.apps w":             now,
 			"steadywatch_last_rollback_timestamp_seconds deployments.apps w":        now,
 			"steadywatch_last_audit_repair_timestamp_seconds deployments.apps w":    now,
 			"steadywatch_last_abandoned_watch_timestamp_seconds deployments.apps w": now,
@@ -178,8 +181,8 @@ func TestNamespacesAddNoSeries(t *testing.T) {
 			}
 			return len(scrape(t, metrics.NewCollector("w", &s)))
 		}
-		if one, many := count(1), count(500); one != 38 || many != one {
-			t.Errorf("%d series for one namespace and %d for 500, want 38", one, many)
+		if one, many := count(1), count(500); one != 41 || many != one {
+			t.Errorf("%d series for one namespace and %d for 500, want 41", one, many)
 		}
 	}
 }

@@ -14,6 +14,7 @@ type resource struct {
 	objects       int
 	oldestProof   time.Time // among the streams that have had one
 	silence       time.Duration
+	lag           time.Duration
 }
 
 // summarize returns the resources by the value of their label.
@@ -49,6 +50,7 @@ func (r *resource) add(s steadywatch.Status) {
 		r.notLive++
 	}
 	r.objects += s.Objects
+	r.lag = max(r.lag, s.Lag)
 	if !s.LastProof.IsZero() && (r.oldestProof.IsZero() || s.LastProof.Before(r.oldestProof)) {
 		r.oldestProof = s.LastProof
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/steadywatch/steadywatch/internal/engine/stream"
 	"github.com/steadywatch/steadywatch/internal/kube/api"
 	"github.com/steadywatch/steadywatch/internal/kube/wire"
+	"github.com/steadywatch/steadywatch/internal/support/backoff"
 )
 
 // clientWatch is one client's watch. It is its stream's [stream.Consumer] and
@@ -55,8 +56,6 @@ func (h *Healer) serveWatch(w http.ResponseWriter, r *http.Request, c clientRequ
 	var until time.Time
 	if c.timeout > 0 {
 		until = time.Now().Add(c.timeout)
-		ctx, cancel = context.WithTimeout(ctx, c.timeout+endMargin)
-		defer cancel()
 	}
 	// The engine would begin these with another request, to which the server may
 	// give another answer.
@@ -71,9 +70,13 @@ func (h *Healer) serveWatch(w http.ResponseWriter, r *http.Request, c clientRequ
 	s := cw.newStream(until)
 	if c.timeout > 0 {
 		defer time.AfterFunc(time.Until(until), func() {
-			if status := s.Status(); !status.LastProof.IsZero() || status.Err != nil {
-				cancel()
+			if status := s.Status(); status.LastProof.IsZero() && status.Err == nil {
+				_ = backoff.Sleep(ctx, endMargin) // If ctx has ended, cancel does nothing.
 			}
+			for s.HasBacklog() && ctx.Err() == nil {
+				_ = backoff.Sleep(ctx, endMargin)
+			}
+			cancel()
 		}).Stop()
 	}
 	defer h.register(&activity{status: s.Status})()

@@ -113,6 +113,7 @@ func addStats(a, b []steadywatch.Stats) []steadywatch.Stats {
 		t := &sum[i]
 		t.Events, t.Reconnects = addCounts(t.Events, s.Events), addCounts(t.Reconnects, s.Reconnects)
 		t.Relists += s.Relists
+		t.Gaps += s.Gaps
 		t.Rollbacks += s.Rollbacks
 		t.Audits += s.Audits
 		t.AuditRepairs += s.AuditRepairs

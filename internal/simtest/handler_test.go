@@ -241,7 +241,7 @@ func TestAStuckHandlerFailsLivez(t *testing.T) {
 	})
 }
 
-func TestAHandlerSoSlowThatTheServerDropsTheWatch(t *testing.T) {
+func TestTheServerNeedNotDropTheWatchOfASlowHandler(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
 		c.config = c.Config() // no buffers on the way, so that the server notices
 		f := start(c, podOptions{}, func(context.Context, podEvent) error {
@@ -257,10 +257,7 @@ func TestAHandlerSoSlowThatTheServerDropsTheWatch(t *testing.T) {
 			c.Compact()
 			pass(time.Second)
 		}
-		f.settles(time.Hour, check.Converged)
-		if f.stats().Relists == 0 {
-			t.Error("the server never dropped the watch")
-		}
+		f.settles(time.Hour, check.Lossless)
 	})
 }
 

@@ -177,7 +177,8 @@ func readsSecretsAgain[T any](t *testing.T) {
 		testkit.Equal(t, len(f.List()), 2, "List")
 		c.putSecret("shop/still", "2")
 		testkit.Equal(t, copyIn(f.last().Old), "hunter1", "Old")
-		testkit.Equal(t, tail(f.Warnings()), "", "warnings")
+		testkit.Equal(t, tail(f.Warnings()), tail(f.Log.Lines(logGap)), "warnings")
+		testkit.Equal(t, len(f.Warnings()) > 0, lost == "all", "a gap is logged")
 	})
 }
 

@@ -53,6 +53,7 @@ var alertPlays = map[string]struct {
 	"SteadywatchBodyOmitted":      {300, plays(omittedBeforeAnyScrape)},
 	"SteadywatchExpressionFailed": {300, plays(failedBeforeAnyScrape)},
 	"SteadywatchRollback":         {300, plays(restoreBeforeEachStart)},
+	"SteadywatchGap":              {300, plays(gapBeforeAnyScrape)},
 	"SteadywatchStalling":         {72, plays(stallingPath)},
 	"SteadywatchWatchAbandoned":   {300, plays(abandonedBeforeAnyScrape)},
 	"SteadywatchHandlerSaturated": {60, plays(temporaryCommand("sleep 1"), temporaryCommand("sleep 3", "--batch", "10ms"))},
@@ -237,6 +238,17 @@ func restoreBeforeEachStart(a alertTrial) {
 		a.isSilent()
 		p.Signal(syscall.SIGTERM).Exits(0)
 	}
+}
+
+func gapBeforeAnyScrape(a alertTrial) {
+	sim := simapi.New()
+	server := httptest.NewServer(sim)
+	a.Cleanup(server.Close)
+	flags := []string{kubeconfigFlag(a.T, &rest.Config{Host: server.URL}), "--state", a.TempDir()}
+	follow(a.T, "pods -A --exit-on-sync", flags...).Exits(0)
+	sim.Put(simapi.Pods, "shop/missed")
+	sim.Restart()
+	a.firesOnceFor(follow(a.T, "pods -A"+listen, flags...).Process, "gap in the history")
 }
 
 // firesOnceFor is for what p logs, and does not meet again, before its first scrape.

@@ -48,9 +48,9 @@ var mutations = []mutation{
 		`)`, streamTests, "TestAPathThatIsNoLongerSlowIsBelievedAfterAnEarlyClose",
 	},
 	{
-		"handler-time-is-silence", "internal/engine/stream/source.go",
-		"s.watchdog.pause()\n\t\t\tbegan := time.Now()",
-		`began := time.Now()`, simTests, "TestASlowHandlerCutsNoAnswerShort",
+		"handler-time-is-silence", "internal/engine/stream/watchdog.go",
+		"b.watchdog.pause()\n\t\tb.arrived = time.Now()",
+		`b.arrived = time.Now()`, simTests, "TestASlowHandlerCutsNoAnswerShort",
 	},
 
 	// Versions.

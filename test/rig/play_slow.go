@@ -14,10 +14,10 @@ import (
 const (
 	padding = 200 << 10 // the server allows 256 KiB of annotations
 
-	// The backlog is well above the slack, which is for HTTP/2's windows of 4 MiB
-	// in the client and the proxy.
-	backlog   = 32 << 20
-	heapSlack = 16 << 20
+	// The backlog is well above the slack, which is for what one stream may read
+	// ahead, and for HTTP/2's windows of 4 MiB in the client and the proxy.
+	backlog   = 80 << 20
+	heapSlack = 48<<20 + 16<<20
 
 	// Behind full buffers the server queues events for a watch, whatever their
 	// size: in Kubernetes 1.24, 2,000 of them.

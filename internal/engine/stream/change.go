@@ -178,6 +178,7 @@ func (s *Stream) advance(ctx context.Context) error {
 
 func (s *Stream) synced(ctx context.Context, listed bool) error {
 	s.auditor.synced = true
+	s.ahead.setSynced(s.report, listed)
 	s.report.synced()
 	defer s.report.pauseSilenceTimer()()
 	return s.consumer.Synced(ctx, s.resource, s.checkpoint, listed)

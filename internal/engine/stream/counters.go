@@ -11,8 +11,8 @@ import (
 
 // Counts says what has happened to one resource. See steadywatch.Stats.
 type Counts struct {
-	Failures                                                map[api.Cause]uint64
-	Relists, Rollbacks, Audits, AuditRepairs, AuditFailures uint64
+	Failures                                                      map[api.Cause]uint64
+	Relists, Gaps, Rollbacks, Audits, AuditRepairs, AuditFailures uint64
 
 	// The receiver of the streams counts these.
 	Events                                  map[string]uint64 // by type

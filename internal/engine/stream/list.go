@@ -38,10 +38,12 @@ func (s *Stream) list(ctx context.Context, l *listing, o *listOutcome) error {
 	if err := s.checkListVersion(version); err != nil {
 		return err
 	}
+	defer s.ahead.afterList(s.source(limits{stallAfter: s.machine.watchStallAfter()}), version)()
 	if err := s.inferDeletions(ctx, s.ledger.Unvisited()); err != nil {
 		return err
 	}
 
+	s.checkGap(version, o.began, l.resume != nil)
 	if origin := s.checkpoint.PendingList; origin != Initial && origin != Late {
 		s.counters.Add(func(c *Counts) { c.Relists++ })
 	}
@@ -88,6 +90,7 @@ func (s *Stream) readList(ctx context.Context, l *listing, o *listOutcome, each 
 	from := s.source(limits{stallAfter: s.machine.listStallAfter()})
 	version, err := from.streamingList(ctx, from.selection.StreamingList(), each)
 	o.opened = from.opened
+	l.paged = l.paged || errors.Is(err, errNoRoom) // Pages can wait for the consumer.
 	s.member.Streamed(err)
 	return version, err
 }

@@ -32,7 +32,10 @@ func (s monitored) Read(ctx context.Context, r api.Request, limit time.Duration)
 
 // versionRead notes that the server had reached a version at a time. Any goroutine may call it.
 func (s *Stream) versionRead(version ledger.Version, at time.Time) {
-	s.prover.versionRead(version, s.report.snapshot().ResourceVersion, at)
+	if !s.HasBacklog() { // Otherwise the position is old, whether bookmarks come or not.
+		s.prover.versionRead(version, s.report.snapshot().ResourceVersion, at)
+	}
+	s.ahead.versionRead(version, at)
 }
 
 // takeNews acts on what the monitor has found. It returns an error if the server is frozen.

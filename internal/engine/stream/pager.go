@@ -3,6 +3,7 @@ package stream
 import (
 	"cmp"
 	"context"
+	"errors"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -54,7 +55,7 @@ func (p *pager) read(ctx context.Context, from *source, each func(*wire.Object) 
 			return each(o)
 		})
 		if err != nil {
-			p.failed(api.CauseOf(err), items)
+			p.failed(err, items)
 			return ledger.Version{}, err
 		}
 		if page.Continue == "" {
@@ -86,8 +87,8 @@ func (p *pager) request(s api.Selection) api.Request {
 	return s.List(size, p.token)
 }
 
-func (p *pager) failed(cause api.Cause, items int) {
-	size := cmp.Or(p.size, fullPage)
+func (p *pager) failed(err error, items int) {
+	cause, size := api.CauseOf(err), cmp.Or(p.size, fullPage)
 	p.badEnd = 0
 	switch cut := cause == api.Broken || cause == api.Stalled; {
 	case cause == api.Expired:
@@ -98,7 +99,7 @@ func (p *pager) failed(cause api.Cause, items int) {
 	case cut && items > 0:
 		p.size, p.good = min(size, max(items*3/4, 1)), 0
 		p.shrinks++
-	case cut, cause == api.ServerError:
+	case cut, cause == api.ServerError, errors.Is(err, errNoRoom):
 		p.size, p.good = min(size, max(size/2, slowPage)), 0
 	}
 }

@@ -108,12 +108,17 @@ func (c *Client) watchFor(otherwise time.Duration) time.Duration {
 
 func (c *Client) timedOut() bool { return !c.Until.IsZero() && time.Until(c.Until) <= 0 }
 
+// HasBacklog reports whether the stream has events that it read ahead of a slow client. A client's
+// watch outlasts its timeout until there are none: the server may no longer have them.
+// Any goroutine may call it.
+func (s *Stream) HasBacklog() bool { return s.ahead.hasBacklog() }
+
 // NewForProxy returns a stream that serves a client's watch.
 func NewForProxy(config Config, scope Scope, client Client) *Stream {
 	s := New(config, scope)
-	s.client = client
+	s.client, s.watchedUntil = client, client.AuditState.at
 	if !s.checkpoint.HasPendingList() {
-		s.auditor.synced = true
+		s.auditor.synced, s.ahead.lag.synced = true, true
 		s.report.synced() // The client, not the stream, tracks whether it has caught up.
 	}
 	if due := client.AuditState.auditDue; !due.IsZero() {

@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -20,39 +21,73 @@ type source struct {
 	selection api.Selection
 	limits    limits
 	watchdog  *watchdog
+	ahead     *readAhead // nil if no consumer can be slow
 	pace      *pace
 	hooks     ProxyHooks
 	answered  func(*api.Response) // if not nil, gets each 200 before its body is read
 
 	began     time.Time     // when the last request was sent
+	lastRead  time.Time     // when its response ended, which may be long before the consumer was done
 	opened    bool          // a watch was answered with 200
 	busy      time.Duration // spent on the events of watches
 	lastEvent time.Time     // when the last of them was done with
 }
 
-func (s *source) fetch(ctx context.Context, r api.Request, read func(io.Reader, wire.Format) (own, failure error)) error {
+// open sends a request, once the stream's pace allows it.
+func (s *source) open(ctx context.Context, r api.Request) (*body, error) {
 	err := s.pace.wait(ctx, r)
 	if s.began = time.Now(); err != nil {
-		return err
+		return nil, err
 	}
-	err = s.watchdog.fetch(ctx, s.client, r, s.limits, s.hooks, func(resp *api.Response) (own, failure error) {
-		if s.answered != nil {
-			s.answered(resp)
-		}
-		return read(resp.Body, resp.Format)
-	})
+	b, err := s.watchdog.open(ctx, s.client, r, s.limits)
 	s.pace.answered(r, err)
+	return b, err
+}
+
+// respond gives read the response to r, which may have been read ahead. read returns either
+// its own error, or a failure to read for respond to classify.
+func (s *source) respond(ctx context.Context, r api.Request, read func(*response) (own, failure error)) error {
+	ahead := cmp.Or(s.ahead, new(readAhead))
+	in := ahead.take(r)
+	if in == nil {
+		b, err := s.open(ctx, r)
+		if err != nil {
+			ahead.finish(err)
+			return err
+		}
+		in = ahead.begin(r, b, s.began)
+	}
+	s.began = in.began
+	err := in.consume(ctx, s, read)
+	ahead.finish(err)
+	if in.body != nil {
+		in.body.close()
+		s.lastRead = in.body.arrived
+	}
+	if !in.early {
+		s.pace.answered(r, err)
+	}
 	return err
 }
 
-// events gives each the events of a watch, and returns nil at a clean end.
+// fetch is respond for a reader that calls no consumer.
+func (s *source) fetch(ctx context.Context, r api.Request, read func(io.Reader, wire.Format) (own, failure error)) error {
+	return s.respond(ctx, r, func(in *response) (own, failure error) { return read(in, in.format()) })
+}
+
+// events gives each the events of a watch, and returns nil at a clean end. If the watch was
+// opened ahead, with another timeout, its end proves nothing and gives [errInterrupted].
 func (s *source) events(ctx context.Context, r api.Request, each func(*wire.Event) error) error {
-	return s.fetch(ctx, r, func(body io.Reader, format wire.Format) (own, failure error) {
+	return s.respond(ctx, r, func(in *response) (own, failure error) {
 		s.opened = true
-		events := wire.NewEventReader(body, format, s.selection.Resource.TypeMeta())
+		events := wire.NewEventReader(in, in.format(), s.selection.Resource.TypeMeta())
+		at := placeOf(r)
+		in.setPreview(s, func() preview { return at.previewEvents(in.format(), events.Unread()) })
 		for {
 			e, err := events.Next()
 			switch {
+			case errors.Is(err, io.EOF) && in.early:
+				return errInterrupted, nil
 			case errors.Is(err, io.EOF):
 				return nil, nil
 			case err != nil:
@@ -62,14 +97,15 @@ func (s *source) events(ctx context.Context, r api.Request, each func(*wire.Even
 			case e.Type == watch.Bookmark:
 				s.hooks.Typed(metav1.TypeMeta{APIVersion: string(e.Object.APIVersion), Kind: string(e.Object.Kind)})
 			}
-			s.watchdog.pause()
+			in.enterConsumer(at.saw(e))
 			began := time.Now()
-			if err := each(e); err != nil {
+			err = each(e)
+			in.leaveConsumer(err)
+			if err != nil {
 				return err, nil
 			}
 			s.lastEvent = time.Now()
 			s.busy += s.lastEvent.Sub(began)
-			s.watchdog.resume(s.lastEvent)
 		}
 	})
 }
@@ -98,12 +134,14 @@ func (s *source) streamingList(ctx context.Context, r api.Request, each func(*wi
 }
 
 func (s *source) page(ctx context.Context, r api.Request, each func(*wire.Object) error) (page wire.Page, items int, err error) {
-	err = s.fetch(ctx, r, func(body io.Reader, format wire.Format) (own, failure error) {
-		page, failure = wire.ReadList(body, format, s.selection.Resource.TypeMeta(), func(o *wire.Object) error {
-			s.watchdog.pause()
+	err = s.respond(ctx, r, func(in *response) (own, failure error) {
+		list := wire.NewListReader(in, in.format(), s.selection.Resource.TypeMeta())
+		in.setPreview(s, func() preview { return previewPage(placeOf(r).pageSize, list.Preview()) })
+		page, failure = list.Read(func(o *wire.Object) error {
 			items++
+			in.enterConsumer(ledger.Version{})
 			own = each(o)
-			s.watchdog.resume(time.Now())
+			in.leaveConsumer(own)
 			return own
 		})
 		return own, failure

@@ -28,6 +28,7 @@ type Status struct {
 	Err             error
 	LastProof       time.Time
 	MaxSilence      time.Duration
+	Lag             time.Duration
 	ResourceVersion ledger.Version
 	Objects         int
 }

@@ -79,8 +79,11 @@ type Stream struct {
 	member   *monitor.Member // while it runs
 	report   *reporter
 	watchdog watchdog
+	ahead    readAhead
 	pace     *pace
 	queue api.Queue // in which it has waited for a failure to end
+
+	watchedUntil time.Time // when the last watch ended that did not fail
 
 	// For a proxy.
 	client         Client
@@ -119,6 +122,7 @@ func New(config Config, scope Scope) *Stream {
 func (s *Stream) Status() Status {
 	status := s.report.snapshot()
 	status.Objects = s.ledger.Len()
+	s.ahead.addLag(&status)
 	return status
 }
 
@@ -128,6 +132,7 @@ func (s *Stream) Run(ctx context.Context) error {
 	s.member = s.config.Monitor.Join(monitored{s}, s.selection(), !s.config.MaxSilenceSet)
 	defer s.member.Leave()
 	defer s.report.startSilenceTimer()()
+	defer s.ahead.run(ctx, s.report)()
 	s.audits.alarm = time.AfterFunc(never, s.watchdog.interruptWhenIdle)
 	defer s.audits.alarm.Stop()
 	defer s.stopAudit()
@@ -135,7 +140,7 @@ func (s *Stream) Run(ctx context.Context) error {
 
 	mayWatch := false
 	for s.watchdog.clearInterrupt(); !s.deselect.due(); s.watchdog.clearInterrupt() {
-		if s.client.timedOut() {
+		if s.client.timedOut() && !s.HasBacklog() {
 			return context.DeadlineExceeded
 		}
 		o, st, err := s.attempt(ctx)
@@ -214,6 +219,7 @@ func (s *Stream) prepareAttempt(ctx context.Context) error {
 	switch state := s.machine.state.(type) {
 	case *listing:
 		if paced = true; s.positionOnly {
+			s.checkGap(ledger.Version{}, time.Now(), state.resume != nil)
 			return ErrGap
 		}
 	case *watching:
@@ -326,7 +332,7 @@ func (s *Stream) selection() api.Selection {
 
 func (s *Stream) source(l limits) *source {
 	return &source{
-		client: s.config.Client, selection: s.selection(), limits: l, watchdog: &s.watchdog, pace: s.pace,
+		client: s.config.Client, selection: s.selection(), limits: l, watchdog: &s.watchdog, ahead: &s.ahead, pace: s.pace,
 		hooks: s.client.Hooks, answered: s.answered,
 	}
 }
@@ -335,5 +341,6 @@ func (s *Stream) source(l limits) *source {
 func (s *Stream) sideSource(stallAfter time.Duration) source {
 	from := *s.source(limits{stallAfter: stallAfter})
 	from.watchdog, from.hooks, from.answered, from.selection.Media = new(watchdog), defaultHooks{}, nil, api.Metadata
+	from.ahead = nil
 	return from
 }

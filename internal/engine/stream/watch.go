@@ -80,6 +80,9 @@ func (s *Stream) readWatch(ctx context.Context, w *watching, o *watchOutcome) er
 		return s.poll(ctx, w, o.progress || !w.unproven)
 	})
 	o.began, o.opened, o.busy, o.lastEvent = from.began, from.opened, from.busy, from.lastEvent
+	if errors.Is(err, errInterrupted) && o.opened || err == nil && from.lastRead.Sub(o.began) >= o.timeout*9/10 {
+		s.watchedUntil = from.lastRead
+	}
 	return err
 }
 

@@ -3,7 +3,6 @@ package stream
 import (
 	"context"
 	"errors"
-	"io"
 	"sync"
 	"time"
 
@@ -26,7 +25,7 @@ type watchdog struct {
 	timer        *time.Timer
 	limits       limits
 	began        time.Time
-	waiting      time.Time // since when; zero while the consumer has the goroutine
+	waiting      time.Time // since when; zero while nothing waits for the server
 	interrupting bool
 }
 
@@ -34,50 +33,98 @@ type watchdog struct {
 // passed, and beyond that for no longer than stallAfter.
 type limits struct{ timeout, stallAfter time.Duration }
 
+// open makes a request under the watchdog.
+func (d *watchdog) open(ctx context.Context, client *api.Client, r api.Request, l limits) (*body, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	began := time.Now()
+	d.arm(cancel, l)
+	resp, err := client.Do(ctx, r)
+	if err != nil {
+		d.disarm()
+		cancel(nil)
+		return nil, err
+	}
+	d.pause()
+	return &body{ctx: ctx, cancel: cancel, response: resp, watchdog: d, quiet: time.Since(began)}, nil
+}
+
 // fetch makes a request under the watchdog, and gives read the response. read
 // returns either its own error, or a failure to read for fetch to classify.
 func (d *watchdog) fetch(ctx context.Context, client *api.Client, r api.Request, l limits, out Flusher, read func(*api.Response) (own, failure error)) error {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	d.arm(cancel, l)
-	defer d.disarm()
-
-	resp, err := client.Do(ctx, r)
+	b, err := d.open(ctx, client, r, l)
 	if err != nil {
 		return err
 	}
-	defer resp.Close()
-	resp.Body = &progressReader{body: resp.Body, watchdog: d, out: out}
-	own, failure := read(resp)
+	defer b.close()
+	resp := *b.response
+	resp.Body = readerFunc(func(p []byte) (int, error) {
+		if out.NeedsFlush() {
+			out.Flush()
+		}
+		return b.Read(p)
+	})
+	own, failure := read(&resp)
 	if failure != nil && own == nil {
-		return resp.Failure(ctx, failure)
+		return b.failure(failure)
 	}
 	return own
 }
+
+type readerFunc func([]byte) (int, error)
+
+func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
 
 // progressBytes is how many bytes count as progress, so that a large object gets across a
 // slow link and a few bytes at a time are still a stall.
 const progressBytes = 32 << 10
 
-type progressReader struct {
-	body     io.Reader
+// body is a response under a watchdog, whose clock runs only in Read. One goroutine
+// at a time uses it.
+type body struct {
+	ctx      context.Context //nolint:containedctx // It is that of the request.
+	cancel   context.CancelCauseFunc
+	response *api.Response
 	watchdog *watchdog
-	out      Flusher
-	read     int
+
+	arrived time.Time     // when Read last returned
+	quiet   time.Duration // spent waiting since the last progress
+	read    int           // bytes since then
+	err     error         // that ended the reading
+	closed  bool
 }
 
-func (p *progressReader) Read(b []byte) (int, error) {
-	if p.out.NeedsFlush() {
-		p.watchdog.pause()
-		p.out.Flush()
-		p.watchdog.resume(time.Now())
+// Read never returns both bytes and an error.
+func (b *body) Read(p []byte) (n int, _ error) {
+	if b.err == nil {
+		since := time.Now().Add(-b.quiet)
+		b.watchdog.resume(since)
+		n, b.err = b.response.Body.Read(p)
+		b.watchdog.pause()
+		b.arrived = time.Now()
+		b.quiet = b.arrived.Sub(since)
 	}
-	n, err := p.body.Read(b)
-	if p.read += n; p.read >= progressBytes {
-		p.read = 0
-		p.watchdog.resume(time.Now())
+	if b.read += n; b.read >= progressBytes {
+		b.progress()
 	}
-	return n, err
+	if n > 0 {
+		return n, nil
+	}
+	return 0, b.err
+}
+
+// progress says that a whole event or object has come.
+func (b *body) progress() { b.quiet, b.read = 0, 0 }
+
+// failure classifies an error from reading. It must be called before close.
+func (b *body) failure(err error) error { return b.response.Failure(b.ctx, err) }
+
+func (b *body) close() {
+	if !b.closed {
+		b.closed = true
+		b.response.Close()
+		b.watchdog.disarm()
+		b.cancel(nil)
+	}
 }
 
 func (d *watchdog) arm(cancel context.CancelCauseFunc, l limits) {

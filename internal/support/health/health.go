@@ -36,6 +36,7 @@ type Stream struct {
 	Error           string    `json:"error,omitempty"`
 	LastProof       time.Time `json:"lastProof,omitzero"`
 	MaxSilence      string    `json:"maxSilence,omitempty"`
+	Lag             string    `json:"lag,omitempty"`
 	ResourceVersion string    `json:"resourceVersion,omitempty"`
 	Objects         int       `json:"objects"`
 }

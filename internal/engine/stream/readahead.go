@@ -1,0 +1,332 @@
+package stream
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/steadywatch/steadywatch/internal/engine/ledger"
+	"github.com/steadywatch/steadywatch/internal/kube/api"
+	"github.com/steadywatch/steadywatch/internal/support/backoff"
+)
+
+// A consumer is slow if it has the stream's goroutine at slowAfter samples in a row, and takes
+// less than fastBytes in that time.
+const (
+	sampleEvery = 100 * time.Millisecond
+	slowAfter   = 5
+	fastBytes   = 2 << 20
+)
+
+// earlyQueue is where requests that are made ahead wait for the budget when failures last.
+const earlyQueue api.Queue = "read ahead"
+
+// readAhead keeps reading from the server while a stream waits for a slow consumer.
+//
+// While the consumer keeps up, the stream reads each response itself, and nothing is copied. When it
+// does not, a second goroutine reads the rest of the response into memory. It then makes the requests
+// that the stream would make next: for the later pages, and for one watch after another. When the stream
+// comes to such a request, it takes the response that is waiting. If it wants another, all are dropped.
+//
+// The zero value never reads ahead.
+type readAhead struct {
+	ctx    context.Context //nolint:containedctx // It belongs to the run, not to a request.
+	cancel context.CancelFunc
+	done   sync.WaitGroup
+
+	mu      sync.Mutex
+	changed sync.Cond // for both goroutines; each sample also wakes them, since other streams may free room
+	timer   *time.Timer
+	armed   bool
+
+	// The stream's goroutine.
+	current    *response
+	inConsumer bool
+	waiting    bool      // for a chunk of current
+	arrived    time.Time // of what it is working on; zero for nothing
+	failed     bool      // the last request did
+
+	slowSamples int
+	consumed    int    // bytes, since the first of those
+	start       func() // begins to read ahead; nil if there is nothing to read
+
+	reading bool        // the second goroutine has started, and has not given the response back
+	queue   []*response // after current
+	held    int         // bytes
+	full    bool        // room was lacking since the last sample
+
+	lag lag
+}
+
+// run allows reading ahead until the returned function is called.
+func (a *readAhead) run(ctx context.Context, report *reporter) (end func()) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.ctx, a.changed.L = ctx, &a.mu
+	a.timer = time.AfterFunc(time.Hour, func() { a.checkLag(report); a.sample() })
+	a.timer.Stop()
+	return func() {
+		a.stop()
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		a.timer.Stop()
+		a.timer, a.arrived, a.lag = nil, time.Time{}, lag{}
+	}
+}
+
+// take returns the response to r if it has been asked for ahead, and otherwise nil.
+func (a *readAhead) take(r api.Request) *response {
+	a.mu.Lock()
+	if len(a.queue) == 0 || !a.queue[0].answers(r) {
+		a.mu.Unlock()
+		a.stop()
+		return nil
+	}
+	defer a.mu.Unlock()
+	a.current = a.queue[0]
+	a.queue = slices.Delete(a.queue, 0, 1)
+	a.hold(-responseOverhead)
+	return a.current
+}
+
+// begin returns the response to a request that the stream has made itself.
+func (a *readAhead) begin(r api.Request, b *body, began time.Time) *response {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.failed || r.Lists() && !r.Query.Has("continue") {
+		a.lag.forgetReads() // What an outage has delayed is not lag, and a list may follow a rollback.
+	}
+	a.current = &response{ahead: a, request: r, began: began, body: b}
+	return a.current
+}
+
+// finish says that the stream is done with a request. Reading ahead goes on only if it is at a later one.
+func (a *readAhead) finish(err error) {
+	a.mu.Lock()
+	a.start, a.failed = nil, api.CauseOf(err) != ""
+	if a.failed || a.current != nil && !a.current.request.Lists() {
+		a.arrived = time.Time{} // A list's deletions are still to be delivered.
+	}
+	if len(a.queue) == 0 {
+		a.mu.Unlock()
+		a.stop()
+		a.mu.Lock()
+	}
+	if a.current != nil {
+		a.current.drop()
+	}
+	a.current = nil
+	a.mu.Unlock()
+}
+
+// stop ends the reading ahead, and drops what it has read.
+func (a *readAhead) stop() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.reading {
+		a.cancel()
+		if a.current != nil && a.current.body != nil {
+			a.current.body.cancel(errInterrupted)
+		}
+		a.changed.Broadcast()
+	}
+	a.mu.Unlock()
+	a.done.Wait()
+	a.mu.Lock()
+	if a.cancel != nil {
+		a.cancel()
+	}
+	for _, r := range a.queue {
+		r.drop()
+		a.hold(-responseOverhead)
+	}
+	a.queue, a.reading, a.cancel, a.slowSamples = nil, false, nil, 0
+}
+
+// afterList lets the watch from a list's version begin while the consumer gets the list's
+// deletions. The stream calls the returned function before its next request.
+func (a *readAhead) afterList(from *source, version ledger.Version) (end func()) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.start = func() {
+		a.goRead(func(ctx context.Context) {
+			a.readOn(ctx, from.forReadingAhead(), place{position: Checkpoint{ResourceVersion: version}})
+		})
+	}
+	a.setInConsumer()
+	return func() {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		a.start, a.inConsumer, a.arrived = nil, false, time.Time{}
+	}
+}
+
+func (a *readAhead) enterConsumer() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.setInConsumer()
+}
+
+func (a *readAhead) leaveConsumer() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.inConsumer = false
+}
+
+// setInConsumer needs a.mu.
+func (a *readAhead) setInConsumer() {
+	a.inConsumer = true
+	a.arm()
+}
+
+// arm needs a.mu. The timer is set at most once for each sample, not for each event.
+func (a *readAhead) arm() {
+	if !a.armed && a.timer != nil {
+		a.armed, a.consumed = true, 0
+		a.timer.Reset(sampleEvery)
+	}
+}
+
+// sample starts to read ahead if the consumer is slow.
+func (a *readAhead) sample() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.timer == nil {
+		return
+	}
+	a.changed.Broadcast()
+	if a.slowSamples++; !a.inConsumer || a.consumed >= fastBytes {
+		a.slowSamples, a.consumed = 0, 0
+	}
+	if a.slowSamples >= slowAfter && !a.reading && a.start != nil {
+		a.start()
+	}
+	switch a.armed = true; {
+	case a.inConsumer && !a.reading:
+		a.timer.Reset(sampleEvery)
+	case a.reading || a.lag.needsChecks():
+		a.timer.Reset(slowAfter * sampleEvery)
+	default:
+		a.armed = false
+	}
+}
+
+// goRead starts the second goroutine. It needs a.mu.
+func (a *readAhead) goRead(read func(context.Context)) {
+	if a.cancel != nil {
+		a.cancel() // of a goroutine that gave the response back
+	}
+	var ctx context.Context
+	ctx, a.cancel = context.WithCancel(a.ctx)
+	a.reading = true
+	a.done.Go(func() { read(ctx) })
+}
+
+// forReadingAhead returns a copy of s for the second goroutine.
+func (s *source) forReadingAhead() *source {
+	return &source{client: s.client, selection: s.selection, limits: s.limits, pace: s.pace}
+}
+
+// readOn makes the requests that follow a place, until it is stopped or only the stream can decide
+// what to do.
+func (a *readAhead) readOn(ctx context.Context, from *source, at place) {
+	stallAfter := from.limits.stallAfter
+	for failures := 0; ; {
+		switch cause := api.CauseOf(at.failure); {
+		case cause == api.Expired && !at.position.Replay.IsZero():
+			at.position.Replay, failures = ledger.Version{}, 0 // The stream will also skip the replay.
+		case cause == api.Expired, cause == api.Behind, cause == api.NotFound, cause == api.Invalid, cause == api.Unsupported:
+			return
+		}
+		request, ok := at.request(from.selection)
+		if !ok || a.waitForTurn(ctx, from.client, failures) != nil {
+			return
+		}
+		from.watchdog, from.limits = new(watchdog), limits{stallAfter: stallAfter}
+		if !at.listing {
+			from.limits.timeout = earlyWatch
+		}
+		r := &response{ahead: a, request: request, early: true, resumes: at.watched, buffered: true}
+		r.body, r.end = from.open(ctx, request)
+		if r.began = from.began; ctx.Err() != nil {
+			if r.body != nil {
+				r.body.close()
+			}
+			return
+		}
+
+		before := at
+		at.failure = r.end
+		if a.enqueue(r); r.body != nil {
+			if at, ok = r.readRest(at.preview(r.format())); !ok {
+				return
+			}
+			from.pace.answered(request, at.failure)
+		}
+		if at.position != before.position || at.token != before.token || at.failure == nil && time.Since(r.began) > earlyWatch/10 {
+			if failures > triesBeforeChange {
+				from.client.Budget().Release(earlyQueue)
+			}
+			failures = 0
+		} else if failures++; failures > 1 && api.CauseOf(at.failure) != api.Expired {
+			a.dequeue(r) // The stream needs to learn only of the first failure.
+		}
+	}
+}
+
+// waitForTurn returns when the next request may be made, and there is room for its response.
+func (a *readAhead) waitForTurn(ctx context.Context, client *api.Client, failures int) error {
+	a.mu.Lock()
+	for ctx.Err() == nil && !a.hasRoom(responseOverhead+progressBytes) {
+		a.changed.Wait()
+	}
+	a.mu.Unlock()
+	switch {
+	case failures > triesBeforeChange:
+		return client.Budget().Wait(ctx, earlyQueue)
+	case failures > 0:
+		return errors.Join(backoff.Sleep(ctx, backoff.Delay(failures+3, time.Minute)), client.Pace(ctx))
+	}
+	return client.Pace(ctx)
+}
+
+func (a *readAhead) enqueue(r *response) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.queue = append(a.queue, r)
+	a.hold(responseOverhead)
+}
+
+// dequeue removes the last response, unless the stream has taken it.
+func (a *readAhead) dequeue(r *response) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if last := len(a.queue) - 1; last >= 0 {
+		a.queue = slices.Delete(a.queue, last, last+1)
+		r.drop()
+		a.hold(-responseOverhead)
+	}
+}
+
+// hasBacklog reports whether the stream has yet to take something that was read ahead.
+func (a *readAhead) hasBacklog() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.held > 0 || a.reading && a.inConsumer
+}
+
+// hasRoom reports whether the stream may hold size more bytes. It needs a.mu.
+func (a *readAhead) hasRoom(size int) bool {
+	free := ReadAheadLimit - int(readAheadBytes.Load()) - size
+	room := a.held+size <= shareOfFree*free
+	a.full = a.full || !room
+	return room
+}
+
+// hold counts bytes towards the limit, or frees them. It needs a.mu.
+func (a *readAhead) hold(size int) {
+	a.held += size
+	readAheadBytes.Add(int64(size))
+}

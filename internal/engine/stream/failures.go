@@ -45,7 +45,8 @@ func (f *failures) add(o outcome, t timing) step {
 	}
 
 	st := step{delay: f.delay(o, t), doubt: doubtAfter(cause)}
-	st.redial = cause == api.Behind || cause == api.Closed && f.repeats%triesBeforeChange == 0
+	errorEvent := cause == api.ServerError && o.err.Header == nil // The client itself acts on an HTTP status.
+	st.redial = cause == api.Behind || (cause == api.Closed || errorEvent) && f.repeats%triesBeforeChange == 0
 	lasting := f.count > triesBeforeChange
 	switch {
 	case cause == api.NotFound && o.state == Resolving:
@@ -57,6 +58,11 @@ func (f *failures) add(o outcome, t timing) step {
 		st.queue, st.failing = queueOf(cause), o.ended.Sub(f.since)
 	}
 	return st
+}
+
+// redialAge is how old a connection must be to be replaced. It grows while new ones do not help.
+func (f *failures) redialAge(o outcome, t timing) time.Duration {
+	return max(o.lasted(), time.Duration(min(f.repeats/triesBeforeChange-1, 6))*t.backoff())
 }
 
 func (f *failures) delay(o outcome, t timing) time.Duration {

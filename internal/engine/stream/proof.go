@@ -35,9 +35,11 @@ type prover struct {
 
 	bookmarked atomic.Bool // the present watch has had a bookmark
 	late       atomic.Bool // since the last bookmark, a brief watch has had to wait for the budget
+	outdated   atomic.Bool // the last bookmark of the present watch was older than a version read
 	lastFree   time.Time   // when a brief watch last went without the budget
 
 	mu     sync.Mutex
+	read   ledger.Version // the answer to the last version read
 	passed ledger.Version // one that the server has reached, far beyond the position
 	since  time.Time      // when it did
 }
@@ -56,7 +58,7 @@ const cheapReplay = 100
 func (p *prover) versionRead(server, position ledger.Version, at time.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if !position.Before(p.passed) && server.Since(position) > cheapReplay {
+	if p.read = server; !position.Before(p.passed) && server.Since(position) > cheapReplay {
 		p.passed, p.since = server, at
 	}
 }
@@ -146,6 +148,11 @@ func (s *Stream) renewIfSilent(ctx context.Context, p watchPlan) {
 	for ctx.Err() == nil {
 		proof, renewAfter := s.expectProof(p)
 		switch silent, _ := s.report.silence(); {
+		case silent < renewAfter && proof == byBookmarks && s.prover.outdated.Load():
+			if s.waitToMove(ctx, renewAfter-silent) {
+				s.watchdog.interruptWhenIdle()
+				return
+			}
 		case silent < renewAfter:
 			if proof == byBookmarks && silent >= 2*decisionTime && !s.prover.bookmarked.Load() {
 				s.member.AwaitsBookmark(began)
@@ -185,8 +192,37 @@ func (s *Stream) waitToDecide(ctx context.Context, p watchPlan) bool {
 	return true
 }
 
+// moveQueue holds the streams whose watch may be on an API server that lags.
+const moveQueue api.Queue = "outdated"
+
+// waitToMove reports whether the budget has allowed a brief watch and a long one, within limit.
+//
+// A balancer of requests may send the version reads to one API server and the watch to another.
+// If that one lags, the only sign is a bookmark that is older than a read. But the cache of a
+// healthy server is old too if nobody reads from it. So this is no failure, and only a reason to
+// open the watch again.
+func (s *Stream) waitToMove(ctx context.Context, limit time.Duration) bool {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	budget := s.config.Client.Budget()
+	if budget.Wait(ctx, moveQueue) != nil {
+		return false
+	}
+	budget.Spend()
+	return true
+}
+
+// beforeRead reports whether a version is older than the last version read.
+func (p *prover) beforeRead(version ledger.Version) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return version.Before(p.read)
+}
+
 // sawBookmark notes a bookmark of a plain watch.
-func (s *Stream) sawBookmark() {
+func (s *Stream) sawBookmark(version ledger.Version) {
+	_, sinceEvent := s.report.silence() // A busy stream may read its bookmarks late.
+	s.prover.outdated.Store(sinceEvent > decisionTime && s.prover.beforeRead(version) && s.member.CacheFollowsReads())
 	s.prover.late.Store(false)
 	if !s.prover.bookmarked.Swap(true) {
 		s.member.SawBookmark()

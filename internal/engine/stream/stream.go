@@ -269,7 +269,7 @@ func (s *Stream) take(ctx context.Context, o outcome, st step) error {
 	}
 	s.counters.Failed(o.err.Cause)
 	if st.redial {
-		s.config.Client.Redial(o.lasted())
+		s.config.Client.Redial(s.machine.failures.redialAge(o, s.machine.timing))
 	}
 	s.report.failed(o, err, st)
 

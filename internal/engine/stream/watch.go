@@ -52,6 +52,7 @@ func (s *Stream) readWatch(ctx context.Context, w *watching, o *watchOutcome) er
 	plan := s.planWatch(w)
 	o.timeout = plan.timeout
 	s.prover.bookmarked.Store(false)
+	s.prover.outdated.Store(false)
 	s.expectProof(plan)
 	if plan.long {
 		ctx, cancel := context.WithCancel(ctx)
@@ -94,8 +95,8 @@ func (s *Stream) observe(ctx context.Context, e *wire.Event, o *watchOutcome) er
 	from := s.checkpoint.ResourceVersion
 	var err error
 	if e.Type == watch.Bookmark {
-		s.sawBookmark()
-		if s.checkpoint.sawBookmark(ledger.ParseVersion(e.Object.ResourceVersion)) {
+		version := ledger.ParseVersion(e.Object.ResourceVersion)
+		if s.sawBookmark(version); s.checkpoint.sawBookmark(version) {
 			err = s.advance(ctx)
 		}
 	} else {

@@ -165,7 +165,7 @@ func TestASearchForAnAbsentResourceKeepsTheConnection(t *testing.T) {
 }
 
 func TestALastingFailureCostsFewConnections(t *testing.T) {
-	const minutes = 25
+	const minutes = 15
 	watch, discovery := pods("failing").Watch("", 10*time.Minute), api.Request{Path: "/apis", Accept: api.JSON.List}
 	for _, fault := range []faults.Fault{
 		faults.Status(http.StatusNotFound), faults.Status(http.StatusServiceUnavailable), faults.Status(http.StatusUnauthorized),

@@ -69,6 +69,19 @@ func (c *check) checkCache(ctx context.Context, version uint64) (finding, error)
 	return healthy, err
 }
 
+// confirmStuck follows a version read that was refused because the watch cache is behind. From
+// 1.37 a server may do that, in place of reading etcd. It does not give the version.
+// https://github.com/kubernetes/apiserver/blob/v0.37.4/pkg/storage/cacher/delegator.go#L166
+func (c *check) confirmStuck(ctx context.Context, refusal error) (uint64, finding, error) {
+	if err := backoff.Sleep(ctx, max(stuckFor, backoff.Jitter(api.RetryAfter(refusal)))); err != nil {
+		return 0, healthy, err
+	}
+	if _, _, err := readVersion(ctx, c.selection, c.form, c.readHere); api.CauseOf(err) == api.Behind {
+		return 0, cacheStuck, nil
+	}
+	return 0, healthy, refusal
+}
+
 // checkEtcd asks etcd for the version that the watch cache gave. After a restore under a
 // running server, the cache answers all other lists from what it had before. A list of one
 // key at an exact version always goes to etcd.
@@ -127,10 +140,10 @@ func (c *check) reportCache(s *Member, version uint64, result finding) {
 		s.redial.count, s.redial.at = 0, time.Time{}
 	case !time.Now().Before(s.redial.at):
 		// The stream opens its watch again, perhaps on another backend.
-		s.news.Cache = api.Errorf(api.Behind, "the server's watch cache is stuck before resourceVersion %d", version)
+		s.news.Cache = api.Errorf(api.Behind, "the server's watch cache is stuck, and does not reach etcd's version")
 		s.redial.at = time.Now().Add(stuckFor << min(s.redial.count, 6))
 		s.redial.count++
-		c.monitor.client.Redial(cacheWait)
+		c.target.connection.Failed(api.Stalled)
 		s.wake()
 	}
 }

@@ -44,6 +44,7 @@ const (
 	cacheMayLag          // the watch cache is behind etcd, as it has been before
 	cacheStuck           // the same, but it used to keep up
 	etcdRestored         // the watch cache is ahead of etcd
+	cutOff               // this API server cannot read, and another can
 )
 
 // begin prepares a check. t must have members.
@@ -91,7 +92,14 @@ func (c *check) run(ctx context.Context) {
 }
 
 func (c *check) find(ctx context.Context) (version uint64, _ finding, err error) {
-	if version, c.form, err = readVersion(ctx, c.selection, c.form, c.readHere); err != nil || version == 0 {
+	version, c.form, err = readVersion(ctx, c.selection, c.form, c.readHere)
+	if cannotRead(err) {
+		return c.compareBackends(ctx, err)
+	}
+	if api.CauseOf(err) == api.Behind {
+		return c.confirmStuck(ctx, err)
+	}
+	if err != nil || version == 0 {
 		return 0, healthy, err
 	}
 	if version < c.members[0].Position {
@@ -189,7 +197,7 @@ func (c *check) report(version uint64, result finding) {
 		t.due = time.Now().Add(stuckFor)
 	case etcdRestored:
 		c.noteRestore(version)
-	case healthy, onceBehind, cacheMayLag:
+	case healthy, onceBehind, cacheMayLag, cutOff:
 	}
 	t.restored = result == etcdRestored
 
@@ -207,6 +215,8 @@ func (c *check) report(version uint64, result finding) {
 			if result == wentBack || result == onceBehind && m.members <= fewStreams {
 				s.wake() // Otherwise it is not worth a new watch.
 			}
+		case result == cutOff && s.target == t:
+			s.wake() // The stream opens its watch again, on the connection that has answered.
 		case s.target == t:
 			c.reportCache(s.Member, version, result)
 		}

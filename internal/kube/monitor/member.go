@@ -212,6 +212,12 @@ func (s *Member) Streamed(err error) {
 	s.resource.cache.learn(err)
 }
 
+// CacheFollowsReads reports whether a version read is known to move the watch cache.
+func (s *Member) CacheFollowsReads() bool {
+	defer s.lock()()
+	return s.resource.cache == keepsUp
+}
+
 // Cached reports whether the resource is known to have a watch cache.
 func (s *Member) Cached() bool {
 	defer s.lock()()

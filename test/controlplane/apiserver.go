@@ -88,7 +88,7 @@ func (a *apiserver) start(ctx context.Context) error {
 	if a.process != nil {
 		return errors.New("kube-apiserver is already running")
 	}
-	log, err := os.Create(filepath.Join(a.dir, "kube-apiserver.log"))
+	log, err := os.Create(filepath.Join(a.dir, "kube-apiserver-"+strconv.Itoa(a.port.number)+".log"))
 	if err != nil {
 		return err
 	}

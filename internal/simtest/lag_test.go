@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"pgregory.net/rapid"
 
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/faults"
@@ -85,7 +86,7 @@ func TestABurstCostsNoHistory(t *testing.T) {
 		f.awaitSync(time.Second)
 		pass(time.Minute) // The stream is quiet now, and has short watches.
 		c.shortLived("shop", 150, 30*time.Second)
-		for _, fault := range []faults.Fault{faults.Reset(), faults.Cut(20), faults.CleanClose(), faults.DeadConnection()} {
+		for _, fault := range []faults.Fault{faults.Reset(), faults.Cut(20), faults.CleanClose(), faults.Garbage(), faults.DeadConnection()} {
 			c.inject(fault, faults.Watches(), faults.Once())
 			c.shortLived("shop", 20, 20*time.Second)
 			pass(10 * time.Second)
@@ -353,5 +354,61 @@ func TestAHealerReadsAheadOfASlowClient(t *testing.T) {
 			time.Sleep(time.Second)
 		}
 		testkit.Equal(t, events, 10*11, "events")
+	})
+}
+
+func TestAGapWhileTheHandlerIsSlowCostsNoLaterHistory(t *testing.T) {
+	eachWayToList(t, func(t tb, c *cluster) {
+		f, delay := startSlow(c, podOptions{}, time.Hour)
+		f.awaitSync(time.Second)
+		c.put("shop/first")
+		pass(time.Minute)
+		c.gap(func() { c.put("shop/missed") })
+		pass(time.Minute)
+		c.shortLived("shop", 1, time.Minute)
+		c.expireHistory()
+		delay.Store(0)
+		pass(time.Minute)
+		f.expect("ADDED shop/first", "ADDED shop/missed inferred", "ADDED shop/job-1", "DELETED shop/job-1", "ADDED shop/newest")
+		testkit.Equal(t, f.stats().Gaps, 1, "gaps")
+	})
+}
+
+// Reading ahead starts and stops again and again, at any place in a response, and meets failures.
+func TestAHandlerOfChangingSpeedLosesAndRepeatsNothing(t *testing.T) {
+	failures := []faults.Fault{
+		faults.Reset(), faults.Cut(100), faults.Truncate(100), faults.CleanClose(), faults.Garbage(), faults.DeadConnection(),
+		faults.Status(http.StatusServiceUnavailable), faults.Throttle(2 * time.Second), faults.ErrorEvent(http.StatusInternalServerError),
+	}
+	rapid.Check(t, func(t *rapid.T) {
+		rapid.SyncTest(t, func(t *rapid.T) {
+			c := newCluster(t, faults.Options{})
+			c.Set(func(b *simapi.Behavior) { b.NoStreamingLists, b.MaxPage = rapid.Bool().Draw(t, "paged"), 7 })
+			c.putMany(20)
+			var f *run
+			var delay *atomic.Int64
+			if rapid.Bool().Draw(t, "json") {
+				f, delay = startSlow(c, objectOptions{}, 700*time.Millisecond)
+			} else {
+				f, delay = startSlow(c, podOptions{}, 700*time.Millisecond)
+			}
+			pass(2 * time.Second)
+			f.before = len(c.Written(f.resource, f.selection))
+			for range 30 {
+				switch rapid.IntRange(0, 4).Draw(t, "step") {
+				case 0:
+					delay.Store(int64(rapid.SampledFrom([]time.Duration{0, 150 * time.Millisecond, time.Second, 40 * time.Second}).Draw(t, "handler")))
+				case 1:
+					c.proxy.Inject(rapid.SampledFrom(failures).Draw(t, "fault"), faults.Watches(), faults.Once())
+				case 2:
+					c.Together(simapi.Pods, []string{"shop/x", "shop/y", "shop/z"}, nil)
+				default:
+					c.shuffle()
+				}
+				pass(rapid.SampledFrom([]time.Duration{0, 300 * time.Millisecond, 3 * time.Second, time.Minute}).Draw(t, "pause"))
+			}
+			delay.Store(0)
+			f.settles(10*time.Minute, check.Lossless)
+		})
 	})
 }

@@ -53,6 +53,33 @@ var mutations = []mutation{
 		`b.arrived = time.Now()`, simTests, "TestASlowHandlerCutsNoAnswerShort",
 	},
 
+	// Slow handlers.
+	{
+		"read-ahead-ends-with-the-response", "internal/engine/stream/response.go",
+		`next, more := r.readRest(preview); more {`,
+		`next, more := r.readRest(preview); more && false {`, simTests, "TestABurstCostsNoHistory",
+	},
+	{
+		"read-ahead-has-no-limit", "internal/engine/stream/readahead.go",
+		`a.held+size <= shareOfFree*free`,
+		`free != 0`, simTests, "TestAFullLimitLeavesRoomForAnotherStream",
+	},
+	{
+		"list-waits-for-room", "internal/engine/stream/response.go",
+		`r.waited >= listWait`,
+		`r.waited < 0`, simTests, "TestAListBeyondTheLimitGoesOnInPages",
+	},
+	{
+		"lag-flaps", "internal/engine/stream/lag.go",
+		`total <= report.maxSilence/2`,
+		`total <= report.maxSilence`, simTests, "TestLagFailsReadinessOnceAndNotLiveness",
+	},
+	{
+		"every-renewal-is-a-gap", "internal/engine/stream/gap.go",
+		`< renewalTime:`,
+		`< 0:`, simTests, "TestAnIdleStreamWhosePositionExpiresHasNoGaps",
+	},
+
 	// Versions.
 	{
 		"resume-after-shared-version", "internal/engine/stream/checkpoint.go",

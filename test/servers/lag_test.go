@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"path"
 	"strings"
 	"testing"
 	"time"
@@ -27,22 +28,22 @@ func TestASlowWebhookGetsEveryShortLivedObject(t *testing.T) {
 	namespace := plane.Namespace(t)
 	var got testkit.List[string]
 	webhook := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-		var e struct{ Type, Name string }
+		var e struct{ Type string }
 		if err := json.NewDecoder(r.Body).Decode(&e); err != nil {
 			t.Error(err)
 		}
 		time.Sleep(webhookTakes)
-		got.Add(e.Type + " " + e.Name)
+		got.Add(e.Type + " " + path.Base(r.Header.Get("Ce-Subject")))
 	}))
 	defer webhook.Close()
 
 	p := rig.Command(t, executable(), "follow", "configmaps", "-n", namespace, "--kubeconfig", rig.Kubeconfig(t, plane.Config()),
 		"--max-silence", "6s", "--listen", "127.0.0.1:0", "--webhook", webhook.URL).Start()
-	answers := func(path string, want int, text string) {
+	answers := func(route string, want int, text string) {
 		t.Helper()
 		rig.Await(t, func() error {
-			if code, body := p.Get(path); code != want || !strings.Contains(body, text) {
-				return fmt.Errorf("%s gives %d %q, want %d and %q", path, code, body, want, text)
+			if code, body := p.Get(route); code != want || !strings.Contains(body, text) {
+				return fmt.Errorf("%s gives %d %q, want %d and %q", route, code, body, want, text)
 			}
 			return nil
 		})

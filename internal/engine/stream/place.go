@@ -22,6 +22,7 @@ const earlyWatch = 5 * time.Minute
 // stream will make when it gets there.
 type place struct {
 	listing  bool
+	relist   bool   // the list has yet to begin
 	token    string // of the next page
 	pageSize int
 	position Checkpoint // after the list
@@ -45,9 +46,13 @@ func placeOf(r api.Request) place {
 }
 
 // request returns the next request, if there can be one.
-func (p *place) request(s api.Selection) (_ api.Request, ok bool) {
-	if p.listing {
-		return s.List(p.pageSize, p.token), p.token != ""
+func (p *place) request(from *source) (_ api.Request, ok bool) {
+	s := from.selection
+	switch {
+	case p.relist && from.streams:
+		return s.StreamingList(), true
+	case p.listing:
+		return s.List(p.pageSize, p.token), p.relist || p.token != ""
 	}
 	return s.Watch(p.position.complete().String(), earlyWatch), !p.position.complete().IsZero()
 }
@@ -104,10 +109,10 @@ func previewPage(size int, read func(io.Reader) (wire.Page, error)) preview {
 	}
 }
 
-// preview returns the preview of the whole response to the place's request.
-func (p *place) preview(format wire.Format) preview {
-	if p.listing {
-		return previewPage(p.pageSize, wire.NewListReader(nil, format, metav1.TypeMeta{}).Preview())
+// preview returns the preview of r, the whole response to the place's request.
+func (p *place) preview(r *response) preview {
+	if !r.request.Query.Has("watch") {
+		return previewPage(p.pageSize, wire.NewListReader(nil, r.format(), metav1.TypeMeta{}).Preview())
 	}
-	return (&place{watched: true, position: p.position}).previewEvents(format, nil)
+	return (&place{listing: p.listing, watched: !p.listing, position: p.position}).previewEvents(r.format(), nil)
 }

@@ -20,6 +20,9 @@ const (
 	fastBytes   = 2 << 20
 )
 
+// earlyRelistEvery keeps a server with no history from being asked for one list after another.
+const earlyRelistEvery = time.Minute
+
 // earlyQueue is where requests that are made ahead wait for the budget when failures last.
 const earlyQueue api.Queue = "read ahead"
 
@@ -27,8 +30,9 @@ const earlyQueue api.Queue = "read ahead"
 //
 // While the consumer keeps up, the stream reads each response itself, and nothing is copied. When it
 // does not, a second goroutine reads the rest of the response into memory. It then makes the requests
-// that the stream would make next: for the later pages, and for one watch after another. When the stream
-// comes to such a request, it takes the response that is waiting. If it wants another, all are dropped.
+// that the stream would make next: for the later pages, for one watch after another, and for a list after
+// a 410. When the stream comes to such a request, it takes the response that is waiting. If it wants
+// another, all are dropped.
 //
 // The zero value never reads ahead.
 type readAhead struct {
@@ -226,21 +230,24 @@ func (a *readAhead) goRead(read func(context.Context)) {
 
 // forReadingAhead returns a copy of s for the second goroutine.
 func (s *source) forReadingAhead() *source {
-	return &source{client: s.client, selection: s.selection, limits: s.limits, pace: s.pace}
+	return &source{client: s.client, selection: s.selection, limits: s.limits, streams: s.streams, pace: s.pace}
 }
 
 // readOn makes the requests that follow a place, until it is stopped or only the stream can decide
 // what to do.
 func (a *readAhead) readOn(ctx context.Context, from *source, at place) {
 	stallAfter := from.limits.stallAfter
+	var relisted time.Time
 	for failures := 0; ; {
 		switch cause := api.CauseOf(at.failure); {
 		case cause == api.Expired && !at.position.Replay.IsZero():
 			at.position.Replay, failures = ledger.Version{}, 0 // The stream will also skip the replay.
+		case cause == api.Expired && !at.listing && time.Since(relisted) > earlyRelistEvery:
+			at, failures, relisted = place{listing: true, relist: true, pageSize: fullPage}, 0, time.Now()
 		case cause == api.Expired, cause == api.Behind, cause == api.NotFound, cause == api.Invalid, cause == api.Unsupported:
 			return
 		}
-		request, ok := at.request(from.selection)
+		request, ok := at.request(from)
 		if !ok || a.waitForTurn(ctx, from.client, failures) != nil {
 			return
 		}
@@ -260,7 +267,7 @@ func (a *readAhead) readOn(ctx context.Context, from *source, at place) {
 		before := at
 		at.failure = r.end
 		if a.enqueue(r); r.body != nil {
-			if at, ok = r.readRest(at.preview(r.format())); !ok {
+			if at, ok = r.readRest(at.preview(r)); !ok {
 				return
 			}
 			from.pace.answered(request, at.failure)

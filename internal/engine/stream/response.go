@@ -74,7 +74,8 @@ func (r *response) format() wire.Format { return r.body.response.Format }
 // answers reports whether r, which is early, can stand for the request that the stream wants to make.
 func (r *response) answers(wanted api.Request) bool {
 	same := func(parameter string) bool { return r.request.Query.Get(parameter) == wanted.Query.Get(parameter) }
-	return r.request.Path == wanted.Path && r.request.Lists() == wanted.Lists() && same("continue") && (r.resumes || same("resourceVersion"))
+	return r.request.Path == wanted.Path && r.request.Lists() == wanted.Lists() &&
+		same("watch") && same("continue") && (r.resumes || same("resourceVersion"))
 }
 
 // consume runs read on the stream's goroutine, and classifies its failure.
@@ -200,7 +201,8 @@ func (r *response) readRest(preview preview) (next place, more bool) {
 		return n, nil
 	})
 	next, err := preview(in, r)
-	if !next.afterLastEvent {
+	// The stream will fail at the same malformed event, and watch again from before it.
+	if !next.afterLastEvent && (r.request.Lists() || !errors.Is(err, wire.ErrMalformed)) {
 		_, _ = io.Copy(io.Discard, in) // The error is in end.
 	}
 	switch {
@@ -223,7 +225,7 @@ func (r *response) readRest(preview preview) (next place, more bool) {
 	r.end = end
 	a.changed.Broadcast()
 	whole := err == nil && errors.Is(end, io.EOF)
-	return next, !a.waiting && (whole || !r.request.Lists() && !errors.Is(err, wire.ErrMalformed))
+	return next, !a.waiting && (whole || !r.request.Lists())
 }
 
 // add appends a chunk once there is room for it.

@@ -22,6 +22,7 @@ type source struct {
 	limits    limits
 	watchdog  *watchdog
 	ahead     *readAhead // nil if no consumer can be slow
+	streams   bool       // a new list would be a streaming list
 	pace      *pace
 	hooks     ProxyHooks
 	answered  func(*api.Response) // if not nil, gets each 200 before its body is read
@@ -86,7 +87,7 @@ func (s *source) events(ctx context.Context, r api.Request, each func(*wire.Even
 		for {
 			e, err := events.Next()
 			switch {
-			case errors.Is(err, io.EOF) && in.early:
+			case errors.Is(err, io.EOF) && in.early && !r.Lists():
 				return errInterrupted, nil
 			case errors.Is(err, io.EOF):
 				return nil, nil

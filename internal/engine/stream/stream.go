@@ -81,7 +81,7 @@ type Stream struct {
 	watchdog watchdog
 	ahead    readAhead
 	pace     *pace
-	queue api.Queue // in which it has waited for a failure to end
+	queue    api.Queue // in which it has waited for a failure to end
 
 	watchedUntil time.Time // when the last watch ended that did not fail
 
@@ -333,7 +333,7 @@ func (s *Stream) selection() api.Selection {
 func (s *Stream) source(l limits) *source {
 	return &source{
 		client: s.config.Client, selection: s.selection(), limits: l, watchdog: &s.watchdog, ahead: &s.ahead, pace: s.pace,
-		hooks: s.client.Hooks, answered: s.answered,
+		hooks: s.client.Hooks, answered: s.answered, streams: !s.machine.path.noStreaming && !s.config.PagedLists,
 	}
 }
 

@@ -84,7 +84,7 @@ func TestARewrittenKubeconfigThatIsNotUsed(t *testing.T) {
 		`user "other", not "one" and "token"`:   renewed("user: token,", "user: other,", "name: token", "name: other"),
 		`has no context "one"`:                  renewed("name: one, context", "name: moved, context"),
 		"no credentials":                        renewed("{token: hunter2}", "{}"),
-		`no user "token"`:                       kubeconfig[:strings.Index(kubeconfig, "users:")],
+		`no user "token"`:                       strings.Split(kubeconfig, "users:")[0],
 		"error loading config file":             kubeconfig[:strings.Index(kubeconfig, "hunter2}")+7],
 		"duplicate name":                        renewed() + "- {name: token, user: {}}",
 		"no kubeconfig":                         "",

@@ -97,14 +97,13 @@ func TestASlowPluginRunsOnceAndItsResultIsUsed(t *testing.T) {
 
 func TestAPluginThatHangsIsRunAgain(t *testing.T) {
 	t.Parallel()
-	plugin := newScript(t, hang)
+	plugin := newScript(t, `if mkdir "$0/first" 2>/dev/null; then `+hang+"fi; "+printToken("good"))
 	login := plugin.login(time.Minute)
 	login.SetHangsAfter(400 * time.Millisecond)
 	client := connect(t, login)
 	failure := attempt(client, time.Millisecond)
-	eventually(t, "it runs", func() bool { return plugin.runs() > 0 })
-	plugin.does(printToken("good"))
 	awaitChange(t, client.CredentialsChanged(failure))
+	testkit.Equal(t, plugin.runs() > 1, true, "it has run again")
 	succeeds(t, client)
 	testkit.Must(t, login.Problem())
 }

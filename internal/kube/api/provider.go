@@ -66,13 +66,14 @@ func (p *provider) ask(refused *issued) (*issued, error) {
 	if err != nil {
 		return nil, err
 	}
-	_, err = p.config.WrapTransport(roundTripFunc(func(req *http.Request) (*http.Response, error) { //nolint:bodyclose // It has none.
+	server := roundTripFunc(func(req *http.Request) (*http.Response, error) {
 		resp := &http.Response{StatusCode: http.StatusOK, Body: http.NoBody, Request: req}
 		if got.header = req.Header; refused != nil && reflect.DeepEqual(got.header, refused.header) {
 			resp.StatusCode, again = http.StatusUnauthorized, true
 		}
 		return resp, nil
-	})).RoundTrip(req)
+	})
+	_, err = p.config.WrapTransport(server).RoundTrip(req) //nolint:bodyclose // It has none.
 	if err == nil && again {
 		return p.ask(nil)
 	}

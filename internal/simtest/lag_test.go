@@ -225,6 +225,7 @@ func TestAFullLimitLeavesRoomForAnotherStream(t *testing.T) {
 			t.Errorf("%d changes of 1 MiB were delivered, want about three quarters of the limit", n)
 		}
 		testkit.Equal(t, large.stats().Gaps, 1, "gaps")
+		testkit.Equal(t, large.stats().Reconnects["stalled"], 0, "stalls, while it waited for room")
 	})
 }
 

@@ -50,7 +50,7 @@ var mutations = []mutation{
 	{
 		"handler-time-is-silence", "internal/engine/stream/watchdog.go",
 		"b.watchdog.pause()\n\t\tb.arrived = time.Now()",
-		`b.arrived = time.Now()`, simTests, "TestASlowHandlerCutsNoAnswerShort",
+		`b.arrived = time.Now()`, simTests, "TestAFullLimitLeavesRoomForAnotherStream",
 	},
 
 	// Slow handlers.

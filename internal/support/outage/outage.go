@@ -33,8 +33,8 @@ type Tracker struct {
 }
 
 // varying matches what differs between two failures with one reason: addresses, ports,
-// times and versions. It leaves a status or an exit code.
-var varying = regexp.MustCompile(`[0-9][0-9A-Za-z:.-]{2,}[0-9A-Za-z]`)
+// times, durations and versions. It leaves a status or an exit code.
+var varying = regexp.MustCompile(`[0-9][0-9A-Za-z:.-]{2,}[0-9A-Za-z]|[0-9]+m?s\b`)
 
 // Fail records a failure, and reports whether to log it. A new cause is logged at once.
 // Any other change of the error is logged when the last logged one has stopped happening,

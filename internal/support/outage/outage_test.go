@@ -44,6 +44,7 @@ func TestTheLogEndsWithThePresentReason(t *testing.T) {
 		want   int
 	}{
 		"only a port changes":   {[][]failure{{refused}}, 1},
+		"only a limit grows":    {[][]failure{{{"stalled", "%d: nothing for 8s"}}, {{"stalled", "%d: nothing for 16s"}}}, 1},
 		"within one cause":      {[][]failure{{refused}, {{"unreachable", "x509: expired at 2026-01-01T00:00:00Z, now is %d"}}}, 2},
 		"an exit code":          {[][]failure{{{"plugin", "%d: exit code 1"}}, {{"plugin", "%d: exit code 127"}}}, 2},
 		"back to the first":     {[][]failure{{refused}, {{"unauthorized", "%d: 401"}}, {refused}}, 3},

@@ -216,7 +216,7 @@ func TestAFullLimitLeavesRoomForAnotherStream(t *testing.T) {
 			c.shortLived("shop", 2, 61*time.Second)
 			c.expireHistory()
 		}
-		testkit.Equal(t, len(large.Log.Lines(logNoRoom)) > 0, true, "the full limit is logged")
+		testkit.Equal(t, len(large.Log.Lines(logNoRoom)), 1, "warnings of the full limit")
 		largeDelay.Store(0)
 		smallDelay.Store(0)
 		small.settles(recovery, check.Lossless)

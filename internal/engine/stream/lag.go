@@ -22,6 +22,7 @@ type lag struct {
 	delay       time.Duration // at least this; it holds until a change passes the next read
 
 	synced  bool
+	wasFull bool // at the last check
 	tooLong bool
 	since   time.Time // when tooLong last changed
 }
@@ -101,7 +102,8 @@ func (a *readAhead) checkLag(report *reporter) {
 	total, delay := a.measureLag()
 	began, ended := !l.tooLong && total > report.maxSilence, l.tooLong && total <= report.maxSilence/2
 	lasted, full := time.Since(l.since), a.full && l.synced
-	if a.full = false; began || ended {
+	filled := full && !l.wasFull
+	if l.wasFull = full; began || ended {
 		l.tooLong, l.since = began, time.Now()
 		a.arm()
 	}
@@ -113,7 +115,7 @@ func (a *readAhead) checkLag(report *reporter) {
 	case ended:
 		report.logger.Info("stream no longer lags", "stream", report.name, "after", lasted.Round(time.Second))
 	}
-	if full {
+	if filled {
 		report.logLimited(slog.LevelWarn, "no memory is left to read ahead; changes wait on the server", "limit", ReadAheadLimit)
 	}
 }

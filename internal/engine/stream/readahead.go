@@ -59,7 +59,7 @@ type readAhead struct {
 	reading bool        // the second goroutine has started, and has not given the response back
 	queue   []*response // after current
 	held    int         // bytes
-	full    bool        // room was lacking since the last sample
+	full    bool        // room has been lacking, since the stream last held nothing
 
 	lag lag
 }
@@ -335,5 +335,6 @@ func (a *readAhead) hasRoom(size int) bool {
 // hold counts bytes towards the limit, or frees them. It needs a.mu.
 func (a *readAhead) hold(size int) {
 	a.held += size
+	a.full = a.full && a.held > 0
 	readAheadBytes.Add(int64(size))
 }

@@ -26,6 +26,7 @@ type Queue string
 type Budget struct {
 	period  time.Duration
 	limiter *rate.Limiter
+	first   chan struct{} // held by the request that is next of all queues
 
 	mu     sync.Mutex
 	queues map[Queue]*queue
@@ -42,7 +43,7 @@ const ages = 5
 
 // newBudget has a period of one minute, or less where maxSilence asks for more speed.
 func newBudget(maxSilence time.Duration) *Budget {
-	b := &Budget{period: min(2*maxSilence, time.Minute), limiter: rate.NewLimiter(rate.Inf, BudgetRequests), queues: map[Queue]*queue{}}
+	b := &Budget{period: min(2*maxSilence, time.Minute), limiter: rate.NewLimiter(rate.Inf, BudgetRequests), first: make(chan struct{}, 1), queues: map[Queue]*queue{}}
 	b.Reserve(0)
 	return b
 }
@@ -67,7 +68,7 @@ func (b *Budget) Wait(ctx context.Context, name Queue) error { return b.WaitToRe
 func (b *Budget) WaitToRetry(ctx context.Context, name Queue, failing time.Duration) error {
 	q := b.queue(name)
 	age := min((bits.Len64(uint64(failing/(15*time.Second)))+1)/2, ages-1)
-	for _, place := range [...]chan struct{}{q.firstOfAge[age], q.first} {
+	for _, place := range [...]chan struct{}{q.firstOfAge[age], q.first, b.first} {
 		select {
 		case place <- struct{}{}:
 			defer func() { <-place }()
@@ -78,17 +79,17 @@ func (b *Budget) WaitToRetry(ctx context.Context, name Queue, failing time.Durat
 		}
 	}
 
-	reservation := b.limiter.Reserve()
-	timer := time.NewTimer(reservation.Delay())
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return nil
-	case <-q.released:
-	case <-ctx.Done():
+	for !b.limiter.Allow() {
+		left := time.Duration((1 - b.limiter.Tokens()) / float64(b.limiter.Limit()) * float64(time.Second))
+		select {
+		case <-time.After(min(left+time.Millisecond, time.Second)): // Reserve may change the rate meanwhile.
+		case <-q.released:
+			return nil
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
 	}
-	reservation.Cancel()
-	return context.Cause(ctx)
+	return nil
 }
 
 // Spend counts a request that could not wait.

@@ -168,7 +168,8 @@ func TestStreamsWhoseWatchesAloneAreNotFoundShareTheSearch(t *testing.T) {
 			if lists, most := len(c.asked(faults.VerbWatch)), int(period/(4*time.Second))+streams+5; lists < most/4 || lists > most {
 				t.Errorf("%d lists in %v, want %d to %d", lists, period, most/4, most)
 			}
-			within(t, promptly, "the object is delivered", func() bool { return len(f.Events.All()) == 1 })
+			// The watch and its search each wait for a turn in the budget.
+			within(t, maxSilence/3, "the object is delivered", func() bool { return len(f.Events.All()) == 1 })
 		})
 	}
 }

@@ -119,5 +119,8 @@ func isRefusal(queue api.Queue) bool {
 
 // ends reports whether an attempt shows that the failure for which it waited in a queue is over.
 func (o outcome) ends(queue api.Queue) bool {
+	if o.state == Resolving && queue == api.Queue(api.NotFound) {
+		return false // A gateway may give 404 for the watches of a resource that a search finds.
+	}
 	return o.err == nil || o.progress || isOutage(queue) && queueOf(o.err.Cause) != queue
 }

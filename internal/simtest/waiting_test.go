@@ -246,7 +246,7 @@ func TestTheSearchEndsWithItsLastUser(t *testing.T) {
 }
 
 func TestAGatewayThatHidesAResourceIsAskedWithinTheBudget(t *testing.T) {
-	for name, rules := range map[string][]faults.Rule{"all": nil} {
+	for name, rules := range map[string][]faults.Rule{"all": nil, "watches": {faults.Watches()}} {
 		eachDiscovery(t, name, func(t tb, c *cluster) {
 			c.define(simapi.Widgets)
 			f := start(c, objectOptions{Resources: []string{"widgets"}, Namespaces: manyNamespaces()[:50]}, nil)
@@ -346,5 +346,16 @@ func TestAnEmptyClusterScopedResourceIsFoundAgain(t *testing.T) {
 		pass(time.Minute)
 		c.define(wide)
 		within(t, promptly, "the stream is live", f.live)
+	})
+}
+
+func TestALateCRDIsFollowedPromptlyWhileOthersUseTheBudget(t *testing.T) {
+	eachDiscovery(t, "short watches", func(t tb, c *cluster) {
+		shared := sharedCluster(c)
+		startOn(c, shared, objectOptions{Resources: []string{"pods", "configmaps", "deployments"}, Namespaces: manyNamespaces()[:3]})
+		f := startOn(c, shared, objectOptions{Resources: []string{"widgets.example.com"}})
+		pass(10 * time.Minute)
+		c.staysInBudget()
+		arrives(t, c, f.run)
 	})
 }

@@ -25,7 +25,8 @@ const fresh = 500 * time.Millisecond
 // plain kind costs a request for each group, so it is used only briefly.
 const plainFor = time.Minute
 
-// changeLasts is for how long after a sign of change a group's documents are read in each round.
+// changeLasts is for how long after a sign of change a group is read in each round, and
+// a resource is probed before the others.
 const changeLasts = 5 * time.Second
 
 var core = schema.GroupVersion{Version: "v1"}

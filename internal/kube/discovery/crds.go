@@ -16,6 +16,8 @@ import (
 	"github.com/steadywatch/steadywatch/internal/support/backoff"
 )
 
+const crdQueue api.Queue = "CRDs"
+
 var crds = api.Selection{
 	Resource: clusterWide("apiextensions.k8s.io/v1", "customresourcedefinitions", "CustomResourceDefinition").Resource,
 	Media:    api.Metadata,
@@ -25,30 +27,35 @@ var crds = api.Selection{
 // reports no failure, and is never tried again by a user who lacks the right.
 func (d *Cache) watchCRDs(ctx context.Context) {
 	budget := d.client.Budget()
-	period := budget.Period()
-	var turns sync.WaitGroup
-	defer turns.Wait()
-	for failures := 0; ; {
-		// The two requests take their turns while the watch runs, so that the next one need not wait.
-		turns.Wait()
-		turns.Go(func() { _, _ = budget.Wait(ctx, "CRDs"), budget.Wait(ctx, "CRDs") })
+	longest := 5 * budget.Period() // An informer's watch lasts as long.
+	for failures := 0; ctx.Err() == nil; {
+		// The watch may have stalled, so it is replaced in each period, if the budget allows.
+		current, replace := context.WithCancel(ctx)
+		var wg sync.WaitGroup
+		wg.Go(func() {
+			if backoff.Sleep(current, budget.Period()) == nil && budget.Wait(current, crdQueue) == nil && budget.Wait(current, crdQueue) == nil {
+				replace()
+			}
+		})
 		began := time.Now()
-		err := d.watchCRDsFor(ctx, period)
-		if api.CauseOf(err) == api.Forbidden {
+		err := d.watchCRDsFor(current, longest)
+		refused := api.CauseOf(err) == api.Forbidden
+		if failures++; time.Since(began) > budget.Period()/2 {
+			failures = 0
+		}
+		if !refused && backoff.Sleep(current, backoff.Delay(2*failures+2, longest)) == nil {
+			budget.Spend()
+			budget.Spend()
+		}
+		replace()
+		wg.Wait()
+		if refused {
 			d.mu.Lock()
 			defer d.mu.Unlock()
 			d.crdsRefused = true
 			return
 		}
-		var pause time.Duration
-		if failures++; time.Since(began) > period/2 {
-			failures = 0
-		} else {
-			pause = backoff.Delay(4+2*failures, period)
-		}
-		if backoff.Sleep(ctx, max(pause, api.RetryAfter(err))) != nil {
-			return
-		}
+		_ = backoff.Sleep(ctx, api.RetryAfter(err)) // The loop ends with ctx.
 	}
 }
 

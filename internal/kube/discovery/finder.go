@@ -91,7 +91,7 @@ func (f *Finder) Relocate(ctx context.Context, was api.Resource) (api.Resource, 
 	case <-ctx.Done():
 		return api.Resource{}, context.Cause(ctx)
 	}
-	if last := f.result(); last.err != nil || time.Since(last.ended) < foundFor {
+	if last := f.result(); last.err != nil || last.was.Empty() == was.Empty() && time.Since(last.ended) < foundFor {
 		return last.resource, last.err
 	}
 	r, err := f.attempt(ctx, was, nil)
@@ -177,7 +177,7 @@ func (f *Finder) relocate(ctx context.Context, was api.Resource, round *round) (
 				return r, err
 			}
 		}
-		if r, ok := f.guessAnother(ctx, q); ok {
+		if r, ok := f.guessAnother(ctx, q); ok && r != was {
 			return r, nil
 		}
 		return api.Resource{}, probed

@@ -14,7 +14,8 @@ const (
 	turnGap = 1600 * time.Millisecond
 
 	// maxAhead is by how many requests a poller that is woken may get ahead of its turns.
-	maxAhead = 10
+	// The steps that follow by themselves may use only half of that.
+	maxAhead = 16
 )
 
 // A poller repeats a step as often as the budget allows. It takes one turn in the budget
@@ -57,7 +58,10 @@ func (p poller) run(ctx context.Context, step func(context.Context) (requests in
 	for {
 		woken, early := p.woken, again
 		if ahead >= maxAhead {
-			woken, early = nil, nil
+			woken = nil
+		}
+		if ahead >= maxAhead/2 {
+			early = nil
 		}
 		select {
 		case <-ctx.Done():

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -22,9 +21,6 @@ const (
 
 	// askedFor is how long a search goes on after the last call.
 	askedFor = 10 * time.Second
-
-	// urgentProbes is how often a resource is probed before the others, after a sign that it has come.
-	urgentProbes = 3
 )
 
 // waiting is the search for all resources that were not found. One [poller] reads discovery,
@@ -46,7 +42,7 @@ type waiter struct {
 	direct bool // the query says where to probe
 
 	asked, probed time.Time
-	urgent        int            // see urgentProbes
+	urged         time.Time      // of a sign that it has come, until the probes for that are made
 	listed        []api.Resource // what the last round had of it
 }
 
@@ -152,7 +148,7 @@ func (d *Cache) retryIn() (left time.Duration) {
 	return left
 }
 
-// nextRound reads discovery, and searches again for each resource of which it says something new.
+// nextRound reads discovery, and shows it to all who wait.
 func (d *Cache) nextRound(ctx context.Context) (requests int) {
 	if backoff.Sleep(ctx, d.retryIn()) != nil {
 		return 0
@@ -168,48 +164,50 @@ func (d *Cache) nextRound(ctx context.Context) (requests int) {
 	waiters := d.waiting.all()
 	d.mu.Unlock()
 
-	var searches sync.WaitGroup
-	var failed atomic.Int64
-	for _, w := range waiters {
-		searches.Go(func() { failed.Add(int64(w.afterRound(ctx, round, catalog))) })
-	}
-	searches.Wait()
+	waiters = slices.DeleteFunc(waiters, func(w *waiter) bool { return !w.afterRound(round, catalog) })
 
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	if len(waiters) > 0 && d.waiting != nil {
+		now := time.Now()
+		for _, w := range waiters {
+			w.urged = now
+		}
+		d.waiting.probes.wake()
+	}
 	for _, w := range d.waiting.all() {
 		if time.Since(w.asked) > askedFor {
 			d.stopWaiting(w.finder)
 		}
 	}
-	return round.requests + int(failed.Load())
+	return round.requests
 }
 
-// afterRound returns the requests of a search that has failed.
-func (w *waiter) afterRound(ctx context.Context, round *round, catalog []served) (requests int) {
+// afterRound records what discovery alone can tell, and reports whether a probe may now succeed.
+func (w *waiter) afterRound(round *round, catalog []served) (probe bool) {
 	f := w.finder
 	last, ok := f.beginSearch()
 	if !ok {
-		return 0
+		return false
 	}
 	defer func() { <-f.searching }()
 	if round.err != nil {
 		if !w.direct {
 			f.record(last.was, api.Resource{}, discoveryFailure(w.query, round.err))
 		}
-		return 0
+		return false
 	}
 	before := w.listed
 	w.listed = w.query.listedIn(catalog)
-	switch changed := !slices.Equal(w.listed, before); {
-	case len(w.listed) == 0 && (changed || api.CauseOf(last.err) != api.NotFound):
-		f.record(last.was, api.Resource{}, unknown(w.query, catalog))
-	case changed, len(w.listed) > 0 && !w.direct:
-		if _, err := f.attempt(ctx, last.was, round); err != nil {
-			return f.requests
-		}
+	changed := !slices.Equal(w.listed, before)
+	if len(w.listed) > 0 && !last.was.Empty() {
+		return changed // Discovery may still list what has answered 404.
 	}
-	return 0
+	if changed || api.CauseOf(last.err) != api.NotFound {
+		r, err := f.typ.choose(w.query, catalog, false)
+		f.record(last.was, r, err)
+	}
+	return false
 }
 
 // probeNext searches for one resource after another until one is not found, and returns
@@ -262,8 +260,10 @@ func (d *Cache) nextToProbe() *waiter {
 	if len(all) == 0 {
 		return nil
 	}
-	w := slices.MinFunc(all, func(a, b *waiter) int { return cmp.Or(cmp.Compare(b.urgent, a.urgent), a.probed.Compare(b.probed)) })
-	w.probed, w.urgent = time.Now(), max(w.urgent-1, 0)
+	w := slices.MinFunc(all, func(a, b *waiter) int { return cmp.Or(b.urged.Compare(a.urged), a.probed.Compare(b.probed)) })
+	if w.probed = time.Now(); time.Since(w.urged) > changeLasts {
+		w.urged = time.Time{}
+	}
 	return w
 }
 
@@ -271,7 +271,7 @@ func (d *Cache) nextToProbe() *waiter {
 func (w *waiting) urge(resource schema.GroupResource) (urged bool) {
 	for _, w := range w.all() {
 		if w.direct && w.query.name == resource.Resource && w.query.mayBeIn(resource.Group) {
-			w.urgent, urged = urgentProbes, true
+			w.urged, urged = time.Now(), true
 		}
 	}
 	return urged

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
+	"sync"
 	"testing"
 	"time"
 
@@ -22,7 +23,8 @@ import (
 // With -v, this prints the cost of each wait, and how soon it ends.
 func TestALateCRDIsWaitedForWithinTheBudget(t *testing.T) {
 	t.Parallel()
-	plane := sharedPlane()
+	plane := ownPlane(t, controlplane.Options{})
+	var counting sync.WaitGroup // A new CRD would wake the searches that are being counted.
 	definitions := schema.GroupResource{Group: "apiextensions.k8s.io", Resource: "customresourcedefinitions"}
 	for name, c := range map[string]struct {
 		mayWatchCRDs, byKind, stale bool
@@ -39,6 +41,9 @@ func TestALateCRDIsWaitedForWithinTheBudget(t *testing.T) {
 		"without, deleted":                {streams: 200},
 	} {
 		t.Run(name, func(t *testing.T) {
+			counting.Add(1)
+			counted := sync.OnceFunc(counting.Done)
+			defer counted()
 			t.Parallel()
 			crd, user := controlplane.NewCRD(""), plane.User(t)
 			crd.Kind = "K" + crd.Group[:9] // No other test has it.
@@ -69,9 +74,7 @@ func TestALateCRDIsWaitedForWithinTheBudget(t *testing.T) {
 				plane.RemoveCRD(t, crd)
 			}
 
-			// For 30 s after a watch's 404, other backends are tried. The random part varies
-			// the time from the CRD's creation to the next poll.
-			time.Sleep(35*time.Second + rand.N(10*time.Second))
+			time.Sleep(35 * time.Second) // For 30 s after a watch's 404, other backends are tried.
 			from := time.Now()
 			time.Sleep(time.Minute)
 			idle := proxy.Matching(from, func(faults.Request) bool { return true })
@@ -80,6 +83,9 @@ func TestALateCRDIsWaitedForWithinTheBudget(t *testing.T) {
 				testkit.Equal(t, r.Connection, idle[0].Connection, "the connection of "+r.Path)
 			}
 
+			counted()
+			counting.Wait()
+			time.Sleep(rand.N(10 * time.Second)) // Vary the time until the next poll.
 			created := time.Now()
 			plane.InstallCRD(t, crd)
 			first := proxy.AwaitRequests(1, created, func(r faults.Request) bool { return rig.IsServedWatch(r) && r.Resource.Group == crd.Group })[0]

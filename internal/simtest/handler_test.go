@@ -242,7 +242,7 @@ func TestAStuckHandlerFailsLivez(t *testing.T) {
 }
 
 func TestTheServerNeedNotDropTheWatchOfASlowHandler(t *testing.T) {
-	simulate(t, func(t tb, c *cluster) {
+	simulate(t, func(_ tb, c *cluster) {
 		c.config = c.Config() // no buffers on the way, so that the server notices
 		f := start(c, podOptions{}, func(context.Context, podEvent) error {
 			time.Sleep(2 * time.Second)

@@ -45,9 +45,9 @@ func startSlow[T any](c *cluster, opts steadywatch.Options[T], each time.Duratio
 }
 
 // shortLived creates and deletes n objects, one after another, in the course of d.
-func (c *cluster) shortLived(namespace string, n int, d time.Duration) {
+func (c *cluster) shortLived(n int, d time.Duration) {
 	for range n {
-		key := fmt.Sprint(namespace, "/job-", c.shuffles.Add(1))
+		key := fmt.Sprint("shop/job-", c.shuffles.Add(1))
 		c.put(key)
 		c.Delete(simapi.Pods, key)
 		pass(d / time.Duration(n))
@@ -85,15 +85,15 @@ func TestABurstCostsNoHistory(t *testing.T) {
 	burst := func(t tb, c *cluster, f *run) {
 		f.awaitSync(time.Second)
 		pass(time.Minute) // The stream is quiet now, and has short watches.
-		c.shortLived("shop", 150, 30*time.Second)
+		c.shortLived(150, 30*time.Second)
 		for _, fault := range []faults.Fault{faults.Reset(), faults.Cut(20), faults.CleanClose(), faults.Garbage(), faults.DeadConnection()} {
 			c.inject(fault, faults.Watches(), faults.Once())
-			c.shortLived("shop", 20, 20*time.Second)
+			c.shortLived(20, 20*time.Second)
 			pass(10 * time.Second)
 			c.expireHistory()
 		}
 		for range 20 {
-			c.shortLived("shop", 1, 31*time.Second)
+			c.shortLived(1, 31*time.Second)
 			c.expireHistory()
 		}
 		testkit.Equal(t, f.status().Lag > 5*time.Minute, true, "the handler is minutes late")
@@ -116,7 +116,7 @@ func TestAStreamReadsAheadWhileAnotherHasTheHandler(t *testing.T) {
 		f.awaitSync(time.Second)
 		c.put("bank/first")
 		for range 20 {
-			c.shortLived("shop", 2, 61*time.Second)
+			c.shortLived(2, 61*time.Second)
 			c.expireHistory()
 		}
 		for _, s := range f.watcher.Status() {
@@ -135,7 +135,7 @@ func TestAListIsReadAtTheServersSpeed(t *testing.T) {
 		pass(2 * time.Second)
 		f.before = len(c.Written(f.resource, f.selection))
 		for range 9 {
-			c.shortLived("shop", 10, time.Minute)
+			c.shortLived(10, time.Minute)
 			c.expireHistory() // also the continue tokens
 			if s := f.status(); s.Synced || s.Lag != 0 || len(f.Warnings()) > 0 {
 				t.Fatalf("status = %+v with warnings %q, want it only not synced", s, f.Warnings())
@@ -177,7 +177,7 @@ func TestTheWatchBeginsWhileAListsDeletionsAreHandled(t *testing.T) {
 			}
 		})
 		pass(10 * time.Second)
-		c.shortLived("shop", 1, time.Second)
+		c.shortLived(1, time.Second)
 		c.expireHistory()
 		pass(5 * time.Minute)
 		testkit.Equal(t, f.news()[20:], []string{"ADDED shop/job-1", "DELETED shop/job-1", "ADDED shop/newest"}, "events after the deletions")
@@ -213,7 +213,7 @@ func TestAFullLimitLeavesRoomForAnotherStream(t *testing.T) {
 			c.put("bank/large")
 		}
 		for range 15 {
-			c.shortLived("shop", 2, 61*time.Second)
+			c.shortLived(2, 61*time.Second)
 			c.expireHistory()
 		}
 		testkit.Equal(t, len(large.Log.Lines(logNoRoom)), 1, "warnings of the full limit")
@@ -309,7 +309,7 @@ func TestAGapIsAWarningEvenIfNothingDiffers(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
 		f := follow(c, podOptions{})
 		pass(time.Minute)
-		c.gap(func() { c.shortLived("shop", 1, time.Millisecond) })
+		c.gap(func() { c.shortLived(1, time.Millisecond) })
 		pass(time.Minute)
 		f.expect()
 		testkit.Equal(t, f.stats().Gaps, 1, "gaps")
@@ -341,7 +341,7 @@ func TestAHealerReadsAheadOfASlowClient(t *testing.T) {
 		holds(t, err)
 		defer w.Stop()
 		for range 10 {
-			c.shortLived("shop", 5, 41*time.Second)
+			c.shortLived(5, 41*time.Second)
 			c.expireHistory()
 		}
 		if all := h.healer.Status(); len(all) != 1 || all[0].Live || all[0].Lag < 6*time.Minute {
@@ -366,7 +366,7 @@ func TestAGapWhileTheHandlerIsSlowCostsNoLaterHistory(t *testing.T) {
 		pass(time.Minute)
 		c.gap(func() { c.put("shop/missed") })
 		pass(time.Minute)
-		c.shortLived("shop", 1, time.Minute)
+		c.shortLived(1, time.Minute)
 		c.expireHistory()
 		delay.Store(0)
 		pass(time.Minute)

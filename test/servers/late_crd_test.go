@@ -88,6 +88,7 @@ func TestALateCRDIsWaitedForWithinTheBudget(t *testing.T) {
 			time.Sleep(rand.N(10 * time.Second)) // Vary the time until the next poll.
 			created := time.Now()
 			plane.InstallCRD(t, crd)
+			served := time.Now()
 			first := proxy.AwaitRequests(1, created, func(r faults.Request) bool { return rig.IsServedWatch(r) && r.Resource.Group == crd.Group })[0]
 			rig.Await(t, func() error {
 				for _, s := range f.Status()[:max(c.streams, 1)] {
@@ -97,8 +98,8 @@ func TestALateCRDIsWaitedForWithinTheBudget(t *testing.T) {
 				}
 				return nil
 			})
-			t.Logf("%d requests a minute; the first watch %.1f s after the CRD, and all live after %.1f s",
-				len(idle), first.Start.Sub(created).Seconds(), time.Since(created).Seconds())
+			t.Logf("%d requests a minute; served %.1f s after the CRD, watched after %.1f s, and all live after %.1f s",
+				len(idle), served.Sub(created).Seconds(), first.Start.Sub(created).Seconds(), time.Since(created).Seconds())
 
 			asked := proxy.Matching(time.Time{}, func(r faults.Request) bool { return r.Resource.GroupResource() == definitions })
 			if !c.mayWatchCRDs {

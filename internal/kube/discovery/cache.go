@@ -155,8 +155,8 @@ func (d *Cache) read(ctx context.Context, full bool) (groups int, _ error) {
 	return len(due), nil
 }
 
-// due returns the group versions that a round must read. If the round is not full, these
-// are the new and the changed ones, or else one that may get a resource that is waited for.
+// due returns the group versions that a round must read. If the round is not full, it reads only
+// those that may get a resource that is waited for: the new and the changed ones, or else one in turn.
 func (d *Cache) due(x index, full bool) (due []schema.GroupVersion) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -168,9 +168,12 @@ func (d *Cache) due(x index, full bool) (due []schema.GroupVersion) {
 		switch last := d.fetched[gv]; {
 		case inIndex:
 		case builtinGroup(gv.Group) && !last.at.IsZero() && (!full || time.Since(last.at) < time.Minute):
-		case full, changed, last.tried.IsZero():
+		case full, changed:
 			due = append(due, gv)
-		case last.done == nil && d.waiting.mayBeIn(gv.Group):
+		case last.done != nil, !d.waiting.mayBeIn(gv.Group):
+		case last.tried.IsZero():
+			due = append(due, gv)
+		default:
 			candidates = append(candidates, gv)
 		}
 	}

@@ -86,7 +86,14 @@ func (f *Follower[T]) Start(ctx context.Context, sampleEvery time.Duration, hand
 			at, streams := time.Now(), f.Status()
 			r.streams.Store(max(r.streams.Load(), int64(len(streams))))
 			r.samples.Add(Sample(at, streams))
-			r.liveSamples.Add(Sample(at, slices.DeleteFunc(streams, func(s steadywatch.Status) bool { return !s.Live })))
+			if live := slices.DeleteFunc(streams, func(s steadywatch.Status) bool { return !s.Live }); len(live) > 0 {
+				// Each stream has its own bound. So take the largest, and the one that ends first.
+				first := slices.MinFunc(live, func(a, b steadywatch.Status) int {
+					return a.LastProof.Add(a.MaxSilence).Compare(b.LastProof.Add(b.MaxSilence))
+				})
+				r.liveSamples.Add(Sample(at, live))
+				r.liveSamples.Add(Sample(at, []steadywatch.Status{first}))
+			}
 		}
 	})
 }

@@ -61,7 +61,7 @@ func (s *Server) reach(ctx context.Context, c *collection, revision int64) error
 	for {
 		s.lock()
 		cache := s.cache(c)
-		if cache.version < revision && !s.stuck(c) && !s.behavior.OldServer {
+		if cache.version < revision && !s.stuck(c) && !s.behavior.OldServer && !s.behavior.NoProgress {
 			cache.version = max(cache.version, s.revision)
 		}
 		current, changed := cache.version, s.changed

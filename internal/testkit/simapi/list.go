@@ -73,7 +73,9 @@ func (s *Server) remaining(ctx context.Context, q query) ([]*object, int64, erro
 		return nil, 0, err
 	}
 	consistent := exact == 0 && q.Query.Get("resourceVersion") == ""
-	fromStorage := !q.resource.cached() || (exact > 0 && q.selectsOneKey()) || (q.behavior.OldServer && (exact > 0 || consistent))
+	// https://github.com/kubernetes/apiserver/blob/v0.30.0/pkg/storage/cacher/cacher.go#L726
+	old := q.behavior.OldServer && (exact > 0 || consistent || q.pageSize() > 0 && !q.behavior.OldEtcd)
+	fromStorage := old || !q.resource.cached() || (exact > 0 && q.selectsOneKey())
 	if !fromStorage {
 		if err := s.reach(ctx, q.collection, max(exact, s.required(q))); err != nil {
 			if !consistent {

@@ -32,6 +32,14 @@ type Behavior struct {
 	// list reads storage, and only a write to a resource moves its watch cache.
 	OldServer bool
 
+	// OldEtcd is [Behavior.OldServer] for a later release, whose etcd cannot report its
+	// progress. There, a list with a limit that names a version waits for the cache.
+	OldEtcd bool
+
+	// NoProgress drops the requests for etcd's progress. The cache of a quiet resource
+	// is then old, and a consistent list waits for it in vain. Watches work.
+	NoProgress bool
+
 	// LeaseRenewals moves the revision every 10 s, as the server's own Lease does.
 	LeaseRenewals bool
 
@@ -92,6 +100,7 @@ func (s *Server) Set(edit func(*Behavior)) {
 	defer s.mu.Unlock()
 	s.updateCaches() // before one of them gets stuck
 	edit(&s.behavior)
+	s.behavior.OldServer = s.behavior.OldServer || s.behavior.OldEtcd
 	s.wake()
 }
 

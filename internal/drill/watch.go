@@ -51,8 +51,11 @@ func isListOrWatch(r faults.Request) bool {
 }
 
 // asksForState reports whether r is a list of either kind. One that stops at its
-// first object only asks how far the server has come.
+// first object only asks how far the server has come, and so does the engine's own version read.
 func asksForState(r faults.Request) bool {
+	if r.Verb == faults.VerbList && strings.Contains(r.Query.Get("fieldSelector"), "metadata.name=steadywatch-probe") {
+		return false
+	}
 	return r.IsStreamingList() || r.Verb == faults.VerbList && (r.Query.Get("limit") != "1" || r.IsContinuePage())
 }
 

@@ -56,7 +56,7 @@ func TestTheWatchResumesFromTheListsVersion(t *testing.T) {
 		pass(2 * maxSilence)
 		testkit.Equal(t, f.status().ResourceVersion, version, "position")
 		for _, r := range c.Requests() {
-			if from := r.Query.Get("resourceVersion"); from == "0" || (r.Verb == simapi.Watch && !r.Lists() && from != version) {
+			if from := r.Query.Get("resourceVersion"); from == "0" && !r.IsVersionRead() || (r.Verb == simapi.Watch && !r.Lists() && from != version) {
 				t.Errorf("%s from version %q", r.Verb, from)
 			}
 		}

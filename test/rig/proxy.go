@@ -105,9 +105,9 @@ func (p *Proxy) Gap(expiry faults.Fault, meanwhile func()) {
 }
 
 // IsList reports whether r reads all objects, in pages or as a stream. A list of
-// one item only asks for the server's version.
+// one item, or of an absent name, only asks for the server's version.
 func IsList(r faults.Request) bool {
-	return r.IsStreamingList() || r.Verb == faults.VerbList && r.Query.Get("limit") != "1"
+	return r.IsStreamingList() || r.Verb == faults.VerbList && r.Query.Get("limit") != "1" && !strings.Contains(r.Query.Get("fieldSelector"), "steadywatch-probe")
 }
 
 // IsServedWatch reports whether r is a watch that got a 200.

@@ -73,7 +73,7 @@ func (p *prover) leftBehind(position ledger.Version) bool {
 // chooseProof also tells the monitor whether the stream is quiet.
 func (s *Stream) chooseProof(quiet bool) proof {
 	p := &s.prover
-	uncached := !p.fixed && (p.events || p.leftBehind(s.report.snapshot().ResourceVersion)) && !s.member.Cached()
+	uncached := !p.fixed && (p.events || p.leftBehind(s.report.snapshot().ResourceVersion) && s.member.CacheTested()) && !s.member.Cached()
 	switch {
 	case s.member.Quiet(quiet, !uncached && s.config.MaxSilence < bookmarkSilence):
 		return byShortWatches
@@ -154,11 +154,12 @@ func (s *Stream) renewIfSilent(ctx context.Context, p watchPlan) {
 				return
 			}
 		case silent < renewAfter:
-			if proof == byBookmarks && silent >= 2*decisionTime && !s.prover.bookmarked.Load() {
+			if proof == byBookmarks && !s.prover.bookmarked.Load() {
 				s.member.AwaitsBookmark(began)
 			}
-			// The proof may change, with the stream's events and the number of quiet streams.
-			_ = backoff.Sleep(ctx, min(renewAfter-silent, max(p.quiet, briefWatch), decisionTime))
+			// The proof may change, with the stream's events and the number of quiet streams. The first
+			// wait is shorter, since the monitor can act only once the watch is open.
+			_ = backoff.Sleep(ctx, min(renewAfter-silent, max(p.quiet, briefWatch), decisionTime, time.Since(began)+decisionTime/2))
 		case proof == byShortWatches || s.waitToDecide(ctx, p):
 			s.watchdog.interruptWhenIdle()
 			return

@@ -40,33 +40,100 @@ const (
 	stuckFor = 10 * time.Second
 )
 
+// testsCache reports whether a check of t should find out the kind of its cache. That can wait while
+// other reads are due, unless an earlier read has failed to start the bookmarks.
+func (m *Monitor) testsCache(t *target, now time.Time) bool {
+	if t.resource.cache != untested {
+		return false
+	}
+	for _, other := range m.targets {
+		if other != t && len(other.members) > 0 && other.due.Before(now.Add(m.readTime(1))) {
+			return !t.checked.IsZero() && !t.resource.bookmarks
+		}
+	}
+	return true
+}
+
+// testCache learns the kind of the cache, from a version read that did not have to wait.
+func (c *check) testCache(ctx context.Context, version uint64) error {
+	selection, _ := c.form.selection(c.selection)
+	limit := 1
+	if c.form.oneKey() {
+		if c.cacheVersion(ctx) >= version {
+			c.cache = keepsUp
+			return nil
+		}
+		// That may have been another backend, so the next request decides. Before 1.31 it would
+		// go to etcd if it had a limit.
+		// https://github.com/kubernetes/apiserver/blob/v0.30.0/pkg/storage/cacher/cacher.go#L737
+		limit = 0
+	}
+	_, err := c.readHere(ctx, selection.ListNotOlderThan(limit, strconv.FormatUint(version, 10)))
+	if refusesForm(err) {
+		err = nil // It refuses this test, and so will never fail it.
+	}
+	if c.cache.learn(err); c.cache == untested {
+		return err
+	}
+	return nil
+}
+
+// cacheVersion returns the version of the watch cache, or zero if the server does not give it.
+func (c *check) cacheVersion(ctx context.Context) uint64 {
+	selection, _ := c.form.selection(c.selection)
+	version, _ := c.readHere(ctx, selection.ListNotOlderThan(1, "0"))
+	return version
+}
+
 // checkCache finds out whether the watch cache has reached the version that was just read.
 func (c *check) checkCache(ctx context.Context, version uint64) (finding, error) {
-	slow := time.Since(c.began) >= cacheWait
-	if !slow && c.cache != untested {
+	if time.Since(c.began) < cacheWait {
+		if c.quick = true; c.testsCache {
+			return healthy, c.testCache(ctx, version)
+		}
 		return healthy, nil
 	}
 	selection, _ := c.form.selection(c.selection)
 	r := selection.ListNotOlderThan(1, strconv.FormatUint(version, 10))
 	_, err := c.readHere(ctx, r)
-	if c.cache.learn(err); c.cache == untested && refusesForm(err) {
-		c.cache = keepsUp // It refuses this test, and so will never fail it.
-	}
-	if api.CauseOf(err) == api.Behind && c.cache == keepsUp {
-		if err := backoff.Sleep(ctx, stuckFor); err != nil {
+	if api.CauseOf(err) == api.Behind {
+		if !c.quick {
+			c.cache.learn(err)
+		}
+		if c.cache == lagging {
+			return cacheMayLag, nil
+		}
+		if err := backoff.Sleep(ctx, stuckFor-cacheWait); err != nil {
 			return healthy, err
+		}
+		if !c.readsWaitForCache(ctx, version) {
+			return cacheMayLag, nil
 		}
 		_, err = c.readHere(ctx, r)
 	}
-	switch behind := api.CauseOf(err) == api.Behind; {
-	case behind && c.cache == keepsUp:
+	switch {
+	case api.CauseOf(err) == api.Behind:
 		return cacheStuck, nil
-	case behind && slow:
-		return cacheMayLag, nil
-	case behind, refusesForm(err):
+	case refusesForm(err):
 		return healthy, nil
 	}
 	return healthy, err
+}
+
+// readsWaitForCache reports whether a version read takes much longer than a read of etcd. If it does
+// not, the server is only slow. One that cannot move its cache passes the test too, just after a write.
+func (c *check) readsWaitForCache(ctx context.Context, version uint64) bool {
+	selection, _ := c.form.selection(c.selection)
+	timed := func(r api.Request) time.Duration {
+		began := time.Now()
+		_, _ = c.readHere(ctx, r) // The time counts, whatever the answer.
+		return time.Since(began)
+	}
+	took := timed(selection.List(1, ""))
+	if took >= cacheWait && c.form.oneKey() {
+		took -= timed(selection.ListAt(1, strconv.FormatUint(version, 10)))
+	}
+	return took >= cacheWait/2
 }
 
 // confirmStuck follows a version read that was refused because the watch cache is behind. From
@@ -105,6 +172,17 @@ func (c *check) checkEtcd(ctx context.Context, version uint64) (finding, error) 
 			return healthy, err
 		}
 	}
+}
+
+// checkOldCache is [check.checkEtcd] for a server whose version reads go to etcd, as before 1.31.
+// There, the cache must be asked for its own version.
+func (c *check) checkOldCache(ctx context.Context, version uint64, otherwise finding) (uint64, finding, error) {
+	if cached := c.cacheVersion(ctx); cached > version {
+		if result, _ := c.checkEtcd(ctx, cached); result == etcdRestored {
+			return cached, etcdRestored, nil
+		}
+	}
+	return version, otherwise, nil
 }
 
 func restoreError(version uint64) *api.Error {

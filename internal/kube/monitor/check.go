@@ -19,13 +19,15 @@ type check struct {
 	began   time.Time
 	members []snapshot
 
-	reader    Stream // whose selection is read
-	selection api.Selection
-	form      form
-	cache     cacheKind
-	etcd      bool          // is to be read
-	limit     time.Duration // of each request
-	requests  int
+	reader     Stream // whose selection is read
+	selection  api.Selection
+	form       form
+	cache      cacheKind
+	testsCache bool
+	quick      bool          // see [resource.quick]
+	etcd       bool          // is to be read
+	limit      time.Duration // of each request
+	requests   int
 }
 
 // snapshot is a member as it was before the read, which must not be older than that.
@@ -42,7 +44,7 @@ const (
 	onceBehind           // a lagging replica, or a restore that new writes have just hidden
 	wentBack             // every read was behind a position
 	cacheMayLag          // the watch cache is behind etcd, as it has been before
-	cacheStuck           // the same, but it used to keep up
+	cacheStuck           // the same, and version reads wait for it
 	etcdRestored         // the watch cache is ahead of etcd
 	cutOff               // this API server cannot read, and another can
 )
@@ -53,7 +55,7 @@ func (m *Monitor) begin(t *target) *check {
 	if now.After(r.formExpires) {
 		r.form = oneName
 	}
-	c := &check{monitor: m, target: t, began: now, form: r.form, cache: r.cache, etcd: t.etcdDue || m.etcdTurn(t, now)}
+	c := &check{monitor: m, target: t, began: now, form: r.form, cache: r.cache, quick: r.quick, testsCache: m.testsCache(t, now), etcd: t.etcdDue || m.etcdTurn(t, now)}
 	for member := range t.members {
 		c.members = append(c.members, snapshot{member, member.stream.Progress()})
 		c.etcd = c.etcd || member.news.Cache != nil && r.restored == nil
@@ -103,13 +105,20 @@ func (c *check) find(ctx context.Context) (version uint64, _ finding, err error)
 		return 0, healthy, err
 	}
 	if version < c.members[0].Position {
-		return c.confirmRollback(ctx)
+		version, result, err := c.confirmRollback(ctx)
+		if result == wentBack && c.form.oneKey() {
+			return c.checkOldCache(ctx, version, wentBack)
+		}
+		return version, result, err
 	}
 	if c.form == streaming {
 		return version, healthy, nil
 	}
 	result, err := c.checkCache(ctx, version)
 	if result == healthy && err == nil && c.etcd && c.form.oneKey() {
+		if c.cache == lagging {
+			return c.checkOldCache(ctx, version, healthy)
+		}
 		result, err = c.checkEtcd(ctx, version)
 	}
 	return version, result, err
@@ -187,7 +196,7 @@ func (c *check) report(version uint64, result finding) {
 	if r.form != c.form {
 		r.form, r.formExpires = c.form, c.began.Add(time.Hour)
 	}
-	r.cache = max(r.cache, c.cache)
+	r.cache, r.quick = max(r.cache, c.cache), r.quick || c.quick
 	switch result {
 	case wentBack:
 		m.wentBack = time.Now()
@@ -207,7 +216,7 @@ func (c *check) report(version uint64, result finding) {
 		}
 		switch {
 		case result == wentBack && version < s.Position:
-			s.news.Rollback = &Rollback{version, s.Progress}
+			s.news.Rollback, s.news.Cache = &Rollback{version, s.Progress}, r.restored
 			s.wake()
 		case result == wentBack, result == onceBehind, result == cacheMayLag && s.quiet:
 			s.news.Audit = true

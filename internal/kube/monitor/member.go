@@ -131,6 +131,9 @@ func (s *Member) Listing() {
 // Failed says that a request has failed. A stream that the server refuses is not quiet.
 func (s *Member) Failed(refused bool) {
 	defer s.lock()()
+	if s.target != nil {
+		s.target.restored = false // A check that is running may have begun before a restart.
+	}
 	s.detach()
 	s.resource.restored = nil
 	s.set(s.quiet && !refused, false)
@@ -191,12 +194,19 @@ func (s *Member) Asked() bool {
 	return !s.asked.IsZero()
 }
 
-// AwaitsBookmark asks for a version read, unless there has been one since the watch began.
+// leasePeriod is how often even an idle server writes to etcd. A version read starts the bookmarks
+// of a watch only if there has been a write since the watch began.
+const leasePeriod = 10 * time.Second
+
+// AwaitsBookmark has a version read made in time for the first bookmark of a watch.
 func (s *Member) AwaitsBookmark(began time.Time) {
 	defer s.lock()()
-	if t := s.target; t != nil && t.checked.Before(began) && t.failures == 0 {
-		t.due = time.Now()
-		s.monitor.schedule()
+	if t := s.target; t != nil && t.checked.Before(began.Add(leasePeriod)) && t.failures == 0 {
+		// All other targets may want their reads at the same time.
+		if due := began.Add(max(leastPeriod-s.monitor.readTime(len(s.monitor.targets)-1), leasePeriod)); due.Before(t.due) {
+			t.due = due
+			s.monitor.schedule()
+		}
 	}
 }
 
@@ -216,6 +226,12 @@ func (s *Member) Streamed(err error) {
 func (s *Member) CacheFollowsReads() bool {
 	defer s.lock()()
 	return s.resource.cache == keepsUp
+}
+
+// CacheTested reports whether no version read is still to show if the resource has a watch cache.
+func (s *Member) CacheTested() bool {
+	defer s.lock()()
+	return s.resource.cache != untested || s.resource.form == streaming
 }
 
 // Cached reports whether the resource is known to have a watch cache.

@@ -64,6 +64,7 @@ type resource struct {
 	form        form      // the cheapest version read that works
 	formExpires time.Time // when cheaper ones are tried again
 	cache       cacheKind
+	quick       bool // a version read has been answered without waiting for the cache
 	bookmarks   bool // one has come
 	etcdChecked time.Time
 

@@ -85,6 +85,11 @@ func (m *Monitor) divideBudget() {
 	budget.Reserve(api.BudgetRequests - left + min(needed, most))
 }
 
+// readTime is how long the budget needs for so many version reads.
+func (m *Monitor) readTime(reads int) time.Duration {
+	return time.Duration(float64(reads) / float64(m.limiter.Limit()) * float64(time.Second))
+}
+
 // next returns when t should be checked, and how many reads the limiter must have then.
 func (t *target) next() (at time.Time, reads float64) {
 	if t.asked && len(t.members) > 0 {
@@ -129,9 +134,9 @@ func (m *Monitor) earliest(now time.Time) (first *target) {
 }
 
 // etcdTurn reports whether a check of t should read etcd too. The resources take turns,
-// since most of them share one etcd.
+// since most of them share one etcd. Where reads are scarce, etcd gets one in nine.
 func (m *Monitor) etcdTurn(t *target, now time.Time) bool {
-	if now.Sub(m.etcdChecked) < m.period()*2/3 {
+	if now.Sub(m.etcdChecked) < max(m.period()*2/3, m.readTime(min(len(m.targets), 8))) {
 		return false
 	}
 	for _, other := range m.targets {

@@ -1,0 +1,182 @@
+package simtest_test
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/internal/testkit"
+	"github.com/steadywatch/steadywatch/internal/testkit/check"
+	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
+)
+
+// atEachMoment runs a test several times, so that its fault meets the streams at
+// different points of their watches, bookmarks and version reads.
+func atEachMoment(r *run, test func()) {
+	for _, wait := range []time.Duration{time.Second, 3*time.Minute + 19*time.Second, 4*time.Minute + 41*time.Second} {
+		pass(wait)
+		test()
+		within(r.c.t, check.LongestWatch+recovery, "all streams are live again", r.live)
+	}
+}
+
+// reports waits until so many streams are not live, each with a cause.
+func (r *run) reports(streams int, limit time.Duration) {
+	r.c.t.Helper()
+	from := time.Now()
+	for len(r.notLive()) < streams && time.Since(from) < limit {
+		pass(time.Second)
+	}
+	failing := r.notLive()
+	if len(failing) != streams {
+		r.c.t.Fatalf("%d streams are not live after %v, want %d", len(failing), time.Since(from), streams)
+	}
+	for _, s := range failing {
+		if s.Err == nil {
+			r.c.t.Fatalf("%s is not live, and gives no cause", s.Name)
+		}
+	}
+}
+
+func TestStatusGivesTheBoundOfEachStream(t *testing.T) {
+	for _, setting := range []time.Duration{0, 30 * time.Second, 90 * time.Second, 5 * time.Minute} {
+		t.Run(fmt.Sprint("MaxSilence ", setting), func(t *testing.T) {
+			eachSize(t, []size{{1, 1}, {5, 2}, {1, 11}, {11, 3}}, func(t tb, c *cluster, s size) {
+				opts := s.install(c)
+				opts.MaxSilence = setting
+				r := followMany(c, opts)
+				r.staysLive(3 * time.Minute)
+				for _, status := range r.watcher.Status() {
+					testkit.Equal(t, status.MaxSilence, check.Promised(setting, s.streams()), status.Name)
+				}
+			})
+		})
+	}
+}
+
+func TestADeadConnectionIsFoundIn10Seconds(t *testing.T) {
+	eachSize(t, []size{{1, 1}, {1, 11}, {2, 100}}, func(t tb, c *cluster, s size) {
+		r := followMany(c, s.install(c))
+		atEachMoment(r, func() {
+			c.inject(faults.DeadConnection())
+			again := c.proxy.Inject(faults.NoHeaders()) // so that no stream recovers unseen
+			r.reports(s.streams(), 10*time.Second)
+			again.Lift()
+		})
+	})
+}
+
+// A gateway answers the pings, so only a request shows that the server is frozen.
+func TestAFrozenServerIsFoundIn30Seconds(t *testing.T) {
+	for name, old := range map[string]bool{"with bookmarks": false, "without": true} {
+		t.Run(name, func(t *testing.T) {
+			eachSize(t, []size{{1, 1}, {10, 1}, {1, 11}, {20, 2}, {1, 200}}, func(_ tb, c *cluster, s size) {
+				c.Set(func(b *simapi.Behavior) { b.OldServer = old })
+				r := followMany(c, s.install(c))
+				if old && s.streams() > 10 {
+					r.Promise = check.LongestWatch
+				}
+				atEachMoment(r, func() {
+					requests, watches := c.proxy.Inject(faults.NoHeaders()), c.inject(faults.Stall())
+					r.reports(s.streams(), 30*time.Second)
+					requests.Lift()
+					watches.Lift()
+				})
+			})
+		})
+	}
+}
+
+// The other connections still bring proof, so it is not the whole cluster that is silent.
+func TestOneFrozenServerOfSeveralIsFoundIn30Seconds(t *testing.T) {
+	eachSize(t, []size{{1, 200}}, func(t tb, c *cluster, s size) {
+		r := followMany(c, s.install(c))
+		pass(3 * time.Minute)
+		requests := c.proxy.Requests()
+		watch := requests[slices.IndexFunc(requests, func(r faults.Request) bool { return r.Verb == faults.VerbWatch && r.End.IsZero() })]
+		c.inject(faults.FrozenBackend(), faults.Matching(func(r faults.Request) bool { return r.Connection == watch.Connection }))
+		c.Put(nthResource(0), watch.Namespace+"/new")
+		within(t, 30*time.Second, "the stream is not live, or has the change", func() bool { return !r.live() || check.NetDifference(r.history()) == nil })
+		r.settles(recovery, check.Lossless)
+	})
+}
+
+func TestOneStalledStreamIsFoundWithinItsBound(t *testing.T) {
+	for _, setting := range []time.Duration{0, 30 * time.Second, 90 * time.Second, 5 * time.Minute} {
+		t.Run(fmt.Sprint("MaxSilence ", setting), func(t *testing.T) {
+			eachSize(t, []size{{1, 1}, {1, 10}, {1, 11}, {1, 100}}, func(_ tb, c *cluster, s size) {
+				opts := s.install(c)
+				opts.MaxSilence = setting
+				r := followMany(c, opts)
+				atEachMoment(r, func() {
+					stall := c.inject(faults.Stall(), faults.Watches(), faults.Namespace(nthNamespace(0)))
+					c.Put(nthResource(0), nthNamespace(0)+"/changed")
+					r.reports(1, check.Promised(setting, s.streams()))
+					stall.Lift()
+				})
+				r.settles(recovery, check.Converged)
+			})
+		})
+	}
+}
+
+func TestAStalledWatchIsReplacedWithinItsBound(t *testing.T) {
+	eachSize(t, []size{{1, 1}, {1, 10}, {1, 11}, {1, 200}}, func(t tb, c *cluster, s size) {
+		r := followMany(c, s.install(c))
+		atEachMoment(r, func() {
+			c.inject(faults.Stall(), faults.Watches(), faults.Namespace(nthNamespace(0)), faults.Once())
+			c.Put(nthResource(0), nthNamespace(0)+"/changed")
+			within(t, check.Promised(0, s.streams())+2*time.Second, "the change arrives", func() bool { return check.NetDifference(r.history()) == nil })
+		})
+		r.settles(recovery, check.Lossless)
+	})
+}
+
+// Version reads still get answers. Past the budget the bounds grow, and the requests do not.
+func TestAllStreamsStalledAreFoundWithinTheBoundsThatTheyGive(t *testing.T) {
+	eachSize(t, []size{{1, 10}, {1, 11}, {1, 200}}, func(t tb, c *cluster, s size) {
+		r := followMany(c, s.install(c))
+		pass(3 * time.Minute)
+		if s.streams() > 10 {
+			r.Promise = check.LongestWatch
+		}
+		from := time.Now()
+		stall := c.inject(faults.Stall(), faults.Watches())
+		r.reports(s.streams(), max(r.Promise, maxSilence))
+		for _, status := range r.watcher.Status() {
+			testkit.Equal(t, status.LastProof.After(from), false, "a proof during the stall of", status.Name)
+		}
+		stall.Lift()
+		c.Put(nthResource(0), nthNamespace(0)+"/changed")
+		r.settles(recovery, check.Converged)
+	})
+}
+
+func TestAStalledStreamWithoutBookmarksIsFoundWhenItsWatchShouldEnd(t *testing.T) {
+	eachSize(t, []size{{1, 50}}, func(t tb, c *cluster, s size) {
+		c.Set(func(b *simapi.Behavior) { b.OldServer = true })
+		r := followMany(c, s.install(c))
+		r.Promise = check.LongestWatch
+		r.staysLive(5 * time.Minute)
+		c.inject(faults.Stall(), faults.Watches(), faults.Namespace(nthNamespace(0)))
+		i := slices.IndexFunc(r.watcher.Status(), func(s steadywatch.Status) bool { return s.Namespace == nthNamespace(0) })
+		r.reports(1, r.watcher.Status()[i].MaxSilence)
+	})
+}
+
+// Such a server sends no bookmarks for a quiet resource, as for Events. But it has a watch cache.
+func TestFewStreamsOfAnOldServerKeepTheShortBound(t *testing.T) {
+	eachSize(t, []size{{1, 1}, {3, 3}}, func(_ tb, c *cluster, s size) {
+		c.Set(func(b *simapi.Behavior) { b.OldServer = true })
+		r := followMany(c, s.install(c))
+		for range 20 {
+			c.putElsewhere(50)
+			r.staysLive(30 * time.Second)
+		}
+		c.inject(faults.Stall(), faults.Watches(), faults.Resource(nthResource(0).Plural), faults.Namespace(nthNamespace(0)))
+		r.reports(1, maxSilence)
+	})
+}

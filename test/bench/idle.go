@@ -17,6 +17,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
@@ -119,11 +120,15 @@ func (g *idleGroup) run(ctx context.Context) error {
 	}
 	config.QPS = -1
 	config.Dial = new(net.Dialer).DialContext // Without it, all of client-go's clients share their connections.
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return counted{next, &g.requests} })
+	admin := kubernetes.NewForConfigOrDie(config).CoreV1().Namespaces()
 	var namespaces []string
 	for i := range g.streams {
 		namespaces = append(namespaces, fmt.Sprint("idle-", i))
+		if _, err := admin.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespaces[i]}}, metav1.CreateOptions{}); err != nil {
+			return err
+		}
 	}
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return counted{next, &g.requests} })
 	return g.follow(ctx, config, namespaces, func() { g.synced.Add(1) })
 }
 

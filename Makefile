@@ -126,7 +126,7 @@ clients:
 drills:
 	go -C test test -count=1 -v -timeout 30m -run TestRealClients ./drills -all $(DRILLS)
 
-# About twenty minutes, on an idle Linux machine.
+# About half an hour, on an idle Linux machine. BENCH='-only ^idle' measures only the idle server.
 bench:
 	go -C test run ./bench -chart ../docs/performance.svg $(BENCH)
 

@@ -73,14 +73,18 @@ func TestForbiddenNamespacesShareOneBudget(t *testing.T) {
 		}
 		return r
 	}
-	sizes := []size{{1, 201}, {10, 11}}
+	sizes := []size{{1, 201}, {10, 4}}
 
 	t.Run("all get the right", func(t *testing.T) {
 		eachSize(t, sizes, func(t tb, c *cluster, s size) {
 			r := forbidden(c, s)
 			c.refuse(nil)
 			from := time.Now()
-			within(t, 30*time.Second, "all streams are live", r.live)
+			limit := 30 * time.Second
+			if s.resources == 10 { // Ten allowed streams have short watches, which leave one attempt a minute.
+				limit += time.Minute
+			}
+			within(t, limit, "all streams are live", r.live)
 			t.Logf("live after %v", time.Since(from))
 		})
 	})

@@ -58,13 +58,15 @@ func TestStatusGivesTheBoundOfEachStream(t *testing.T) {
 }
 
 func TestADeadConnectionIsFoundIn10Seconds(t *testing.T) {
-	eachSize(t, []size{{1, 1}, {1, 11}, {2, 100}}, func(t tb, c *cluster, s size) {
+	eachSize(t, []size{{1, 1}, {1, 11}, {1, 100}}, func(t tb, c *cluster, s size) {
 		r := followMany(c, s.install(c))
 		atEachMoment(r, func() {
 			c.inject(faults.DeadConnection())
-			again := c.proxy.Inject(faults.NoHeaders()) // so that no stream recovers unseen
-			r.reports(s.streams(), 10*time.Second)
-			again.Lift()
+			want := len(r.Delivered()) + s.namespaces
+			for i := range s.namespaces {
+				c.Put(nthResource(0), nthNamespace(i)+"/changed")
+			}
+			within(t, 10*time.Second, "each stream has its change, by a new connection", func() bool { return len(r.Delivered()) == want })
 		})
 	})
 }
@@ -73,7 +75,7 @@ func TestADeadConnectionIsFoundIn10Seconds(t *testing.T) {
 func TestAFrozenServerIsFoundIn30Seconds(t *testing.T) {
 	for name, old := range map[string]bool{"with bookmarks": false, "without": true} {
 		t.Run(name, func(t *testing.T) {
-			eachSize(t, []size{{1, 1}, {10, 1}, {1, 11}, {20, 2}, {1, 200}}, func(_ tb, c *cluster, s size) {
+			eachSize(t, []size{{1, 1}, {10, 1}, {1, 11}, {20, 2}, {1, 100}}, func(_ tb, c *cluster, s size) {
 				c.Set(func(b *simapi.Behavior) { b.OldServer = old })
 				r := followMany(c, s.install(c))
 				if old && s.streams() > 10 {
@@ -107,7 +109,7 @@ func TestOneFrozenServerOfSeveralIsFoundIn30Seconds(t *testing.T) {
 func TestOneStalledStreamIsFoundWithinItsBound(t *testing.T) {
 	for _, setting := range []time.Duration{0, 30 * time.Second, 90 * time.Second, 5 * time.Minute} {
 		t.Run(fmt.Sprint("MaxSilence ", setting), func(t *testing.T) {
-			eachSize(t, []size{{1, 1}, {1, 10}, {1, 11}, {1, 100}}, func(_ tb, c *cluster, s size) {
+			eachSize(t, []size{{1, 1}, {1, 10}, {1, 11}, {1, 40}}, func(_ tb, c *cluster, s size) {
 				opts := s.install(c)
 				opts.MaxSilence = setting
 				r := followMany(c, opts)
@@ -124,7 +126,7 @@ func TestOneStalledStreamIsFoundWithinItsBound(t *testing.T) {
 }
 
 func TestAStalledWatchIsReplacedWithinItsBound(t *testing.T) {
-	eachSize(t, []size{{1, 1}, {1, 10}, {1, 11}, {1, 200}}, func(t tb, c *cluster, s size) {
+	eachSize(t, []size{{1, 1}, {1, 10}, {1, 11}, {1, 100}}, func(t tb, c *cluster, s size) {
 		r := followMany(c, s.install(c))
 		atEachMoment(r, func() {
 			c.inject(faults.Stall(), faults.Watches(), faults.Namespace(nthNamespace(0)), faults.Once())

@@ -55,6 +55,8 @@ func (cw *clientWatch) Failed(f stream.Failure) error {
 		}
 	}
 	switch {
+	case f.State == stream.Listing && verb == "watch" && cw.onlyStreamingRefused(failure):
+		return nil
 	case cw.out.opened && cw.endsOpenWatch(verb, failure):
 		return refusedError{failure}
 	case cw.out.opened:
@@ -84,6 +86,13 @@ func (cw *clientWatch) endsOpenWatch(verb string, failure *api.Error) bool {
 	return failure.Cause == api.Expired && !cw.kept ||
 		failure.Cause == api.Unsupported || // The list worked, but there is no watch.
 		failure.Cause == api.Invalid && failure.Header == nil && !cw.snapshot.checkpoint.HasPendingList() // An ERROR event.
+}
+
+// onlyStreamingRefused reports whether the server accepts a plain watch, although it has refused
+// a streaming list that the client did not ask for.
+func (cw *clientWatch) onlyStreamingRefused(failure *api.Error) bool {
+	final := failure.Cause == api.Unsupported || failure.Cause == api.Forbidden && !cw.out.opened
+	return final && !cw.initialEvents && cw.tryWatch() == nil
 }
 
 // tryWatch opens a watch once, only to see what the server answers.

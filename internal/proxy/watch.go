@@ -26,6 +26,7 @@ type clientWatch struct {
 	out      frames
 
 	unwatchable func(failure *api.Error) *api.Error // [Healer.unwatchable], in the request's context
+	tryWatch    func() error                        // [Healer.tryWatch], the same
 
 	snapshot *snapshot
 	kept     bool // the snapshot has all that the client was given, within the budget
@@ -64,6 +65,7 @@ func (h *Healer) serveWatch(w http.ResponseWriter, r *http.Request, c clientRequ
 	}
 	cw := &clientWatch{clientRequest: c, healer: h, began: time.Now(), out: frames{w: w}, listing: c.version == ""}
 	cw.unwatchable = func(failure *api.Error) *api.Error { return h.unwatchable(ctx, c.selection, failure) }
+	cw.tryWatch = func() error { return h.tryWatch(ctx, c.selection.Probe().Watch("", time.Second)) }
 	if !cw.findSnapshot() {
 		return false
 	}
@@ -239,7 +241,7 @@ func (cw *clientWatch) Advance(_ context.Context, c stream.Checkpoint) error {
 	}
 	initialEnd := cw.listing && cw.initialEvents
 	cw.listing = false
-	if cw.bookmarks && cw.snapshot.typ.Kind != "" {
+	if cw.bookmarks && cw.snapshot.typ.Kind != "" && (initialEnd || !c.Unversioned()) {
 		cw.out.open(nil, wire.JSON)
 		cw.lastBookmark = c.ResourceVersion
 		cw.out.bookmark(cw.snapshot, c.ResourceVersion, initialEnd)

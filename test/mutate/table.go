@@ -29,13 +29,13 @@ var mutations = []mutation{
 	},
 	{
 		"watch-ignores-uid", "internal/engine/stream/watch.go",
-		`known && previous.UID == entry.UID, e.Type == watch.Deleted`,
-		`known, e.Type == watch.Deleted`, simTests, "TestAnAggregatedAPIConvergesWithoutRepeats",
+		`same := known && previous.UID == entry.UID`,
+		`same := known`, simTests, "TestAnAggregatedAPIConvergesWithoutRepeats",
 	},
 	{
 		"position-moves-back", "internal/engine/stream/checkpoint.go",
-		`if version.AtMost(c.ResourceVersion) {`,
-		`if version == c.ResourceVersion {`, simTests, "TestAReplicaThatReplaysThePastStepsNothingBack",
+		`if version.AtMost(c.ResourceVersion) ||`,
+		`if version == c.ResourceVersion ||`, simTests, "TestAReplicaThatReplaysThePastStepsNothingBack",
 	},
 	{
 		"early-close-proves-life", "internal/engine/stream/path.go",
@@ -105,8 +105,8 @@ var mutations = []mutation{
 	// Listing.
 	{
 		"diff-partial-list", "internal/engine/stream/list.go",
-		"case err != nil:\n\t\treturn err",
-		"case err != nil:\n\t\t_ = s.inferDeletions(ctx, s.ledger.Unvisited())\n\t\treturn err", simTests, "TestTruthful",
+		"return err\n\t}\n\tif version, err =",
+		"_ = s.inferDeletions(ctx, s.ledger.Unvisited())\n\t\treturn err\n\t}\n\tif version, err =", simTests, "TestTruthful",
 	},
 	{
 		"empty-page-is-last", "internal/engine/stream/pager.go",

@@ -29,7 +29,7 @@ type namespaceSet struct {
 
 func newNamespaceSet(config stream.Config, selector string) *namespaceSet {
 	config.Labels, config.Fields, config.KeepBodies = selector, "", false
-	config.Media = []api.Media{api.Metadata, api.MetadataJSON}
+	config.Media = api.AnyMetadata
 	config.Relocate = func(_ context.Context, r api.Resource) (api.Resource, error) { return r, nil }
 	return &namespaceSet{config: config, namespaces: map[string]stream.Checkpoint{}}
 }

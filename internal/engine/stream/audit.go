@@ -18,6 +18,7 @@ import (
 type audit struct {
 	ledger   *ledger.Ledger
 	pager    *pager
+	streams  bool           // try a streaming list first
 	position ledger.Version // when the audit was started
 	complete ledger.Version // the same; see [Checkpoint.complete]
 	cancel   context.CancelFunc
@@ -84,6 +85,11 @@ func (a *audit) list(ctx context.Context, from *source) (err error) {
 	}
 	a.ledger.BeginPass()
 	a.pager.restart()
+	if a.streams {
+		if a.findings.version, err = from.streamingList(ctx, from.selection.StreamingList(), each); api.CauseOf(err) != api.Invalid {
+			return err
+		}
+	}
 	for failures := 1; ; failures++ {
 		before := a.pager.pages
 		a.findings.version, err = a.pager.read(ctx, from, each)
@@ -92,8 +98,8 @@ func (a *audit) list(ctx context.Context, from *source) (err error) {
 			failures = 1
 		}
 		switch {
-		case ok && failure.Cause == api.Forbidden && a.pager.token == "":
-			// The user may have the right to watch and not to list.
+		case refusesList(err) && a.pager.token == "" && (from.streams || failure.Cause == api.Forbidden):
+			// The user may have the right to watch and not to list, or a gateway may refuse pages.
 			version, streamErr := from.streamingList(ctx, from.selection.StreamingList(), each)
 			if api.CauseOf(streamErr) == api.Invalid {
 				return err // The server has no streaming lists.
@@ -107,6 +113,12 @@ func (a *audit) list(ctx context.Context, from *source) (err error) {
 			return err
 		}
 	}
+}
+
+// refusesList reports whether another way to list might get another answer.
+func refusesList(err error) bool {
+	cause := api.CauseOf(err)
+	return api.RetryAfter(err) == 0 && (cause == api.Forbidden || cause == api.Invalid || cause == api.Unsupported || cause == api.ServerError)
 }
 
 func (a *audit) listed(key []byte, uid ledger.UID, version ledger.Version) {

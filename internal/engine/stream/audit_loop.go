@@ -15,7 +15,7 @@ type audits struct {
 	alarm   *time.Timer // interrupts a watch that is silent when an audit is due
 
 	pager     pager // what one audit learns of the path serves the next
-	malformed int   // responses; every second one changes the encoding
+	malformed int   // responses, and refusals of the request; each changes the encoding
 }
 
 // pollAudit acts on an audit that is ready, and starts one that is due. It
@@ -57,9 +57,8 @@ func (s *Stream) startAudit(ctx context.Context) {
 	s.audits.current = c
 
 	from := s.sideSource(a.timing.progress() << min(a.failures, 3))
-	if s.audits.malformed%2 == 1 {
-		from.selection.Media = api.MetadataJSON
-	}
+	from.selection.Media = api.AnyMetadata[s.audits.malformed%len(api.AnyMetadata)]
+	c.streams = from.streams && a.failures%triesBeforeChange == triesBeforeChange-1 // A gateway may fail only pages.
 	waits, awaited, retrySoon := a.start(), !a.synced, a.failures < triesBeforeChange
 	go func() {
 		defer cancel()
@@ -103,7 +102,7 @@ func (s *Stream) concludeAudit(ctx context.Context, f findings, result auditResu
 
 	switch result {
 	case failed:
-		if api.CauseOf(f.err) == api.Malformed {
+		if cause := api.CauseOf(f.err); cause == api.Malformed || cause == api.Invalid {
 			s.audits.malformed++
 		}
 		s.counters.Add(func(c *Counts) { c.AuditFailures++ })
@@ -122,7 +121,9 @@ func (s *Stream) concludeAudit(ctx context.Context, f findings, result auditResu
 		isNew := a.found(differences)
 		s.counters.Add(func(c *Counts) { c.AuditRepairs += uint64(isNew) })
 		s.report.logLimited(slog.LevelWarn, "audit found differences; listing again", "objects", differences)
-		if a.repairs > 1 && f.version.Ordered() {
+		if h := &s.machine.history; !h.absent && (a.repairs > 1 || h.suspect || h.missedReplays > 0) && c.onlyBefore(h.firstChange) {
+			h.absent = true
+		} else if a.repairs > 1 && f.version.Ordered() {
 			s.report.setFault(missingEvents, fmt.Errorf("watch %s: the server leaves out changes that its lists show", s.report.name))
 		}
 	case pending:

@@ -65,7 +65,7 @@ func (s *Stream) entryOf(o *wire.Object) (ledger.Entry, error) {
 	}
 	e := Identify(o)
 	c := &s.checkpoint
-	if c.Opaque = c.Opaque || e.Version.Opaque() || c.ResourceVersion.Opaque(); c.Opaque && e.Version.Ordered() {
+	if c.Opaque = c.Opaque || e.Version.Opaque() || c.ResourceVersion.Opaque() && !c.Unversioned(); c.Opaque && e.Version.Ordered() {
 		e.Digest = digest(o, true)
 	}
 	return e, nil
@@ -150,6 +150,9 @@ func (s *Stream) inferDeleted(ctx context.Context, last ledger.Entry) error {
 	}
 	if body, ok := s.unread[string(s.key)]; ok {
 		o.Body = body
+	}
+	if h := &s.machine.history; h.opened != nil {
+		h.unlisted[last.UID] = true
 	}
 	c := s.prepare(watch.Deleted, Inferred, &o, last, last)
 	if trusted := s.checkpoint.TrustedLists; trusted > 0 {

@@ -64,10 +64,21 @@ type Checkpoint struct {
 // a watch resumes.
 func (c *Checkpoint) complete() ledger.Version { return cmp.Or(c.Replay, c.ResourceVersion) }
 
+// watchFrom returns the resourceVersion of the next watch.
+func (c *Checkpoint) watchFrom() string {
+	if c.Unversioned() {
+		return ""
+	}
+	return c.complete().String()
+}
+
+// Unversioned reports whether the position only says that a list without a version was complete.
+func (c *Checkpoint) Unversioned() bool { return c.ResourceVersion == noVersion }
+
 // sawEvent moves the position to an event's version, but never backwards.
 func (c *Checkpoint) sawEvent(version ledger.Version, deleted bool) {
 	switch {
-	case version.Before(c.ResourceVersion):
+	case version.Before(c.ResourceVersion), version.IsZero(), c.Unversioned():
 		return
 	case version.Ordered():
 		c.Replay = version.Previous()
@@ -88,7 +99,7 @@ func (c *Checkpoint) HasPendingList() bool { return c.PendingList != Watched }
 // A watch cache may send a bookmark between two events of one version:
 // https://github.com/kubernetes/apiserver/blob/v0.34.3/pkg/storage/cacher/cacher.go#L883
 func (c *Checkpoint) sawBookmark(version ledger.Version) bool {
-	if version.AtMost(c.ResourceVersion) {
+	if version.AtMost(c.ResourceVersion) || c.Unversioned() {
 		return false
 	}
 	c.ResourceVersion, c.Replay = version, ledger.Version{}

@@ -20,8 +20,8 @@ func (s *Stream) checkGap(version ledger.Version, began time.Time, repair bool) 
 	c := &s.checkpoint
 	switch differs := c.HasPendingList(); {
 	case c.ResourceVersion.IsZero() && !c.TrustNextList: // There was no history to follow.
-	case !differs && version == c.ResourceVersion: // Nothing has been written.
-	case !differs && began.Sub(s.watchedUntil) < renewalTime:
+	case !differs && version == c.ResourceVersion && !c.Unversioned(): // Nothing has been written.
+	case (!differs || s.machine.history.absent) && began.Sub(s.watchedUntil) < renewalTime:
 	default:
 		s.counters.Add(func(c *Counts) { c.Gaps++ })
 		if !repair && !c.TrustNextList { // These have warnings of their own.

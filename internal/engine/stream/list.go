@@ -3,24 +3,34 @@ package stream
 import (
 	"context"
 	"errors"
-	"io"
 	"time"
 
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/steadywatch/steadywatch/internal/engine/ledger"
-	"github.com/steadywatch/steadywatch/internal/kube/api"
 	"github.com/steadywatch/steadywatch/internal/kube/wire"
 )
 
 // list reads all objects and delivers how they differ from the ledger. Deletions
 // follow only a complete list, and only then does the position move.
-func (s *Stream) list(ctx context.Context, l *listing, o *listOutcome) error {
+func (s *Stream) list(ctx context.Context, l *listing, o *listOutcome) (err error) {
 	s.stopAudit()
 	s.member.Listing()
 	s.report.expect(s.config.MaxSilence)
 	if s.checkpoint.needsResync() && !s.checkpoint.HasPendingList() {
 		return s.resyncAll(ctx, l, o)
+	}
+	defer func() {
+		if err != nil {
+			s.machine.history.closeWatch()
+		}
+	}()
+	if s.machine.history.absent {
+		l.pager.restart() // Earlier pages are older than the watch.
+		if err := s.openWatch(ctx); err != nil {
+			o.verb = "watch"
+			return err
+		}
 	}
 	each := func(object *wire.Object) error { return s.applyItem(ctx, object, l, o) }
 	version, err := s.readList(ctx, l, o, each)
@@ -29,16 +39,18 @@ func (s *Stream) list(ctx context.Context, l *listing, o *listOutcome) error {
 		l.altered = alteredHarmless
 		version, err = s.readList(ctx, l, o, each)
 	}
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
-	case version.IsZero():
-		return s.unversioned(ctx, o)
+	}
+	if version, err = s.positionAfter(version); err != nil {
+		return err
 	}
 	if err := s.checkListVersion(version); err != nil {
 		return err
 	}
-	defer s.ahead.afterList(s.source(limits{stallAfter: s.machine.watchStallAfter()}), version)()
+	if !s.machine.history.absent {
+		defer s.ahead.afterList(s.source(limits{stallAfter: s.machine.watchStallAfter()}), version)()
+	}
 	if err := s.inferDeletions(ctx, s.ledger.Unvisited()); err != nil {
 		return err
 	}
@@ -58,21 +70,6 @@ func (s *Stream) list(ctx context.Context, l *listing, o *listOutcome) error {
 	return s.synced(ctx, true)
 }
 
-// unversioned explains a list that no watch can follow. Either the path has damaged it or the
-// resource cannot be watched, and only a watch can tell which.
-func (s *Stream) unversioned(ctx context.Context, o *listOutcome) error {
-	from := s.source(limits{stallAfter: s.machine.listStallAfter()})
-	from.hooks, from.answered = defaultHooks{}, nil
-	err := from.fetch(ctx, from.selection.Probe().Watch("", briefWatch), func(io.Reader, wire.Format) (own, failure error) {
-		return nil, nil
-	})
-	if failure, ok := errors.AsType[*api.Error](err); ok && (failure.Cause == api.Unsupported || failure.RetryAfter > 0) {
-		o.verb = "watch"
-		return failure
-	}
-	return api.Errorf(api.Malformed, "the list has no resourceVersion to watch from")
-}
-
 func (s *Stream) readList(ctx context.Context, l *listing, o *listOutcome, each func(*wire.Object) error) (ledger.Version, error) {
 	if o.streamed = !l.paged && !s.machine.path.noStreaming && !s.config.PagedLists; o.streamed {
 		o.verb = "watch"
@@ -87,7 +84,7 @@ func (s *Stream) readList(ctx context.Context, l *listing, o *listOutcome, each 
 	if !o.streamed {
 		return s.readPages(ctx, l, o, each)
 	}
-	from := s.source(limits{stallAfter: s.machine.listStallAfter()})
+	from := s.source(limits{stallAfter: s.machine.streamingStallAfter()})
 	version, err := from.streamingList(ctx, from.selection.StreamingList(), each)
 	o.opened = from.opened
 	l.paged = l.paged || errors.Is(err, errNoRoom) // Pages can wait for the consumer.

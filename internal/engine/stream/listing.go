@@ -1,6 +1,8 @@
 package stream
 
 import (
+	"time"
+
 	"github.com/steadywatch/steadywatch/internal/kube/api"
 	"github.com/steadywatch/steadywatch/internal/support/backoff"
 )
@@ -11,9 +13,10 @@ type listing struct {
 	// the position is of no use.
 	resume *watching
 
-	paged bool // a streaming list has failed
-	tries int  // since the list last got further
-	pager pager
+	paged   bool // a streaming list has failed
+	endless bool // it had no end bookmark, and that was the only failure
+	tries   int  // since the list last got further
+	pager   pager
 
 	timesBehind int // that the server contradicted the past
 	altered     alteration
@@ -36,7 +39,17 @@ func (m *machine) afterList(l *listing, o listOutcome) step {
 		return m.failed(o.outcome, m.listFailed(l, o))
 	}
 	m.state, m.listed = &watching{unproven: m.failures.degraded || o.resynced}, true
-	m.failures.stalls, m.failures.healthySince, m.path.failures = 0, o.ended, 0
+	if m.streamed = o.streamed; o.streamed {
+		m.history.suspect = false
+	} else if l.endless {
+		m.path.noStreaming, m.history.suspect = m.path.noStreaming || m.history.suspect, true
+	}
+	if !m.history.absent || !m.failures.degraded { // Otherwise it is only a part of an attempt to watch.
+		m.failures.stalls, m.failures.healthySince, m.path.failures = 0, o.ended, 0
+	}
+	if l.endless && !o.streamed && !m.history.absent {
+		return step{doubt: doubtAll} // The watch may ignore its resourceVersion too.
+	}
 	if o.lasted() > m.timing.grace() {
 		return step{doubt: doubtVersion} // The server may have been away since it made the list.
 	}
@@ -49,6 +62,7 @@ func (m *machine) listFailed(l *listing, o listOutcome) step {
 		m.failures.progressed()
 		m.failures.stalls, st.queue = min(m.failures.stalls, 1), ""
 	}
+	l.endless = o.streamed && o.opened && l.tries == 0 && (o.err.Cause == api.Stalled || o.err.Cause == api.Invalid && o.err.Code == 0)
 	l.chooseWay(o, &m.path)
 	switch cause := o.err.Cause; {
 	case o.streamed && (cause == api.Invalid || cause == api.Behind && o.err.Code != 0 || cause == api.ServerError && o.opened):
@@ -61,6 +75,9 @@ func (m *machine) listFailed(l *listing, o listOutcome) step {
 			st.delay = backoff.Jitter(o.err.RetryAfter) // This happens at every start on such a server.
 		}
 		return st
+	case o.streamed && l.paged && m.failures.recent == 1 && cause != api.Unreachable:
+		// Pages may work. A 403 may hold for every watch, so one must be seen to work.
+		st.quiet, m.failures.degraded = true, m.failures.degraded || cause == api.Forbidden
 	case cause == api.Behind && o.err.Code == 0:
 		return l.contradicted(st)
 	case cause == api.Expired:
@@ -80,17 +97,18 @@ func (l *listing) chooseWay(o listOutcome, p *path) {
 	}
 	cause := o.err.Cause
 	switch cause {
-	case api.Unauthorized, api.NotFound, api.Unsupported:
+	case api.Unauthorized, api.NotFound:
 		return // The answer would be the same.
 	case api.Behind:
 		if o.err.Code == 0 {
 			return
 		}
-	case api.Unreachable, api.Throttled:
+	case api.Unreachable:
 		if l.tries%triesBeforeChange != 0 {
 			return
 		}
-	case api.Broken, api.Closed, api.Malformed, api.Stalled, api.Expired, api.Forbidden, api.Invalid, api.ServerError:
+	case api.Broken, api.Closed, api.Malformed, api.Stalled, api.Expired, api.Forbidden, api.Invalid, api.ServerError,
+		api.Throttled, api.Unsupported:
 		if !o.streamed || cause != api.Invalid {
 			p.attemptFailed(o.outcome)
 		}
@@ -102,9 +120,18 @@ func (l *listing) chooseWay(o listOutcome, p *path) {
 	case cause == api.Forbidden:
 		// The user may have the right to watch and not to list.
 		l.paged, p.noStreaming = false, p.noStreaming && !again
-	case again:
+	case again, cause == api.Invalid, cause == api.Unsupported:
 		l.paged = false
 	}
+}
+
+// streamingStallAfter is how long a streaming list may go without an object. A server that takes
+// it for a plain watch never sends its end, so the first one gets less time.
+func (m *machine) streamingStallAfter() time.Duration {
+	if !m.streamed && m.failures.recent == 0 {
+		return max(m.timing.grace(), time.Second)
+	}
+	return m.listStallAfter()
 }
 
 // repair changes from watching to listing. A list or an audit has just shown that the

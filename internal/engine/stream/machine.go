@@ -34,9 +34,12 @@ type machine struct {
 	timing   timing
 	failures failures
 	path     path
+	history  history
+	timeouts timeouts
 
 	selectors bool
 	listed    bool // a list has been complete
+	streamed  bool // the last one was a streaming list
 	watched   bool // a watch has worked
 }
 
@@ -44,6 +47,7 @@ func newMachine(config Config, from Checkpoint) machine {
 	m := machine{
 		state:     &watching{unproven: true},
 		timing:    timing(config.MaxSilence),
+		history:   history{absent: from.ResourceVersion == noVersion},
 		selectors: config.Labels != "" || config.Fields != "",
 	}
 	if from.needsList() {

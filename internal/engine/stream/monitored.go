@@ -26,6 +26,9 @@ func (s monitored) Read(ctx context.Context, r api.Request, limit time.Duration)
 		return 0, &api.Error{Cause: api.Throttled, RetryAfter: left, Err: fmt.Errorf("the server has asked to wait for %v", left)}
 	}
 	from := source{client: s.config.Client, limits: limits{stallAfter: limit}, watchdog: new(watchdog), pace: s.pace, hooks: defaultHooks{}}
+	if s.readsByWatch.Load() {
+		return 0, from.answersWatch(ctx, r)
+	}
 	version, err := from.listVersion(ctx, r)
 	return version.Number(), err
 }
@@ -58,6 +61,16 @@ func (s *Stream) takeNews() error {
 		return news.Frozen
 	}
 	return nil
+}
+
+// answersWatch makes a version read as a brief watch, which shows only that the server is not frozen.
+// A server whose lists have no version may ignore their limit and selector too.
+func (s *source) answersWatch(ctx context.Context, r api.Request) error {
+	r.Query.Del("limit")
+	r.Query.Set("watch", "true")
+	r.Query.Set("timeoutSeconds", "1")
+	r.Accept = api.JSON.Watch
+	return s.respond(ctx, r, func(*response) (own, failure error) { return nil, nil })
 }
 
 // listVersion returns the version of a list or a streaming list, and ignores its objects.

@@ -44,16 +44,27 @@ type pager struct {
 // restart goes back to the first page, and keeps what is known of the path.
 func (p *pager) restart() { p.at, p.token, p.tokens, p.badEnd = ledger.Version{}, "", nil, 0 }
 
+// withoutPages makes the next request one for all objects.
+func (p *pager) withoutPages() {
+	p.restart()
+	p.expiries = 2
+}
+
 // read returns the list's version once each has had all its objects.
 func (p *pager) read(ctx context.Context, from *source, each func(*wire.Object) error) (ledger.Version, error) {
 	for {
 		var endsBadly bool
-		page, items, err := from.page(ctx, p.request(from.selection), func(o *wire.Object) error {
+		request := p.request(from.selection)
+		page, items, err := from.page(ctx, request, func(o *wire.Object) error {
 			// The token is JSON, so after an ambiguous name it skips or repeats objects.
 			// https://github.com/kubernetes/apiserver/blob/v0.37.4/pkg/storage/continue.go#L88
 			endsBadly = len(o.Name) > longestLastName || wire.Ambiguous(o.Name)
 			return each(o)
 		})
+		if api.CauseOf(err) == api.Invalid && api.RetryAfter(err) == 0 && request.Query.Has("limit") && p.at.IsZero() {
+			p.withoutPages() // The server may refuse limit or continue.
+			continue
+		}
 		if err != nil {
 			p.failed(err, items)
 			return ledger.Version{}, err
@@ -107,7 +118,7 @@ func (p *pager) failed(err error, items int) {
 func (p *pager) nextPage(token string) error {
 	sum := xxhash.Sum64String(token)
 	if p.tokens[sum] {
-		p.restart()
+		p.withoutPages()
 		return api.Errorf(api.Malformed, "the server repeats a continue token")
 	}
 	if p.tokens == nil {

@@ -72,6 +72,9 @@ func (p *path) watchFailed(o watchOutcome) {
 func (p *path) watched(o watchOutcome, t timing) {
 	p.failures = 0
 	p.lateness = min(max(o.lasted()-o.busy-o.timeout, 0), time.Duration(t))
+	if o.overdue {
+		p.lateness = 0
+	}
 	if p.limitedWatches > 0 {
 		p.limitedWatches--
 	} else if o.timeout > p.cutAt {

@@ -74,8 +74,12 @@ func (p *prover) leftBehind(position ledger.Version) bool {
 func (s *Stream) chooseProof(quiet bool) proof {
 	p := &s.prover
 	uncached := !p.fixed && (p.events || p.leftBehind(s.report.snapshot().ResourceVersion) && s.member.CacheTested()) && !s.member.Cached()
+	// Where a renewal costs a list or a test watch, the budget does not allow short ones.
+	m := &s.machine
+	costly := !p.fixed && (m.history.absent || m.timeouts.ignored)
+	uncached = uncached || costly && (m.history.absent || !s.canTest()) && !s.member.Cached()
 	switch {
-	case s.member.Quiet(quiet, !uncached && s.config.MaxSilence < bookmarkSilence):
+	case s.member.Quiet(quiet, !uncached && !costly && s.config.MaxSilence < bookmarkSilence):
 		return byShortWatches
 	case uncached:
 		return byWatchEnd

@@ -76,7 +76,7 @@ func (s *Stream) resyncAll(ctx context.Context, l *listing, o *listOutcome) erro
 		l.pager.at = s.checkpoint.Replay // Their events at the position are still to come.
 		_, err = s.readPages(ctx, l, o, each)
 	}
-	if cause := api.CauseOf(err); cause == api.Expired || cause == api.Invalid || cause == api.Behind || cause == api.Forbidden {
+	if cause := api.CauseOf(err); cause == api.Expired || cause == api.Behind || refusesList(err) {
 		l.pager.restart()
 		_, err = s.readList(ctx, l, o, each)
 	}

@@ -90,7 +90,7 @@ func (s *Stream) checkListedChange(previous, entry ledger.Entry) error {
 	position := s.checkpoint.complete()
 	var evidence error
 	certain := entry.Version.Ordered() && entry.Version.AtMost(previous.Version)
-	if certain || position.Ordered() && entry.Version.AtMost(position) {
+	if certain || position.Ordered() && entry.Version.AtMost(position) && !s.machine.history.absent {
 		// Unless it is certain, the server may only have left out an event.
 		evidence = api.Errorf(api.Behind, "%s has a state at resourceVersion %v that the server did not report", wire.Shorten(s.key), entry.Version)
 	}

@@ -26,6 +26,7 @@ type source struct {
 	pace      *pace
 	hooks     ProxyHooks
 	answered  func(*api.Response) // if not nil, gets each 200 before its body is read
+	next      *openedWatch        // if not nil, it stands for the next request
 
 	began     time.Time     // when the last request was sent
 	lastRead  time.Time     // when its response ended, which may be long before the consumer was done
@@ -36,6 +37,9 @@ type source struct {
 
 // open sends a request, once the stream's pace allows it.
 func (s *source) open(ctx context.Context, r api.Request) (*body, error) {
+	if s.next != nil {
+		return s.next.take(s)
+	}
 	err := s.pace.wait(ctx, r)
 	if s.began = time.Now(); err != nil {
 		return nil, err
@@ -49,6 +53,9 @@ func (s *source) open(ctx context.Context, r api.Request) (*body, error) {
 // its own error, or a failure to read for respond to classify.
 func (s *source) respond(ctx context.Context, r api.Request, read func(*response) (own, failure error)) error {
 	ahead := cmp.Or(s.ahead, new(readAhead))
+	if s.next != nil {
+		ahead.stop()
+	}
 	in := ahead.take(r)
 	if in == nil {
 		b, err := s.open(ctx, r)
@@ -69,11 +76,6 @@ func (s *source) respond(ctx context.Context, r api.Request, read func(*response
 		s.pace.answered(r, err)
 	}
 	return err
-}
-
-// fetch is respond for a reader that calls no consumer.
-func (s *source) fetch(ctx context.Context, r api.Request, read func(io.Reader, wire.Format) (own, failure error)) error {
-	return s.respond(ctx, r, func(in *response) (own, failure error) { return read(in, in.format()) })
 }
 
 // events gives each the events of a watch, and returns nil at a clean end. If the watch was

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"github.com/steadywatch/steadywatch/internal/engine/ledger"
@@ -83,7 +84,8 @@ type Stream struct {
 	pace     *pace
 	queue    api.Queue // in which it has waited for a failure to end
 
-	watchedUntil time.Time // when the last watch ended that did not fail
+	watchedUntil time.Time   // when the last watch ended that did not fail
+	readsByWatch atomic.Bool // see [source.answersWatch]
 
 	// For a proxy.
 	client         Client
@@ -136,6 +138,7 @@ func (s *Stream) Run(ctx context.Context) error {
 	s.audits.alarm = time.AfterFunc(never, s.watchdog.interruptWhenIdle)
 	defer s.audits.alarm.Stop()
 	defer s.stopAudit()
+	defer s.machine.history.closeWatch()
 	s.resolveDoubt(s.doubt)
 
 	mayWatch := false
@@ -215,6 +218,7 @@ func (s *Stream) prepareAttempt(ctx context.Context) error {
 			return err
 		}
 	}
+	s.listBeforeWatch()
 	paced := false
 	switch state := s.machine.state.(type) {
 	case *listing:

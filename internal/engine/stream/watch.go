@@ -38,8 +38,8 @@ func (s *Stream) watch(ctx context.Context, w *watching, o *watchOutcome) error 
 	if err != nil {
 		return err
 	}
-	if lasted := time.Since(o.began); !s.machine.path.endedOnTime(*o, lasted) {
-		return api.Errorf(api.Closed, "the watch was closed after %v, and not at its timeout of %v", lasted.Round(time.Millisecond), o.timeout)
+	if !o.changes {
+		s.checkReplay(w, o)
 	}
 	s.report.proved(true)
 	if o.replayedAll() {
@@ -49,8 +49,17 @@ func (s *Stream) watch(ctx context.Context, w *watching, o *watchOutcome) error 
 }
 
 func (s *Stream) readWatch(ctx context.Context, w *watching, o *watchOutcome) error {
-	plan := s.planWatch(w)
+	var plan watchPlan
+	var waited time.Duration // for the list
+	opened := s.machine.history.opened
+	if s.machine.history.opened = nil; opened != nil {
+		plan, waited = opened.plan, time.Since(opened.began)
+		defer s.machine.history.closeWatch()
+	} else {
+		plan = s.planWatch(w)
+	}
 	o.timeout = plan.timeout
+	s.machine.history.firstChange = ledger.Version{}
 	s.prover.bookmarked.Store(false)
 	s.prover.outdated.Store(false)
 	s.expectProof(plan)
@@ -74,17 +83,27 @@ func (s *Stream) readWatch(ctx context.Context, w *watching, o *watchOutcome) er
 		}
 		s.member.Watching(from.selection, resp.Connection())
 	}
-	err := from.events(ctx, from.selection.Watch(s.checkpoint.complete().String(), o.timeout), func(e *wire.Event) error {
+	from.next = opened
+	ended := s.watchOverdue(ctx, o, max(o.timeout-waited, 0))
+	err := from.events(ctx, from.selection.Watch(s.checkpoint.watchFrom(), o.timeout), func(e *wire.Event) error {
+		changes := o.changes
+		o.lateNews = o.lateNews || time.Since(from.began)-from.busy-waited > o.timeout+s.machine.timing.grace()/2
 		if err := s.observe(ctx, e, o); err != nil {
 			return err
 		}
+		if o.changes && !changes {
+			s.checkReplay(w, o)
+		}
 		return s.poll(ctx, w, o.progress || !w.unproven)
 	})
-	o.began, o.opened, o.busy, o.lastEvent = from.began, from.opened, from.busy, from.lastEvent
+	o.began, o.opened, o.busy, o.lastEvent = from.began, from.opened, from.busy+waited, from.lastEvent
 	if errors.Is(err, errInterrupted) && o.opened || err == nil && from.lastRead.Sub(o.began) >= o.timeout*9/10 {
 		s.watchedUntil = from.lastRead
 	}
-	return err
+	if lasted := time.Since(o.began); err == nil && !s.machine.path.endedOnTime(*o, lasted) {
+		err = api.Errorf(api.Closed, "the watch was closed after %v, and not at its timeout of %v", lasted.Round(time.Millisecond), o.timeout)
+	}
+	return ended(err)
 }
 
 // observe acts on one event of a watch.
@@ -117,7 +136,9 @@ func (s *Stream) repeated(version ledger.Version, o *watchOutcome) {
 		return
 	}
 	s.report.proved(true)
-	s.outOfOrder() // A server that repeats itself may also leave deletions out.
+	if !s.machine.history.absent { // Otherwise the watch is older than the list.
+		s.outOfOrder() // A server that repeats itself may also leave deletions out.
+	}
 }
 
 // applyEvent decides from the ledger, not from the event's type, what is new.
@@ -126,19 +147,26 @@ func (s *Stream) applyEvent(ctx context.Context, e *wire.Event, o *watchOutcome)
 	if err != nil {
 		return err
 	}
+	if entry.Version.IsZero() && !s.machine.history.absent && !s.positionOnly {
+		return api.Errorf(api.Malformed, "a %s event has no resourceVersion", e.Type)
+	}
 	unseen := !entry.Version.Before(s.checkpoint.ResourceVersion) && s.client.Hooks.Unseen(entry.Version, e.Type, s.key)
 	if s.positionOnly {
 		return s.passEvent(ctx, e, entry, unseen, o)
 	}
 	previous, known := s.ledger.Get(s.key)
-	same, deleted := known && previous.UID == entry.UID, e.Type == watch.Deleted
+	deleted := e.Type == watch.Deleted
+	if deleted && known && len(e.Object.UID) == 0 && entry.Version.IsZero() {
+		entry = identifyDeleted(&e.Object, previous)
+	}
+	same := known && previous.UID == entry.UID
 
 	superseded := entry.Version.Before(previous.Version)
 	repeated := same && !deleted && entry.Version == previous.Version
 	// With the version in another format, only a list can tell if the object has changed.
 	relisted := same && e.Type == watch.Added && (s.sameContent(previous, entry) || previous.Version.Opaque() != entry.Version.Opaque())
 	stale := !same && (entry.Version.Before(s.checkpoint.ResourceVersion) || deleted && entry.Version == s.checkpoint.ResourceVersion)
-	if superseded || repeated || relisted || stale {
+	if unlisted := s.machine.history.sawEvent(e.Type, entry); superseded || repeated || relisted || stale || unlisted && !same {
 		s.repeated(entry.Version, o)
 		return nil
 	}

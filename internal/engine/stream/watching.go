@@ -33,6 +33,8 @@ type watchOutcome struct {
 	lastEvent time.Time     // when it last had an event, if it had any
 	events    int           // that it brought, new or not
 	replay    replay
+	lateNews  bool // a change or a bookmark came well after the timeout
+	overdue   bool // it did not end on time, but the path is known to work
 }
 
 func (m *machine) afterWatch(w *watching, o watchOutcome) step {
@@ -57,7 +59,7 @@ func (m *machine) afterWatch(w *watching, o watchOutcome) step {
 	// The server's timeout never fires early, so a shorter watch had another end, such as
 	// a shutdown. And one that kept the consumer busy may have ended long ago.
 	// https://github.com/kubernetes/apiserver/blob/v0.34.3/pkg/endpoints/handlers/watch.go#L250
-	if o.lasted() < o.timeout-min(o.timeout/200, briefWatch/4) || o.busy > m.timing.grace() && o.busy > o.timeout/3 {
+	if !o.overdue && o.lasted() < o.timeout-min(o.timeout/200, briefWatch/4) || o.busy > m.timing.grace() && o.busy > o.timeout/3 {
 		return step{doubt: doubtVersion}
 	}
 	return step{}

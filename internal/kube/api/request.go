@@ -55,6 +55,9 @@ var (
 	Metadata     = Media{protobuf + asList + MetadataJSON.List, protobuf + asItem + MetadataJSON.Watch}
 )
 
+// AnyMetadata lists the representations that hold an object's metadata, best first.
+var AnyMetadata = []Media{Metadata, MetadataJSON, JSON}
+
 // Request is one GET.
 type Request struct {
 	Path   string

@@ -54,7 +54,7 @@ func decoderFor(t reflect.Type) (decoder, error) {
 	d := decoder{Media: []api.Media{api.JSON}, Form: "json", json: jsonDecoderFor(t)}
 	switch reflect.New(t).Interface().(type) {
 	case *metav1.PartialObjectMetadata:
-		d.Media, d.Form = []api.Media{api.Metadata, api.MetadataJSON}, "metadata"
+		d.Media, d.Form = api.AnyMetadata, "metadata"
 		return d, nil
 	case json.Unmarshaler:
 		return d, nil

@@ -84,7 +84,7 @@ func (r *reading) usable() error {
 		return nil
 	case r.Type == watch.Bookmark && r.Version != "":
 		return nil
-	case (r.Type == watch.Added || r.Type == watch.Modified || r.Type == watch.Deleted) && r.Version != "" && r.Name != "":
+	case (r.Type == watch.Added || r.Type == watch.Modified) && r.Version != "" && r.Name != "", r.Type == watch.Deleted && r.Name != "":
 		return nil
 	}
 	return errUseless

@@ -154,7 +154,7 @@ func (e *Event) check() error {
 		return malformed("an ERROR event holds no Status")
 	case e.Type == watch.Error:
 		return nil
-	case len(e.Object.ResourceVersion) == 0:
+	case len(e.Object.ResourceVersion) == 0 && e.Type != watch.Deleted: // OpenShift gives a deleted project only its name.
 		return malformed("a %s event has no resourceVersion", e.Type)
 	case e.Type != watch.Bookmark && len(e.Object.Name) == 0:
 		return malformed("a %s event has no name", e.Type)

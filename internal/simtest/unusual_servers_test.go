@@ -165,7 +165,7 @@ func TestAServerWithNoHistoryLosesNoChange(t *testing.T) {
 				return !r.Lists() || r.IsVersionRead() || r.Query.Has("continue") || time.Since(r.At) > 32*time.Minute
 			})
 			if len(lists) > 8 { // Each of up to four watches may have a list and an audit.
-				t.Errorf("%d lists in the last 32 minutes: %v", len(lists), lists)
+				t.Errorf("%d lists in the last 32 minutes", len(lists))
 			}
 		})
 	}
@@ -221,4 +221,29 @@ func TestAnEventShowsThatTimeoutsAreIgnored(t *testing.T) {
 		f.expect("ADDED shop/a")
 		f.staysReady(30 * time.Minute)
 	})
+}
+
+func TestManyStreamsOfAnUnusualServerStayWithinTheBudget(t *testing.T) {
+	for _, name := range []string{"no timeout", "no timeout or bookmarks", "timeout of 60 s", "no streaming", "projects", "pages refused with 400"} {
+		for _, streams := range []int{10, 30} {
+			simulateQuirks(t, fmt.Sprint(name, "/", streams), unusualServers()[name], func(t tb, c *cluster) {
+				var opts podOptions
+				for i := range streams {
+					opts.Namespaces = append(opts.Namespaces, nthNamespace(i))
+					c.put(nthNamespace(i) + "/a")
+				}
+				f := followUnusual(c, opts)
+				f.staysReady(15 * time.Minute)
+				began := time.Now()
+				f.staysReady(15 * time.Minute)
+				testkit.Equal(t, f.Warnings(), nil, "warnings")
+				if name != "timeout of 60 s" { // There, an informer makes a request each minute too.
+					asked := c.received(began, func(simapi.Request) bool { return true })
+					if most := 15*40 + 3*streams; len(asked) > most {
+						t.Errorf("%d requests in 15 minutes, want at most %d", len(asked), most)
+					}
+				}
+			})
+		}
+	}
 }

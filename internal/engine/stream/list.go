@@ -60,6 +60,10 @@ func (s *Stream) list(ctx context.Context, l *listing, o *listOutcome) (err erro
 		s.counters.Add(func(c *Counts) { c.Relists++ })
 	}
 	s.checkpoint.listed(version)
+	if s.machine.history.absent { // That explains what audits have found.
+		s.auditor.repairs = 0
+		s.report.setFault(missingEvents, nil)
+	}
 	s.auditor.agreed(time.Now())
 	// A list says nothing about a watch that was failing.
 	s.report.proved(!s.machine.failures.degraded)

@@ -59,9 +59,9 @@ func (s *Stream) watchOverdue(ctx context.Context, o *watchOutcome, left time.Du
 
 	timed, cancel := context.WithCancel(ctx)
 	var timer sync.WaitGroup
-	if wait, first := left+m.path.lateness+m.timing.grace()/5, !d.ignored && m.failures.stalls == 0; decides {
+	if wait, stalls := left+m.path.lateness+m.timing.grace()/5, m.failures.stalls; decides {
 		timer.Go(func() {
-			if backoff.Sleep(timed, wait) == nil && (!first || !s.lacksBookmark()) && d.decide(timed) {
+			if backoff.Sleep(timed, wait) == nil && s.mayTest(timed, d.ignored, stalls) && d.decide(timed) {
 				s.watchdog.interruptWhenIdle()
 			}
 		})
@@ -72,6 +72,7 @@ func (s *Stream) watchOverdue(ctx context.Context, o *watchOutcome, left time.Du
 		// The first such close is routine, so it needs no test.
 		closedAgain := api.CauseOf(err) == api.Closed && time.Since(o.began) >= 2*briefWatch && (d.ignored || m.path.closedAfter > 0)
 		if decides && closedAgain && !d.proved {
+			s.config.Client.Budget().Spend()
 			d.decide(ctx)
 		}
 		switch {
@@ -92,10 +93,20 @@ func (s *Stream) watchOverdue(ctx context.Context, o *watchOutcome, left time.Du
 	}
 }
 
-// lacksBookmark reports whether a bookmark is late too, which an ignored timeout does not explain.
-func (s *Stream) lacksBookmark() bool {
-	silent, _ := s.report.silence()
-	return silent >= bookmarkSilence-decisionTime && s.member.Cached()
+// testQueue holds the streams whose watches keep stalling, and that want a test watch.
+const testQueue api.Queue = "timeout"
+
+// mayTest reports whether a test watch is worth a request of the budget.
+func (s *Stream) mayTest(ctx context.Context, ignored bool, stalls int) bool {
+	budget := s.config.Client.Budget()
+	switch silent, _ := s.report.silence(); {
+	case !ignored && stalls > 0:
+		return budget.Wait(ctx, testQueue) == nil
+	case !ignored && silent >= bookmarkSilence-decisionTime && s.member.Cached():
+		return false // A bookmark is late too, which an ignored timeout does not explain.
+	}
+	budget.Spend()
+	return true
 }
 
 // decide reports whether the path serves watches and ignores their timeouts.
@@ -104,7 +115,6 @@ func (d *overdue) decide(ctx context.Context) bool {
 		d.proved = true
 		return true
 	}
-	d.from.client.Budget().Spend()
 	d.from.limits = limits{briefWatch, d.timing.grace() * 2 / 5}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)

@@ -171,20 +171,46 @@ func TestAServerWithNoHistoryLosesNoChange(t *testing.T) {
 	}
 }
 
-func TestAListThatLosesItsVersionDeletesNothing(t *testing.T) {
-	var damaged atomic.Bool
-	simulateQuirks(t, "after a gap", []quirk{ignoresAccept, ignoresStreaming, editsJSON(func(document map[string]any) {
-		if _, isList := document["items"]; isList && damaged.Load() {
-			document["metadata"], document["items"] = struct{}{}, []string{}
+func TestADamagedListDeletesNothing(t *testing.T) {
+	for name, server := range map[string]struct {
+		quirks []quirk
+		lost   []string
+	}{
+		"ordinary server": {[]quirk{ignoresAccept, refusesWith(422, has("sendInitialEvents"))}, []string{"metadata", "items"}},
+		"projects":        {likeProjects, []string{"kind", "items"}},
+	} {
+		var damaged atomic.Bool
+		damages := editsJSON(func(document map[string]any) {
+			if _, isList := document["items"]; isList && damaged.Load() {
+				for _, field := range server.lost {
+					delete(document, field)
+				}
+			}
+		})
+		simulateQuirks(t, name, slices.Concat([]quirk{damages}, server.quirks), func(t tb, c *cluster) {
+			c.put("shop/a")
+			f := followUnusual(c, podOptions{})
+			f.news()
+			c.gap(func() { damaged.Store(true); c.put("shop/b") })
+			pass(recovery)
+			testkit.Equal(t, f.live(), false, "live")
+			f.expect()
+			damaged.Store(false)
+			pass(recovery)
+			f.expect("ADDED shop/b inferred")
+		})
+	}
+}
+
+func TestNewObjectsDoNotKeepAPlainWatchFromBeingSynced(t *testing.T) {
+	simulateQuirks(t, "no streaming", []quirk{ignoresStreaming}, func(t tb, c *cluster) {
+		f := start(c, podOptions{}, nil)
+		for i := range 8 {
+			c.put(fmt.Sprint("shop/p", i))
+			pass(time.Second)
 		}
-	})}, func(t tb, c *cluster) {
-		c.put("shop/a")
-		f := followUnusual(c, podOptions{})
-		f.news()
-		c.gap(func() { damaged.Store(true); c.put("shop/b"); c.Delete(simapi.Pods, "shop/b") })
-		pass(recovery)
-		testkit.Equal(t, f.live(), false, "live")
-		f.expect()
+		testkit.Equal(t, f.live(), true, "live")
+		testkit.Equal(t, len(f.news()), 8, "events")
 	})
 }
 

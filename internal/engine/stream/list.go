@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/steadywatch/steadywatch/internal/engine/ledger"
+	"github.com/steadywatch/steadywatch/internal/kube/api"
 	"github.com/steadywatch/steadywatch/internal/kube/wire"
 )
 
@@ -88,12 +89,28 @@ func (s *Stream) readList(ctx context.Context, l *listing, o *listOutcome, each 
 	if !o.streamed {
 		return s.readPages(ctx, l, o, each)
 	}
-	from := s.source(limits{stallAfter: s.machine.streamingStallAfter()})
+	from := s.source(limits{stallAfter: s.machine.listStallAfter()})
+	if !s.machine.streamed && s.machine.failures.recent == 0 {
+		each = from.expectEnd(s.machine.timing, each)
+	}
 	version, err := from.streamingList(ctx, from.selection.StreamingList(), each)
 	o.opened = from.opened
 	l.paged = l.paged || errors.Is(err, errNoRoom) // Pages can wait for the consumer.
 	s.member.Streamed(err)
 	return version, err
+}
+
+// expectEnd prepares for a server that takes a streaming list for a plain watch, and so never
+// sends its end. That shows as a silence, or as new objects that come one by one.
+func (s *source) expectEnd(t timing, each func(*wire.Object) error) func(*wire.Object) error {
+	s.limits.stallAfter = max(t.grace(), time.Second)
+	allowed := s.limits.stallAfter
+	return func(object *wire.Object) error {
+		if allowed += 10 * time.Millisecond; time.Since(s.began)-s.busy > allowed {
+			return api.Errorf(api.Invalid, "the streaming list is as slow as a plain watch")
+		}
+		return each(object)
+	}
 }
 
 func (s *Stream) readPages(ctx context.Context, l *listing, o *listOutcome, each func(*wire.Object) error) (ledger.Version, error) {

@@ -1,8 +1,6 @@
 package stream
 
 import (
-	"time"
-
 	"github.com/steadywatch/steadywatch/internal/kube/api"
 	"github.com/steadywatch/steadywatch/internal/support/backoff"
 )
@@ -123,15 +121,6 @@ func (l *listing) chooseWay(o listOutcome, p *path) {
 	case again, cause == api.Invalid, cause == api.Unsupported:
 		l.paged = false
 	}
-}
-
-// streamingStallAfter is how long a streaming list may go without an object. A server that takes
-// it for a plain watch never sends its end, so the first one gets less time.
-func (m *machine) streamingStallAfter() time.Duration {
-	if !m.streamed && m.failures.recent == 0 {
-		return max(m.timing.grace(), time.Second)
-	}
-	return m.listStallAfter()
 }
 
 // repair changes from watching to listing. A list or an audit has just shown that the

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"strings"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -68,6 +69,9 @@ func (p *pager) read(ctx context.Context, from *source, each func(*wire.Object) 
 		if err != nil {
 			p.failed(err, items)
 			return ledger.Version{}, err
+		}
+		if page.ResourceVersion == "" && !strings.HasSuffix(page.Kind, "List") && page.Kind != "Table" {
+			return ledger.Version{}, api.Errorf(api.Malformed, "the answer has no resourceVersion, and is not called a list")
 		}
 		if page.Continue == "" {
 			*p = pager{}

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"log/slog"
 	"net"
 	"net/http"
 	"os"
@@ -17,7 +18,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
@@ -120,15 +120,11 @@ func (g *idleGroup) run(ctx context.Context) error {
 	}
 	config.QPS = -1
 	config.Dial = new(net.Dialer).DialContext // Without it, all of client-go's clients share their connections.
-	admin := kubernetes.NewForConfigOrDie(config).CoreV1().Namespaces()
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return counted{next, &g.requests} })
 	var namespaces []string
 	for i := range g.streams {
 		namespaces = append(namespaces, fmt.Sprint("idle-", i))
-		if _, err := admin.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespaces[i]}}, metav1.CreateOptions{}); err != nil {
-			return err
-		}
 	}
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return counted{next, &g.requests} })
 	return g.follow(ctx, config, namespaces, func() { g.synced.Add(1) })
 }
 
@@ -162,11 +158,24 @@ func idleInformers(ctx context.Context, config *rest.Config, namespaces []string
 }
 
 func idleStreams(ctx context.Context, config *rest.Config, namespaces []string, synced func()) error {
-	w, err := steadywatch.New(config, steadywatch.Options[corev1.Secret]{Resources: []string{"secrets"}, Namespaces: namespaces, SendSynced: true})
+	w, err := steadywatch.New(config, steadywatch.Options[corev1.Secret]{
+		Resources: []string{"secrets"}, Namespaces: namespaces, SendSynced: true,
+		Logger: slog.New(failuresOnly{slog.Default().Handler()}),
+	})
 	if err != nil {
 		return err
 	}
 	return w.Run(ctx, func(context.Context, steadywatch.Event[corev1.Secret]) error { synced(); return nil })
+}
+
+// failuresOnly leaves out the warnings that the namespaces do not exist.
+type failuresOnly struct{ slog.Handler }
+
+func (h failuresOnly) Handle(ctx context.Context, r slog.Record) error {
+	if r.Message != "stream is not live" {
+		return nil
+	}
+	return h.Handler.Handle(ctx, r)
 }
 
 // separately gives each namespace a client of its own, as if each were in its own process.

@@ -38,7 +38,7 @@ type countedConn struct {
 
 func (c countedConn) Close() error { c.closed(); return c.Conn.Close() }
 
-func simulate(t *testing.T, test func(*testing.T, *network)) {
+func simulate(t *testing.T, test func(*network)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		proxy, err := faults.Start(simapi.New().Config(), faults.Options{InMemory: true, ForwardAuthorization: true})
@@ -63,7 +63,7 @@ func simulate(t *testing.T, test func(*testing.T, *network)) {
 			proxy.Close()
 			time.Sleep(time.Minute) // net/http's timers outlive its connections
 		})
-		test(t, n)
+		test(n)
 	})
 }
 
@@ -108,7 +108,8 @@ func (n *network) lastConnection() int {
 }
 
 func TestAConnectionCarriesAtMost90Watches(t *testing.T) {
-	simulate(t, func(t *testing.T, n *network) {
+	simulate(t, func(n *network) {
+		t := n.t
 		n.follow(200)
 		time.Sleep(15 * time.Minute)
 		watches := map[int]int{}
@@ -122,7 +123,8 @@ func TestAConnectionCarriesAtMost90Watches(t *testing.T) {
 }
 
 func TestARequestUsesTheConnectionThatItNamesWhileThatIsOpen(t *testing.T) {
-	simulate(t, func(t *testing.T, n *network) {
+	simulate(t, func(n *network) {
+		t := n.t
 		watch, err := n.client.Do(t.Context(), pods("shop").Watch("", time.Hour))
 		testkit.Must(t, err)
 		n.follow(100)
@@ -144,7 +146,8 @@ func TestARequestUsesTheConnectionThatItNamesWhileThatIsOpen(t *testing.T) {
 }
 
 func TestASearchForAnAbsentResourceKeepsTheConnection(t *testing.T) {
-	simulate(t, func(t *testing.T, n *network) {
+	simulate(t, func(n *network) {
+		t := n.t
 		absent := pods("shop")
 		absent.Resource.Resource = "absent"
 		search := func() {
@@ -177,7 +180,8 @@ func TestALastingFailureCostsFewConnections(t *testing.T) {
 			}
 			t.Run(fault.String()+" of "+name, func(t *testing.T) {
 				t.Parallel()
-				simulate(t, func(t *testing.T, n *network) {
+				simulate(t, func(n *network) {
+					t := n.t
 					n.follow(200)
 					n.proxy.Inject(fault, faults.Matching(func(got faults.Request) bool { return got.Path == r.Path }))
 					var most int32
@@ -185,15 +189,15 @@ func TestALastingFailureCostsFewConnections(t *testing.T) {
 						_ = n.read(r, 20*time.Second)
 						most = max(most, n.open.Load())
 					}
-					first := map[int]time.Time{}
+					var first faults.Request // of those in a row on one connection
 					for _, got := range n.proxy.Requests() {
 						if got.Path != r.Path {
 							continue
 						}
-						if first[got.Connection].IsZero() {
-							first[got.Connection] = got.Start
+						if got.Connection != first.Connection {
+							first = got
 						}
-						if kept := got.Start.Sub(first[got.Connection]); kept > time.Minute {
+						if kept := got.Start.Sub(first.Start); kept > time.Minute {
 							t.Fatalf("connection %d was still tried after %v", got.Connection, kept)
 						}
 					}
@@ -208,7 +212,8 @@ func TestALastingFailureCostsFewConnections(t *testing.T) {
 }
 
 func TestRetiredConnectionsAreClosedAfterTheFailure(t *testing.T) {
-	simulate(t, func(t *testing.T, n *network) {
+	simulate(t, func(n *network) {
+		t := n.t
 		n.follow(200)
 		for range 100 {
 			n.client.Redial(0)
@@ -220,7 +225,8 @@ func TestRetiredConnectionsAreClosedAfterTheFailure(t *testing.T) {
 }
 
 func TestAWatchLeavesTheBackendsThatFailIt(t *testing.T) {
-	simulate(t, func(t *testing.T, n *network) {
+	simulate(t, func(n *network) {
+		t := n.t
 		n.follow(200)
 		for range 100 {
 			n.client.Redial(0)
@@ -240,7 +246,8 @@ func TestAWatchLeavesTheBackendsThatFailIt(t *testing.T) {
 
 func TestAConnectionThatTimedOutIsToldFromOneThatWasCut(t *testing.T) {
 	for _, fault := range []faults.Fault{faults.DeadConnection(), faults.Reset(), faults.ResetStream()} {
-		simulate(t, func(t *testing.T, n *network) {
+		simulate(t, func(n *network) {
+			t := n.t
 			time.AfterFunc(time.Second, func() { n.proxy.Inject(fault) })
 			err, _ := n.read(pods("shop").Watch("", time.Minute), time.Hour).(*api.Error) //nolint:errorlint // It is not wrapped.
 			testkit.Equal(t, err.TimedOut(), fault.String() == faults.DeadConnection().String(), err.Error())

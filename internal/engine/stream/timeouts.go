@@ -73,7 +73,9 @@ func (s *Stream) watchOverdue(ctx context.Context, o *watchOutcome, left time.Du
 		closedAgain := api.CauseOf(err) == api.Closed && time.Since(o.began) >= 2*briefWatch && (d.ignored || m.path.closedAfter > 0)
 		if decides && closedAgain && !d.proved {
 			s.config.Client.Budget().Spend()
+			closed := time.Now()
 			d.decide(ctx)
+			o.began = o.began.Add(time.Since(closed)) // The test is no part of the watch's age.
 		}
 		switch {
 		case err == nil:

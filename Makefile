@@ -84,7 +84,7 @@ soak:
 	go -C test test -count=1 -v -timeout 0 -run TestSoak ./soak -for 1h -faults 1000 $(SOAK)
 
 soak-simulated:
-	go test -count=1 -v -timeout 0 -run 'TestCampaign|RoutineAudits' ./internal/simtest -days 30 $(SOAK)
+	go test -count=1 -v -timeout 0 ./internal/simtest -days 30 $(SOAK)
 
 mutations:
 	go -C test run ./mutate

@@ -24,7 +24,7 @@ func TestStreamsDoNotAllListAfterAShortOutage(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			eachSize(t, []size{{1, 100}, {10, 10}}, func(t tb, c *cluster, s size) {
+			eachSize(t, large([]size{{1, 100}}, size{10, 10}), func(t tb, c *cluster, s size) {
 				r := followMany(c, s.install(c))
 				pass(5 * time.Second)
 				fail(c)

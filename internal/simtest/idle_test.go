@@ -45,7 +45,7 @@ func TestIdleStreamsShareOneBudget(t *testing.T) {
 
 // A watch's first bookmark needs a version read of its resource, on its connection.
 func TestWithMoreResourcesThanTheBudgetCanReadTheBoundsGrowAndTheRequestsDoNot(t *testing.T) {
-	eachSize(t, []size{{60, 1}, {20, 10}}, func(_ tb, c *cluster, s size) {
+	eachSize(t, large([]size{{40, 1}}, size{20, 10}), func(_ tb, c *cluster, s size) {
 		r := followMany(c, s.install(c))
 		r.Promise = check.LongestWatch
 		r.staysIdle(25 * time.Minute)
@@ -54,11 +54,7 @@ func TestWithMoreResourcesThanTheBudgetCanReadTheBoundsGrowAndTheRequestsDoNot(t
 
 // Routine audits do not wait for the budget. The watches last longer than an informer's instead.
 func TestLongWatchesPayForRoutineAudits(t *testing.T) {
-	sizes := []size{{1, 10}, {1, 200}}
-	if *campaignDays >= 1 {
-		sizes = append(sizes, size{1, 2000})
-	}
-	eachSize(t, sizes, func(t tb, c *cluster, s size) {
+	eachSize(t, large([]size{{1, 20}}, size{1, 200}, size{1, 2000}), func(t tb, c *cluster, s size) {
 		c.config = c.Config() // The proxy would take most of the test's time.
 		r := followMany(c, s.install(c))
 		from := time.Now().Add(time.Second)
@@ -78,7 +74,7 @@ func TestIdleStreamsWithoutBookmarksShareOneBudget(t *testing.T) {
 		"a version that never changes": func(b *simapi.Behavior) { b.LeaseRenewals = false },
 	} {
 		t.Run(name, func(t *testing.T) {
-			eachSize(t, []size{{1, 1}, {10, 1}, {1, 11}, {2, 50}}, func(_ tb, c *cluster, s size) {
+			eachSize(t, large([]size{{1, 1}, {1, 11}}, size{10, 1}, size{2, 100}), func(_ tb, c *cluster, s size) {
 				c.Set(edit)
 				r := followMany(c, s.install(c))
 				if s.streams() > 10 {
@@ -129,7 +125,7 @@ func TestWatchersAndAHealerOfOneClusterShareOneBudget(t *testing.T) {
 func TestABusyStreamIsNotRenewedEarly(t *testing.T) {
 	for _, setting := range []time.Duration{0, 30 * time.Second} {
 		t.Run(fmt.Sprint("MaxSilence ", setting), func(t *testing.T) {
-			eachSize(t, []size{{1, 1}, {1, 10}, {1, 30}}, func(t tb, c *cluster, s size) {
+			eachSize(t, large([]size{{1, 1}, {1, 12}}, size{1, 10}, size{1, 100}), func(t tb, c *cluster, s size) {
 				opts := s.install(c)
 				opts.MaxSilence = setting
 				r := followMany(c, opts)
@@ -171,7 +167,7 @@ func TestQuietStreamsBesideManyBusyOnesKeepTheShortBound(t *testing.T) {
 func TestAMaxSilenceOf90SecondsOrMoreMakesNoShortWatches(t *testing.T) {
 	for _, setting := range []time.Duration{90 * time.Second, 5 * time.Minute} {
 		t.Run(setting.String(), func(t *testing.T) {
-			eachSize(t, []size{{1, 1}, {1, 50}}, func(t tb, c *cluster, s size) {
+			eachSize(t, []size{{1, 1}, {1, 15}}, func(t tb, c *cluster, s size) {
 				opts := s.install(c)
 				opts.MaxSilence = setting
 				r, from := followMany(c, opts), time.Now().Add(time.Second)

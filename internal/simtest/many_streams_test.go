@@ -38,6 +38,14 @@ func (s size) install(c *cluster) (opts objectOptions) {
 	return opts
 }
 
+// large adds the sizes that take too long for every change. They run with -days 1 or more.
+func large(sizes []size, more ...size) []size {
+	if *campaignDays < 1 {
+		return sizes
+	}
+	return append(sizes, more...)
+}
+
 // eachSize runs a test on a server whose revision moves by itself, as a real one's does.
 func eachSize(t *testing.T, sizes []size, test func(tb, *cluster, size)) {
 	t.Helper()

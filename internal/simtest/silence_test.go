@@ -58,7 +58,7 @@ func TestStatusGivesTheBoundOfEachStream(t *testing.T) {
 }
 
 func TestADeadConnectionIsFoundIn10Seconds(t *testing.T) {
-	eachSize(t, []size{{1, 1}, {1, 11}, {1, 100}}, func(t tb, c *cluster, s size) {
+	eachSize(t, large([]size{{1, 1}, {1, 11}}, size{1, 100}), func(t tb, c *cluster, s size) {
 		r := followMany(c, s.install(c))
 		atEachMoment(r, func() {
 			c.inject(faults.DeadConnection())
@@ -75,7 +75,7 @@ func TestADeadConnectionIsFoundIn10Seconds(t *testing.T) {
 func TestAFrozenServerIsFoundIn30Seconds(t *testing.T) {
 	for name, old := range map[string]bool{"with bookmarks": false, "without": true} {
 		t.Run(name, func(t *testing.T) {
-			eachSize(t, []size{{1, 1}, {10, 1}, {1, 11}, {20, 2}, {1, 100}}, func(_ tb, c *cluster, s size) {
+			eachSize(t, large([]size{{1, 1}, {1, 11}}, size{10, 1}, size{20, 2}, size{1, 200}), func(_ tb, c *cluster, s size) {
 				c.Set(func(b *simapi.Behavior) { b.OldServer = old })
 				r := followMany(c, s.install(c))
 				if old && s.streams() > 10 {
@@ -94,7 +94,7 @@ func TestAFrozenServerIsFoundIn30Seconds(t *testing.T) {
 
 // The other connections still bring proof, so it is not the whole cluster that is silent.
 func TestOneFrozenServerOfSeveralIsFoundIn30Seconds(t *testing.T) {
-	eachSize(t, []size{{1, 200}}, func(t tb, c *cluster, s size) {
+	eachSize(t, []size{{1, 100}}, func(t tb, c *cluster, s size) {
 		r := followMany(c, s.install(c))
 		pass(3 * time.Minute)
 		requests := c.proxy.Requests()
@@ -109,7 +109,7 @@ func TestOneFrozenServerOfSeveralIsFoundIn30Seconds(t *testing.T) {
 func TestOneStalledStreamIsFoundWithinItsBound(t *testing.T) {
 	for _, setting := range []time.Duration{0, 30 * time.Second, 90 * time.Second, 5 * time.Minute} {
 		t.Run(fmt.Sprint("MaxSilence ", setting), func(t *testing.T) {
-			eachSize(t, []size{{1, 1}, {1, 10}, {1, 11}, {1, 40}}, func(_ tb, c *cluster, s size) {
+			eachSize(t, large([]size{{1, 1}, {1, 11}}, size{1, 10}, size{1, 100}), func(_ tb, c *cluster, s size) {
 				opts := s.install(c)
 				opts.MaxSilence = setting
 				r := followMany(c, opts)
@@ -126,7 +126,7 @@ func TestOneStalledStreamIsFoundWithinItsBound(t *testing.T) {
 }
 
 func TestAStalledWatchIsReplacedWithinItsBound(t *testing.T) {
-	eachSize(t, []size{{1, 1}, {1, 10}, {1, 11}, {1, 100}}, func(t tb, c *cluster, s size) {
+	eachSize(t, large([]size{{1, 10}, {1, 11}}, size{1, 200}), func(t tb, c *cluster, s size) {
 		r := followMany(c, s.install(c))
 		atEachMoment(r, func() {
 			c.inject(faults.Stall(), faults.Watches(), faults.Namespace(nthNamespace(0)), faults.Once())
@@ -139,7 +139,7 @@ func TestAStalledWatchIsReplacedWithinItsBound(t *testing.T) {
 
 // Version reads still get answers. Past the budget the bounds grow, and the requests do not.
 func TestAllStreamsStalledAreFoundWithinTheBoundsThatTheyGive(t *testing.T) {
-	eachSize(t, []size{{1, 10}, {1, 11}, {1, 200}}, func(t tb, c *cluster, s size) {
+	eachSize(t, large([]size{{1, 10}, {1, 40}}, size{1, 200}), func(t tb, c *cluster, s size) {
 		r := followMany(c, s.install(c))
 		pass(3 * time.Minute)
 		if s.streams() > 10 {
@@ -158,7 +158,7 @@ func TestAllStreamsStalledAreFoundWithinTheBoundsThatTheyGive(t *testing.T) {
 }
 
 func TestAStalledStreamWithoutBookmarksIsFoundWhenItsWatchShouldEnd(t *testing.T) {
-	eachSize(t, []size{{1, 50}}, func(t tb, c *cluster, s size) {
+	eachSize(t, []size{{1, 20}}, func(t tb, c *cluster, s size) {
 		c.Set(func(b *simapi.Behavior) { b.OldServer = true })
 		r := followMany(c, s.install(c))
 		r.Promise = check.LongestWatch

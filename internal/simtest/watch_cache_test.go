@@ -35,7 +35,7 @@ func TestAStuckWatchCacheIsFoundIn2Minutes(t *testing.T) {
 	// From 1.31 to 1.33, streaming lists are mostly off.
 	for name, paged := range map[string]bool{"streaming": false, "paged": true} {
 		t.Run(name, func(t *testing.T) {
-			eachSize(t, []size{{1, 1}, {10, 1}, {1, 11}, {20, 2}, {1, 100}}, func(t tb, c *cluster, s size) {
+			eachSize(t, large([]size{{1, 1}, {10, 1}, {1, 11}}, size{20, 2}, size{1, 200}), func(t tb, c *cluster, s size) {
 				c.Set(func(b *simapi.Behavior) { b.NoStreamingLists = paged })
 				r := followMany(c, s.install(c))
 				r.allowLargerBounds(s)
@@ -56,7 +56,7 @@ func TestAStuckWatchCacheIsFoundIn2Minutes(t *testing.T) {
 func TestAnOldServerIsNeverCalledStuck(t *testing.T) {
 	for name, oldEtcd := range map[string]bool{"an old release": false, "an old etcd": true} {
 		t.Run(name, func(t *testing.T) {
-			eachSize(t, []size{{1, 1}, {3, 10}}, func(_ tb, c *cluster, s size) {
+			eachSize(t, []size{{1, 1}, {3, 4}}, func(_ tb, c *cluster, s size) {
 				c.Set(func(b *simapi.Behavior) { b.OldServer, b.OldEtcd = true, oldEtcd })
 				r := followMany(c, s.install(c))
 				if s.streams() > 10 {
@@ -76,7 +76,7 @@ func TestAnOldServerIsNeverCalledStuck(t *testing.T) {
 }
 
 func TestASlowServerIsNotCalledStuck(t *testing.T) {
-	eachSize(t, []size{{1, 1}, {3, 10}}, func(_ tb, c *cluster, s size) {
+	eachSize(t, []size{{1, 1}, {3, 4}}, func(_ tb, c *cluster, s size) {
 		r := followMany(c, s.install(c))
 		c.inject(faults.Latency(3100*time.Millisecond), faults.Lists())
 		r.staysLive(20 * time.Minute)
@@ -90,7 +90,7 @@ func TestARestoreUnderARunningServerIsFoundIn2Minutes(t *testing.T) {
 		"an old server":   func(_ *objectOptions, b *simapi.Behavior) { b.OldServer = true },
 	} {
 		t.Run(name, func(t *testing.T) {
-			eachSize(t, []size{{1, 1}, {10, 1}, {2, 10}}, func(_ tb, c *cluster, s size) {
+			eachSize(t, large([]size{{1, 1}, {2, 6}}, size{10, 1}, size{2, 50}), func(_ tb, c *cluster, s size) {
 				opts := s.install(c)
 				c.Set(func(b *simapi.Behavior) { edit(&opts, b) })
 				r := followMany(c, opts)

@@ -40,18 +40,11 @@ const (
 	stuckFor = 10 * time.Second
 )
 
-// testsCache reports whether a check of t should find out the kind of its cache. That can wait while
-// other reads are due, unless an earlier read has failed to start the bookmarks.
-func (m *Monitor) testsCache(t *target, now time.Time) bool {
-	if t.resource.cache != untested {
-		return false
-	}
-	for _, other := range m.targets {
-		if other != t && len(other.members) > 0 && other.due.Before(now.Add(m.readTime(1))) {
-			return !t.checked.IsZero() && !t.resource.bookmarks
-		}
-	}
-	return true
+// testsCache reports whether a check of t should find out the kind of its cache. Where reads are
+// scarce, it does so only if an earlier one has failed to start the bookmarks.
+func (m *Monitor) testsCache(t *target) bool {
+	scarce := m.readTime(2*len(m.targets)) > leastPeriod
+	return t.resource.cache == untested && (!scarce || !t.checked.IsZero() && !t.resource.bookmarks)
 }
 
 // testCache learns the kind of the cache, from a version read that did not have to wait.
@@ -103,7 +96,7 @@ func (c *check) checkCache(ctx context.Context, version uint64) (finding, error)
 		if c.cache == lagging {
 			return cacheMayLag, nil
 		}
-		if err := backoff.Sleep(ctx, stuckFor-cacheWait); err != nil {
+		if err := backoff.Sleep(ctx, stuckFor-2*cacheWait); err != nil { // The next two reads take the rest.
 			return healthy, err
 		}
 		if !c.readsWaitForCache(ctx, version) {

@@ -55,7 +55,7 @@ func (m *Monitor) begin(t *target) *check {
 	if now.After(r.formExpires) {
 		r.form = oneName
 	}
-	c := &check{monitor: m, target: t, began: now, form: r.form, cache: r.cache, quick: r.quick, testsCache: m.testsCache(t, now), etcd: t.etcdDue || m.etcdTurn(t, now)}
+	c := &check{monitor: m, target: t, began: now, form: r.form, cache: r.cache, quick: r.quick, testsCache: m.testsCache(t), etcd: t.etcdDue || m.etcdTurn(t, now)}
 	for member := range t.members {
 		c.members = append(c.members, snapshot{member, member.stream.Progress()})
 		c.etcd = c.etcd || member.news.Cache != nil && r.restored == nil

@@ -49,7 +49,9 @@ func (m *Monitor) target(key targetKey) *target {
 	if t := m.targets[key]; t != nil {
 		return t
 	}
-	t := &target{targetKey: key, members: map[*Member]struct{}{}, due: time.Now().Add(m.period())}
+	// The first reads of many targets begin early, so that the last is not late.
+	first := max(m.period()-m.readTime(len(m.targets)), leasePeriod)
+	t := &target{targetKey: key, members: map[*Member]struct{}{}, due: time.Now().Add(first)}
 	for _, old := range m.targets {
 		if old.resource == key.resource && len(old.members) == 0 {
 			// Watches that move from one connection to the next keep their schedule.
@@ -134,9 +136,9 @@ func (m *Monitor) earliest(now time.Time) (first *target) {
 }
 
 // etcdTurn reports whether a check of t should read etcd too. The resources take turns,
-// since most of them share one etcd. Where reads are scarce, etcd gets one in nine.
+// since most of them share one etcd. Where reads are scarce, etcd gets one in eleven.
 func (m *Monitor) etcdTurn(t *target, now time.Time) bool {
-	if now.Sub(m.etcdChecked) < max(m.period()*2/3, m.readTime(min(len(m.targets), 8))) {
+	if now.Sub(m.etcdChecked) < max(m.period()*2/3, m.readTime(min(len(m.targets), 10))) {
 		return false
 	}
 	for _, other := range m.targets {

@@ -10,6 +10,7 @@ import (
 	"k8s.io/client-go/dynamic"
 
 	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/faults"
 	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/internal/testkit/check"
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
@@ -41,6 +42,13 @@ func (r *run) costsLikeInformers(from time.Time, d time.Duration) {
 func TestIdleStreamsShareOneBudget(t *testing.T) {
 	sizes := []size{{1, 1}, {1, 10}, {10, 1}, {1, 11}, {11, 1}, {1, 200}, {18, 4}}
 	eachSize(t, sizes, func(_ tb, c *cluster, s size) { followMany(c, s.install(c)).staysIdle(25 * time.Minute) })
+}
+
+func TestShortWatchesThatEndALittleLateStayWithinTheBudget(t *testing.T) {
+	eachSize(t, []size{{1, 10}}, func(_ tb, c *cluster, s size) {
+		c.inject(faults.Latency(20 * time.Millisecond))
+		followMany(c, s.install(c)).staysIdle(3 * time.Minute)
+	})
 }
 
 // A watch's first bookmark needs a version read of its resource, on its connection.

@@ -42,7 +42,9 @@ type timing time.Duration
 
 // shortWatch is the longest watch whose late end is noticed within MaxSilence: 24 s.
 func (t timing) shortWatch(lateness time.Duration) time.Duration {
-	return max((time.Duration(t-t/30) - t.grace() - lateness).Truncate(time.Second), briefWatch)
+	// Every watch ends a little late. The margin covers that, since a second less costs more requests.
+	margin := max(time.Duration(t/30), time.Duration(t/60)+lateness)
+	return max((time.Duration(t) - margin - t.grace()).Truncate(time.Second), briefWatch)
 }
 
 // quiet is how long a stream must be without events to go over to short watches: 20 s.

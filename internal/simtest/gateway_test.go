@@ -12,8 +12,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"k8s.io/client-go/rest"
-
 	"github.com/steadywatch/steadywatch/faults"
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
@@ -30,29 +28,8 @@ func simulateQuirks(t *testing.T, name string, quirks []quirk, test scenario) {
 	t.Helper()
 	t.Run(name, func(t *testing.T) {
 		t.Parallel()
-		synctest.Test(t, func(t *testing.T) {
-			server := simapi.New()
-			config := server.Config()
-			test(t, newClusterOf(t, server, &rest.Config{Host: config.Host, Transport: withQuirks(server, quirks)}))
-		})
+		synctest.Test(t, func(t *testing.T) { test(t, newCluster(t, faults.Options{}, quirks...)) })
 	})
-}
-
-func newClusterOf(t tb, server *simapi.Server, upstream *rest.Config) *cluster {
-	t.Helper()
-	proxy, err := faults.Start(upstream, faults.Options{InMemory: true})
-	if err != nil {
-		t.Fatalf("start the proxy: %v", err)
-	}
-	c := &cluster{Server: server, t: t, proxy: proxy, config: proxy.Config()}
-	t.Cleanup(func() {
-		if t.Failed() {
-			t.Logf("last requests:\n%s", c.traffic())
-		}
-		proxy.Close()
-		pass(time.Minute)
-	})
-	return c
 }
 
 func withQuirks(server *simapi.Server, quirks []quirk) roundTrip {

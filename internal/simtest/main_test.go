@@ -51,11 +51,13 @@ type cluster struct {
 	shuffles atomic.Int64
 }
 
-func newCluster(t tb, options faults.Options) *cluster {
+func newCluster(t tb, options faults.Options, quirks ...quirk) *cluster {
 	t.Helper()
 	server := simapi.New()
 	options.InMemory, options.ForwardAuthorization = true, true
-	proxy, err := faults.Start(server.Config(), options)
+	upstream := server.Config()
+	upstream.Transport = withQuirks(server, quirks)
+	proxy, err := faults.Start(upstream, options)
 	if err != nil {
 		t.Fatalf("start the proxy: %v", err)
 	}

@@ -273,3 +273,17 @@ func TestManyStreamsOfAnUnusualServerStayWithinTheBudget(t *testing.T) {
 		}
 	}
 }
+
+func TestAHealersClientResumesOnAServerWithNoHistory(t *testing.T) {
+	simulateQuirks(t, "projects", likeProjects, func(_ tb, c *cluster) {
+		c.put("shop/a", "shop/b")
+		h := heal(c, runtime.ContentTypeJSON, steadywatch.HealOptions{MaxMemory: largeMemory})
+		h.watch(metav1.ListOptions{ResourceVersion: h.listed(), AllowWatchBookmarks: true, TimeoutSeconds: new(int64(60))})
+		h.expect(62*time.Second, "ADDED a", "ADDED b", "END")
+		c.Delete(simapi.Pods, "shop/a")
+		h.watch(metav1.ListOptions{ResourceVersion: h.last.All()[1], AllowWatchBookmarks: true})
+		h.expect(time.Second, "DELETED a")
+		c.put("shop/b")
+		h.expect(time.Second, "MODIFIED b")
+	})
+}

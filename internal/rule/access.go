@@ -83,12 +83,13 @@ func (a *accessCheck) check(ctx context.Context) error {
 	}
 	a.passed = passed
 	slices.SortStableFunc(scopes, func(x, y string) int { return passed[x].Compare(passed[y]) })
+	retry := a.lastErr != nil
 	for i, namespace := range scopes {
 		again := !passed[namespace].IsZero()
-		if again && (i >= rechecks || a.lastErr != nil) {
+		if again && (i >= rechecks || retry) {
 			break
 		}
-		a.repeats = again || i == 0 && a.lastErr != nil
+		a.repeats = again || i == 0 && retry
 		s := api.Selection{Resource: a.resource, Namespace: namespace, Labels: a.LabelSelector, Fields: a.FieldSelector}
 		if err := a.listAndWatch(ctx, s); err != nil {
 			delete(passed, namespace)

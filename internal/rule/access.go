@@ -56,11 +56,11 @@ func (r *rule) newAccessCheck(conn kube.Connection, query discovery.Query) *acce
 }
 
 func (a *accessCheck) run(ctx context.Context) error {
-	a.lastErr = a.check(ctx)
+	a.lastErr = a.check(ctx, a.lastErr != nil)
 	return a.lastErr
 }
 
-func (a *accessCheck) check(ctx context.Context) error {
+func (a *accessCheck) check(ctx context.Context, retry bool) error {
 	var selectErr error // It does not matter to a cluster-scoped resource.
 	if a.NamespaceSelector != "" && (a.resource.Empty() || a.resource.Namespaced) {
 		selectErr = a.selectNamespaces(ctx)
@@ -83,7 +83,6 @@ func (a *accessCheck) check(ctx context.Context) error {
 	}
 	a.passed = passed
 	slices.SortStableFunc(scopes, func(x, y string) int { return passed[x].Compare(passed[y]) })
-	retry := a.lastErr != nil
 	for i, namespace := range scopes {
 		again := !passed[namespace].IsZero()
 		if again && (i >= rechecks || retry) {

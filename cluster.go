@@ -17,8 +17,8 @@ import (
 type ClusterOptions struct {
 	// MaxSilence sets the time limits of what is shared: pings, dials and
 	// discovery. It is also the default MaxSilence of the Cluster's Watchers and
-	// Healers. One that sets its own value is reported as not live after that
-	// time. The default is 30 s, and the least is 2 s.
+	// Healers: see [Options.MaxSilence], also for what it costs to set one. The
+	// default is 30 s, and the least is 2 s.
 	MaxSilence time.Duration
 
 	// Reload returns the configuration as it is now, for example by loading the
@@ -33,8 +33,9 @@ type ClusterOptions struct {
 }
 
 // Cluster lets Watchers and Healers share connections to one API server, discovery,
-// and one budget of 100 lists and retries a second. A Healer does not delay its
-// client's first attempts. A Cluster is safe for concurrent use.
+// a limit of 100 lists and retries a second, and a budget of 40 requests a minute for
+// streams that are idle or keep failing. A Healer does not delay its client's first
+// attempts. A Cluster is safe for concurrent use.
 //
 // A Cluster needs no Close. It has connections only while one of its Watchers runs
 // or one of its Healers is open, and stopping one of these does not affect the others.

@@ -18,17 +18,17 @@ var (
 var mutations = []mutation{
 	// Watching.
 	{
-		"deliver-repeats", "internal/engine/stream/watch.go",
+		"deliver-repeats", "internal/engine/stream/event.go",
 		`repeated := same && !deleted && entry.Version == previous.Version`,
 		`repeated := false`, simTests, "TestHarmlessFaultsChangeNothing",
 	},
 	{
-		"revive-on-replay", "internal/engine/stream/watch.go",
+		"revive-on-replay", "internal/engine/stream/event.go",
 		`stale := !same && (entry.Version.Before(s.checkpoint.ResourceVersion) || deleted && entry.Version == s.checkpoint.ResourceVersion)`,
 		`stale := false`, simTests, "TestAReplicaThatReplaysThePastStepsNothingBack",
 	},
 	{
-		"watch-ignores-uid", "internal/engine/stream/watch.go",
+		"watch-ignores-uid", "internal/engine/stream/event.go",
 		`same := known && previous.UID == entry.UID`,
 		`same := known`, simTests, "TestAnAggregatedAPIConvergesWithoutRepeats",
 	},
@@ -129,7 +129,7 @@ var mutations = []mutation{
 		`same := known`, simTests, "TestAReusedNameIsDeletedThenAdded",
 	},
 	{
-		"not-found-is-empty", "internal/engine/stream/stream.go",
+		"not-found-is-empty", "internal/engine/stream/run.go",
 		`resource, err := s.config.Relocate(ctx, s.resource)`,
 		"_ = s.inferDeletions(ctx, s.ledger.Keys())\nresource, err := s.config.Relocate(ctx, s.resource)", simTests, "TestTruthful",
 	},
@@ -161,7 +161,7 @@ var mutations = []mutation{
 		`a.earliest = f.ended.Add(wait)`, simTests, "TestARollbackIsFoundPromptlyHoweverLongTheOutage",
 	},
 	{
-		"no-audit-after-stuck-handler", "internal/engine/stream/stream.go",
+		"no-audit-after-stuck-handler", "internal/engine/stream/step.go",
 		`if s.report.consumerWasSlow() {`,
 		`if false {`, simTests, "TestARollbackThatNewWritesHideIsFoundAfterTheHandlerWasStuck",
 	},

@@ -375,3 +375,17 @@ func applyChange(objects map[string]check.Change, c check.Change) {
 		objects[c.Name] = check.Change{UID: c.UID, ResourceVersion: c.ResourceVersion}
 	}
 }
+
+func TestAuditsThatAreDueOftenStillFindALostEvent(t *testing.T) {
+	for _, resource := range []simapi.Resource{simapi.Pods, simapi.Events} {
+		simulateAs(t, resource.Plural, func(_ tb, c *cluster) {
+			c.Install(resource)
+			f := follow(c, objectOptions{Resources: []string{resource.Plural}, AuditEvery: 2 * time.Second})
+			f.Promise = check.LongestWatch
+			c.Set(func(b *simapi.Behavior) { b.LoseChanges = true })
+			c.Put(resource, "shop/lost")
+			pass(maxSilence)
+			f.expect("ADDED shop/lost inferred")
+		})
+	}
+}

@@ -37,8 +37,15 @@ type StartClient func(tb testing.TB, cfg *rest.Config, target Target, maxSilence
 func Library[T any](tb testing.TB, cfg *rest.Config, target Target, maxSilence time.Duration) Client {
 	tb.Helper()
 	opts := Options[T](target)
-	opts.MaxSilence = maxSilence
-	return Follow(tb, cfg, opts)
+	// To set the default would test other code. Without a watch cache, though, only a value that is set holds.
+	if maxSilence != DefaultMaxSilence || target.Kind.Uncached {
+		opts.MaxSilence = maxSilence
+	}
+	f := Follow(tb, cfg, opts)
+	if target.Kind.Uncached && maxSilence >= check.BookmarkMaxSilence {
+		f.Promise = check.LongestWatch
+	}
+	return f
 }
 
 // CatchUp waits until the client's events add up to what has been written, and

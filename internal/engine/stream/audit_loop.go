@@ -156,7 +156,9 @@ func (s *Stream) outOfOrder() {
 
 // nextPoll returns how long the stream may go without calling pollAudit.
 func (s *Stream) nextPoll() time.Duration {
+	_, onTrial := s.findings()
 	switch deadline := s.auditor.deadline(); {
+	case onTrial: // The watch has the length that the auditor needs.
 	case s.audits.current == nil && !deadline.IsZero():
 		return max(time.Until(deadline), 0)
 	case s.audits.current != nil && s.auditor.required:

@@ -80,6 +80,7 @@ func (m *Monitor) Join(stream Stream, s api.Selection, budgeted bool) *Member {
 	member.resource.users++
 	m.members++
 	member.set(true, false)
+	m.divideBudget()
 	return member
 }
 
@@ -94,6 +95,7 @@ func (s *Member) Leave() {
 	s.detach()
 	s.set(false, false)
 	s.monitor.members--
+	s.monitor.divideBudget()
 	s.monitor.release(s.resource)
 }
 

@@ -79,10 +79,11 @@ func (m *Monitor) divideBudget() {
 	most := left - left/5
 	m.limiter.SetLimit(rate.Limit(float64(most-1) / budget.Period().Seconds()))
 
-	// A minute can hold two reads of each target, two of etcd, and three for a frozen server.
+	// A minute can hold two reads of each target and two of etcd. It can hold three for a frozen
+	// server, which streams with short watches do not need.
 	needed := 0
 	if len(m.targets) > 0 {
-		needed = 2*len(m.targets) + 2 + 3
+		needed = 2*len(m.targets) + 2 + 3*count(m.short < m.members)
 	}
 	budget.Reserve(api.BudgetRequests - left + min(needed, most))
 }

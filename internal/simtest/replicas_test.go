@@ -10,6 +10,7 @@ import (
 
 	"github.com/steadywatch/steadywatch/faults"
 	"github.com/steadywatch/steadywatch/internal/testkit"
+	"github.com/steadywatch/steadywatch/internal/testkit/check"
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
 
@@ -65,6 +66,8 @@ func TestWatchesLeaveAServerThatCannotReadOnlyForOneThatCan(t *testing.T) {
 func TestAWatchWithOutdatedBookmarksIsOpenedAgain(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
 		f, began := followQuietTeams(c, 12), time.Now()
+		holds(t, f.Loud())
+		f.Promise = check.LongestWatch // To move all watches spends the budget, and the new ones get no bookmarks.
 		c.Set(func(b *simapi.Behavior) { b.MuteWatches = true })
 		pass(3 * time.Minute)
 		testkit.Equal(t, c.watchesOpenSince(began), 0, "watches that have stayed")

@@ -182,3 +182,13 @@ func TestFewStreamsOfAnOldServerKeepTheShortBound(t *testing.T) {
 		r.reports(1, maxSilence)
 	})
 }
+
+// The first watch of each waits for the first lists of all the others.
+func TestThousandsOfStreamsStartWithoutAWarning(t *testing.T) {
+	eachSize(t, large(nil, size{1, 2000}), func(t tb, c *cluster, s size) {
+		c.config = c.Config() // The proxy would take most of the test's time.
+		r := followMany(c, s.install(c))
+		r.staysLive(time.Minute)
+		testkit.Equal(t, len(r.Warnings()), 0, "warnings")
+	})
+}

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -164,6 +165,9 @@ func (g *Group[C]) checkNamespace(ctx context.Context, namespace string) {
 	checked := g.checked[namespace]
 	g.checked[namespace] = true
 	g.mu.Unlock()
+	// The stream's first watch waits for this, and thousands of lists may be ahead of it.
+	ctx, cancel := context.WithTimeout(ctx, max(g.config.Stream.MaxSilence/3, time.Second))
+	defer cancel()
 	if !checked && g.config.Discovery.NamespaceMissing(ctx, namespace) {
 		g.config.Stream.Logger.Warn("namespace does not exist; following it in case it is created", "namespace", namespace)
 	}

@@ -56,11 +56,11 @@ var mutations = []mutation{
 	// Slow handlers.
 	{
 		"read-ahead-ends-with-the-response", "internal/engine/stream/response.go",
-		`next, more := r.readRest(preview); more {`,
-		`next, more := r.readRest(preview); more && false {`, simTests, "TestABurstCostsNoHistory",
+		`if stop(); more {`,
+		`if stop(); more && false {`, simTests, "TestABurstCostsNoHistory",
 	},
 	{
-		"read-ahead-has-no-limit", "internal/engine/stream/readahead.go",
+		"read-ahead-has-no-limit", "internal/engine/stream/room.go",
 		`a.held+size <= shareOfFree*free`,
 		`free != 0`, simTests, "TestAFullLimitLeavesRoomForAnotherStream",
 	},

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync/atomic"
+	"time"
 
 	"github.com/steadywatch/steadywatch/internal/engine/ledger"
 	"github.com/steadywatch/steadywatch/internal/kube/api"
@@ -81,10 +82,15 @@ func (s *Stream) lastVersion(ctx context.Context, d Deselection) ledger.Version 
 func (s *Stream) drain(ctx context.Context, mayWatch bool) error {
 	r := &s.deselect
 	s.stopAudit()
+	began := time.Now()
+	mayWatch = mayWatch || s.HasBacklog()
 	for tries := 0; mayWatch && tries < triesBeforeChange && s.machine.state.name() == Watching && !r.passed; s.watchdog.clearInterrupt() {
 		o, _, err := s.attempt(ctx)
 		if err != nil {
 			return err
+		}
+		if o.began.Before(began) {
+			continue // It was read ahead, so it is no try, and how it ended says nothing about the next.
 		}
 		mayWatch = o.changes || o.interrupted || o.err != nil && o.err.RetryAfter == 0 && !refuses(o.err)
 		if !o.changes || !r.last.Ordered() { // Without a last version, changes might never end.

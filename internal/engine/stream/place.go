@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"strconv"
-	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
@@ -14,9 +13,6 @@ import (
 	"github.com/steadywatch/steadywatch/internal/kube/api"
 	"github.com/steadywatch/steadywatch/internal/kube/wire"
 )
-
-// earlyWatch is how long a watch lasts that is opened ahead of the stream.
-const earlyWatch = 5 * time.Minute
 
 // place is how far a list and the watches after it have been read. It tells which request the
 // stream will make when it gets there.

@@ -2,14 +2,12 @@ package stream
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/steadywatch/steadywatch/internal/engine/ledger"
 	"github.com/steadywatch/steadywatch/internal/kube/api"
-	"github.com/steadywatch/steadywatch/internal/support/backoff"
 )
 
 // A consumer is slow if it has the stream's goroutine at slowAfter samples in a row, and takes
@@ -20,24 +18,18 @@ const (
 	fastBytes   = 2 << 20
 )
 
-// earlyRelistEvery keeps a server with no history from being asked for one list after another.
-const earlyRelistEvery = time.Minute
-
-// earlyQueue is where requests that are made ahead wait for the budget when failures last.
-const earlyQueue api.Queue = "read ahead"
-
 // readAhead keeps reading from the server while a stream waits for a slow consumer.
 //
 // While the consumer keeps up, the stream reads each response itself, and nothing is copied. When it
-// does not, a second goroutine reads the rest of the response into memory. It then makes the requests
+// does not, a reading goroutine takes the rest of the response into memory. It then makes the requests
 // that the stream would make next: for the later pages, for one watch after another, and for a list after
 // a 410. When the stream comes to such a request, it takes the response that is waiting. If it wants
 // another, all are dropped.
 //
 // The zero value never reads ahead.
 type readAhead struct {
-	ctx    context.Context //nolint:containedctx // It belongs to the run, not to a request.
-	cancel context.CancelFunc
+	ctx    context.Context    //nolint:containedctx // It belongs to the run, not to a request.
+	cancel context.CancelFunc // of the reading goroutine
 	done   sync.WaitGroup
 
 	mu      sync.Mutex
@@ -56,7 +48,7 @@ type readAhead struct {
 	consumed    int    // bytes, since the first of those
 	start       func() // begins to read ahead; nil if there is nothing to read
 
-	reading bool        // the second goroutine has started, and has not given the response back
+	reading bool        // the reading goroutine has started, and has not given the response back
 	queue   []*response // after current
 	held    int         // bytes
 	full    bool        // room has been lacking, since the stream last held nothing
@@ -75,8 +67,9 @@ func (a *readAhead) run(ctx context.Context, report *reporter) (end func()) {
 		a.stop()
 		a.mu.Lock()
 		defer a.mu.Unlock()
+		a.dropCurrent() // There is one if the consumer has panicked.
 		a.timer.Stop()
-		a.timer, a.arrived, a.lag = nil, time.Time{}, lag{}
+		a.timer, a.armed, a.arrived, a.lag = nil, false, time.Time{}, lag{}
 	}
 }
 
@@ -118,11 +111,16 @@ func (a *readAhead) finish(err error) {
 		a.stop()
 		a.mu.Lock()
 	}
+	a.dropCurrent()
+	a.mu.Unlock()
+}
+
+// dropCurrent needs a.mu.
+func (a *readAhead) dropCurrent() {
 	if a.current != nil {
 		a.current.drop()
+		a.current = nil
 	}
-	a.current = nil
-	a.mu.Unlock()
 }
 
 // stop ends the reading ahead, and drops what it has read.
@@ -139,14 +137,11 @@ func (a *readAhead) stop() {
 	a.mu.Unlock()
 	a.done.Wait()
 	a.mu.Lock()
-	if a.cancel != nil {
-		a.cancel()
-	}
 	for _, r := range a.queue {
 		r.drop()
 		a.hold(-responseOverhead)
 	}
-	a.queue, a.reading, a.cancel, a.slowSamples = nil, false, nil, 0
+	a.queue, a.reading, a.slowSamples = nil, false, 0
 }
 
 // afterList lets the watch from a list's version begin while the consumer gets the list's
@@ -217,86 +212,14 @@ func (a *readAhead) sample() {
 	}
 }
 
-// goRead starts the second goroutine. It needs a.mu.
+// goRead starts the reading goroutine. It needs a.mu.
 func (a *readAhead) goRead(read func(context.Context)) {
-	if a.cancel != nil {
-		a.cancel() // of a goroutine that gave the response back
-	}
-	var ctx context.Context
-	ctx, a.cancel = context.WithCancel(a.ctx)
-	a.reading = true
-	a.done.Go(func() { read(ctx) })
-}
-
-// forReadingAhead returns a copy of s for the second goroutine.
-func (s *source) forReadingAhead() *source {
-	return &source{client: s.client, selection: s.selection, limits: s.limits, streams: s.streams, pace: s.pace}
-}
-
-// readOn makes the requests that follow a place, until it is stopped or only the stream can decide
-// what to do.
-func (a *readAhead) readOn(ctx context.Context, from *source, at place) {
-	stallAfter := from.limits.stallAfter
-	var relisted time.Time
-	for failures := 0; ; {
-		switch cause := api.CauseOf(at.failure); {
-		case cause == api.Expired && !at.position.Replay.IsZero():
-			at.position.Replay, failures = ledger.Version{}, 0 // The stream will also skip the replay.
-		case cause == api.Expired && !at.listing && time.Since(relisted) > earlyRelistEvery:
-			at, failures, relisted = place{listing: true, relist: true, pageSize: fullPage}, 0, time.Now()
-		case cause == api.Expired, cause == api.Behind, cause == api.NotFound, cause == api.Invalid, cause == api.Unsupported:
-			return
-		}
-		request, ok := at.request(from)
-		if !ok || a.waitForTurn(ctx, from.client, failures) != nil {
-			return
-		}
-		from.watchdog, from.limits = new(watchdog), limits{stallAfter: stallAfter}
-		if !at.listing {
-			from.limits.timeout = earlyWatch
-		}
-		r := &response{ahead: a, request: request, early: true, resumes: at.watched, buffered: true}
-		r.body, r.end = from.open(ctx, request)
-		if r.began = from.began; ctx.Err() != nil {
-			if r.body != nil {
-				r.body.close()
-			}
-			return
-		}
-
-		before := at
-		at.failure = r.end
-		if a.enqueue(r); r.body != nil {
-			if at, ok = r.readRest(at.preview(r)); !ok {
-				return
-			}
-			from.pace.answered(request, at.failure)
-		}
-		if at.position != before.position || at.token != before.token || at.failure == nil && time.Since(r.began) > earlyWatch/10 {
-			if failures > triesBeforeChange {
-				from.client.Budget().Release(earlyQueue)
-			}
-			failures = 0
-		} else if failures++; failures > 1 && api.CauseOf(at.failure) != api.Expired {
-			a.dequeue(r) // The stream needs to learn only of the first failure.
-		}
-	}
-}
-
-// waitForTurn returns when the next request may be made, and there is room for its response.
-func (a *readAhead) waitForTurn(ctx context.Context, client *api.Client, failures int) error {
-	a.mu.Lock()
-	for ctx.Err() == nil && !a.hasRoom(responseOverhead+progressBytes) {
-		a.changed.Wait()
-	}
-	a.mu.Unlock()
-	switch {
-	case failures > triesBeforeChange:
-		return client.Budget().Wait(ctx, earlyQueue)
-	case failures > 0:
-		return errors.Join(backoff.Sleep(ctx, backoff.Delay(failures+3, time.Minute)), client.Pace(ctx))
-	}
-	return client.Pace(ctx)
+	ctx, cancel := context.WithCancel(a.ctx)
+	a.reading, a.cancel = true, cancel
+	a.done.Go(func() {
+		defer cancel()
+		read(ctx)
+	})
 }
 
 func (a *readAhead) enqueue(r *response) {
@@ -322,19 +245,4 @@ func (a *readAhead) hasBacklog() bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return a.held > 0 || a.reading && a.inConsumer
-}
-
-// hasRoom reports whether the stream may hold size more bytes. It needs a.mu.
-func (a *readAhead) hasRoom(size int) bool {
-	free := ReadAheadLimit - int(readAheadBytes.Load()) - size
-	room := a.held+size <= shareOfFree*free
-	a.full = a.full || !room
-	return room
-}
-
-// hold counts bytes towards the limit, or frees them. It needs a.mu.
-func (a *readAhead) hold(size int) {
-	a.held += size
-	a.full = a.full && a.held > 0
-	readAheadBytes.Add(int64(size))
 }

@@ -4,9 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"io"
-	"sync/atomic"
 	"time"
 
 	"github.com/steadywatch/steadywatch/internal/engine/ledger"
@@ -14,33 +12,8 @@ import (
 	"github.com/steadywatch/steadywatch/internal/kube/wire"
 )
 
-const (
-	// ReadAheadLimit is how many bytes all the streams of a process together may read ahead.
-	ReadAheadLimit = 64 << 20
-
-	// A stream may hold shareOfFree times the bytes that are still free. So one stream alone
-	// gets three quarters of the limit, and streams that want more move towards equal shares.
-	shareOfFree = 3
-
-	// The memory that is counted beside the bytes themselves.
-	chunkOverhead, responseOverhead = 96, 4 << 10
-
-	// listWait is how long a list's response may wait for room in all. It holds a seat in the
-	// server's flow control, and the server cuts a page after a minute.
-	// https://github.com/kubernetes/apiserver/blob/v0.34.3/pkg/server/config.go#L444
-	listWait = 10 * time.Second
-)
-
-// readAheadBytes is how much of [ReadAheadLimit] is in use.
-var readAheadBytes atomic.Int64
-
-var (
-	// errNoRoom ends the response of a list that does not fit into [ReadAheadLimit].
-	errNoRoom = fmt.Errorf("no room to read the list ahead: %w", errInterrupted)
-
-	// errCaughtUp ends the reading ahead of a response that the stream reads itself again.
-	errCaughtUp = errors.New("the stream has caught up")
-)
+// errCaughtUp ends the reading ahead of a response that the stream reads itself again.
+var errCaughtUp = errors.New("the stream has caught up")
 
 // response is the answer to one request. The stream reads its body directly, or takes the chunks
 // that were read ahead.
@@ -106,13 +79,20 @@ func (r *response) consume(ctx context.Context, from *source, read func(*respons
 // setPreview lets the response be read ahead. prepare is called while the stream waits for its consumer.
 func (r *response) setPreview(from *source, prepare func() preview) {
 	a := r.ahead
+	// Without history, a new watch would not bring what this one has missed.
+	renewable := !r.request.Lists() && from.next == nil && r.request.Query.Get("resourceVersion") != ""
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.start = func() {
 		r.buffered = true
 		from, preview := from.forReadingAhead(), prepare()
 		a.goRead(func(ctx context.Context) {
-			if next, more := r.readRest(preview); more {
+			stop := func() {}
+			if renewable {
+				stop = renewAhead(ctx, from.client, r.body.watchdog)
+			}
+			next, more := r.readRest(preview)
+			if stop(); more {
 				a.readOn(ctx, from, next)
 			}
 		})

@@ -31,7 +31,7 @@ type source struct {
 	began     time.Time     // when the last request was sent
 	lastRead  time.Time     // when its response ended, which may be long before the consumer was done
 	opened    bool          // a watch was answered with 200
-	busy      time.Duration // spent on the events of watches
+	busy      time.Duration // spent on the events of watches, and on those ahead of an early response
 	lastEvent time.Time     // when the last of them was done with
 }
 
@@ -65,7 +65,9 @@ func (s *source) respond(ctx context.Context, r api.Request, read func(*response
 		}
 		in = ahead.begin(r, b, s.began)
 	}
-	s.began = in.began
+	if s.began = in.began; in.early {
+		s.busy += time.Since(in.began) // It has waited for the consumer, and not for the server.
+	}
 	err := in.consume(ctx, s, read)
 	ahead.finish(err)
 	if in.body != nil {

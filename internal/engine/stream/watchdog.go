@@ -155,6 +155,21 @@ func (d *watchdog) resume(since time.Time) {
 	d.waiting = since
 }
 
+// silence returns how long the request has waited for progress. It is zero while nothing reads.
+func (d *watchdog) silence() time.Duration {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.quiet()
+}
+
+// quiet needs d.mu.
+func (d *watchdog) quiet() time.Duration {
+	if d.waiting.IsZero() {
+		return 0
+	}
+	return time.Since(d.waiting)
+}
+
 // interruptWhenIdle ends the current or next request once it is idle for idleGap, until
 // clearInterrupt is called. Any goroutine may call it.
 func (d *watchdog) interruptWhenIdle() {
@@ -182,12 +197,8 @@ func (d *watchdog) decide() {
 	if d.cancel == nil {
 		return
 	}
-	now := time.Now()
-	var quiet time.Duration
-	if !d.waiting.IsZero() {
-		quiet = now.Sub(d.waiting)
-	}
-	left := d.limits.stallAfter - min(quiet, now.Sub(d.began)-d.limits.timeout)
+	quiet := d.quiet()
+	left := d.limits.stallAfter - min(quiet, time.Since(d.began)-d.limits.timeout)
 	switch {
 	case left <= 0:
 		d.cancel(api.Errorf(api.Stalled, "stalled: nothing from the server for %v", quiet.Round(100*time.Millisecond)))

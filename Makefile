@@ -34,9 +34,11 @@ dist: $(GORELEASER)
 test: test-unit test-cluster
 
 # They give way to the tests on a real server, which keep real time, under make --jobs.
+# Tests of hundreds of streams would take minutes under the race detector.
 test-unit-newest: VERSIONS = $(NEWEST)
 test-unit test-unit-newest:
-	$(VERSIONS) nice go test $(RACE) -vet=off -timeout 20m ./...
+	$(VERSIONS) nice go test $(RACE) -vet=off -timeout 20m -skip AtScale ./...
+	$(NEWEST) nice go test -vet=off -run AtScale ./internal/simtest
 	$(if $(RACE),$(VERSIONS) nice go test -vet=off -run TestNoFunctionAllocates ./internal/rule/expr)
 
 # These packages are too slow for every change. vet and lint still cover them.

@@ -11,7 +11,7 @@ import (
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
 
-func TestStreamsDoNotAllListAfterAShortOutage(t *testing.T) {
+func TestStreamsDoNotAllListAfterAShortOutageAtScale(t *testing.T) {
 	const length = 10 * time.Second
 	for name, fail := range map[string]func(*cluster){
 		"a frozen server": func(c *cluster) {
@@ -57,7 +57,7 @@ func forbidBut(c *cluster, allowed func(namespace string) bool) {
 	})
 }
 
-func TestForbiddenNamespacesShareOneBudget(t *testing.T) {
+func TestForbiddenNamespacesShareOneBudgetAtScale(t *testing.T) {
 	// forbidden starts streams of which only those of the first namespace are allowed.
 	forbidden := func(c *cluster, s size) *run {
 		forbidBut(c, func(namespace string) bool { return namespace == nthNamespace(0) })

@@ -39,7 +39,7 @@ func (r *run) costsLikeInformers(from time.Time, d time.Duration) {
 	}
 }
 
-func TestIdleStreamsShareOneBudget(t *testing.T) {
+func TestIdleStreamsShareOneBudgetAtScale(t *testing.T) {
 	sizes := []size{{1, 1}, {1, 10}, {10, 1}, {1, 11}, {11, 1}, {1, 200}, {18, 4}}
 	eachSize(t, sizes, func(_ tb, c *cluster, s size) { followMany(c, s.install(c)).staysIdle(25 * time.Minute) })
 }
@@ -52,7 +52,7 @@ func TestShortWatchesThatEndALittleLateStayWithinTheBudget(t *testing.T) {
 }
 
 // A watch's first bookmark needs a version read of its resource, on its connection.
-func TestWithMoreResourcesThanTheBudgetCanReadTheBoundsGrowAndTheRequestsDoNot(t *testing.T) {
+func TestWithMoreResourcesThanTheBudgetCanReadTheBoundsGrowAndTheRequestsDoNotAtScale(t *testing.T) {
 	eachSize(t, large([]size{{40, 1}}, size{20, 10}), func(_ tb, c *cluster, s size) {
 		r := followMany(c, s.install(c))
 		r.Promise = check.LongestWatch
@@ -94,7 +94,7 @@ func TestIdleStreamsWithoutBookmarksShareOneBudget(t *testing.T) {
 	}
 }
 
-func TestWatchersAndAHealerOfOneClusterShareOneBudget(t *testing.T) {
+func TestWatchersAndAHealerOfOneClusterShareOneBudgetAtScale(t *testing.T) {
 	// Each user alone has few enough streams for short watches.
 	eachSize(t, []size{{4, 2}, {4, 10}}, func(t tb, c *cluster, s size) {
 		all, shared := s.install(c), sharedCluster(c)
@@ -130,7 +130,7 @@ func TestWatchersAndAHealerOfOneClusterShareOneBudget(t *testing.T) {
 	})
 }
 
-func TestABusyStreamIsNotRenewedEarly(t *testing.T) {
+func TestABusyStreamIsNotRenewedEarlyAtScale(t *testing.T) {
 	for _, setting := range []time.Duration{0, 30 * time.Second} {
 		t.Run(fmt.Sprint("MaxSilence ", setting), func(t *testing.T) {
 			eachSize(t, large([]size{{1, 1}, {1, 12}}, size{1, 10}, size{1, 100}), func(t tb, c *cluster, s size) {

@@ -188,7 +188,7 @@ func TestTheWatchBeginsWhileAListsDeletionsAreHandled(t *testing.T) {
 // The tests of the limit are not parallel, since it is for the whole process.
 var oneMiB = fmt.Sprintf(`{"metadata":{"annotations":{"padding":%q}}}`, strings.Repeat("x", 1<<20))
 
-func TestAListBeyondTheLimitGoesOnInPages(t *testing.T) {
+func TestAListBeyondTheLimitGoesOnInPagesAtScale(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
 		c.putMany(60, oneMiB)
 		f, _ := startSlow(c, podOptions{}, 20*time.Second)
@@ -317,7 +317,7 @@ func TestAGapIsAWarningEvenIfNothingDiffers(t *testing.T) {
 	})
 }
 
-func TestAnIdleStreamWhosePositionExpiresHasNoGaps(t *testing.T) {
+func TestAnIdleStreamWhosePositionExpiresHasNoGapsAtScale(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
 		c.Install(simapi.Events)
 		c.Put(simapi.Events, "shop/a")

@@ -91,7 +91,7 @@ func TestAListThatIsRefusedForAStuckCacheIsReported(t *testing.T) {
 	})
 }
 
-func TestOneStreamThatKeepsFailingCostsFewConnections(t *testing.T) {
+func TestOneStreamThatKeepsFailingCostsFewConnectionsAtScale(t *testing.T) {
 	const minutes = 15
 	for _, fault := range []faults.Fault{
 		faults.Status(http.StatusNotFound), faults.Stall(), faults.EmptyBody(), faults.VersionTooLarge(), faults.ErrorEvent(http.StatusInternalServerError),

@@ -28,7 +28,7 @@ func isWithin(s simapi.Selection, r simapi.Request) bool {
 		(s.Labels == "" || slices.Contains(strings.Split(r.Query.Get("labelSelector"), ","), s.Labels))
 }
 
-func TestEveryRequestStaysWithinTheSelection(t *testing.T) {
+func TestEveryRequestStaysWithinTheSelectionAtScale(t *testing.T) {
 	for name, selection := range map[string]simapi.Selection{
 		"a node":      {Fields: "spec.nodeName=n1"},
 		"a label":     {Labels: "app=web"},

@@ -41,7 +41,7 @@ func (r *run) reports(streams int, limit time.Duration) {
 	}
 }
 
-func TestStatusGivesTheBoundOfEachStream(t *testing.T) {
+func TestStatusGivesTheBoundOfEachStreamAtScale(t *testing.T) {
 	for _, setting := range []time.Duration{0, 30 * time.Second, 90 * time.Second, 5 * time.Minute} {
 		t.Run(fmt.Sprint("MaxSilence ", setting), func(t *testing.T) {
 			eachSize(t, []size{{1, 1}, {5, 2}, {1, 11}, {11, 3}}, func(t tb, c *cluster, s size) {

@@ -72,7 +72,7 @@ func (r *run) staysReady(d time.Duration) {
 	}
 }
 
-func TestAnUnusualServerIsFollowedWithoutFlapping(t *testing.T) {
+func TestAnUnusualServerIsFollowedWithoutFlappingAtScale(t *testing.T) {
 	for name, quirks := range unusualServers() {
 		simulateQuirks(t, name, quirks, func(t tb, c *cluster) {
 			c.put("shop/a", "shop/b")
@@ -249,7 +249,7 @@ func TestAnEventShowsThatTimeoutsAreIgnored(t *testing.T) {
 	})
 }
 
-func TestManyStreamsOfAnUnusualServerStayWithinTheBudget(t *testing.T) {
+func TestManyStreamsOfAnUnusualServerStayWithinTheBudgetAtScale(t *testing.T) {
 	for _, name := range []string{"no timeout", "no timeout or bookmarks", "timeout of 60 s", "no streaming", "projects", "pages refused with 400"} {
 		for _, streams := range []int{10, 30} {
 			simulateQuirks(t, fmt.Sprint(name, "/", streams), unusualServers()[name], func(t tb, c *cluster) {

@@ -93,7 +93,7 @@ func TestAWaitStaysInTheBudgetAndEndsPromptly(t *testing.T) {
 	}
 }
 
-func TestABrokenDiscoveryIsAskedWithinTheBudget(t *testing.T) {
+func TestABrokenDiscoveryIsAskedWithinTheBudgetAtScale(t *testing.T) {
 	_, names := fiftyResources()
 	for _, fault := range []faults.Fault{faults.FailingDiscovery(), faults.HangingDiscovery(), faults.Status(http.StatusBadGateway)} {
 		eachDiscovery(t, fault.String(), func(_ tb, c *cluster) {
@@ -104,7 +104,7 @@ func TestABrokenDiscoveryIsAskedWithinTheBudget(t *testing.T) {
 	}
 }
 
-func TestFiftyAbsentResourcesShareOneSearch(t *testing.T) {
+func TestFiftyAbsentResourcesShareOneSearchAtScale(t *testing.T) {
 	all, names := fiftyResources()
 	for _, stale := range []bool{false, true} {
 		eachDiscovery(t, fmt.Sprint("stale=", stale), func(t tb, c *cluster) {
@@ -125,7 +125,7 @@ func TestFiftyAbsentResourcesShareOneSearch(t *testing.T) {
 	}
 }
 
-func TestAllStreamsOfADeletedCRDShareOneSearch(t *testing.T) {
+func TestAllStreamsOfADeletedCRDShareOneSearchAtScale(t *testing.T) {
 	eachDiscovery(t, "200", func(t tb, c *cluster) {
 		c.define(simapi.Widgets)
 		f := start(c, objectOptions{Resources: []string{"widgets"}, Namespaces: manyNamespaces()}, nil)
@@ -245,7 +245,7 @@ func TestTheSearchEndsWithItsLastUser(t *testing.T) {
 	})
 }
 
-func TestAGatewayThatHidesAResourceIsAskedWithinTheBudget(t *testing.T) {
+func TestAGatewayThatHidesAResourceIsAskedWithinTheBudgetAtScale(t *testing.T) {
 	for name, rules := range map[string][]faults.Rule{"all": nil, "watches": {faults.Watches()}} {
 		eachDiscovery(t, name, func(t tb, c *cluster) {
 			c.define(simapi.Widgets)
@@ -278,7 +278,7 @@ func watchWidgets(c *cluster, opts steadywatch.HealOptions, namespaces []string)
 	return h, watches
 }
 
-func TestTheProxyWaitsForAResourceWithinTheBudget(t *testing.T) {
+func TestTheProxyWaitsForAResourceWithinTheBudgetAtScale(t *testing.T) {
 	for _, stale := range []bool{false, true} {
 		eachDiscovery(t, fmt.Sprint("stale=", stale), func(t tb, c *cluster) {
 			if stale {
@@ -307,7 +307,7 @@ func TestTheProxyWaitsForAResourceWithinTheBudget(t *testing.T) {
 	}
 }
 
-func TestManyClosedWatchesAreCheckedWithinTheBudget(t *testing.T) {
+func TestManyClosedWatchesAreCheckedWithinTheBudgetAtScale(t *testing.T) {
 	abandoned := func(h *steadywatch.Healer) func() bool {
 		return func() bool {
 			return slices.ContainsFunc(h.Status(), func(s steadywatch.Status) bool { return s.State == steadywatch.Abandoned })

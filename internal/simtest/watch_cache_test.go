@@ -31,7 +31,7 @@ func (r *run) allowLargerBounds(s size) {
 	}
 }
 
-func TestAStuckWatchCacheIsFoundIn2Minutes(t *testing.T) {
+func TestAStuckWatchCacheIsFoundIn2MinutesAtScale(t *testing.T) {
 	// From 1.31 to 1.33, streaming lists are mostly off.
 	for name, paged := range map[string]bool{"streaming": false, "paged": true} {
 		t.Run(name, func(t *testing.T) {
@@ -83,7 +83,7 @@ func TestASlowServerIsNotCalledStuck(t *testing.T) {
 	})
 }
 
-func TestARestoreUnderARunningServerIsFoundIn2Minutes(t *testing.T) {
+func TestARestoreUnderARunningServerIsFoundIn2MinutesAtScale(t *testing.T) {
 	for name, edit := range map[string]func(*objectOptions, *simapi.Behavior){
 		"some namespaces": func(*objectOptions, *simapi.Behavior) {},
 		"all namespaces":  func(o *objectOptions, _ *simapi.Behavior) { o.Namespaces = nil },

@@ -67,7 +67,7 @@ var mutations = []mutation{
 	{
 		"list-waits-for-room", "internal/engine/stream/response.go",
 		`r.waited >= listWait`,
-		`r.waited < 0`, simTests, "TestAListBeyondTheLimitGoesOnInPages",
+		`r.waited < 0`, simTests, "TestAListBeyondTheLimitGoesOnInPagesAtScale",
 	},
 	{
 		"lag-flaps", "internal/engine/stream/lag.go",
@@ -77,7 +77,7 @@ var mutations = []mutation{
 	{
 		"every-renewal-is-a-gap", "internal/engine/stream/gap.go",
 		`< renewalTime:`,
-		`< 0:`, simTests, "TestAnIdleStreamWhosePositionExpiresHasNoGaps",
+		`< 0:`, simTests, "TestAnIdleStreamWhosePositionExpiresHasNoGapsAtScale",
 	},
 
 	// Versions.

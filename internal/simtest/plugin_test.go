@@ -3,6 +3,7 @@ package simtest_test
 import (
 	"crypto/rand"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -34,13 +35,23 @@ func (p hangingPlugin) RoundTrip(req *http.Request) (*http.Response, error) {
 	return p.next.RoundTrip(req)
 }
 
+// hangingPlugins stand for the oidc provider, since a process that hangs would stop the clock.
+var (
+	hangingPlugins         sync.Map
+	registerHangingPlugins = sync.OnceValue(func() error {
+		return rest.RegisterAuthProviderPlugin("oidc", func(_ string, config map[string]string, _ rest.AuthProviderConfigPersister) (rest.AuthProvider, error) {
+			plugin, _ := hangingPlugins.Load(config["id"])
+			return plugin.(hangingPlugin), nil
+		})
+	})
+)
+
 func useHangingPlugin(c *cluster) hangingPlugin {
 	plugin := hangingPlugin{freed: make(chan struct{}), calls: new(atomic.Int32)}
-	c.config.AuthProvider = &clientcmdapi.AuthProviderConfig{Name: rand.Text()}
-	holds(c.t, rest.RegisterAuthProviderPlugin(c.config.AuthProvider.Name,
-		func(string, map[string]string, rest.AuthProviderConfigPersister) (rest.AuthProvider, error) {
-			return plugin, nil
-		}))
+	id := rand.Text()
+	hangingPlugins.Store(id, plugin)
+	c.config.AuthProvider = &clientcmdapi.AuthProviderConfig{Name: "oidc", Config: map[string]string{"id": id}}
+	holds(c.t, registerHangingPlugins())
 	return plugin
 }
 

@@ -37,7 +37,9 @@ func (c *Client) Login() *Login { return c.login }
 func (c *Client) transportConfig() *rest.Config {
 	config := *c.config
 	config.BearerToken, config.BearerTokenFile, config.Username, config.Password = "", "", "", ""
-	config.ExecProvider, config.AuthProvider = nil, nil
+	if config.ExecProvider = nil; !hasCustomProvider(&config) {
+		config.AuthProvider = nil
+	}
 	c.tls.Load().applyTo(&config.TLSClientConfig)
 	return &config
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -132,8 +133,7 @@ func (l *Login) use(config *rest.Config) (err error) {
 	if err != nil {
 		return err
 	}
-	// As in kubectl, any other credential keeps an exec plugin from being run.
-	if next.authorization == "" && (config.AuthProvider != nil || config.ExecProvider != nil && next.tls.certificate == "") {
+	if next.authorization == "" && l.usesPlugin(config, next.tls) {
 		if next.plugin = last.plugin; next.plugin == nil || next.tls != last.tls || !next.plugin.serves(config) {
 			if next.plugin, err = newPlugin(l, config, next.tls); err != nil {
 				return err
@@ -144,6 +144,20 @@ func (l *Login) use(config *rest.Config) (err error) {
 		l.announce(func(s *loginState) { s.credentials = next })
 	}
 	return nil
+}
+
+// usesPlugin is for a configuration with no token or password.
+func (l *Login) usesPlugin(config *rest.Config, data tlsData) bool {
+	if config.AuthProvider != nil {
+		return !hasCustomProvider(l.first)
+	}
+	return config.ExecProvider != nil && data.certificate == "" // As in kubectl, a certificate comes first.
+}
+
+// hasCustomProvider reports an auth provider that client-go does not bring. It may sign each request
+// or read each answer, so it is a part of the transport.
+func hasCustomProvider(c *rest.Config) bool {
+	return c.AuthProvider != nil && !slices.Contains([]string{"oidc", "gcp", "azure"}, c.AuthProvider.Name)
 }
 
 // CheckReplacement returns why the credentials of next must not be used in place of those

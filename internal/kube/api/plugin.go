@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"reflect"
 	"sync"
 	"time"
@@ -15,21 +16,38 @@ import (
 
 var errPluginHangs = errors.New("the credential plugin has not answered")
 
-// maxRuns limits the runs of a plugin that have not ended. client-go cannot stop one.
+// maxRuns limits the runs of a plugin that have not ended. None is ever stopped.
 const maxRuns = 3
+
+// An issuer gives a plugin's credentials. It runs the plugin if it has none, or if they have
+// expired or are the refused ones.
+type issuer interface {
+	ask(refused *issued) (*issued, error)
+}
+
+// issued is what a plugin gave.
+type issued struct {
+	header           http.Header
+	certificate, key string
+}
+
+func (i *issued) equal(other *issued) bool { return reflect.DeepEqual(i, other) }
 
 // plugin runs an exec plugin or an auth provider once for all requests, outside any of
 // them, so that a result which comes late is still used.
+//
+// It begins with client-go's [provider], so that one login serves the whole process. After an
+// exec plugin has failed, hung or been refused, a [command] takes over.
 type plugin struct {
 	login  *Login
 	config *rest.Config
 
-	mu       sync.Mutex
-	provider *provider
-	done     chan struct{} // closed when the present run ends; nil between runs
-	began    time.Time     // of the newest run
-	runs     int           // those that have not ended
-	missed   bool          // a request has stopped waiting for the present run
+	mu     sync.Mutex
+	issuer issuer
+	done   chan struct{} // closed when the present run ends; nil between runs
+	began  time.Time     // of the newest run
+	runs   int           // those that have not ended
+	missed bool          // a request has stopped waiting for the present run
 
 	issued    *issued
 	err       error     // of the last run
@@ -46,7 +64,7 @@ func newPlugin(login *Login, config *rest.Config, data tlsData) (*plugin, error)
 	data.applyTo(&p.config.TLSClientConfig)
 	var err error
 	// client-go would go on with the old tokens of an auth provider.
-	p.provider, err = newProvider(p.config, config.AuthProvider != nil && !reflect.DeepEqual(config.AuthProvider, login.first.AuthProvider))
+	p.issuer, err = newProvider(p.config, config.AuthProvider != nil && !reflect.DeepEqual(config.AuthProvider, login.first.AuthProvider))
 	return p, err
 }
 
@@ -61,8 +79,16 @@ func (p *plugin) serves(config *rest.Config) bool {
 	return config.AuthProvider != nil && p.issued != nil && p.issued.header.Get("Authorization") == "Bearer "+config.AuthProvider.Config["id-token"]
 }
 
-// replaceable reports whether a new provider can take over from the present one.
-func (p *plugin) replaceable() bool { return p.config.ExecProvider != nil && !p.login.shared.Load() }
+// useCommand changes to a [command], and reports whether that is possible. It needs p.mu.
+func (p *plugin) useCommand() bool {
+	if _, ok := p.issuer.(*command); !ok {
+		if p.config.ExecProvider == nil || p.login.shared.Load() {
+			return false
+		}
+		p.issuer = &command{config: p.config}
+	}
+	return true
+}
 
 // get returns the plugin's credentials, or nothing if changed is closed first. Its error is
 // an [*Error], or ctx's cause.
@@ -115,28 +141,23 @@ func (p *plugin) start() <-chan struct{} {
 		return nil
 	case p.done == nil:
 		p.done = make(chan struct{})
-	case time.Since(p.began) >= p.login.hangsAfter && p.runs < maxRuns && p.replaceable() && !mayPrompt(p.config.ExecProvider):
-		p.replaceProvider() // The present one holds its lock.
+	case time.Since(p.began) >= p.login.hangsAfter && p.runs < maxRuns && p.useCommand() && !mayPrompt(p.config.ExecProvider):
+		// The present run hangs, and another begins beside it.
 	default:
 		return p.done
 	}
 	var refused *issued
 	if p.stale {
 		refused = p.issued
+		p.useCommand() // If this run failed, client-go would only log that, and perhaps the output too.
 	}
 	p.began = time.Now()
 	p.runs++
-	go p.run(p.provider, refused, p.done)
+	go p.run(p.issuer, refused, p.done)
 	return p.done
 }
 
-func (p *plugin) replaceProvider() {
-	if next, err := newProvider(p.config, true); err == nil { // The same configuration has worked before.
-		p.provider = next
-	}
-}
-
-func (p *plugin) run(from *provider, refused *issued, done chan struct{}) {
+func (p *plugin) run(from issuer, refused *issued, done chan struct{}) {
 	began := time.Now()
 	got, err := from.ask(refused)
 	p.mu.Lock()
@@ -149,11 +170,10 @@ func (p *plugin) run(from *provider, refused *issued, done chan struct{}) {
 		p.err = err
 		p.failures++
 		p.notBefore = time.Now().Add(p.delay(p.failures))
+		p.useCommand()
 	} else {
 		p.accept(got, refused != nil, time.Since(began))
-		if done != p.done || p.runs > 0 {
-			p.provider = from // It has the result, and any other may hang.
-		}
+		p.issuer = from // It has the result, and any other may hang.
 	}
 	if p.done != nil {
 		close(p.done)
@@ -163,7 +183,7 @@ func (p *plugin) run(from *provider, refused *issued, done chan struct{}) {
 
 // accept needs p.mu.
 func (p *plugin) accept(got *issued, afterRefusal bool, took time.Duration) {
-	differs := !reflect.DeepEqual(got, p.issued)
+	differs := !got.equal(p.issued)
 	if p.err != nil || p.missed || differs && p.stale && p.refusals == 1 {
 		p.login.announce(func(*loginState) {})
 	}
@@ -191,11 +211,6 @@ func (p *plugin) refused(what *issued) {
 	p.stale, p.refusedAt, p.notBefore = true, time.Now(), time.Time{}
 	if p.refusals > 1 {
 		p.notBefore = time.Now().Add(p.delay(p.refusals - 1))
-	}
-	if p.refusals == 2 && p.replaceable() {
-		// If the run after a 401 fails, client-go only logs that, and gives the old result
-		// again. A new provider has no old result, and returns the failure.
-		p.replaceProvider()
 	}
 }
 

@@ -1,8 +1,10 @@
 package api_test
 
 import (
+	"cmp"
 	"crypto/rand"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"os"
 	"strings"
@@ -11,8 +13,10 @@ import (
 	"testing/synctest"
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	"k8s.io/klog/v2"
 
 	"github.com/steadywatch/steadywatch/internal/kube/api"
 	"github.com/steadywatch/steadywatch/internal/testkit"
@@ -178,7 +182,67 @@ func TestAPluginsPresentFailureIsReported(t *testing.T) {
 	})
 }
 
-// tokenProvider sends the id-token that it was made with.
+func TestAPluginsMessageIsInTheError(t *testing.T) {
+	t.Parallel()
+	plugin := newScript(t, `echo "the session hunter2hunter2hunter2 has expired" >&2; exit 1`)
+	synctest.Test(t, func(t *testing.T) {
+		client := connect(t, plugin.login(30*time.Second))
+		_ = fails(t, client, "exit code 1")
+		time.Sleep(2 * time.Second)
+		_ = fails(t, client, "exit code 1", "the session ... has expired")
+	})
+}
+
+// It is not parallel, since klog is for the whole process.
+func TestAPluginsOutputIsNotLogged(t *testing.T) {
+	var logged strings.Builder
+	klog.SetSlogLogger(slog.New(slog.NewTextHandler(&logged, nil)))
+	defer klog.ClearLogger()
+	plugin := newScript(t, printToken("old"))
+	synctest.Test(t, func(t *testing.T) {
+		client := connect(t, plugin.login(30*time.Second))
+		_ = fails(t, client, "unauthorized")
+		plugin.does(strings.Replace(printToken("hunter2"), execVersion, "other/", 1))
+		_ = fails(t, client, "not an ExecCredential")
+	})
+	testkit.Equal(t, logged.String(), "", "client-go's log")
+}
+
+func TestAPluginIsRunAlikeAfterARefusal(t *testing.T) {
+	t.Parallel()
+	const record = `echo "$TEAM $KUBERNETES_EXEC_INFO" | tr -d '\n' >"$0/info"; `
+	serverPair, clientPair := newKeyPair(t), newKeyPair(t)
+	server := &loginServer{pair: serverPair, accepted: clientPair.identity()}
+	plugin := newScript(t, record+printToken("old"))
+	plugin.config.Env = []clientcmdapi.ExecEnvVar{{Name: "TEAM", Value: "shop"}}
+	plugin.config.ProvideClusterInfo, plugin.config.Config = true, &runtime.Unknown{Raw: []byte(`{"audience":"a"}`)}
+	config := &rest.Config{Host: server.listen(t).URL, ExecProvider: plugin.config, TLSClientConfig: rest.TLSClientConfig{CAData: serverPair.cert}}
+	client := connect(t, api.NewLogin(config, nil, time.Minute))
+	info := func() string { return string(testkit.Value(os.ReadFile(plugin.dir + "/info"))) }
+	_ = fails(t, client, "unauthorized")
+	first := info()
+
+	plugin.does(record + printStatus(`"clientCertificateData":%q,"clientKeyData":%q`, clientPair.cert, clientPair.key))
+	succeeds(t, client)
+	testkit.Equal(t, info(), first, "what the plugin is told")
+}
+
+func TestAPluginsLaterTokenIsKeptUntilItExpires(t *testing.T) {
+	t.Parallel()
+	plugin := newScript(t, printToken("old"))
+	synctest.Test(t, func(t *testing.T) {
+		client := connect(t, plugin.login(30*time.Second))
+		_ = fails(t, client, "unauthorized")
+		plugin.does(printStatus(`"token":"good","expirationTimestamp":%q`, time.Now().Add(time.Hour).Format(time.RFC3339)))
+		for _, runs := range []int{2, 2, 3} {
+			succeeds(t, client)
+			testkit.Equal(t, plugin.runs(), runs, "runs")
+			time.Sleep(40 * time.Minute)
+		}
+	})
+}
+
+// tokenProvider sends the id-token that it was made with, or else the request's path.
 type tokenProvider struct {
 	token string
 	next  http.RoundTripper
@@ -191,25 +255,29 @@ func (p tokenProvider) WrapTransport(next http.RoundTripper) http.RoundTripper {
 }
 
 func (p tokenProvider) RoundTrip(req *http.Request) (*http.Response, error) {
-	req.Header.Set("Authorization", "Bearer "+p.token)
+	req.Header.Set("Authorization", "Bearer "+cmp.Or(p.token, req.URL.Path))
 	return p.next.RoundTrip(req)
 }
 
-// Like oidc, this provider is made once for each address.
-func TestAnAuthProvidersNewTokenIsUsed(t *testing.T) {
-	name, made := rand.Text(), map[string]rest.AuthProvider{}
-	testkit.Must(t, rest.RegisterAuthProviderPlugin(name, func(address string, config map[string]string, _ rest.AuthProviderConfigPersister) (rest.AuthProvider, error) {
+// Like the real one, this provider is made once for each address.
+var registerOIDC = sync.OnceValue(func() error {
+	made := map[string]rest.AuthProvider{}
+	return rest.RegisterAuthProviderPlugin("oidc", func(address string, config map[string]string, _ rest.AuthProviderConfigPersister) (rest.AuthProvider, error) {
 		if made[address] == nil {
 			made[address] = tokenProvider{token: config["id-token"]}
 		}
 		return made[address], nil
-	}))
+	})
+})
+
+func TestAnAuthProvidersNewTokenIsUsed(t *testing.T) {
+	testkit.Must(t, registerOIDC())
 	synctest.Test(t, func(t *testing.T) {
 		token := "hunter2"
 		load := func() (*rest.Config, error) {
 			return &rest.Config{
 				Host: "http://server.invalid", Transport: &loginServer{accepted: "Bearer good"},
-				AuthProvider: &clientcmdapi.AuthProviderConfig{Name: name, Config: map[string]string{"id-token": token}},
+				AuthProvider: &clientcmdapi.AuthProviderConfig{Name: "oidc", Config: map[string]string{"id-token": token}},
 			}, nil
 		}
 		client := connect(t, api.NewLogin(testkit.Value(load()), load, time.Minute))
@@ -219,4 +287,15 @@ func TestAnAuthProvidersNewTokenIsUsed(t *testing.T) {
 		awaitChange(t, client.CredentialsChanged(failure))
 		succeeds(t, client)
 	})
+}
+
+func TestACustomAuthProviderSeesEachRequest(t *testing.T) {
+	name := rand.Text()
+	testkit.Must(t, rest.RegisterAuthProviderPlugin(name, func(string, map[string]string, rest.AuthProviderConfigPersister) (rest.AuthProvider, error) {
+		return tokenProvider{}, nil
+	}))
+	config := &rest.Config{
+		Host: "http://server.invalid", Transport: &loginServer{accepted: "Bearer /api"}, AuthProvider: &clientcmdapi.AuthProviderConfig{Name: name},
+	}
+	succeeds(t, connect(t, api.NewLogin(config, nil, time.Minute)))
 }

@@ -7,14 +7,10 @@ import (
 	"encoding/pem"
 	"errors"
 	"net/http"
-	"os"
 	"reflect"
-	"slices"
 	"strings"
 
-	"golang.org/x/term"
 	"k8s.io/client-go/rest"
-	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"k8s.io/client-go/transport"
 )
 
@@ -26,14 +22,8 @@ type provider struct {
 	config *transport.Config
 }
 
-// issued is what a plugin gave.
-type issued struct {
-	header           http.Header
-	certificate, key string
-}
-
 // newProvider returns the provider that all equal configurations in the process share, or
-// else a separate one. client-go never frees either.
+// else a separate auth provider. client-go never frees either.
 func newProvider(from *rest.Config, separate bool) (*provider, error) {
 	server, err := ServerURL(from)
 	if err != nil {
@@ -41,11 +31,7 @@ func newProvider(from *rest.Config, separate bool) (*provider, error) {
 	}
 	config := *from
 	config.WrapTransport = nil
-	if separate && config.ExecProvider != nil {
-		exec := *config.ExecProvider
-		exec.Env = append(slices.Clip(exec.Env), clientcmdapi.ExecEnvVar{Name: "STEADYWATCH_PLUGIN_RUN", Value: rand.Text()})
-		config.ExecProvider = &exec
-	} else if separate {
+	if separate {
 		config.Host += "#" + rand.Text()
 	}
 	tc, err := config.TransportConfig()
@@ -56,10 +42,8 @@ type roundTripFunc func(*http.Request) (*http.Response, error)
 
 func (f roundTripFunc) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
 
-// ask returns the plugin's credentials. If they are the refused ones, it runs the plugin again.
-//
-// client-go offers a plugin only as a transport. So ask gives that a request which goes
-// nowhere, and reads the header that it has added.
+// ask gives the plugin's transport, which is all that client-go offers, a request that goes
+// nowhere. It then reads the header that was added.
 func (p *provider) ask(refused *issued) (*issued, error) {
 	got, again := new(issued), false
 	req, err := http.NewRequest(http.MethodGet, p.server, nil) //nolint:noctx // client-go would ignore it.
@@ -78,7 +62,10 @@ func (p *provider) ask(refused *issued) (*issued, error) {
 		return p.ask(nil)
 	}
 	if err == nil && p.config.HasCertCallback() {
-		err = got.setCertificate(p.config.TLS.GetCertHolder.GetCert)
+		var pair *tls.Certificate
+		if pair, err = p.config.TLS.GetCertHolder.GetCert(); pair != nil {
+			err = got.setCertificate(pair)
+		}
 	}
 	if err != nil {
 		return nil, errors.New(WithoutPluginOutput(strings.TrimPrefix(err.Error(), "getting credentials: ")))
@@ -86,11 +73,7 @@ func (p *provider) ask(refused *issued) (*issued, error) {
 	return got, nil
 }
 
-func (i *issued) setCertificate(get func() (*tls.Certificate, error)) error {
-	pair, err := get()
-	if pair == nil {
-		return err
-	}
+func (i *issued) setCertificate(pair *tls.Certificate) error {
 	for _, der := range pair.Certificate {
 		i.certificate += string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}))
 	}
@@ -99,16 +82,13 @@ func (i *issued) setCertificate(get func() (*tls.Certificate, error)) error {
 	return err
 }
 
+var errNoCredential = errors.New("its output is not an ExecCredential of the configured apiVersion")
+
 // WithoutPluginOutput shortens a message of client-go that may quote what a plugin has
 // printed, and so its token.
 func WithoutPluginOutput(message string) string {
 	if before, _, ok := strings.Cut(message, "decoding stdout: "); ok {
-		return before + "its output is not an ExecCredential of the configured apiVersion"
+		return before + errNoCredential.Error()
 	}
 	return message
-}
-
-// mayPrompt reports whether a plugin may be waiting for a person at the terminal.
-func mayPrompt(exec *clientcmdapi.ExecConfig) bool {
-	return exec.InteractiveMode != clientcmdapi.NeverExecInteractiveMode && !exec.StdinUnavailable && term.IsTerminal(int(os.Stdin.Fd()))
 }

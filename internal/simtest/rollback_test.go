@@ -389,3 +389,16 @@ func TestAuditsThatAreDueOftenStillFindALostEvent(t *testing.T) {
 		})
 	}
 }
+
+func TestARollbackIsFoundWhereListsRefuseALimit(t *testing.T) {
+	simulate(t, func(_ tb, c *cluster) {
+		c.inject(faults.Status(400), faults.Matching(func(r faults.Request) bool { return r.Query.Has("limit") }))
+		f := follow(c, podOptions{})
+		backup := c.Snapshot()
+		c.put("shop/lost")
+		f.news()
+		c.Restore(backup)
+		pass(maxSilence)
+		f.expect("DELETED shop/lost inferred")
+	})
+}

@@ -192,3 +192,24 @@ func TestThousandsOfStreamsStartWithoutAWarning(t *testing.T) {
 		testkit.Equal(t, len(r.Warnings()), 0, "warnings")
 	})
 }
+
+// That is how a server looks whose etcd is frozen. To end all watches would only add to its load.
+func TestAServerThatFailsOnlyListsIsNotCalledFrozen(t *testing.T) {
+	eachSize(t, []size{{1, 11}}, func(_ tb, c *cluster, s size) {
+		r := followMany(c, s.install(c))
+		pass(2 * time.Minute)
+		c.inject(faults.NoHeaders(), faults.Lists())
+		from := time.Now()
+		r.staysLive(5 * time.Minute)
+		c.keptTheBudget(from)
+	})
+}
+
+func TestAGatewayThatSendsOnlyHeadersIsNoProofOfLife(t *testing.T) {
+	eachSize(t, []size{{1, 11}}, func(_ tb, c *cluster, s size) {
+		r := followMany(c, s.install(c))
+		pass(2 * time.Minute)
+		c.inject(faults.Stall())
+		r.reports(s.streams(), 30*time.Second)
+	})
+}

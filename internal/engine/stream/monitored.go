@@ -26,6 +26,9 @@ func (s monitored) Read(ctx context.Context, r api.Request, limit time.Duration)
 		return 0, &api.Error{Cause: api.Throttled, RetryAfter: left, Err: fmt.Errorf("the server has asked to wait for %v", left)}
 	}
 	from := source{client: s.config.Client, limits: limits{stallAfter: limit}, watchdog: new(watchdog), pace: s.pace, hooks: defaultHooks{}}
+	if !r.Lists() { // Headers alone are no proof: a gateway may send them.
+		return 0, from.events(ctx, r, func(*wire.Event) error { return nil })
+	}
 	if s.readsByWatch.Load() {
 		return 0, from.answersWatch(ctx, r)
 	}

@@ -1,6 +1,8 @@
 package monitor
 
 import (
+	"cmp"
+	"slices"
 	"time"
 
 	"github.com/steadywatch/steadywatch/internal/kube/api"
@@ -49,52 +51,67 @@ func (m *Monitor) checkFrozen() {
 	}
 }
 
-// awaitAnswer starts checks until there is proof after the given time, or the server counts as frozen.
+// awaitAnswer waits for proof after the given time, or until the server counts as frozen. Half way,
+// it tries a watch too: a server may fail all lists and still serve those, as when etcd is frozen.
 func (m *Monitor) awaitAnswer(silentSince time.Time) {
-	const steps = 9
-	for step := 0; m.pollAnswer(silentSince, step%(steps/2+1) == 0, step == steps); step++ {
-		if backoff.Sleep(m.ctx, m.answerTime()/(steps+1)) != nil {
-			return
+	tenth := m.answerTime() / 10
+	for _, step := range []struct {
+		after time.Duration
+		do    func(dependent []*Member)
+	}{{0, m.tryRead}, {4 * tenth, m.tryWatch}, {5 * tenth, m.giveUp}} {
+		if backoff.Sleep(m.ctx, step.after) != nil || !m.ifSilent(silentSince, step.do) {
+			break
 		}
 	}
+	m.nextFrozen.Reset(0)
 }
 
-// pollAnswer reports whether to go on waiting.
-func (m *Monitor) pollAnswer(silentSince time.Time, read, giveUp bool) bool {
+// ifSilent calls do, unless there has been proof or the monitor is closed.
+func (m *Monitor) ifSilent(silentSince time.Time, do func(dependent []*Member)) (silent bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	last, dependent, _ := m.lastProof()
-	switch {
-	case m.ctx.Err() != nil:
-		return false
-	case last.After(silentSince) || len(dependent) == 0:
-	case giveUp:
-		frozen := api.Errorf(api.Stalled, "stalled: the server has answered no request for %v", time.Since(last).Round(time.Second))
-		m.client.Redial(m.answerTime())
-		for _, s := range dependent {
-			s.detach()
-			s.news.Frozen = frozen
-			s.wake()
-		}
-	default:
-		if read {
-			c := m.begin(mostUseful(dependent))
-			m.checks.Go(func() { c.run(m.ctx) })
-		}
-		return true
+	if silent = m.ctx.Err() == nil && !last.After(silentSince) && len(dependent) > 0; silent {
+		do(dependent)
 	}
-	m.nextFrozen.Reset(0)
-	return false
+	return silent
 }
 
-// mostUseful returns a target that is likely to answer, and of those the one that is due first.
-func mostUseful(members []*Member) *target {
-	best := members[0].target
-	for _, s := range members {
-		t := s.target
-		if a, b := t.failures+t.running, best.failures+best.running; a < b || a == b && t.due.Before(best.due) {
-			best = t
-		}
+func (m *Monitor) tryRead(dependent []*Member) {
+	if t := mostUseful(dependent).target; t.running == 0 {
+		c := m.begin(t)
+		m.checks.Go(func() { c.run(m.ctx) })
 	}
-	return best
+}
+
+func (m *Monitor) tryWatch(dependent []*Member) {
+	s := mostUseful(dependent)
+	r := s.selection.Probe().Watch("0", time.Second) // From the watch cache, with no need for etcd.
+	r.Connection = s.target.connection
+	m.limiter.Reserve()
+	m.checks.Go(func() {
+		if _, err := s.stream.Read(m.ctx, r, m.answerTime()); answered(err) {
+			m.mu.Lock()
+			defer m.mu.Unlock()
+			m.answered = time.Now()
+		}
+	})
+}
+
+func (m *Monitor) giveUp(dependent []*Member) {
+	frozen := api.Errorf(api.Stalled, "stalled: the server has answered no request for %v", m.maxSilence-m.answerTime()/10)
+	m.client.Redial(m.answerTime())
+	for _, s := range dependent {
+		s.detach()
+		s.news.Frozen = frozen
+		s.wake()
+	}
+}
+
+// mostUseful returns a member whose target is likely to answer, and of those the one that is due first.
+func mostUseful(members []*Member) *Member {
+	return slices.MinFunc(members, func(s, other *Member) int {
+		t, u := s.target, other.target
+		return cmp.Or(cmp.Compare(t.failures+t.running, u.failures+u.running), t.due.Compare(u.due))
+	})
 }

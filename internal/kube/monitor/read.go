@@ -19,6 +19,7 @@ const (
 	oneName      form = iota
 	anyNamespace      // for a resource without namespaces after all
 	firstObject       // for a server that refuses the selector
+	noLimit           // for one that refuses the limit
 	streaming         // for a user who may watch and not list
 )
 
@@ -38,9 +39,32 @@ func (f form) selection(s api.Selection) (_ api.Selection, ok bool) {
 		return s.Probe(), allNamespaces
 	case firstObject:
 		return s, s.Probe().Fields != s.Fields
-	case streaming:
+	case noLimit, streaming:
 	}
 	return s.Probe(), true
+}
+
+func (f form) request(s api.Selection) api.Request {
+	switch f {
+	case noLimit:
+		return s.List(0, "")
+	case streaming:
+		return s.StreamingList()
+	default:
+		return s.List(1, "")
+	}
+}
+
+// helpsAfter reports whether the form is worth a request, once the one before it was refused.
+func (f form) helpsAfter(cause api.Cause) bool {
+	switch f {
+	case noLimit:
+		return cause == api.Invalid
+	case streaming:
+		return cause == api.Forbidden
+	default:
+		return true
+	}
 }
 
 // readFunc makes one request, and returns the version of its list.
@@ -58,14 +82,10 @@ func readVersion(ctx context.Context, s api.Selection, from form, read readFunc)
 	var refusal error
 	for f := from; f <= streaming; f++ {
 		selection, ok := f.selection(s)
-		if !ok || f == streaming && refusal != nil && api.CauseOf(refusal) != api.Forbidden {
+		if !ok || refusal != nil && !f.helpsAfter(api.CauseOf(refusal)) {
 			continue
 		}
-		r := selection.List(1, "")
-		if f == streaming {
-			r = selection.StreamingList()
-		}
-		if version, err = read(ctx, r); !refusesForm(err) {
+		if version, err = read(ctx, f.request(selection)); !refusesForm(err) {
 			return version, f, err
 		}
 		refusal = err

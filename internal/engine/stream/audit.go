@@ -21,8 +21,11 @@ type audit struct {
 	streams  bool           // try a streaming list first
 	position ledger.Version // when the audit was started
 	complete ledger.Version // the same; see [Checkpoint.complete]
-	cancel   context.CancelFunc
-	done     chan struct{}
+
+	afterFailure bool // it is not routine, and waits for the budget
+
+	cancel context.CancelFunc
+	done   chan struct{}
 
 	mu         sync.Mutex
 	reading    bool                   // it no longer waits for its turn

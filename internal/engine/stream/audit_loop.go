@@ -59,12 +59,13 @@ func (s *Stream) startAudit(ctx context.Context) {
 	from := s.sideSource(a.timing.progress() << min(a.failures, 3))
 	from.selection.Media = api.AnyMetadata[s.audits.malformed%len(api.AnyMetadata)]
 	c.streams = from.streams && a.failures%triesBeforeChange == triesBeforeChange-1 // A gateway may fail only pages.
-	waits, awaited, retrySoon := a.start(), !a.synced, a.failures < triesBeforeChange
+	c.afterFailure = a.start()
+	awaited, retrySoon := !a.synced, a.failures < triesBeforeChange
 	go func() {
 		defer cancel()
 		// If ctx ends these waits, the list fails at once.
-		if waits {
-			_ = s.member.WaitToAudit(ctx)
+		if c.afterFailure {
+			s.member.WaitToAudit(ctx)
 		}
 		_ = from.client.Pace(ctx)
 		c.run(ctx, &from)
@@ -73,7 +74,8 @@ func (s *Stream) startAudit(ctx context.Context) {
 			s.member.Ask() // A version read may still show a rollback, which is the most urgent to know.
 		}
 		close(c.done)
-		if f, _ := c.result(); ctx.Err() == nil && (awaited || err == nil && f.differences > 0 || err != nil && retrySoon) {
+		f, _ := c.result()
+		if urgent := awaited || err == nil && f.differences > 0 || err != nil && retrySoon; urgent && ctx.Err() == nil {
 			s.watchdog.interruptWhenIdle() // Otherwise the result would wait for the next event.
 		}
 	}()
@@ -98,7 +100,7 @@ func (s *Stream) stopAudit() {
 func (s *Stream) concludeAudit(ctx context.Context, f findings, result auditResult) error {
 	a, c := &s.auditor, s.audits.current
 	s.audits.current = nil
-	caughtUp := a.conclude(f, result, time.Now())
+	caughtUp := a.conclude(f, result)
 
 	switch result {
 	case failed:
@@ -119,6 +121,9 @@ func (s *Stream) concludeAudit(ctx context.Context, f findings, result auditResu
 			break
 		}
 		isNew := a.found(differences)
+		if c.afterFailure && a.repairs == 1 {
+			s.member.SawRestore()
+		}
 		s.counters.Add(func(c *Counts) { c.AuditRepairs += uint64(isNew) })
 		s.report.logLimited(slog.LevelWarn, "audit found differences; listing again", "objects", differences)
 		if h := &s.machine.history; !h.absent && (a.repairs > 1 || h.suspect || h.missedReplays > 0) && c.onlyBefore(h.firstChange) {

@@ -192,7 +192,7 @@ func (a *auditor) quietEnough(f findings, at *Checkpoint) time.Duration {
 }
 
 // conclude ends an audit and plans the next. It reports whether the stream has caught up.
-func (a *auditor) conclude(f findings, result auditResult, now time.Time) (caughtUp bool) {
+func (a *auditor) conclude(f findings, result auditResult) (caughtUp bool) {
 	a.earliest = f.ended.Add(max(a.timing.grace(), 4*f.ended.Sub(f.began)))
 	if result == failed {
 		a.retry(f)
@@ -212,7 +212,7 @@ func (a *auditor) conclude(f findings, result auditResult, now time.Time) (caugh
 	case a.required: // While the audit was in progress.
 		a.due = later(a.due, a.earliest)
 	case result == agreed:
-		a.agreed(now)
+		a.agreed(f.ended) // A quiet stream may conclude the audit much later.
 	}
 	return result == agreed
 }

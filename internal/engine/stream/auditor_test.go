@@ -21,7 +21,7 @@ func (a *auditor) run(f findings, result auditResult) (ended time.Time) {
 	ended = later(a.due, auditStart)
 	f.began, f.ended = ended, ended
 	a.start()
-	a.conclude(f, result, ended)
+	a.conclude(f, result)
 	return ended
 }
 
@@ -79,7 +79,7 @@ func TestACauseDuringAnAuditBringsAnotherButNotAtOnce(t *testing.T) {
 	a.start()
 	a.require()
 	ended := auditStart.Add(10 * time.Second)
-	a.conclude(findings{began: auditStart, ended: ended}, agreed, ended)
+	a.conclude(findings{began: auditStart, ended: ended}, agreed)
 	if got := a.due.Sub(ended); got != 40*time.Second {
 		t.Errorf("after a list of 10s, the next is due in %v", got)
 	}
@@ -173,7 +173,7 @@ func TestAServerThatIsBehindIsNoSignOfHavingCaughtUp(t *testing.T) {
 	for cause, want := range map[api.Cause]bool{api.Forbidden: true, api.Behind: false} {
 		a, f := syncedAuditor(time.Hour), findings{err: api.Errorf(cause, "it failed")}
 		a.watchEnded(quietWatch(auditStart, time.Second), f)
-		if got := a.conclude(f, failed, auditStart); got != want {
+		if got := a.conclude(f, failed); got != want {
 			t.Errorf("%s: caught up is %v", cause, got)
 		}
 	}

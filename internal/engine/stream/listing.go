@@ -29,6 +29,21 @@ type listOutcome struct {
 	required bool // no watch can follow without one; see [Checkpoint.needsList]
 }
 
+// hadNoEnd reports whether a streaming list has failed as if it had been taken for a plain watch.
+func (o listOutcome) hadNoEnd() bool {
+	return o.streamed && o.opened && (o.err.Cause == api.Stalled || o.err.Cause == api.Invalid && o.err.Code == 0)
+}
+
+// cannotStream reports whether the server has no streaming lists, or its watch cache cannot serve one.
+// https://github.com/kubernetes/apimachinery/blob/v0.34.3/pkg/apis/meta/internalversion/validation/validation.go#L61
+func (o listOutcome) cannotStream() bool {
+	cause := o.err.Cause
+	return o.streamed && (cause == api.Invalid || cause == api.Behind && o.err.Code != 0 || cause == api.ServerError && o.opened)
+}
+
+// contradictsPast reports whether the stream, and not the server, has failed the list; see rollback.go.
+func (o listOutcome) contradictsPast() bool { return o.err.Cause == api.Behind && o.err.Code == 0 }
+
 func (m *machine) afterList(l *listing, o listOutcome) step {
 	switch {
 	case o.interrupted:
@@ -60,13 +75,10 @@ func (m *machine) listFailed(l *listing, o listOutcome) step {
 		m.failures.progressed()
 		m.failures.stalls, st.queue = min(m.failures.stalls, 1), ""
 	}
-	l.endless = o.streamed && o.opened && l.tries == 0 && (o.err.Cause == api.Stalled || o.err.Cause == api.Invalid && o.err.Code == 0)
+	l.endless = l.tries == 0 && o.hadNoEnd()
 	l.chooseWay(o, &m.path)
 	switch cause := o.err.Cause; {
-	case o.streamed && (cause == api.Invalid || cause == api.Behind && o.err.Code != 0 || cause == api.ServerError && o.opened):
-		// The server has no streaming lists, or its watch cache cannot serve one. The next attempt
-		// will show any other problem.
-		// https://github.com/kubernetes/apimachinery/blob/v0.34.3/pkg/apis/meta/internalversion/validation/validation.go#L61
+	case o.cannotStream(): // The next attempt will show any other problem.
 		m.failures.recent--
 		st.quiet, st.doubt, st.redial, st.queue = true, noDoubt, false, ""
 		if m.failures.count == 1 {
@@ -76,7 +88,7 @@ func (m *machine) listFailed(l *listing, o listOutcome) step {
 	case o.streamed && l.paged && m.failures.recent == 1 && cause != api.Unreachable:
 		// Pages may work. A 403 may hold for every watch, so one must be seen to work.
 		st.quiet, m.failures.degraded = true, m.failures.degraded || cause == api.Forbidden
-	case cause == api.Behind && o.err.Code == 0:
+	case o.contradictsPast():
 		return l.contradicted(st)
 	case cause == api.Expired:
 		st.quiet = m.failures.recent == 1
@@ -98,7 +110,7 @@ func (l *listing) chooseWay(o listOutcome, p *path) {
 	case api.Unauthorized, api.NotFound:
 		return // The answer would be the same.
 	case api.Behind:
-		if o.err.Code == 0 {
+		if o.contradictsPast() {
 			return
 		}
 	case api.Unreachable:

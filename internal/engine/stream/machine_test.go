@@ -175,7 +175,7 @@ func TestWatchesEndBeforeAPathCutsThem(t *testing.T) {
 		d.do(api.Errorf(api.Broken, "cut"), 10*time.Second, 15*time.Second)
 	}
 	d.lasts(time.Second)
-	if got := d.path.limit(time.Minute); got != 8*time.Second {
+	if got := d.path.limit(time.Minute); got != 9*time.Second {
 		t.Errorf("asks for %v on a path that cuts at 10s", got)
 	}
 }

@@ -61,9 +61,9 @@ func (p *path) watchFailed(o watchOutcome) {
 		return
 	}
 	if (age - p.cutAt).Abs() > age/10 {
-		p.cuts = 0
+		p.cutAt, p.cuts = age, 0
 	}
-	if p.cutAt, p.cuts = age, p.cuts+1; p.cuts >= triesBeforeChange {
+	if p.cutAt, p.cuts = min(p.cutAt, age), p.cuts+1; p.cuts >= triesBeforeChange {
 		p.limitedWatches = watchesAfterCuts
 	}
 }
@@ -90,12 +90,14 @@ func (p *path) watched(o watchOutcome, t timing) {
 	}
 }
 
-// limit shortens a watch so that it ends before the path cuts it.
+// limit shortens a watch so that it ends just before the path cuts it. Any more would make more
+// requests than an informer does.
 func (p *path) limit(timeout time.Duration) time.Duration {
 	if p.limitedWatches == 0 {
 		return timeout
 	}
-	return min(timeout, max((p.cutAt*4/5).Truncate(time.Second), briefWatch))
+	margin := max(p.cutAt/30, briefWatch/2) + min(p.lateness, p.cutAt/5)
+	return min(timeout, max((p.cutAt-margin).Truncate(time.Second), briefWatch))
 }
 
 // endedOnTime reports whether a watch ended because its timeout said so. A gateway

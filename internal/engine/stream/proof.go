@@ -71,24 +71,43 @@ func (p *prover) leftBehind(position ledger.Version) bool {
 }
 
 // chooseProof also tells the monitor whether the stream is quiet.
-func (s *Stream) chooseProof(quiet bool) proof {
+func (s *Stream) chooseProof(plan watchPlan, quiet bool) proof {
 	p := &s.prover
-	uncached := !p.fixed && (p.events || p.leftBehind(s.report.snapshot().ResourceVersion) && s.member.CacheTested()) && !s.member.Cached()
-	// Where a renewal costs a list or a test watch, the budget does not allow short ones.
-	m := &s.machine
-	costly := !p.fixed && (m.history.absent || m.timeouts.ignored)
-	uncached = uncached || costly && (m.history.absent || !s.canTest()) && !s.member.Cached()
+	noBookmarks := p.events || p.leftBehind(s.report.snapshot().ResourceVersion) && s.member.CacheTested()
+	onlyLongWatches := !p.fixed && (noBookmarks || plan.renewal == renewalLists) && !s.member.Cached()
+	affordable := p.fixed || !onlyLongWatches && plan.renewal == renewalIsFree
 	switch {
-	case s.member.Quiet(quiet, !uncached && !costly && s.config.MaxSilence < bookmarkSilence):
+	case s.member.Quiet(quiet, affordable && s.config.MaxSilence < bookmarkSilence):
 		return byShortWatches
-	case uncached:
+	case onlyLongWatches:
 		return byWatchEnd
 	}
 	return byBookmarks
 }
 
-// watchPlan says how long a watch lasts, and how long it may be silent.
+// renewal says what else the end of a watch costs. The budget allows short watches only if that is nothing.
+type renewal int
+
+const (
+	renewalIsFree renewal = iota
+	renewalTests          // a test watch
+	renewalLists          // a list or an audit
+)
+
+func (s *Stream) renewal() renewal {
+	switch m := &s.machine; {
+	case m.history.absent, m.timeouts.ignored && !s.canTest():
+		return renewalLists
+	case m.timeouts.ignored:
+		return renewalTests
+	}
+	return renewalIsFree
+}
+
+// watchPlan says how long a watch lasts, and how long it may be silent. It has all that
+// [Stream.renewIfSilent] needs of the machine, which that goroutine must not read.
 type watchPlan struct {
+	renewal renewal
 	timeout time.Duration
 	long    bool          // its end would come too late as proof
 	latest  time.Duration // the longest silence that it allows before it is called stalled
@@ -100,13 +119,13 @@ type watchPlan struct {
 func (s *Stream) planWatch(w *watching) watchPlan {
 	m := &s.machine
 	short := m.timing.shortWatch(m.path.lateness)
-	p := watchPlan{quiet: m.timing.quiet(m.path.lateness)}
+	p := watchPlan{renewal: s.renewal(), quiet: m.timing.quiet(m.path.lateness)}
 	// By changing over early, an idle stream has no minute with more requests than the later ones.
 	p.first = min(short/2, p.quiet)
 
 	silent, sinceEvent := s.report.silence()
 	quiet := sinceEvent >= p.quiet
-	switch proof := s.chooseProof(quiet); {
+	switch proof := s.chooseProof(p, quiet); {
 	case w.unproven:
 		p.timeout = m.provingWatch()
 	case s.deselect.due(), proof != byShortWatches && silent > m.timing.grace():
@@ -127,7 +146,7 @@ func (s *Stream) planWatch(w *watching) watchPlan {
 // expectProof sets the stream's bound, and returns the silence after which its watch is to be renewed.
 func (s *Stream) expectProof(p watchPlan) (_ proof, renewAfter time.Duration) {
 	_, sinceEvent := s.report.silence()
-	proof, bound := s.chooseProof(sinceEvent >= p.quiet), s.config.MaxSilence
+	proof, bound := s.chooseProof(p, sinceEvent >= p.quiet), s.config.MaxSilence
 	switch proof {
 	case byShortWatches:
 		if renewAfter = p.quiet; sinceEvent == never {
@@ -189,8 +208,13 @@ func (s *Stream) waitToDecide(ctx context.Context, p watchPlan) bool {
 		s.report.expect(p.latest)
 	})
 	defer late.Stop()
+	return s.waitForTwoWatches(ctx, decisionQueue)
+}
+
+// waitForTwoWatches reports whether the budget has allowed a brief watch and the long one after it.
+func (s *Stream) waitForTwoWatches(ctx context.Context, queue api.Queue) bool {
 	budget := s.config.Client.Budget()
-	if budget.Wait(ctx, decisionQueue) != nil {
+	if budget.Wait(ctx, queue) != nil {
 		return false
 	}
 	budget.Spend()
@@ -209,12 +233,7 @@ const moveQueue api.Queue = "outdated"
 func (s *Stream) waitToMove(ctx context.Context, limit time.Duration) bool {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	budget := s.config.Client.Budget()
-	if budget.Wait(ctx, moveQueue) != nil {
-		return false
-	}
-	budget.Spend()
-	return true
+	return s.waitForTwoWatches(ctx, moveQueue)
 }
 
 // beforeRead reports whether a version is older than the last version read.

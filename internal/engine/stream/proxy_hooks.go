@@ -70,6 +70,11 @@ func (defaultHooks) Failed(f Failure) error                              { retur
 type AuditState struct {
 	at       time.Time // when the ledger was last known to agree with the server
 	auditDue time.Time
+
+	// A failure that goes on. Each watch of the client would otherwise begin with quick retries.
+	failures     int
+	failingSince time.Time
+	queue        api.Queue
 }
 
 // JustListed returns the state of a ledger that a list has just filled.
@@ -78,10 +83,13 @@ func JustListed() AuditState { return AuditState{at: time.Now()} }
 // AuditState may be called only after Run has returned.
 func (s *Stream) AuditState() AuditState {
 	status := s.report.snapshot()
-	if s.auditor.required || s.member.Asked() || s.member.HasNews() || status.Err != nil || s.machine.state.name() != Watching {
+	unchecked := s.auditor.required || s.member.Asked() || s.member.HasNews()
+	switch f := &s.machine.failures; {
+	case status.Err != nil && f.recent > 0:
+		return AuditState{failures: f.count, failingSince: f.since, queue: s.queue}
+	case unchecked || status.Err != nil || s.machine.state.name() != Watching:
 		return AuditState{}
-	}
-	if status.LastProof.IsZero() {
+	case status.LastProof.IsZero():
 		return s.client.AuditState
 	}
 	return AuditState{at: time.Now(), auditDue: s.auditor.due}
@@ -116,7 +124,8 @@ func (s *Stream) HasBacklog() bool { return s.ahead.hasBacklog() }
 // NewForProxy returns a stream that serves a client's watch.
 func NewForProxy(config Config, scope Scope, client Client) *Stream {
 	s := New(config, scope)
-	s.client, s.watchedUntil = client, client.AuditState.at
+	s.client, s.watchedUntil, s.queue = client, client.AuditState.at, client.AuditState.queue
+	s.machine.failures = failures{count: client.AuditState.failures, since: client.AuditState.failingSince}
 	if !s.checkpoint.HasPendingList() {
 		s.auditor.synced, s.ahead.lag.synced = true, true
 		s.report.synced() // The client, not the stream, tracks whether it has caught up.

@@ -142,6 +142,7 @@ func (s *Stream) rolledBack(evidence error) {
 	s.checkpoint.trustNextList()
 	s.checkpoint.Forget()
 	s.checkpoint.Epoch++
+	s.member.SawRestore()
 	// That explains what an audit has found, so the watch has not lost events.
 	s.auditor.repairs = 0
 	s.report.setFault(missingEvents, nil)

@@ -41,20 +41,21 @@ func (s *Stream) take(ctx context.Context, o outcome, st step) error {
 	} else if ok && o.state == Watching && l.resume != nil {
 		s.report.logLimited(slog.LevelWarn, "watch makes no progress; listing instead")
 	}
-	if err := pause(ctx, s.config.Client, o.err, st, s.deselect.asked); err != nil {
-		return err
-	}
 	if w, ok := s.machine.state.(*watching); ok && st.tryList {
+		// After the pause the failure may be over, and all streams would ask at once.
 		if st.queue != "" {
 			s.config.Client.Budget().Spend()
 		}
 		s.tryList(ctx, w)
+		st.delay -= time.Since(o.ended)
 	}
-	return nil
+	return pause(ctx, s.config.Client, o.err, st, s.deselect.asked)
 }
 
 // tryList finds out whether the server answers a list, while it fails watches.
 func (s *Stream) tryList(ctx context.Context, w *watching) {
+	ctx, cancel := context.WithTimeout(ctx, s.machine.timing.stuck()) // A Retry-After may hold it back.
+	defer cancel()
 	from := s.sideSource(s.machine.timing.progress())
 	if _, err := from.serverVersion(ctx); err == nil {
 		w.stuck.listWorked, w.stuck.failures = time.Now(), 0

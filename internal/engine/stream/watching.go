@@ -59,7 +59,8 @@ func (m *machine) afterWatch(w *watching, o watchOutcome) step {
 	// The server's timeout never fires early, so a shorter watch had another end, such as
 	// a shutdown. And one that kept the consumer busy may have ended long ago.
 	// https://github.com/kubernetes/apiserver/blob/v0.34.3/pkg/endpoints/handlers/watch.go#L250
-	if !o.overdue && o.lasted() < o.timeout-min(o.timeout/200, briefWatch/4) || o.busy > m.timing.grace() && o.busy > o.timeout/3 {
+	early := !o.overdue && o.lasted() < o.timeout-min(o.timeout/200, briefWatch/4)
+	if readLate := o.busy > max(m.timing.grace(), o.timeout/3); early || readLate {
 		return step{doubt: doubtVersion}
 	}
 	return step{}
@@ -79,13 +80,7 @@ func (m *machine) watchFailed(w *watching, o watchOutcome) step {
 	// Gateways end long requests. The next watch shows at once whether that was all.
 	cut := o.lasted() > m.timing.settle() && (cause == api.Closed || cause == api.Broken && !o.err.TimedOut())
 	if w.absentSince.IsZero() {
-		// The server may have gone long before the watch failed. After a longer silence, though,
-		// version reads have seen it. Round leaves the wall clock alone, which also counts
-		// while the machine sleeps.
-		w.absentSince = cmp.Or(o.lastEvent, o.began).Add(-o.busy).Round(0)
-		if cut && o.ended.Sub(cmp.Or(o.lastEvent, o.began)) > time.Duration(m.timing) {
-			w.absentSince = o.ended.Round(0)
-		}
+		w.absentSince = o.lastSeen(cut, m.timing)
 	}
 	st.doubt = st.doubt.afterAbsence(o.ended.Add(st.delay).Sub(w.absentSince), m.timing)
 
@@ -108,6 +103,16 @@ func (m *machine) watchFailed(w *watching, o watchOutcome) step {
 	}
 	st.tryList = m.checkStuck(w, o)
 	return st
+}
+
+// lastSeen returns when the server was last known to be there, before a watch failed. It is a time
+// of the wall clock alone, since only that one goes on while the machine sleeps.
+func (o watchOutcome) lastSeen(cut bool, t timing) time.Time {
+	last := cmp.Or(o.lastEvent, o.began)
+	if awake := o.ended.Sub(last); cut && awake > time.Duration(t) {
+		return last.Round(0).Add(awake) // In so long a silence, version reads have seen the server.
+	}
+	return last.Add(-o.busy).Round(0)
 }
 
 // checkStuck gives up the history once watches have gone on failing after a list has worked.

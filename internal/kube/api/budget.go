@@ -17,6 +17,9 @@ const BudgetRequests = 40
 // too, a queue of thousands is empty after a few steps.
 const releasedBySuccess = 4
 
+// maxDebt is how many requests beyond the budget are remembered, and so delay the queues.
+const maxDebt = 8
+
 // A Queue names requests that are likely to get the same answer.
 type Queue string
 
@@ -43,7 +46,10 @@ const ages = 5
 
 // newBudget has a period of one minute, or less where maxSilence asks for more speed.
 func newBudget(maxSilence time.Duration) *Budget {
-	b := &Budget{period: min(2*maxSilence, time.Minute), limiter: rate.NewLimiter(rate.Inf, BudgetRequests), first: make(chan struct{}, 1), queues: map[Queue]*queue{}}
+	b := &Budget{
+		period: min(2*maxSilence, time.Minute), limiter: rate.NewLimiter(rate.Inf, BudgetRequests),
+		first: make(chan struct{}, 1), queues: map[Queue]*queue{},
+	}
 	b.Reserve(0)
 	return b
 }
@@ -79,8 +85,9 @@ func (b *Budget) WaitToRetry(ctx context.Context, name Queue, failing time.Durat
 		}
 	}
 
-	for !b.limiter.Allow() {
-		left := time.Duration((1 - b.limiter.Tokens()) / float64(b.limiter.Limit()) * float64(time.Second))
+	// Requests that cannot wait may use up the whole budget. That must not stop the queues.
+	for began := time.Now(); !b.limiter.Allow() && time.Since(began) < b.timeFor(maxDebt+1); {
+		left := b.timeFor(1 - b.limiter.Tokens())
 		select {
 		case <-time.After(min(left+time.Millisecond, time.Second)): // Reserve may change the rate meanwhile.
 		case <-q.released:
@@ -92,8 +99,16 @@ func (b *Budget) WaitToRetry(ctx context.Context, name Queue, failing time.Durat
 	return nil
 }
 
+func (b *Budget) timeFor(requests float64) time.Duration {
+	return time.Duration(requests / float64(b.limiter.Limit()) * float64(time.Second))
+}
+
 // Spend counts a request that could not wait.
-func (b *Budget) Spend() { b.limiter.Reserve() }
+func (b *Budget) Spend() {
+	if b.limiter.Tokens() >= 1-maxDebt {
+		b.limiter.Reserve()
+	}
+}
 
 // Release says that the failure for which a queue waits has ended for one request, and
 // lets a few others go at once.

@@ -61,3 +61,20 @@ func TestASuccessLetsOnlyAFewOfItsOwnQueueGo(t *testing.T) {
 		}
 	})
 }
+
+func TestRequestsThatCannotWaitDoNotStopTheQueues(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := newBudget(30 * time.Second)
+		served := crowd(t, b, "a", 1, 0)
+		served.Store(0)
+		for range 600 {
+			b.Spend()
+			time.Sleep(time.Second)
+		}
+		during := served.Swap(0)
+		time.Sleep(time.Minute)
+		if after := served.Load(); during < 30 || after < 20 {
+			t.Errorf("%d requests in those ten minutes, and %d in the next one", during, after)
+		}
+	})
+}

@@ -55,7 +55,10 @@ func (m *Monitor) begin(t *target) *check {
 	if now.After(r.formExpires) {
 		r.form = oneName
 	}
-	c := &check{monitor: m, target: t, began: now, form: r.form, cache: r.cache, quick: r.quick, testsCache: m.testsCache(t), etcd: t.etcdDue || m.etcdTurn(t, now)}
+	c := &check{
+		monitor: m, target: t, began: now, form: r.form, cache: r.cache, quick: r.quick,
+		testsCache: m.testsCache(t), etcd: t.etcdDue || m.etcdTurn(t, now),
+	}
 	for member := range t.members {
 		c.members = append(c.members, snapshot{member, member.stream.Progress()})
 		c.etcd = c.etcd || member.news.Cache != nil && r.restored == nil
@@ -72,7 +75,7 @@ func (m *Monitor) begin(t *target) *check {
 	}
 	t.running++
 	t.asked, t.checked, t.due = false, now, now.Add(m.period())
-	m.limiter.Reserve()
+	m.countRead()
 	return c
 }
 
@@ -133,7 +136,9 @@ func (c *check) readHere(ctx context.Context, r api.Request) (uint64, error) {
 func (c *check) read(ctx context.Context, r api.Request) (uint64, error) {
 	m := c.monitor
 	if c.requests++; c.requests > 1 {
-		m.limiter.Reserve()
+		m.mu.Lock()
+		m.countRead()
+		m.mu.Unlock()
 	}
 	version, err := c.reader.Read(ctx, r, c.limit)
 	if answered(err) {
@@ -171,66 +176,10 @@ func (c *check) confirmRollback(ctx context.Context) (version uint64, _ finding,
 			return 0, healthy, err
 		}
 		c.monitor.client.Redial(wait)
-		if version, from, err = readVersion(ctx, c.selection, from, c.read); err != nil || version == 0 || version >= c.members[0].Position {
+		version, from, err = readVersion(ctx, c.selection, from, c.read)
+		if err != nil || version == 0 || version >= c.members[0].Position {
 			return version, onceBehind, err
 		}
 	}
 	return version, wentBack, nil
-}
-
-func (c *check) failed(err error) {
-	t := c.target
-	t.failures++
-	t.asked = t.asked || slices.ContainsFunc(c.members, func(s snapshot) bool { return !s.asked.IsZero() })
-	limit := c.monitor.maxSilence
-	if refusesForm(err) && t.failures >= len(c.members) || t.failures > 20 {
-		limit *= 20
-		t.resource.form = oneName
-	}
-	t.notBefore = time.Now().Add(max(backoff.Delay(t.failures+3, limit), backoff.Jitter(api.RetryAfter(err))))
-}
-
-func (c *check) report(version uint64, result finding) {
-	m, t, r := c.monitor, c.target, c.target.resource
-	t.failures, t.etcdDue = 0, t.etcdDue && !c.etcd
-	if r.form != c.form {
-		r.form, r.formExpires = c.form, c.began.Add(time.Hour)
-	}
-	r.cache, r.quick = max(r.cache, c.cache), r.quick || c.quick
-	switch result {
-	case wentBack:
-		m.wentBack = time.Now()
-		m.hurryAudits()
-		m.auditsWaiting, m.hurryAudits = context.WithCancel(m.ctx)
-	case cacheStuck:
-		t.due = time.Now().Add(stuckFor)
-	case etcdRestored:
-		c.noteRestore(version)
-	case healthy, onceBehind, cacheMayLag, cutOff:
-	}
-	t.restored = result == etcdRestored
-
-	for _, s := range c.members {
-		if !s.asked.After(c.began) {
-			s.asked = time.Time{}
-		}
-		switch {
-		case result == wentBack && version < s.Position:
-			s.news.Rollback, s.news.Cache = &Rollback{version, s.Progress}, r.restored
-			s.wake()
-		case result == wentBack, result == onceBehind, result == cacheMayLag && s.quiet:
-			s.news.Audit = true
-			s.hasNews.Store(true)
-			if result == wentBack || result == onceBehind && m.members <= fewStreams {
-				s.wake() // Otherwise it is not worth a new watch.
-			}
-		case result == cutOff && s.target == t:
-			s.wake() // The stream opens its watch again, on the connection that has answered.
-		case s.target == t:
-			c.reportCache(s.Member, version, result)
-		}
-		if result == healthy && version != 0 {
-			s.stream.VersionRead(version, time.Now())
-		}
-	}
 }

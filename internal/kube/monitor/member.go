@@ -60,6 +60,7 @@ type Member struct {
 	target       *target // nil while the stream is not watching
 	quiet, short bool
 	asked        time.Time // since when a read is wanted, if one is
+	sawRestore   time.Time
 	news         News
 	redial       struct {
 		count int
@@ -78,6 +79,9 @@ func (m *Monitor) Join(stream Stream, s api.Selection, budgeted bool) *Member {
 	}
 	member := &Member{monitor: m, stream: stream, resource: m.resources[key], budgeted: budgeted}
 	member.resource.users++
+	if member.news.Cache = member.resource.fault; member.news.Cache != nil {
+		member.hasNews.Store(true)
+	}
 	m.members++
 	member.set(true, false)
 	m.divideBudget()
@@ -130,14 +134,17 @@ func (s *Member) Listing() {
 	s.detach()
 }
 
-// Failed says that a request has failed. A stream that the server refuses is not quiet.
+// Failed says that a request has failed. A stream that the server refuses is not quiet. Any
+// other failure may be a restart of the server, which mends its watch cache.
 func (s *Member) Failed(refused bool) {
 	defer s.lock()()
-	if s.target != nil {
-		s.target.restored = false // A check that is running may have begun before a restart.
+	if !refused {
+		s.resource.restored, s.resource.fault = nil, nil
+		if s.target != nil {
+			s.target.restored = false // A check that is running may have begun before the restart.
+		}
 	}
 	s.detach()
-	s.resource.restored = nil
 	s.set(s.quiet && !refused, false)
 }
 
@@ -268,24 +275,4 @@ func (s *Member) setCache(fault *api.Error) {
 func (s *Member) wake() {
 	s.hasNews.Store(true)
 	s.stream.Wake()
-}
-
-// auditQueue holds the audits that an outage requires of many streams at once.
-const auditQueue api.Queue = "audit"
-
-// WaitToAudit returns when the budget allows an audit. Few streams do not wait, and none does
-// after a rollback.
-func (s *Member) WaitToAudit(ctx context.Context) error {
-	m := s.monitor
-	m.mu.Lock()
-	free := m.members <= fewStreams || s.budgeted && s.short || time.Since(m.wentBack) < time.Minute
-	waiting := m.auditsWaiting
-	m.mu.Unlock()
-	if !free {
-		wait, cancel := context.WithCancel(ctx)
-		defer cancel()
-		defer context.AfterFunc(waiting, cancel)()
-		_ = m.client.Budget().Wait(wait, auditQueue) // Only the end of ctx is a failure.
-	}
-	return context.Cause(ctx)
 }

@@ -3,8 +3,9 @@
 //
 // Its tool is the version read (read.go): a list of one absent name, which only says at which
 // resourceVersion the server is. One is made for each resource on each connection, every 45 s
-// and after a failure (schedule.go). It shows a rollback or a faulty watch cache (check.go) and
-// a frozen server (frozen.go). It also moves the watch cache, which starts the bookmarks.
+// and after a failure (schedule.go). It shows a rollback (check.go), a faulty watch cache
+// (cache.go), an API server without etcd (backend.go) and a frozen server (frozen.go). It also
+// moves the watch cache, which starts the bookmarks. The streams are told in report.go.
 //
 // The monitor also counts the quiet streams, since only a few can afford short watches.
 package monitor
@@ -44,9 +45,8 @@ type Monitor struct {
 	nextFrozen *time.Timer
 	frozenSet  bool // nextFrozen is set, or its check is running
 
-	wentBack      time.Time
-	auditsWaiting context.Context //nolint:containedctx // A rollback ends it.
-	hurryAudits   context.CancelFunc
+	restoreSeen   time.Time
+	waitingAudits map[*Member]context.CancelFunc // each starts its audit
 }
 
 // resourceKey tells apart what may be stored apart. A gateway may route by what a proxy's
@@ -70,6 +70,10 @@ type resource struct {
 
 	// restored is what two checks in a row have found, since a watch last failed; see [check.checkEtcd].
 	restored *api.Error
+
+	// fault is what the last check has found in the watch cache. A new member begins with it,
+	// since a proxy's client has a new one for each of its watches.
+	fault *api.Error
 }
 
 // New returns a Monitor that finds a frozen server within maxSilence.
@@ -77,10 +81,9 @@ func New(client *api.Client, maxSilence time.Duration) *Monitor {
 	m := &Monitor{
 		client: client, maxSilence: maxSilence,
 		resources: map[resourceKey]*resource{}, targets: map[targetKey]*target{},
-		limiter: rate.NewLimiter(rate.Inf, readBurst),
+		limiter: rate.NewLimiter(rate.Inf, readBurst), waitingAudits: map[*Member]context.CancelFunc{},
 	}
 	m.ctx, m.cancel = context.WithCancel(context.Background())
-	m.auditsWaiting, m.hurryAudits = context.WithCancel(m.ctx)
 	m.nextCheck, m.nextFrozen = m.newTimer(m.schedule), m.newTimer(m.checkFrozen)
 	return m
 }

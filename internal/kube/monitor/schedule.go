@@ -88,6 +88,13 @@ func (m *Monitor) divideBudget() {
 	budget.Reserve(api.BudgetRequests - left + min(needed, most))
 }
 
+// countRead takes one version read out of the budget.
+func (m *Monitor) countRead() {
+	if !m.urgent() {
+		m.limiter.Reserve()
+	}
+}
+
 // readTime is how long the budget needs for so many version reads.
 func (m *Monitor) readTime(reads int) time.Duration {
 	return time.Duration(float64(reads) / float64(m.limiter.Limit()) * float64(time.Second))
@@ -112,6 +119,9 @@ func (m *Monitor) schedule() {
 		}
 		at, reads := t.next()
 		refill := time.Duration((reads - m.limiter.TokensAt(now)) / float64(m.limiter.Limit()) * float64(time.Second))
+		if t.asked && m.urgent() {
+			refill = 0
+		}
 		if wait := max(at.Sub(now), refill); wait > 0 {
 			m.nextCheck.Reset(wait)
 			return

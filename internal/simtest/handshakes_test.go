@@ -50,3 +50,32 @@ func TestAServerThatListensBeforeItAnswersIsNotFloodedWithHandshakes(t *testing.
 		}
 	})
 }
+
+func TestManyStreamsWaitForAStartingServerOnFewConnectionsAndRecoverSoon(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		var starting atomic.Bool
+		var dials atomic.Int32
+		dial := c.config.Dial
+		c.config.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
+			if starting.Load() {
+				dials.Add(1)
+				unanswered, _ := net.Pipe()
+				return unanswered, nil
+			}
+			return dial(ctx, network, address)
+		}
+		var teams []string
+		for i := range 500 {
+			teams = append(teams, fmt.Sprint("team-", i))
+		}
+		f := follow(c, podOptions{Namespaces: teams})
+		pass(5 * time.Second)
+		starting.Store(true)
+		c.inject(faults.Reset(), faults.Interrupt(), faults.For(time.Second))
+		pass(time.Minute)
+		if starting.Store(false); dials.Load() > 5*60 {
+			t.Errorf("%d dials in a minute", dials.Load())
+		}
+		within(t, 2*maxSilence, "all are live again", f.live)
+	})
+}

@@ -80,7 +80,7 @@ func (l *Login) NewClient(maxSilence time.Duration) (*Client, error) {
 		pace:       rate.NewLimiter(paceRate, paceBurst),
 		budget:     newBudget(maxSilence),
 		authorizer: authorizer{login: l},
-		pools:      pools{maxSilence: maxSilence, retirements: map[Cause]*rate.Limiter{}},
+		pools:      pools{maxSilence: maxSilence, dialing: make(chan struct{}, 1), retirements: map[Cause]*rate.Limiter{}},
 	}
 	c.pools.create = func(http1 bool) (*pool, error) { return newPool(c.transportConfig(), http1, maxSilence) }
 	if c.config.UserAgent == "" {

@@ -28,8 +28,9 @@ type pool struct {
 	close   func()
 	usage
 
-	dialing  chan struct{} // held by the request that may connect now
-	unshared atomic.Bool   // each request needs its own connection, or none
+	dialing   chan struct{} // held by the request that may connect now
+	connected atomic.Bool   // it has had a connection
+	unshared  atomic.Bool   // each request needs its own connection, or none
 }
 
 func newPool(config *rest.Config, http1 bool, maxSilence time.Duration) (*pool, error) {
@@ -139,12 +140,16 @@ type progress struct {
 func (p *pool) roundTrip(req *http.Request, reached *progress) (resp *http.Response, err error) {
 	yield := func() {}
 	if !p.unshared.Load() {
+		dialing := p.dialing
+		if !p.connected.Load() {
+			dialing = p.owner.dialing
+		}
 		select {
 		case <-req.Context().Done():
 			return nil, req.Context().Err()
-		case p.dialing <- struct{}{}:
+		case dialing <- struct{}{}:
 		}
-		yield = sync.OnceFunc(func() { <-p.dialing })
+		yield = sync.OnceFunc(func() { <-dialing })
 		timer := time.AfterFunc(dialWait, yield)
 		defer func() {
 			if req.Context().Err() == nil { // A cancelled request's dial goes on, so the others still wait.
@@ -157,7 +162,7 @@ func (p *pool) roundTrip(req *http.Request, reached *progress) (resp *http.Respo
 		}
 	}
 	req = req.WithContext(httptrace.WithClientTrace(req.Context(), &httptrace.ClientTrace{
-		GotConn: func(httptrace.GotConnInfo) { reached.connection.Store(true); yield() },
+		GotConn: func(httptrace.GotConnInfo) { reached.connection.Store(true); p.connected.Store(true); yield() },
 	}))
 	resp, err = p.next.RoundTrip(req)
 	if err == nil && resp.ProtoMajor == 1 {

@@ -34,6 +34,9 @@ type pools struct {
 	create     func(http1 bool) (*pool, error)
 	maxSilence time.Duration
 
+	// dialing is [pool.dialing] for all pools that have had no connection yet.
+	dialing chan struct{}
+
 	mu          sync.Mutex
 	open        []*pool // the oldest first
 	retirements map[Cause]*rate.Limiter
@@ -46,7 +49,7 @@ type usage struct {
 
 	retired    bool
 	obsolete   bool            // retired, and not even for a healthy watch
-	stalled    bool            // a request has stalled, and there has been no answer since
+	stalled    bool            // a request has stalled or found no server, and there has been no answer since
 	endedEarly map[string]bool // the watches that have done so since it was retired
 }
 
@@ -151,9 +154,9 @@ func (p *pool) failed(cause Cause) {
 	if cause == NotFound || cause == ServerError {
 		minAge = s.maxSilence / 6 // The server may be overloaded.
 	}
+	p.stalled = p.stalled || cause == Stalled || cause == Unreachable
 	switch {
 	case cause == Stalled: // It takes seconds, so it limits itself.
-		p.stalled = true
 	case p.retired, time.Since(p.created) < minAge:
 		return
 	case cause == Unreachable: // The next request must dial in any case.

@@ -178,7 +178,7 @@ var mutations = []mutation{
 		`return backoff.Delay(count, limit)`, streamTests, "TestRetryAfterIsObeyed",
 	},
 	{
-		"refusals-never-slow-down", "internal/kube/monitor/check.go",
+		"refusals-never-slow-down", "internal/kube/monitor/report.go",
 		`limit *= 20`,
 		``, simTests, "TestAnAuditThatIsRefusedMakesNoBurstOfRequests",
 	},

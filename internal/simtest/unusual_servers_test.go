@@ -84,6 +84,9 @@ func TestAnUnusualServerIsFollowedWithoutFlappingAtScale(t *testing.T) {
 			for range 3 {
 				c.put("shop/a", "shop/c")
 				c.Delete(simapi.Pods, "shop/c")
+				if name == "starts at the present" {
+					pass(time.Second) // Once, events wait for the watch that tests for history.
+				}
 				f.expect("MODIFIED shop/a", "ADDED shop/c", "DELETED shop/c")
 				f.staysReady(101 * time.Second)
 			}
@@ -95,6 +98,32 @@ func TestAnUnusualServerIsFollowedWithoutFlappingAtScale(t *testing.T) {
 			f.expect("DELETED shop/b inferred")
 			f.staysReady(time.Minute)
 		})
+	}
+}
+
+func TestAGatewayThatIgnoresAParameterStaysReadyWhenBusyAndWhenQuiet(t *testing.T) {
+	for name, quirks := range map[string][]quirk{
+		"no timeout":                {ignoresTimeout},
+		"no timeout, probe refused": {ignoresTimeout, refusesWith(400, has("fieldSelector"))},
+		"no version or streaming":   {ignoresStreaming, ignores("resourceVersion")},
+		"no timeout or version":     {ignoresTimeout, ignores("resourceVersion")},
+		"no parameter":              {ignoresTimeout, ignoresStreaming, ignoresBookmarks, startsAtPresent},
+	} {
+		for _, bound := range []time.Duration{0, 6 * time.Second} {
+			simulateQuirks(t, fmt.Sprint(name, "/", bound), slices.Concat([]quirk{delaysWatches}, quirks), func(t tb, c *cluster) {
+				c.shuffle()
+				f := followUnusual(c, podOptions{MaxSilence: bound})
+				for _, pause := range []time.Duration{time.Second, 7 * time.Second, 31 * time.Second} {
+					for range 6 {
+						c.shuffle()
+						f.staysReady(pause)
+					}
+				}
+				h := f.history()
+				h.Hidden = true // A watch from the present passes over changes.
+				holds(t, check.NetDifference(h))
+			})
+		}
 	}
 }
 

@@ -126,9 +126,7 @@ func (s *Stream) concludeAudit(ctx context.Context, f findings, result auditResu
 		}
 		s.counters.Add(func(c *Counts) { c.AuditRepairs += uint64(isNew) })
 		s.report.logLimited(slog.LevelWarn, "audit found differences; listing again", "objects", differences)
-		if h := &s.machine.history; !h.absent && (a.repairs > 1 || h.suspect || h.missedReplays > 0) && c.onlyBefore(h.firstChange) {
-			h.absent = true
-		} else if a.repairs > 1 && f.version.Ordered() {
+		if !s.explainedByNoHistory(ctx, c) && a.repairs > 1 && f.version.Ordered() {
 			s.report.setFault(missingEvents, fmt.Errorf("watch %s: the server leaves out changes that its lists show", s.report.name))
 		}
 	case pending:

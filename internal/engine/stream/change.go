@@ -151,8 +151,8 @@ func (s *Stream) inferDeleted(ctx context.Context, last ledger.Entry) error {
 	if body, ok := s.unread[string(s.key)]; ok {
 		o.Body = body
 	}
-	if h := &s.machine.history; h.opened != nil {
-		h.unlisted[last.UID] = true
+	if s.opened != nil {
+		s.opened.unlisted[last.UID] = true
 	}
 	c := s.prepare(watch.Deleted, Inferred, &o, last, last)
 	if trusted := s.checkpoint.TrustedLists; trusted > 0 {

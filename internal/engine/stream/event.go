@@ -11,11 +11,11 @@ import (
 )
 
 // observe acts on one event of a watch.
-func (s *Stream) observe(ctx context.Context, e *wire.Event, o *watchOutcome) error {
+func (s *Stream) observe(ctx context.Context, e *wire.Event, w *watching, o *watchOutcome) error {
 	if s.deselect.due() && s.afterDeselection(ctx, ledger.ParseVersion(e.Object.ResourceVersion)) {
 		return errInterrupted
 	}
-	from := s.checkpoint.ResourceVersion
+	from, hadChanges := s.checkpoint.ResourceVersion, o.changes
 	var err error
 	if e.Type == watch.Bookmark {
 		version := ledger.ParseVersion(e.Object.ResourceVersion)
@@ -30,6 +30,9 @@ func (s *Stream) observe(ctx context.Context, e *wire.Event, o *watchOutcome) er
 	if o.changes && !s.auditor.synced && s.checkpoint.ResourceVersion.Ordered() && s.awaitsHistory() {
 		s.watchdog.interruptWhenIdle() // Only a watch without changes can show that none are left.
 	}
+	if err == nil && o.changes && !hadChanges {
+		s.checkReplay(ctx, w, o)
+	}
 	return err
 }
 
@@ -40,7 +43,8 @@ func (s *Stream) repeated(version ledger.Version, o *watchOutcome) {
 		return
 	}
 	s.report.proved(true)
-	if !s.machine.history.absent { // Otherwise the watch is older than the list.
+	if h := &s.machine.history; !h.absent { // Otherwise the watch is older than the list.
+		h.repeats = true
 		s.outOfOrder() // A server that repeats itself may also leave deletions out.
 	}
 }
@@ -70,7 +74,8 @@ func (s *Stream) applyEvent(ctx context.Context, e *wire.Event, o *watchOutcome)
 	// With the version in another format, only a list can tell if the object has changed.
 	relisted := same && e.Type == watch.Added && (s.sameContent(previous, entry) || previous.Version.Opaque() != entry.Version.Opaque())
 	stale := !same && (entry.Version.Before(s.checkpoint.ResourceVersion) || deleted && entry.Version == s.checkpoint.ResourceVersion)
-	if unlisted := s.machine.history.sawEvent(e.Type, entry); superseded || repeated || relisted || stale || unlisted && !same {
+	unlisted := s.checkOpenedEvent(e.Type, entry) && !same
+	if superseded || repeated || relisted || stale || unlisted {
 		s.repeated(entry.Version, o)
 		return nil
 	}

@@ -23,9 +23,12 @@ func (s *Stream) list(ctx context.Context, l *listing, o *listOutcome) (err erro
 	}
 	defer func() {
 		if err != nil {
-			s.machine.history.closeWatch()
+			s.closeOpenedWatch()
 		}
 	}()
+	if h := s.machine.history; l.tries == 0 && (h.absent || h.suspect && l.resume != nil) {
+		l.paged = true // Such a server rarely has streaming lists.
+	}
 	if s.machine.history.absent {
 		l.pager.restart() // Earlier pages are older than the watch.
 		if err := s.openWatch(ctx); err != nil {

@@ -2,6 +2,7 @@ package stream
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"k8s.io/apimachinery/pkg/watch"
@@ -28,85 +29,11 @@ type history struct {
 	suspect bool // it took a streaming list for a plain watch, which kube-apiserver never does
 
 	// If lists have a version, the signs are a replay that does not come, and audits that
-	// find only what happened before the watch's first change.
-	firstChange   ledger.Version
+	// find only what happened before the watch's first change. A test decides.
+	firstChange   ledger.Version // of the last watch
+	repeats       bool           // the last watch has brought what was known
 	missedReplays int            // in a row
 	audited       ledger.Version // the last replay whose absence has caused an audit
-
-	opened   *openedWatch        // before the list, and not yet read
-	unlisted map[ledger.UID]bool // objects that this list has deleted, whose events the watch may still bring
-	before   ledger.Version      // the position when it was opened
-}
-
-// openedWatch is a watch whose answer waits to be read.
-type openedWatch struct {
-	plan  watchPlan
-	began time.Time
-
-	ctx      context.Context //nolint:containedctx // It is that of the request.
-	cancel   context.CancelCauseFunc
-	answered chan struct{} // closed once response or err is set
-	response *api.Response
-	err      error
-}
-
-// listBeforeWatch changes to a list if the next watch needs one.
-func (s *Stream) listBeforeWatch() {
-	h := &s.machine.history
-	if s.machine.state.name() == Watching && h.absent && h.opened == nil && !s.deselect.due() {
-		s.machine.state = &listing{paged: true}
-	}
-}
-
-// openWatch opens the watch that is to follow a list.
-func (s *Stream) openWatch(ctx context.Context) error {
-	h := &s.machine.history
-	h.closeWatch()
-	s.readsByWatch.Store(false)
-	w := &openedWatch{plan: s.planWatch(&watching{unproven: s.machine.failures.degraded}), answered: make(chan struct{})}
-	r := s.selection().Watch(s.checkpoint.watchFrom(), w.plan.timeout)
-	if err := s.pace.wait(ctx, r); err != nil {
-		return err
-	}
-	w.ctx, w.cancel = context.WithCancelCause(ctx)
-	w.began, h.opened, h.unlisted, h.before = time.Now(), w, map[ledger.UID]bool{}, s.checkpoint.ResourceVersion
-	go func() {
-		defer close(w.answered)
-		w.response, w.err = s.config.Client.Do(w.ctx, r)
-	}()
-	select {
-	case <-w.answered:
-		s.pace.answered(r, w.err)
-		h.absent = api.CauseOf(w.err) != api.Expired
-		s.readsByWatch.Store(w.plan.timeout > briefWatch && s.checkpoint.watchFrom() == "")
-		return w.err
-	case <-time.After(s.machine.timing.grace() / 2):
-		return nil // A gateway may hold the headers back until the first event.
-	}
-}
-
-// take waits for the answer, under the source's watchdog.
-func (w *openedWatch) take(from *source) (*body, error) {
-	from.began = w.began
-	from.watchdog.arm(w.cancel, limits{max(from.limits.timeout-time.Since(w.began), 0), from.limits.stallAfter})
-	if <-w.answered; w.err != nil {
-		from.watchdog.disarm()
-		w.cancel(nil)
-		return nil, w.err
-	}
-	from.watchdog.pause()
-	return &body{ctx: w.ctx, cancel: w.cancel, response: w.response, watchdog: from.watchdog}, nil
-}
-
-// closeWatch closes a watch that will not be read.
-func (h *history) closeWatch() {
-	if w := h.opened; w != nil {
-		w.cancel(errInterrupted)
-		if <-w.answered; w.response != nil {
-			w.response.Close()
-		}
-	}
-	h.opened, h.unlisted = nil, nil
 }
 
 // positionAfter returns the position after a list with the given version, which may be none.
@@ -116,13 +43,13 @@ func (s *Stream) positionAfter(version ledger.Version) (ledger.Version, error) {
 	case !version.IsZero() && version != noVersion:
 		if position.IsZero() || position == noVersion {
 			h.absent = false // The path had damaged the last list.
-			h.closeWatch()
+			s.closeOpenedWatch()
 			s.readsByWatch.Store(false)
 		}
 		return version, nil
 	case !position.IsZero() && position != noVersion:
 		return version, api.Errorf(api.Malformed, "the list has no resourceVersion to watch from")
-	case h.opened == nil:
+	case s.opened == nil:
 		// The next attempt shows whether the resource can be watched, and whether this happens again.
 		h.absent = true
 		return version, errInterrupted
@@ -132,7 +59,7 @@ func (s *Stream) positionAfter(version ledger.Version) (ledger.Version, error) {
 
 // checkReplay notes whether a watch has begun where it was asked to. It is called at the first
 // change, or else at the end. After a failure, a rollback may explain a missing replay.
-func (s *Stream) checkReplay(w *watching, o *watchOutcome) {
+func (s *Stream) checkReplay(ctx context.Context, w *watching, o *watchOutcome) {
 	h := &s.machine.history
 	if o.changes {
 		h.firstChange = s.checkpoint.ResourceVersion
@@ -142,8 +69,7 @@ func (s *Stream) checkReplay(w *watching, o *watchOutcome) {
 		h.missedReplays = 0
 	case o.replay.of.Ordered() && !w.unproven && !s.positionOnly:
 		// Only a change shows that the watch is not just silent.
-		if h.missedReplays++; o.changes && h.missedReplays > 1 {
-			h.absent = true
+		if h.missedReplays++; o.changes && h.missedReplays > 1 && s.findsNoHistory(ctx) {
 			s.watchdog.interruptWhenIdle()
 		}
 		if h.audited != o.replay.of {
@@ -151,6 +77,49 @@ func (s *Stream) checkReplay(w *watching, o *watchOutcome) {
 			s.outOfOrder()
 		}
 	}
+}
+
+// explainedByNoHistory reports whether an audit's differences have just shown that the server has no history.
+func (s *Stream) explainedByNoHistory(ctx context.Context, a *audit) bool {
+	h := &s.machine.history
+	signs := s.auditor.repairs > 1 || h.suspect || h.missedReplays > 0
+	return signs && (h.repeats || a.onlyBefore(h.firstChange)) && s.findsNoHistory(ctx)
+}
+
+// findsNoHistory tests a server that is not yet known to have no history, and notes if it has none.
+// A path that loses events gives the same signs. But there, a watch from the oldest version brings
+// an old event or a 410, and one from the position brings no old event.
+func (s *Stream) findsNoHistory(ctx context.Context) bool {
+	h, position := &s.machine.history, s.checkpoint.ResourceVersion
+	if h.absent {
+		return false
+	}
+	first, ok := s.firstEvent(ctx, ledger.Numbered(1))
+	if h.absent = ok && !first.AtMost(position); ok && !h.absent {
+		first, _ = s.firstEvent(ctx, position)
+		h.absent = first.AtMost(position) // The server begins each watch with all objects.
+	}
+	return h.absent
+}
+
+// firstEvent returns the version of the first event of a brief watch, or zero if the watch has worked
+// and brought none. If it has not worked, ok is false.
+func (s *Stream) firstEvent(ctx context.Context, after ledger.Version) (first ledger.Version, ok bool) {
+	m := &s.machine
+	s.config.Client.Budget().Spend()
+	ctx, cancel := context.WithTimeoutCause(ctx, briefWatch+max(m.timing.grace()/2, time.Second), errTestOver)
+	defer cancel()
+	from := s.sideSource(time.Duration(m.timing))
+	err := from.events(ctx, from.selection.Watch(after.String(), briefWatch), func(e *wire.Event) error {
+		if e.Type == watch.Bookmark {
+			return nil
+		}
+		first = ledger.ParseVersion(e.Object.ResourceVersion)
+		return errTestOver
+	})
+	endedOnTime := err == nil && time.Since(from.began) >= briefWatch*9/10
+	stayedOpen := from.opened && errors.Is(err, errTestOver) && m.timeouts.ignored
+	return first, first.Ordered() || endedOnTime || stayedOpen
 }
 
 // onlyBefore reports whether all that the audit has found may have happened before a version.
@@ -165,15 +134,15 @@ func (a *audit) onlyBefore(version ledger.Version) bool {
 	return version.Ordered()
 }
 
-// sawEvent reports whether an event is about an object that the last list has deleted.
-func (h *history) sawEvent(typ watch.EventType, entry ledger.Entry) (unlisted bool) {
-	if h.unlisted == nil {
+// checkOpenedEvent reports whether an event of an [openedWatch] is about an object that the list has deleted.
+func (s *Stream) checkOpenedEvent(typ watch.EventType, entry ledger.Entry) (unlisted bool) {
+	if s.opened == nil {
 		return false
 	}
-	if typ != watch.Added && entry.Version.Ordered() && entry.Version.AtMost(h.before) {
+	if h := &s.machine.history; typ != watch.Added && entry.Version.Ordered() && entry.Version.AtMost(s.opened.position) {
 		h.absent, h.missedReplays = false, 0 // It happened before the watch was opened.
 	}
-	return h.unlisted[entry.UID]
+	return s.opened.unlisted[entry.UID]
 }
 
 // identifyDeleted gives a deletion that has only a name the identity of the known object.

@@ -236,17 +236,17 @@ func (s *Stream) waitToMove(ctx context.Context, limit time.Duration) bool {
 	return s.waitForTwoWatches(ctx, moveQueue)
 }
 
-// beforeRead reports whether a version is older than the last version read.
-func (p *prover) beforeRead(version ledger.Version) bool {
+// lastRead returns the answer to the last version read.
+func (p *prover) lastRead() ledger.Version {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return version.Before(p.read)
+	return p.read
 }
 
 // sawBookmark notes a bookmark of a plain watch.
 func (s *Stream) sawBookmark(version ledger.Version) {
 	_, sinceEvent := s.report.silence() // A busy stream may read its bookmarks late.
-	s.prover.outdated.Store(sinceEvent > decisionTime && s.prover.beforeRead(version) && s.member.CacheFollowsReads())
+	s.prover.outdated.Store(sinceEvent > decisionTime && version.Before(s.prover.lastRead()) && s.member.CacheFollowsReads())
 	s.prover.late.Store(false)
 	if !s.prover.bookmarked.Swap(true) {
 		s.member.SawBookmark()

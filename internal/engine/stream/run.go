@@ -20,7 +20,7 @@ func (s *Stream) Run(ctx context.Context) error {
 	s.audits.alarm = time.AfterFunc(never, s.watchdog.interruptWhenIdle)
 	defer s.audits.alarm.Stop()
 	defer s.stopAudit()
-	defer s.machine.history.closeWatch()
+	defer s.closeOpenedWatch()
 	s.resolveDoubt(s.doubt)
 
 	mayWatch := false

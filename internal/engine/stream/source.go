@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -33,6 +34,8 @@ type source struct {
 	opened    bool          // a watch was answered with 200
 	busy      time.Duration // spent on the events of watches, and on those ahead of an early response
 	lastEvent time.Time     // when the last of them was done with
+
+	endedInEvent bool // a watch failed or was interrupted, with a part of an event read
 }
 
 // open sends a request, once the stream's pace allows it.
@@ -96,6 +99,7 @@ func (s *source) events(ctx context.Context, r api.Request, each func(*wire.Even
 			case errors.Is(err, io.EOF):
 				return nil, nil
 			case err != nil:
+				s.endedInEvent = len(bytes.TrimSpace(events.Unread())) > 0
 				return nil, err
 			case e.Type == watch.Error:
 				return api.StatusError(e.Status), nil

@@ -35,8 +35,9 @@ type Stream struct {
 	pace     *pace
 	queue    api.Queue // in which it has waited for a failure to end
 
-	watchedUntil time.Time   // when the last watch ended that did not fail
-	readsByWatch atomic.Bool // see [source.answersWatch]
+	watchedUntil time.Time    // when the last watch ended that did not fail
+	opened       *openedWatch // from before a list until the end of the watch
+	readsByWatch atomic.Bool  // see [source.answersWatch]
 
 	// For a proxy.
 	client         Client

@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/apimachinery/pkg/watch"
 
+	"github.com/steadywatch/steadywatch/internal/engine/ledger"
 	"github.com/steadywatch/steadywatch/internal/kube/api"
 	"github.com/steadywatch/steadywatch/internal/kube/wire"
 	"github.com/steadywatch/steadywatch/internal/support/backoff"
@@ -24,74 +26,114 @@ import (
 
 // timeouts is what a stream has learned of how its watches end.
 type timeouts struct {
-	seen      bool // a watch has ended on time
+	kept      bool // a watch has ended on time
 	ignored   bool
-	testWorks bool // a test watch has brought something
-	tests     int  // in a row that have shown nothing
+	testWorks bool // a test watch has brought something, or a streaming list has
+	noProbe   bool // the server refuses the selector of [api.Selection.Probe]
+
+	passed ledger.Version // one that the server had reached before the last overdue watch began
 }
 
-// canTest reports whether a test watch that brings nothing is a failure.
+// canTest reports whether a test watch must bring something. A streaming list has an end
+// bookmark, and a watch from "0" has only the objects.
+func (t timeouts) canTest(streamed bool, objects int) bool {
+	return streamed && !t.noProbe || (t.testWorks || t.kept) && objects > 0
+}
+
 func (s *Stream) canTest() bool {
-	return s.machine.timeouts.testWorks && (s.machine.streamed || s.ledger.Len() > 0)
+	return s.machine.timeouts.canTest(s.machine.streamed, s.ledger.Len())
 }
 
-// overdue decides about a watch that does not end as it was asked to.
-type overdue struct {
-	timeouts
+// overdueCheck runs beside one watch, and decides about it if it does not end as it was asked to.
+type overdueCheck struct {
+	enabled  bool
 	from     source // for a test watch
-	request  api.Request
+	streamed bool   // the stream's last list was a streaming list
 	timing   timing
-	required bool // see [Stream.canTest]
-	proved   bool // the watch counts as one that has ended on time
+	server   ledger.Version // where the server was before the watch began
+
+	running  sync.WaitGroup
+	cancel   context.CancelFunc
+	answered atomic.Bool // the test watch has brought something, and so will soon be over
+
+	// Only the check's goroutine uses these, until it has ended.
+	timeouts
+	proved bool // the watch counts as one that has ended on time
 }
 
-// watchOverdue ends the next watch soon after its timeout, if the path is known to work. The
-// returned function turns the watch's error into nil if that is so.
-func (s *Stream) watchOverdue(ctx context.Context, o *watchOutcome, left time.Duration) (end func(error) error) {
+// checkOverdue interrupts the next watch soon after its timeout, which is in left, if the
+// path is shown to work. [Stream.endOverdueCheck] must follow.
+func (s *Stream) checkOverdue(ctx context.Context, left time.Duration) *overdueCheck {
 	m := &s.machine
-	d := &overdue{timeouts: m.timeouts, from: s.sideSource(0), timing: m.timing, required: s.canTest()}
-	if d.request = d.from.selection.Watch("0", briefWatch); m.streamed {
-		d.request = d.from.selection.Probe().StreamingList() // It has an end bookmark, even with no objects.
-		d.request.Query.Set("timeoutSeconds", "1")
-	}
+	stalls := m.failures.stalls
 	// A path that stalls every watch must not get twice the requests.
-	decides := d.ignored || !d.seen && (m.failures.stalls == 0 || m.failures.stalls%(2*triesBeforeChange) == triesBeforeChange)
-
-	timed, cancel := context.WithCancel(ctx)
-	var timer sync.WaitGroup
-	if wait, stalls := left+m.path.lateness+m.timing.grace()/5, m.failures.stalls; decides {
-		timer.Go(func() {
-			if backoff.Sleep(timed, wait) == nil && s.mayTest(timed, d.ignored, stalls) && d.decide(timed) {
-				s.watchdog.interruptWhenIdle()
-			}
-		})
+	testDue := stalls == 0 || stalls%(2*triesBeforeChange) == triesBeforeChange
+	c := &overdueCheck{
+		enabled: m.timeouts.ignored || !m.timeouts.kept && testDue, timeouts: m.timeouts,
+		from: s.sideSource(0), streamed: m.streamed, timing: m.timing, server: s.prover.lastRead(),
 	}
-	return func(err error) error {
-		cancel()
-		timer.Wait()
-		// The first such close is routine, so it needs no test.
-		closedAgain := api.CauseOf(err) == api.Closed && time.Since(o.began) >= 2*briefWatch && (d.ignored || m.path.closedAfter > 0)
-		if decides && closedAgain && !d.proved {
-			s.config.Client.Budget().Spend()
-			closed := time.Now()
-			d.decide(ctx)
-			o.began = o.began.Add(time.Since(closed)) // The test is no part of the watch's age.
+	ctx, c.cancel = context.WithCancel(ctx)
+	if !c.enabled {
+		return c
+	}
+	wait := left + m.path.lateness + m.timing.grace()/5
+	c.running.Go(func() {
+		if backoff.Sleep(ctx, wait) != nil {
+			return
 		}
-		switch {
-		case err == nil:
-			d.timeouts = timeouts{seen: true}
-		case api.CauseOf(err) == api.Stalled && o.lateNews && (!d.seen || m.failures.stalls > 1):
-			d.ignored, d.proved = true, true
+		if s.decideOverdue(ctx, c, stalls); c.proved {
+			s.watchdog.interruptWhenIdle()
 		}
-		m.timeouts = d.timeouts
-		cause := api.CauseOf(err)
-		if o.overdue = d.proved && (errors.Is(err, errInterrupted) || cause == api.Closed || cause == api.Stalled); !o.overdue {
-			return err
-		}
-		if s.watchedUntil = time.Now(); !s.canTest() && !o.progress && !s.positionOnly {
-			s.auditor.require() // Nothing else can show that the watch has missed no change.
-		}
-		return nil
+	})
+	return c
+}
+
+// endOverdueCheck takes the watch's error, and returns nil in its place if the watch has worked.
+func (s *Stream) endOverdueCheck(ctx context.Context, c *overdueCheck, o *watchOutcome, err error) error {
+	m, cause := &s.machine, api.CauseOf(err)
+	// With a short MaxSilence, a watch stalls before its test is over.
+	if mayPass := m.timeouts.ignored || c.answered.Load(); cause != api.Stalled || !mayPass {
+		c.cancel()
+	}
+	c.running.Wait()
+	c.cancel()
+
+	// The first close is routine, so it needs no test.
+	closedAgain := cause == api.Closed && time.Since(o.began) >= 2*briefWatch && (c.ignored || m.path.closedAfter > 0)
+	switch {
+	case err == nil:
+		c.timeouts = timeouts{kept: true}
+	case closedAgain && c.enabled && !c.proved:
+		closed := time.Now()
+		s.decideOverdue(ctx, c, 0)
+		o.began = o.began.Add(time.Since(closed)) // The test is no part of the watch's age.
+	case cause == api.Stalled && o.lateNews && (!c.kept || m.failures.stalls > 1):
+		c.proved, c.ignored, c.testWorks = true, true, c.testWorks || c.streamed
+	}
+	m.timeouts = c.timeouts
+	if !c.proved || !errors.Is(err, errInterrupted) && cause != api.Closed && cause != api.Stalled {
+		return err
+	}
+
+	// A path that stalls after a few events or bytes also passes the test.
+	m.timeouts.passed = c.server
+	if o.endedInEvent || o.changes && s.checkpoint.ResourceVersion.Before(c.passed) {
+		return api.Errorf(api.Stalled, "stalled: a watch has stopped before it had brought all changes")
+	}
+	o.overdue, s.watchedUntil = true, time.Now()
+	if !s.canTest() && !o.progress && !s.positionOnly {
+		s.auditor.require() // Nothing else can show that the watch has missed no change.
+	}
+	return nil
+}
+
+// decideOverdue finds out whether the path serves watches and ignores their timeouts.
+func (s *Stream) decideOverdue(ctx context.Context, c *overdueCheck, stalls int) {
+	switch {
+	case c.ignored && !c.canTest(c.streamed, s.ledger.Len()):
+		c.proved = true
+	case s.mayTest(ctx, c.ignored, stalls) && c.test(ctx):
+		c.proved, c.ignored, c.testWorks = true, true, true
 	}
 }
 
@@ -111,34 +153,38 @@ func (s *Stream) mayTest(ctx context.Context, ignored bool, stalls int) bool {
 	return true
 }
 
-// decide reports whether the path serves watches and ignores their timeouts.
-func (d *overdue) decide(ctx context.Context) bool {
-	if d.ignored && !d.required && d.tests >= 2 {
-		d.proved = true
-		return true
+// errTestOver ends a test watch that has shown what it was to show.
+var errTestOver = errors.New("the test is over")
+
+// test reports whether a test watch passes.
+func (c *overdueCheck) test(ctx context.Context) bool {
+	if c.streamed && !c.noProbe {
+		r := c.from.selection.Probe().StreamingList()
+		r.Query.Set("timeoutSeconds", "1")
+		err := c.readTest(ctx, r)
+		cause := api.CauseOf(err)
+		if c.noProbe = cause == api.Invalid || cause == api.Forbidden; !c.noProbe {
+			return errors.Is(err, errTestOver)
+		}
 	}
-	d.from.limits = limits{briefWatch, d.timing.grace() * 2 / 5}
+	return errors.Is(c.readTest(ctx, c.from.selection.Watch("0", briefWatch)), errTestOver)
+}
+
+// readTest returns errTestOver if a brief watch brings something. Until timeouts are known to be
+// ignored, the watch must also outlast its own.
+func (c *overdueCheck) readTest(ctx context.Context, r api.Request) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	var outlasts *time.Timer
-	err := d.from.events(ctx, d.request, func(e *wire.Event) error {
-		switch {
-		case d.ignored:
-			return errListEnd
-		case outlasts == nil && (e.Type == watch.Added || e.InitialEnd):
-			// This is no stall, so the connection is kept.
-			outlasts = time.AfterFunc(briefWatch+d.timing.grace()/5, func() { cancel(errListEnd) })
+	outlasted := time.AfterFunc(never, func() { cancel(errTestOver) }) // This is no stall, so the connection is kept.
+	defer outlasted.Stop()
+	c.from.limits = limits{briefWatch, max(c.timing.grace()*2/5, time.Second)}
+	return c.from.events(ctx, r, func(e *wire.Event) error {
+		if c.ignored {
+			return errTestOver
+		}
+		if (e.Type == watch.Added || e.InitialEnd) && !c.answered.Swap(true) {
+			outlasted.Reset(briefWatch + c.timing.grace()/5)
 		}
 		return nil
 	})
-	if outlasts != nil {
-		outlasts.Stop()
-	}
-	if errors.Is(err, errListEnd) || errors.Is(context.Cause(ctx), errListEnd) {
-		d.ignored, d.testWorks, d.tests, d.proved = true, true, 0, true
-	} else {
-		d.tests++
-		d.proved = d.ignored && !d.required && ctx.Err() == nil
-	}
-	return d.proved
 }

@@ -37,7 +37,7 @@ func (s *Stream) watch(ctx context.Context, w *watching, o *watchOutcome) error 
 		return err
 	}
 	if !o.changes {
-		s.checkReplay(w, o)
+		s.checkReplay(ctx, w, o)
 	}
 	s.report.proved(true)
 	if o.replayedAll() {
@@ -46,34 +46,60 @@ func (s *Stream) watch(ctx context.Context, w *watching, o *watchOutcome) error 
 	return nil
 }
 
+// readWatch opens a watch, unless one was opened before a list, and acts on its events until it ends.
 func (s *Stream) readWatch(ctx context.Context, w *watching, o *watchOutcome) error {
-	var plan watchPlan
-	var waited time.Duration // for the list
-	opened := s.machine.history.opened
-	if s.machine.history.opened = nil; opened != nil {
-		plan, waited = opened.plan, time.Since(opened.began)
-		defer s.machine.history.closeWatch()
-	} else {
-		plan = s.planWatch(w)
-	}
+	defer s.closeOpenedWatch()
+	plan, waited := s.nextWatch(w)
 	o.timeout = plan.timeout
-	s.machine.history.firstChange = ledger.Version{}
-	s.prover.bookmarked.Store(false)
-	s.prover.outdated.Store(false)
-	s.expectProof(plan)
-	if plan.long {
-		ctx, cancel := context.WithCancel(ctx)
-		var silence sync.WaitGroup
-		silence.Go(func() { s.renewIfSilent(ctx, plan) })
-		defer silence.Wait()
-		defer cancel()
-	}
+	s.machine.history.firstChange, s.machine.history.repeats = ledger.Version{}, false
+	defer s.startProver(ctx, plan)()
 	if !w.unproven {
 		s.setAuditAlarm()
 	}
 	defer s.audits.alarm.Stop()
 
-	from := s.source(limits{o.timeout, s.machine.watchStallAfter()})
+	from := s.watchSource(o.timeout)
+	overdue := s.checkOverdue(ctx, max(o.timeout-waited, 0))
+	late := o.timeout + waited + s.machine.timing.grace()/2
+	err := from.events(ctx, from.selection.Watch(s.checkpoint.watchFrom(), o.timeout), func(e *wire.Event) error {
+		o.lateNews = o.lateNews || time.Since(from.began)-from.busy > late
+		if err := s.observe(ctx, e, w, o); err != nil {
+			return err
+		}
+		return s.poll(ctx, w, o.progress || !w.unproven)
+	})
+	o.began, o.opened, o.busy = from.began, from.opened, from.busy+waited
+	o.lastEvent, o.endedInEvent = from.lastEvent, from.endedInEvent
+	return s.endOverdueCheck(ctx, overdue, o, s.checkEnd(o, from.lastRead, err))
+}
+
+// nextWatch returns the plan of the next watch, and for how long that has been open already.
+func (s *Stream) nextWatch(w *watching) (_ watchPlan, waited time.Duration) {
+	if s.opened != nil {
+		return s.opened.plan, time.Since(s.opened.began)
+	}
+	return s.planWatch(w), 0
+}
+
+// startProver sets the stream's bound for a watch, and has a long one renewed if it is silent.
+func (s *Stream) startProver(ctx context.Context, plan watchPlan) (stop func()) {
+	s.prover.bookmarked.Store(false)
+	s.prover.outdated.Store(false)
+	s.expectProof(plan)
+	ctx, cancel := context.WithCancel(ctx)
+	var renewal sync.WaitGroup
+	if plan.long {
+		renewal.Go(func() { s.renewIfSilent(ctx, plan) })
+	}
+	return func() {
+		cancel()
+		renewal.Wait()
+	}
+}
+
+func (s *Stream) watchSource(timeout time.Duration) *source {
+	from := s.source(limits{timeout, s.machine.watchStallAfter()})
+	from.next = s.opened
 	from.answered = func(resp *api.Response) {
 		s.answered(resp)
 		if isRefusal(s.queue) {
@@ -81,25 +107,17 @@ func (s *Stream) readWatch(ctx context.Context, w *watching, o *watchOutcome) er
 		}
 		s.member.Watching(from.selection, resp.Connection())
 	}
-	from.next = opened
-	ended := s.watchOverdue(ctx, o, max(o.timeout-waited, 0))
-	err := from.events(ctx, from.selection.Watch(s.checkpoint.watchFrom(), o.timeout), func(e *wire.Event) error {
-		changes := o.changes
-		o.lateNews = o.lateNews || time.Since(from.began)-from.busy-waited > o.timeout+s.machine.timing.grace()/2
-		if err := s.observe(ctx, e, o); err != nil {
-			return err
-		}
-		if o.changes && !changes {
-			s.checkReplay(w, o)
-		}
-		return s.poll(ctx, w, o.progress || !w.unproven)
-	})
-	o.began, o.opened, o.busy, o.lastEvent = from.began, from.opened, from.busy+waited, from.lastEvent
-	if errors.Is(err, errInterrupted) && o.opened || err == nil && from.lastRead.Sub(o.began) >= o.timeout*9/10 {
-		s.watchedUntil = from.lastRead
+	return from
+}
+
+// checkEnd takes the error of a watch that was read until lastRead. A clean end at the wrong time is a failure.
+func (s *Stream) checkEnd(o *watchOutcome, lastRead time.Time, err error) error {
+	interrupted := errors.Is(err, errInterrupted) && o.opened
+	if interrupted || err == nil && lastRead.Sub(o.began) >= o.timeout*9/10 {
+		s.watchedUntil = lastRead
 	}
 	if lasted := time.Since(o.began); err == nil && !s.machine.path.endedOnTime(*o, lasted) {
-		err = api.Errorf(api.Closed, "the watch was closed after %v, and not at its timeout of %v", lasted.Round(time.Millisecond), o.timeout)
+		return api.Errorf(api.Closed, "the watch was closed after %v, and not at its timeout of %v", lasted.Round(time.Millisecond), o.timeout)
 	}
-	return ended(err)
+	return err
 }

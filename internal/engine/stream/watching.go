@@ -33,8 +33,10 @@ type watchOutcome struct {
 	lastEvent time.Time     // when it last had an event, if it had any
 	events    int           // that it brought, new or not
 	replay    replay
-	lateNews  bool // a change or a bookmark came well after the timeout
-	overdue   bool // it did not end on time, but the path is known to work
+
+	lateNews     bool // a change or a bookmark came well after the timeout
+	endedInEvent bool // see [source]
+	overdue      bool // it did not end on time, but the path is known to work
 }
 
 func (m *machine) afterWatch(w *watching, o watchOutcome) step {

@@ -2,6 +2,7 @@ package simtest_test
 
 import (
 	"net/http"
+	"slices"
 	"testing"
 	"time"
 
@@ -18,6 +19,10 @@ func TestStreamsDoNotAllListAfterAShortOutageAtScale(t *testing.T) {
 			c.inject(faults.DeadConnection())
 			c.proxy.Inject(faults.NoHeaders(), faults.For(length))
 		},
+		"a server that answers late": func(c *cluster) {
+			c.inject(faults.Reset(), faults.For(time.Millisecond))
+			c.inject(faults.Latency(length/2), faults.For(length))
+		},
 		"no connection": func(c *cluster) { c.inject(faults.Refuse(), faults.For(length)) },
 		"503": func(c *cluster) {
 			c.inject(faults.Status(http.StatusServiceUnavailable), faults.For(length), faults.Interrupt())
@@ -27,6 +32,7 @@ func TestStreamsDoNotAllListAfterAShortOutageAtScale(t *testing.T) {
 			eachSize(t, large([]size{{1, 100}}, size{10, 10}), func(t tb, c *cluster, s size) {
 				r := followMany(c, s.install(c))
 				pass(5 * time.Second)
+				began := time.Now()
 				fail(c)
 				c.Put(nthResource(0), nthNamespace(0)+"/meanwhile")
 				pass(length)
@@ -34,8 +40,8 @@ func TestStreamsDoNotAllListAfterAShortOutageAtScale(t *testing.T) {
 				within(t, 30*time.Second, "all streams are live", func() bool { return time.Since(over) > 5*time.Second && r.live() })
 				t.Logf("live after %v", time.Since(over))
 				pass(time.Until(over.Add(30 * time.Second)))
-				if lists := len(c.received(over, simapi.Request.Lists)); lists > 30 {
-					t.Errorf("%d lists of any kind in 30 s", lists)
+				if lists := slices.DeleteFunc(c.asked(faults.VerbDial), func(r check.Request) bool { return !r.Lists || r.At.Before(began) }); len(lists) > 30 {
+					t.Errorf("%d lists of any kind, answered or not", len(lists))
 				}
 				from := time.Now()
 				r.staysLive(10 * time.Minute)

@@ -66,8 +66,10 @@ type overdueCheck struct {
 func (s *Stream) checkOverdue(ctx context.Context, left time.Duration) *overdueCheck {
 	m := &s.machine
 	stalls := m.failures.stalls
+	// After an outage, the watches of all streams are late at once, and that says nothing of the path.
+	outage := m.failures.recent > 0 && (m.failures.cause == api.Unreachable || m.failures.cause == api.Broken)
 	// A path that stalls every watch must not get twice the requests.
-	testDue := stalls == 0 || stalls%(2*triesBeforeChange) == triesBeforeChange
+	testDue := stalls == 0 && !outage || stalls%(2*triesBeforeChange) == triesBeforeChange
 	c := &overdueCheck{
 		enabled: m.timeouts.ignored || !m.timeouts.kept && testDue, timeouts: m.timeouts,
 		from: s.sideSource(0), streamed: m.streamed, timing: m.timing, server: s.prover.lastRead(),

@@ -157,7 +157,7 @@ func (l *clientList) keep(page wire.Page) {
 		l.healer.snapshots.put(snap, continuePrefix+page.Continue)
 		return
 	}
-	snap.checkpoint.ResourceVersion, snap.auditState = ledger.ParseVersion(page.ResourceVersion), stream.JustListed()
+	snap.checkpoint.ResourceVersion, snap.handover = ledger.ParseVersion(page.ResourceVersion), stream.JustListed()
 	l.healer.snapshots.put(snap, page.ResourceVersion)
 }
 

@@ -39,7 +39,7 @@ type snapshot struct {
 	scope      scope
 	ledger     *ledger.Ledger
 	checkpoint stream.Checkpoint
-	auditState stream.AuditState
+	handover   stream.Handover
 	latest     latestEvents
 	difference difference // what the ledger has, and the client has yet to get
 

@@ -86,7 +86,7 @@ func (h *Healer) serveWatch(w http.ResponseWriter, r *http.Request, c clientRequ
 
 	err := s.Run(ctx)
 	cw.out.flush()
-	cw.finish(err, s.Status(), s.AuditState())
+	cw.finish(err, s.Status(), s.Handover())
 
 	switch refused, ok := errors.AsType[refusedError](err); {
 	case errors.Is(err, errForward):
@@ -145,11 +145,11 @@ func (cw *clientWatch) newStream(until time.Time) *stream.Stream {
 	return stream.NewForProxy(config, stream.Scope{
 		Resource: cw.selection.Resource, Namespace: cw.selection.Namespace,
 		Ledger: cw.snapshot.ledger, Checkpoint: cw.snapshot.checkpoint, Consumer: cw, Counters: cw.counters,
-	}, stream.Client{Hooks: cw, AuditState: cw.snapshot.auditState, KeepLedger: cw.kept, Until: until})
+	}, stream.Client{Hooks: cw, Handover: cw.snapshot.handover, KeepLedger: cw.kept, Until: until})
 }
 
 // finish stores the snapshot for the client's next watch, if the client can resume from it.
-func (cw *clientWatch) finish(err error, status stream.Status, auditState stream.AuditState) {
+func (cw *clientWatch) finish(err error, status stream.Status, handover stream.Handover) {
 	if lasted := time.Since(cw.began); status.LastProof.IsZero() && status.Err == nil && lasted >= 2*time.Second {
 		// A client with short timeouts would never let the watchdog see a stall.
 		cw.healer.client.Redial(lasted)
@@ -167,7 +167,7 @@ func (cw *clientWatch) finish(err error, status stream.Status, auditState stream
 		// If the client resumes from here, it must still get the objects that it has not had.
 		cw.snapshot.checkpoint.PendingList = stream.Inferred
 	}
-	cw.snapshot.auditState = auditState
+	cw.snapshot.handover = handover
 	cw.healer.snapshots.put(cw.snapshot, cw.lastChange.String(), cw.lastBookmark.String())
 }
 

@@ -91,3 +91,24 @@ func TestAStuckCacheIsReportedToClientsWithShortTimeouts(t *testing.T) {
 		})
 	}
 }
+
+func TestAFrozenServerIsReportedToClientsWithShortTimeouts(t *testing.T) {
+	for name, timeout := range map[string]int64{"3 s": 3, "60 s": 60} {
+		t.Run(name, func(t *testing.T) {
+			eachSize(t, []size{{1, 2}}, func(t tb, c *cluster, s size) {
+				healer := healMany(c, s, timeout)
+				requests, watches := c.inject(faults.NoHeaders()), c.inject(faults.Stall())
+				pass(30 * time.Second)
+				for range 120 {
+					if liveOf(healer) > 0 {
+						t.Fatalf("it is not reported: %+v", healer.Status())
+					}
+					pass(time.Second)
+				}
+				requests.Lift()
+				watches.Lift()
+				within(t, time.Minute, "all streams are live", func() bool { return liveOf(healer) == s.streams() })
+			})
+		})
+	}
+}

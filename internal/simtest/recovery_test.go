@@ -2,6 +2,7 @@ package simtest_test
 
 import (
 	"net/http"
+	"slices"
 	"testing"
 	"time"
 
@@ -114,5 +115,20 @@ func TestAGatewayThatEndsOldWatchesCostsLittleMoreThanItDoesAnInformer(t *testin
 		if watches := len(c.received(from, isPlainWatch)); watches > 22*streams {
 			t.Errorf("%d watches, where informers make %d", watches, 20*streams)
 		}
+	})
+}
+
+func TestStreamsRecoverPromptlyBesideManyThatAlwaysFail(t *testing.T) {
+	const healthy = 20
+	eachSize(t, []size{{1, 100}}, func(t tb, c *cluster, s size) {
+		opts := s.install(c)
+		broken := opts.Namespaces[healthy:]
+		c.inject(faults.Status(http.StatusInternalServerError), faults.Matching(func(r faults.Request) bool { return slices.Contains(broken, r.Namespace) }))
+		r := start(c, opts, nil).run
+		r.Promise = check.LongestWatch
+		pass(7 * time.Minute)
+		c.inject(faults.Status(http.StatusServiceUnavailable), faults.For(3*time.Minute), faults.Interrupt())
+		pass(3 * time.Minute)
+		within(t, 30*time.Second, "the healthy streams are live", func() bool { return len(r.notLive()) == len(broken) })
 	})
 }

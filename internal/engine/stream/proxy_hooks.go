@@ -65,40 +65,10 @@ func (defaultHooks) Unseen(ledger.Version, watch.EventType, []byte) bool { retur
 func (defaultHooks) Stored(*Change) bool                                 { return true }
 func (defaultHooks) Failed(f Failure) error                              { return f.fatal }
 
-// AuditState is passed from one stream of a client to its next, which would otherwise
-// begin with an audit. With the zero value, it does begin with one.
-type AuditState struct {
-	at       time.Time // when the ledger was last known to agree with the server
-	auditDue time.Time
-
-	// A failure that goes on. Each watch of the client would otherwise begin with quick retries.
-	failures     int
-	failingSince time.Time
-	queue        api.Queue
-}
-
-// JustListed returns the state of a ledger that a list has just filled.
-func JustListed() AuditState { return AuditState{at: time.Now()} }
-
-// AuditState may be called only after Run has returned.
-func (s *Stream) AuditState() AuditState {
-	status := s.report.snapshot()
-	unchecked := s.auditor.required || s.member.Asked() || s.member.HasNews()
-	switch f := &s.machine.failures; {
-	case status.Err != nil && f.recent > 0:
-		return AuditState{failures: f.count, failingSince: f.since, queue: s.queue}
-	case unchecked || status.Err != nil || s.machine.state.name() != Watching:
-		return AuditState{}
-	case status.LastProof.IsZero():
-		return s.client.AuditState
-	}
-	return AuditState{at: time.Now(), auditDue: s.auditor.due}
-}
-
 // Client describes the watch of a proxy's client.
 type Client struct {
 	Hooks      ProxyHooks
-	AuditState AuditState
+	Handover   Handover
 	KeepLedger bool // otherwise the stream drops it as soon as it can
 
 	// Until is when the client's watch is to end, if it has a timeout. The stream tries to have
@@ -124,22 +94,12 @@ func (s *Stream) HasBacklog() bool { return s.ahead.hasBacklog() }
 // NewForProxy returns a stream that serves a client's watch.
 func NewForProxy(config Config, scope Scope, client Client) *Stream {
 	s := New(config, scope)
-	s.client, s.watchedUntil, s.queue = client, client.AuditState.at, client.AuditState.queue
-	s.machine.failures = failures{count: client.AuditState.failures, since: client.AuditState.failingSince}
+	s.client = client
 	if !s.checkpoint.HasPendingList() {
 		s.auditor.synced, s.ahead.lag.synced = true, true
 		s.report.synced() // The client, not the stream, tracks whether it has caught up.
 	}
-	if due := client.AuditState.auditDue; !due.IsZero() {
-		s.auditor.due = due
-	}
-	away := time.Since(client.AuditState.at)
-	if s.doubt != noDoubt {
-		s.doubt = doubtVersion.afterAbsence(away, s.machine.timing)
-	}
-	if w, ok := s.machine.state.(*watching); ok && away < briefWatch {
-		s.doubt, w.unproven = noDoubt, false
-	}
+	s.takeOver(client.Handover)
 	if !client.KeepLedger {
 		s.disableLedger()
 	}

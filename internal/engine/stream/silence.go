@@ -93,9 +93,13 @@ func (r *reporter) checkSilence() time.Duration {
 	if left := bound - time.Since(quiet); left > 0 {
 		return min(left, r.maxSilence)
 	}
-	err := api.Errorf(api.Stalled, "%s: no sign of life from the server for %v", r.name, bound)
+	r.stalled(bound)
+	return r.maxSilence
+}
+
+func (r *reporter) stalled(silent time.Duration) {
+	err := api.Errorf(api.Stalled, "%s: no sign of life from the server for %v", r.name, silent)
 	if r.down(err.Cause, err) {
 		r.logger.Warn("stream is not live", "stream", r.name, "error", err)
 	}
-	return r.maxSilence
 }

@@ -36,9 +36,10 @@ type Budget struct {
 }
 
 type queue struct {
-	first      chan struct{}       // held by the request that is next
-	firstOfAge [ages]chan struct{} // held by the one that is next of its age
-	released   chan struct{}
+	first         chan struct{}       // held by the request that is next
+	firstOfAge    [ages]chan struct{} // held by the one that is next of its age
+	released      chan struct{}       // lets the one go that has waited longest
+	releasedOfAge [ages]chan struct{} // the same, among those of one age
 }
 
 // ages is how many classes [Budget.WaitToRetry] has. Each lasts four times as long as the one before.
@@ -78,6 +79,8 @@ func (b *Budget) WaitToRetry(ctx context.Context, name Queue, failing time.Durat
 		select {
 		case place <- struct{}{}:
 			defer func() { <-place }()
+		case <-q.releasedOfAge[age]:
+			return nil
 		case <-q.released:
 			return nil
 		case <-ctx.Done():
@@ -90,6 +93,8 @@ func (b *Budget) WaitToRetry(ctx context.Context, name Queue, failing time.Durat
 		left := b.timeFor(1 - b.limiter.Tokens())
 		select {
 		case <-time.After(min(left+time.Millisecond, time.Second)): // Reserve may change the rate meanwhile.
+		case <-q.releasedOfAge[age]:
+			return nil
 		case <-q.released:
 			return nil
 		case <-ctx.Done():
@@ -111,16 +116,25 @@ func (b *Budget) Spend() {
 }
 
 // Release says that the failure for which a queue waits has ended for one request, and
-// lets a few others go at once.
+// lets a few others go at once. Half of them are the newest failures, since old ones may never end.
 func (b *Budget) Release(name Queue) {
 	q := b.queue(name)
-	for range releasedBySuccess {
+	released := 0
+	for _, waiting := range q.releasedOfAge {
+		released += release(waiting, releasedBySuccess/2-released)
+	}
+	release(q.released, releasedBySuccess-released)
+}
+
+func release(waiting chan<- struct{}, most int) int {
+	for n := range most {
 		select {
-		case q.released <- struct{}{}:
+		case waiting <- struct{}{}:
 		default:
-			return
+			return n
 		}
 	}
+	return most
 }
 
 func (b *Budget) queue(name Queue) *queue {
@@ -129,7 +143,7 @@ func (b *Budget) queue(name Queue) *queue {
 	if b.queues[name] == nil {
 		q := &queue{first: make(chan struct{}, 1), released: make(chan struct{})}
 		for age := range q.firstOfAge {
-			q.firstOfAge[age] = make(chan struct{}, 1)
+			q.firstOfAge[age], q.releasedOfAge[age] = make(chan struct{}, 1), make(chan struct{})
 		}
 		b.queues[name] = q
 	}

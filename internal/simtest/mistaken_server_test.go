@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -103,11 +104,12 @@ func TestWatchesThatStallAfterAnEventAreNotTakenForAnIgnoredTimeout(t *testing.T
 			f := start(c, podOptions{}, nil)
 			f.Promise = check.LongestWatch
 			pass(3 * time.Minute)
-			before := len(f.Warnings())
 			for i := range 50 {
 				c.put(fmt.Sprint("shop/p", i))
 			}
-			within(t, 4*time.Minute, "a warning", func() bool { return len(f.Warnings()) > before })
+			within(t, 4*time.Minute, "a stall is reported", func() bool {
+				return strings.Contains(strings.Join(f.Log.Lines(), ""), "a watch has stopped before")
+			})
 		})
 	}
 }

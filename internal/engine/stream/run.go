@@ -88,7 +88,7 @@ func (o *outcome) end(ctx context.Context, err error) error {
 	}
 	o.err, _ = err.(*api.Error) //nolint:errorlint // A consumer's error may wrap one.
 	if o.interrupted = errors.Is(err, errInterrupted); o.interrupted || o.err != nil {
-		return nil
+		return nil //nolint:nilerr // The outcome has the failure.
 	}
 	return err
 }

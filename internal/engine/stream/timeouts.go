@@ -113,16 +113,19 @@ func (s *Stream) endOverdueCheck(ctx context.Context, c *overdueCheck, o *watchO
 		c.proved, c.ignored, c.testWorks = true, true, c.testWorks || c.streamed
 	}
 	m.timeouts = c.timeouts
-	if !c.proved || !errors.Is(err, errInterrupted) && cause != api.Closed && cause != api.Stalled {
+	if !errors.Is(err, errInterrupted) && cause != api.Closed && cause != api.Stalled {
 		return err
 	}
 
 	// A path that stalls after a few events or bytes also passes the test.
-	m.timeouts.passed = c.server
-	if o.endedInEvent || o.changes && s.checkpoint.ResourceVersion.Before(c.passed) {
+	heldBack := o.changes && s.checkpoint.ResourceVersion.Before(c.passed) && m.state.name() == Watching
+	if heldBack || c.proved && o.endedInEvent {
 		return api.Errorf(api.Stalled, "stalled: a watch has stopped before it had brought all changes")
 	}
-	o.overdue, s.watchedUntil = true, time.Now()
+	if !c.proved {
+		return err
+	}
+	o.overdue, s.watchedUntil, m.timeouts.passed = true, time.Now(), c.server
 	if !s.canTest() && !o.progress && !s.positionOnly {
 		s.auditor.require() // Nothing else can show that the watch has missed no change.
 	}

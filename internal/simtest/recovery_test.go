@@ -132,3 +132,12 @@ func TestStreamsRecoverPromptlyBesideManyThatAlwaysFail(t *testing.T) {
 		within(t, 30*time.Second, "the healthy streams are live", func() bool { return len(r.notLive()) == len(broken) })
 	})
 }
+
+func TestAServerThatFreezesBeforeTheFirstWatchIsFoundIn30Seconds(t *testing.T) {
+	eachSize(t, []size{{1, 12}}, func(_ tb, c *cluster, s size) {
+		c.inject(faults.NoHeaders(), faults.Matching(func(r faults.Request) bool { return r.Verb == faults.VerbWatch && !r.IsStreamingList() }))
+		r := followMany(c, s.install(c))
+		c.proxy.Inject(faults.NoHeaders())
+		r.reports(s.streams(), 30*time.Second)
+	})
+}

@@ -169,6 +169,9 @@ func (s *Stream) expectProof(p watchPlan) (_ proof, renewAfter time.Duration) {
 func (s *Stream) renewIfSilent(ctx context.Context, p watchPlan) {
 	began := time.Now()
 	for ctx.Err() == nil {
+		if time.Since(began) > briefWatch {
+			s.member.StillWatching()
+		}
 		proof, renewAfter := s.expectProof(p)
 		switch silent, _ := s.report.silence(); {
 		case silent < renewAfter && proof == byBookmarks && s.prover.outdated.Load():

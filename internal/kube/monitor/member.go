@@ -77,7 +77,7 @@ func (m *Monitor) Join(stream Stream, s api.Selection, budgeted bool) *Member {
 	if m.resources[key] == nil {
 		m.resources[key] = &resource{key: key}
 	}
-	member := &Member{monitor: m, stream: stream, resource: m.resources[key], budgeted: budgeted}
+	member := &Member{monitor: m, stream: stream, resource: m.resources[key], budgeted: budgeted, selection: s}
 	member.resource.users++
 	if member.news.Cache = member.resource.fault; member.news.Cache != nil {
 		member.hasNews.Store(true)
@@ -107,6 +107,19 @@ func (s *Member) Leave() {
 func (s *Member) Watching(selection api.Selection, connection api.Connection) {
 	defer s.lock()()
 	s.selection = selection
+	s.attach(connection)
+}
+
+// StillWatching says that a watch has gone on for some time. If it has had no answer, its
+// connection is not known, and the server may be frozen.
+func (s *Member) StillWatching() {
+	defer s.lock()()
+	if s.target == nil && s.news.Frozen == nil {
+		s.attach(api.Connection{})
+	}
+}
+
+func (s *Member) attach(connection api.Connection) {
 	key := targetKey{s.resource, connection}
 	if s.target != nil && s.target.targetKey == key {
 		return

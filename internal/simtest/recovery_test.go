@@ -69,7 +69,7 @@ func TestALongOutageLeavesTheBudgetFreeForTheAudits(t *testing.T) {
 }
 
 func TestRefusedStreamsDoNotHideARestoreUnderARunningServer(t *testing.T) {
-	eachSize(t, []size{{1, 20}}, func(t tb, c *cluster, s size) {
+	eachSize(t, []size{{1, 20}}, func(_ tb, c *cluster, s size) {
 		forbidBut(c, func(namespace string) bool { return namespace == nthNamespace(0) })
 		r := start(c, s.install(c), nil).run
 		backup := c.Snapshot()

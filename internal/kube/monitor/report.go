@@ -75,8 +75,6 @@ func (c *check) reportCache(version uint64, result finding) {
 	t, r := c.target, c.target.resource
 	if result == etcdRestored {
 		c.noteRestore(version)
-	} else if result == cacheStuck {
-		t.due = time.Now().Add(stuckFor)
 	}
 	switch {
 	case r.restored != nil:
@@ -84,6 +82,7 @@ func (c *check) reportCache(version uint64, result finding) {
 	case result == etcdRestored:
 		r.fault = restoreError(version)
 	case result == cacheStuck:
+		t.due = time.Now().Add(stuckFor)
 		r.fault = api.Errorf(api.Behind, "the server's watch cache is stuck, and does not reach etcd's version")
 	default:
 		r.fault = nil

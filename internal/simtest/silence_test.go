@@ -158,7 +158,7 @@ func TestAllStreamsStalledAreFoundWithinTheBoundsThatTheyGive(t *testing.T) {
 }
 
 func TestAStalledStreamWithoutBookmarksIsFoundWhenItsWatchShouldEnd(t *testing.T) {
-	eachSize(t, []size{{1, 20}}, func(t tb, c *cluster, s size) {
+	eachSize(t, []size{{1, 20}}, func(_ tb, c *cluster, s size) {
 		c.Set(func(b *simapi.Behavior) { b.OldServer = true })
 		r := followMany(c, s.install(c))
 		r.Promise = check.LongestWatch
@@ -211,5 +211,22 @@ func TestAGatewayThatSendsOnlyHeadersIsNoProofOfLife(t *testing.T) {
 		pass(2 * time.Minute)
 		c.inject(faults.Stall())
 		r.reports(s.streams(), 30*time.Second)
+	})
+}
+
+func TestALongWatchThatABusyServerBeginsLateIsNotStalled(t *testing.T) {
+	simulate(t, func(_ tb, c *cluster) {
+		// Events get no bookmark just before the end.
+		c.Install(simapi.Events)
+		c.refuse(func(r simapi.Request) error {
+			if isPlainWatch(r) {
+				time.Sleep(8 * time.Second) // In a queue of the server's flow control.
+			}
+			return nil
+		})
+		f := follow(c, objectOptions{Resources: []string{"events"}})
+		f.Promise = check.LongestWatch
+		pass(time.Second)
+		f.staysLive(13 * time.Minute)
 	})
 }

@@ -43,7 +43,7 @@ func Library[T any](tb testing.TB, cfg *rest.Config, target Target, maxSilence t
 	}
 	f := Follow(tb, cfg, opts)
 	if target.Kind.Uncached && maxSilence >= check.BookmarkMaxSilence {
-		f.Promise = check.LongestWatch
+		f.Promise = check.LongestWatch + maxSilence
 	}
 	return f
 }

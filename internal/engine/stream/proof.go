@@ -107,10 +107,11 @@ func (s *Stream) renewal() renewal {
 // watchPlan says how long a watch lasts, and how long it may be silent. It has all that
 // [Stream.renewIfSilent] needs of the machine, which that goroutine must not read.
 type watchPlan struct {
-	renewal renewal
-	timeout time.Duration
-	long    bool          // its end would come too late as proof
-	latest  time.Duration // the longest silence that it allows before it is called stalled
+	stallAfter time.Duration // how late it may end
+	renewal    renewal
+	timeout    time.Duration
+	long       bool          // its end would come too late as proof
+	latest     time.Duration // the longest silence that it allows before it is called stalled
 
 	quiet time.Duration // see [timing.quiet]
 	first time.Duration // the same, for a stream that has had no event yet
@@ -139,7 +140,10 @@ func (s *Stream) planWatch(w *watching) watchPlan {
 		p.timeout = min(m.path.limit(s.limitForAudit(p.timeout, quiet)), s.client.watchFor(longestWatch))
 		p.long = p.timeout > briefWatch && silent+p.timeout > short+time.Second/2
 	}
-	p.latest = (silent + p.timeout + m.watchStallAfter()).Truncate(time.Second) + time.Second
+	if p.stallAfter = m.watchStallAfter(); p.timeout > bookmarkSilence {
+		p.stallAfter += decisionTime // The timeout counts only from when a busy server got to the request.
+	}
+	p.latest = (silent + p.timeout + p.stallAfter).Truncate(time.Second) + time.Second
 	return p
 }
 

@@ -58,7 +58,7 @@ func (s *Stream) readWatch(ctx context.Context, w *watching, o *watchOutcome) er
 	}
 	defer s.audits.alarm.Stop()
 
-	from := s.watchSource(o.timeout)
+	from := s.watchSource(plan)
 	overdue := s.checkOverdue(ctx, max(o.timeout-waited, 0))
 	late := o.timeout + waited + s.machine.timing.grace()/2
 	err := from.events(ctx, from.selection.Watch(s.checkpoint.watchFrom(), o.timeout), func(e *wire.Event) error {
@@ -97,8 +97,8 @@ func (s *Stream) startProver(ctx context.Context, plan watchPlan) (stop func()) 
 	}
 }
 
-func (s *Stream) watchSource(timeout time.Duration) *source {
-	from := s.source(limits{timeout, s.machine.watchStallAfter()})
+func (s *Stream) watchSource(plan watchPlan) *source {
+	from := s.source(limits{plan.timeout, plan.stallAfter})
 	from.next = s.opened
 	from.answered = func(resp *api.Response) {
 		s.answered(resp)

@@ -12,7 +12,8 @@
 //   - auditor.go decides when to compare the ledger with the server, and what the result means.
 //
 // These find the failures that give no error:
-//   - proof.go chooses how a quiet stream gets proof of life, and so the length of each watch.
+//   - proof.go chooses how a quiet stream gets proof of life. plan.go sets the length of each watch
+//     from that, and renew.go ends one that is silent for too long.
 //   - silence.go reports a stream that has no proof within its bound.
 //   - rollback.go has all that follows from a restore of etcd.
 //   - audit.go compares a list with the ledger, and audit_loop.go runs that beside the watch.

@@ -155,7 +155,7 @@ func throughFault(a alertTrial, fault faults.Fault, rules ...faults.Rule) {
 
 func serverOutage(a alertTrial) { throughFault(a, faults.Status(http.StatusServiceUnavailable)) }
 func refusedLists(a alertTrial) {
-	throughFault(a, faults.Status(http.StatusInternalServerError), faults.Lists())
+	throughFault(a, faults.Status(http.StatusInternalServerError), faults.Lists(), faults.StreamingLists())
 }
 func stallingPath(a alertTrial) { throughFault(a, faults.Stall(), faults.Watches()) }
 

@@ -135,15 +135,15 @@ func TestASinkThatIsDownLongerThanTheHistoryGetsTheNetDifference(t *testing.T) {
 	j.update("busy", "first", nil)
 	j.Await(j.Stderr, "delivery failed")
 
-	const writes, size = 128, 512 << 10
+	const writes, size, readAhead = 224, 512 << 10, 64 << 20 // It must be well past what is read ahead.
 	const heap = "go_memstats_heap_inuse_bytes"
 	before := j.metric(heap)
 	for i := range writes {
 		j.update("busy", fmt.Sprint(i), make([]byte, size))
 	}
 	grown := j.metric(heap) - before
-	if t.Logf("the heap grew by %.1f MiB while %d MiB were written", grown/(1<<20), writes*size>>20); grown > writes*size/4 {
-		t.Error("the backlog is in memory")
+	if t.Logf("the heap grew by %.1f MiB while %d MiB were written", grown/(1<<20), writes*size>>20); grown > readAhead {
+		t.Error("the whole backlog is in memory")
 	}
 	j.create("brief", "new")
 	for _, name := range []string{"brief", "gone"} {

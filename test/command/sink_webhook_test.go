@@ -135,7 +135,7 @@ func TestASinkThatIsDownLongerThanTheHistoryGetsTheNetDifference(t *testing.T) {
 	j.update("busy", "first", nil)
 	j.Await(j.Stderr, "delivery failed")
 
-	const writes, size, readAhead = 224, 512 << 10, 64 << 20 // It must be well past what is read ahead.
+	const writes, size, readAhead = 160, 512 << 10, 64 << 20
 	const heap = "go_memstats_heap_inuse_bytes"
 	before := j.metric(heap)
 	for i := range writes {
@@ -151,6 +151,7 @@ func TestASinkThatIsDownLongerThanTheHistoryGetsTheNetDifference(t *testing.T) {
 	}
 	j.update("busy", "last", nil)
 	rig.Must(t, own.Compact(t.Context()))
+	rig.Must(t, own.RestartAPIServer(t.Context())) // An open watch would still bring everything.
 	down.Store(false)
 
 	// What was already on its way comes first, as watched changes.

@@ -13,6 +13,8 @@ type Handover struct {
 	at       time.Time // when the ledger was last known to agree with the server
 	auditDue time.Time
 	trouble  trouble
+
+	timeoutsKept bool // see [timeouts]
 }
 
 // trouble is a failure that outlasts the client's watch.
@@ -39,7 +41,7 @@ func (s *Stream) Handover() Handover {
 	default:
 		h = Handover{at: time.Now(), auditDue: s.auditor.due}
 	}
-	h.trouble = trouble{}
+	h.trouble, h.timeoutsKept = trouble{}, s.machine.timeouts.kept
 	if s.client.timedOut() { // Otherwise the client may not come back soon.
 		h.trouble = s.trouble(status)
 	}
@@ -66,7 +68,7 @@ func (s *Stream) trouble(status Status) (t trouble) {
 
 // takeOver goes on from the client's last stream.
 func (s *Stream) takeOver(h Handover) {
-	s.watchedUntil = h.at
+	s.watchedUntil, s.machine.timeouts.kept = h.at, h.timeoutsKept
 	if !h.auditDue.IsZero() {
 		s.auditor.due = h.auditDue
 	}

@@ -112,6 +112,7 @@ func (s *Stream) endOverdueCheck(ctx context.Context, c *overdueCheck, o *watchO
 	case cause == api.Stalled && o.lateNews && (!c.kept || m.failures.stalls > 1):
 		c.proved, c.ignored, c.testWorks = true, true, c.testWorks || c.streamed
 	}
+	wasIgnored := m.timeouts.ignored
 	m.timeouts = c.timeouts
 	if !errors.Is(err, errInterrupted) && cause != api.Closed && cause != api.Stalled {
 		return err
@@ -120,6 +121,7 @@ func (s *Stream) endOverdueCheck(ctx context.Context, c *overdueCheck, o *watchO
 	// A path that stalls after a few events or bytes also passes the test.
 	heldBack := o.changes && s.checkpoint.ResourceVersion.Before(c.passed) && m.state.name() == Watching
 	if heldBack || c.proved && o.endedInEvent {
+		m.timeouts.ignored = wasIgnored
 		return api.Errorf(api.Stalled, "stalled: a watch has stopped before it had brought all changes")
 	}
 	if !c.proved {

@@ -132,3 +132,13 @@ func TestACacheThatOnlyWritesMoveIsNotCalledStuck(t *testing.T) {
 		r.staysLive(10 * time.Minute)
 	})
 }
+
+func TestAPathThatRefusesEveryVersionIsNoRestore(t *testing.T) {
+	simulate(t, func(_ tb, c *cluster) {
+		c.put("shop/a")
+		f := follow(c, podOptions{})
+		c.inject(faults.VersionTooLarge(), faults.Lists())
+		pass(time.Second)
+		f.staysLive(5 * time.Minute)
+	})
+}

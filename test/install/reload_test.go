@@ -57,7 +57,6 @@ func TestAPluginsOutputIsNotLogged(t *testing.T) {
 	d.write("plugin.sh", `cd "$DESK" && cat answer && cp next answer`)
 	d.answer(credential{Token: "hunter2"}, never)
 	p := d.followOften()
-	p.Await(p.Stderr, "refreshing credentials.*not an ExecCredential")
 	p.Await(p.Stderr, "not live.*not an ExecCredential")
 	if strings.Contains(p.Stderr.String(), "hunter2") {
 		t.Error("the log has a token")

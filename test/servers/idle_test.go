@@ -20,7 +20,7 @@ import (
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
-func TestIdleStreamsShareOneBudgetAtScale(t *testing.T) {
+func TestIdleStreamsShareOneBudget(t *testing.T) {
 	t.Parallel()
 	for _, streams := range []int{10, 200} {
 		t.Run(strconv.Itoa(streams), func(t *testing.T) {

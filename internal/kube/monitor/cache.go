@@ -151,20 +151,20 @@ func (c *check) confirmStuck(ctx context.Context, refusal error) (uint64, findin
 // So the finding holds until the watch fails, as it does when the server is restarted.
 func (c *check) checkEtcd(ctx context.Context, version uint64) (finding, error) {
 	selection, _ := c.form.selection(c.selection)
-	for times := 1; ; times++ {
-		_, err := c.readHere(ctx, selection.ListAt(1, strconv.FormatUint(version, 10)))
-		switch {
-		case !answered(err):
+	// Any etcd has reached version 1. A server that refuses that too refuses the request itself.
+	for times, asked := range []uint64{version, 1, version} {
+		_, err := c.readHere(ctx, selection.ListAt(1, strconv.FormatUint(asked, 10)))
+		if !answered(err) {
 			return healthy, err
-		case api.CauseOf(err) != api.Behind:
+		}
+		if behind := api.CauseOf(err) == api.Behind; behind != (asked == version) {
 			return healthy, nil
-		case times == Confirmations:
-			return etcdRestored, nil
 		}
 		if err := backoff.Sleep(ctx, max(RecheckDelay(times), backoff.Jitter(api.RetryAfter(err)))); err != nil {
 			return healthy, err
 		}
 	}
+	return etcdRestored, nil
 }
 
 // checkOldCache is [check.checkEtcd] for a server whose version reads go to etcd, as before 1.31.

@@ -1,0 +1,55 @@
+package proxy
+
+import (
+	"bytes"
+	"io"
+
+	"github.com/steadywatch/steadywatch/internal/engine/ledger"
+	"github.com/steadywatch/steadywatch/internal/engine/stream"
+	"github.com/steadywatch/steadywatch/internal/kube/wire"
+)
+
+func (l *clientList) readList(body io.Reader, format wire.Format) (wire.Page, error) {
+	store := &l.healer.snapshots
+	if l.token == "" {
+		store.drop(l.snapshot)
+		l.snapshot = store.create(l.scope())
+	}
+	var key []byte
+	return wire.ReadList(body, format, l.selection.Resource.TypeMeta(), func(o *wire.Object) error {
+		if l.snapshot == nil {
+			return nil
+		}
+		key = l.snapshot.ledger.KeyOf(key, o)
+		entry := stream.Identify(o)
+		entry.Body = bytes.Clone(o.Body)
+		l.snapshot.ledger.Put(key, entry)
+		l.snapshot.noteType(o)
+		l.snapshot.checkpoint.Opaque = l.snapshot.checkpoint.Opaque || entry.Version.Opaque()
+		if !store.fits(l.snapshot) {
+			l.healer.warnMemoryFull(l.name())
+			store.drop(l.snapshot)
+			l.snapshot = nil
+		}
+		return nil
+	})
+}
+
+// keep stores the snapshot before the client has the list, since it may watch at once.
+func (l *clientList) keep(page wire.Page) {
+	l.healer.snapshots.listed(l.scope(), page.ResourceVersion)
+	snap := l.snapshot
+	if snap == nil || page.ResourceVersion == "" {
+		return
+	}
+	l.snapshot = nil
+	if snap.typ.Kind == "" {
+		snap.typ = page.ItemType()
+	}
+	if page.Continue != "" {
+		l.healer.snapshots.put(snap, continuePrefix+page.Continue)
+		return
+	}
+	snap.checkpoint.ResourceVersion, snap.handover = ledger.ParseVersion(page.ResourceVersion), stream.JustListed()
+	l.healer.snapshots.put(snap, page.ResourceVersion)
+}

@@ -36,7 +36,8 @@ func startSlow[T any](c *cluster, opts steadywatch.Options[T], each time.Duratio
 	opts.MaxHandlerTime = 24 * time.Hour
 	f := start(c, opts, func(ctx context.Context, _ steadywatch.Event[T]) error {
 		for began := time.Now(); ctx.Err() == nil && time.Since(began) < time.Duration(delay.Load()); {
-			time.Sleep(min(time.Duration(delay.Load()), time.Second))
+			// With round times, the handler would return just when the stream looks whether it is busy.
+			time.Sleep(min(time.Duration(delay.Load()), time.Second) + time.Microsecond)
 		}
 		return nil
 	})

@@ -5,7 +5,7 @@ import (
 	"log/slog"
 	"path"
 	"strings"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -64,8 +64,9 @@ type failureLog struct {
 	Options
 	role role
 
+	mu       sync.Mutex
 	limiter  *rate.Limiter
-	unlogged atomic.Int64
+	unlogged int
 }
 
 func newFailureLog(opts Options, r role) *failureLog {
@@ -76,14 +77,26 @@ func (f *failureLog) report(in *input, cause string) {
 	if f.Failed != nil {
 		f.Failed()
 	}
-	if !f.limiter.Allow() {
-		f.unlogged.Add(1)
+	unlogged, ok := f.admit()
+	if !ok {
 		return
 	}
 	object := wire.Shorten(path.Join(in.metadata("namespace"), in.metadata("name")))
 	log := cmp.Or(f.Log, slog.Default()).With("flag", f.role.flag, "object", object, "error", cause, "outcome", f.role.onFailure)
-	if unlogged := f.unlogged.Swap(0); unlogged > 0 {
+	if unlogged > 0 {
 		log = log.With("unlogged", unlogged)
 	}
 	log.Warn("expression failed")
+}
+
+// admit reports whether a failure may be logged, and how many since the last such were not.
+func (f *failureLog) admit() (unlogged int, ok bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if !f.limiter.Allow() {
+		f.unlogged++
+		return 0, false
+	}
+	unlogged, f.unlogged = f.unlogged, 0
+	return unlogged, true
 }

@@ -94,12 +94,12 @@ func (a *auditor) require() { a.requireAt(a.earliest) }
 // outOfOrder requires an audit, but not soon after one that found nothing.
 func (a *auditor) outOfOrder() {
 	if !a.required {
-		a.requireAt(later(a.earliest, a.calm))
+		a.requireAt(backoff.Later(a.earliest, a.calm))
 	}
 }
 
 func (a *auditor) requireAt(at time.Time) {
-	if at = later(at, time.Unix(0, 0)); a.due.IsZero() || at.Before(a.due) {
+	if at = backoff.Later(at, time.Unix(0, 0)); a.due.IsZero() || at.Before(a.due) {
 		a.due = at
 	}
 	a.required = true
@@ -210,7 +210,7 @@ func (a *auditor) conclude(f findings, result auditResult) (caughtUp bool) {
 	}
 	switch {
 	case a.required: // While the audit was in progress.
-		a.due = later(a.due, a.earliest)
+		a.due = backoff.Later(a.due, a.earliest)
 	case result == agreed:
 		a.agreed(f.ended) // A quiet stream may conclude the audit much later.
 	}
@@ -225,7 +225,7 @@ func (a *auditor) retry(f findings) {
 	}
 	wait := max(backoff.Delay(a.failures+3, limit), backoff.Jitter(api.RetryAfter(f.err)))
 	a.earliest = f.ended.Add(min(wait, a.timing.grace()))
-	a.due = later(a.due, a.earliest)
+	a.due = backoff.Later(a.due, a.earliest)
 	if !a.required {
 		a.due, a.required = f.ended.Add(wait), true
 	}
@@ -254,10 +254,3 @@ func (a *auditor) found(differences int) int {
 }
 
 func orderedPair(v, w ledger.Version) bool { return v.Ordered() && w.Ordered() }
-
-func later(t, u time.Time) time.Time {
-	if t.Before(u) {
-		return u
-	}
-	return t
-}

@@ -61,7 +61,7 @@ func (p *pace) retryIn(r api.Request) time.Duration {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if r.Lists() {
-		return time.Until(later(p.allAfter, p.listsAfter))
+		return time.Until(backoff.Later(p.allAfter, p.listsAfter))
 	}
 	return time.Until(p.allAfter)
 }
@@ -78,5 +78,5 @@ func (p *pace) answered(r api.Request, err error) {
 	if r.Lists() {
 		after = &p.listsAfter
 	}
-	*after = later(*after, time.Now().Add(asked))
+	*after = backoff.Later(*after, time.Now().Add(asked))
 }

@@ -40,6 +40,23 @@ const (
 	stuckFor = 10 * time.Second
 )
 
+// narrowed returns the selection of the check's version reads.
+func (c *check) narrowed() api.Selection {
+	selection, _ := c.form.selection(c.selection)
+	return selection
+}
+
+// listFromCache is answered once the watch cache has reached a version.
+func (c *check) listFromCache(limit int, version uint64) api.Request {
+	return c.narrowed().ListNotOlderThan(limit, strconv.FormatUint(version, 10))
+}
+
+// listFromEtcd asks for an exact version. For one key, that always goes to etcd.
+// https://github.com/kubernetes/apiserver/blob/v0.34.3/pkg/storage/cacher/cacher.go#L1338
+func (c *check) listFromEtcd(version uint64) api.Request {
+	return c.narrowed().ListAt(1, strconv.FormatUint(version, 10))
+}
+
 // testsCache reports whether a check of t should find out the kind of its cache. Where reads are
 // scarce, it does so only if an earlier one has failed to start the bookmarks.
 func (m *Monitor) testsCache(t *target) bool {
@@ -49,7 +66,6 @@ func (m *Monitor) testsCache(t *target) bool {
 
 // testCache learns the kind of the cache, from a version read that did not have to wait.
 func (c *check) testCache(ctx context.Context, version uint64) error {
-	selection, _ := c.form.selection(c.selection)
 	limit := 1
 	if c.form.oneKey() {
 		if c.cacheVersion(ctx) >= version {
@@ -61,7 +77,7 @@ func (c *check) testCache(ctx context.Context, version uint64) error {
 		// https://github.com/kubernetes/apiserver/blob/v0.30.0/pkg/storage/cacher/cacher.go#L737
 		limit = 0
 	}
-	_, err := c.readHere(ctx, selection.ListNotOlderThan(limit, strconv.FormatUint(version, 10)))
+	_, err := c.readHere(ctx, c.listFromCache(limit, version))
 	if refusesForm(err) {
 		err = nil // It refuses this test, and so will never fail it.
 	}
@@ -73,8 +89,7 @@ func (c *check) testCache(ctx context.Context, version uint64) error {
 
 // cacheVersion returns the version of the watch cache, or zero if the server does not give it.
 func (c *check) cacheVersion(ctx context.Context) uint64 {
-	selection, _ := c.form.selection(c.selection)
-	version, _ := c.readHere(ctx, selection.ListNotOlderThan(1, "0"))
+	version, _ := c.readHere(ctx, c.listFromCache(1, 0))
 	return version
 }
 
@@ -86,8 +101,7 @@ func (c *check) checkCache(ctx context.Context, version uint64) (finding, error)
 		}
 		return healthy, nil
 	}
-	selection, _ := c.form.selection(c.selection)
-	r := selection.ListNotOlderThan(1, strconv.FormatUint(version, 10))
+	r := c.listFromCache(1, version)
 	_, err := c.readHere(ctx, r)
 	if api.CauseOf(err) == api.Behind {
 		if !c.quick {
@@ -116,15 +130,14 @@ func (c *check) checkCache(ctx context.Context, version uint64) (finding, error)
 // readsWaitForCache reports whether a version read takes much longer than a read of etcd. If it does
 // not, the server is only slow. One that cannot move its cache passes the test too, just after a write.
 func (c *check) readsWaitForCache(ctx context.Context, version uint64) bool {
-	selection, _ := c.form.selection(c.selection)
 	timed := func(r api.Request) time.Duration {
 		began := time.Now()
 		_, _ = c.readHere(ctx, r) // The time counts, whatever the answer.
 		return time.Since(began)
 	}
-	took := timed(selection.List(1, ""))
+	took := timed(c.narrowed().List(1, ""))
 	if took >= cacheWait && c.form.oneKey() {
-		took -= timed(selection.ListAt(1, strconv.FormatUint(version, 10)))
+		took -= timed(c.listFromEtcd(version))
 	}
 	return took >= cacheWait/2
 }
@@ -143,17 +156,14 @@ func (c *check) confirmStuck(ctx context.Context, refusal error) (uint64, findin
 }
 
 // checkEtcd asks etcd for the version that the watch cache gave. After a restore under a
-// running server, the cache answers all other lists from what it had before. A list of one
-// key at an exact version always goes to etcd.
-// https://github.com/kubernetes/apiserver/blob/v0.34.3/pkg/storage/cacher/cacher.go#L1338
+// running server, the cache answers all other lists from what it had before.
 //
 // Once new writes have taken etcd past that version, the cache is still wrong, and nothing shows it.
 // So the finding holds until the watch fails, as it does when the server is restarted.
 func (c *check) checkEtcd(ctx context.Context, version uint64) (finding, error) {
-	selection, _ := c.form.selection(c.selection)
 	// Any etcd has reached version 1. A server that refuses that too refuses the request itself.
 	for times, asked := range []uint64{version, 1, version} {
-		_, err := c.readHere(ctx, selection.ListAt(1, strconv.FormatUint(asked, 10)))
+		_, err := c.readHere(ctx, c.listFromEtcd(asked))
 		if !answered(err) {
 			return healthy, err
 		}

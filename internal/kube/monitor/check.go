@@ -140,7 +140,12 @@ func (c *check) read(ctx context.Context, r api.Request) (uint64, error) {
 		m.countRead()
 		m.mu.Unlock()
 	}
-	version, err := c.reader.Read(ctx, r, c.limit)
+	return m.read(ctx, c.reader, r, c.limit)
+}
+
+// read makes a request as a stream, and notes if the server has answered.
+func (m *Monitor) read(ctx context.Context, as Stream, r api.Request, limit time.Duration) (uint64, error) {
+	version, err := as.Read(ctx, r, limit)
 	if answered(err) {
 		m.mu.Lock()
 		m.answered = time.Now()

@@ -30,7 +30,7 @@ func (m *Monitor) lastProof() (last time.Time, dependent []*Member, watching boo
 	for _, t := range m.targets {
 		for s := range t.members {
 			p := s.stream.Progress()
-			if last, watching = later(last, p.LastProof), true; p.MaxSilence > m.maxSilence {
+			if last, watching = backoff.Later(last, p.LastProof), true; p.MaxSilence > m.maxSilence {
 				dependent = append(dependent, s)
 			}
 		}
@@ -90,11 +90,7 @@ func (m *Monitor) tryWatch(dependent []*Member) {
 	r.Connection = s.target.connection
 	m.limiter.Reserve()
 	m.checks.Go(func() {
-		if _, err := s.stream.Read(m.ctx, r, m.answerTime()); answered(err) {
-			m.mu.Lock()
-			defer m.mu.Unlock()
-			m.answered = time.Now()
-		}
+		_, _ = m.read(m.ctx, s.stream, r, m.answerTime()) // Any answer will do.
 	})
 }
 

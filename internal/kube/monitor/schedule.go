@@ -6,6 +6,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/steadywatch/steadywatch/internal/kube/api"
+	"github.com/steadywatch/steadywatch/internal/support/backoff"
 )
 
 // targetKey names one watch cache: a resource on the API server behind a connection.
@@ -104,9 +105,9 @@ func (m *Monitor) readTime(reads int) time.Duration {
 func (t *target) next() (at time.Time, reads float64) {
 	if t.asked && len(t.members) > 0 {
 		// It goes before the targets that were checked later, and so starves none.
-		return later(t.checked, t.notBefore), 1
+		return backoff.Later(t.checked, t.notBefore), 1
 	}
-	return later(t.due, t.notBefore), readBurst
+	return backoff.Later(t.due, t.notBefore), readBurst
 }
 
 // schedule starts the checks that are due, and sets the timer for the next.
@@ -158,11 +159,4 @@ func (m *Monitor) etcdTurn(t *target, now time.Time) bool {
 		}
 	}
 	return t.resource.form.oneKey()
-}
-
-func later(t, u time.Time) time.Time {
-	if t.Before(u) {
-		return u
-	}
-	return t
 }

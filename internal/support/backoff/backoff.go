@@ -61,3 +61,11 @@ func Sleep(ctx context.Context, d time.Duration) error {
 	}
 	return context.Cause(ctx)
 }
+
+// Later returns the later of two times, as when both must be waited for.
+func Later(t, u time.Time) time.Time {
+	if t.Before(u) {
+		return u
+	}
+	return t
+}

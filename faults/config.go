@@ -24,7 +24,7 @@ func (p *Proxy) Kubeconfig() ([]byte, error) {
 	if p.options.InMemory {
 		return nil, errors.New("a kubeconfig cannot reach a fault proxy that is in memory; use Config")
 	}
-	return localtls.Kubeconfig(p.client, p.options.Namespace)
+	return localtls.Kubeconfig(p.client, localtls.Context{Namespace: p.options.Namespace})
 }
 
 // WriteKubeconfig writes [Proxy.Kubeconfig] to a file that only its owner can read.

@@ -16,6 +16,7 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/steadywatch/steadywatch/internal/kube/api"
+	"github.com/steadywatch/steadywatch/internal/support/localtls"
 )
 
 // connection is kubectl's connection flags, and its rules for the kubeconfig.
@@ -26,7 +27,9 @@ type connection struct {
 	overrides  clientcmd.ConfigOverrides // no ClusterDefaults, which would mean localhost:8080
 	userExtra  []string
 
-	loaded entries // set by load
+	// Set by load.
+	loaded entries
+	raw    clientcmdapi.Config
 }
 
 // entries are the names of the kubeconfig's entries in use. None need exist.
@@ -95,11 +98,16 @@ func (c *connection) load() (cfg *rest.Config, namespace string, err error) {
 		// client-go drops it from an in-cluster config, and gives no error.
 		return nil, "", errors.New("--as needs a kubeconfig: it does not apply to the pod's own service account")
 	}
-	raw, _ := loader.RawConfig() // checkUser has read it.
-	c.loaded = c.chosen(raw)
+	c.raw, _ = loader.RawConfig() // checkUser has read it.
+	c.loaded = c.chosen(c.raw)
 	cfg.Timeout = 0
 	cfg.UserAgent = "steadywatch/" + version()
 	return cfg, namespace, nil
+}
+
+// context returns the loaded context, for the kubeconfig of a program behind a proxy.
+func (c *connection) context(namespace string) localtls.Context {
+	return localtls.Context{Name: c.loaded.context, Cluster: c.loaded.cluster, User: c.loaded.user, Namespace: namespace, Source: c.raw}
 }
 
 func (c *connection) chosen(raw clientcmdapi.Config) entries {

@@ -18,6 +18,7 @@ import (
 	"github.com/steadywatch/steadywatch/internal/drill"
 	"github.com/steadywatch/steadywatch/internal/kube"
 	"github.com/steadywatch/steadywatch/internal/support/escape"
+	"github.com/steadywatch/steadywatch/internal/support/localtls"
 )
 
 // statusNotTried says that a drill shows nothing, or not what was asked for.
@@ -82,7 +83,7 @@ func cancelOnEverySignal(parent context.Context) (_ context.Context, stop func()
 }
 
 func (d *drillCommand) start(name string, proxy *faults.Proxy, log *os.File, caches string) (drill.Client, error) {
-	kubeconfig, err := proxy.Kubeconfig()
+	kubeconfig, err := localtls.Kubeconfig(proxy.Config(), d.connection.context(d.options.Proxy.Namespace))
 	if err != nil {
 		return nil, err
 	}

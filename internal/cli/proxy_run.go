@@ -46,7 +46,7 @@ func (p *proxyCommand) run(ctx context.Context) error {
 	})
 	defer func() { cancel(nil); stopServing(); wg.Wait() }()
 
-	kubeconfig, err := server.Publish(p.namespace)
+	kubeconfig, err := server.Publish(p.connection.context(p.namespace))
 	if err != nil {
 		return err
 	}

@@ -288,3 +288,27 @@ func TestProxyThatRefusesIsNamedWithoutItsPassword(t *testing.T) {
 		t.Error("the log has the password")
 	}
 }
+
+// Programs store their settings under these names: k9s its read-only switch.
+func TestProgramBehindTheProxySeesTheUsersNames(t *testing.T) {
+	t.Parallel()
+	d := newWorkspace(t)
+	other := d.write("other", strings.ReplaceAll(d.read("kubeconfig"), " here", " there"))
+	d.setenv("KUBECONFIG", d.path("kubeconfig")+string(filepath.ListSeparator)+other)
+	view := []string{"--", kubectl, "config", "view", "-o", "jsonpath={.contexts[*].name} {.clusters[*].name} {.users[*].name};"}
+	for flags, want := range map[string]string{
+		"":                                "here here here;",
+		"--context there":                 "there there there;",
+		"--cluster there":                 "here there here;",
+		"--user there":                    "here here there;",
+		"--server " + plane.Config().Host: "here here here;",
+	} {
+		if got := d.command(binary, slices.Concat([]string{"proxy"}, strings.Fields(flags), view)...).Output(); got != want {
+			t.Errorf("with %q: got %q, want %q", flags, got, want)
+		}
+	}
+	p := d.command(binary, append([]string{"drill", "--context", "there"}, view...)...).Start()
+	p.Await(p.Stderr, "there there there;")
+	p = d.command(binary, "proxy", "--", kubectl, "--context", "there", "get", "configmaps").Start().Exits(1)
+	p.Await(p.Stderr, "context.*there")
+}

@@ -14,7 +14,7 @@ import (
 // storedCredentials is the file format of [Credentials]. One file holds it all, so that a crash cannot leave
 // a certificate without its key.
 type storedCredentials struct {
-	Certificate string `json:"certificate"`
+	Certificate string `json:"certificate"` // and after it the authority
 	Key         string `json:"key"`
 	Token       string `json:"token"`
 }
@@ -26,7 +26,7 @@ func (c *Credentials) save(path string) error {
 		return fmt.Errorf("encode the proxy's key: %w", err)
 	}
 	data, _ := json.Marshal(storedCredentials{ // Strings always encode.
-		Certificate: string(c.certificatePEM()),
+		Certificate: string(encodeCertificate(c.certificate.Leaf.Raw)) + string(encodeCertificate(c.authority)),
 		Key:         string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})),
 		Token:       c.token,
 	})
@@ -47,7 +47,12 @@ func load(path string) (*Credentials, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s holds no usable certificate; delete it to get a new one: %w", path, err)
 	}
-	return &Credentials{certificate: certificate, token: s.Token}, nil
+	chain := certificate.Certificate
+	if len(chain) == 1 {
+		return signedBy(certificate, s.Token) // The first release stored only an authority, with its key.
+	}
+	certificate.Certificate = chain[:1]
+	return &Credentials{certificate: certificate, authority: chain[1], token: s.Token}, nil
 }
 
 // WriteSecret replaces path in one step with a file that only its owner can

@@ -4,57 +4,34 @@
 package localtls
 
 import (
-	"crypto/ecdsa"
-	"crypto/elliptic"
 	"crypto/rand"
 	"crypto/subtle"
 	"crypto/tls"
-	"crypto/x509"
-	"crypto/x509/pkix"
-	"encoding/pem"
-	"fmt"
 	"io"
-	"net"
 	"net/http"
-	"time"
 
 	"k8s.io/client-go/rest"
 )
 
-// Credentials are a proxy's certificate and the token that its clients must show.
+// Credentials are a proxy's certificate, the authority that signed it, and the token that
+// its clients must show.
 type Credentials struct {
-	certificate tls.Certificate
+	certificate tls.Certificate // without the authority
+	authority   []byte          // in DER
 	token       string
 }
 
-// New makes a new token and a self-signed certificate for
-// localhost, 127.0.0.1 and ::1.
+// New makes a token, an authority, and a certificate for the loopback addresses and for
+// the names of the API server's Service.
+//
+// In a Pod, a program trusts the authority for every host. So its key signs this one certificate,
+// and is not kept.
 func New() (*Credentials, error) {
-	// P-256 is cheap, and unlike Ed25519 every language's TLS stack takes it.
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	authority, err := newAuthority()
 	if err != nil {
-		return nil, fmt.Errorf("generate the proxy's key: %w", err)
+		return nil, err
 	}
-	now := time.Now()
-	template := &x509.Certificate{
-		Subject:               pkix.Name{CommonName: "steadywatch"},
-		NotBefore:             now.Add(-24 * time.Hour),
-		NotAfter:              now.AddDate(10, 0, 0),
-		KeyUsage:              x509.KeyUsageDigitalSignature | x509.KeyUsageCertSign,
-		ExtKeyUsage:           []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
-		IsCA:                  true,
-		BasicConstraintsValid: true,
-		DNSNames:              []string{"localhost"},
-		IPAddresses:           []net.IP{net.IPv4(127, 0, 0, 1), net.IPv6loopback},
-	}
-	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	if err != nil {
-		return nil, fmt.Errorf("sign the proxy's certificate: %w", err)
-	}
-	return &Credentials{
-		certificate: tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key},
-		token:       rand.Text(),
-	}, nil
+	return signedBy(authority, rand.Text())
 }
 
 // TLSConfig returns the server's side of TLS.
@@ -67,7 +44,7 @@ func (c *Credentials) Config(address string) *rest.Config {
 	return &rest.Config{
 		Host:            "https://" + address,
 		BearerToken:     c.token,
-		TLSClientConfig: rest.TLSClientConfig{CAData: c.certificatePEM()},
+		TLSClientConfig: rest.TLSClientConfig{CAData: encodeCertificate(c.authority)},
 	}
 }
 
@@ -89,8 +66,4 @@ func (c *Credentials) Require(next http.Handler) http.Handler {
 		r.Header.Del("Authorization")
 		next.ServeHTTP(w, r)
 	})
-}
-
-func (c *Credentials) certificatePEM() []byte {
-	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: c.certificate.Certificate[0]})
 }

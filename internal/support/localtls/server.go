@@ -12,7 +12,6 @@ import (
 	"strings"
 
 	"github.com/gofrs/flock"
-	"k8s.io/client-go/tools/clientcmd"
 )
 
 // The files of a directory.
@@ -60,7 +59,7 @@ func (s *Server) reopen(ctx context.Context, address string) (err error) {
 	if locked, err := s.lock.TryLock(); !locked {
 		return fmt.Errorf("cannot use %s: %w", s.dir, cmp.Or(err, errors.New("another proxy is using it; give each its own directory")))
 	}
-	if old, err := clientcmd.LoadFromFile(s.path(kubeconfigFile)); err == nil && len(old.Clusters)+len(old.AuthInfos) > 0 && old.Clusters[entryName] == nil {
+	if isForeignKubeconfig(s.path(kubeconfigFile)) {
 		return fmt.Errorf("%s is a kubeconfig that the proxy did not write; give it a directory of its own", s.path(kubeconfigFile))
 	}
 	if s.Credentials, err = load(s.path(secretsFile)); errors.Is(err, fs.ErrNotExist) {
@@ -105,8 +104,8 @@ func (s *Server) path(name string) string { return filepath.Join(s.dir, name) }
 func (s *Server) Address() string { return s.Listener.Addr().String() }
 
 // Publish returns the clients' kubeconfig, and writes it to the directory if there is one.
-func (s *Server) Publish(namespace string) ([]byte, error) {
-	kubeconfig, err := Kubeconfig(s.Config(s.Address()), namespace)
+func (s *Server) Publish(c Context) ([]byte, error) {
+	kubeconfig, err := Kubeconfig(s.Config(s.Address()), c)
 	if err != nil || s.dir == "" {
 		return kubeconfig, err
 	}

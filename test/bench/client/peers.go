@@ -139,7 +139,7 @@ func reverseProxy(ctx context.Context, config *rest.Config, _ *meter) error {
 	server.StartTLS()
 	kubeconfig, err := localtls.Kubeconfig(&rest.Config{Host: server.URL, BearerToken: "any", TLSClientConfig: rest.TLSClientConfig{
 		CAData: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}),
-	}}, "")
+	}}, localtls.Context{})
 	if err := errors.Join(err, localtls.WriteSecret(os.Getenv("PROXY_KUBECONFIG"), kubeconfig)); err != nil {
 		return err
 	}

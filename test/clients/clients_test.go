@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/test/peers"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
@@ -25,7 +26,12 @@ const (
 
 func TestClients(t *testing.T) {
 	results := &table{cells: map[[2]string]string{}}
-	for _, program := range programs {
+	chosen := []peers.Peer{peers.Kubectl, peers.Informer, peers.Controller}
+	if *all {
+		chosen = append(chosen, peers.Python, peers.Node)
+	}
+	for _, peer := range chosen {
+		program := install(t, peer)
 		if *all {
 			results.columns = append(results.columns, column{program, false})
 		}
@@ -100,8 +106,8 @@ func restart(t *testing.T, results *table) {
 func TestOutcomes(t *testing.T) {
 	for name, want := range map[string]string{"stall": stale, "clean close": "exit 0"} {
 		t.Run(name, func(t *testing.T) {
-			s := newScene(t, rig.Fault{}, column{program: programs[0]})
-			s.play(rig.Faults[slices.IndexFunc(rig.Faults, func(f rig.Fault) bool { return f.Name == name })])
+			s := newScene(t, rig.Fault{}, column{program: install(t, peers.Kubectl)})
+			s.play(faultNamed(name))
 			if got := s.outcome(time.Second); got != want {
 				t.Errorf("%v is %q, want %q", s.column, got, want)
 			}

@@ -3,13 +3,13 @@
 //
 //	client → steadywatch, or nothing → fault proxy → kube-apiserver
 //
-// By default it runs the clients that need only Go, behind steadywatch. With
-// -all it runs every client both ways, and prints the results for docs/comparison.md.
+// By default it runs the clients that need only Go. With -all it runs every client,
+// and TestClients prints its results for docs/comparison.md.
 package clients
 
 import (
-	"context"
 	"flag"
+	"sync"
 	"testing"
 
 	"github.com/steadywatch/steadywatch/test/controlplane"
@@ -17,25 +17,41 @@ import (
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
-var all = flag.Bool("all", false, "run every client, with and without steadywatch, and print the table")
+var all = flag.Bool("all", false, "run the clients that need more than Go too, with and without steadywatch")
 
 var (
-	plane    *controlplane.ControlPlane
-	binary   string
-	programs []peers.Program // kubectl is first
+	plane  *controlplane.ControlPlane
+	binary string
+	dir    string
 )
 
 func TestMain(m *testing.M) {
 	rig.Main(m, func(s *rig.Suite) {
-		chosen := []peers.Peer{peers.Kubectl, peers.Informer, peers.Controller}
-		if *all {
-			chosen = append(chosen, peers.Python, peers.Node)
-		}
-		for _, peer := range chosen {
-			program, err := peer.Install(context.Background(), s.Dir)
-			s.Must(err)
-			programs = append(programs, program)
-		}
-		binary, plane = s.Command(), s.Plane(controlplane.Options{})
+		dir, binary, plane = s.Dir, s.Command(), s.Plane(controlplane.Options{})
 	})
+}
+
+var (
+	installing sync.Mutex
+	programs   = map[string]peers.Program{}
+)
+
+// install installs a peer when the first test needs it.
+func install(t *testing.T, peer peers.Peer) peers.Program {
+	t.Helper()
+	installing.Lock()
+	defer installing.Unlock()
+	if _, done := programs[peer.Name]; !done {
+		program, err := peer.Install(t.Context(), dir)
+		rig.Must(t, err)
+		programs[peer.Name] = program
+	}
+	return programs[peer.Name]
+}
+
+func needsAll(t *testing.T) {
+	t.Helper()
+	if !*all {
+		t.Skip("needs more than Go: make clients")
+	}
 }

@@ -3,6 +3,7 @@ package clients
 import (
 	"context"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/steadywatch/steadywatch/faults"
@@ -49,6 +50,10 @@ func (s *scene) play(fault rig.Fault) {
 		}
 		script(s)
 	}
+}
+
+func faultNamed(name string) rig.Fault {
+	return rig.Faults[slices.IndexFunc(rig.Faults, func(f rig.Fault) bool { return f.Name == name })]
 }
 
 // scripts has the other rows of [rig.Faults], by name.

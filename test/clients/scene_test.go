@@ -40,6 +40,7 @@ func (c column) String() string {
 type scene struct {
 	*rig.Scene
 	column
+	argv   []string // the client's command line, with steadywatch's before it
 	client peers.Process
 	missed bool // the client never made the request that the fault was waiting for
 }
@@ -47,17 +48,15 @@ type scene struct {
 func newScene(t *testing.T, fault rig.Fault, c column) *scene {
 	t.Helper()
 	fault.PagesIgnoreVersion = true
-	return &scene{Scene: fault.SetUp(t, plane, rig.ConfigMaps), column: c}
+	s := &scene{Scene: fault.SetUp(t, plane, rig.ConfigMaps), column: c}
+	s.argv = c.program.Command(s.Target.Namespace)
+	if c.healed {
+		s.argv = c.program.Healed(s.Target.Namespace, binary, maxSilence)
+	}
+	return s
 }
 
-func (s *scene) launch() {
-	kubeconfig := rig.Kubeconfig(s.T, s.Config)
-	argv := s.program.Command(s.Target.Namespace)
-	if s.healed {
-		argv = s.program.Healed(s.Target.Namespace, binary, maxSilence)
-	}
-	s.client = peers.Start(s.T, kubeconfig, argv)
-}
+func (s *scene) launch() { s.client = peers.Start(s.T, rig.Kubeconfig(s.T, s.Config), s.argv) }
 
 // start launches the client and sees one change arrive, so that it is sure to be
 // on the watch that a fault is meant for.

@@ -1,5 +1,5 @@
-// Package peers installs and runs other people's Kubernetes clients, unmodified,
-// as processes.
+// Package peers installs and runs Kubernetes clients as processes: other people's,
+// unmodified, and a few small loops of our own.
 //
 // Each follows the ConfigMaps of one namespace, finds its server through
 // KUBECONFIG, and prints a line for each change that it learns of:
@@ -8,19 +8,15 @@
 //	MODIFIED name uid resourceVersion
 //	DELETED name
 //
-// A deletion may have the other fields too.
+// A deletion may have the other fields too. A peer that may be started again first
+// prints STARTED.
 package peers
 
 import (
 	"context"
-	_ "embed"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"time"
-
-	"github.com/steadywatch/steadywatch/test/controlplane"
 )
 
 // Peer is a client that can be installed.
@@ -30,33 +26,41 @@ type Peer struct {
 	// inProcess says that it is healed by a Healer, not by the proxy command.
 	inProcess bool
 
-	// install returns a command line that lacks only the namespace.
-	install func(ctx context.Context, dir string) ([]string, error)
+	install installer
 }
 
-// The peers. Python and Node need micromamba; the others need only Go.
+// These need only Go.
 var (
 	Kubectl      = Peer{Name: "kubectl", install: installKubectl}
-	Python       = Peer{Name: "python", install: installPython}
-	Node         = Peer{Name: "node", install: installNode}
-	Informer     = Peer{Name: "client-go", inProcess: true, install: installGo("informer")}
-	Controller   = Peer{Name: "controller-runtime", inProcess: true, install: installGo("controller")}
-	RetryWatcher = Peer{Name: "RetryWatcher", inProcess: true, install: installGo("retrywatcher")}
+	Informer     = Peer{Name: "client-go", inProcess: true, install: goPeer("informer")}
+	Controller   = Peer{Name: "controller-runtime", inProcess: true, install: goPeer("controller")}
+	RetryWatcher = Peer{Name: "RetryWatcher", inProcess: true, install: goPeer("retrywatcher")}
+
+	// The schemes of these two lack metav1.Status.
+	InformerWithoutStatus     = Peer{Name: "client-go without Status", install: goPeer("informer-without-status")}
+	RetryWatcherWithoutStatus = Peer{Name: "RetryWatcher without Status", install: goPeer("retrywatcher-without-status")}
+
+	// OldCache is a metadata-only informer of controller-runtime 0.11.0. An argument
+	// after the namespace is the timeout of its watch, in seconds.
+	OldCache = Peer{Name: "controller-runtime 0.11.0", install: installOldCache}
 )
 
-const (
-	pythonVersion       = "3.13"
-	pythonClientVersion = "35.0.0"
-	nodeVersion         = "24" // the client's dependencies need 22.19 or later
-	nodeClientVersion   = "2.0.2"
-)
-
+// These need micromamba.
 var (
-	//go:embed follow.py
-	pythonScript []byte
+	Python = Peer{Name: "python", install: python("follow.py")}
+	Node   = Peer{Name: "node", install: installNode}
 
-	//go:embed follow.mjs
-	nodeScript []byte
+	// Each of these makes one list and one watch, with its language's own HTTP client.
+	StrictPython  = Peer{Name: "python with strict X.509", install: python("plain.py")}
+	Deno          = Peer{Name: "deno", install: installDeno}
+	Java          = Peer{Name: "java", install: java("http")}
+	JavaWebSocket = Peer{Name: "java with a WebSocket", install: java("websocket")}
+
+	// Loops.cs describes these. DotnetCount prints only finished Pods.
+	DotnetOnce      = Peer{Name: "dotnet with no retry", install: dotnet("once")}
+	DotnetReconnect = Peer{Name: "dotnet with no version", install: dotnet("reconnect")}
+	Dotnet          = Peer{Name: "dotnet", install: dotnet("resume")}
+	DotnetCount     = Peer{Name: "dotnet that counts", install: dotnet("count")}
 )
 
 // Program is a peer that is ready to run.
@@ -68,6 +72,10 @@ type Program struct {
 // Install puts downloads in the user's cache, where they stay, and scripts and
 // builds in dir. Peers may share a dir, one Install at a time.
 func (p Peer) Install(ctx context.Context, dir string) (Program, error) {
+	dir, err := copySources(dir)
+	if err != nil {
+		return Program{}, err
+	}
 	argv, err := p.install(ctx, dir)
 	if err != nil {
 		return Program{}, fmt.Errorf("install the %s client: %w", p.Name, err)
@@ -87,50 +95,4 @@ func (p Program) Healed(namespace, steadywatch string, maxSilence time.Duration)
 		return append(p.Command(namespace), maxSilence.String())
 	}
 	return append([]string{steadywatch, "proxy", "--max-silence", maxSilence.String(), "--"}, p.Command(namespace)...)
-}
-
-func installKubectl(ctx context.Context, _ string) ([]string, error) {
-	const line = `{.type} {.object.metadata.name} {.object.metadata.uid} {.object.metadata.resourceVersion}{"\n"}`
-	kubectl, err := controlplane.Kubectl(ctx)
-	// Given a list of several pages, a template gets each page for an object.
-	return []string{kubectl, "get", "configmaps", "-w", "--chunk-size=0", "--output-watch-events", "-o", "jsonpath=" + line, "-n"}, err
-}
-
-func installPython(ctx context.Context, dir string) ([]string, error) {
-	bin, err := controlplane.Install(ctx, "python-"+pythonVersion+"-kubernetes-"+pythonClientVersion, func(files string) (string, error) {
-		return controlplane.FromConda(ctx, files, "python="+pythonVersion, "python-kubernetes="+pythonClientVersion)
-	})
-	if err != nil {
-		return nil, err
-	}
-	script := filepath.Join(dir, "follow.py")
-	return []string{filepath.Join(bin, "python"), script}, os.WriteFile(script, pythonScript, 0o644)
-}
-
-func installNode(ctx context.Context, dir string) ([]string, error) {
-	bin, err := controlplane.Install(ctx, "node-"+nodeVersion+"-kubernetes-"+nodeClientVersion, func(files string) (string, error) {
-		bin, err := controlplane.FromConda(ctx, files, "nodejs="+nodeVersion)
-		if err == nil {
-			_, err = controlplane.Output(ctx, filepath.Join(bin, "node"), filepath.Join(bin, "npm"), "install", "--prefix", bin,
-				"--no-package-lock", "--ignore-scripts", "--no-audit", "--no-fund", "@kubernetes/client-node@"+nodeClientVersion)
-		}
-		return bin, err
-	})
-	if err != nil {
-		return nil, err
-	}
-	// A module looks for its imports beside itself.
-	if err := os.Symlink(filepath.Join(bin, "node_modules"), filepath.Join(dir, "node_modules")); err != nil {
-		return nil, err
-	}
-	script := filepath.Join(dir, "follow.mjs")
-	return []string{filepath.Join(bin, "node"), script}, os.WriteFile(script, nodeScript, 0o644)
-}
-
-func installGo(client string) func(context.Context, string) ([]string, error) {
-	return func(ctx context.Context, dir string) ([]string, error) {
-		binary := filepath.Join(dir, "gopeer")
-		_, err := controlplane.Output(ctx, "go", "build", "-o", binary, "github.com/steadywatch/steadywatch/test/peers/gopeer")
-		return []string{binary, client}, err
-	}
 }

@@ -13,6 +13,8 @@ type Object struct{ UID, ResourceVersion string }
 // State is a namespace's objects, by name.
 type State map[string]Object
 
+const started = "STARTED\n"
+
 // Process is a running peer.
 type Process struct{ *rig.Process }
 
@@ -28,6 +30,8 @@ func (p Process) State() State {
 	for line := range strings.Lines(p.Stdout.String()) {
 		switch f := strings.Fields(line); {
 		case !strings.HasSuffix(line, "\n"): // The rest is on its way.
+		case line == started:
+			clear(state)
 		case len(f) == 4 && (f[0] == "ADDED" || f[0] == "MODIFIED"):
 			state[f[1]] = Object{UID: f[2], ResourceVersion: f[3]}
 		case len(f) >= 2 && f[0] == "DELETED":
@@ -35,6 +39,26 @@ func (p Process) State() State {
 		}
 	}
 	return state
+}
+
+// Restarted reports whether the peer has been started more than once.
+func (p Process) Restarted() bool { return strings.Count(p.Stdout.String(), started) > 1 }
+
+// Repeated reports whether one run of the peer has printed the same state of an object twice.
+func (p Process) Repeated() bool {
+	seen := map[string]bool{}
+	for line := range strings.Lines(p.Stdout.String()) {
+		switch change, object, _ := strings.Cut(line, " "); {
+		case line == started:
+			clear(seen)
+		case change == "DELETED":
+		case seen[object]:
+			return true
+		default:
+			seen[object] = true
+		}
+	}
+	return false
 }
 
 // Exited reports whether the process has ended, and with which status.

@@ -17,8 +17,11 @@ func runInformer(ctx context.Context, cfg *rest.Config, namespace string) error 
 	if err != nil {
 		return err
 	}
-	informer := coreinformers.NewConfigMapInformer(client, namespace, 0, nil)
-	_, err = informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
+	return inform(ctx, coreinformers.NewConfigMapInformer(client, namespace, 0, nil))
+}
+
+func inform(ctx context.Context, informer cache.SharedInformer) error {
+	_, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
 		AddFunc:    func(object any) { report(watch.Added, object.(*corev1.ConfigMap)) },
 		UpdateFunc: func(_, object any) { report(watch.Modified, object.(*corev1.ConfigMap)) },
 		DeleteFunc: func(object any) {

@@ -1,6 +1,6 @@
 // Gopeer is the Go clients of package peers.
 //
-//	gopeer informer|retrywatcher|controller NAMESPACE [MAX_SILENCE]
+//	gopeer CLIENT NAMESPACE [MAX_SILENCE]
 //
 // With MAX_SILENCE, the client's configuration comes from a Healer.
 package main
@@ -20,10 +20,15 @@ import (
 	"github.com/steadywatch/steadywatch"
 )
 
-var clients = map[string]func(ctx context.Context, cfg *rest.Config, namespace string) error{
+type client func(ctx context.Context, cfg *rest.Config, namespace string) error
+
+var clients = map[string]client{
 	"informer":     runInformer,
 	"controller":   runController,
 	"retrywatcher": runRetryWatcher,
+
+	"informer-without-status":     withoutStatus(informWith),
+	"retrywatcher-without-status": withoutStatus(listAndRetry),
 }
 
 func main() {
@@ -35,7 +40,7 @@ func main() {
 
 func run(ctx context.Context, args []string) error {
 	if len(args) < 2 || len(args) > 3 || clients[args[0]] == nil {
-		return errors.New("usage: gopeer informer|retrywatcher|controller NAMESPACE [MAX_SILENCE]")
+		return errors.New("usage: gopeer CLIENT NAMESPACE [MAX_SILENCE]")
 	}
 	cfg, err := clientcmd.BuildConfigFromFlags("", os.Getenv("KUBECONFIG"))
 	if err != nil {

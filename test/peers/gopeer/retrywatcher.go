@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
@@ -21,15 +22,19 @@ func runRetryWatcher(ctx context.Context, cfg *rest.Config, namespace string) er
 	if err != nil {
 		return err
 	}
-	configMaps := client.CoreV1().ConfigMaps(namespace)
-	list, err := configMaps.List(ctx, metav1.ListOptions{})
+	return listAndRetry(ctx, cache.NewListWatchFromClient(client.CoreV1().RESTClient(), "configmaps", namespace, fields.Everything()))
+}
+
+func listAndRetry(ctx context.Context, source *cache.ListWatch) error {
+	first, err := source.ListWithContext(ctx, metav1.ListOptions{})
 	if err != nil {
 		return err
 	}
+	list := first.(*corev1.ConfigMapList)
 	for i := range list.Items {
 		report(watch.Added, &list.Items[i])
 	}
-	watcher, err := watchtools.NewRetryWatcherWithContext(ctx, list.ResourceVersion, &cache.ListWatch{WatchFuncWithContext: configMaps.Watch})
+	watcher, err := watchtools.NewRetryWatcherWithContext(ctx, list.ResourceVersion, source)
 	if err != nil {
 		return err
 	}

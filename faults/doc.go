@@ -32,6 +32,13 @@
 // Several may be injected at once. They apply to a request in the order of their
 // injection, until one of them ends it.
 //
+// # WebSockets
+//
+// A watch over a WebSocket is hit like any other. A clean end is a close frame, an
+// abort is a closed connection without one, and a cut falls inside a message. [EmptyBody]
+// accepts the WebSocket and closes it. Pings are answered, except on a dead connection
+// and while a part of a message is missing. One in CBOR is passed on unread: see [Request.Opaque].
+//
 // # Targets and limits
 //
 // A fault hits every request that it can, writes included, until it is lifted.

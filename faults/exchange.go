@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/steadywatch/steadywatch/faults/internal/frame"
+	"github.com/steadywatch/steadywatch/internal/support/wswatch"
 )
 
 // An exchange is one request and its response. Only its handler's goroutine touches it.
@@ -20,9 +21,10 @@ type exchange struct {
 	proxy  *Proxy
 	conn   *conn
 	w      http.ResponseWriter
-	client *http.Request // as it came
-	out    *http.Request // as it goes to the server
-	cancel func()        // cancels the request to the server
+	socket *wswatch.Socket // of a watch over a WebSocket, which goes to the server as a plain one
+	client *http.Request   // as it came
+	out    *http.Request   // as it goes to the server
+	cancel func()          // cancels the request to the server
 	record Request
 
 	forwarded bool
@@ -62,17 +64,24 @@ func (p *Proxy) serve(w http.ResponseWriter, r *http.Request) {
 		panic(http.ErrAbortHandler)
 	}
 	defer p.running.Done()
-	ctx, cancel := context.WithCancel(r.Context())
+	x := &exchange{proxy: p, conn: connOf(r.Context()), w: w, client: r, record: describe(r), applied: map[*Injection]bool{}}
+	if x.record.WebSocket {
+		x.prepareSocket()
+	}
+	ctx, cancel := context.WithCancel(x.client.Context())
 	defer cancel()
-	x := &exchange{
-		proxy: p, conn: connOf(ctx), w: w, client: r, out: p.upstream.address(ctx, r), cancel: cancel,
-		record: describe(r), applied: map[*Injection]bool{},
+	x.out, x.cancel = p.upstream.address(ctx, x.client), cancel
+	if x.socket != nil {
+		wswatch.RemoveHandshake(x.out.Header)
 	}
 	x.stage, x.delivery = func(p piece) error { return x.delivery(p) }, x.write
 	x.record.Connection = x.conn.number
 	p.requestLog.begin(&x.record)
 	end := x.finish(x.run())
 	p.requestLog.end(x.record, end.by)
+	if x.socket != nil {
+		x.closeSocket(end)
+	}
 	if end.abrupt {
 		panic(http.ErrAbortHandler)
 	}
@@ -122,7 +131,13 @@ func (x *exchange) finish(err error) endError {
 	return end
 }
 
-func (x *exchange) isUpgrade() bool { return x.client.Header.Get("Upgrade") != "" }
+// isUpgrade reports whether the request asks for a protocol that the proxy passes on unread.
+func (x *exchange) isUpgrade() bool {
+	if isWatch(x.record) {
+		return x.record.WebSocket && x.socket == nil
+	}
+	return x.client.Header.Get("Upgrade") != ""
+}
 
 // editQuery changes the query that goes to the server.
 func (x *exchange) editQuery(edit func(url.Values)) {
@@ -139,7 +154,7 @@ func (x *exchange) isTargetOf(in *Injection) bool {
 // is closed when it should be called again.
 func (x *exchange) applyFaults() (<-chan struct{}, error) {
 	injections, changed := x.proxy.active()
-	if x.record.Status != http.StatusOK {
+	if !x.record.Accepted() {
 		return changed, nil
 	}
 	for _, in := range injections {
@@ -203,6 +218,12 @@ func (x *exchange) holdIfSilenced() error {
 func (x *exchange) writeHeader(code int, header http.Header) error {
 	if err := x.holdIfSilenced(); err != nil {
 		return err
+	}
+	if x.socket != nil && code == http.StatusOK {
+		x.record.Status = http.StatusSwitchingProtocols
+		x.proxy.requestLog.update(x.record)
+		x.socket.Accept()
+		return nil
 	}
 	maps.Copy(x.w.Header(), header)
 	x.w.WriteHeader(code)

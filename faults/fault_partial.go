@@ -7,7 +7,7 @@ package faults
 func PartialEvent() Fault {
 	return Fault{name: "partial-event", hits: isWatch, onResponse: ifDecodable(fireThen(func(x *exchange, _ *Injection) error {
 		header, _ := x.kind() // the half says too little for the kind to matter
-		wire := x.codec.Bookmark(header).Wire
+		wire := x.wire(x.codec.Bookmark(header))
 		x.muted = true
 		return x.stage(piece{data: wire[:len(wire)/2]})
 	}))}

@@ -46,9 +46,9 @@ func TestFaultsHitAnOpenWatch(t *testing.T) {
 		{faults.WrongType(), "undecodable @2s", faults.ByClient, "3"},
 	} {
 		t.Run(c.fault.String(), func(t *testing.T) {
-			forEachEncoding(t, func(b *fixture) {
+			forEachKindOfWatch(t, func(b *fixture) {
 				transcript, in := b.watchThrough(c.fault, faults.Once())
-				testkit.Equal(b.t, transcript, c.want)
+				testkit.Equal(b.t, transcript, b.expected(c.fault, c.want))
 				testkit.Equal(b.t, in.Fired(), 1)
 				r := b.last()
 				testkit.Equal(b.t, r.Faults, []string{c.fault.String()})
@@ -90,10 +90,10 @@ func TestFaultsHitNewRequests(t *testing.T) {
 		{faults.Latency(time.Second), listed, "ADDED 2 @2s, end @11s"},
 	} {
 		t.Run(c.fault.String(), func(t *testing.T) {
-			forEachEncoding(t, func(b *fixture) {
+			forEachKindOfWatch(t, func(b *fixture) {
 				in := b.Inject(c.fault)
 				testkit.Equal(b.t, b.list(""), c.list)
-				testkit.Equal(b.t, b.watch("resourceVersion=1"), c.watch)
+				testkit.Equal(b.t, b.watch("resourceVersion=1"), b.expected(c.fault, c.watch))
 				testkit.Must(b.t, in.Wait(b.t.Context()))
 				in.Lift()
 				testkit.Equal(b.t, b.list(""), listed)
@@ -104,7 +104,7 @@ func TestFaultsHitNewRequests(t *testing.T) {
 }
 
 func TestRefuseResetsOpenConnections(t *testing.T) {
-	forEachEncoding(t, func(b *fixture) {
+	forEachKindOfWatch(t, func(b *fixture) {
 		transcript, in := b.watchThrough(faults.Refuse(), faults.Times(2))
 		testkit.Equal(b.t, transcript, "reset @1s")
 		testkit.Equal(b.t, b.last().EndedBy, faults.ByFault)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"strings"
 	"syscall"
@@ -23,6 +24,7 @@ import (
 
 	"github.com/steadywatch/steadywatch/faults"
 	"github.com/steadywatch/steadywatch/internal/testkit"
+	"github.com/steadywatch/steadywatch/internal/testkit/wsclient"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -41,6 +43,8 @@ type fixture struct {
 	client *http.Client
 	info   runtime.SerializerInfo
 	http1  bool
+
+	webSocket bool // for watches
 }
 
 func inBubble(t *testing.T, options faults.Options, mediaType string, test func(*fixture)) {
@@ -62,6 +66,17 @@ func forEachEncoding(t *testing.T, test func(*fixture)) {
 		for encoding, mediaType := range map[string]string{"json": runtime.ContentTypeJSON, "protobuf": runtime.ContentTypeProtobuf} {
 			t.Run(protocol+"-"+encoding, func(t *testing.T) { inBubble(t, faults.Options{HTTP1: http1}, mediaType, test) })
 		}
+	}
+}
+
+// forEachKindOfWatch adds WebSockets to [forEachEncoding].
+func forEachKindOfWatch(t *testing.T, test func(*fixture)) {
+	t.Helper()
+	forEachEncoding(t, test)
+	for encoding, mediaType := range map[string]string{"json": runtime.ContentTypeJSON, "protobuf": runtime.ContentTypeProtobuf} {
+		t.Run("websocket-"+encoding, func(t *testing.T) {
+			inBubble(t, faults.Options{HTTP1: true}, mediaType, func(b *fixture) { b.webSocket = true; test(b) })
+		})
 	}
 }
 
@@ -91,6 +106,9 @@ func (b *fixture) ask(path string, read func(io.Reader) string) string {
 	defer cancel()
 	r, _ := http.NewRequestWithContext(ctx, http.MethodGet, b.Config().Host+path, nil)
 	r.Header.Set("Accept", b.info.MediaType)
+	if b.webSocket && r.URL.Query().Has("watch") {
+		wsclient.Handshake(r.Header)
+	}
 	response, err := b.client.Do(r)
 	if err != nil {
 		return "no answer: " + outcome(err)
@@ -98,6 +116,10 @@ func (b *fixture) ask(path string, read func(io.Reader) string) string {
 	defer func() { _ = response.Body.Close() }()
 	if response.StatusCode == http.StatusOK {
 		return read(response.Body)
+	}
+	if response.StatusCode == http.StatusSwitchingProtocols {
+		defer context.AfterFunc(ctx, func() { _ = response.Body.Close() })()
+		return read(&wsclient.Plain{Body: response.Body})
 	}
 	body, _ := io.ReadAll(response.Body)
 	var status metav1.Status
@@ -109,7 +131,7 @@ func (b *fixture) ask(path string, read func(io.Reader) string) string {
 
 func outcome(err error) string {
 	switch {
-	case errors.Is(err, context.DeadlineExceeded):
+	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, net.ErrClosed): // The client closes a WebSocket at its deadline.
 		return "silence"
 	case errors.Is(err, syscall.ECONNREFUSED):
 		return "refused"

@@ -26,6 +26,10 @@ func (x *exchange) forward() error {
 	dropHopHeaders(response.Header)
 	ok := response.StatusCode == http.StatusOK
 	x.codec = frame.For(response.Header.Get("Content-Type"))
+	if x.codec == nil && x.socket != nil {
+		x.codec = frame.For(x.acceptedType()) // A gateway has changed the Content-Type.
+	}
+	x.record.Opaque = ok && isWatch(x.record) && x.codec == nil
 	if x.client.Method != http.MethodHead {
 		response.Header.Del("Content-Length") // a fault may change it
 	}
@@ -151,6 +155,7 @@ func (x *exchange) upgrade() (err error) {
 		ErrorLog:  slog.NewLogLogger(slog.DiscardHandler, slog.LevelError),
 		ModifyResponse: func(response *http.Response) error {
 			x.record.Status = response.StatusCode
+			x.record.Opaque = isWatch(x.record) && response.StatusCode < http.StatusMultipleChoices
 			x.proxy.requestLog.update(x.record)
 			return nil
 		},

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/steadywatch/steadywatch/internal/support/wswatch"
 )
 
 // A Request is the record of one request. It holds no header and no body. Its
@@ -17,6 +19,7 @@ type Request struct {
 	Start, End time.Time // End is zero while it is open
 	Connection int       // 1, 2, … in the order of arrival; 0 for a refused dial
 	Protocol   string    // "HTTP/1.1" or "HTTP/2.0"
+	WebSocket  bool      // it is a watch that asked for one
 
 	Verb            Verb
 	Path            string
@@ -26,7 +29,8 @@ type Request struct {
 	Namespace, Name string
 	ResourceVersion string // the one that the client asked for
 
-	Status              int           // 0 until the headers are sent
+	Status              int           // 0 until the headers are sent; 101 for a WebSocket
+	Opaque              bool          // it is an accepted watch whose events the proxy cannot read, as in CBOR
 	RetryAfter          time.Duration // what the answer asked for
 	Events              int           // how many were passed to the client, of any type
 	ErrorCode           int           // that of the last ERROR event passed to the client
@@ -64,6 +68,11 @@ const (
 // IsStreamingList reports whether r is a watch that asked for initial events.
 func (r Request) IsStreamingList() bool {
 	return r.Verb == VerbWatch && isSet(r.Query, "sendInitialEvents")
+}
+
+// Accepted reports whether r got 200 or, for a WebSocket whose events the proxy reads, 101.
+func (r Request) Accepted() bool {
+	return r.Status == http.StatusOK || r.Status == http.StatusSwitchingProtocols && r.WebSocket && !r.Opaque
 }
 
 // IsContinuePage reports whether r asked for a later page of a list.
@@ -133,7 +142,7 @@ func describe(hr *http.Request) Request {
 	}
 	switch collection := r.Name == ""; {
 	case hr.Method == http.MethodGet && (watchPath || collection && isSet(query, "watch")):
-		r.Verb = VerbWatch
+		r.Verb, r.WebSocket = VerbWatch, wswatch.Requested(hr.Header)
 	case hr.Method == http.MethodGet && collection:
 		r.Verb = VerbList
 	case hr.Method == http.MethodPost:

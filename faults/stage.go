@@ -48,7 +48,7 @@ func (x *exchange) write(p piece) error {
 	if err := x.holdIfSilenced(); err != nil {
 		return err
 	}
-	if len(p.data) > 0 {
+	if len(p.data) > 0 && !x.sendsMessages() {
 		if _, err := x.w.Write(p.data); err != nil {
 			return errClientGone
 		}
@@ -71,5 +71,11 @@ func (x *exchange) write(p piece) error {
 	if len(p.data) == 0 {
 		return nil
 	}
-	return x.flush()
+	if !x.sendsMessages() {
+		return x.flush()
+	}
+	if _, err := x.socket.Write(p.data); err != nil {
+		return errClientGone
+	}
+	return nil
 }

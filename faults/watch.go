@@ -83,6 +83,9 @@ func (x *exchange) deliver(a arrival) error {
 	if _, err := x.applyFaults(); err != nil || x.muted || len(a.event.Wire) == 0 {
 		return err
 	}
+	if x.socket != nil && a.err != nil && a.event.Type == "" {
+		return errServerBroken // A part of an event must not become a whole message.
+	}
 	x.trackPosition(a.event)
 	events := []frame.Event{a.event}
 	for _, edit := range x.edits {
@@ -101,7 +104,7 @@ func (x *exchange) deliver(a arrival) error {
 }
 
 func (x *exchange) send(e frame.Event, arrived time.Time) error {
-	return x.stage(piece{data: e.Wire, arrived: arrived, delivered: delivered{e.Type, e.ResourceVersion, e.Code}})
+	return x.stage(piece{data: x.wire(e), arrived: arrived, delivered: delivered{e.Type, e.ResourceVersion, e.Code}})
 }
 
 // trackPosition keeps track of how far the server has come. The ADDED events that open

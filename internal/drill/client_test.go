@@ -3,6 +3,7 @@ package drill_test
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -20,12 +21,14 @@ import (
 	"k8s.io/client-go/util/connrotation"
 
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
+	"github.com/steadywatch/steadywatch/internal/testkit/wsclient"
 )
 
 // A testClient is a small client. The zero value is correct, and each field is a bug.
 type testClient struct {
 	exitsOn, quitsOn, hotLoopsOn, repeatsOn, hangsOn symptom
 
+	webSocket          bool // no bug: it watches over one
 	slowToRetry        bool // no bug: it waits for longer than a fault lasts
 	ignoresRetryAfter  bool
 	keepsConnection    bool // after a silence
@@ -57,6 +60,9 @@ func (b testClient) on(r simapi.Resource) program {
 	return func(ctx context.Context, cfg *rest.Config) (err error) {
 		s := &session{testClient: b, resource: r, host: cfg.Host, dialer: connrotation.NewDialer(cfg.Dial)}
 		cfg.Dial = s.dialer.DialContext
+		if b.webSocket {
+			cfg.NextProtos = []string{"http/1.1"}
+		}
 		if s.client, err = rest.HTTPClientFor(cfg); err != nil {
 			return err
 		}
@@ -145,13 +151,21 @@ func (s *session) get(ctx context.Context, phase, path string, read func(io.Read
 	}
 	f := &failure{phase: phase}
 	r, _ := http.NewRequestWithContext(ctx, http.MethodGet, s.host+path, nil)
+	if s.webSocket && phase == "watch" {
+		wsclient.Handshake(r.Header)
+	}
 	response, err := s.client.Do(r)
 	if err == nil {
 		defer response.Body.Close()
 		seconds, _ := strconv.Atoi(response.Header.Get("Retry-After"))
 		f.cause, f.retryAfter = strconv.Itoa(response.StatusCode), time.Duration(seconds)*time.Second
-		if response.StatusCode == http.StatusOK {
+		switch response.StatusCode {
+		case http.StatusOK:
 			f.cause, err = read(response.Body)
+		case http.StatusSwitchingProtocols:
+			defer context.AfterFunc(ctx, func() { response.Body.Close() })()
+			f.cause, err = read(&wsclient.Plain{Body: response.Body})
+			err = cmp.Or(ctx.Err(), err)
 		}
 	}
 	switch {

@@ -223,3 +223,21 @@ func TestASlowClientIsStillHitByARefusal(t *testing.T) {
 func TestAClientThatExitsAtTheResetIsNotTriedForRefusal(t *testing.T) {
 	passesAll(t, run(t, quiet, testClient{exitsOn: "broken"}.on(simapi.Pods), only("refused")), "refused")
 }
+
+func TestAWatchOverAWebSocketIsDrilledLikeAnyOther(t *testing.T) {
+	t.Parallel()
+	passesAll(t, run(t, busy, testClient{webSocket: true}.on(simapi.Pods)))
+	for name, bug := range bugs {
+		switch name {
+		case "truncated-event": // Half a message and the end of the connection: the client gets no fragment.
+			bug.client.exitsOn = "broken"
+		case "split-chunks": // A WebSocket library gives whole messages.
+			continue
+		case "frozen-backend": // No other request can use the connection of a WebSocket.
+			bug.client, bug.reason, bug.sentence = testClient{hangsOn: "silence"}, drill.Hung, hung
+		}
+		bug.client.webSocket = true
+		fails(t, quiet, bug.client.on(simapi.Pods), name, bug.reason, bug.sentence)
+	}
+	fails(t, busy, testClient{webSocket: true, neverAdvances: true}.on(simapi.Pods), "500", drill.Replayed, "The client went back")
+}

@@ -1,7 +1,6 @@
 package drill
 
 import (
-	"net/http"
 	"slices"
 
 	"github.com/steadywatch/steadywatch/faults"
@@ -22,7 +21,7 @@ type versionRange struct {
 func (w watchTraffic) wrongVersion() (failure, bool) {
 	var v versionRange
 	for i, r := range w.requests {
-		if i > w.first && r.Verb == faults.VerbWatch && !r.IsStreamingList() && r.Status == http.StatusOK && !w.wasHit(r) {
+		if i > w.first && r.Verb == faults.VerbWatch && !r.IsStreamingList() && r.Accepted() && !w.wasHit(r) {
 			if f, found := v.check(r, isStable(r.Request, w.firstHitAt, w.now)); found {
 				return f, true
 			}
@@ -80,7 +79,7 @@ func (v *versionRange) add(r request, alone bool) {
 	if namesVersion(r.Request) || r.LastResourceVersion != "" {
 		v.listed = false
 	}
-	if r.Status == http.StatusOK && namesVersion(r.Request) && !r.IsStreamingList() {
+	if r.Accepted() && namesVersion(r.Request) && !r.IsStreamingList() {
 		v.highest = newer(v.highest, r.ResourceVersion)
 	}
 	v.highest = newer(newer(v.highest, r.NewestChange), r.LastResourceVersion)

@@ -61,7 +61,7 @@ func asksForState(r faults.Request) bool {
 
 // broughtState reports whether r is a list that the client got.
 func broughtState(r faults.Request) bool {
-	return asksForState(r) && r.Status == http.StatusOK && r.ErrorCode == 0 && (r.LastResourceVersion != "" || r.EndedBy == faults.ByServer)
+	return asksForState(r) && r.Accepted() && r.ErrorCode == 0 && (r.LastResourceVersion != "" || r.EndedBy == faults.ByServer)
 }
 
 func namesVersion(r faults.Request) bool { return r.ResourceVersion != "" && r.ResourceVersion != "0" }
@@ -90,7 +90,7 @@ const stableAfter = 900 * time.Millisecond
 // isStable reports whether r is a watch that has lasted, counting no time before
 // since. It is open, or the server has only just ended it.
 func isStable(r faults.Request, since, now time.Time) bool {
-	if r.Verb != faults.VerbWatch || r.Status != http.StatusOK || r.ErrorCode != 0 {
+	if r.Verb != faults.VerbWatch || !r.Accepted() || r.ErrorCode != 0 {
 		return false
 	}
 	if r.Start.After(since) {

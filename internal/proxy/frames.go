@@ -8,6 +8,7 @@ import (
 
 	"github.com/steadywatch/steadywatch/internal/engine/ledger"
 	"github.com/steadywatch/steadywatch/internal/kube/wire"
+	"github.com/steadywatch/steadywatch/internal/support/wswatch"
 )
 
 // flushSize bounds the frames that wait for a flush.
@@ -17,7 +18,8 @@ const flushSize = 64 << 10
 // and none waits for a later one: the stream flushes before it reads.
 type frames struct {
 	w      http.ResponseWriter
-	opened bool // the client has its 200
+	socket *wswatch.Socket // nil for a plain watch
+	opened bool            // the client has its 200, or its 101
 	format wire.Format
 	buffer []byte
 	err    error // the first
@@ -31,21 +33,36 @@ func (f *frames) open(upstream http.Header, format wire.Format) {
 		return
 	}
 	f.opened, f.format, f.columnsDue = true, format, true
+	if f.socket != nil {
+		f.socket.Accept()
+		return
+	}
 	copyHeader(f.w.Header(), upstream)
 	f.w.Header().Set("Content-Type", wire.WatchContentType(format))
 	f.w.WriteHeader(http.StatusOK)
 	f.err = http.NewResponseController(f.w).Flush()
 }
 
+// canRefuse reports whether the client can still get a refusal as an HTTP status.
+func (f *frames) canRefuse() bool { return !f.opened && (f.socket == nil || f.socket.Decline()) }
+
+// add takes the buffer with one more frame.
+func (f *frames) add(buffer []byte) {
+	if f.socket != nil {
+		buffer = f.socket.Message(buffer, len(f.buffer), f.format == wire.Protobuf)
+	}
+	f.buffer = buffer
+}
+
 func (f *frames) event(event kwatch.EventType, snap *snapshot, version ledger.Version, body []byte) error {
 	if snap.columns == nil {
-		f.buffer = wire.AppendEvent(f.buffer, event, snap.typ, body)
+		f.add(wire.AppendEvent(f.buffer, event, snap.typ, body))
 	} else {
 		var columns []byte
 		if f.columnsDue {
 			columns, f.columnsDue = snap.columns, false
 		}
-		f.buffer = wire.AppendRow(f.buffer, event, snap.typ, version.String(), columns, body)
+		f.add(wire.AppendRow(f.buffer, event, snap.typ, version.String(), columns, body))
 	}
 	if len(f.buffer) >= flushSize {
 		f.flush()
@@ -54,12 +71,12 @@ func (f *frames) event(event kwatch.EventType, snap *snapshot, version ledger.Ve
 }
 
 func (f *frames) bookmark(snap *snapshot, version ledger.Version, initialEnd bool) {
-	f.buffer = wire.AppendBookmark(f.buffer, f.format, snap.typ, version.String(), initialEnd)
+	f.add(wire.AppendBookmark(f.buffer, f.format, snap.typ, version.String(), initialEnd))
 }
 
 func (f *frames) fail(status metav1.Status) {
-	f.open(nil, wire.JSON)
-	f.buffer = wire.AppendError(f.buffer, f.format, status)
+	f.open(nil, f.format)
+	f.add(wire.AppendError(f.buffer, f.format, status))
 	f.flush()
 }
 
@@ -68,11 +85,20 @@ func (f *frames) flush() {
 		return
 	}
 	if f.err == nil {
-		if _, f.err = f.w.Write(f.buffer); f.err == nil {
-			f.err = http.NewResponseController(f.w).Flush()
-		}
+		f.err = f.write()
 	}
 	if f.buffer = f.buffer[:0]; cap(f.buffer) > 4*flushSize {
 		f.buffer = nil
 	}
+}
+
+func (f *frames) write() error {
+	if f.socket != nil {
+		_, err := f.socket.Write(f.buffer)
+		return err
+	}
+	if _, err := f.w.Write(f.buffer); err != nil {
+		return err
+	}
+	return http.NewResponseController(f.w).Flush()
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/steadywatch/steadywatch/internal/engine/stream"
 	"github.com/steadywatch/steadywatch/internal/kube/api"
+	"github.com/steadywatch/steadywatch/internal/support/wswatch"
 )
 
 // verb is what a request asks for, as far as the proxy cares.
@@ -37,6 +38,7 @@ type clientRequest struct {
 	// unchanged.
 	supported bool
 
+	webSocket     bool   // the watch is over one
 	single        bool   // the path names one object, in the old style
 	version       string // "" to begin with the present objects
 	token         string // of a list's next page
@@ -74,17 +76,21 @@ func (c *clientRequest) upstream(r *http.Request) api.Request {
 // parse reads a request whose path, under the server's own, is path.
 func parse(r *http.Request, path string) clientRequest {
 	query, err := url.ParseQuery(r.URL.RawQuery)
-	if err != nil || r.Method != http.MethodGet || r.Header.Get("Upgrade") != "" || strings.Contains(r.URL.EscapedPath(), "%2F") {
+	if err != nil || r.Method != http.MethodGet || strings.Contains(r.URL.EscapedPath(), "%2F") {
 		return clientRequest{}
 	}
 	var c clientRequest
 	name := c.parsePath(path, isSet(query, "watch"))
+	if c.verb != watch && r.Header.Get("Upgrade") != "" {
+		return clientRequest{}
+	}
+	c.webSocket = wswatch.Requested(r.Header)
 	c.selection.Extra.Header = identity(r.Header)
 	if c.verb == list || c.verb == watch {
 		var understood bool
 		c.selection.Media, c.shape, understood = negotiate(r.Header.Get("Accept"), c.verb)
 		c.single = name != ""
-		c.supported = c.parseQuery(query, name) && understood
+		c.supported = c.parseQuery(query, name) && understood && (!c.webSocket || wswatch.Valid(r.Header))
 	}
 	return c
 }

@@ -52,6 +52,13 @@ const endMargin = 500 * time.Millisecond
 // serveWatch returns false, having written nothing, if the request
 // is better passed on as it is.
 func (h *Healer) serveWatch(w http.ResponseWriter, r *http.Request, c clientRequest) bool {
+	if c.webSocket {
+		return h.serveWebSocket(w, r, c)
+	}
+	return h.healWatch(frames{w: w}, r, c)
+}
+
+func (h *Healer) healWatch(out frames, r *http.Request, c clientRequest) bool {
 	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
 	var until time.Time
@@ -63,7 +70,7 @@ func (h *Healer) serveWatch(w http.ResponseWriter, r *http.Request, c clientRequ
 	if (c.single || c.shape == tables && c.version == "") && h.refuses(ctx, c.upstream(r)) {
 		return false
 	}
-	cw := &clientWatch{clientRequest: c, healer: h, began: time.Now(), out: frames{w: w}, listing: c.version == ""}
+	cw := &clientWatch{clientRequest: c, healer: h, began: time.Now(), out: out, listing: c.version == ""}
 	cw.unwatchable = func(failure *api.Error) *api.Error { return h.unwatchable(ctx, c.selection, failure) }
 	cw.tryWatch = func() error { return h.tryWatch(ctx, c.selection.Probe().Watch("", time.Second)) }
 	if !cw.findSnapshot() {
@@ -91,8 +98,8 @@ func (h *Healer) serveWatch(w http.ResponseWriter, r *http.Request, c clientRequ
 	switch refused, ok := errors.AsType[refusedError](err); {
 	case errors.Is(err, errForward):
 		return false
-	case ok && !cw.out.opened:
-		writeRefusal(w, refused.answer)
+	case ok && cw.out.canRefuse():
+		writeRefusal(out.w, refused.answer)
 	case ok:
 		cw.out.fail(refused.answer.Status())
 	case errors.Is(err, stream.ErrGap):

@@ -15,7 +15,7 @@ import (
 )
 
 // newForwarder passes a request on, once, whatever the result.
-func newForwarder(client *api.Client, logger *slog.Logger) http.Handler {
+func newForwarder(client http.RoundTripper, logger *slog.Logger) http.Handler {
 	return &httputil.ReverseProxy{
 		// The client chooses the host. The query is for the server to check.
 		Rewrite:       func(r *httputil.ProxyRequest) { r.Out.URL.RawQuery = r.In.URL.RawQuery; r.Out.RequestURI = "" },

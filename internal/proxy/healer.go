@@ -47,6 +47,7 @@ type Healer struct {
 	release   func() // of the three above
 	forwarder http.Handler
 	snapshots snapshotStore
+	shown     shownResources
 	detector  *abandonDetector
 	counters  stream.CounterTable
 	watchable sync.Map // the resources of which the server has accepted a probe
@@ -81,7 +82,7 @@ func New(config Config) (*Healer, error) {
 		counters: stream.CounterTable{Limit: maxCounted}, memoryWarnings: rate.Sometimes{Interval: 10 * time.Minute},
 	}
 	h.ctx, h.close = context.WithCancelCause(context.Background())
-	h.forwarder = newForwarder(h.client, config.Logger)
+	h.forwarder = newForwarder(notingTransport{h, h.client}, config.Logger)
 	h.detector = newAbandonDetector(h)
 	h.tasks.Go(func() { h.detector.run(h.ctx) })
 	return h, nil
@@ -122,6 +123,10 @@ func (h *Healer) serve(w http.ResponseWriter, r *http.Request, c clientRequest) 
 	defer context.AfterFunc(h.ctx, func() { cancel(errClosed) })()
 	r = r.WithContext(ctx)
 
+	if c.verb == discoverRoot || c.verb == discoverGroup {
+		h.serveDiscovery(w, r, c)
+		return
+	}
 	if c.verb != watch {
 		h.serveList(w, r, c)
 		return

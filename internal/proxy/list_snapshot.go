@@ -17,6 +17,7 @@ func (l *clientList) readList(body io.Reader, format wire.Format) (wire.Page, er
 	}
 	var key []byte
 	return wire.ReadList(body, format, l.selection.Resource.TypeMeta(), func(o *wire.Object) error {
+		l.healer.noteObject(&l.clientRequest, o, false)
 		if l.snapshot == nil {
 			return nil
 		}
@@ -38,6 +39,9 @@ func (l *clientList) readList(body io.Reader, format wire.Format) (wire.Page, er
 // keep stores the snapshot before the client has the list, since it may watch at once.
 func (l *clientList) keep(page wire.Page) {
 	l.healer.snapshots.listed(l.scope(), page.ResourceVersion)
+	if page.ResourceVersion != "" { // Metrics have none, and discovery does not list each of them.
+		l.healer.shown.served(&l.clientRequest)
+	}
 	snap := l.snapshot
 	if snap == nil || page.ResourceVersion == "" {
 		return

@@ -30,7 +30,11 @@ func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
 		return t.next.RoundTrip(r)
 	}
 	if c.verb == other {
-		return t.forward(r, path)
+		resp, err := t.forward(r, path)
+		if err == nil {
+			t.healer.noteAnswer(r, path, resp)
+		}
+		return resp, err
 	}
 
 	ctx, cancel := context.WithCancel(r.Context())

@@ -179,6 +179,7 @@ func (cw *clientWatch) finish(err error, status stream.Status, handover stream.H
 }
 
 func (cw *clientWatch) Answered(resp *api.Response) (media api.Media, changed bool) {
+	cw.healer.shown.served(&cw.clientRequest)
 	if cw.out.opened || resp.Header.Get("Content-Type") == "" {
 		return media, false
 	}
@@ -218,6 +219,7 @@ func (cw *clientWatch) Stored(c *stream.Change) (keepLedger bool) {
 
 func (cw *clientWatch) Deliver(_ context.Context, c *stream.Change) error {
 	cw.snapshot.checkpoint = c.Checkpoint
+	cw.healer.noteObject(&cw.clientRequest, &c.Object, c.Type == kwatch.Deleted)
 	cw.out.columnsDue = cw.snapshot.noteType(&c.Object) || cw.out.columnsDue
 	switch healing := cw.healing(c); {
 	case c.Object.Body == nil, healing && !cw.kept:

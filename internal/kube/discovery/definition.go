@@ -1,0 +1,117 @@
+package discovery
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/steadywatch/steadywatch/internal/kube/api"
+	"github.com/steadywatch/steadywatch/internal/kube/wire"
+)
+
+// IsCRDs reports whether a resource is that of the CRDs themselves.
+func IsCRDs(r schema.GroupResource) bool { return r == crds.Resource.GroupResource() }
+
+// CRD is what a CustomResourceDefinition means for discovery, which lists the served versions
+// of an established one.
+// https://github.com/kubernetes/apiextensions-apiserver/blob/v0.34.3/pkg/apiserver/customresource_discovery_controller.go#L105
+type CRD struct {
+	Name string
+
+	// Versions are those that discovery must list. One that is being deleted has none.
+	Versions []string
+
+	// Undecided says that it may be established soon, or that the body had only its metadata.
+	Undecided bool
+}
+
+type crdDocument struct {
+	Metadata struct {
+		Name              string `json:"name"`
+		DeletionTimestamp string `json:"deletionTimestamp"`
+	} `json:"metadata"`
+	Spec struct {
+		Versions []crdVersion `json:"versions"`
+	} `json:"spec"`
+	Status struct {
+		Conditions []crdCondition `json:"conditions"`
+	} `json:"status"`
+}
+
+type crdVersion struct {
+	Name   string `json:"name"`
+	Served bool   `json:"served"`
+}
+
+type crdCondition struct {
+	Type   string `json:"type"`
+	Status string `json:"status"`
+}
+
+// ParseCRD reads a [wire.Object.Body] or a whole response. What it cannot read is undecided.
+func ParseCRD(body []byte) CRD {
+	if _, message, ok := wire.Unwrap(body); ok {
+		body = message
+	}
+	var d crdDocument
+	if wire.BodyFormat(body) == wire.Protobuf {
+		d.readProtobuf(body)
+	} else if json.Unmarshal(body, &d, lenient) != nil {
+		return CRD{Undecided: true}
+	}
+
+	var established, refused bool
+	for _, c := range d.Status.Conditions {
+		established = established || c == crdCondition{"Established", "True"}
+		refused = refused || c == crdCondition{"NamesAccepted", "False"}
+	}
+	crd := CRD{Name: d.Metadata.Name}
+	if d.Metadata.DeletionTimestamp != "" {
+		return crd
+	}
+	crd.Undecided = !established && !refused
+	for _, v := range d.Spec.Versions {
+		if established && v.Served {
+			crd.Versions = append(crd.Versions, v.Name)
+		}
+	}
+	return crd
+}
+
+// https://github.com/kubernetes/apiextensions-apiserver/blob/v0.34.3/pkg/apis/apiextensions/v1/generated.proto
+func (d *crdDocument) readProtobuf(m wire.Message) {
+	const (
+		metadata, spec, status = 1, 2, 3
+		name, deletion         = 1, 9
+		versions, served       = 7, 2
+		conditions, typ, value = 1, 1, 2
+	)
+	d.Metadata.Name, d.Metadata.DeletionTimestamp = string(m.Get(metadata).Get(name)), string(m.Get(metadata).Get(deletion))
+	for v := range m.Get(spec).All(versions) {
+		d.Spec.Versions = append(d.Spec.Versions, crdVersion{string(v.Get(name)), v.Bool(served)})
+	}
+	for c := range m.Get(status).All(conditions) {
+		d.Status.Conditions = append(d.Status.Conditions, crdCondition{string(c.Get(typ)), string(c.Get(value))})
+	}
+}
+
+// ReadCRD reads the CRD of a resource as the user whom header names. One that is absent has no
+// versions. It makes a list, since the right to watch CRDs often comes without the right to get one.
+func (d *Cache) ReadCRD(ctx context.Context, r schema.GroupResource, header http.Header, timeout time.Duration) (crd CRD, _ error) {
+	selection := crds
+	selection.Media, selection.Extra.Header = api.JSON, header
+	selection.Fields = fields.OneTermEqualSelector("metadata.name", r.String()).String()
+	err := d.client.Get(ctx, selection.List(1, ""), timeout, func(resp *api.Response) error {
+		_, err := wire.ReadList(resp.Body, resp.Format, metav1.TypeMeta{}, func(o *wire.Object) error {
+			crd = ParseCRD(o.Body)
+			return nil
+		})
+		return err
+	})
+	return crd, err
+}

@@ -70,17 +70,18 @@ func Send(body io.Reader, kind byte, payload string) error {
 type Plain struct {
 	Body io.Reader
 	rest []byte
+	err  error
 }
 
 func (p *Plain) Read(b []byte) (int, error) {
-	for len(p.rest) == 0 {
+	for len(p.rest) == 0 && p.err == nil {
 		switch kind, payload, err := Read(p.Body); {
 		case errors.Is(err, io.EOF):
-			return 0, errors.New("the connection ended with no close frame")
+			p.err = errors.New("the connection ended with no close frame")
 		case err != nil:
-			return 0, err
+			p.err = err
 		case kind == Close:
-			return 0, io.EOF
+			p.err = io.EOF
 		case kind == Text:
 			p.rest = payload
 		case kind == Binary:
@@ -89,5 +90,5 @@ func (p *Plain) Read(b []byte) (int, error) {
 	}
 	n := copy(b, p.rest)
 	p.rest = p.rest[n:]
-	return n, nil
+	return n, p.err
 }

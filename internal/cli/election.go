@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/util/validation"
-	"k8s.io/client-go/tools/leaderelection"
 
 	"github.com/steadywatch/steadywatch/internal/rule"
+	"github.com/steadywatch/steadywatch/internal/rule/leader"
 )
 
 // electionFlags make follow one of several replicas, of which one works.
@@ -49,8 +49,8 @@ func (e *electionFlags) check(flags *pflag.FlagSet) error {
 		return usagef("--leader-elect-retry-period is %v, and must be positive", t.RetryPeriod)
 	case t.RenewDeadline >= t.LeaseDuration:
 		return usagef("--leader-elect-renew-deadline is %v, and must be less than --leader-elect-lease-duration, %v", t.RenewDeadline, t.LeaseDuration)
-	case t.RenewDeadline.Seconds() <= leaderelection.JitterFactor*t.RetryPeriod.Seconds():
-		return usagef("--leader-elect-renew-deadline is %v, and must be more than %v times --leader-elect-retry-period, %v", t.RenewDeadline, leaderelection.JitterFactor, t.RetryPeriod)
+	case t.RenewDeadline.Seconds() <= leader.JitterFactor*t.RetryPeriod.Seconds():
+		return usagef("--leader-elect-renew-deadline is %v, and must be more than %v times --leader-elect-retry-period, %v", t.RenewDeadline, leader.JitterFactor, t.RetryPeriod)
 	case !flags.Changed("state"):
 		return usagef("--leader-elect needs --state, or a new leader would miss the deletions made while nobody led: " +
 			"share the state with --state nats://HOST/BUCKET or a directory that all replicas mount, or accept that loss with --state none")

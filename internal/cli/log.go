@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"log/slog"
-	"strings"
 
 	"github.com/spf13/pflag"
 	"k8s.io/klog/v2"
@@ -44,16 +43,10 @@ func (a *app) startLog() error {
 	return nil
 }
 
-// clientGoHandler keeps a plugin's token out of client-go's messages. Those of the election become
-// routine, since they come at each try, and package leader logs what matters.
+// clientGoHandler keeps a plugin's token out of client-go's messages.
 type clientGoHandler struct{ slog.Handler }
 
 func (h clientGoHandler) Handle(ctx context.Context, r slog.Record) error {
-	if source := r.Source(); source != nil && strings.HasPrefix(source.Function, "k8s.io/client-go/tools/leaderelection.") {
-		if r.Level = slog.LevelDebug; !h.Enabled(ctx, r.Level) {
-			return nil
-		}
-	}
 	r.Message = api.WithoutPluginOutput(r.Message)
 	return h.Handler.Handle(ctx, r)
 }

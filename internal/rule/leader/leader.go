@@ -1,9 +1,8 @@
 // Package leader owns the election of one replica among several, on a Lease.
 //
-// client-go runs the election. This package adds what a leader that must never
-// overlap with its successor needs beyond that: a [Term] that ends by the
-// replica's own clock, a release that waits for the work, and a return to
-// standing by after a loss.
+// A leader must never overlap with its successor. So a [Term] ends by the
+// replica's own clock, and the release waits for the work. After a loss, the
+// replica stands by again.
 package leader
 
 import (
@@ -11,10 +10,6 @@ import (
 	"log/slog"
 	"sync"
 	"time"
-
-	"k8s.io/client-go/tools/leaderelection"
-	"k8s.io/client-go/tools/leaderelection/resourcelock"
-	"k8s.io/klog/v2"
 )
 
 // Timing holds the durations of an election.
@@ -48,9 +43,9 @@ type Candidate struct {
 }
 
 // New returns a candidate for lock, such as a [Lease]. It does no I/O.
-func New(lock resourcelock.Interface, timing Timing, log *slog.Logger) *Candidate {
+func New(lock Lock, timing Timing, log *slog.Logger) *Candidate {
 	log = log.With("lease", lock.Describe())
-	return &Candidate{lock: &observedLock{Interface: lock, validFor: timing.RenewDeadline, log: log}, timing: timing, log: log}
+	return &Candidate{lock: &observedLock{Lock: lock, validFor: timing.RenewDeadline, log: log}, timing: timing, log: log}
 }
 
 // Status may be called from any goroutine.
@@ -74,23 +69,11 @@ func (c *Candidate) Run(ctx context.Context, lead func(context.Context, *Term) e
 // runTerm waits until this replica leads, and calls lead for that term.
 func (c *Candidate) runTerm(ctx context.Context, lead func(context.Context, *Term) error) (lost bool, _ error) {
 	won := c.lock.nextTerm()
-	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
-		Lock:          c.lock,
-		LeaseDuration: c.timing.LeaseDuration, RenewDeadline: c.timing.RenewDeadline, RetryPeriod: c.timing.RetryPeriod,
-		// The observedLock knows both sooner. client-go gives up only once a whole
-		// RenewDeadline of attempts has failed, which a frozen process has not made.
-		Callbacks: leaderelection.LeaderCallbacks{OnStartedLeading: func(context.Context) {}, OnStoppedLeading: func() {}},
-	})
-	if err != nil {
-		return false, err
-	}
-
-	// client-go would log an error for each attempt.
-	electing, stop := context.WithCancel(klog.NewContext(context.WithoutCancel(ctx), klog.Logger{}))
+	electing, stop := context.WithCancel(context.WithoutCancel(ctx))
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	defer stop()
-	wg.Go(func() { elector.Run(electing) })
+	wg.Go(func() { (&elector{lock: c.lock, timing: c.timing}).run(electing) })
 
 	var term *Term
 	select {
@@ -107,7 +90,7 @@ func (c *Candidate) runTerm(ctx context.Context, lead func(context.Context, *Ter
 		stop() // Work that is slow to end must not keep the others waiting.
 		cancel(term.Check())
 	})()
-	err = lead(leading, term)
+	err := lead(leading, term)
 	if cause := term.Check(); cause != nil {
 		c.log.Warn("lost the lead; delivery has stopped", "error", cause)
 		return true, err

@@ -13,7 +13,6 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/tools/leaderelection/resourcelock"
 )
 
 var timing = Timing{LeaseDuration: 15 * time.Second, RenewDeadline: 10 * time.Second, RetryPeriod: time.Second}
@@ -21,7 +20,7 @@ var timing = Timing{LeaseDuration: 15 * time.Second, RenewDeadline: 10 * time.Se
 // server holds one Lease.
 type server struct {
 	mu      sync.Mutex
-	record  resourcelock.LeaderElectionRecord
+	record  Record
 	version int
 }
 
@@ -43,23 +42,22 @@ type replica struct {
 
 func (r *replica) Identity() string { return r.name }
 func (*replica) Describe() string   { return "shop/lease" }
-func (*replica) RecordEvent(string) {}
 
-func (r *replica) Get(context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
+func (r *replica) Get(context.Context) (Record, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.cut.Load() {
-		return nil, nil, errors.New("unreachable")
+		return Record{}, errors.New("unreachable")
 	}
 	r.seen = r.version
-	return new(r.record), []byte(r.record.HolderIdentity), nil
+	return r.record, nil
 }
 
-func (r *replica) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+func (r *replica) Create(ctx context.Context, record Record) error {
 	return r.Update(ctx, record)
 }
 
-func (r *replica) Update(_ context.Context, record resourcelock.LeaderElectionRecord) error {
+func (r *replica) Update(_ context.Context, record Record) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
@@ -147,6 +145,21 @@ func TestTakenLeaseEndsTheTermAndIsNotReleased(t *testing.T) {
 		synctest.Wait()
 		if got := s.holder(); got != "other" {
 			t.Errorf("the holder is %q", got)
+		}
+	})
+}
+
+func TestALeaseExpiresByItsOwnDurationAndByTheReadersClock(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := &server{record: Record{HolderIdentity: "other", LeaseDuration: time.Minute, RenewTime: time.Now().Add(-time.Hour), Transitions: 7}}
+		a := s.start(t, "a", 0)
+		expectAfter(t, time.Minute-time.Millisecond, "", a)
+		expectAfter(t, 3*timing.RetryPeriod, "a", a)
+		expectAfter(t, time.Minute, "a", a)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if r := s.record; r.Transitions != 8 || r.LeaseDuration != timing.LeaseDuration || time.Since(r.AcquireTime) < time.Minute || time.Since(r.RenewTime) > timing.RetryPeriod {
+			t.Errorf("the record is %+v at %v", r, time.Now())
 		}
 	})
 }

@@ -3,13 +3,10 @@ package leader
 import (
 	"context"
 	"log/slog"
-	"strconv"
 	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
 	"github.com/steadywatch/steadywatch/internal/support/outage"
 )
@@ -17,10 +14,10 @@ import (
 // releaseTimeout is how long a release may delay the exit.
 const releaseTimeout = 2 * time.Second
 
-// An observedLock wraps the lock that client-go uses. From the reads and writes that
+// An observedLock wraps the lock that the [elector] uses. From the reads and writes that
 // it sees, it begins, extends and ends terms, and reports errors.
 type observedLock struct {
-	resourcelock.Interface
+	Lock
 	validFor time.Duration // how long one write extends the term
 	log      *slog.Logger
 
@@ -44,21 +41,18 @@ func (l *observedLock) nextTerm() <-chan *Term {
 	return l.won
 }
 
-func (l *observedLock) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
-	record, raw, err := l.Interface.Get(ctx)
+func (l *observedLock) Get(ctx context.Context) (Record, error) {
+	record, err := l.Lock.Get(ctx)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if err != nil {
 		if !apierrors.IsNotFound(err) {
 			l.noteError(ctx, err, true)
 		}
-		return nil, nil, err
+		return Record{}, err
 	}
 	l.noteHolder(record.HolderIdentity)
-	// client-go counts the Lease's duration from the last change to raw, whose times
-	// are whole seconds. It would start up to a second before the leader does.
-	// See https://github.com/kubernetes/client-go/blob/v0.34.3/tools/leaderelection/leaderelection.go#L462
-	return record, strconv.AppendInt(raw, record.RenewTime.UnixNano(), 10), nil
+	return record, nil
 }
 
 func (l *observedLock) noteHolder(holder string) {
@@ -76,15 +70,15 @@ func (l *observedLock) noteHolder(holder string) {
 	l.holder = holder
 }
 
-func (l *observedLock) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
-	return l.claim(ctx, record, l.Interface.Create)
+func (l *observedLock) Create(ctx context.Context, record Record) error {
+	return l.claim(ctx, record, l.Lock.Create)
 }
 
-func (l *observedLock) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
-	return l.claim(ctx, record, l.Interface.Update)
+func (l *observedLock) Update(ctx context.Context, record Record) error {
+	return l.claim(ctx, record, l.Lock.Update)
 }
 
-func (l *observedLock) claim(ctx context.Context, record resourcelock.LeaderElectionRecord, write func(context.Context, resourcelock.LeaderElectionRecord) error) error {
+func (l *observedLock) claim(ctx context.Context, record Record, write func(context.Context, Record) error) error {
 	sent := time.Now()
 	err := write(ctx, record)
 	l.mu.Lock()
@@ -134,8 +128,7 @@ func hint(err error) string {
 }
 
 // release empties the Lease if it is this replica's, once no election is running.
-// client-go's own release trusts the holder that it last saw, so a replica that
-// has been frozen would empty its successor's.
+// It reads the holder again, or a replica that has been frozen would empty its successor's.
 func (l *observedLock) release(ctx context.Context) {
 	if !l.claimed {
 		return
@@ -143,13 +136,13 @@ func (l *observedLock) release(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), releaseTimeout)
 	defer cancel()
 	for {
-		record, _, err := l.Interface.Get(ctx)
+		record, err := l.Lock.Get(ctx)
 		if apierrors.IsNotFound(err) || err == nil && record.HolderIdentity != l.Identity() {
 			return
 		}
 		if err == nil {
-			record.HolderIdentity, record.RenewTime = "", metav1.Now()
-			err = l.Interface.Update(ctx, *record)
+			record.HolderIdentity, record.RenewTime = "", time.Now()
+			err = l.Lock.Update(ctx, record)
 		}
 		switch {
 		case err == nil:

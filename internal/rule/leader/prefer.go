@@ -6,7 +6,6 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/tools/leaderelection/resourcelock"
 )
 
 // skippedAttempts is how many attempts give another standby time. After a crash, that one may
@@ -16,24 +15,24 @@ const skippedAttempts = 5
 // PreferOthers returns a lock that, while unready is true, leaves a free Lease to the other
 // replicas for a few attempts. Then it takes it, since some work is better than none.
 // unready must be false for the leader.
-func PreferOthers(lock resourcelock.Interface, unready func() bool) resourcelock.Interface {
-	return &preferOthersLock{Interface: lock, unready: unready}
+func PreferOthers(lock Lock, unready func() bool) Lock {
+	return &preferOthersLock{Lock: lock, unready: unready}
 }
 
 type preferOthersLock struct {
-	resourcelock.Interface
+	Lock
 	unready    func() bool
-	transition int // the change of leader that skipped counts for
+	transition int32 // the change of leader that skipped counts for
 	skipped    int
 }
 
-func (l *preferOthersLock) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
-	if record.LeaderTransitions != l.transition {
-		l.transition, l.skipped = record.LeaderTransitions, 0
+func (l *preferOthersLock) Update(ctx context.Context, record Record) error {
+	if record.Transitions != l.transition {
+		l.transition, l.skipped = record.Transitions, 0
 	}
 	if l.skipped < skippedAttempts && l.unready() {
 		l.skipped++
 		return apierrors.NewConflict(schema.GroupResource{Resource: "leases"}, l.Describe(), errors.New("left to the other replicas"))
 	}
-	return l.Interface.Update(ctx, record)
+	return l.Lock.Update(ctx, record)
 }

@@ -101,9 +101,11 @@ func (c *connection) load() (cfg *rest.Config, namespace string, err error) {
 	c.raw, _ = loader.RawConfig() // checkUser has read it.
 	c.loaded = c.chosen(c.raw)
 	cfg.Timeout = 0
-	cfg.UserAgent = "steadywatch/" + version()
+	cfg.UserAgent = userAgent()
 	return cfg, namespace, nil
 }
+
+func userAgent() string { return "steadywatch/" + version() }
 
 // context returns the loaded context, for the kubeconfig of a program behind a proxy.
 func (c *connection) context(namespace string) localtls.Context {

@@ -20,6 +20,7 @@ type proxyCommand struct {
 	*app
 	listen listenFlag
 	timing timingFlags
+	pod    podFlags
 	heal   steadywatch.HealOptions
 
 	dir       string
@@ -70,6 +71,7 @@ func (p *proxyCommand) addFlags(flags *pflag.FlagSet) {
 	flags.DurationVar(&p.heal.AbandonAfter, "abandon-after", proxy.DefaultAbandonAfter, "Call a watch abandoned if it stays closed this long while its resource is served")
 	flags.BoolVar(&p.restart, "restart", false, "Start COMMAND again when it abandons an expected watch")
 	flags.DurationVar(&p.grace, "grace-period", 10*time.Second, "When ending COMMAND's processes, wait this long between SIGTERM and SIGKILL")
+	p.pod.addFlags(flags)
 	p.timing.addFlags(flags)
 	p.listen.addFlags(flags)
 }
@@ -78,14 +80,19 @@ func (p *proxyCommand) addFlags(flags *pflag.FlagSet) {
 func (p *proxyCommand) complete(flags *pflag.FlagSet, args []string) error {
 	p.command = args
 	err := cmp.Or(
-		refuseEmpty(flags, "dir", "address", "namespace", "expect"), p.checkMode(flags), p.checkNames(),
+		refuseEmpty(flags, "dir", "address", "namespace", "expect"), p.pod.check(flags, p.dir), p.checkMode(flags), p.checkNames(),
 		p.listen.check(), p.timing.complete(), p.completeLimits(),
 	)
 	if err != nil {
 		return err
 	}
-	cluster, namespace, err := p.connection.cluster(p.timing.maxSilence, p.log)
-	p.cluster, p.namespace = cluster, cmp.Or(p.namespace, namespace)
+	var namespace string
+	if p.pod.on() {
+		p.cluster, namespace, err = p.pod.cluster(p.timing.maxSilence)
+	} else {
+		p.cluster, namespace, err = p.connection.cluster(p.timing.maxSilence, p.log)
+	}
+	p.namespace = cmp.Or(p.namespace, namespace)
 	return err
 }
 

@@ -25,9 +25,6 @@ func (p *proxyCommand) run(ctx context.Context) error {
 		return err
 	}
 	defer server.Close()
-	if own, config := server.Config(server.Address()), kube.Of(p.cluster).Config; config.Host == own.Host || config.BearerToken == own.BearerToken {
-		return errors.New("the kubeconfig points at this proxy itself; give the proxy the cluster's own, with --kubeconfig")
-	}
 
 	p.heal.AuditEvery, p.heal.Logger = p.timing.auditEvery, p.log
 	healer, err := p.cluster.NewHealer(p.heal)
@@ -35,16 +32,31 @@ func (p *proxyCommand) run(ctx context.Context) error {
 		return err
 	}
 	core := (*proxy.Healer)(healer)
+	defer core.Close()
 
 	// The server continues after ctx, for a command that cleans up through it.
 	serving, stopServing := context.WithCancel(context.WithoutCancel(ctx))
 	var wg sync.WaitGroup
-	wg.Go(func() {
-		if err := server.Serve(serving, core, core.Close, p.log); err != nil {
-			cancel(fmt.Errorf("serve on %s: %w", server.Address(), err))
-		}
-	})
 	defer func() { cancel(nil); stopServing(); wg.Wait() }()
+	servers := []*localtls.Server{server}
+	if p.pod.on() {
+		account, err := p.passOnTokens(server, core)
+		if err != nil {
+			return err
+		}
+		wg.Go(func() { account.Run(serving, p.log) })
+		servers = append(servers, p.listenAsService(ctx, server)...)
+	}
+	for _, server := range servers {
+		if server.IsTargetOf(kube.Of(p.cluster).Config) {
+			return p.ownUpstreamError()
+		}
+		wg.Go(func() {
+			if err := server.Serve(serving, core, core.Close, p.log); err != nil {
+				cancel(fmt.Errorf("serve on %s: %w", server.Address(), err))
+			}
+		})
+	}
 
 	kubeconfig, err := server.Publish(p.connection.context(p.namespace))
 	if err != nil {

@@ -44,6 +44,7 @@ func (h *Healer) noteAnswer(r *http.Request, path string, resp *http.Response) {
 	if name = cmp.Or(crd.Name, name); name != "" {
 		var c clientRequest
 		c.selection.Extra.Header = identity(r.Header)
+		h.identify(&c, r)
 		h.shown.defined(userOf(&c), name, crd)
 	}
 }

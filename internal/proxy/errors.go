@@ -22,9 +22,9 @@ func isPermanent(failure *api.Error) bool {
 }
 
 // renewalOverdue reports whether credentials that have been refused since a time should have
-// been replaced by now.
+// been replaced by now. Only a caller can replace its own token.
 func (h *Healer) renewalOverdue(since time.Time) bool {
-	return time.Since(since) >= h.config.MaxSilence
+	return h.passesOnTokens() || time.Since(since) >= h.config.MaxSilence
 }
 
 // isFinal reports whether a failure of a list or of discovery goes to the client.
@@ -59,6 +59,8 @@ func (cw *clientWatch) Failed(f stream.Failure) error {
 		return nil
 	case cw.out.opened && cw.endsOpenWatch(verb, failure):
 		return refusedError{failure}
+	case cw.out.opened && failure.Cause == api.Unauthorized && cw.healer.passesOnTokens():
+		return errTokenRefused
 	case cw.out.opened:
 		return nil
 	case failure.Cause == api.Unauthorized && cw.healer.renewalOverdue(cw.began):

@@ -52,6 +52,8 @@ type Healer struct {
 	counters  stream.CounterTable
 	watchable sync.Map // the resources of which the server has accepted a probe
 
+	isOwnToken func(string) bool // nil unless tokens are passed on
+
 	memoryWarnings rate.Sometimes
 
 	ctx   context.Context //nolint:containedctx // Close ends it.
@@ -99,13 +101,16 @@ func (h *Healer) Close() {
 	h.release()
 }
 
-// ServeHTTP uses the upstream's credentials for whoever asks: put authentication in front of it.
+// ServeHTTP uses the upstream's credentials for whoever asks: put authentication in front of it,
+// or call [Healer.PassOnTokens].
 func (h *Healer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if err := h.checkAllowed(r); err != nil {
 		writeStatus(w, http.StatusForbidden, err)
 		return
 	}
-	h.serve(w, r, parse(r, r.URL.Path))
+	c := parse(r, r.URL.Path)
+	h.identify(&c, r)
+	h.serve(w, r, c)
 }
 
 func (h *Healer) serve(w http.ResponseWriter, r *http.Request, c clientRequest) {

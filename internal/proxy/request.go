@@ -33,6 +33,7 @@ type clientRequest struct {
 	verb      verb
 	selection api.Selection
 	shape     shape
+	caller    string // stands for its token; see [Healer.identify]
 
 	// supported says that the engine can ask for the same thing. All other requests go to the server
 	// unchanged.
@@ -58,7 +59,8 @@ func (c *clientRequest) scope() scope {
 	s := &c.selection
 	user := s.Extra.Header.Clone()
 	user.Del("User-Agent")
-	return scope{s.Resource.GroupVersionResource, s.Namespace, s.Labels, s.Fields, s.Media.Watch, s.Extra.Query.Encode(), url.Values(user).Encode()}
+	user.Del("Authorization") // One caller may have several tokens.
+	return scope{s.Resource.GroupVersionResource, s.Namespace, s.Labels, s.Fields, s.Media.Watch, s.Extra.Query.Encode(), c.caller + url.Values(user).Encode()}
 }
 
 func (c *clientRequest) name() string {

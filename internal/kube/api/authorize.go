@@ -18,7 +18,8 @@ const pollFor = 20 * time.Minute
 
 // authorizer is the part of a [Client] that uses its [Login].
 type authorizer struct {
-	login *Login
+	login    *Login
+	passesOn atomic.Bool // see PassOnAuthorization
 
 	switching sync.Mutex              // held until no new request can get a connection with older data
 	tls       atomic.Pointer[tlsData] // for new connections
@@ -31,6 +32,12 @@ type authorizer struct {
 
 // Login returns what the client takes its credentials from.
 func (c *Client) Login() *Login { return c.login }
+
+// PassOnAuthorization makes the client add no credentials to another client's request: all
+// that come through RoundTrip, and those whose Header has the key Authorization, even with no
+// value. The configuration must have no client certificate and no impersonation, since those
+// apply to all requests.
+func (c *Client) PassOnAuthorization() { c.passesOn.Store(true) }
 
 // transportConfig returns the configuration for new connections. It has no credentials
 // that go into a header, since authorize adds those.
@@ -47,13 +54,17 @@ func (c *Client) transportConfig() *rest.Config {
 // sentWith says which credentials a request had.
 type sentWith struct {
 	loginState
-	issued *issued // nil without a plugin
+	issued   *issued // nil without a plugin
+	passedOn bool    // the request has its caller's, and only the authority is the client's
 }
 
 // authorize gives req the current credentials, and makes sure that its connection will
 // have them too. Its error is an [*Error], or the cause of req's context.
 func (c *Client) authorize(req *http.Request) (sentWith, error) {
 	used := sentWith{loginState: c.login.current()}
+	if _, has := req.Header["Authorization"]; has && c.passesOn.Load() {
+		used.passedOn, used.authorization, used.plugin = true, "", nil
+	}
 	for used.plugin != nil {
 		var err error
 		used.issued, err = used.plugin.get(req.Context(), used.changed)

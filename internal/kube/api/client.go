@@ -257,7 +257,7 @@ func (c *Client) send(req *http.Request, to route) (*http.Response, *pool, sentW
 		}
 		return nil, nil, used, used.mark(err)
 	}
-	if resp.StatusCode == http.StatusUnauthorized {
+	if resp.StatusCode == http.StatusUnauthorized && !used.passedOn {
 		used.refused()
 		p.failed(Unauthorized) // Another backend may accept the credentials.
 	}

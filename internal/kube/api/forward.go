@@ -17,7 +17,11 @@ func (c *Client) RoundTrip(req *http.Request) (*http.Response, error) {
 	upgrade := req.Header.Get("Upgrade") != ""
 	out := req.Clone(req.Context())
 	out.URL, out.Host = c.url(req.URL.Path, req.URL.EscapedPath(), req.URL.RawQuery), ""
-	out.Header.Del("Authorization")
+	if !c.passesOn.Load() {
+		out.Header.Del("Authorization")
+	} else if out.Header["Authorization"] == nil {
+		out.Header["Authorization"] = []string{} // It is anonymous.
+	}
 	if upgrade && out.Method == http.MethodGet && (out.Body == nil || out.Body == http.NoBody) {
 		// A WebSocket's exec is a GET, which net/http would send again if a used
 		// connection broke. It never does so with a body that it cannot rewind.

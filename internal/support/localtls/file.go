@@ -57,12 +57,16 @@ func load(path string) (*Credentials, error) {
 
 // WriteSecret replaces path in one step with a file that only its owner can
 // read, whatever the mode of the file that was there.
-func WriteSecret(path string, data []byte) error {
+func WriteSecret(path string, data []byte) error { return replaceFile(path, data, 0o600) }
+
+func replaceFile(path string, data []byte, mode os.FileMode) error {
 	f, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+".*")
 	if err != nil {
 		return fmt.Errorf("write %s: %w", path, err)
 	}
-	_, err = f.Write(data)
+	if _, err = f.Write(data); err == nil && mode != 0o600 { // CreateTemp gives that one.
+		err = f.Chmod(mode)
+	}
 	if err = errors.Join(err, f.Sync(), f.Close()); err == nil {
 		err = os.Rename(f.Name(), path)
 	}

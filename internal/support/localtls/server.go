@@ -7,11 +7,15 @@ import (
 	"fmt"
 	"io/fs"
 	"net"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
 
 	"github.com/gofrs/flock"
+	"k8s.io/client-go/rest"
+
+	"github.com/steadywatch/steadywatch/internal/support/wswatch"
 )
 
 // The files of a directory.
@@ -28,6 +32,10 @@ const anyPort = "127.0.0.1:0"
 type Server struct {
 	*Credentials
 	Listener net.Listener
+
+	// TokenFile, if set, says that clients bring tokens of their own, which the API server checks.
+	// The proxy's token is then not used, and the kubeconfig names this file.
+	TokenFile string
 
 	dir  string
 	lock *flock.Flock // held until Close, or until the process ends
@@ -103,9 +111,48 @@ func (s *Server) path(name string) string { return filepath.Join(s.dir, name) }
 // Address returns the host and port.
 func (s *Server) Address() string { return s.Listener.Addr().String() }
 
+// Require is [Credentials.Require], unless clients bring their own tokens.
+func (s *Server) Require(next http.Handler) http.Handler {
+	if s.TokenFile == "" {
+		return s.Credentials.Require(next)
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		r = r.Clone(r.Context())
+		wswatch.MoveToken(r.Header)
+		next.ServeHTTP(w, r)
+	})
+}
+
+// Also returns a Server like s on a second address. Serve closes its listener.
+func (s *Server) Also(ctx context.Context, address string) (*Server, error) {
+	listener, err := Listen(ctx, address)
+	if err != nil {
+		return nil, err
+	}
+	return &Server{Credentials: s.Credentials, Listener: listener, TokenFile: s.TokenFile}, nil
+}
+
+// IsTargetOf reports whether config is for s itself, by its token or by an address that
+// the certificate covers.
+func (s *Server) IsTargetOf(config *rest.Config) bool {
+	server, _, err := rest.DefaultServerUrlFor(config)
+	if err != nil {
+		return false
+	}
+	host := server.Hostname()
+	if net.ParseIP(host) == nil && s.certificate.Leaf.VerifyHostname(host) == nil {
+		host, _, _ = net.SplitHostPort(s.Address())
+	}
+	return config.BearerToken == s.token || net.JoinHostPort(host, cmp.Or(server.Port(), "443")) == s.Address()
+}
+
 // Publish returns the clients' kubeconfig, and writes it to the directory if there is one.
 func (s *Server) Publish(c Context) ([]byte, error) {
-	kubeconfig, err := Kubeconfig(s.Config(s.Address()), c)
+	config := s.Config(s.Address())
+	if s.TokenFile != "" {
+		config.BearerToken, config.BearerTokenFile = "", s.TokenFile
+	}
+	kubeconfig, err := Kubeconfig(config, c)
 	if err != nil || s.dir == "" {
 		return kubeconfig, err
 	}

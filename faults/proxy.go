@@ -41,6 +41,10 @@ type Options struct {
 	// Observe, if set, is called as each request begins, and again with End set.
 	// Calls for different requests are concurrent, and each delays its request.
 	Observe func(Request)
+
+	// Rejected, if set, is called with the cause of each failed TLS handshake, and for each
+	// request without the proxy's token. Neither is recorded as a request.
+	Rejected func(error)
 }
 
 // ErrClosed is what a wait returns when the proxy is closed first.

@@ -138,7 +138,7 @@ func (d *drillCommand) finish(report drill.Report, err error) error {
 		return err
 	case report.Failed > 0:
 		return statusError(statusFailure)
-	case report.Passed == 0, len(d.only) > 0 && report.NotTried > 0:
+	case report.Passed == 0, len(d.only) > 0 && report.NotTried > 0, len(report.Untested) > 0:
 		return statusError(statusNotTried)
 	}
 	return nil

@@ -16,13 +16,15 @@ const settleTime = 2 * time.Second
 
 // A baseline is what the client does when nothing is wrong.
 type baseline struct {
-	drilled []Watch
-	copies  map[Watch]int // of every watch, drilled or not: how many are open at once
-	groups  map[string]bool
-	startup time.Duration // until the last of them was stable
+	drilled  []Watch
+	copies   map[Watch]int  // of every watch, drilled or not: how many are open at once
+	seen     map[Watch]bool // also those that did not last
+	untested []Untested
+	groups   map[string]bool
+	startup  time.Duration // until the last of them was stable
 }
 
-// runBaseline runs the client with no fault.
+// runBaseline runs the client with no fault. With [ErrNoWatch], it still says what is untested.
 func runBaseline(ctx context.Context, o Options) (baseline, error) {
 	s, err := newSession(o, Drill{})
 	if err != nil {
@@ -33,11 +35,11 @@ func runBaseline(ctx context.Context, o Options) (baseline, error) {
 		return baseline{}, err
 	}
 
-	base := baseline{copies: map[Watch]int{}}
+	base := baseline{copies: map[Watch]int{}, seen: map[Watch]bool{}}
 	began, lastStable := time.Now(), map[Watch]time.Time{}
 	v, err := s.until(ctx, func(v snapshot) bool {
 		for w, n := range v.stableCopies() {
-			if lastStable[w] = v.now; n > base.copies[w] {
+			if lastStable[w], base.seen[w] = v.now, true; n > base.copies[w] {
 				base.copies[w], base.startup = n, v.now.Sub(began)
 			}
 		}
@@ -49,13 +51,12 @@ func runBaseline(ctx context.Context, o Options) (baseline, error) {
 	}
 	// A watch that served only the start is not expected to come back.
 	maps.DeleteFunc(base.copies, func(w Watch, _ int) bool { return v.now.Sub(lastStable[w]) > stableAfter })
+	base.untested = slices.Concat(s.traffic.untestedClients(), base.untestedWatches(v, o))
 	if lack := base.lacks(o.Resources); v.exited || lack != "" {
-		return baseline{}, fmt.Errorf("%w: %s", ErrNoWatch, v.whyNoWatch(lack, o.Patience))
+		return base, fmt.Errorf("%w: %s", ErrNoWatch, base.whyNoWatch(v, lack, o.Patience))
 	}
 	base.groups = s.traffic.usedGroups()
-	base.drilled = slices.DeleteFunc(base.watches(), func(w Watch) bool {
-		return len(o.Resources) > 0 && !slices.ContainsFunc(o.Resources, w.isOf)
-	})
+	base.drilled = slices.DeleteFunc(base.watches(), func(w Watch) bool { return !o.selects(w) })
 	return base, nil
 }
 
@@ -76,8 +77,10 @@ func (v snapshot) stableCopies() map[Watch]int {
 }
 
 func (b baseline) watches() []Watch {
-	return slices.SortedFunc(maps.Keys(b.copies), func(x, y Watch) int { return cmp.Compare(x.String(), y.String()) })
+	return slices.SortedFunc(maps.Keys(b.copies), byName)
 }
+
+func byName(a, b Watch) int { return cmp.Compare(a.String(), b.String()) }
 
 // lacks says what is still to be seen, or nothing.
 func (b baseline) lacks(resources []string) string {
@@ -93,13 +96,18 @@ func (b baseline) lacks(resources []string) string {
 	return ""
 }
 
-func (v snapshot) whyNoWatch(lack string, patience time.Duration) string {
+func (b baseline) whyNoWatch(v snapshot, lack string, patience time.Duration) string {
 	why := fmt.Sprintf("the command %s in %v", lack, patience)
 	if v.exited {
 		why = fmt.Sprintf("the command exited with status %d before any fault", v.status)
 	}
+	for _, u := range b.untested {
+		if u.Cause != Refused {
+			why += "; " + u.Message
+		}
+	}
 	if len(v.requests) == 0 {
-		return why + "; it asked nothing of the proxy, so check that it reads KUBECONFIG"
+		return why
 	}
 	switch last := v.requests[len(v.requests)-1]; {
 	case last.Status == http.StatusBadGateway:

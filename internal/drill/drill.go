@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"time"
 
 	"k8s.io/client-go/rest"
@@ -44,6 +45,10 @@ type Options struct {
 	Judged func(Result)
 }
 
+func (o Options) selects(w Watch) bool {
+	return len(o.Resources) == 0 || slices.ContainsFunc(o.Resources, w.isOf)
+}
+
 // The bounds of [Options.Patience]. The default is longer than the 45 s that client-go
 // takes to find a dead connection.
 const (
@@ -58,8 +63,9 @@ var ErrNoWatch = errors.New("no watch seen")
 // with an error: it lists the remaining drills as not tried.
 func Run(ctx context.Context, o Options) (Report, error) {
 	began := time.Now()
-	report := Report{Watches: []Watch{}}
 	base, err := runBaseline(ctx, o)
+	report := Report{Watches: []Watch{}, Untested: base.untested}
+	var late []Watch
 	if err == nil {
 		report.Watches = base.drilled
 		if o.Found != nil {
@@ -70,6 +76,7 @@ func Run(ctx context.Context, o Options) (Report, error) {
 		var result Result
 		if err == nil {
 			result, err = runDrill(ctx, o, d, base)
+			late = append(late, result.late...)
 		}
 		if err != nil {
 			result = Result{Fault: d.Name, Outcome: Outcome{Verdict: NotTried, Message: fmt.Sprintf("The drill was not run: %v.", err)}, Watches: []WatchResult{}}
@@ -78,6 +85,7 @@ func Run(ctx context.Context, o Options) (Report, error) {
 		}
 		report.add(result)
 	}
+	report.addUntried(late)
 	report.Seconds = seconds(time.Since(began))
 	return report, err
 }

@@ -24,8 +24,12 @@ func (r Report) Table() []byte {
 		}
 		rows = append(rows, []string{result.Fault, result.Verdict.Words(), recovery, requests, result.Message})
 	}
-	return fmt.Appendf(columns(rows), "\n%d passed, %d failed, %d not tried, in %.0fs, on %s\n",
+	text := fmt.Appendf(columns(rows), "\n%d passed, %d failed, %d not tried, in %.0fs, on %s\n",
 		r.Passed, r.Failed, r.NotTried, r.Seconds, escape.Control(Join(r.Watches)))
+	for _, u := range r.Untested {
+		text = fmt.Appendf(text, "Untested: %s\n", escape.Control(u.Message))
+	}
+	return text
 }
 
 // Words returns the verdict as people read it.
@@ -80,9 +84,10 @@ type (
 	}
 )
 
-// JUnit returns the report as JUnit XML: a test for each drill, skipped if it was not tried.
+// JUnit returns the report as JUnit XML: a test for each drill, skipped if it was not tried, and
+// a skipped one for all that is untested.
 func (r Report) JUnit() ([]byte, error) {
-	suite := junitSuite{Name: "steadywatch drill", Tests: len(r.Results), Failures: r.Failed, Skipped: r.NotTried, Time: r.Seconds}
+	suite := junitSuite{Name: "steadywatch drill", Failures: r.Failed, Skipped: r.NotTried + len(r.Untested), Time: r.Seconds}
 	for _, result := range r.Results {
 		c := junitCase{Name: result.Fault, Class: "steadywatch.drill", Time: result.Took}
 		switch result.Verdict {
@@ -99,6 +104,11 @@ func (r Report) JUnit() ([]byte, error) {
 		}
 		suite.Cases = append(suite.Cases, c)
 	}
+	for _, u := range r.Untested {
+		name := strings.TrimSpace(fmt.Sprint("untested: ", u.Cause, " ", u.Watch))
+		suite.Cases = append(suite.Cases, junitCase{Name: name, Class: "steadywatch.drill", Skipped: &junitNote{Message: u.Message}})
+	}
+	suite.Tests = len(suite.Cases)
 	text, err := xml.MarshalIndent(struct {
 		XMLName xml.Name `xml:"testsuites"`
 		Suite   junitSuite

@@ -17,14 +17,15 @@ const (
 	NotTried Verdict = "not-tried"
 )
 
-// A Report is the results of a run. Its JSON must not change.
+// A Report is the results of a run. Its JSON may only gain fields.
 type Report struct {
-	Watches  []Watch  `json:"watches"`
-	Results  []Result `json:"results"`
-	Passed   int      `json:"passed"`
-	Failed   int      `json:"failed"`
-	NotTried int      `json:"notTried"`
-	Seconds  float64  `json:"totalSeconds"`
+	Watches  []Watch    `json:"watches"`
+	Results  []Result   `json:"results"`
+	Untested []Untested `json:"untested,omitempty"`
+	Passed   int        `json:"passed"`
+	Failed   int        `json:"failed"`
+	NotTried int        `json:"notTried"`
+	Seconds  float64    `json:"totalSeconds"`
 }
 
 // An Outcome is a verdict and its figures.
@@ -42,6 +43,8 @@ type Result struct {
 	Outcome
 	Took    float64       `json:"totalSeconds"`
 	Watches []WatchResult `json:"watches"`
+
+	late []Watch // see [baseline.lateWatches]
 }
 
 // A WatchResult is one watch in one drill.

@@ -20,12 +20,18 @@ func runDrill(ctx context.Context, o Options, d Drill, base baseline) (Result, e
 		return Result{}, err
 	}
 	checks, err := s.run(ctx, d, base)
+	var late []Watch
+	if err == nil {
+		late = base.lateWatches(s.takeSnapshot(), o)
+	}
 	s.close(ctx)
 	if err == nil {
 		// Ctrl-C reaches the client too, whose exit is then not a failure.
 		err = context.Cause(ctx)
 	}
-	return newResult(d, checks, time.Since(began)), err
+	result := newResult(d, checks, time.Since(began))
+	result.late = late
+	return result, err
 }
 
 func (s *session) run(ctx context.Context, d Drill, base baseline) ([]*watchCheck, error) {

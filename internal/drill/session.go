@@ -35,6 +35,7 @@ func newSession(o Options, d Drill) (*session, error) {
 	s := &session{Options: o, name: d.Name, traffic: &traffic{requests: map[int]request{}, groups: map[string]bool{}}}
 	// The proxy reports each start and end, so it needs to keep only what is open.
 	o.Proxy.HTTP1, o.Proxy.Observe, o.Proxy.History = d.http1, s.traffic.note, 1
+	o.Proxy.Rejected = s.traffic.noteRejection
 	var err error
 	s.proxy, err = faults.Start(o.Upstream, o.Proxy)
 	return s, err

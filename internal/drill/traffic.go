@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -28,11 +29,24 @@ type traffic struct {
 	mu       sync.Mutex
 	requests map[int]request
 	groups   map[string]bool // those in which the client has used a resource
+
+	asked      bool    // some request has come
+	rejections []error // the first of each kind
+}
+
+func (t *traffic) noteRejection(err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	kind, _, _ := strings.Cut(err.Error(), " (")
+	if !slices.ContainsFunc(t.rejections, func(known error) bool { return strings.HasPrefix(known.Error(), kind) }) {
+		t.rejections = append(t.rejections, err)
+	}
 }
 
 func (t *traffic) note(r faults.Request) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.asked = true
 	if r.Resource.Resource != "" {
 		t.groups[r.Resource.Group] = true
 	}

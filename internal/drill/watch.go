@@ -53,10 +53,14 @@ func isListOrWatch(r faults.Request) bool {
 // asksForState reports whether r is a list of either kind. One that stops at its
 // first object only asks how far the server has come, and so does the engine's own version read.
 func asksForState(r faults.Request) bool {
-	if r.Verb == faults.VerbList && strings.Contains(r.Query.Get("fieldSelector"), "metadata.name=steadywatch-probe") {
+	if r.Verb == faults.VerbList && isProbe(r) {
 		return false
 	}
 	return r.IsStreamingList() || r.Verb == faults.VerbList && (r.Query.Get("limit") != "1" || r.IsContinuePage())
+}
+
+func isProbe(r faults.Request) bool {
+	return strings.Contains(r.Query.Get("fieldSelector"), "metadata.name=steadywatch-probe")
 }
 
 // broughtState reports whether r is a list that the client got.

@@ -23,13 +23,15 @@ type HealOptions struct {
 	// gets a 410, which an informer handles well.
 	MaxMemory int64
 
-	// Expect names resources, as kubectl spells them, that the program must keep
-	// watching once it has begun. An abandoned watch of one fails /livez.
+	// Expect names resources, as kubectl spells them, that the program must watch
+	// while they are served. /livez fails if a watch of one is not opened within
+	// AbandonAfter, is abandoned, or is not healed. Nothing is expected of a standby
+	// whose leader election uses [Healer.Config].
 	Expect []string
 
-	// AbandonAfter is how long a watch may stay closed, while its resource is
-	// served, before it is logged and counted as abandoned. The default is 90 s,
-	// and the least is 1 s.
+	// AbandonAfter is how long a watch may stay closed, or an expected one take to
+	// open, while its resource is served. Then it is logged and counted as abandoned.
+	// The default is 90 s, and the least is 1 s.
 	AbandonAfter time.Duration
 
 	// MaxSilence, AuditEvery and Logger are as in [Options]. Only what is
@@ -100,11 +102,15 @@ func (h *Healer) Config() *rest.Config {
 
 // Status returns the program's open watches, the lists that are being retried,
 // and the expected watches that it has abandoned. Each is Live until it fails.
+// An entry that is [Unprotected] always has an Err, and is Live unless it is an
+// expected watch.
 func (h *Healer) Status() []Status {
 	var all []Status
-	for _, s := range h.core().Abandoned() {
-		status := statusOf(s)
-		status.State = Abandoned
+	for _, p := range h.core().Problems() {
+		status := statusOf(p.Status)
+		if status.State = Unprotected; p.Abandoned {
+			status.State = Abandoned
+		}
 		all = append(all, status)
 	}
 	for _, s := range h.core().Status() {
@@ -123,15 +129,22 @@ func (h *Healer) Stats() []Stats {
 	return all
 }
 
+// Unprotected counts, by cause, the watches that were passed on unhealed and the
+// clients that did not get through. The causes are a short, fixed list of words,
+// such as "encoding" and "no-request".
+func (h *Healer) Unprotected() map[string]uint64 { return h.core().Unprotected() }
+
 // Handler serves the routes of [Watcher.Handler]. /livez fails while an expected
-// watch is abandoned or the credential plugin hangs, and after Close.
+// watch is abandoned or not healed, while the credential plugin hangs, and after Close.
 func (h *Healer) Handler() http.Handler {
 	problems := func() (all []string) {
 		if h.core().Closed() {
 			return []string{"the healer is closed"}
 		}
-		for _, s := range h.core().Abandoned() {
-			all = append(all, s.Err.Error())
+		for _, p := range h.core().Problems() {
+			if p.FailsLivez {
+				all = append(all, p.Err.Error())
+			}
 		}
 		return append(all, h.core().Cluster().Problems()...)
 	}

@@ -16,12 +16,13 @@ type State string
 
 // The states of a stream.
 const (
-	Resolving  State = "resolving"   // finding the resource on the server
-	Listing    State = "listing"     // reading all objects
-	Watching   State = "watching"    // reading changes
-	BackingOff State = "backing-off" // waiting to try again
-	Abandoned  State = "abandoned"   // a Healer's client has not opened an expected watch again
-	Stopped    State = "stopped"     // Run has not begun, or has returned
+	Resolving   State = "resolving"   // finding the resource on the server
+	Listing     State = "listing"     // reading all objects
+	Watching    State = "watching"    // reading changes
+	BackingOff  State = "backing-off" // waiting to try again
+	Abandoned   State = "abandoned"   // a Healer's client has not opened an expected watch, or not again
+	Unprotected State = "unprotected" // a Healer passes a watch on unhealed, or its client does not get through
+	Stopped     State = "stopped"     // Run has not begun, or has returned
 )
 
 // Status is a snapshot of one stream: one resource in one namespace scope.

@@ -17,7 +17,8 @@ import (
 
 // Source is what is measured, such as a [steadywatch.Watcher] or a
 // [steadywatch.Healer]. Its methods are called once for each scrape, from any
-// goroutine. So is [steadywatch.Watcher.BusyTime], if the source has that method.
+// goroutine. So are [steadywatch.Watcher.BusyTime] and [steadywatch.Healer.Unprotected],
+// if the source has them.
 type Source interface {
 	Status() []steadywatch.Status
 	Stats() []steadywatch.Stats
@@ -30,13 +31,17 @@ func NewCollector(name string, source Source) prometheus.Collector {
 	watcher := prometheus.Labels{"watcher": name}
 	busy := prometheus.NewDesc("steadywatch_busy_seconds_total",
 		"Time spent in the handler, in Flush and in commits to the store, the calls in progress included.", []string{"in"}, watcher)
-	return &collector{source: source, watcher: watcher, busy: busy, descs: map[string]*prometheus.Desc{}, increases: map[string]increase{}}
+	return &collector{
+		source: source, watcher: watcher, busy: busy, unprotected: newUnprotected(watcher),
+		descs: map[string]*prometheus.Desc{}, increases: map[string]increase{},
+	}
 }
 
 type collector struct {
-	source  Source
-	watcher prometheus.Labels
-	busy    *prometheus.Desc
+	source      Source
+	watcher     prometheus.Labels
+	busy        *prometheus.Desc
+	unprotected unprotected
 
 	mu        sync.Mutex                  // held for a whole scrape, so that none sees older counts than the last
 	descs     map[string]*prometheus.Desc // by metric
@@ -48,6 +53,8 @@ func (c *collector) Describe(out chan<- *prometheus.Desc) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	out <- c.busy
+	out <- c.unprotected.now
+	out <- c.unprotected.total
 	// Even a resource with no counts has every metric.
 	prometheus.CollectorFunc(func(out chan<- prometheus.Metric) { series{c, out, ""}.collect(new(resource)) }).Describe(out)
 }
@@ -55,7 +62,11 @@ func (c *collector) Describe(out chan<- *prometheus.Desc) {
 func (c *collector) Collect(out chan<- prometheus.Metric) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	resources := summarize(c.source.Status(), c.source.Stats())
+	streams := c.source.Status()
+	if source, ok := c.source.(interface{ Unprotected() map[string]uint64 }); ok {
+		streams = c.unprotected.collect(out, streams, source.Unprotected())
+	}
+	resources := summarize(streams, c.source.Stats())
 	c.measureSilence(resources)
 	for name, r := range resources {
 		series{c, out, name}.collect(r)

@@ -52,7 +52,7 @@ func (p *proxyCommand) run(ctx context.Context) error {
 			return p.ownUpstreamError()
 		}
 		wg.Go(func() {
-			if err := server.Serve(serving, core, core.Close, p.log); err != nil {
+			if err := server.Serve(serving, core, p.log); err != nil {
 				cancel(fmt.Errorf("serve on %s: %w", server.Address(), err))
 			}
 		})

@@ -2,10 +2,8 @@ package proxy
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -13,30 +11,34 @@ import (
 
 	"github.com/steadywatch/steadywatch/internal/engine/stream"
 	"github.com/steadywatch/steadywatch/internal/kube/api"
-	"github.com/steadywatch/steadywatch/internal/kube/discovery"
-	"github.com/steadywatch/steadywatch/internal/support/backoff"
 )
 
-const (
-	// checksPerPeriod is how often the server is asked about a missing watch's resource,
-	// within AbandonAfter, if the budget allows.
-	checksPerPeriod = 6
+// maxTrackedWatches bounds the memory for a client that never repeats a watch.
+const maxTrackedWatches = 10_000
 
-	// maxTrackedWatches bounds the memory for a client that never repeats a watch.
-	maxTrackedWatches = 10_000
-)
-
-// abandonDetector notices a watch that has ended and was not opened again. No proxy can reopen
+// abandonDetector notices a watch that the client should have open, and has not. No proxy can open
 // it, but it can report it.
+//
+// This file keeps the time of each watch. abandoned_check.go asks the server whether a closed one
+// would work, expected.go adds those that were never opened, standby.go stops the time of a
+// standby, and restart.go decides whether to ask for a restart.
 type abandonDetector struct {
-	healer       *Healer
-	abandonments chan struct{}
-
-	notBefore map[watchKey]time.Time // the next check of a resource in a namespace, as the server has asked
+	healer   *Healer
+	after    time.Duration // Config.AbandonAfter
+	restarts chan struct{}
 
 	mu       sync.Mutex
 	watches  map[watchKey]*trackedWatch
-	expected map[schema.GroupResource]bool
+	expected map[schema.GroupResource]*expectation
+	first    firstRequest
+	election election
+}
+
+func newAbandonDetector(h *Healer) *abandonDetector {
+	return &abandonDetector{
+		healer: h, after: h.config.AbandonAfter, restarts: make(chan struct{}, 1),
+		watches: map[watchKey]*trackedWatch{}, expected: map[schema.GroupResource]*expectation{},
+	}
 }
 
 // watchKey is equal for a watch and its reopening.
@@ -44,66 +46,88 @@ type watchKey struct {
 	resource                  schema.GroupResource
 	namespace, labels, fields string
 	metadataOnly              bool
-}
-
-type trackedWatch struct {
-	clientRequest clientRequest
-	open, lists   int // requests under way
-	ended         time.Time
-	since         time.Time // from when the time until AbandonAfter counts
-	checked       time.Time // when the server was last asked about it
-	unserved      bool      // its answer was that the watch would not work
-	listed        bool      // a list has restarted that time once
-	abandoned     bool
+	first                     bool // it stands for any watch of an expected resource, until one is opened
 }
 
 func keyOf(c *clientRequest) watchKey {
 	s := &c.selection
-	return watchKey{resourceOf(c), s.Namespace, s.Labels, s.Fields, c.shape == metadata}
+	return watchKey{resource: resourceOf(c), namespace: s.Namespace, labels: s.Labels, fields: s.Fields, metadataOnly: c.shape == metadata}
 }
 
-func newAbandonDetector(h *Healer) *abandonDetector {
-	return &abandonDetector{
-		healer: h, abandonments: make(chan struct{}, 1), notBefore: map[watchKey]time.Time{},
-		watches: map[watchKey]*trackedWatch{}, expected: map[schema.GroupResource]bool{},
-	}
+func (k watchKey) name() string { return stream.Name(k.resource.String(), k.namespace) }
+
+type trackedWatch struct {
+	key         watchKey
+	selection   api.Selection
+	open, lists int           // requests under way
+	lasted      time.Duration // the time for which it has been open, in all
+	ended       time.Time
+	since       time.Time // from when the time until AbandonAfter counts
+	listed      bool      // a list has moved since once
+	checked     time.Time // when the server was last asked about it
+	unserved    bool      // its answer was that the watch would not work
+	abandoned   time.Time // zero unless it is
+}
+
+// reset begins the watch's time again.
+func (w *trackedWatch) reset() {
+	now := time.Now()
+	*w = trackedWatch{key: w.key, selection: w.selection, open: w.open, lists: w.lists, lasted: w.lasted, ended: now, since: now}
 }
 
 // watching notes an attempt to watch, until ended is called. One that is refused
 // counts too: the client is still trying.
 func (d *abandonDetector) watching(c clientRequest) (ended func()) {
-	key := keyOf(&c)
+	key, began := keyOf(&c), time.Now()
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	w := d.watches[key]
 	if w == nil {
-		// A watch that was never seen before may take the place of one that has
-		// just ended, with other selectors.
-		maps.DeleteFunc(d.watches, func(old watchKey, w *trackedWatch) bool {
-			return w.open == 0 && old.resource == key.resource && (old.namespace == key.namespace || key.namespace == "")
-		})
-		if w = new(trackedWatch); len(d.watches) < maxTrackedWatches {
-			d.watches[key] = w
-		}
+		w = d.track(key)
 	}
-	if w.abandoned {
-		d.healer.config.Logger.Info("abandoned watch is open again", "stream", c.name())
-	}
-	*w = trackedWatch{clientRequest: c, open: w.open + 1, lists: w.lists}
+	d.logReopened(w)
+	w.reset()
+	w.selection = c.selection
+	w.open++
 	return func() {
 		d.mu.Lock()
 		defer d.mu.Unlock()
+		w.reset()
 		w.open--
-		w.ended, w.since = time.Now(), time.Now()
+		w.lasted += time.Since(began)
+		d.noteLasted(w)
 	}
 }
 
-// listing notes a list, which a client waits for before it watches again. Only the first
+// track adds a watch that was never seen before. It takes the place of those that have ended
+// with other selectors. It needs the mutex.
+func (d *abandonDetector) track(key watchKey) *trackedWatch {
+	maps.DeleteFunc(d.watches, func(old watchKey, w *trackedWatch) bool {
+		replaced := w.open == 0 && old.resource == key.resource && (old.first || old.namespace == key.namespace || key.namespace == "")
+		if replaced {
+			d.logReopened(w)
+		}
+		return replaced
+	})
+	w := &trackedWatch{key: key}
+	if len(d.watches) < maxTrackedWatches || d.expected[key.resource] != nil && !d.tracks(key.resource) {
+		d.watches[key] = w
+	}
+	return w
+}
+
+func (d *abandonDetector) logReopened(w *trackedWatch) {
+	if !w.abandoned.IsZero() {
+		d.healer.config.Logger.Info("abandoned watch is open again", "stream", w.key.name())
+	}
+}
+
+// listing notes a list, which a client waits for before it watches. Only the first
 // successful list gives it more time, since it may be polling.
 func (d *abandonDetector) listing(c clientRequest) (ended func(succeeded bool)) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	w := cmp.Or(d.watches[keyOf(&c)], new(trackedWatch))
+	w := cmp.Or(d.watches[keyOf(&c)], d.watches[watchKey{resource: resourceOf(&c), first: true}], new(trackedWatch))
 	w.lists++
 	return func(succeeded bool) {
 		d.mu.Lock()
@@ -114,163 +138,72 @@ func (d *abandonDetector) listing(c clientRequest) (ended func(succeeded bool)) 
 	}
 }
 
-func (d *abandonDetector) run(ctx context.Context) {
-	after := d.healer.config.AbandonAfter
-	var wg sync.WaitGroup
-	defer wg.Wait()
-	for _, q := range d.healer.config.Expect {
-		wg.Go(func() { d.resolve(ctx, q) })
-	}
-	for wait := after / checksPerPeriod; backoff.Sleep(ctx, wait) == nil; {
-		d.healer.snapshots.expire(time.Now())
-
-		wait = after / checksPerPeriod
-		maps.DeleteFunc(d.notBefore, func(_ watchKey, t time.Time) bool { return !time.Now().Before(t) })
-		served := map[watchKey]bool{}
-		began := time.Now()
-		for _, w := range d.missing() {
-			key := keyOf(&w.clientRequest)
-			place := watchKey{resource: key.resource, namespace: key.namespace}
-			if _, asked := served[place]; !asked {
-				if time.Since(began) > after/checksPerPeriod {
-					wait = 0 // The budget is short, and a more urgent watch may have ended meanwhile.
-					break
-				}
-				served[place] = d.served(ctx, place, w.clientRequest.selection)
-			}
-			if left := d.checkAbandoned(key, served[place]); left > 0 {
-				wait = min(wait, max(left, after/(4*checksPerPeriod)))
-			}
-		}
-	}
-}
-
-// missing returns copies of the watches that have been closed for a moment, in the order in
-// which to check them: first the expected ones that could work, oldest first, and then the
-// others in turn.
-func (d *abandonDetector) missing() (missing []trackedWatch) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	var others []trackedWatch
-	for key, w := range d.watches {
-		switch {
-		case w.open+w.lists > 0 || w.abandoned || time.Since(w.ended) < d.healer.config.AbandonAfter/checksPerPeriod:
-		case d.expected[key.resource] && !w.unserved:
-			missing = append(missing, *w)
-		default:
-			others = append(others, *w)
-		}
-	}
-	slices.SortFunc(missing, func(a, b trackedWatch) int { return cmp.Or(a.ended.Compare(b.ended), b.checked.Compare(a.checked)) })
-	slices.SortFunc(others, func(a, b trackedWatch) int { return a.checked.Compare(b.checked) })
-	return append(missing, others...)
-}
-
-// served reports whether the client's watch would work, if it made it now.
-func (d *abandonDetector) served(ctx context.Context, place watchKey, s api.Selection) bool {
-	const queue = "abandoned watches"
-	client := d.healer.client
-	if time.Now().Before(d.notBefore[place]) || client.Budget().Wait(ctx, queue) != nil {
-		return false
-	}
-	limited, cancel := context.WithTimeout(ctx, d.healer.config.MaxSilence/3)
-	defer cancel()
-	s.Media = api.Metadata
-	resp, err := client.Do(limited, s.Probe().Watch("", time.Second))
-	if err != nil {
-		d.notBefore[place] = time.Now().Add(api.RetryAfter(err))
-		return false
-	}
-	resp.Close()
-	return s.Namespace == "" || client.Budget().Wait(ctx, queue) == nil && !d.healer.discovery.NamespaceMissing(ctx, s.Namespace)
-}
-
-// checkAbandoned returns how long a watch has left to come back.
-func (d *abandonDetector) checkAbandoned(key watchKey, served bool) time.Duration {
+// checked takes the server's answer about a closed watch, and returns how long the client has
+// left to open it.
+func (d *abandonDetector) checked(key watchKey, served bool) (left time.Duration) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	w := d.watches[key]
 	if w == nil || w.open+w.lists > 0 {
 		return 0
 	}
-	after, expected := d.healer.config.AbandonAfter, d.expected[key.resource]
-	// The resource may be served only since this moment.
-	if w.unserved || w.checked.IsZero() && time.Since(w.since) > after/2 {
-		w.since = time.Now()
+	if w.unserved || w.checked.IsZero() && time.Since(w.since) > d.after/2 {
+		w.since = time.Now() // The resource may be served only since this moment.
 	}
-	if w.checked, w.unserved = time.Now(), !served; !served {
-		if !expected && time.Since(w.ended) > time.Hour {
-			delete(d.watches, key)
-		}
-		return 0
-	}
-	if left := after - time.Since(w.since); left > 0 {
+	w.checked, w.unserved = time.Now(), !served
+	left = d.after - time.Since(w.since)
+	switch {
+	case served && left > 0:
 		return left
-	}
-
-	w.abandoned = true
-	d.healer.counters.Of(key.resource).Add(func(c *stream.Counts) { c.Abandoned++ })
-	d.healer.config.Logger.Warn("watch was abandoned by the client", "stream", w.clientRequest.name(), "after", time.Since(w.ended).Round(time.Second), "expected", expected)
-	if expected {
-		select {
-		case d.abandonments <- struct{}{}:
-		default:
-		}
-	} else {
+	case served:
+		d.abandon(w)
+	case d.expected[key.resource] == nil && time.Since(w.ended) > time.Hour:
 		delete(d.watches, key)
 	}
 	return 0
 }
 
-// resolve waits for an expected resource.
-func (d *abandonDetector) resolve(ctx context.Context, q discovery.Query) {
-	finder := d.healer.discovery.Finder(q, discovery.Type{}, api.Selection{}, func() []string { return nil })
-	for warned := false; ctx.Err() == nil; {
-		r, err := finder.Find(ctx)
-		if err == nil {
-			d.mu.Lock()
-			defer d.mu.Unlock()
-			d.expected[r.GroupResource()] = true
-			return
-		}
-		if ctx.Err() == nil && api.CauseOf(err) != api.Unreachable && !warned {
-			warned = true
-			d.healer.config.Logger.Warn("expected resource is not found yet", "resource", q.String(), "error", err)
-		}
-		_ = backoff.Sleep(ctx, 100*time.Millisecond) // The loop ends with ctx.
+// abandon needs the mutex.
+func (d *abandonDetector) abandon(w *trackedWatch) {
+	log, after := d.healer.config.Logger, time.Since(w.ended).Round(time.Second)
+	expected := d.expected[w.key.resource] != nil
+	d.healer.counters.Of(w.key.resource).Add(func(c *stream.Counts) { c.Abandoned++ })
+	if w.key.first {
+		log.Warn("expected resource is not watched", "stream", w.key.name(), "error", d.explain(w))
+	} else {
+		log.Warn("watch was abandoned by the client", "stream", w.key.name(), "after", after, "expected", expected)
 	}
+	if !expected {
+		delete(d.watches, w.key)
+		return
+	}
+	w.abandoned = time.Now()
+	d.askForRestart(w)
 }
 
-// Abandoned returns the expected watches that are abandoned, by name. Err says so.
-func (h *Healer) Abandoned() []stream.Status {
-	d := h.detector
+// explain says what is wrong with an abandoned watch, and the likely causes if any are known.
+func (d *abandonDetector) explain(w *trackedWatch) error {
+	err := fmt.Errorf("the client's watch of %s ended %v ago, and it has not opened another", w.key.name(), time.Since(w.ended).Round(time.Second))
+	if w.key.first {
+		err = fmt.Errorf("the client has opened no watch of %s, which has been served for %v", w.key.name(), time.Since(w.since).Round(time.Second))
+	}
+	for _, cause := range d.healer.unprotected.clientProblems() {
+		err = fmt.Errorf("%w; %w", err, cause.Err)
+	}
+	return err
+}
+
+// abandoned returns the expected watches that are abandoned.
+func (d *abandonDetector) abandoned() (all []Problem) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	var all []stream.Status
 	for key, w := range d.watches {
-		if w.abandoned {
-			all = append(all, stream.Status{
-				Name: w.clientRequest.name(), Resource: w.clientRequest.selection.Resource, Namespace: key.namespace, Since: w.ended,
-				Err: fmt.Errorf("the client's watch of %s ended %v ago, and it has not opened another", w.clientRequest.name(), time.Since(w.ended).Round(time.Second)),
+		if !w.abandoned.IsZero() {
+			all = append(all, Problem{
+				Status:    stream.Status{Name: key.name(), Resource: w.selection.Resource, Namespace: key.namespace, Since: w.ended, Err: d.explain(w)},
+				Abandoned: true, FailsLivez: d.restartMayHelp(w) || !d.first.came,
 			})
 		}
 	}
-	slices.SortFunc(all, byName)
 	return all
-}
-
-// Abandonments is signalled when an expected watch is abandoned.
-func (h *Healer) Abandonments() <-chan struct{} { return h.detector.abandonments }
-
-// ForgetClient forgets all watches, for a client that has been started again: nothing is
-// expected of it before its first watch.
-func (h *Healer) ForgetClient() {
-	d := h.detector
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	clear(d.watches)
-	select {
-	case <-d.abandonments:
-	default:
-	}
 }

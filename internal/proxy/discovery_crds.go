@@ -32,6 +32,7 @@ func (h *Healer) noteObject(c *clientRequest, o *wire.Object, deleted bool) {
 // noteAnswer is called with the answer to each request that is passed on, before the client gets it.
 // It reads the answers that hold one CRD, and leaves them as they were.
 func (h *Healer) noteAnswer(r *http.Request, path string, resp *http.Response) {
+	h.detector.observeLock(r, resp)
 	rest, ok := strings.CutPrefix(path, crdsPath)
 	name, _, _ := strings.Cut(strings.TrimPrefix(rest, "/"), "/")
 	if !ok || name == "" && r.Method != http.MethodPost || resp.StatusCode/100 != 2 || r.URL.Query().Has("dryRun") {

@@ -54,6 +54,7 @@ type Healer struct {
 
 	isOwnToken func(string) bool // nil unless tokens are passed on
 
+	unprotected    *unprotected
 	memoryWarnings rate.Sometimes
 
 	ctx   context.Context //nolint:containedctx // Close ends it.
@@ -85,7 +86,7 @@ func New(config Config) (*Healer, error) {
 	}
 	h.ctx, h.close = context.WithCancelCause(context.Background())
 	h.forwarder = newForwarder(notingTransport{h, h.client}, config.Logger)
-	h.detector = newAbandonDetector(h)
+	h.detector, h.unprotected = newAbandonDetector(h), newUnprotected(&config)
 	h.tasks.Go(func() { h.detector.run(h.ctx) })
 	return h, nil
 }
@@ -104,6 +105,7 @@ func (h *Healer) Close() {
 // ServeHTTP uses the upstream's credentials for whoever asks: put authentication in front of it,
 // or call [Healer.PassOnTokens].
 func (h *Healer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	h.detector.requested(r)
 	if err := h.checkAllowed(r); err != nil {
 		writeStatus(w, http.StatusForbidden, err)
 		return
@@ -115,7 +117,7 @@ func (h *Healer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 func (h *Healer) serve(w http.ResponseWriter, r *http.Request, c clientRequest) {
 	if c.verb == other {
-		h.forwarder.ServeHTTP(w, r)
+		h.passOn(w, r)
 		return
 	}
 	if !h.begin() {
@@ -138,7 +140,7 @@ func (h *Healer) serve(w http.ResponseWriter, r *http.Request, c clientRequest) 
 	}
 	defer h.detector.watching(c)()
 	if !c.supported || !h.serveWatch(w, r, c) {
-		h.forwarder.ServeHTTP(w, r)
+		h.forwardWatch(w, r, &c, whyUnhealed(r, &c))
 	}
 }
 

@@ -26,15 +26,9 @@ func (t *transport) WrappedRoundTripper() http.RoundTripper { return t.next }
 func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	path, ours := t.healer.client.Relative(r.URL)
 	c := parse(r, path)
-	if !ours || !t.healer.client.MayHaveSent(r.Header.Get("Authorization")) {
-		return t.next.RoundTrip(r)
-	}
-	if c.verb == other {
-		resp, err := t.forward(r, path)
-		if err == nil {
-			t.healer.noteAnswer(r, path, resp)
-		}
-		return resp, err
+	t.healer.detector.requested(r)
+	if foreign := !ours || !t.healer.client.MayHaveSent(r.Header.Get("Authorization")); foreign || c.verb == other {
+		return t.passOn(r, path, foreign)
 	}
 
 	ctx, cancel := context.WithCancel(r.Context())

@@ -2,31 +2,72 @@ package proxy
 
 import (
 	"bufio"
+	"errors"
+	"io"
+	"maps"
 	"net"
 	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/steadywatch/steadywatch/internal/engine/stream"
 )
 
-// unhealedCause says why a watch goes to the server as it is. It is the value of a metric's label.
-type unhealedCause string
-
+// The causes for which a watch goes to the server as it is.
 const (
-	unsupportedQuery    unhealedCause = "query"
-	unsupportedEncoding unhealedCause = "encoding"
-	unsupportedUpgrade  unhealedCause = "upgrade"
-	unorderedVersion    unhealedCause = "version"
-	listRefused         unhealedCause = "list-refused"
-	otherCredentials    unhealedCause = "credentials"
+	unsupportedQuery    unprotectedCause = "query"
+	unsupportedEncoding unprotectedCause = "encoding"
+	unsupportedTable    unprotectedCause = "table"
+	unorderedVersion    unprotectedCause = "version"
+	listRefused         unprotectedCause = "list-refused"
+	otherCredentials    unprotectedCause = "credentials"
 )
 
-// reportUnhealed notes a watch that the server has accepted and that is not healed, until ended
-// is called.
-func (h *Healer) reportUnhealed(c *clientRequest, cause unhealedCause) (ended func()) {
-	h.config.Logger.Debug("watch is not healed", "stream", c.name(), "cause", cause)
-	return func() {}
+var unhealedReasons = map[unprotectedCause]string{
+	unsupportedQuery:    "it has parameters that cannot be healed, such as sendInitialEvents=false or continue",
+	unsupportedEncoding: "it accepts neither JSON nor protobuf as its first choice",
+	unsupportedTable:    "it is a streaming list of Tables, or has includeObject=None",
+	unorderedVersion:    "its resourceVersion is not a number, and did not come through the proxy",
+	listRefused:         "the server refuses the list that healing needs; grant the verb list",
+	otherCredentials:    "it has other credentials, or another server, than the Healer; give it a Healer of its own",
+}
+
+// whyUnhealed returns the cause for a watch that serveWatch has not served.
+func whyUnhealed(r *http.Request, c *clientRequest) unprotectedCause {
+	_, _, understood := negotiate(r.Header.Get("Accept"), watch)
+	switch {
+	case c.supported && c.version != "":
+		return unorderedVersion
+	case c.supported:
+		return listRefused
+	case !understood:
+		return unsupportedEncoding
+	case r.URL.Query().Get("includeObject") == "None", c.shape == tables && c.initialEvents:
+		return unsupportedTable
+	}
+	return unsupportedQuery
+}
+
+// asWatch reads a request as leniently as the server does, and reports whether it is a watch.
+func asWatch(r *http.Request, path string) (c clientRequest, ok bool) {
+	c.parsePath(path, isSet(r.URL.Query(), "watch"))
+	return c, r.Method == http.MethodGet && c.verb == watch
+}
+
+// passOn forwards a request that parse has not understood.
+func (h *Healer) passOn(w http.ResponseWriter, r *http.Request) {
+	c, ok := asWatch(r, r.URL.Path)
+	if !ok {
+		h.forwarder.ServeHTTP(w, r)
+		return
+	}
+	defer h.detector.watching(c)()
+	h.forwardWatch(w, r, &c, whyUnhealed(r, &c))
 }
 
 // forwardWatch passes a watch on as it is, and reports it if the server accepts it.
-func (h *Healer) forwardWatch(w http.ResponseWriter, r *http.Request, c *clientRequest, cause unhealedCause) {
+func (h *Healer) forwardWatch(w http.ResponseWriter, r *http.Request, c *clientRequest, cause unprotectedCause) {
 	ended := func() {}
 	defer func() { ended() }()
 	h.forwarder.ServeHTTP(acceptWriter{w, func() { ended = h.reportUnhealed(c, cause) }}, r)
@@ -51,3 +92,99 @@ func (w acceptWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 }
 
 func (w acceptWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
+// passOn is [Healer.passOn] for a client in this process. foreign says that the request has other
+// credentials than the Healer's.
+func (t *transport) passOn(r *http.Request, path string, foreign bool) (resp *http.Response, err error) {
+	h := t.healer
+	if foreign {
+		resp, err = t.next.RoundTrip(r)
+	} else {
+		resp, err = t.forward(r, path)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if foreign {
+		h.detector.observeLock(r, resp)
+	} else {
+		h.noteAnswer(r, path, resp)
+	}
+	c, ok := asWatch(r, path)
+	if !ok {
+		return resp, nil
+	}
+	closed := h.detector.watching(c)
+	if resp.StatusCode != http.StatusOK && resp.StatusCode != http.StatusSwitchingProtocols {
+		closed()
+		return resp, nil
+	}
+	cause := otherCredentials
+	if !foreign {
+		cause = whyUnhealed(r, &c)
+	}
+	ended := h.reportUnhealed(&c, cause)
+	if resp.StatusCode == http.StatusSwitchingProtocols {
+		ended() // The client takes the connection, so its end does not show.
+		return resp, nil
+	}
+	resp.Body = closeBody{resp.Body, sync.OnceFunc(func() { ended(); closed() })}
+	return resp, nil
+}
+
+// closeBody calls closed when it ends or is closed.
+type closeBody struct {
+	io.ReadCloser
+	closed func()
+}
+
+func (b closeBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	if err != nil {
+		b.closed()
+	}
+	return n, err
+}
+
+func (b closeBody) Close() error {
+	b.closed()
+	return b.ReadCloser.Close()
+}
+
+type unhealedWatch struct {
+	key    watchKey
+	status stream.Status
+}
+
+// reportUnhealed notes a watch that the server has accepted and that is not healed, until ended
+// is called.
+func (h *Healer) reportUnhealed(c *clientRequest, cause unprotectedCause) (ended func()) {
+	u, s := h.unprotected, &c.selection
+	err := errors.New("the watch of " + c.name() + " is not healed: " + unhealedReasons[cause])
+	w := &unhealedWatch{keyOf(c), stream.Status{Name: c.name(), Resource: s.Resource, Namespace: s.Namespace, Since: time.Now(), Err: err}}
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.counts[string(cause)]++
+	u.watches[w] = struct{}{}
+	if u.log.Fail(string(cause)+" "+w.key.resource.String(), err) {
+		u.logger.Warn("watch is passed on unhealed", "stream", c.name(), "cause", cause, "error", unhealedReasons[cause])
+	}
+	return func() {
+		u.mu.Lock()
+		defer u.mu.Unlock()
+		delete(u.watches, w)
+	}
+}
+
+// unhealedWatches returns the open ones. Only one that is expected fails a probe.
+func (h *Healer) unhealedWatches() (all []Problem) {
+	h.unprotected.mu.Lock()
+	open := slices.Collect(maps.Keys(h.unprotected.watches))
+	h.unprotected.mu.Unlock()
+	for _, w := range open {
+		p := Problem{Status: w.status, FailsLivez: h.detector.requires(w.key)}
+		p.Live = !p.FailsLivez
+		all = append(all, p)
+	}
+	return all
+}

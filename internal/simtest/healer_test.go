@@ -390,9 +390,6 @@ func TestARefusalReachesAHealedClientAndAnOutageDoesNot(t *testing.T) {
 func TestAnAbandonedWatchFailsLivez(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
 		h := heal(c, "metadata", steadywatch.HealOptions{Expect: []string{"po"}})
-		pass(time.Hour)
-		testkit.Equal(t, h.livez(), http.StatusOK, "before the first watch")
-
 		h.watch(metav1.ListOptions{}).Stop()
 		gone := c.inject(faults.NotFound())
 		pass(10 * time.Minute)

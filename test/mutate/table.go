@@ -253,8 +253,8 @@ var mutations = []mutation{
 		`return b.version.Compare(a.version)`, simTests, "TestLostHistoryIsHealedWhenTheClientsViewIsKnown",
 	},
 	{
-		"look-ignores-retry-after", "internal/proxy/abandoned.go",
-		`time.Now().Before(d.notBefore[place]) || `,
+		"look-ignores-retry-after", "internal/proxy/abandoned_check.go",
+		`time.Now().Before(c.notBefore[place]) || `,
 		``, simTests, "TestTheLookForAnAbandonedWatchObeysRetryAfter",
 	},
 	{

@@ -20,25 +20,36 @@ const (
 	drainTimeout = 2 * time.Second
 )
 
+// Proxy is what a [Server] serves.
+type Proxy interface {
+	http.Handler
+
+	// These are told of the clients that do not get through.
+	HandshakeFailed(error)
+	TokenRefused()
+
+	// Close ends the requests that never would end.
+	Close()
+}
+
 // Serve gives next the requests that have the token, over HTTP/2 and HTTP/1.1,
-// until ctx ends or the listener fails. Then it calls drain, which should end the
-// requests that never would, and soon after cuts every connection. It returns nil
-// if ctx ended it.
-func (s *Server) Serve(ctx context.Context, next http.Handler, drain func(), log *slog.Logger) error {
+// until ctx ends or the listener fails. Then it closes next, and soon after cuts
+// every connection. It returns nil if ctx ended it.
+func (s *Server) Serve(ctx context.Context, next Proxy, log *slog.Logger) error {
 	// The server forgets an upgraded connection, so only this can end one.
 	requests, cancelRequests := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancelRequests()
 	// A timeout for reading or writing would cut watches, logs and shells.
 	server := &http.Server{
-		Handler: s.Require(next), TLSConfig: s.TLSConfig(),
+		Handler: s.admit(next), TLSConfig: s.TLSConfig(), ConnState: s.ReportHandshakes(next.HandshakeFailed),
 		ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout,
 		HTTP2:       &http.HTTP2Config{MaxConcurrentStreams: maxStreams},
 		BaseContext: func(net.Listener) context.Context { return requests },
-		// Any local process can cause these errors, so they are not warnings.
+		// Failed handshakes are reported above. Any local process can cause the other errors.
 		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelDebug),
 	}
 	drained := make(chan struct{})
-	server.RegisterOnShutdown(func() { defer close(drained); drain() })
+	server.RegisterOnShutdown(func() { defer close(drained); next.Close() })
 
 	failed := make(chan error, 1)
 	go func() { failed <- server.ServeTLS(s.Listener, "", "") }()
@@ -56,4 +67,18 @@ func (s *Server) Serve(ctx context.Context, next http.Handler, drain func(), log
 	_ = server.Close()
 	<-drained
 	return err
+}
+
+// admit is [Credentials.Require], and reports the requests that it refuses.
+func (s *Server) admit(next Proxy) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		admitted := false
+		s.Require(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			admitted = true
+			next.ServeHTTP(w, r)
+		})).ServeHTTP(w, r)
+		if !admitted {
+			next.TokenRefused()
+		}
+	})
 }

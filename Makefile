@@ -22,7 +22,7 @@ RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 NEWEST := GOWORK='$(CURDIR)/newest.work'
 
 .PHONY: build demo dist test test-unit test-unit-newest test-cluster test-cluster-oldest test-nightly test-cluster-race test-dist test-image
-.PHONY: matrix soak soak-simulated mutations fuzz kills failovers nats-oldest clients drills bench bench-state bench-nats lint vet vulncheck apidiff
+.PHONY: matrix soak soak-simulated mutations fuzz kills failovers nats-oldest clients failures languages drills bench bench-state bench-nats lint vet vulncheck apidiff
 
 build:
 	$(NEWEST) go build -o bin/steadywatch ./cmd/steadywatch
@@ -121,8 +121,12 @@ nats-oldest:
 	go -C test test -modfile ../bin/$@/go.mod -mod=mod -count=1 -run '^($(NATS_TESTS)|TestFailovers)$$' ./command
 
 # test-nightly runs the clients that need only Go. The others need micromamba.
-clients:
-	go -C test test -count=1 -v -timeout 30m -run TestClients ./clients -all
+# CLIENTS='-only traefik,node' narrows the first.
+clients: TEST = TestClients
+failures: TEST = TestFiveFailures
+languages: TEST = TestLanguages
+clients failures languages:
+	go -C test test -count=1 -v -timeout 30m -parallel 8 -run $(TEST) ./clients -all $(CLIENTS)
 
 # Needs micromamba too. DRILLS='-only stall -traffic /tmp/traffic' shows what lies behind a verdict.
 drills:

@@ -28,9 +28,12 @@ func TestClients(t *testing.T) {
 	results := &table{cells: map[[2]string]string{}}
 	chosen := []peers.Peer{peers.Kubectl, peers.Informer, peers.Controller}
 	if *all {
-		chosen = append(chosen, peers.Python, peers.Node)
+		chosen = append(chosen, peers.Python, peers.Node, peers.Traefik, peers.Prometheus)
 	}
 	for _, peer := range chosen {
+		if *only != "" && !slices.Contains(strings.Split(*only, ","), peer.Name) {
+			continue
+		}
 		program := install(t, peer)
 		if *all {
 			results.columns = append(results.columns, column{program, false})
@@ -79,7 +82,7 @@ func restart(t *testing.T, results *table) {
 	}
 	var mutes []*faults.Injection
 	for _, s := range scenes {
-		mute := s.Proxy.Inject(faults.Mute(), faults.Watches())
+		mute := s.Proxy.Inject(faults.Mute(), faults.Watches(), s.judged())
 		s.Round()
 		s.meet(fired(mute, 1))
 		mutes = append(mutes, mute)

@@ -17,7 +17,10 @@ import (
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
-var all = flag.Bool("all", false, "run the clients that need more than Go too, with and without steadywatch")
+var (
+	all  = flag.Bool("all", false, "run the clients that need more than Go too, with and without steadywatch")
+	only = flag.String("only", "", "in TestClients, run only the clients of these `names`, with commas between them")
+)
 
 var (
 	plane  *controlplane.ControlPlane

@@ -20,6 +20,9 @@ func (s *scene) play(fault rig.Fault) {
 		if fault.Name == "cut in the first list" { // Python's first list is a watch that names no version.
 			p.Rules = []faults.Rule{faults.Lists(), faults.Watches()}
 		}
+		if len(p.Rules) > 0 {
+			p.Rules = append(slices.Clone(p.Rules), s.judged())
+		}
 		in := p.Into(s.Proxy, faults.Times(rig.Repeats))
 		s.launch()
 		s.meet(fired(in, 1))
@@ -35,7 +38,7 @@ func (s *scene) play(fault rig.Fault) {
 		s.repeat(p.Fault)
 	case rig.Silent:
 		s.start()
-		in := p.Into(s.Proxy, faults.Once())
+		in := p.Into(s.Proxy, s.judged(), faults.Once())
 		s.Round()
 		s.meet(fired(in, 1))
 	case rig.Expires:
@@ -65,7 +68,7 @@ var scripts = map[string]func(*scene){
 
 func (s *scene) repeat(fault faults.Fault) {
 	s.start()
-	in := s.Proxy.Inject(fault, faults.Watches(), faults.Times(rig.Repeats))
+	in := s.Proxy.Inject(fault, faults.Watches(), s.judged(), faults.Times(rig.Repeats))
 	defer in.Lift()
 	stop := s.Writer.Churn(s.T.Context(), time.Second)
 	defer func() { rig.Must(s.T, stop()) }()
@@ -88,7 +91,7 @@ var leftOut = []string{"slow handler", "nothing for a minute", "nothing for 15 t
 // missRound writes a round that the open watch never tells of. Keeping the client
 // away with errors would end some before they had met the fault that follows.
 func (s *scene) missRound() {
-	mute := s.Proxy.Inject(faults.Mute(), faults.Watches())
+	mute := s.Proxy.Inject(faults.Mute(), faults.Watches(), s.judged())
 	defer mute.Lift()
 	s.Round()
 	s.meet(fired(mute, 1))
@@ -126,7 +129,7 @@ func tokenChanges(s *scene) {
 // askAgain ends the open watch, which would outlive its credentials, and writes
 // once the server has refused the next.
 func (s *scene) askAgain(refusal int) {
-	s.Proxy.Inject(faults.CleanClose(), faults.Once())
+	s.Proxy.Inject(faults.CleanClose(), s.judged(), faults.Once())
 	s.meet(s.saw(func(r faults.Request) bool { return r.Status == refusal }))
 	s.Round()
 }

@@ -6,8 +6,12 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"testing"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/steadywatch/steadywatch/faults"
 	"github.com/steadywatch/steadywatch/internal/testkit/check"
@@ -48,7 +52,16 @@ type scene struct {
 func newScene(t *testing.T, fault rig.Fault, c column) *scene {
 	t.Helper()
 	fault.PagesIgnoreVersion = true
-	s := &scene{Scene: fault.SetUp(t, plane, rig.ConfigMaps), column: c}
+	s := &scene{column: c}
+	if c.program.Ingresses {
+		s.Scene = fault.SetUp(t, plane, rig.Ingresses)
+		spec := corev1.ServiceSpec{ClusterIP: corev1.ClusterIPNone, Ports: []corev1.ServicePort{{Port: 80}}}
+		_, err := plane.Client.CoreV1().Services(s.Target.Namespace).
+			Create(t.Context(), &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: "backend"}, Spec: spec}, metav1.CreateOptions{})
+		rig.Must(t, err)
+	} else {
+		s.Scene = fault.SetUp(t, plane, rig.ConfigMaps)
+	}
 	s.argv = c.program.Command(s.Target.Namespace)
 	if c.healed {
 		s.argv = c.program.Healed(s.Target.Namespace, binary, maxSilence)
@@ -69,10 +82,14 @@ func (s *scene) start() {
 
 func (s *scene) written() peers.State {
 	state := peers.State{}
-	for _, change := range s.Writer.Written() {
-		state[change.Name] = peers.Object{UID: change.UID, ResourceVersion: change.ResourceVersion}
-		if change.Type == check.Deleted {
+	for i, change := range s.Writer.Written() {
+		switch {
+		case change.Type == check.Deleted:
 			delete(state, change.Name)
+		case s.program.Ingresses:
+			state[change.Name] = peers.Object{UID: "-", ResourceVersion: strconv.Itoa(i)}
+		default:
+			state[change.Name] = peers.Object{UID: change.UID, ResourceVersion: change.ResourceVersion}
 		}
 	}
 	return state
@@ -106,6 +123,9 @@ func (s *scene) meet(met func() bool) {
 		s.T.Fatalf("the fault has not fired: %v", err)
 	}
 }
+
+// judged keeps a fault from being spent on another watch. Traefik has four.
+func (s *scene) judged() faults.Rule { return faults.Resource(s.Target.Kind.Resource.Resource) }
 
 func (s *scene) saw(match func(faults.Request) bool) func() bool {
 	return func() bool { return slices.ContainsFunc(s.Proxy.Requests(), match) }

@@ -3,6 +3,7 @@ package peers
 import (
 	"context"
 	"embed"
+	"errors"
 	"os"
 	"path/filepath"
 
@@ -17,6 +18,7 @@ const (
 	denoVersion         = "2.8"
 	javaVersion         = "25"
 	dotnetVersion       = "10.0"
+	traefikVersion      = "3.7"
 )
 
 // An installer returns a command line that lacks only the namespace. dir is a copy of testdata.
@@ -50,10 +52,37 @@ func installKubectl(ctx context.Context, _ string) ([]string, error) {
 
 func goPeer(client string) installer {
 	return func(ctx context.Context, dir string) ([]string, error) {
-		binary := filepath.Join(dir, "gopeer")
-		_, err := controlplane.Output(ctx, "go", "build", "-o", binary, "github.com/steadywatch/steadywatch/test/peers/gopeer")
+		binary, err := build(ctx, dir, "gopeer")
 		return []string{binary, client}, err
 	}
+}
+
+func ingressPeer(name string, find func(context.Context) (string, error)) installer {
+	return func(ctx context.Context, dir string) ([]string, error) {
+		path, findErr := find(ctx)
+		binary, err := build(ctx, dir, "ingresspeer")
+		return []string{binary, name, path}, errors.Join(findErr, err)
+	}
+}
+
+func findTraefik(ctx context.Context) (string, error) {
+	bin, err := fromConda(ctx, "traefik", traefikVersion)
+	return filepath.Join(bin, "traefik"), err
+}
+
+// build builds a program of this package's folder.
+func build(ctx context.Context, dir, name string) (binary string, err error) {
+	binary = filepath.Join(dir, name)
+	return binary, runUnlessExists(ctx, binary, "go", "build", "-o", binary, "github.com/steadywatch/steadywatch/test/peers/"+name)
+}
+
+// runUnlessExists lets several peers share the output of one build.
+func runUnlessExists(ctx context.Context, output, program string, args ...string) error {
+	_, err := os.Stat(output)
+	if err != nil {
+		_, err = controlplane.Output(ctx, program, args...)
+	}
+	return err
 }
 
 // installOldCache builds a module of its own, since this one has a newer controller-runtime.
@@ -104,8 +133,12 @@ func installDeno(ctx context.Context, dir string) ([]string, error) {
 func java(transport string) installer {
 	return func(ctx context.Context, dir string) ([]string, error) {
 		bin, err := fromConda(ctx, "openjdk", javaVersion)
-		// The first level of the compiler is enough, and starts faster.
-		return []string{filepath.Join(bin, "java"), "-XX:TieredStopAtLevel=1", filepath.Join(dir, "Plain.java"), transport}, err
+		if err != nil {
+			return nil, err
+		}
+		out := filepath.Join(dir, "java-out")
+		err = runUnlessExists(ctx, out, filepath.Join(bin, "javac"), "-d", out, filepath.Join(dir, "Plain.java"))
+		return []string{filepath.Join(bin, "java"), "-cp", out, "Plain", transport}, err
 	}
 }
 
@@ -116,11 +149,9 @@ func dotnet(loop string) installer {
 			return nil, err
 		}
 		program, out := filepath.Join(bin, "../lib/dotnet/dotnet"), filepath.Join(dir, "dotnet-out")
-		if _, missing := os.Stat(out); missing != nil {
-			_, err = controlplane.Output(ctx, "env", "HOME="+dir, "DOTNET_CLI_TELEMETRY_OPTOUT=1", "DOTNET_CLI_WORKLOAD_UPDATE_NOTIFY_DISABLE=1",
-				"DOTNET_GENERATE_ASPNET_CERTIFICATE=false", "DOTNET_SYSTEM_GLOBALIZATION_INVARIANT=1",
-				program, "build", "--disable-build-servers", "--output", out, filepath.Join(dir, "dotnet"))
-		}
+		err = runUnlessExists(ctx, out, "env", "HOME="+dir, "DOTNET_CLI_TELEMETRY_OPTOUT=1", "DOTNET_CLI_WORKLOAD_UPDATE_NOTIFY_DISABLE=1",
+			"DOTNET_GENERATE_ASPNET_CERTIFICATE=false", "DOTNET_SYSTEM_GLOBALIZATION_INVARIANT=1",
+			program, "build", "--disable-build-servers", "--output", out, filepath.Join(dir, "dotnet"))
 		return []string{program, filepath.Join(out, "loops.dll"), loop}, err
 	}
 }

@@ -17,11 +17,17 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/steadywatch/steadywatch/test/controlplane"
 )
 
 // Peer is a client that can be installed.
 type Peer struct {
 	Name string
+
+	// Ingresses says that it follows those of rig.Ingresses. It prints "-" for a UID,
+	// and the number of the write for a version.
+	Ingresses bool
 
 	// inProcess says that it is healed by a Healer, not by the proxy command.
 	inProcess bool
@@ -49,6 +55,9 @@ var (
 var (
 	Python = Peer{Name: "python", install: python("follow.py")}
 	Node   = Peer{Name: "node", install: installNode}
+
+	Traefik    = Peer{Name: "traefik", Ingresses: true, install: ingressPeer("traefik", findTraefik)}
+	Prometheus = Peer{Name: "prometheus", Ingresses: true, install: ingressPeer("prometheus", controlplane.Prometheus)}
 
 	// Each of these makes one list and one watch, with its language's own HTTP client.
 	StrictPython  = Peer{Name: "python with strict X.509", install: python("plain.py")}

@@ -75,5 +75,8 @@ func (s *Scene) UseTokenFile() (expire, replace func()) {
 }
 
 func (s *Scene) allow(user *controlplane.User) (revoke func()) {
+	for _, related := range s.Target.Kind.Related {
+		user.Grant(s.T, s.Target.Namespace, related, "list", "watch")
+	}
 	return user.Grant(s.T, s.Target.Namespace, s.Target.Kind.Resource.GroupResource(), "list", "watch")
 }

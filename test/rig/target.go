@@ -1,11 +1,15 @@
 package rig
 
 import (
+	"encoding/json"
+	"fmt"
 	"maps"
 	"path"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
@@ -26,6 +30,12 @@ type Kind struct {
 
 	// Required gives the fields that a valid object needs beside its metadata.
 	Required func(namespace string) map[string]any
+
+	// Numbered, if set, gives fields that show the number of an object's last write, counted from 0.
+	Numbered func(name string, write int) map[string]any
+
+	// Related are the other resources that a client must be allowed to watch.
+	Related []schema.GroupResource
 }
 
 // The server handles each of these in its own way.
@@ -43,6 +53,19 @@ var (
 		},
 	}
 )
+
+// Ingresses is for programs that show nothing of an object but its host. All name the Service "backend".
+var Ingresses = Kind{
+	Resource: networkingv1.SchemeGroupVersion.WithResource("ingresses"),
+	Name:     "Ingress",
+	Related:  []schema.GroupResource{corev1.Resource("services"), corev1.Resource("secrets"), discoveryv1.Resource("endpointslices")},
+	Numbered: func(name string, write int) (fields map[string]any) {
+		const spec = `{"spec": {"rules": [{"host": "%s.write-%d.test", "http": {"paths": [
+			{"path": "/", "pathType": "Prefix", "backend": {"service": {"name": "backend", "port": {"number": 80}}}}]}}]}}`
+		_ = json.Unmarshal(fmt.Appendf(nil, spec, name, write), &fields) // It is valid.
+		return fields
+	},
+}
 
 // Custom is the kind that a CRD defines.
 func Custom(crd controlplane.CRD) Kind {

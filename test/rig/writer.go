@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -56,7 +57,7 @@ func (w *Writer) Written() []check.Change {
 // Create makes an object with the given top-level fields, which may be nil.
 func (w *Writer) Create(ctx context.Context, name string, fields map[string]any) error {
 	return w.write(check.Added, name, func() (metav1.Object, error) {
-		return w.client.Create(ctx, w.target.object(name, fields), metav1.CreateOptions{})
+		return w.client.Create(ctx, w.target.object(name, w.numbered(name, fields)), metav1.CreateOptions{})
 	})
 }
 
@@ -83,11 +84,21 @@ func (w *Writer) Delete(ctx context.Context, name string) error {
 }
 
 func (w *Writer) patch(ctx context.Context, name string, fields map[string]any) (metav1.Object, error) {
-	patch, err := json.Marshal(fields)
+	patch, err := json.Marshal(w.numbered(name, fields))
 	if err != nil {
 		return nil, err
 	}
 	return w.patcher.Patch(ctx, w.target.objectName(name), types.MergePatchType, patch, metav1.PatchOptions{})
+}
+
+// numbered adds the kind's Numbered fields for the write that is under way.
+func (w *Writer) numbered(name string, fields map[string]any) map[string]any {
+	if w.target.Kind.Numbered == nil {
+		return fields
+	}
+	all := w.target.Kind.Numbered(name, len(w.written))
+	maps.Copy(all, fields)
+	return all
 }
 
 func (w *Writer) write(change check.Type, name string, request func() (metav1.Object, error)) error {

@@ -1,6 +1,6 @@
 // One list and one watch with java.net.http. Java has no JSON reader, so this uses patterns.
 //
-//	java Plain.java http|websocket NAMESPACE
+//	java Plain http|websocket NAMESPACE
 
 import module java.base;
 import module java.net.http;

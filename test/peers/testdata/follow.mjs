@@ -15,7 +15,7 @@ for (const [verb, type] of Object.entries({ add: 'ADDED', update: 'MODIFIED', de
   informer.on(verb, ({ metadata }) => console.log(type, metadata.name, metadata.uid, metadata.resourceVersion));
 }
 informer.on('error', (error) => {
-  console.error(String(error));
+  console.error(String(error), error.cause?.message ?? '');
   setTimeout(() => informer.start(), 5000);
 });
 informer.start();

@@ -32,6 +32,8 @@ type abandonDetector struct {
 	expected map[schema.GroupResource]*expectation
 	first    firstRequest
 	election election
+
+	refusedToken *string // see tokenAnswered
 }
 
 func newAbandonDetector(h *Healer) *abandonDetector {
@@ -78,21 +80,25 @@ func (w *trackedWatch) reset() {
 // watching notes an attempt to watch, until ended is called. One that is refused
 // counts too: the client is still trying.
 func (d *abandonDetector) watching(c clientRequest) (ended func()) {
-	key, began := keyOf(&c), time.Now()
+	key, token, began := keyOf(&c), tokenOf(&c.selection), time.Now()
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	w := d.watches[key]
 	if w == nil {
 		w = d.track(key)
 	}
-	d.logReopened(w)
-	w.reset()
+	if !d.isRefused(token) {
+		d.logReopened(w)
+		w.reset()
+	}
 	w.selection = c.selection
 	w.open++
 	return func() {
 		d.mu.Lock()
 		defer d.mu.Unlock()
-		w.reset()
+		if !d.isRefused(token) {
+			w.reset()
+		}
 		w.open--
 		w.lasted += time.Since(began)
 		d.noteLasted(w)
@@ -110,6 +116,7 @@ func (d *abandonDetector) track(key watchKey) *trackedWatch {
 		return replaced
 	})
 	w := &trackedWatch{key: key}
+	w.reset()
 	if len(d.watches) < maxTrackedWatches || d.expected[key.resource] != nil && !d.tracks(key.resource) {
 		d.watches[key] = w
 	}
@@ -132,7 +139,7 @@ func (d *abandonDetector) listing(c clientRequest) (ended func(succeeded bool)) 
 	return func(succeeded bool) {
 		d.mu.Lock()
 		defer d.mu.Unlock()
-		if w.lists--; w.open == 0 && (!succeeded || !w.listed || c.token != "") {
+		if w.lists--; w.open == 0 && !d.isRefused(tokenOf(&c.selection)) && (!succeeded || !w.listed || c.token != "") {
 			w.since, w.listed = time.Now(), w.listed || succeeded
 		}
 	}

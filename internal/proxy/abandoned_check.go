@@ -76,7 +76,7 @@ func (c checker) closed() []trackedWatch {
 
 // served reports whether the client could watch, if it tried now.
 func (c checker) served(ctx context.Context, place watchKey, w *trackedWatch) bool {
-	budget, s := c.healer.client.Budget(), w.selection
+	budget, s := c.healer.client.Budget(), c.withoutRefusedToken(w.selection)
 	if time.Now().Before(c.notBefore[place]) || budget.Wait(ctx, checkQueue) != nil {
 		return false
 	}
@@ -94,6 +94,8 @@ func (c checker) served(ctx context.Context, place watchKey, w *trackedWatch) bo
 		// The client may have rights in some namespace, and it has not said in which.
 		_, found := c.findAgain(ctx, place.resource)
 		return found
+	case cause == api.Unauthorized && tokenOf(&s) != "":
+		c.tokenAnswered(tokenOf(&s), true)
 	case cause == api.NotFound:
 		r, found := c.findAgain(ctx, place.resource)
 		return found && r.Version != s.Resource.Version

@@ -112,7 +112,7 @@ func (h *Healer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	c := parse(r, r.URL.Path)
 	h.identify(&c, r)
-	h.serve(w, r, c)
+	h.serve(h.observeToken(w, r), r, c)
 }
 
 func (h *Healer) serve(w http.ResponseWriter, r *http.Request, c clientRequest) {

@@ -1,11 +1,8 @@
 package proxy
 
 import (
-	"bufio"
 	"errors"
-	"io"
 	"maps"
-	"net"
 	"net/http"
 	"slices"
 	"sync"
@@ -62,6 +59,8 @@ func (h *Healer) passOn(w http.ResponseWriter, r *http.Request) {
 		h.forwarder.ServeHTTP(w, r)
 		return
 	}
+	c.selection.Extra.Header = identity(r.Header)
+	h.identify(&c, r)
 	defer h.detector.watching(c)()
 	h.forwardWatch(w, r, &c, whyUnhealed(r, &c))
 }
@@ -70,28 +69,14 @@ func (h *Healer) passOn(w http.ResponseWriter, r *http.Request) {
 func (h *Healer) forwardWatch(w http.ResponseWriter, r *http.Request, c *clientRequest, cause unprotectedCause) {
 	ended := func() {}
 	defer func() { ended() }()
-	h.forwarder.ServeHTTP(acceptWriter{w, func() { ended = h.reportUnhealed(c, cause) }}, r)
+	h.forwarder.ServeHTTP(statusWriter{w, func(code int) {
+		if accepts(code) {
+			ended = h.reportUnhealed(c, cause)
+		}
+	}}, r)
 }
 
-// acceptWriter calls accepted if the answer is a 200, or a change of protocol.
-type acceptWriter struct {
-	http.ResponseWriter
-	accepted func()
-}
-
-func (w acceptWriter) WriteHeader(code int) {
-	if code == http.StatusOK {
-		w.accepted()
-	}
-	w.ResponseWriter.WriteHeader(code)
-}
-
-func (w acceptWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
-	w.accepted()
-	return http.NewResponseController(w.ResponseWriter).Hijack()
-}
-
-func (w acceptWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+func accepts(code int) bool { return code == http.StatusOK || code == http.StatusSwitchingProtocols }
 
 // passOn is [Healer.passOn] for a client in this process. foreign says that the request has other
 // credentials than the Healer's.
@@ -115,7 +100,7 @@ func (t *transport) passOn(r *http.Request, path string, foreign bool) (resp *ht
 		return resp, nil
 	}
 	closed := h.detector.watching(c)
-	if resp.StatusCode != http.StatusOK && resp.StatusCode != http.StatusSwitchingProtocols {
+	if !accepts(resp.StatusCode) {
 		closed()
 		return resp, nil
 	}
@@ -130,25 +115,6 @@ func (t *transport) passOn(r *http.Request, path string, foreign bool) (resp *ht
 	}
 	resp.Body = closeBody{resp.Body, sync.OnceFunc(func() { ended(); closed() })}
 	return resp, nil
-}
-
-// closeBody calls closed when it ends or is closed.
-type closeBody struct {
-	io.ReadCloser
-	closed func()
-}
-
-func (b closeBody) Read(p []byte) (int, error) {
-	n, err := b.ReadCloser.Read(p)
-	if err != nil {
-		b.closed()
-	}
-	return n, err
-}
-
-func (b closeBody) Close() error {
-	b.closed()
-	return b.ReadCloser.Close()
 }
 
 type unhealedWatch struct {

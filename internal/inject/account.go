@@ -8,12 +8,14 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/steadywatch/steadywatch/internal/support/localtls"
 )
 
 // accountDir is where clients read the service account's files. Admission mounts them
 // there in each container that has no mount of its own at that path:
-// https://github.com/kubernetes/kubernetes/blob/v1.34.3/plugin/pkg/admission/serviceaccount/admission.go
-const accountDir = "/var/run/secrets/kubernetes.io/serviceaccount"
+// https://github.com/kubernetes/kubernetes/blob/0061479890ddf827bd55570ccbf8bd59352543c3/plugin/pkg/admission/serviceaccount/admission.go
+const accountDir = localtls.AccountDir
 
 // findPrograms finds the containers that have a token. The others must not get one.
 func (p *pod) findPrograms() error {

@@ -92,15 +92,15 @@ func (in *injector) collect(value any, kind schema.GroupKind, line int) {
 		kind = schema.FromAPIVersionAndKind(apiVersion, get[string](o, "kind")).GroupKind()
 	}
 	var path []string // to the metadata and the spec of the Pod
-	switch kind.String() {
-	case "Pod":
-	case "PodTemplate":
+	switch strings.ToLower(kind.String()) {
+	case "pod":
+	case "podtemplate":
 		path = []string{"template"}
-	case "ReplicationController", "ReplicaSet.apps", "Deployment.apps", "StatefulSet.apps", "DaemonSet.apps", "Job.batch":
+	case "replicationcontroller", "replicaset.apps", "deployment.apps", "statefulset.apps", "daemonset.apps", "job.batch":
 		path = []string{"spec", "template"}
-	case "CronJob.batch":
+	case "cronjob.batch":
 		path = []string{"spec", "jobTemplate", "spec", "template"}
-	case "ServiceAccount":
+	case "serviceaccount":
 		in.accounts = append(in.accounts, o)
 		return
 	default:

@@ -70,7 +70,7 @@ func (p *pod) args(hasAliases bool) []any {
 	for _, name := range p.Expect {
 		args = append(args, "--expect="+name)
 	}
-	if p.MaxSilence != "" || p.workload.kind == "DaemonSet" {
+	if p.MaxSilence != "" || strings.EqualFold(p.workload.kind, "DaemonSet") {
 		args = append(args, "--max-silence="+cmp.Or(p.MaxSilence, quietMaxSilence))
 	}
 	for _, flag := range p.Flags {

@@ -118,6 +118,7 @@ func (p *proxyCommand) listenAsService(ctx context.Context, first *localtls.Serv
 		p.log.Error("cannot listen on the service address; clients that dial kubernetes.default.svc will fail", "error", err)
 		return nil
 	}
+	p.log.Info("listening on the service address", "address", second.Address())
 	return []*localtls.Server{second}
 }
 

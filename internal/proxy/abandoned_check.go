@@ -90,6 +90,10 @@ func (c checker) served(ctx context.Context, place watchKey, w *trackedWatch) bo
 	}
 	c.notBefore[place] = time.Now().Add(api.RetryAfter(err))
 	switch cause := api.CauseOf(err); {
+	case cause == api.Unauthorized && s.Extra.Header["Authorization"] != nil:
+		// The token of the last watch has expired. The client could read the Pod's present one.
+		w.selection.Extra.Header = nil
+		return c.served(ctx, place, w)
 	case cause == api.Forbidden && w.key.first:
 		// The client may have rights in some namespace, and it has not said in which.
 		_, found := c.findAgain(ctx, place.resource)

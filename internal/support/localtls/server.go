@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"unicode"
 
 	"github.com/gofrs/flock"
 	"k8s.io/client-go/rest"
@@ -118,7 +119,10 @@ func (s *Server) Require(next http.Handler) http.Handler {
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		r = r.Clone(r.Context())
-		wswatch.MoveToken(r.Header)
+		if wswatch.MoveToken(r.Header); strings.ContainsFunc(r.Header.Get("Authorization"), unicode.IsControl) {
+			http.Error(w, "the token is not one line of text", http.StatusUnauthorized) // No request could carry it.
+			return
+		}
 		next.ServeHTTP(w, r)
 	})
 }

@@ -16,7 +16,13 @@ func (s *Server) Config() *rest.Config {
 
 // RoundTrip implements [http.RoundTripper] with no socket and no buffer: the
 // server waits for the client to read each byte.
-func (s *Server) RoundTrip(r *http.Request) (*http.Response, error) {
+func (s *Server) RoundTrip(r *http.Request) (*http.Response, error) { return Transport{s}.RoundTrip(r) }
+
+// Transport is [Server.RoundTrip] for any handler.
+type Transport struct{ http.Handler }
+
+// RoundTrip implements [http.RoundTripper].
+func (t Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	if r.Body != nil {
 		_ = r.Body.Close() // nothing here reads one
 	}
@@ -28,7 +34,7 @@ func (s *Server) RoundTrip(r *http.Request) (*http.Response, error) {
 	w := &pipeWriter{header: http.Header{}, body: writer, code: make(chan int, 1)}
 	stop := context.AfterFunc(ctx, func() { writer.CloseWithError(context.Cause(ctx)) })
 	go func() {
-		s.ServeHTTP(w, r.WithContext(ctx))
+		t.ServeHTTP(w, r.WithContext(ctx))
 		w.Flush()
 		if stop() {
 			writer.CloseWithError(context.Cause(ctx))

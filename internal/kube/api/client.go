@@ -1,5 +1,5 @@
 // Package api makes requests of an API server over connections of its own, and
-// sorts their failures into classes. It never retries.
+// sorts their failures into classes. It never repeats a request that the server may have seen.
 package api
 
 import (
@@ -40,6 +40,7 @@ type Client struct {
 	authorizer
 
 	watchNotFound atomic.Pointer[time.Time] // when a watch last got a 404
+	heldBytes     atomic.Int64              // see [heldBody]
 }
 
 // ServerURL returns the address of the server that config names.
@@ -123,15 +124,16 @@ func (c *Client) Pace(ctx context.Context) error {
 	return nil
 }
 
-// Response is a 200, or a 304 if the request had an ETag. It must be closed.
+// Response is an answer, which must be closed. That of [Client.Do] is a 200, or a 304 if the request had an ETag.
 type Response struct {
 	Body   io.Reader
 	Format wire.Format
 	Header http.Header
 	Code   int
 
-	pool  *pool
-	close func()
+	pool    *pool
+	close   func()
+	refusal func() error
 }
 
 // Connection identifies the connection that brought a response, and so the API server
@@ -149,6 +151,9 @@ func (c Connection) Failed(cause Cause) {
 // Connection returns the connection that brought the response.
 func (r *Response) Connection() Connection { return Connection{r.pool} }
 
+// Refusal returns the answer as an [*Error]. That has the start of the body, and Body has the rest.
+func (r *Response) Refusal() error { return r.refusal() }
+
 // Close ends the request.
 func (r *Response) Close() { r.close() }
 
@@ -165,6 +170,16 @@ func (r *Response) Failure(ctx context.Context, err error) error {
 // Do sends a request. Its error is an [*Error], or ctx's cause. A cause of class
 // [Stalled] makes later requests dial again.
 func (c *Client) Do(ctx context.Context, r Request) (*Response, error) {
+	resp, err := c.Open(ctx, r)
+	if err != nil || resp.Code == http.StatusOK || resp.Code == http.StatusNotModified && r.ETag != "" {
+		return resp, err
+	}
+	defer resp.Close()
+	return nil, resp.Refusal()
+}
+
+// Open is [Client.Do] for an answer with any status.
+func (c *Client) Open(ctx context.Context, r Request) (*Response, error) {
 	req := &http.Request{Method: http.MethodGet, URL: c.url(r.Path, "", r.Query.Encode()), Header: http.Header{"Accept": {r.Accept}}}
 	maps.Copy(req.Header, r.Header)
 	if r.ETag != "" {
@@ -187,16 +202,14 @@ func (c *Client) Do(ctx context.Context, r Request) (*Response, error) {
 		}
 		p.release()
 	}
-	if resp.StatusCode == http.StatusOK || resp.StatusCode == http.StatusNotModified && r.ETag != "" {
-		return response, nil
+	response.refusal = func() error {
+		refused := responseError(resp)
+		if refused.Cause == ServerError || refused.Cause == NotFound && !c.expectsNotFound(r) {
+			p.failed(refused.Cause)
+		}
+		return used.mark(refused)
 	}
-
-	defer response.Close()
-	refused := responseError(resp)
-	if refused.Cause == ServerError || refused.Cause == NotFound && !c.expectsNotFound(r) {
-		p.failed(refused.Cause)
-	}
-	return nil, used.mark(refused)
+	return response, nil
 }
 
 // expectsNotFound reports whether a 404 is the normal answer to a search for a resource that
@@ -239,10 +252,18 @@ func (c *Client) send(req *http.Request, to route) (*http.Response, *pool, sentW
 	if err != nil {
 		return nil, nil, used, c.unreachable(err)
 	}
+	if to.write {
+		c.preventResend(req, p)
+	}
+	req, stop := c.limitConnect(req)
+	defer stop()
 	var reached progress
 	resp, err := p.roundTrip(req, &reached)
 	if err != nil {
 		defer p.release()
+		if err = withoutAdvice(err); to.write && unseen(err) {
+			return nil, nil, used, c.unreachable(err) // net/http dials again if it must.
+		}
 		cause := Unreachable
 		if reached.connection.Load() {
 			cause = Broken // The connection may still be open.

@@ -10,11 +10,13 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-// RoundTrip sends another client's request to the server, once, with this client's
-// credentials. Only the path and query of its URL count, so it can go nowhere
-// else.
-func (c *Client) RoundTrip(req *http.Request) (*http.Response, error) {
-	upgrade := req.Header.Get("Upgrade") != ""
+// RoundTrip is [Client.Forward] with one dial.
+func (c *Client) RoundTrip(req *http.Request) (*http.Response, error) { return c.Forward(req, 1) }
+
+// Forward sends another client's request to the server, with this client's credentials. Only the
+// path and query of its URL count, so it can go nowhere else. A write is sent again only if the
+// server has not seen it. dials is how often a request may fail at once, before any of it is sent.
+func (c *Client) Forward(req *http.Request, dials int) (*http.Response, error) {
 	out := req.Clone(req.Context())
 	out.URL, out.Host = c.url(req.URL.Path, req.URL.EscapedPath(), req.URL.RawQuery), ""
 	if !c.passesOn.Load() {
@@ -22,17 +24,20 @@ func (c *Client) RoundTrip(req *http.Request) (*http.Response, error) {
 	} else if out.Header["Authorization"] == nil {
 		out.Header["Authorization"] = []string{} // It is anonymous.
 	}
-	if upgrade && out.Method == http.MethodGet && (out.Body == nil || out.Body == http.NoBody) {
-		// A WebSocket's exec is a GET, which net/http would send again if a used
-		// connection broke. It never does so with a body that it cannot rewind.
-		out.Body = io.NopCloser(strings.NewReader(""))
+	end := func() {}
+	if req.Body != nil && req.Body != http.NoBody && req.GetBody == nil {
+		held := &heldBody{source: req.Body, total: &c.heldBytes}
+		defer held.drop()
+		out.Body, _ = held.open() // It fails only after drop.
+		out.GetBody, end = held.open, func() { _ = req.Body.Close() }
 	}
 
-	resp, p, _, err := c.send(out, route{http1: upgrade}) // HTTP/2 has no upgrades.
+	resp, p, err := c.sendUntilSeen(out, dials)
 	if err != nil {
+		end()
 		return nil, err
 	}
-	body := &pooledBody{ReadCloser: resp.Body, release: sync.OnceFunc(p.release)}
+	body := &pooledBody{ReadCloser: resp.Body, release: sync.OnceFunc(func() { end(); p.release() })}
 	if conn, ok := resp.Body.(io.Writer); ok {
 		resp.Body = upgraded{body, conn}
 	} else {

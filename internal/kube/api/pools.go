@@ -57,6 +57,7 @@ type usage struct {
 type route struct {
 	http1  bool
 	pinned *pool
+	write  bool // the server must not act on it twice
 
 	// These are set for a watch with a timeout.
 	watch   string

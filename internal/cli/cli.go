@@ -1,6 +1,6 @@
 // Package cli owns the command line: the commands and their flags, the
 // connection and the log that they share, completion, and exit statuses. The work
-// of each command is in another package: rule (for follow), proxy or drill.
+// of each command is in another package: rule (for follow), proxy, inject or drill.
 // Events go to standard output, and everything else to standard error.
 package cli
 
@@ -67,6 +67,7 @@ func (a *app) rootCommand() *cobra.Command {
 	root.AddCommand(
 		a.followCommand(),
 		a.proxyCommand(),
+		a.injectCommand(),
 		a.drillCommand(),
 		a.completionCommand(),
 		a.versionCommand(),

@@ -36,6 +36,10 @@ var checks = []check{
 	{match: `steadywatch drill .*-- (python controller.py|./operator)$`, run: drillsAProgram},
 	{match: `steadywatch drill .*-- kubectl `, run: drillsKubectl},
 
+	// inject
+	{match: `steadywatch inject .*operator.yaml`, run: injects},
+	{page: "docs/guides/pod.md", match: `helm \w+ `, run: runBy("test/deploy", "TestHelm")},
+
 	// Go
 	{page: "README.md", match: `w, err := `, run: goPrints("printPods", "ADDED shop web-0 Pending")},
 	{page: "doc.go", match: `w, err := `, run: goPrints("recordPods", "ADDED shop web-0 Pending")},

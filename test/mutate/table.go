@@ -248,6 +248,16 @@ var mutations = []mutation{
 
 	// The proxy.
 	{
+		"share-snapshots-between-tokens", "internal/proxy/callers.go",
+		`c.caller = fmt.Sprintf("%x", sha256.Sum256([]byte(header)))`,
+		`c.caller = fmt.Sprintf("%x", sha256.Sum256(nil))`, simTests, "TestASnapshotServesThePodsNextTokenAndNoOther",
+	},
+	{
+		"lend-own-token-to-anonymous", "internal/kube/api/authorize.go",
+		`if _, has := req.Header["Authorization"]; has && c.passesOn.Load() {`,
+		`if req.Header.Get("Authorization") != "" && c.passesOn.Load() {`, simTests, "TestACallerWithoutRightsIsRefusedAtOnce",
+	},
+	{
 		"heal-newest-first", "internal/proxy/difference.go",
 		`return a.version.Compare(b.version)`,
 		`return b.version.Compare(a.version)`, simTests, "TestLostHistoryIsHealedWhenTheClientsViewIsKnown",

@@ -26,7 +26,7 @@ func (h *Healer) noteObject(c *clientRequest, o *wire.Object, deleted bool) {
 	if !deleted {
 		crd = discovery.ParseCRD(o.Body)
 	}
-	h.shown.defined(userOf(c), string(o.Name), crd)
+	h.shown.defined(userOf(c), string(o.Name), crd, c.verb == watch)
 }
 
 // noteAnswer is called with the answer to each request that is passed on, before the client gets it.
@@ -46,7 +46,7 @@ func (h *Healer) noteAnswer(r *http.Request, path string, resp *http.Response) {
 		var c clientRequest
 		c.selection.Extra.Header = identity(r.Header)
 		h.identify(&c, r)
-		h.shown.defined(userOf(&c), name, crd)
+		h.shown.defined(userOf(&c), name, crd, false)
 	}
 }
 

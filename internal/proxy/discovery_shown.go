@@ -40,7 +40,7 @@ type shownKey struct {
 }
 
 type shownResource struct {
-	versions []string // none for a CRD that is undecided
+	versions []string // none for a CRD that is pending or unknown
 	crd      bool     // the user was shown its CRD
 	order    uint64   // the count when it was last shown
 
@@ -99,14 +99,21 @@ func (s *shownResources) served(c *clientRequest) {
 	}
 }
 
-// defined notes a CRD that a user is about to get.
-func (s *shownResources) defined(user userID, name string, crd discovery.CRD) {
+// defined notes a CRD that a user is about to get. If it comes in a watch, so will its
+// next change, and the server need not be asked.
+func (s *shownResources) defined(user userID, name string, crd discovery.CRD, watched bool) {
+	if watched && crd.Pending {
+		return
+	}
 	key := shownKey{user, schema.ParseGroupResource(name)}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	e := s.touch(key)
-	if e.crd = true; !crd.Undecided {
-		s.setVersions(key, e, crd.Versions)
+	if e.crd = true; crd.Pending || crd.Unknown {
+		return
+	}
+	if s.setVersions(key, e, crd.Versions); watched {
+		e.nextCheck = time.Now().Add(checkLasts)
 	}
 }
 
@@ -167,7 +174,7 @@ func (s *shownResources) missing(user userID, doc document, answer discovery.Ans
 			continue
 		}
 		if e.missingSince.IsZero() {
-			e.missingFrom, e.missingSince, e.nextCheck = doc, time.Now(), time.Time{}
+			e.missingFrom, e.missingSince = doc, time.Now()
 		}
 		broken[key.resource.Group] = broken[key.resource.Group] || e.overdue()
 		all = append(all, missingResource{*e, key, versions[i]})
@@ -195,12 +202,15 @@ func (s *shownResources) beginCheck(m *missingResource) bool {
 func (s *shownResources) endCheck(m *missingResource, versions []string, retryAfter time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch e := s.entries[m.key]; {
-	case e == nil:
-	case e.order == m.order:
-		e.nextCheck = e.nextCheck.Add(retryAfter)
+	e := s.entries[m.key]
+	if e == nil {
+		return
+	}
+	if e.order == m.order {
 		s.setVersions(m.key, e, versions)
-	case !slices.Equal(e.versions, versions):
+	}
+	confirmed := slices.Equal(e.versions, versions) && len(versions) > 0 && (m.version == "" || slices.Contains(versions, m.version))
+	if e.nextCheck = e.nextCheck.Add(retryAfter); !confirmed {
 		e.nextCheck = time.Time{}
 	}
 }

@@ -26,8 +26,8 @@ type CRD struct {
 	// Versions are those that discovery must list. One that is being deleted has none.
 	Versions []string
 
-	// Undecided says that it may be established soon, or that the body had only its metadata.
-	Undecided bool
+	Pending bool // it is not established, but may be soon
+	Unknown bool // the body had only its metadata, or could not be read
 }
 
 type crdDocument struct {
@@ -53,7 +53,7 @@ type crdCondition struct {
 	Status string `json:"status"`
 }
 
-// ParseCRD reads a [wire.Object.Body] or a whole response. What it cannot read is undecided.
+// ParseCRD reads a [wire.Object.Body] or a whole response.
 func ParseCRD(body []byte) CRD {
 	if _, message, ok := wire.Unwrap(body); ok {
 		body = message
@@ -62,7 +62,7 @@ func ParseCRD(body []byte) CRD {
 	if wire.BodyFormat(body) == wire.Protobuf {
 		d.readProtobuf(body)
 	} else if json.Unmarshal(body, &d, lenient) != nil {
-		return CRD{Undecided: true}
+		return CRD{Unknown: true}
 	}
 
 	var established, refused bool
@@ -74,7 +74,8 @@ func ParseCRD(body []byte) CRD {
 	if d.Metadata.DeletionTimestamp != "" {
 		return crd
 	}
-	crd.Undecided = !established && !refused
+	crd.Unknown = len(d.Spec.Versions) == 0
+	crd.Pending = !crd.Unknown && !established && !refused
 	for _, v := range d.Spec.Versions {
 		if established && v.Served {
 			crd.Versions = append(crd.Versions, v.Name)

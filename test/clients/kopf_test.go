@@ -1,0 +1,91 @@
+package clients
+
+import (
+	"flag"
+	"fmt"
+	"os/exec"
+	"slices"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/internal/testkit"
+	"github.com/steadywatch/steadywatch/test/controlplane"
+	"github.com/steadywatch/steadywatch/test/peers"
+	"github.com/steadywatch/steadywatch/test/rig"
+)
+
+var kopfTrials = flag.Int("kopf", 0, "run so many trials of the kopf on PATH behind the proxy")
+
+const (
+	discoveryLag = 6 * time.Second
+	kopfLimit    = 30 * time.Second // from the CRD to the first object
+	kopfsAtOnce  = 5
+)
+
+func TestKopf(t *testing.T) {
+	if *kopfTrials == 0 {
+		t.Skip("needs Kopf: make kopf")
+	}
+	var trials errgroup.Group
+	trials.SetLimit(kopfsAtOnce)
+	run := func(name string, with []string, want string) {
+		trials.Go(func() error {
+			t.Run(name, func(t *testing.T) { testkit.Equal(t, lateCRD(t, with), want) })
+			return nil
+		})
+	}
+	run("alone", nil, stale)
+	for i := range *kopfTrials {
+		run(fmt.Sprint("healed ", i+1), []string{binary, "proxy", "--"}, right)
+	}
+	rig.Must(t, trials.Wait())
+}
+
+// lateCRD starts Kopf, and then creates its CRD and one object while discovery lags.
+func lateCRD(t *testing.T, with []string) string {
+	t.Helper()
+	kopf, err := exec.LookPath("kopf")
+	if err != nil {
+		t.Fatalf("this test needs Kopf on PATH, as from pip install kopf: %v", err)
+	}
+	crd, namespace := controlplane.NewCRD("Widget"), plane.Namespace(t)
+	server := rig.NewProxy(t, plane.Config(), faults.Options{})
+	argv := slices.Concat(with, []string{kopf, "run", "--standalone", "--all-namespaces", "testdata/kopf_operator.py"})
+	client := peers.Process{Process: rig.Command(t, argv[0], argv[1:]...).
+		Env("KUBECONFIG="+rig.Kubeconfig(t, server.Config()), "GROUP="+crd.Group).TerminateFirst().Start()}
+	server.AwaitRequests(1, time.Time{}, rig.IsServedWatch) // of the CRDs
+
+	began := time.Now()
+	lag := server.Inject(faults.StaleDiscovery(crd.Group))
+	plane.InstallCRD(t, crd)
+	defer time.AfterFunc(discoveryLag, lag.Lift).Stop()
+	widget := new(unstructured.Unstructured)
+	widget.SetGroupVersionKind(crd.Resource().GroupVersion().WithKind(crd.Kind))
+	widget.SetName("first")
+	_, err = plane.Dynamic.Resource(crd.Resource()).Namespace(namespace).Create(t.Context(), widget, metav1.CreateOptions{})
+	rig.Must(t, err)
+
+	result := stale
+	for result == stale && time.Since(began) < kopfLimit {
+		if len(client.Stdout.Lines("HANDLED first")) > 0 {
+			result = right
+		}
+		rig.Must(t, rig.Sleep(t.Context(), 50*time.Millisecond))
+	}
+	t.Logf("%s after %v; the fault hit %d answers", result, time.Since(began).Round(100*time.Millisecond), lag.Fired())
+	if lag.Fired() == 0 {
+		t.Error("Kopf has not met the lag")
+	}
+	if status, exited := client.Exited(); exited {
+		return fmt.Sprint("exit ", status)
+	}
+	if client.Restarted() {
+		result += ", restarted"
+	}
+	return result
+}

@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"sync"
@@ -29,6 +28,7 @@ type abandonDetector struct {
 
 	mu       sync.Mutex
 	watches  map[watchKey]*trackedWatch
+	lists    map[watchKey]int // under way
 	expected map[schema.GroupResource]*expectation
 	first    firstRequest
 	election election
@@ -39,7 +39,7 @@ type abandonDetector struct {
 func newAbandonDetector(h *Healer) *abandonDetector {
 	return &abandonDetector{
 		healer: h, after: h.config.AbandonAfter, restarts: make(chan struct{}, 1),
-		watches: map[watchKey]*trackedWatch{}, expected: map[schema.GroupResource]*expectation{},
+		watches: map[watchKey]*trackedWatch{}, lists: map[watchKey]int{}, expected: map[schema.GroupResource]*expectation{},
 	}
 }
 
@@ -59,22 +59,22 @@ func keyOf(c *clientRequest) watchKey {
 func (k watchKey) name() string { return stream.Name(k.resource.String(), k.namespace) }
 
 type trackedWatch struct {
-	key         watchKey
-	selection   api.Selection
-	open, lists int           // requests under way
-	lasted      time.Duration // the time for which it has been open, in all
-	ended       time.Time
-	since       time.Time // from when the time until AbandonAfter counts
-	listed      bool      // a list has moved since once
-	checked     time.Time // when the server was last asked about it
-	unserved    bool      // its answer was that the watch would not work
-	abandoned   time.Time // zero unless it is
+	key       watchKey
+	selection api.Selection
+	open      int           // requests under way
+	lasted    time.Duration // the time for which it has been open, in all
+	ended     time.Time
+	since     time.Time // from when the time until AbandonAfter counts
+	listed    bool      // a list has moved since once
+	checked   time.Time // when the server was last asked about it
+	unserved  bool      // its answer was that the watch would not work
+	abandoned time.Time // zero unless it is
 }
 
 // reset begins the watch's time again.
 func (w *trackedWatch) reset() {
 	now := time.Now()
-	*w = trackedWatch{key: w.key, selection: w.selection, open: w.open, lists: w.lists, lasted: w.lasted, ended: now, since: now}
+	*w = trackedWatch{key: w.key, selection: w.selection, open: w.open, lasted: w.lasted, ended: now, since: now}
 }
 
 // watching notes an attempt to watch, until ended is called. One that is refused
@@ -132,18 +132,29 @@ func (d *abandonDetector) logReopened(w *trackedWatch) {
 // listing notes a list, which a client waits for before it watches. Only the first
 // successful list gives it more time, since it may be polling.
 func (d *abandonDetector) listing(c clientRequest) (ended func(succeeded bool)) {
+	keys := []watchKey{keyOf(&c), {resource: resourceOf(&c), first: true}}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	w := cmp.Or(d.watches[keyOf(&c)], d.watches[watchKey{resource: resourceOf(&c), first: true}], new(trackedWatch))
-	w.lists++
+	for _, key := range keys {
+		d.lists[key]++
+	}
 	return func(succeeded bool) {
 		d.mu.Lock()
 		defer d.mu.Unlock()
-		if w.lists--; w.open == 0 && !d.isRefused(tokenOf(&c.selection)) && (!succeeded || !w.listed || c.token != "") {
-			w.since, w.listed = time.Now(), w.listed || succeeded
+		for _, key := range keys {
+			if d.lists[key]--; d.lists[key] == 0 {
+				delete(d.lists, key)
+			}
+			w := d.watches[key]
+			if w != nil && w.open == 0 && !d.isRefused(tokenOf(&c.selection)) && (!succeeded || !w.listed || c.token != "") {
+				w.since, w.listed = time.Now(), w.listed || succeeded
+			}
 		}
 	}
 }
+
+// busy reports whether the client has the watch open, or waits for its list. It needs the mutex.
+func (d *abandonDetector) busy(w *trackedWatch) bool { return w.open+d.lists[w.key] > 0 }
 
 // checked takes the server's answer about a closed watch, and returns how long the client has
 // left to open it.
@@ -151,7 +162,7 @@ func (d *abandonDetector) checked(key watchKey, served bool) (left time.Duration
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	w := d.watches[key]
-	if w == nil || w.open+w.lists > 0 {
+	if w == nil || d.busy(w) {
 		return 0
 	}
 	if w.unserved || w.checked.IsZero() && time.Since(w.since) > d.after/2 {

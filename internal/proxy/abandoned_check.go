@@ -62,7 +62,7 @@ func (c checker) closed() []trackedWatch {
 	var urgent, others []trackedWatch
 	for key, w := range c.watches {
 		switch {
-		case w.open+w.lists > 0 || !w.abandoned.IsZero() || time.Since(w.ended) < c.interval:
+		case c.busy(w) || !w.abandoned.IsZero() || time.Since(w.ended) < c.interval:
 		case c.expected[key.resource] != nil && !w.unserved:
 			urgent = append(urgent, *w)
 		default:

@@ -22,7 +22,7 @@ RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 NEWEST := GOWORK='$(CURDIR)/newest.work'
 
 .PHONY: build demo dist test test-unit test-unit-newest test-cluster test-cluster-oldest test-nightly test-cluster-race test-dist test-image
-.PHONY: matrix soak soak-simulated mutations fuzz kills failovers nats-oldest clients failures languages drills bench bench-state bench-nats lint vet vulncheck apidiff
+.PHONY: matrix soak soak-simulated mutations fuzz kills failovers nats-oldest clients failures languages kopf drills bench bench-state bench-nats lint vet vulncheck apidiff
 
 build:
 	$(NEWEST) go build -o bin/steadywatch ./cmd/steadywatch
@@ -127,6 +127,10 @@ failures: TEST = TestFiveFailures
 languages: TEST = TestLanguages
 clients failures languages:
 	go -C test test -count=1 -v -timeout 30m -parallel 8 -run $(TEST) ./clients -all $(CLIENTS)
+
+# Needs a kopf on PATH, as failures does.
+kopf:
+	go -C test test -count=1 -v -timeout 30m -run TestKopf ./clients -kopf 20
 
 # Needs micromamba too. DRILLS='-only stall -traffic /tmp/traffic' shows what lies behind a verdict.
 drills:

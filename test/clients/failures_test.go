@@ -29,6 +29,7 @@ type failure struct {
 }
 
 var failures = []failure{
+	{"F1: discovery lags", true, lateCRD},
 	{"F2: the first watch fails", true, following(peers.DotnetOnce, failFirstWatch)},
 	{"F2: each new watch replays", true, following(peers.DotnetReconnect, endWatches)},
 	{"F3: the server's timeout", false, following(peers.OldCache, serverTimeout)},

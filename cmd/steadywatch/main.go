@@ -4,12 +4,15 @@ package main
 
 import (
 	"os"
+	"runtime"
 
 	"github.com/steadywatch/steadywatch/internal/cli"
 	"github.com/steadywatch/steadywatch/internal/cli/child"
+	"github.com/steadywatch/steadywatch/internal/cli/memory"
 )
 
 func main() {
-	keepHeapFloor()
+	runtime.MemProfileRate = 0 // Nothing reads the profile.
+	memory.Tune()
 	os.Exit(child.ReapOrphans(cli.Main))
 }

@@ -92,7 +92,10 @@ func newMonitorServer(log *slog.Logger, name string, m monitored, more []prometh
 	registry.MustRegister(more...)
 	mux := http.NewServeMux()
 	mux.Handle("/", m.Handler())
-	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorLog: errorLog, MaxRequestsInFlight: maxScrapes}))
+	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{
+		ErrorLog: errorLog, MaxRequestsInFlight: maxScrapes,
+		DisableCompression: true, // A compressor needs far more memory than the answer has bytes.
+	}))
 	return &http.Server{
 		Handler: mux, ErrorLog: errorLog, MaxHeaderBytes: maxHeaderBytes,
 		ReadTimeout: exchangeTimeout, WriteTimeout: exchangeTimeout, IdleTimeout: idleTimeout,

@@ -18,8 +18,11 @@ import (
 type difference struct {
 	deleted []change
 	present map[string]change // by key
-	size    int64             // of the bodies that the ledger no longer holds
+	size    int64             // without the bodies that the ledger holds
 }
+
+// changeCost is about what a change takes, beside its key and its body.
+const changeCost = 128
 
 type change struct {
 	event   kwatch.EventType
@@ -40,10 +43,11 @@ func (d *difference) add(c *stream.Change) {
 		delete(d.present, key)
 		if !unknown {
 			d.deleted = append(d.deleted, change{c.Type, c.Entry.Version, c.Old})
-			d.size += int64(len(c.Old))
+			d.size += int64(len(c.Old)) + changeCost
 		}
 		return
 	}
+	d.size += int64(len(key)) + changeCost
 	event := c.Type
 	if unknown {
 		event = kwatch.Added

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"net/http"
+	"sync"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kwatch "k8s.io/apimachinery/pkg/watch"
@@ -14,6 +15,9 @@ import (
 // flushSize bounds the frames that wait for a flush.
 const flushSize = 64 << 10
 
+// frameBuffers lets a watch have no buffer while it is quiet.
+var frameBuffers = sync.Pool{New: func() any { return new([]byte) }}
+
 // frames writes a watch to a client. Frames that arrived together leave together,
 // and none waits for a later one: the stream flushes before it reads.
 type frames struct {
@@ -23,6 +27,8 @@ type frames struct {
 	format wire.Format
 	buffer []byte
 	err    error // the first
+
+	borrowed *[]byte // from frameBuffers, for buffer
 
 	columnsDue bool // a Table's definitions go with its first row, and when they change
 }
@@ -55,6 +61,10 @@ func (f *frames) add(buffer []byte) {
 }
 
 func (f *frames) event(event kwatch.EventType, snap *snapshot, version ledger.Version, body []byte) error {
+	if f.buffer == nil {
+		f.borrowed = frameBuffers.Get().(*[]byte)
+		f.buffer = *f.borrowed
+	}
 	if snap.columns == nil {
 		f.add(wire.AppendEvent(f.buffer, event, snap.typ, body))
 	} else {
@@ -87,9 +97,11 @@ func (f *frames) flush() {
 	if f.err == nil {
 		f.err = f.write()
 	}
-	if f.buffer = f.buffer[:0]; cap(f.buffer) > 4*flushSize {
-		f.buffer = nil
+	if f.borrowed != nil && cap(f.buffer) <= 4*flushSize {
+		*f.borrowed = f.buffer[:0]
+		frameBuffers.Put(f.borrowed)
 	}
+	f.buffer, f.borrowed = nil, nil
 }
 
 func (f *frames) write() error {

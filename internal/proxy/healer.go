@@ -81,7 +81,7 @@ func New(config Config) (*Healer, error) {
 	}
 	h := &Healer{
 		config: config, client: conn.Client, discovery: conn.Discovery, monitor: conn.Monitor, release: release,
-		snapshots: snapshotStore{limit: config.MaxMemory, open: map[*openWatch]struct{}{}}, active: map[*activity]struct{}{},
+		snapshots: snapshotStore{limit: config.MaxMemory, room: unmeasured, open: map[*openWatch]struct{}{}}, active: map[*activity]struct{}{},
 		counters: stream.CounterTable{Limit: maxCounted}, memoryWarnings: rate.Sometimes{Interval: 10 * time.Minute},
 	}
 	h.ctx, h.close = context.WithCancelCause(context.Background())

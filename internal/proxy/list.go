@@ -32,7 +32,7 @@ type clientList struct {
 var errAnswered = errors.New("the client has its answer")
 
 func (h *Healer) serveList(w http.ResponseWriter, r *http.Request, c clientRequest) {
-	l := &clientList{clientRequest: c, listBuffer: listBuffer{w: w}, healer: h, began: time.Now(), request: c.upstream(r)}
+	l := &clientList{clientRequest: c, listBuffer: listBuffer{w: w, store: &h.snapshots}, healer: h, began: time.Now(), request: c.upstream(r)}
 	name := "discovery"
 	if c.verb == list {
 		name = c.name()
@@ -40,7 +40,7 @@ func (h *Healer) serveList(w http.ResponseWriter, r *http.Request, c clientReque
 	if c.verb == list && c.supported && c.token != "" {
 		l.snapshot = h.snapshots.take(c.scope(), continuePrefix+c.token)
 	}
-	defer func() { h.snapshots.drop(l.snapshot) }()
+	defer func() { h.snapshots.drop(l.snapshot); l.reset() }()
 
 	retrier := stream.NewRetrier(h.streamConfig(c.selection), name)
 	defer h.register(&activity{status: retrier.Status, request: true})()
@@ -81,18 +81,17 @@ func (l *clientList) try(ctx context.Context, retrier *stream.Retrier) error {
 
 func (l *clientList) read(resp *api.Response) error {
 	l.response = resp
-	body := io.TeeReader(resp.Body, l)
 	var page wire.Page
 	var err error
 	parsed := l.verb == list && l.supported && l.malformed < maxMalformed && !strings.Contains(resp.Header.Get("Content-Type"), "cbor")
 	if parsed {
-		page, err = l.readList(body, resp.Format)
+		page, err = l.readList(l, resp.Format)
 	}
 	if errors.Is(err, wire.ErrMalformed) {
 		l.malformed++
 	}
 	if err == nil {
-		_, err = io.Copy(io.Discard, body)
+		_, err = io.Copy(io.Discard, l)
 	}
 	switch {
 	case err != nil:

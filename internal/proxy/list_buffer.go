@@ -7,38 +7,66 @@ import (
 	"github.com/steadywatch/steadywatch/internal/kube/api"
 )
 
-// maxBuffer is how much of an answer is held back so that a failure in the middle
-// can be retried. A longer one goes on to the client as it comes.
-const maxBuffer = 64 << 20
+const (
+	// smallAnswer is how much of an answer is held back even if there is no room.
+	smallAnswer = 64 << 10
 
-// listBuffer holds the server's answer back from the client.
+	// maxRead keeps the parser's buffer from growing much beyond the size of one object.
+	maxRead = 32 << 10
+)
+
+// listBuffer holds the server's answer back from the client, so that a failure in the middle can be
+// retried. When there is no room for more, the answer goes on to the client as it comes.
 type listBuffer struct {
 	w        http.ResponseWriter
+	store    *snapshotStore
 	response *api.Response
-	pieces   [][]byte
 	received int
 	sent     bool // the client has a part, so there is no second try
+
+	pieces [][]byte
+	held   int64  // their size, as charged in the store
+	full   bool   // there was no room for the last of them
+	last   []byte // after the first flush: what waits for the next
 }
 
 // reset forgets the answer to the last try.
-func (b *listBuffer) reset() { b.pieces, b.received = nil, 0 }
-
-// Write buffers a piece of the answer.
-func (b *listBuffer) Write(p []byte) (int, error) {
-	b.pieces, b.received = append(b.pieces, bytes.Clone(p)), b.received+len(p)
-	return len(p), nil
+func (b *listBuffer) reset() {
+	b.store.hold(-b.held)
+	b.pieces, b.held, b.full, b.received = nil, 0, false, 0
 }
 
-func (b *listBuffer) NeedsFlush() bool { return b.received > maxBuffer }
+// Read reads the response, and keeps what it has read for the client.
+func (b *listBuffer) Read(p []byte) (int, error) {
+	n, err := b.response.Body.Read(p[:min(len(p), maxRead)])
+	b.received += n
+	switch {
+	case b.sent:
+		b.last = append(b.last, p[:n]...)
+	case n > 0:
+		piece := bytes.Clone(p[:n])
+		b.pieces, b.held = append(b.pieces, piece), b.held+int64(cap(piece))
+		b.full = !b.store.hold(int64(cap(piece))) && b.received > smallAnswer
+	}
+	return n, err
+}
 
+func (b *listBuffer) NeedsFlush() bool { return b.sent || b.full }
+
+// Flush ignores errors, since a client that has gone ends the request's context.
 func (b *listBuffer) Flush() {
 	if !b.sent {
 		b.sent = true
 		copyHeader(b.w.Header(), b.response.Header)
 		b.w.WriteHeader(b.response.Code)
 	}
-	for _, piece := range b.pieces {
-		_, _ = b.w.Write(piece) // A client that has gone ends the request's context.
+	for i, piece := range b.pieces {
+		_, _ = b.w.Write(piece)
+		b.pieces[i], b.held = nil, b.held-int64(cap(piece))
+		b.store.hold(-int64(cap(piece)))
 	}
-	b.pieces = nil
+	if len(b.last) > 0 {
+		_, _ = b.w.Write(b.last)
+	}
+	b.pieces, b.last = nil, b.last[:0]
 }

@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"bytes"
 	"io"
 
 	"github.com/steadywatch/steadywatch/internal/engine/ledger"
@@ -23,7 +22,7 @@ func (l *clientList) readList(body io.Reader, format wire.Format) (wire.Page, er
 		}
 		key = l.snapshot.ledger.KeyOf(key, o)
 		entry := stream.Identify(o)
-		entry.Body = bytes.Clone(o.Body)
+		entry.Body = l.snapshot.ledger.CloneBody(o.Body)
 		l.snapshot.ledger.Put(key, entry)
 		l.snapshot.noteType(o)
 		l.snapshot.checkpoint.Opaque = l.snapshot.checkpoint.Opaque || entry.Version.Opaque()

@@ -23,8 +23,8 @@ const (
 	// A client that only polls would otherwise fill the memory with old lists.
 	snapshotsPerScope = 8
 
-	// snapshotCost is charged for each snapshot, so that empty ones are bounded too.
-	snapshotCost = 2 << 10
+	// maxPositions is the size of all stored snapshots that have no objects.
+	maxPositions = 8 << 20
 
 	// maxClosingWait bounds the wait for the snapshot of a watch that its client has closed.
 	maxClosingWait = time.Second
@@ -74,10 +74,14 @@ func (snap *snapshot) noteType(o *wire.Object) (newColumns bool) {
 
 // snapshotStore keeps all snapshots within one budget. Stored ones are evicted for those in use.
 type snapshotStore struct {
-	limit int64
+	limit  int64
+	bodies ledger.Bodies
 
 	mu      sync.Mutex
-	used    int64
+	charged int64       // for the snapshots, without their bodies
+	held    int64       // by lists, for their clients
+	room    int64       // for all of these, in the memory of the process
+	peak    int64       // of all of these, since the room was measured
 	waiting []*snapshot // oldest first
 	open    map[*openWatch]struct{}
 }
@@ -123,35 +127,6 @@ func (st *snapshotStore) waitForClosing(s scope) {
 		}
 	}
 }
-
-// create returns nil if there is no room.
-func (st *snapshotStore) create(s scope) *snapshot {
-	snap := &snapshot{scope: s, ledger: new(ledger.Ledger)}
-	if !st.fits(snap) {
-		return nil
-	}
-	return snap
-}
-
-// fits charges for a snapshot at its present size. If there is no room, nothing is
-// charged.
-func (st *snapshotStore) fits(snap *snapshot) bool {
-	size := snapshotCost + snap.ledger.Size() + snap.difference.size
-	st.mu.Lock()
-	defer st.mu.Unlock()
-	st.used, snap.charged = st.used+size-snap.charged, size
-	for st.used > st.limit && size <= st.limit && len(st.waiting) > 0 {
-		st.release(st.waiting[0])
-		st.waiting = slices.Delete(st.waiting, 0, 1)
-	}
-	if st.used > st.limit {
-		st.release(snap)
-		return false
-	}
-	return true
-}
-
-func (st *snapshotStore) release(snap *snapshot) { st.used, snap.charged = st.used-snap.charged, 0 }
 
 // drop releases a snapshot that is in use. It may be nil.
 func (st *snapshotStore) drop(snap *snapshot) {
@@ -199,10 +174,30 @@ func (st *snapshotStore) put(snap *snapshot, tokens ...string) {
 		peers--
 		return peers >= snapshotsPerScope
 	})
-	if ambiguous != nil && st.used+snapshotCost <= st.limit {
-		st.used += snapshotCost
-		st.waiting = append(st.waiting, &snapshot{scope: snap.scope, resumeTokens: ambiguous, storedAt: snap.storedAt, charged: snapshotCost, ambiguous: true})
+	if snap.positionOnly {
+		st.limitPositions()
 	}
+	if size := snap.leastSize(); ambiguous != nil && st.used()+size <= st.allowed() {
+		st.charged += size
+		st.waiting = append(st.waiting, &snapshot{scope: snap.scope, resumeTokens: ambiguous, storedAt: snap.storedAt, charged: size, ambiguous: true})
+	}
+}
+
+// limitPositions evicts the oldest snapshots without objects. They never take the place of others.
+func (st *snapshotStore) limitPositions() {
+	var size int64
+	for _, snap := range st.waiting {
+		if snap.positionOnly {
+			size += snap.leastSize()
+		}
+	}
+	st.evict(func(snap *snapshot) bool {
+		if !snap.positionOnly || size <= maxPositions {
+			return false
+		}
+		size -= snap.leastSize()
+		return true
+	})
 }
 
 // equals reports whether the clients of two stored snapshots are known to have the same.

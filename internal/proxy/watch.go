@@ -241,7 +241,7 @@ func (cw *clientWatch) send(event kwatch.EventType, version ledger.Version, body
 }
 
 // Advance is where a list ends, and where the server's bookmarks come through.
-func (cw *clientWatch) Advance(_ context.Context, c stream.Checkpoint) error {
+func (cw *clientWatch) Advance(ctx context.Context, c stream.Checkpoint) error {
 	cw.snapshot.checkpoint = c
 	for _, change := range cw.snapshot.difference.take() {
 		if err := cw.send(change.event, change.version, change.body); err != nil {
@@ -249,6 +249,9 @@ func (cw *clientWatch) Advance(_ context.Context, c stream.Checkpoint) error {
 		}
 	}
 	initialEnd := cw.listing && cw.initialEvents
+	if cw.listing {
+		endFirstList(ctx)
+	}
 	cw.listing = false
 	if cw.bookmarks && cw.snapshot.typ.Kind != "" && (initialEnd || !c.Unversioned()) {
 		cw.out.open(nil, wire.JSON)

@@ -15,7 +15,7 @@ func TestAKeyMayHaveAnyLength(t *testing.T) {
 	for _, n := range lengths {
 		l.Put(key(n), Entry{FilterState: uint64(n)})
 	}
-	if size := l.Size(); size < 3<<20 {
+	if size, _ := l.Size(); size < 3<<20 {
 		t.Errorf("a size of %d leaves out the keys", size)
 	}
 	l.Delete(key(3 << 20)) // The rest are compacted.
@@ -24,8 +24,8 @@ func TestAKeyMayHaveAnyLength(t *testing.T) {
 			t.Errorf("the key of %d bytes has %d, and the filter state %d", lengths[i], len(got), e.FilterState)
 		}
 	}
-	if l.Len() != len(lengths)-1 || l.Size() > 1<<20 {
-		t.Errorf("%d keys and %d bytes are left", l.Len(), l.Size())
+	if size, _ := l.Size(); l.Len() != len(lengths)-1 || size > 1<<20 {
+		t.Errorf("%d keys and %d bytes are left", l.Len(), size)
 	}
 }
 

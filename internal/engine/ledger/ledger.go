@@ -40,25 +40,33 @@ func (l *Ledger) Len() int {
 	return len(l.table.rows)
 }
 
-// Size returns about how many bytes the ledger holds, bodies included.
-func (l *Ledger) Size() int64 {
+// Size returns about how many bytes the ledger holds for its entries, and for their bodies.
+func (l *Ledger) Size() (entries, bodies int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return int64(len(l.table.rows))*rowCost + int64(len(l.table.keys)) + l.table.bodyBytes
+	return int64(len(l.table.rows))*rowCost + int64(len(l.table.keys)), l.table.bodyBytes
+}
+
+// CloneBody returns a body for [Ledger.Put] that nobody will change.
+func (l *Ledger) CloneBody(body []byte) []byte {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.table.shared.clone(body)
 }
 
 // DropBodies forgets all bodies.
 func (l *Ledger) DropBodies() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.table.bodies, l.table.bodyBytes = nil, 0
+	l.table.dropBodies()
 }
 
 // Clear forgets everything.
 func (l *Ledger) Clear() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.table = table{}
+	l.table.dropBodies()
+	l.table = table{shared: l.table.shared}
 }
 
 // Fingerprint is equal for ledgers that hold the same objects at the same

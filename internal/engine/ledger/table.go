@@ -18,6 +18,7 @@ type table struct {
 
 	bodies    [][]byte // beside rows, once there is a body
 	bodyBytes int64
+	shared    *Bodies        // or nil
 	odd       map[string]odd // by key: what does not fit a row
 }
 
@@ -110,9 +111,22 @@ func (t *table) put(key []byte, e Entry) {
 		t.bodies = make([][]byte, len(t.rows))
 	}
 	if t.bodies != nil {
-		t.bodyBytes += int64(cap(e.Body) - cap(t.bodies[i]))
-		t.bodies[i] = e.Body
+		t.setBody(i, e.Body)
 	}
+}
+
+func (t *table) setBody(i int, body []byte) {
+	body = t.shared.add(body)
+	t.shared.remove(t.bodies[i])
+	t.bodyBytes += int64(cap(body) - cap(t.bodies[i]))
+	t.bodies[i] = body
+}
+
+func (t *table) dropBodies() {
+	for _, body := range t.bodies {
+		t.shared.remove(body)
+	}
+	t.bodies, t.bodyBytes = nil, 0
 }
 
 func (t *table) insert(key []byte) (index int) {
@@ -147,7 +161,7 @@ func (t *table) delete(key []byte) {
 	}
 	t.rows = t.rows[:last]
 	if t.bodies != nil {
-		t.bodyBytes -= int64(cap(t.bodies[i]))
+		t.setBody(i, nil)
 		t.bodies[i], t.bodies[last] = t.bodies[last], nil
 		t.bodies = t.bodies[:last]
 	}

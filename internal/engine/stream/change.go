@@ -114,7 +114,7 @@ func (s *Stream) prepare(typ watch.EventType, origin Origin, o *wire.Object, e, 
 	e.FilterState = previous.FilterState
 	delete(s.unread, string(s.key))
 	if s.config.KeepBodies && typ != watch.Deleted {
-		e.Body = bytes.Clone(o.Body)
+		e.Body = s.ledger.CloneBody(o.Body)
 	}
 	s.change = Change{
 		Type: typ, Origin: origin, Resource: s.resource, Key: s.key,
@@ -138,7 +138,14 @@ func (s *Stream) deliver(ctx context.Context, c *Change) error {
 	if !s.client.Hooks.Stored(c) {
 		s.disableLedger()
 	}
-	return s.consumer.Deliver(ctx, c)
+	return s.giveConsumer(ctx, c)
+}
+
+// giveConsumer does not keep the object afterwards, which would keep the reader's buffer too.
+func (s *Stream) giveConsumer(ctx context.Context, c *Change) error {
+	err := s.consumer.Deliver(ctx, c)
+	c.Object, c.Old = wire.Object{}, nil
+	return err
 }
 
 // inferDeleted delivers the deletion of the object whose key is in s.key.

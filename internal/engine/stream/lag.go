@@ -116,7 +116,7 @@ func (a *readAhead) checkLag(report *reporter) {
 		report.logger.Info("stream no longer lags", "stream", report.name, "after", lasted.Round(time.Second))
 	}
 	if filled {
-		report.logLimited(slog.LevelWarn, "no memory is left to read ahead; changes wait on the server", "limit", ReadAheadLimit)
+		report.logLimited(slog.LevelWarn, "no memory is left to read ahead; changes wait on the server", "limit", readAheadLimit)
 	}
 }
 

@@ -145,5 +145,5 @@ func (s *Stream) passEvent(ctx context.Context, e *wire.Event, entry ledger.Entr
 	o.changes = true
 	s.report.moved(&s.checkpoint)
 	defer s.report.pauseSilenceTimer()()
-	return s.consumer.Deliver(ctx, s.prepare(e.Type, Watched, &e.Object, entry, ledger.Entry{}))
+	return s.giveConsumer(ctx, s.prepare(e.Type, Watched, &e.Object, entry, ledger.Entry{}))
 }

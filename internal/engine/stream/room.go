@@ -26,12 +26,18 @@ const (
 // readAheadBytes is how much of [ReadAheadLimit] is in use.
 var readAheadBytes atomic.Int64
 
+// readAheadLimit is set by [LimitReadAhead].
+var readAheadLimit = ReadAheadLimit
+
+// LimitReadAhead lowers the limit for the whole process. No stream may be running.
+func LimitReadAhead(size int64) { readAheadLimit = int(min(size, ReadAheadLimit)) }
+
 // errNoRoom ends the response of a list that does not fit into [ReadAheadLimit].
 var errNoRoom = fmt.Errorf("no room to read the list ahead: %w", errInterrupted)
 
 // hasRoom reports whether the stream may hold size more bytes. It needs a.mu.
 func (a *readAhead) hasRoom(size int) bool {
-	free := ReadAheadLimit - int(readAheadBytes.Load()) - size
+	free := readAheadLimit - int(readAheadBytes.Load()) - size
 	room := a.held+size <= shareOfFree*free
 	a.full = a.full || !room
 	return room

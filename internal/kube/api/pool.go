@@ -81,7 +81,10 @@ func withKeepAlive(dial dialFunc, maxSilence time.Duration) dialFunc {
 }
 
 // streamBuffer is how much of one response is held while its handler is busy.
-const streamBuffer = 1 << 20
+var streamBuffer = 1 << 20
+
+// LimitStreamBuffer lowers that for the whole process. It must be called before any client is made.
+func LimitStreamBuffer(size int64) { streamBuffer = int(min(size, int64(streamBuffer))) }
 
 func newTransport(tc *transport.Config, http1 bool, maxSilence time.Duration) (_ *http.Transport, closeAll func(), _ error) {
 	tlsConfig, err := transport.TLSConfigFor(tc)

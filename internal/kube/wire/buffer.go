@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
+	"weak"
 )
 
 const (
@@ -11,6 +12,8 @@ const (
 	// A busy stream's buffer grows to this, so that one read brings many frames.
 	// A quiet one's stays small: there may be thousands of them.
 	busyBuffer = 256 << 10
+	// A stream that waits for its next event keeps no more than this.
+	quietBuffer = 16 << 10
 )
 
 // buffer returns parts of a stream's bytes without copying them.
@@ -21,6 +24,10 @@ type buffer struct {
 	offset     int64 // of start, in the stream
 	ended      bool  // cleanly
 	filled     bool  // the last read had more to give than there was room for
+
+	// A buffer that has grown beyond quietBuffer keeps the small one, and the other way round.
+	small []byte
+	large weak.Pointer[[]byte]
 }
 
 // take returns the next n bytes, or io.EOF if the stream ends before the first.
@@ -50,7 +57,7 @@ func (b *buffer) skip(n int) {
 func (b *buffer) fill(want int) error {
 	unread := b.unread()
 	if len(unread) == len(b.data) || b.filled && len(b.data) < max(busyBuffer, want) {
-		b.data = make([]byte, max(leastBuffer, 2*len(b.data)))
+		b.grow()
 		b.start, b.end = 0, copy(b.data, unread)
 	} else if b.start > 0 {
 		b.start, b.end = 0, copy(b.data, unread)
@@ -60,6 +67,28 @@ func (b *buffer) fill(want int) error {
 	b.end += n
 	b.filled, b.ended = b.end == len(b.data), errors.Is(err, io.EOF)
 	return err
+}
+
+func (b *buffer) grow() {
+	if len(b.data) == quietBuffer {
+		b.small = b.data
+		if large := b.large.Value(); large != nil {
+			b.data = *large
+			return
+		}
+	}
+	b.data = make([]byte, max(leastBuffer, 2*len(b.data)))
+}
+
+// shrink leaves a large buffer to the garbage collector if the stream has caught up, and reports
+// whether it has. One byte may be unread: the line break after an event.
+func (b *buffer) shrink() bool {
+	if len(b.data) <= quietBuffer || b.filled || b.end-b.start > 1 {
+		return false
+	}
+	b.large = weak.Make(new(b.data))
+	b.data, b.start, b.end = b.small, 0, copy(b.small, b.unread())
+	return true
 }
 
 func (b *buffer) varint() (uint64, error) {

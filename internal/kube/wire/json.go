@@ -144,6 +144,9 @@ type jsonEvents struct {
 func (r *jsonEvents) Unread() []byte { return r.in.unread() }
 
 func (r *jsonEvents) Next() (*Event, error) {
+	if r.in.shrink() {
+		r.data, r.event, r.scratch = r.in.unread(), Event{}, nil
+	}
 	i := r.space(0)
 	if errors.Is(r.err, io.ErrUnexpectedEOF) && r.in.ended {
 		return nil, io.EOF

@@ -119,6 +119,9 @@ type protoEvents struct {
 func (r *protoEvents) Unread() []byte { return r.in.unread() }
 
 func (r *protoEvents) Next() (*Event, error) {
+	if r.in.shrink() {
+		r.event = Event{}
+	}
 	const prefix = 4
 	frame, err := r.in.take(prefix)
 	if err != nil {

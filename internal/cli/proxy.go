@@ -68,7 +68,7 @@ func (p *proxyCommand) addFlags(flags *pflag.FlagSet) {
 	flags.StringVarP(&p.namespace, "namespace", "n", "", "Give the program this default `namespace` (default: your own)")
 	flags.StringVar(&p.maxMemory, "max-memory", "256Mi", "Spend at most this `size` on remembering what clients have seen; with 0, every 410 reaches them")
 	flags.StringSliceVar(&p.heal.Expect, "expect", nil, "Fail /livez unless the program has a healed watch of this `resource` while it is served; repeatable")
-	flags.DurationVar(&p.heal.AbandonAfter, "abandon-after", proxy.DefaultAbandonAfter, "Call a watch abandoned if it stays closed, or an expected one is not opened, for this long while its resource is served")
+	flags.DurationVar(&p.heal.AbandonAfter, "abandon-after", proxy.DefaultAbandonAfter, "Call a watch abandoned if it stays closed this long while its resource is served")
 	flags.BoolVar(&p.restart, "restart", false, "Start COMMAND again when an expected watch is abandoned, or never opened")
 	flags.DurationVar(&p.grace, "grace-period", 10*time.Second, "When ending COMMAND's processes, wait this long between SIGTERM and SIGKILL")
 	p.pod.addFlags(flags)

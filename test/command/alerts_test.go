@@ -56,6 +56,7 @@ var alertPlays = map[string]struct {
 	"SteadywatchGap":              {300, plays(gapBeforeAnyScrape)},
 	"SteadywatchStalling":         {72, plays(stallingPath)},
 	"SteadywatchWatchAbandoned":   {300, plays(abandonedBeforeAnyScrape)},
+	"SteadywatchUnprotected":      {300, plays(noRequest)},
 	"SteadywatchHandlerSaturated": {60, plays(temporaryCommand("sleep 1"), temporaryCommand("sleep 3", "--batch", "10ms"))},
 	"SteadywatchStoreSaturated":   {60, plays(slowStore)},
 	"SteadywatchHandlerFailing":   {60, plays(temporaryCommand("false", "--max-silence", "2s"))},
@@ -90,17 +91,20 @@ func TestAlerts(t *testing.T) {
 	}
 }
 
-func TestManualListsTheMetricsOfALeader(t *testing.T) {
+func TestManualListsTheMetricsOfALeaderAndAProxy(t *testing.T) {
 	t.Parallel()
 	names := func(pattern, text string) (all []string) {
 		for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(text, -1) {
 			all = append(all, match[1]+" "+match[2])
 		}
-		return slices.Sorted(slices.Values(all))
+		return slices.Compact(slices.Sorted(slices.Values(all)))
 	}
 	p := startReplica(t, cluster.Namespace(t))
 	settle(t, p)
 	_, exposed := p.Get("/metrics")
+	proxy, _ := sidecar(t, "--listen=127.0.0.1:0")
+	_, ofProxy := proxy.Get("/metrics")
+	exposed += ofProxy
 	documented := names("(?m)^\\| `(steadywatch_\\w+)` \\| (\\w+)", testkit.Read(t, "../../docs/reference/metrics-and-logs.md"))
 	if diff := cmp.Diff(documented, names(`# TYPE (steadywatch_\w+) (\w+)`, exposed)); diff != "" || documented == nil {
 		t.Errorf("metrics (-documented +exposed):\n%s", diff)
@@ -264,6 +268,14 @@ func abandonedBeforeAnyScrape(a alertTrial) {
 	p, c := expecting(a.T, "cm")
 	c.touch(configMaps("default") + "?watch=1")
 	a.firesOnceFor(p, "was abandoned")
+}
+
+func noRequest(a alertTrial) {
+	p, c := sidecar(a.T, "--abandon-after=1s", "--listen=127.0.0.1:0")
+	a.scrape("only", p.Listening())
+	a.fires()
+	c.touch("/version")
+	a.isSilent()
 }
 
 func setAsideBeforeAnyScrape(a alertTrial) {

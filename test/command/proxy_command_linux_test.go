@@ -81,12 +81,15 @@ func TestCommandDiesWithTheProxy(t *testing.T) {
 func TestRestart(t *testing.T) {
 	t.Parallel()
 	const run = `pids (.+)\n(.+)\nready\n`
+	g := newGateway(t)
+	g.down.Store(true) // The time until the first watch must not run out.
 	p := script(t, `trap 'echo asked' TERM; trap 'exit 7' USR1; `+hardToEnd+`; echo "$KUBECONFIG"`+idle,
-		"--restart", "--expect=cm", "--abandon-after=1s", "--grace-period=2s", "--listen=127.0.0.1:0").Start()
+		g.flag, "--restart", "--expect=cm", "--abandon-after=1s", "--grace-period=2s", "--listen=127.0.0.1:0").Start()
 	pattern := run
 	for range 2 {
 		groups := says(p, pattern)
 		pids, kubeconfig := groups[len(groups)-2], groups[len(groups)-1]
+		g.down.Store(false)
 		newClient(t, kubeconfig).touch(configMaps("default") + "?watch=1")
 		pattern += `(?s:.*?)restarting the command(?s:.*?)asked\n(?s:.*?)` + run
 		says(p, pattern)

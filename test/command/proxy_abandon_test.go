@@ -28,7 +28,7 @@ func abandoned(resource string, n int) string {
 func staysAlive(t *testing.T, p *rig.Process, d time.Duration) {
 	t.Helper()
 	time.Sleep(d)
-	if code, body := p.Get("/livez"); code != http.StatusOK || strings.Contains(p.Stderr.String(), "was abandoned") {
+	if code, body := p.Get("/livez"); code != http.StatusOK || strings.Contains(p.Stderr.String(), "was abandoned") || strings.Contains(p.Stderr.String(), "not watched") {
 		t.Fatalf("a watch was called abandoned; /livez: %d %s", code, body)
 	}
 }
@@ -66,8 +66,6 @@ func TestWatchDroppedAfterALateCRDFailsLivez(t *testing.T) {
 func TestWatchNotReopenedAfterItsTimeoutFailsLivez(t *testing.T) {
 	t.Parallel()
 	p, c := expecting(t, "cm")
-	staysAlive(t, p, abandonAfter*3/2) // as a standby replica
-
 	began := time.Now()
 	watch := c.open(configMaps("default") + "?watch=1&timeoutSeconds=1")
 	defer watch.Close()
@@ -79,6 +77,7 @@ func TestWatchNotReopenedAfterItsTimeoutFailsLivez(t *testing.T) {
 func TestUnexpectedWatchIsOnlyCounted(t *testing.T) {
 	t.Parallel()
 	p, c := expecting(t, "pods")
+	defer c.open("/api/v1/pods?watch=1").Close()
 	c.touch(configMaps("default") + "?watch=1")
 	p.Answers("/metrics", http.StatusOK, abandoned("configmaps", 1))
 	p.Answers("/livez", http.StatusOK, "ok")

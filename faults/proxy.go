@@ -114,9 +114,13 @@ func Start(upstream *rest.Config, options Options) (*Proxy, error) {
 }
 
 func (p *Proxy) newServer(ctx context.Context, creds *localtls.Credentials) *http.Server {
+	rejected := p.options.Rejected
+	if rejected == nil {
+		rejected = func(error) {}
+	}
 	var handler http.Handler = http.HandlerFunc(p.serve)
 	if !p.options.ForwardAuthorization {
-		handler = creds.Require(handler)
+		handler = creds.Require(handler, func() { rejected(localtls.ErrWrongToken) })
 	}
 	var protocols http.Protocols
 	protocols.SetHTTP1(true)
@@ -128,6 +132,7 @@ func (p *Proxy) newServer(ctx context.Context, creds *localtls.Credentials) *htt
 		TLSConfig:   creds.TLSConfig(),
 		BaseContext: func(net.Listener) context.Context { return ctx },
 		ConnContext: withConn,
+		ConnState:   creds.ReportHandshakes(rejected),
 		ErrorLog:    slog.NewLogLogger(slog.DiscardHandler, slog.LevelError),
 	}
 }

@@ -115,6 +115,9 @@ func only(names ...string) func(*drill.Options) {
 // passesAll checks that every drill is passed, except those that cannot reach the client.
 func passesAll(t *testing.T, report drill.Report, notTried ...string) {
 	t.Helper()
+	if len(report.Untested) > 0 {
+		t.Errorf("untested: %+v", report.Untested)
+	}
 	for _, r := range report.Results {
 		want := drill.Passed
 		if slices.Contains(notTried, r.Fault) {

@@ -3,6 +3,7 @@ package proxy
 import (
 	"context"
 	"io"
+	"net"
 	"net/http"
 	"strconv"
 	"strings"
@@ -27,8 +28,14 @@ func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	path, ours := t.healer.client.Relative(r.URL)
 	c := parse(r, path)
 	t.healer.detector.requested(r)
-	if foreign := !ours || !t.healer.client.MayHaveSent(r.Header.Get("Authorization")); foreign || c.verb == other {
+	if foreign := !ours || !t.healer.client.MayHaveSent(r.Header.Get("Authorization")); foreign || c.verb == other || nextDials(r) {
 		return t.passOn(r, path, foreign)
+	}
+	if c.webSocket {
+		// As in net/http, the request's context limits only the handshake.
+		ctx, cancel := context.WithCancel(context.WithoutCancel(r.Context()))
+		defer context.AfterFunc(r.Context(), cancel)()
+		r = r.WithContext(ctx)
 	}
 
 	ctx, cancel := context.WithCancel(r.Context())
@@ -49,6 +56,9 @@ func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	if err := r.Context().Err(); err != nil {
 		return nil, err
 	}
+	if p.hijacked != nil {
+		return readUpgrade(p.hijacked, r)
+	}
 	return &http.Response{
 		StatusCode: code, Status: strconv.Itoa(code) + " " + http.StatusText(code),
 		Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1,
@@ -59,7 +69,7 @@ func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
 // forward uses the Healer's client if the program's own credentials may be out of date.
 // For a request that asks for a stream protocol, next must make the connection.
 func (t *transport) forward(r *http.Request, path string) (*http.Response, error) {
-	if t.healer.Cluster().Reload == nil || r.Header.Get("X-Stream-Protocol-Version")+r.Header.Get("Sec-Websocket-Protocol") != "" {
+	if t.healer.Cluster().Reload == nil || r.Header.Get("X-Stream-Protocol-Version")+r.Header.Get("Sec-Websocket-Protocol") != "" || nextDials(r) {
 		return t.next.RoundTrip(r)
 	}
 	out := r.Clone(r.Context())
@@ -72,12 +82,13 @@ type pipe struct {
 	header, sent http.Header
 	body         *io.PipeWriter
 	answered     chan int
+	hijacked     net.Conn // the client's end
 }
 
 func (p *pipe) Header() http.Header { return p.header }
 
 func (p *pipe) WriteHeader(code int) {
-	if p.sent == nil && code >= http.StatusOK {
+	if p.sent == nil && (code >= http.StatusOK || p.hijacked != nil) {
 		p.sent = p.header.Clone()
 		p.answered <- code
 	}

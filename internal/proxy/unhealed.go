@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/steadywatch/steadywatch/internal/engine/stream"
+	"github.com/steadywatch/steadywatch/internal/support/wswatch"
 )
 
 // The causes for which a watch goes to the server as it is.
@@ -16,6 +17,7 @@ const (
 	unsupportedQuery    unprotectedCause = "query"
 	unsupportedEncoding unprotectedCause = "encoding"
 	unsupportedTable    unprotectedCause = "table"
+	unsupportedUpgrade  unprotectedCause = "upgrade"
 	unorderedVersion    unprotectedCause = "version"
 	listRefused         unprotectedCause = "list-refused"
 	otherCredentials    unprotectedCause = "credentials"
@@ -25,6 +27,7 @@ var unhealedReasons = map[unprotectedCause]string{
 	unsupportedQuery:    "it has parameters that cannot be healed, such as sendInitialEvents=false or continue",
 	unsupportedEncoding: "it accepts neither JSON nor protobuf as its first choice",
 	unsupportedTable:    "it is a streaming list of Tables, or has includeObject=None",
+	unsupportedUpgrade:  "its WebSocket has an unusual handshake, or is made by client-go's transport in this process",
 	unorderedVersion:    "its resourceVersion is not a number, and did not come through the proxy",
 	listRefused:         "the server refuses the list that healing needs; grant the verb list",
 	otherCredentials:    "it has other credentials, or another server, than the Healer; give it a Healer of its own",
@@ -34,6 +37,8 @@ var unhealedReasons = map[unprotectedCause]string{
 func whyUnhealed(r *http.Request, c *clientRequest) unprotectedCause {
 	_, _, understood := negotiate(r.Header.Get("Accept"), watch)
 	switch {
+	case nextDials(r), wswatch.Requested(r.Header) && !wswatch.Valid(r.Header):
+		return unsupportedUpgrade
 	case c.supported && c.version != "":
 		return unorderedVersion
 	case c.supported:
@@ -81,7 +86,11 @@ func accepts(code int) bool { return code == http.StatusOK || code == http.Statu
 // passOn is [Healer.passOn] for a client in this process. foreign says that the request has other
 // credentials than the Healer's.
 func (t *transport) passOn(r *http.Request, path string, foreign bool) (resp *http.Response, err error) {
-	h := t.healer
+	h, cause := t.healer, otherCredentials
+	c, ok := asWatch(r, path)
+	if ok && !foreign {
+		cause = whyUnhealed(r, &c) // The next transport may remove headers.
+	}
 	if foreign {
 		resp, err = t.next.RoundTrip(r)
 	} else {
@@ -95,7 +104,6 @@ func (t *transport) passOn(r *http.Request, path string, foreign bool) (resp *ht
 	} else {
 		h.noteAnswer(r, path, resp)
 	}
-	c, ok := asWatch(r, path)
 	if !ok {
 		return resp, nil
 	}
@@ -103,10 +111,6 @@ func (t *transport) passOn(r *http.Request, path string, foreign bool) (resp *ht
 	if !accepts(resp.StatusCode) {
 		closed()
 		return resp, nil
-	}
-	cause := otherCredentials
-	if !foreign {
-		cause = whyUnhealed(r, &c)
 	}
 	ended := h.reportUnhealed(&c, cause)
 	if resp.StatusCode == http.StatusSwitchingProtocols {

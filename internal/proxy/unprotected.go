@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/steadywatch/steadywatch/internal/engine/stream"
+	"github.com/steadywatch/steadywatch/internal/support/localtls"
 	"github.com/steadywatch/steadywatch/internal/support/outage"
 )
 
@@ -23,11 +24,8 @@ const (
 	wrongToken      unprotectedCause = "token"
 )
 
-var (
-	errNoRequest = errors.New("no request has reached the proxy: the program may have a kubeconfig of its own, " +
-		"or use the in-cluster configuration (see steadywatch inject); a Go program must use Healer.Config")
-	errWrongToken = errors.New("a client's token is missing or wrong: it may have credentials of its own, or an old kubeconfig of the proxy")
-)
+var errNoRequest = errors.New("no request has reached the proxy: the program may have a kubeconfig of its own, " +
+	"or use the in-cluster configuration (see steadywatch inject); a Go program must use Healer.Config")
 
 // Problem is a watch that is missing or not healed, or a client that does not get through. Err says which.
 type Problem struct {
@@ -83,7 +81,7 @@ func (h *Healer) Unprotected() map[string]uint64 {
 func (h *Healer) HandshakeFailed(err error) { h.unprotected.reportClient(failedHandshake, err) }
 
 // TokenRefused reports a request that was not let in.
-func (h *Healer) TokenRefused() { h.unprotected.reportClient(wrongToken, errWrongToken) }
+func (h *Healer) TokenRefused() { h.unprotected.reportClient(wrongToken, localtls.ErrWrongToken) }
 
 func (u *unprotected) reportClient(cause unprotectedCause, err error) {
 	u.mu.Lock()

@@ -52,5 +52,5 @@ func (c *Credentials) explainHandshake(conn *tls.Conn, used bool) error {
 		// The error is local if the client's alert is not encrypted, as with OpenSSL.
 		return fmt.Errorf("a client %s (%w)", distrust, err)
 	}
-	return errors.New("a client left without a request when it had seen the certificate; it probably " + distrust)
+	return fmt.Errorf("%w; it probably %s", ErrLeftEarly, distrust)
 }

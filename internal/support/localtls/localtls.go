@@ -11,6 +11,8 @@ import (
 	"net/http"
 
 	"k8s.io/client-go/rest"
+
+	"github.com/steadywatch/steadywatch/internal/support/wswatch"
 )
 
 // Credentials are a proxy's certificate, the authority that signed it, and the token that
@@ -51,19 +53,28 @@ func (c *Credentials) Config(address string) *rest.Config {
 const unauthorized = `{"kind":"Status","apiVersion":"v1","metadata":{},"status":"Failure",` +
 	`"message":"the proxy's token is missing or wrong; use the kubeconfig that it wrote","reason":"Unauthorized","code":401}`
 
-// Require answers 401 to a request without the token. It passes the others to
+// Require answers 401 to a request without the token, and calls refused. It passes the others to
 // next with the token removed, so that it cannot travel any further.
-func (c *Credentials) Require(next http.Handler) http.Handler {
+func (c *Credentials) Require(next http.Handler, refused func()) http.Handler {
 	want := []byte("Bearer " + c.token)
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	return withTokenInHeader(func(w http.ResponseWriter, r *http.Request) {
 		if subtle.ConstantTimeCompare([]byte(r.Header.Get("Authorization")), want) != 1 {
+			refused()
 			w.Header().Set("Content-Type", "application/json")
 			w.WriteHeader(http.StatusUnauthorized)
 			_, _ = io.WriteString(w, unauthorized)
 			return
 		}
-		r = r.Clone(r.Context())
 		r.Header.Del("Authorization")
 		next.ServeHTTP(w, r)
+	})
+}
+
+// withTokenInHeader gives next a copy of each request, whose token is not in a WebSocket's subprotocols.
+func withTokenInHeader(next http.HandlerFunc) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		r = r.Clone(r.Context())
+		wswatch.MoveToken(r.Header)
+		next(w, r)
 	})
 }

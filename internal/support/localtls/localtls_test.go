@@ -24,7 +24,7 @@ func TestReloadedCredentialsAcceptTheSameClientAndNoOther(t *testing.T) {
 		if r.Header.Get("Authorization") != "" {
 			t.Error("the token was passed on")
 		}
-	})))
+	}), func() {}))
 	server.TLS = reloaded.TLSConfig()
 	server.StartTLS()
 	defer server.Close()

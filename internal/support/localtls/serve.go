@@ -41,7 +41,7 @@ func (s *Server) Serve(ctx context.Context, next Proxy, log *slog.Logger) error 
 	defer cancelRequests()
 	// A timeout for reading or writing would cut watches, logs and shells.
 	server := &http.Server{
-		Handler: s.admit(next), TLSConfig: s.TLSConfig(), ConnState: s.ReportHandshakes(next.HandshakeFailed),
+		Handler: s.Require(next, next.TokenRefused), TLSConfig: s.TLSConfig(), ConnState: s.ReportHandshakes(next.HandshakeFailed),
 		ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout,
 		HTTP2:       &http.HTTP2Config{MaxConcurrentStreams: maxStreams},
 		BaseContext: func(net.Listener) context.Context { return requests },
@@ -67,18 +67,4 @@ func (s *Server) Serve(ctx context.Context, next Proxy, log *slog.Logger) error 
 	_ = server.Close()
 	<-drained
 	return err
-}
-
-// admit is [Credentials.Require], and reports the requests that it refuses.
-func (s *Server) admit(next Proxy) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		admitted := false
-		s.Require(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			admitted = true
-			next.ServeHTTP(w, r)
-		})).ServeHTTP(w, r)
-		if !admitted {
-			next.TokenRefused()
-		}
-	})
 }

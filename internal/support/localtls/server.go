@@ -15,8 +15,6 @@ import (
 
 	"github.com/gofrs/flock"
 	"k8s.io/client-go/rest"
-
-	"github.com/steadywatch/steadywatch/internal/support/wswatch"
 )
 
 // The files of a directory.
@@ -113,13 +111,12 @@ func (s *Server) path(name string) string { return filepath.Join(s.dir, name) }
 func (s *Server) Address() string { return s.Listener.Addr().String() }
 
 // Require is [Credentials.Require], unless clients bring their own tokens.
-func (s *Server) Require(next http.Handler) http.Handler {
+func (s *Server) Require(next http.Handler, refused func()) http.Handler {
 	if s.TokenFile == "" {
-		return s.Credentials.Require(next)
+		return s.Credentials.Require(next, refused)
 	}
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		r = r.Clone(r.Context())
-		if wswatch.MoveToken(r.Header); strings.ContainsFunc(r.Header.Get("Authorization"), unicode.IsControl) {
+	return withTokenInHeader(func(w http.ResponseWriter, r *http.Request) {
+		if strings.ContainsFunc(r.Header.Get("Authorization"), unicode.IsControl) {
 			http.Error(w, "the token is not one line of text", http.StatusUnauthorized) // No request could carry it.
 			return
 		}

@@ -34,6 +34,10 @@ type HealOptions struct {
 	// The default is 90 s, and the least is 1 s.
 	AbandonAfter time.Duration
 
+	// RetryFor is how long a list or discovery is retried before the program gets the
+	// failure. The default is 15 s, and the least is 1 s. A watch has no such limit.
+	RetryFor time.Duration
+
 	// MaxSilence, AuditEvery and Logger are as in [Options]. Only what is
 	// remembered can be audited.
 	MaxSilence time.Duration
@@ -66,6 +70,7 @@ func (c *Cluster) NewHealer(opts HealOptions) (*Healer, error) {
 		Cluster:       cluster,
 		MaxMemory:     opts.MaxMemory,
 		AbandonAfter:  cmp.Or(opts.AbandonAfter, proxy.DefaultAbandonAfter),
+		RetryFor:      cmp.Or(opts.RetryFor, proxy.DefaultRetryFor),
 		MaxSilence:    cmp.Or(opts.MaxSilence, cluster.MaxSilence),
 		MaxSilenceSet: cluster.MaxSilenceSet || opts.MaxSilence != 0,
 		AuditEvery:    cmp.Or(opts.AuditEvery, stream.DefaultAuditEvery),
@@ -77,6 +82,7 @@ func (c *Cluster) NewHealer(opts HealOptions) (*Healer, error) {
 	config.Expect, err = discovery.ParseAll(opts.Expect)
 	if err := cmp.Or(
 		atLeast("AbandonAfter", config.AbandonAfter, proxy.LeastAbandonAfter),
+		atLeast("RetryFor", config.RetryFor, proxy.LeastRetryFor),
 		atLeast("MaxSilence", config.MaxSilence, stream.LeastMaxSilence), err,
 	); err != nil {
 		return nil, err

@@ -70,6 +70,7 @@ func (p *proxyCommand) addFlags(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&p.heal.Expect, "expect", nil, "Fail /livez unless the program has a healed watch of this `resource` while it is served; repeatable")
 	flags.DurationVar(&p.heal.AbandonAfter, "abandon-after", proxy.DefaultAbandonAfter, "Call a watch abandoned if it stays closed this long while its resource is served")
 	flags.BoolVar(&p.restart, "restart", false, "Start COMMAND again when an expected watch is abandoned, or never opened")
+	flags.DurationVar(&p.heal.RetryFor, "retry-for", proxy.DefaultRetryFor, "Retry a list or discovery this long before the program gets the failure")
 	flags.DurationVar(&p.grace, "grace-period", 10*time.Second, "When ending COMMAND's processes, wait this long between SIGTERM and SIGKILL")
 	p.pod.addFlags(flags)
 	p.timing.addFlags(flags)
@@ -137,6 +138,8 @@ func (p *proxyCommand) completeLimits() error {
 		return usagef("--max-memory %q is not a size in bytes, such as 256Mi or 1G", p.maxMemory)
 	case p.heal.AbandonAfter < proxy.LeastAbandonAfter:
 		return usagef("--abandon-after is %v, and must be at least %v", p.heal.AbandonAfter, proxy.LeastAbandonAfter)
+	case p.heal.RetryFor < proxy.LeastRetryFor:
+		return usagef("--retry-for is %v, and must be at least %v", p.heal.RetryFor, proxy.LeastRetryFor)
 	case p.grace < 0:
 		return usagef("--grace-period is %v, and must not be negative", p.grace)
 	}

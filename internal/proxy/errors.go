@@ -2,13 +2,18 @@ package proxy
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"net/http"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
 	"github.com/steadywatch/steadywatch/internal/engine/stream"
 	"github.com/steadywatch/steadywatch/internal/kube/api"
 	"github.com/steadywatch/steadywatch/internal/kube/discovery"
+	"github.com/steadywatch/steadywatch/internal/support/backoff"
 )
 
 // isPermanent reports whether a failure is the server's real answer to the request,
@@ -21,19 +26,23 @@ func isPermanent(failure *api.Error) bool {
 	return failure.Header != nil && failure.Code < http.StatusInternalServerError
 }
 
+// isRefusal is [isPermanent] for any error.
+func isRefusal(err error) bool {
+	failure, ok := errors.AsType[*api.Error](err)
+	return ok && isPermanent(failure)
+}
+
 // renewalOverdue reports whether credentials that have been refused since a time should have
 // been replaced by now. Only a caller can replace its own token.
 func (h *Healer) renewalOverdue(since time.Time) bool {
 	return h.passesOnTokens() || time.Since(since) >= h.config.MaxSilence
 }
 
-// isFinal reports whether a failure of a list or of discovery goes to the client.
-func (l *clientList) isFinal(failure *api.Error) bool {
+// isFinal reports whether the server's refusal of a list or of discovery goes to the client at once.
+func (l *clientList) isFinal(ctx context.Context, failure *api.Error) bool {
 	switch {
-	case failure.Header == nil:
-		return false
 	case failure.Cause == api.Unauthorized:
-		return l.healer.renewalOverdue(l.began)
+		return l.healer.renewalOverdue(l.limits.began)
 	case failure.Cause == api.Behind:
 		return true // The client must ask for another version.
 	case failure.Code == http.StatusInternalServerError && failure.Explained != nil && !versionIsNumeric(l.request.Query):
@@ -41,8 +50,12 @@ func (l *clientList) isFinal(failure *api.Error) bool {
 	case l.verb == discoverGroup:
 		// One broken aggregated API must not hold up a client that asks about all.
 		return failure.Cause != api.Throttled
+	case isPermanent(failure):
+		return true
+	case failure.Cause == api.Throttled, failure.RetryAfter > 0: // This is no time to ask the server more.
+		return l.healer.knownOrigin(l.selection.Resource.GroupVersionResource).isAggregated()
 	}
-	return isPermanent(failure)
+	return l.fromAggregated(ctx)
 }
 
 // Failed ends the stream if the failure must reach the client. With nil, the stream retries.
@@ -53,6 +66,9 @@ func (cw *clientWatch) Failed(f stream.Failure) error {
 		if answer := cw.unwatchable(failure); answer != nil {
 			return refusedError{answer}
 		}
+	}
+	if answer := cw.notSupported(failure); answer != nil {
+		return refusedError{answer}
 	}
 	switch {
 	case f.State == stream.Listing && verb == "watch" && cw.onlyStreamingRefused(failure):
@@ -77,6 +93,37 @@ func (cw *clientWatch) Failed(f stream.Failure) error {
 	return refusedError{failure}
 }
 
+// notSupported returns the answer for a watch that an aggregated API does not support, or nil. Such an
+// API need not answer 405: it may fail in any way, or take the watch for a list.
+func (cw *clientWatch) notSupported(failure *api.Error) *api.Error {
+	switch failure.Cause {
+	case api.Malformed:
+		cw.malformed++
+	case api.ServerError, api.Closed:
+	default:
+		return nil
+	}
+	if failure.RetryAfter > 0 || isPermanent(failure) || cw.lastChange.String() != cw.version {
+		return nil
+	}
+	// Discovery also lacks a new CRD for a moment, so that alone is not enough.
+	switch o := cw.findOrigin(); {
+	case o != aggregatedLists && (o != unlisted || cw.malformed < maxMalformed):
+		return nil
+	case failure.Header != nil:
+		return failure
+	}
+	status := &metav1.Status{
+		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Status"},
+		Status:   metav1.StatusFailure, Code: http.StatusMethodNotAllowed, Reason: metav1.StatusReasonMethodNotAllowed,
+		Message: errorPrefix + "the server does not offer the verb watch for " + cw.name() + ": " + failure.Error(),
+	}
+	answer := api.StatusError(status)
+	answer.Header = http.Header{"Content-Type": {runtime.ContentTypeJSON}}
+	answer.Body, _ = json.Marshal(status) // A Status always can be.
+	return answer
+}
+
 // endsOpenWatch reports whether a failure of an open watch is final.
 func (cw *clientWatch) endsOpenWatch(verb string, failure *api.Error) bool {
 	switch {
@@ -90,28 +137,38 @@ func (cw *clientWatch) endsOpenWatch(verb string, failure *api.Error) bool {
 		failure.Cause == api.Invalid && failure.Header == nil && !cw.snapshot.checkpoint.HasPendingList() // An ERROR event.
 }
 
-// onlyStreamingRefused reports whether the server accepts a plain watch, although it has refused
+// onlyStreamingRefused reports whether the server may accept a plain watch, although it has refused
 // a streaming list that the client did not ask for.
 func (cw *clientWatch) onlyStreamingRefused(failure *api.Error) bool {
 	final := failure.Cause == api.Unsupported || failure.Cause == api.Forbidden && !cw.out.opened
-	return final && !cw.initialEvents && cw.tryWatch() == nil
+	return final && !cw.initialEvents && failure.RetryAfter == 0 && !isRefusal(cw.tryWatch())
 }
 
-// tryWatch opens a watch once, only to see what the server answers.
+// tryWatch opens a watch once, only to see what the server answers. The stream's next request
+// follows at once, so it returns only after a Retry-After has passed.
 func (h *Healer) tryWatch(ctx context.Context, r api.Request) error {
-	ctx, cancel := context.WithTimeout(ctx, h.config.MaxSilence/6)
+	limited, cancel := context.WithTimeout(ctx, h.config.MaxSilence/6)
 	defer cancel()
-	resp, err := h.client.Do(ctx, r)
+	resp, err := h.client.Do(limited, r)
 	if err == nil {
 		resp.Close()
+	} else if !isRefusal(err) {
+		h.client.Budget().Spend()
+		_ = backoff.Sleep(ctx, api.RetryAfter(err)) // The stream ends with ctx too.
 	}
 	return err
 }
 
-// refuses reports whether the server, asked once, refuses a watch permanently.
-func (h *Healer) refuses(ctx context.Context, r api.Request) bool {
-	failure, ok := errors.AsType[*api.Error](h.tryWatch(ctx, r))
-	return ok && isPermanent(failure) && failure.Cause != api.Expired
+// refuses reports whether the server, asked once, refuses a watch permanently. until is the
+// end of the client's watch, or zero.
+func (h *Healer) refuses(ctx context.Context, r api.Request, until time.Time) bool {
+	if !until.IsZero() {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, until)
+		defer cancel()
+	}
+	err := h.tryWatch(ctx, r)
+	return isRefusal(err) && api.CauseOf(err) != api.Expired
 }
 
 // unwatchable returns the server's 405 if that is the reason for the failure of a watch's
@@ -120,13 +177,13 @@ func (h *Healer) refuses(ctx context.Context, r api.Request) bool {
 // https://github.com/kubernetes/apiserver/blob/v0.37.4/pkg/endpoints/handlers/get.go#L217
 func (h *Healer) unwatchable(ctx context.Context, s api.Selection, failure *api.Error) *api.Error {
 	resource := s.Resource.GroupVersionResource
-	if _, known := h.watchable.Load(resource); known || failure.Cause != api.Invalid {
+	if _, known := h.watchable.Load(resource); known || failure.Cause != api.Invalid || failure.RetryAfter > 0 {
 		return nil
 	}
 	err := h.tryWatch(ctx, s.Probe().Watch("", time.Second))
 	if err == nil {
 		h.watchable.Store(resource, true)
-	} else {
+	} else if isRefusal(err) {
 		h.client.Budget().Spend() // The next failure will ask again.
 	}
 	if answer, ok := errors.AsType[*api.Error](err); ok && answer.Cause == api.Unsupported && answer.Explained != nil {

@@ -8,22 +8,68 @@ import (
 	"net/http/httputil"
 	"slices"
 	"strings"
+	"sync"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/steadywatch/steadywatch/internal/kube/api"
 )
 
-// newForwarder passes a request on, once, whatever the result.
+const (
+	// errorPrefix begins the message of an error that comes from the proxy itself.
+	errorPrefix = "steadywatch: "
+
+	// forwardDials is how often a forwarded request may find no server. A balancer may have another.
+	forwardDials = 3
+)
+
+// newForwarder passes a request on, and gives the client any answer.
 func newForwarder(client http.RoundTripper, logger *slog.Logger) http.Handler {
 	return &httputil.ReverseProxy{
-		// The client chooses the host. The query is for the server to check.
-		Rewrite:       func(r *httputil.ProxyRequest) { r.Out.URL.RawQuery = r.In.URL.RawQuery; r.Out.RequestURI = "" },
+		Rewrite: func(r *httputil.ProxyRequest) {
+			// The client chooses the host. The query is for the server to check.
+			r.Out.URL.RawQuery, r.Out.RequestURI = r.In.URL.RawQuery, ""
+			if r.In.Header["Accept-Encoding"] == nil && declinesGzip(r.In) {
+				r.Out.Header.Set("Accept-Encoding", "identity")
+			}
+		},
 		Transport:     client,
-		FlushInterval: -1,
+		FlushInterval: 50 * time.Millisecond, // An answer of unknown length is flushed at once.
+		BufferPool:    &bufferPool{},
 		ErrorLog:      slog.NewLogLogger(logger.Handler(), slog.LevelDebug),
 		ErrorHandler:  func(w http.ResponseWriter, _ *http.Request, err error) { writeStatus(w, http.StatusBadGateway, err) },
 	}
+}
+
+type copyBuffer [32 << 10]byte
+
+type bufferPool struct{ pool sync.Pool }
+
+func (p *bufferPool) Put(b []byte) { p.pool.Put((*copyBuffer)(b)) }
+
+func (p *bufferPool) Get() []byte {
+	if b, ok := p.pool.Get().(*copyBuffer); ok {
+		return b[:]
+	}
+	return new(copyBuffer)[:]
+}
+
+// limitedTransport bounds a forwarded request's wait for a connection, as that of a list is. After
+// that, the request takes as long as it would without the proxy.
+type limitedTransport struct{ healer *Healer }
+
+func (t limitedTransport) RoundTrip(r *http.Request) (*http.Response, error) {
+	h, began := t.healer, time.Now()
+	ctx, _ := api.WithConnectTimeout(r.Context(), h.connectTimeout()) // It ends with the client's request.
+	resp, err := h.client.Forward(r.WithContext(ctx), forwardDials)
+	switch {
+	case err == nil && resp.StatusCode < http.StatusBadRequest:
+		h.outages.answered(r.URL.Path)
+	case errors.Is(err, api.ErrNoConnection):
+		h.outages.failed("", began, false)
+	}
+	return resp, err
 }
 
 // checkAllowed refuses what would reach further than the upstream's configuration does.
@@ -51,7 +97,7 @@ func writeStatus(w http.ResponseWriter, code int, err error) {
 	w.WriteHeader(code)
 	_ = json.NewEncoder(w).Encode(metav1.Status{ // It fails only if the client has gone.
 		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Status"},
-		Status:   metav1.StatusFailure, Code: int32(code), Message: "steadywatch: " + err.Error(),
+		Status:   metav1.StatusFailure, Code: int32(code), Message: errorPrefix + err.Error(),
 	})
 }
 

@@ -19,10 +19,12 @@ import (
 	"github.com/steadywatch/steadywatch/internal/kube/monitor"
 )
 
-// The default and limit that the library and the command share.
+// The defaults and limits that the library and the command share.
 const (
 	DefaultAbandonAfter = 90 * time.Second
 	LeastAbandonAfter   = time.Second
+	DefaultRetryFor     = 15 * time.Second
+	LeastRetryFor       = time.Second
 )
 
 // Config describes a [Healer]. Every field must be set.
@@ -32,6 +34,7 @@ type Config struct {
 	MaxMemory    int64 // for what clients have seen; zero heals no history
 	Expect       []discovery.Query
 	AbandonAfter time.Duration
+	RetryFor     time.Duration // how long lists and discovery are retried
 
 	MaxSilence, AuditEvery time.Duration
 	MaxSilenceSet          bool // see [stream.Config]
@@ -47,6 +50,8 @@ type Healer struct {
 	release   func() // of the three above
 	forwarder http.Handler
 	snapshots snapshotStore
+	outages   outages
+	origins   origins
 	shown     shownResources
 	detector  *abandonDetector
 	counters  stream.CounterTable
@@ -85,7 +90,7 @@ func New(config Config) (*Healer, error) {
 		counters: stream.CounterTable{Limit: maxCounted}, memoryWarnings: rate.Sometimes{Interval: 10 * time.Minute},
 	}
 	h.ctx, h.close = context.WithCancelCause(context.Background())
-	h.forwarder = newForwarder(notingTransport{h, h.client}, config.Logger)
+	h.forwarder = newForwarder(notingTransport{h, limitedTransport{h}}, config.Logger)
 	h.detector, h.unprotected = newAbandonDetector(h), newUnprotected(&config)
 	h.tasks.Go(func() { h.detector.run(h.ctx) })
 	return h, nil
@@ -128,7 +133,7 @@ func (h *Healer) serve(w http.ResponseWriter, r *http.Request, c clientRequest) 
 	ctx, cancel := context.WithCancelCause(r.Context())
 	defer cancel(nil)
 	defer context.AfterFunc(h.ctx, func() { cancel(errClosed) })()
-	r = r.WithContext(ctx)
+	r = r.WithContext(api.WithHeader(ctx, otherHeaders(r.Header)))
 
 	if c.verb == discoverRoot || c.verb == discoverGroup {
 		h.serveDiscovery(w, r, c)
@@ -139,7 +144,9 @@ func (h *Healer) serve(w http.ResponseWriter, r *http.Request, c clientRequest) 
 		return
 	}
 	defer h.detector.watching(c)()
-	if !c.supported || !h.serveWatch(w, r, c) {
+	if h.knownOrigin(c.selection.Resource.GroupVersionResource) == aggregatedLists {
+		h.forwardWatch(w, r, &c, noWatchVerb)
+	} else if !c.supported || !h.serveWatch(w, r, c) {
 		h.forwardWatch(w, r, &c, whyUnhealed(r, &c))
 	}
 }

@@ -13,93 +13,164 @@ import (
 	"github.com/steadywatch/steadywatch/internal/kube/wire"
 )
 
-// maxMalformed is how many malformed responses it takes until a list is forwarded unparsed.
-const maxMalformed = 6
+// maxMalformed is how many malformed answers of kube-apiserver it takes until one is passed on.
+const maxMalformed = 4
 
-// clientList is a list, or a reading of discovery, that is tried until the server
-// really answers.
+// clientList is a list, or a reading of discovery. It is tried until the server really answers, or
+// its time is up.
 type clientList struct {
 	clientRequest
 	listBuffer
 	healer  *Healer
 	request api.Request
-	began   time.Time
+	retrier *stream.Retrier
+	limits  listLimits
 
+	slow      *sending  // an earlier try that may still be answered
 	snapshot  *snapshot // what the client will have seen, if that is being kept
+	tries     int
 	malformed int
 }
 
 var errAnswered = errors.New("the client has its answer")
 
 func (h *Healer) serveList(w http.ResponseWriter, r *http.Request, c clientRequest) {
-	l := &clientList{clientRequest: c, listBuffer: listBuffer{w: w, store: &h.snapshots}, healer: h, began: time.Now(), request: c.upstream(r)}
 	name := "discovery"
 	if c.verb == list {
 		name = c.name()
 	}
+	l := &clientList{
+		clientRequest: c, listBuffer: listBuffer{w: w, store: &h.snapshots}, healer: h, request: listRequest(r, &c),
+		retrier: stream.NewRetrier(h.streamConfig(c.selection), name),
+	}
+	l.limits = l.newLimits(r.Context())
 	if c.verb == list && c.supported && c.token != "" {
 		l.snapshot = h.snapshots.take(c.scope(), continuePrefix+c.token)
 	}
 	defer func() { h.snapshots.drop(l.snapshot); l.reset() }()
+	defer l.endSlow()
 
-	retrier := stream.NewRetrier(h.streamConfig(c.selection), name)
-	defer h.register(&activity{status: retrier.Status, request: true})()
+	defer h.register(&activity{status: l.retrier.Status, request: true})()
 	ended := h.detector.listing(c) // No watch has the key of a discovery request.
-	err := retrier.Retry(r.Context(), func(ctx context.Context) error { return l.try(ctx, retrier) })
+	err := l.retrier.RetryUntil(r.Context(), l.lastTry, l.try)
 	ended(err == nil)
-	switch {
+	switch failure, ok := errors.AsType[*api.Error](err); {
 	case err == nil, errors.Is(err, errAnswered):
-		retrier.Done()
+		h.outages.answered(l.request.Path)
+		l.retrier.Done()
 	case l.sent:
 		panic(http.ErrAbortHandler) // A part must not look like the whole.
-	default:
+	case !ok:
 		writeStatus(w, http.StatusServiceUnavailable, err)
+	case failure.Header != nil:
+		writeRefusal(w, failure)
+	case c.verb != list:
+		// Of a failed discovery, client-go shows only a body that is text, and none after a 503 or 504.
+		// https://github.com/kubernetes/client-go/blob/v0.34.0/rest/request.go#L1326
+		http.Error(w, errorPrefix+err.Error(), http.StatusBadGateway)
+	default:
+		writeStatus(w, http.StatusBadGateway, err)
 	}
 }
 
-func (l *clientList) try(ctx context.Context, retrier *stream.Retrier) error {
+func (l *clientList) try(ctx context.Context) error {
 	l.reset()
-	err := retrier.Fetch(ctx, l.request, l, l.read)
+	if l.tries++; l.tries > 1 { // The client limits the rate of its own requests.
+		if err := l.healer.client.Pace(ctx); err != nil {
+			return err
+		}
+	}
+	err := l.fetch(ctx)
 	failure, ok := errors.AsType[*api.Error](err)
 	switch {
-	case err == nil:
-		l.Flush()
-		return nil
 	case !ok:
 		return err
 	case l.sent:
 		return errors.New(failure.Error()) // Not one to retry.
-	case l.isFinal(failure):
-		writeRefusal(l.w, failure)
-		return errAnswered
-	}
-	if l.verb == list {
+	case l.verb == list:
 		l.healer.counters.Of(resourceOf(&l.clientRequest)).Failed(failure.Cause)
 	}
 	return failure
 }
 
-func (l *clientList) read(resp *api.Response) error {
-	l.response = resp
-	var page wire.Page
-	var err error
-	parsed := l.verb == list && l.supported && l.malformed < maxMalformed && !strings.Contains(resp.Header.Get("Content-Type"), "cbor")
-	if parsed {
-		page, err = l.readList(l, resp.Format)
+func (l *clientList) fetch(ctx context.Context) error {
+	s, err := l.open(ctx)
+	if err != nil {
+		return err
 	}
-	if errors.Is(err, wire.ErrMalformed) {
-		l.malformed++
+	defer s.end()
+	l.response = s.response
+	body := l.newBody(s)
+	defer body.close()
+
+	if code := s.response.Code; code < http.StatusBadRequest {
+		l.endSlow()
+		err = l.read(body)
+	} else if refusal, _ := errors.AsType[*api.Error](s.response.Refusal()); l.isFinal(ctx, refusal) {
+		l.add(refusal.Body)
+		if err = body.passOn(); err == nil {
+			return errAnswered
+		}
+	} else {
+		l.failed(time.Now(), false)
+		return refusal
 	}
 	if err == nil {
-		_, err = io.Copy(io.Discard, l)
+		l.Flush()
+		return nil
+	}
+	if ctx.Err() == nil {
+		l.failed(time.Now(), false)
+	}
+	return s.response.Failure(s.ctx, err)
+}
+
+// read holds a list until it is whole. It passes on what is no list, unless that is a fault.
+func (l *clientList) read(body *listBody) error {
+	resp := l.response
+	contentType := resp.Header.Get("Content-Type")
+	if resp.Code != http.StatusOK {
+		return body.passOn()
+	}
+	var page wire.Page
+	var err error
+	parsed := l.verb == list && l.supported && !strings.Contains(contentType, "cbor")
+	if parsed {
+		page, err = l.readList(body, resp.Format)
+	}
+	if err == nil {
+		_, err = io.Copy(io.Discard, body)
+	}
+	if err == nil && l.received == 0 {
+		err = io.ErrUnexpectedEOF
 	}
 	switch {
-	case err != nil:
-		return err
-	case l.received == 0 && resp.Code == http.StatusOK:
-		return io.ErrUnexpectedEOF
-	case parsed:
+	case err == nil && parsed:
 		l.keep(page)
+	case errors.Is(err, wire.ErrMalformed):
+		// An error page may come from a gateway. Any other such answer comes from an aggregated API.
+		fault := originOfGroup(l.group()) == apiServer || strings.HasPrefix(contentType, "text/html") && !l.fromAggregated(body.ctx)
+		if l.malformed++; !fault || l.sent || l.malformed == maxMalformed || errors.Is(err, wire.ErrTooLarge) {
+			return body.passOn()
+		}
+	case err != nil && body.ended && l.fromAggregated(body.ctx):
+		return nil // It is empty, or only begins like a list.
 	}
-	return nil
+	return err
+}
+
+// group returns the group that the request is about.
+func (l *clientList) group() string {
+	if l.verb != discoverGroup {
+		return l.selection.Resource.Group
+	}
+	return strings.Split(strings.Trim(l.request.Path, "/"), "/")[1]
+}
+
+// fromAggregated reports whether an unusual answer comes from an aggregated API. It may ask the server.
+func (l *clientList) fromAggregated(ctx context.Context) bool {
+	if l.verb != list {
+		return originOfGroup(l.group()) != apiServer
+	}
+	return l.healer.findOrigin(ctx, l.selection).isAggregated()
 }

@@ -36,19 +36,17 @@ func (b *listBuffer) reset() {
 	b.pieces, b.held, b.full, b.received = nil, 0, false, 0
 }
 
-// Read reads the response, and keeps what it has read for the client.
-func (b *listBuffer) Read(p []byte) (int, error) {
-	n, err := b.response.Body.Read(p[:min(len(p), maxRead)])
-	b.received += n
+// add keeps a piece of the answer for the client.
+func (b *listBuffer) add(p []byte) {
+	b.received += len(p)
 	switch {
 	case b.sent:
-		b.last = append(b.last, p[:n]...)
-	case n > 0:
-		piece := bytes.Clone(p[:n])
+		b.last = append(b.last, p...)
+	case len(p) > 0:
+		piece := bytes.Clone(p)
 		b.pieces, b.held = append(b.pieces, piece), b.held+int64(cap(piece))
 		b.full = !b.store.hold(int64(cap(piece))) && b.received > smallAnswer
 	}
-	return n, err
 }
 
 func (b *listBuffer) NeedsFlush() bool { return b.sent || b.full }

@@ -20,6 +20,7 @@ const (
 	unsupportedUpgrade  unprotectedCause = "upgrade"
 	unorderedVersion    unprotectedCause = "version"
 	listRefused         unprotectedCause = "list-refused"
+	noWatchVerb         unprotectedCause = "no-watch-verb"
 	otherCredentials    unprotectedCause = "credentials"
 )
 
@@ -30,6 +31,7 @@ var unhealedReasons = map[unprotectedCause]string{
 	unsupportedUpgrade:  "its WebSocket has an unusual handshake, or is made by client-go's transport in this process",
 	unorderedVersion:    "its resourceVersion is not a number, and did not come through the proxy",
 	listRefused:         "the server refuses the list that healing needs; grant the verb list",
+	noWatchVerb:         "it goes to an aggregated API that does not offer the verb watch",
 	otherCredentials:    "it has other credentials, or another server, than the Healer; give it a Healer of its own",
 }
 

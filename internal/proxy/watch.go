@@ -27,6 +27,8 @@ type clientWatch struct {
 
 	unwatchable func(failure *api.Error) *api.Error // [Healer.unwatchable], in the request's context
 	tryWatch    func() error                        // [Healer.tryWatch], the same
+	findOrigin  func() origin                       // [Healer.findOrigin], the same
+	malformed   int                                 // answers so far
 
 	snapshot *snapshot
 	kept     bool // the snapshot has all that the client was given, within the budget
@@ -67,11 +69,12 @@ func (h *Healer) healWatch(out frames, r *http.Request, c clientRequest) bool {
 	}
 	// The engine would begin these with another request, to which the server may
 	// give another answer.
-	if (c.single || c.shape == tables && c.version == "") && h.refuses(ctx, c.upstream(r)) {
+	if (c.single || c.shape == tables && c.version == "") && h.refuses(ctx, c.upstream(r), until) {
 		return false
 	}
 	cw := &clientWatch{clientRequest: c, healer: h, began: time.Now(), out: out, listing: c.version == ""}
 	cw.unwatchable = func(failure *api.Error) *api.Error { return h.unwatchable(ctx, c.selection, failure) }
+	cw.findOrigin = func() origin { return h.findOrigin(ctx, c.selection) }
 	cw.tryWatch = func() error { return h.tryWatch(ctx, c.selection.Probe().Watch("", time.Second)) }
 	if !cw.findSnapshot() {
 		return false

@@ -266,7 +266,7 @@ func TestAHealersListRetriesShareTheBudget(t *testing.T) {
 func TestAHealedListAtANonsenseVersionIsNotRetried(t *testing.T) {
 	eachForm(t, steadywatch.HealOptions{}, func(t tb, c *cluster, h *healed) {
 		for version, retried := range map[string]bool{"new": false, "-1": false, "": true, "0": true, "1": true} {
-			until := time.Now().Add(time.Minute)
+			until := time.Now().Add(5 * time.Second)
 			c.refuse(func(simapi.Request) error {
 				if time.Now().Before(until) {
 					return apierrors.NewInternalError(errors.New("invalid value"))
@@ -422,7 +422,7 @@ func TestTheLookForAnAbandonedWatchObeysRetryAfter(t *testing.T) {
 
 func TestAClientThatWaitsForItsListHasAbandonedNothing(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
-		h := heal(c, "metadata", steadywatch.HealOptions{Expect: []string{"pods"}})
+		h := heal(c, "metadata", steadywatch.HealOptions{Expect: []string{"pods"}, RetryFor: time.Hour})
 		h.watch(metav1.ListOptions{}).Stop()
 		c.inject(faults.Status(http.StatusServiceUnavailable), faults.Lists(), faults.For(5*time.Minute))
 		_, err := h.list(metav1.ListOptions{})

@@ -24,6 +24,8 @@ type trouble struct {
 	unproven time.Duration // the length of the watches in a row that could not prove life
 	failures failures
 	queue    api.Queue
+
+	allAfter, listsAfter time.Time // see [pace]: the client has not seen the Retry-After
 }
 
 // JustListed returns the Handover for a ledger that a list has just filled.
@@ -60,6 +62,7 @@ func (s *Stream) trouble(status Status) (t trouble) {
 	if f := &s.machine.failures; f.recent > 0 {
 		t.failures, t.queue = failures{count: f.count, since: f.since}, s.queue
 	}
+	t.allAfter, t.listsAfter = s.pace.allAfter, s.pace.listsAfter // Nothing else runs now.
 	s.report.mu.Lock()
 	defer s.report.mu.Unlock()
 	t.err, t.outage = s.report.status.Err, s.report.outage
@@ -79,6 +82,7 @@ func (s *Stream) takeOver(h Handover) {
 	if w, ok := s.machine.state.(*watching); ok && away < briefWatch {
 		s.doubt, w.unproven = noDoubt, false
 	}
+	s.pace.allAfter, s.pace.listsAfter = h.trouble.allAfter, h.trouble.listsAfter
 	s.machine.failures, s.queue = h.trouble.failures, h.trouble.queue
 	s.report.status.Err, s.report.outage = h.trouble.err, h.trouble.outage
 }

@@ -27,6 +27,12 @@ func (r *Retrier) Status() Status { return r.report.snapshot() }
 
 // Retry calls try until it returns anything but an [*api.Error].
 func (r *Retrier) Retry(ctx context.Context, try func(context.Context) error) error {
+	return r.RetryUntil(ctx, func() time.Time { return time.Time{} }, try)
+}
+
+// RetryUntil is [Retrier.Retry] with a time for the last try, which it asks for after each failure.
+// Then it returns the last failure.
+func (r *Retrier) RetryUntil(ctx context.Context, until func() time.Time, try func(context.Context) error) error {
 	var st step
 	for {
 		r.report.enter(Resolving)
@@ -42,25 +48,31 @@ func (r *Retrier) Retry(ctx context.Context, try func(context.Context) error) er
 			return err
 		}
 		st = r.machine.afterResolve(nil, o)
-		r.report.failed(o, o.err, st)
-		if err := pause(ctx, r.client, o.err, st, nil); err != nil {
+		if err := r.pause(ctx, o, st, until()); err != nil {
 			return err
 		}
 	}
 }
 
-// Fetch makes one request for Retry, and gives up on it when it stops making
-// progress. Only retries wait for the client's shared rate.
-func (r *Retrier) Fetch(ctx context.Context, request api.Request, out Flusher, read func(*api.Response) error) error {
-	if r.machine.failures.count > 0 {
-		if err := r.client.Pace(ctx); err != nil {
-			return err
+// pause waits for the next try. If that cannot begin by until, which may be zero, it returns the failure.
+func (r *Retrier) pause(ctx context.Context, o outcome, st step, until time.Time) error {
+	if !until.IsZero() {
+		left := time.Until(until)
+		if left <= o.err.RetryAfter {
+			return o.err
 		}
+		st.delay = min(st.delay, left)
+		var cancel context.CancelFunc
+		// The margin lets the delay end first. Only the wait for the budget can be longer.
+		ctx, cancel = context.WithDeadlineCause(ctx, until.Add(10*time.Millisecond), o.err)
+		defer cancel()
 	}
-	return new(watchdog).fetch(ctx, r.client, request, limits{stallAfter: r.machine.listStallAfter()}, out, func(resp *api.Response) (own, failure error) {
-		return nil, read(resp)
-	})
+	r.report.failed(o, o.err, st)
+	return pause(ctx, r.client, o.err, st, nil)
 }
+
+// StallAfter returns how long the next try may go without progress.
+func (r *Retrier) StallAfter() time.Duration { return r.machine.listStallAfter() }
 
 // Done ends the outage that the Retrier reported, where no stream will follow.
 func (r *Retrier) Done() {

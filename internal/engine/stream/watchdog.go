@@ -48,28 +48,6 @@ func (d *watchdog) open(ctx context.Context, client *api.Client, r api.Request, 
 	return &body{ctx: ctx, cancel: cancel, response: resp, watchdog: d, quiet: time.Since(began)}, nil
 }
 
-// fetch makes a request under the watchdog, and gives read the response. read
-// returns either its own error, or a failure to read for fetch to classify.
-func (d *watchdog) fetch(ctx context.Context, client *api.Client, r api.Request, l limits, out Flusher, read func(*api.Response) (own, failure error)) error {
-	b, err := d.open(ctx, client, r, l)
-	if err != nil {
-		return err
-	}
-	defer b.close()
-	resp := *b.response
-	resp.Body = readerFunc(func(p []byte) (int, error) {
-		if out.NeedsFlush() {
-			out.Flush()
-		}
-		return b.Read(p)
-	})
-	own, failure := read(&resp)
-	if failure != nil && own == nil {
-		return b.failure(failure)
-	}
-	return own
-}
-
 type readerFunc func([]byte) (int, error)
 
 func (f readerFunc) Read(p []byte) (int, error) { return f(p) }

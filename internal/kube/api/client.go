@@ -3,6 +3,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -178,9 +179,18 @@ func (c *Client) Do(ctx context.Context, r Request) (*Response, error) {
 	return nil, resp.Refusal()
 }
 
+type headerKey struct{}
+
+// WithHeader adds headers to each [Request] that is made with the returned context.
+func WithHeader(ctx context.Context, header http.Header) context.Context {
+	return context.WithValue(ctx, headerKey{}, header)
+}
+
 // Open is [Client.Do] for an answer with any status.
 func (c *Client) Open(ctx context.Context, r Request) (*Response, error) {
-	req := &http.Request{Method: http.MethodGet, URL: c.url(r.Path, "", r.Query.Encode()), Header: http.Header{"Accept": {r.Accept}}}
+	req := &http.Request{Method: http.MethodGet, URL: c.url(r.Path, "", cmp.Or(r.RawQuery, r.Query.Encode())), Header: http.Header{"Accept": {r.Accept}}}
+	other, _ := ctx.Value(headerKey{}).(http.Header)
+	maps.Copy(req.Header, other)
 	maps.Copy(req.Header, r.Header)
 	if r.ETag != "" {
 		req.Header.Set("If-None-Match", r.ETag)

@@ -12,6 +12,8 @@ import (
 // ErrNoConnection is wrapped by the failure of a request that has met its [WithConnectTimeout].
 var ErrNoConnection = errors.New("no connection")
 
+type connectKey struct{}
+
 type connectTimeout struct {
 	timeout time.Duration
 	cancel  context.CancelCauseFunc
@@ -21,12 +23,12 @@ type connectTimeout struct {
 // The wait for a credential plugin does not count. The dial goes on, so a later request may use it.
 func WithConnectTimeout(ctx context.Context, timeout time.Duration) (context.Context, context.CancelCauseFunc) {
 	ctx, cancel := context.WithCancelCause(ctx)
-	return context.WithValue(ctx, connectTimeout{}, connectTimeout{timeout, cancel}), cancel
+	return context.WithValue(ctx, connectKey{}, connectTimeout{timeout, cancel}), cancel
 }
 
 // limitConnect starts the time of a [WithConnectTimeout], until stop is called.
 func (c *Client) limitConnect(req *http.Request) (_ *http.Request, stop func() bool) {
-	limit, ok := req.Context().Value(connectTimeout{}).(connectTimeout)
+	limit, ok := req.Context().Value(connectKey{}).(connectTimeout)
 	if !ok || c.config.Transport != nil { // The user's own Transport may not report its connections.
 		return req, func() bool { return false }
 	}

@@ -60,12 +60,13 @@ var AnyMetadata = []Media{Metadata, MetadataJSON, JSON}
 
 // Request is one GET.
 type Request struct {
-	Path   string
-	Query  url.Values
-	Accept string
-	ETag   string      // for If-None-Match
-	HTTP1  bool        // avoid HTTP/2
-	Header http.Header // further ones
+	Path     string
+	Query    url.Values
+	RawQuery string // Query as a client has written it, if one has
+	Accept   string
+	ETag     string      // for If-None-Match
+	HTTP1    bool        // avoid HTTP/2
+	Header   http.Header // further ones
 
 	// Connection is used if it is still open.
 	Connection Connection

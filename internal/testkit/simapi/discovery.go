@@ -99,6 +99,13 @@ func (r Resource) verbs() []string {
 	return []string{"get", "list", "watch"}
 }
 
+func (r Resource) storageVersionHash() string {
+	if r.Aggregated || r.Unwatchable {
+		return ""
+	}
+	return r.Kind
+}
+
 func aggregate(groups []group) apidiscoveryv2.APIGroupDiscoveryList {
 	list := apidiscoveryv2.APIGroupDiscoveryList{
 		TypeMeta: metav1.TypeMeta{APIVersion: "apidiscovery.k8s.io/v2", Kind: "APIGroupDiscoveryList"},
@@ -140,7 +147,7 @@ func (g group) legacyResources() metav1.APIResourceList {
 		// The subresource has its parent's kind, which a resolver must ignore.
 		list.APIResources = append(list.APIResources, metav1.APIResource{
 			Name: r.Plural, SingularName: strings.ToLower(r.Kind), ShortNames: r.ShortNames,
-			Kind: r.Kind, Namespaced: !r.ClusterScoped, Verbs: r.verbs(),
+			Kind: r.Kind, Namespaced: !r.ClusterScoped, Verbs: r.verbs(), StorageVersionHash: r.storageVersionHash(),
 		}, metav1.APIResource{
 			Name: r.Plural + "/status", Kind: r.Kind, Namespaced: !r.ClusterScoped, Verbs: []string{"get"},
 		})

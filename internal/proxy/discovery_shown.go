@@ -11,6 +11,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/steadywatch/steadywatch/internal/kube/api"
 	"github.com/steadywatch/steadywatch/internal/kube/discovery"
 )
 
@@ -96,6 +97,14 @@ func (s *shownResources) served(c *clientRequest) {
 	}
 	if len(from.Namespace)+len(from.Labels)+len(from.Fields) <= maxSelection {
 		e.namespace, e.labels, e.fields = strings.Clone(from.Namespace), strings.Clone(from.Labels), strings.Clone(from.Fields)
+	}
+}
+
+// expected notes a resource that the proxy itself has found, for clients with the proxy's own
+// identity. One that starts while discovery lags has been shown nothing yet.
+func (s *shownResources) expected(r api.Resource) {
+	for _, caller := range []string{"", ownCaller} {
+		s.served(&clientRequest{selection: api.Selection{Resource: r}, caller: caller})
 	}
 }
 

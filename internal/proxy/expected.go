@@ -36,6 +36,7 @@ func (d *abandonDetector) awaitExpected(ctx context.Context, q discovery.Query) 
 	for warned := false; ctx.Err() == nil; {
 		r, err := finder.Find(ctx)
 		if err == nil {
+			d.healer.shown.expected(r)
 			d.mu.Lock()
 			defer d.mu.Unlock()
 			d.expected[r.GroupResource()] = &expectation{query: q, resource: r}

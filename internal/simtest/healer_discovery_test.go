@@ -51,10 +51,10 @@ func discovering(t *testing.T, name string, test func(d *discoverer)) {
 	})
 }
 
-func newDiscoverer(t tb, c *cluster, config *rest.Config) *discoverer {
+func newDiscoverer(t tb, c *cluster, config *rest.Config, expect ...string) *discoverer {
 	ctx, cancel := context.WithCancel(context.Background())
 	d := &discoverer{cluster: c, ctx: ctx}
-	healer, err := steadywatch.NewHealer(config, steadywatch.HealOptions{Logger: slog.New(slog.NewTextHandler(&d.log, nil))})
+	healer, err := steadywatch.NewHealer(config, steadywatch.HealOptions{Expect: expect, Logger: slog.New(slog.NewTextHandler(&d.log, nil))})
 	holds(t, err)
 	t.Cleanup(func() { cancel(); holds(t, healer.Close()) })
 	d.http, err = rest.HTTPClientFor(healer.Config())
@@ -158,6 +158,14 @@ func TestDiscoveryWaitsForAResourceThatTheClientKnowsOf(t *testing.T) {
 		d.waitsFor("widgets", broken, widgetsV1)
 		d.waitsFor("widgets", broken, "/apis", asAggregated)
 		d.waitsFor("widgets", faults.StaleDiscovery("widgets.example.com"), "/apis", asAggregated)
+	})
+	simulateAs(t, "expected", func(t tb, c *cluster) {
+		c.Install(simapi.Widgets)
+		lag := c.inject(faults.StaleDiscovery("example.com"))
+		d := newDiscoverer(t, c, c.config, "widgets.example.com")
+		pass(time.Second)
+		lag.Lift()
+		d.waitsFor("example.com", faults.StaleDiscovery("example.com"), "/apis")
 	})
 	discovering(t, "built in", func(d *discoverer) {
 		d.get("/api/v1/pods?watch=1")

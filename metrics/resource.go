@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/internal/engine/stream"
 )
 
 // resource is all the streams of one resource, taken together.
@@ -25,6 +26,9 @@ func summarize(streams []steadywatch.Status, counts []steadywatch.Stats) map[str
 	}
 	for _, s := range streams {
 		name := resourceOf(s)
+		if resources[name] == nil && resources[stream.OtherResources] != nil {
+			name = stream.OtherResources // A Healer's client has asked for too many names.
+		}
 		if resources[name] == nil {
 			resources[name] = new(resource)
 		}

@@ -12,8 +12,13 @@ import (
 	"github.com/steadywatch/steadywatch/internal/kube/api"
 )
 
-// maxTrackedWatches bounds the memory for a client that never repeats a watch.
-const maxTrackedWatches = 10_000
+const (
+	// maxTracked bounds the bytes for a client that never repeats a watch. That is about 10,000 watches.
+	maxTracked = 10 << 20
+
+	// trackedCost is about what a watch takes, beside the bytes of its request.
+	trackedCost = 768
+)
 
 // abandonDetector notices a watch that the client should have open, and has not. No proxy can open
 // it, but it can report it.
@@ -61,6 +66,7 @@ func (k watchKey) name() string { return stream.Name(k.resource.String(), k.name
 type trackedWatch struct {
 	key       watchKey
 	selection api.Selection
+	size      int           // of the request that selection comes from
 	open      int           // requests under way
 	lasted    time.Duration // the time for which it has been open, in all
 	ended     time.Time
@@ -74,7 +80,7 @@ type trackedWatch struct {
 // reset begins the watch's time again.
 func (w *trackedWatch) reset() {
 	now := time.Now()
-	*w = trackedWatch{key: w.key, selection: w.selection, open: w.open, lasted: w.lasted, ended: now, since: now}
+	*w = trackedWatch{key: w.key, selection: w.selection, size: w.size, open: w.open, lasted: w.lasted, ended: now, since: now}
 }
 
 // watching notes an attempt to watch, until ended is called. One that is refused
@@ -85,13 +91,13 @@ func (d *abandonDetector) watching(c clientRequest) (ended func()) {
 	defer d.mu.Unlock()
 	w := d.watches[key]
 	if w == nil {
-		w = d.track(key)
+		w = d.track(key, c.size)
 	}
 	if !d.isRefused(token) {
 		d.logReopened(w)
 		w.reset()
 	}
-	w.selection = c.selection
+	w.selection, w.size = c.selection, c.size
 	w.open++
 	return func() {
 		d.mu.Lock()
@@ -107,7 +113,7 @@ func (d *abandonDetector) watching(c clientRequest) (ended func()) {
 
 // track adds a watch that was never seen before. It takes the place of those that have ended
 // with other selectors. It needs the mutex.
-func (d *abandonDetector) track(key watchKey) *trackedWatch {
+func (d *abandonDetector) track(key watchKey, size int) *trackedWatch {
 	maps.DeleteFunc(d.watches, func(old watchKey, w *trackedWatch) bool {
 		replaced := w.open == 0 && old.resource == key.resource && (old.first || old.namespace == key.namespace || key.namespace == "")
 		if replaced {
@@ -117,10 +123,31 @@ func (d *abandonDetector) track(key watchKey) *trackedWatch {
 	})
 	w := &trackedWatch{key: key}
 	w.reset()
-	if len(d.watches) < maxTrackedWatches || d.expected[key.resource] != nil && !d.tracks(key.resource) {
+	if d.makeRoom(size) || d.expected[key.resource] != nil && !d.tracks(key.resource) {
 		d.watches[key] = w
 	}
 	return w
+}
+
+// makeRoom reports whether one more watch fits. If needed, it forgets the closed ones that are not
+// expected: first those that the server does not serve or that hardly lasted. It needs the mutex.
+func (d *abandonDetector) makeRoom(size int) bool {
+	fits := func() bool {
+		all := trackedCost + size
+		for _, w := range d.watches {
+			all += trackedCost + w.size
+		}
+		return all <= maxTracked
+	}
+	for _, lastedToo := range []bool{false, true} {
+		if fits() {
+			return true
+		}
+		maps.DeleteFunc(d.watches, func(key watchKey, w *trackedWatch) bool {
+			return w.open == 0 && d.expected[key.resource] == nil && (lastedToo || w.unserved || w.lasted < time.Second)
+		})
+	}
+	return fits()
 }
 
 func (d *abandonDetector) logReopened(w *trackedWatch) {

@@ -88,7 +88,8 @@ func (l *clientList) try(ctx context.Context) error {
 	case l.sent:
 		return errors.New(failure.Error()) // Not one to retry.
 	case l.verb == list:
-		l.healer.counters.Of(resourceOf(&l.clientRequest)).Failed(failure.Cause)
+		counters, _ := l.healer.counters.Unconfirmed(resourceOf(&l.clientRequest))
+		counters.Failed(failure.Cause)
 	}
 	return failure
 }

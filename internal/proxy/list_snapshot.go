@@ -12,7 +12,7 @@ func (l *clientList) readList(body io.Reader, format wire.Format) (wire.Page, er
 	store := &l.healer.snapshots
 	if l.token == "" {
 		store.drop(l.snapshot)
-		l.snapshot = store.create(l.scope())
+		l.snapshot = store.create(&l.clientRequest)
 	}
 	var key []byte
 	return wire.ReadList(body, format, l.selection.Resource.TypeMeta(), func(o *wire.Object) error {

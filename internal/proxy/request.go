@@ -8,9 +8,11 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/steadywatch/steadywatch/internal/engine/stream"
 	"github.com/steadywatch/steadywatch/internal/kube/api"
@@ -33,6 +35,7 @@ type clientRequest struct {
 	verb      verb
 	selection api.Selection
 	shape     shape
+	size      int    // of the request, which the strings here keep in memory
 	caller    string // stands for its token; see [Healer.identify]
 
 	// supported says that the engine can ask for the same thing. All other requests go to the server
@@ -81,7 +84,7 @@ func parse(r *http.Request, path string) clientRequest {
 	if err != nil || r.Method != http.MethodGet || strings.Contains(r.URL.EscapedPath(), "%2F") {
 		return clientRequest{}
 	}
-	var c clientRequest
+	c := clientRequest{size: sizeOf(r)}
 	name := c.parsePath(path, isSet(query, "watch"))
 	if c.verb != watch && r.Header.Get("Upgrade") != "" {
 		return clientRequest{}
@@ -95,6 +98,16 @@ func parse(r *http.Request, path string) clientRequest {
 		c.supported = c.parseQuery(query, name) && understood && (!c.webSocket || wswatch.Valid(r.Header))
 	}
 	return c
+}
+
+func sizeOf(r *http.Request) int {
+	size := len(r.URL.Path) + len(r.URL.RawQuery)
+	for name, values := range r.Header {
+		for _, value := range values {
+			size += len(name) + len(value)
+		}
+	}
+	return size
 }
 
 // parsePath returns the name in an old-style watch of one object.
@@ -129,6 +142,7 @@ func (c *clientRequest) parsePath(path string, watching bool) (name string) {
 	}
 	gvr.Resource = parts[0]
 	switch {
+	case slices.ContainsFunc([]string{gvr.Group, gvr.Version, gvr.Resource, c.selection.Namespace}, isImpossibleName):
 	case len(parts) == 1 && (oldStyle || watching):
 		c.verb = watch
 	case len(parts) == 1:
@@ -137,6 +151,11 @@ func (c *clientRequest) parsePath(path string, watching bool) (name string) {
 		c.verb, name = watch, parts[1]
 	}
 	return name
+}
+
+// isImpossibleName keeps out of the proxy's tables what no server has, and no metric's label can hold.
+func isImpossibleName(name string) bool {
+	return len(name) > validation.DNS1123SubdomainMaxLength || !utf8.ValidString(name)
 }
 
 // parseQuery reports whether the query is supported.

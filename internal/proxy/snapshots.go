@@ -36,12 +36,13 @@ const (
 // snapshot is what one client has seen of a scope, with the bodies. It belongs to the
 // request that is adding to it, and between requests to the [snapshotStore].
 type snapshot struct {
-	scope      scope
-	ledger     *ledger.Ledger
-	checkpoint stream.Checkpoint
-	handover   stream.Handover
-	latest     latestEvents
-	difference difference // what the ledger has, and the client has yet to get
+	scope       scope
+	requestSize int // The strings of scope keep the request in memory.
+	ledger      *ledger.Ledger
+	checkpoint  stream.Checkpoint
+	handover    stream.Handover
+	latest      latestEvents
+	difference  difference // what the ledger has, and the client has yet to get
 
 	// positionOnly says that the objects did not fit. Such a snapshot is not charged for.
 	positionOnly bool
@@ -179,7 +180,7 @@ func (st *snapshotStore) put(snap *snapshot, tokens ...string) {
 	}
 	if size := snap.leastSize(); ambiguous != nil && st.used()+size <= st.allowed() {
 		st.charged += size
-		st.waiting = append(st.waiting, &snapshot{scope: snap.scope, resumeTokens: ambiguous, storedAt: snap.storedAt, charged: size, ambiguous: true})
+		st.waiting = append(st.waiting, &snapshot{scope: snap.scope, requestSize: snap.requestSize, resumeTokens: ambiguous, storedAt: snap.storedAt, charged: size, ambiguous: true})
 	}
 }
 

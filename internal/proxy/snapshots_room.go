@@ -22,8 +22,8 @@ func (st *snapshotStore) used() int64 { return st.charged + st.bodies.Size() }
 func (st *snapshotStore) allowed() int64 { return min(st.limit, st.room-st.held) }
 
 // create returns nil if there is no room.
-func (st *snapshotStore) create(s scope) *snapshot {
-	snap := &snapshot{scope: s, ledger: st.bodies.NewLedger()}
+func (st *snapshotStore) create(c *clientRequest) *snapshot {
+	snap := &snapshot{scope: c.scope(), requestSize: c.size, ledger: st.bodies.NewLedger()}
 	if !st.fits(snap) {
 		return nil
 	}
@@ -45,12 +45,8 @@ func (st *snapshotStore) fits(snap *snapshot) bool {
 	return true
 }
 
-// leastSize is the size without any object. A client chooses the length of these strings.
-func (snap *snapshot) leastSize() int64 {
-	s := &snap.scope
-	return snapshotCost + int64(len(s.resource.Group)+len(s.resource.Version)+len(s.resource.Resource)+len(s.namespace)+
-		len(s.labels)+len(s.fields)+len(s.accept)+len(s.query)+len(s.user))
-}
+// leastSize is the size without any object.
+func (snap *snapshot) leastSize() int64 { return snapshotCost + int64(snap.requestSize) }
 
 // makeRoom evicts the oldest stored snapshots, and reports whether that was enough. It needs st.mu.
 func (st *snapshotStore) makeRoom() bool {

@@ -55,6 +55,7 @@ func whyUnhealed(r *http.Request, c *clientRequest) unprotectedCause {
 
 // asWatch reads a request as leniently as the server does, and reports whether it is a watch.
 func asWatch(r *http.Request, path string) (c clientRequest, ok bool) {
+	c.size = sizeOf(r)
 	c.parsePath(path, isSet(r.URL.Query(), "watch"))
 	return c, r.Method == http.MethodGet && c.verb == watch
 }

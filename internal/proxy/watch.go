@@ -30,6 +30,8 @@ type clientWatch struct {
 	findOrigin  func() origin                       // [Healer.findOrigin], the same
 	malformed   int                                 // answers so far
 
+	confirmCounters func() // says that the resource exists
+
 	snapshot *snapshot
 	kept     bool // the snapshot has all that the client was given, within the budget
 	listing  bool // the client has yet to get all the objects that it began with
@@ -129,7 +131,7 @@ func expired(why string) metav1.Status {
 func (cw *clientWatch) findSnapshot() bool {
 	store := &cw.healer.snapshots
 	if cw.lastChange = ledger.ParseVersion(cw.version); cw.listing {
-		cw.snapshot = store.create(cw.scope())
+		cw.snapshot = store.create(&cw.clientRequest)
 	} else {
 		store.waitForClosing(cw.scope())
 		cw.snapshot = store.take(cw.scope(), cw.version)
@@ -138,7 +140,7 @@ func (cw *clientWatch) findSnapshot() bool {
 		if !cw.listing && !cw.lastChange.Ordered() {
 			return false // The version may be invalid, and without order no repeat can be seen.
 		}
-		cw.snapshot = &snapshot{scope: cw.scope(), ledger: new(ledger.Ledger), checkpoint: stream.Checkpoint{ResourceVersion: cw.lastChange}}
+		cw.snapshot = &snapshot{scope: cw.scope(), requestSize: cw.size, ledger: new(ledger.Ledger), checkpoint: stream.Checkpoint{ResourceVersion: cw.lastChange}}
 	}
 	if cw.listing {
 		cw.snapshot.checkpoint.PendingList = stream.Initial
@@ -147,7 +149,7 @@ func (cw *clientWatch) findSnapshot() bool {
 }
 
 func (cw *clientWatch) newStream(until time.Time) *stream.Stream {
-	cw.counters = cw.healer.counters.Of(resourceOf(&cw.clientRequest))
+	cw.counters, cw.confirmCounters = cw.healer.counters.Unconfirmed(resourceOf(&cw.clientRequest))
 	config := cw.healer.streamConfig(cw.selection)
 	config.KeepBodies, config.PagedLists = true, cw.shape == tables
 	config.PaceRetriesOnly = true // The client limits the rate of its own requests.
@@ -183,6 +185,7 @@ func (cw *clientWatch) finish(err error, status stream.Status, handover stream.H
 
 func (cw *clientWatch) Answered(resp *api.Response) (media api.Media, changed bool) {
 	cw.healer.shown.served(&cw.clientRequest)
+	cw.confirmCounters()
 	if cw.out.opened || resp.Header.Get("Content-Type") == "" {
 		return media, false
 	}

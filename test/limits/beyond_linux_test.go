@@ -7,10 +7,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
-	"os"
 	"path/filepath"
-	"regexp"
-	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -136,11 +133,8 @@ func (f *flooder) check(t *testing.T, p *rig.Process) {
 			t.Errorf("%d tries in %v", tries, took)
 		}
 	}
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.Pid()))
-	rig.Must(t, err)
-	kibibytes, err := strconv.Atoi(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindStringSubmatch(string(status))[1])
-	rig.Must(t, err)
-	if t.Logf("peak memory: %d MiB", kibibytes>>10); kibibytes<<10 > mostMemory {
+	peak := resident(t, p, "VmHWM")
+	if t.Logf("peak memory: %d MiB", peak>>20); peak > mostMemory {
 		t.Errorf("that is more than %d MiB", mostMemory>>20)
 	}
 }

@@ -24,8 +24,8 @@ func TestMain(m *testing.M) {
 }
 
 // start runs the command against one server.
-func start(t *testing.T, server *rest.Config, args ...string) *rig.Process {
-	t.Helper()
-	path := rig.Kubeconfig(t, server)
-	return rig.Command(t, binary, slices.Concat(args, []string{"--kubeconfig", path})...).Start()
+func start(tb testing.TB, server *rest.Config, args ...string) *rig.Process {
+	tb.Helper()
+	path := rig.Kubeconfig(tb, server)
+	return rig.Command(tb, binary, slices.Concat(args, []string{"--kubeconfig", path})...).Start()
 }

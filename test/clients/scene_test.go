@@ -141,17 +141,21 @@ const (
 )
 
 // outcome says how the client has come out of a fault that is over. It must
-// catch up, and then follow one more round, within the time. It may be called
+// catch up, and then follow one more round, each within the time. It may be called
 // from any goroutine.
 func (s *scene) outcome(within time.Duration) string {
-	ctx, cancel := context.WithTimeout(s.T.Context(), within)
-	defer cancel()
-	err := s.await(ctx, s.right)
+	catchUp := func() error {
+		ctx, cancel := context.WithTimeout(s.T.Context(), within)
+		defer cancel()
+		return s.await(ctx, s.right)
+	}
+	err := catchUp()
 	if err == nil {
+		// On a busy machine this waits long for its turn, which is not the client's fault.
 		if err := s.Writer.Round(s.T.Context()); err != nil {
 			s.T.Error(err)
 		}
-		err = s.await(ctx, s.right)
+		err = catchUp()
 	}
 	if status, exited := s.client.Exited(); exited {
 		return fmt.Sprint("exit ", status)

@@ -66,7 +66,7 @@ func (p *proxyCommand) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&p.dir, "dir", "", "Write the kubeconfig to this `directory`, and keep its address, certificate and token across restarts")
 	flags.StringVar(&p.address, "address", "", "Serve the program on this loopback `address` (default: a free port, or the one that --dir remembers)")
 	flags.StringVarP(&p.namespace, "namespace", "n", "", "Give the program this default `namespace` (default: your own)")
-	flags.StringVar(&p.maxMemory, "max-memory", "256Mi", "Spend at most this `size` on remembering what clients have seen; with 0, every 410 reaches them")
+	flags.StringVar(&p.maxMemory, "max-memory", "256Mi", "Keep the process within this `size`, or within 64Mi if that is more; with 0, every 410 reaches the clients")
 	flags.StringSliceVar(&p.heal.Expect, "expect", nil, "Fail /livez unless the program has a healed watch of this `resource` while it is served; repeatable")
 	flags.DurationVar(&p.heal.AbandonAfter, "abandon-after", proxy.DefaultAbandonAfter, "Call a watch abandoned if it stays closed this long while its resource is served")
 	flags.BoolVar(&p.restart, "restart", false, "Start COMMAND again when an expected watch is abandoned, or never opened")

@@ -2,6 +2,7 @@ package localtls
 
 import (
 	"context"
+	"crypto/rand"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -17,7 +18,7 @@ import (
 // project replaces the files of dir as the kubelet does: all at once, behind links.
 func project(t *testing.T, dir string, files map[string]string) {
 	t.Helper()
-	data := testkit.Value(os.MkdirTemp(dir, ".."))
+	data := filepath.Join(dir, ".."+rand.Text())
 	for name, content := range files {
 		testkit.Must(t, os.MkdirAll(filepath.Dir(filepath.Join(data, name)), 0o700))
 		testkit.Must(t, os.WriteFile(filepath.Join(data, name), []byte(content), 0o600))

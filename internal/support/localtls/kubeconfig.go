@@ -54,9 +54,10 @@ const credentialPattern = `(?i:auth|token|secret|passw|credential|key)[^"]*":|:/
 
 // withoutCredentials leaves out each extension that may hold one.
 func withoutCredentials(extensions map[string]runtime.Object) (kept []v1.NamedExtension) {
+	credential := regexp.MustCompile(credentialPattern)
 	for _, name := range slices.Sorted(maps.Keys(extensions)) {
 		content, err := json.Marshal(extensions[name])
-		if secret, _ := regexp.MatchString(credentialPattern, name+`":`+string(content)); err == nil && !secret {
+		if err == nil && !credential.MatchString(name+`":`+string(content)) {
 			kept = append(kept, v1.NamedExtension{Name: name, Extension: runtime.RawExtension{Raw: content}})
 		}
 	}

@@ -1,6 +1,7 @@
 // Package localtls protects a local proxy that holds the user's credentials: it
 // listens on loopback only, speaks TLS, and accepts only requests with a random
-// token, which it provides in a kubeconfig.
+// token, which it provides in a kubeconfig. In a Pod, clients bring their own tokens
+// instead, and find the proxy's authority in a copy of the service account (account.go).
 package localtls
 
 import (

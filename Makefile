@@ -21,7 +21,7 @@ RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 # go.mod has the oldest versions that work. After this, a command uses the newest.
 NEWEST := GOWORK='$(CURDIR)/newest.work'
 
-.PHONY: build demo dist test test-unit test-unit-newest test-cluster test-cluster-oldest test-nightly test-cluster-race test-dist test-image
+.PHONY: build demo dist test test-unit test-unit-newest test-cluster test-cluster-oldest test-nightly test-cluster-race test-dist test-image test-pods
 .PHONY: matrix soak soak-simulated mutations fuzz kills failovers nats-oldest clients failures languages kopf drills bench bench-state bench-nats bench-memory lint vet vulncheck apidiff
 
 build:
@@ -71,6 +71,10 @@ test-dist:
 # Runs the manifests in the Containerfile's root file system, with the in-cluster default. Needs Linux with user namespaces.
 test-image:
 	go -C test test -count=1 -v -parallel 128 ./deploy -image
+
+# Injected Pods in Linux namespaces. test-nightly runs client-go; this adds Python and Helm, which need micromamba, and the kopf on PATH.
+test-pods:
+	go -C test test -count=1 -v -parallel 128 -run 'TestInCluster|TestHelm' ./deploy -all
 
 # KUBEBUILDER_ASSETS would put one server in the place of all.
 KUBERNETES_VERSIONS := 1.24 1.30 1.34

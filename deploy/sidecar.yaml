@@ -1,5 +1,5 @@
-# The proxy beside a program that watches the ConfigMaps of its own namespace. It needs Kubernetes 1.29.
-# Set both images. For another resource, change both --expect and the Role.
+# A program that watches the ConfigMaps of its own namespace, with the proxy beside it. It needs Kubernetes 1.29.
+# This is the output of: steadywatch inject --expect configmaps
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: operator}
@@ -28,69 +28,100 @@ spec:
       labels: {app.kubernetes.io/name: operator}
     spec:
       serviceAccountName: operator
-      # Some clients prefer a mounted token to KUBECONFIG, so only the proxy gets one.
-      automountServiceAccountToken: false
       securityContext:
         runAsNonRoot: true
-        runAsUser: 65532 # for both containers: only its owner can read the kubeconfig
+        runAsUser: 65532
         runAsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
-      initContainers:
-        - name: steadywatch
-          image: steadywatch
-          restartPolicy: Always # a sidecar: it starts before the program, and ends after it
-          args:
-            - proxy
-            - --dir=/run/steadywatch
-            - --address=127.0.0.1:17443 # The program shares the Pod's ports, and often wants 8080 or 8443.
-            - --expect=configmaps
-            - --listen=:17080
-            - --log-format=json
-          ports:
-            - {name: health, containerPort: 17080}
-          startupProbe: # passes once the kubeconfig is written
-            httpGet: {path: /livez, port: health}
-            periodSeconds: 1
-            failureThreshold: 60
-          livenessProbe: # not /livez, which speaks for the program
-            httpGet: {path: /statusz, port: health}
-          resources:
-            requests: {cpu: 20m, memory: 64Mi}
-            limits: {memory: 768Mi} # three times --max-memory
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
-          volumeMounts:
-            - {name: proxy, mountPath: /run/steadywatch}
-            - {name: token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
+        sysctls:
+          - name: net.ipv4.ip_unprivileged_port_start
+            value: "0"
       containers:
         - name: operator
           image: operator
-          env:
-            - {name: KUBECONFIG, value: /run/steadywatch/kubeconfig}
-            - {name: KUBERNETES_SERVICE_HOST, value: ""} # for clients that take it to mean "in a cluster"
-          livenessProbe: # the sidecar answers, and this container is restarted
-            httpGet: {path: /livez, port: 17080}
-            initialDelaySeconds: 60 # /livez fails until the new run has opened its watch
-            failureThreshold: 6 # a restart of the sidecar should not restart the program
           resources:
             requests: {cpu: 50m, memory: 128Mi}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
+          env:
+            - name: KUBERNETES_SERVICE_HOST
+              value: 127.0.0.1
+            - name: KUBERNETES_SERVICE_PORT
+              value: "17443"
+          livenessProbe:
+            httpGet:
+              path: /livez
+              port: 17080
+            failureThreshold: 6
+            initialDelaySeconds: 60
+            timeoutSeconds: 5
           volumeMounts:
-            - {name: proxy, mountPath: /run/steadywatch, readOnly: true}
-            - {name: namespace, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
+            - name: steadywatch-account
+              mountPath: /var/run/secrets/kubernetes.io/serviceaccount
+              readOnly: true
+      hostAliases:
+        - ip: 127.0.0.1
+          hostnames:
+            - kubernetes
+            - kubernetes.default
+            - kubernetes.default.svc
+            - kubernetes.default.svc.cluster.local
+      initContainers:
+        - name: steadywatch
+          image: steadywatch
+          restartPolicy: Always
+          args:
+            - proxy
+            - --dir=/run/steadywatch
+            - --in-cluster=/run/steadywatch-account
+            - --address=127.0.0.1:17443
+            - --service-address=127.0.0.1:443
+            - --listen=:17080
+            - --log-format=json
+            - --expect=configmaps
+          livenessProbe:
+            httpGet:
+              path: /statusz
+              port: 17080
+            failureThreshold: 6
+            periodSeconds: 10
+            timeoutSeconds: 5
+          ports:
+            - name: steadywatch
+              containerPort: 17080
+          resources:
+            limits:
+              memory: 448Mi
+            requests:
+              cpu: 20m
+              memory: 32Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+                - ALL
+            readOnlyRootFilesystem: true
+            runAsNonRoot: true
+            seccompProfile:
+              type: RuntimeDefault
+          startupProbe:
+            httpGet:
+              path: /statusz
+              port: 17080
+            failureThreshold: 120
+            periodSeconds: 1
+            timeoutSeconds: 5
+          volumeMounts:
+            - name: steadywatch
+              mountPath: /run/steadywatch
+            - name: steadywatch-account
+              mountPath: /run/steadywatch-account
       volumes:
-        - name: proxy
-          emptyDir: {medium: Memory}
-        - name: namespace # without the token; controller-runtime's leader election reads it
-          downwardAPI: {items: [{path: namespace, fieldRef: {fieldPath: metadata.namespace}}]}
-        - name: token
-          projected:
-            sources:
-              - serviceAccountToken: {path: token}
-              - configMap: {name: kube-root-ca.crt, items: [{key: ca.crt, path: ca.crt}]}
-              - downwardAPI: {items: [{path: namespace, fieldRef: {fieldPath: metadata.namespace}}]}
+        - name: steadywatch
+          emptyDir:
+            medium: Memory
+        - name: steadywatch-account
+          emptyDir:
+            medium: Memory

@@ -25,7 +25,6 @@ jobs:
         with:
           purpose: ${{ matrix.target }}
       - name: Allow user namespaces, which Ubuntu restricts
-        if: matrix.target == 'test-image'
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: make ${{ matrix.target }}
       - name: Keep the input that failed

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"time"
 
@@ -15,6 +16,10 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/cert"
 )
+
+// AdmitServiceAccounts is a flag that gives Pods their tokens. It is off by default, since
+// no controller makes the default account that it wants for a Pod.
+const AdmitServiceAccounts = "--enable-admission-plugins=ServiceAccount"
 
 // An idle machine needs about 3 s. The rest is for a busy one.
 const startTimeout = 3 * time.Minute
@@ -67,8 +72,9 @@ func newAPIServer(binary, dir, etcdURL string, extraFlags []string) (*apiserver,
 		"--service-account-issuer=https://" + port.address(),
 		"--service-account-key-file=tls.key", // Any private key can sign the tokens.
 		"--service-account-signing-key-file=tls.key",
-		// No controller makes the default account that this plugin wants for a Pod.
-		"--disable-admission-plugins=ServiceAccount",
+	}
+	if !slices.Contains(extraFlags, AdmitServiceAccounts) {
+		flags = append(flags, "--disable-admission-plugins=ServiceAccount")
 	}
 	return &apiserver{
 		binary: binary,

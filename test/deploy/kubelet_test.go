@@ -29,7 +29,7 @@ const accountDir = "/var/run/secrets/kubernetes.io/serviceaccount"
 
 var (
 	natsAddress   = regexp.MustCompile(`(nats|tls)://[^/]+`)
-	listenAddress = regexp.MustCompile(`^(--listen|--address)=.*`)
+	listenAddress = regexp.MustCompile(`^(--listen|--address|--service-address)=.*`)
 )
 
 // A pod has passed admission, and has its volumes on disk.
@@ -40,12 +40,16 @@ type pod struct {
 	volumes map[string]string // their folders, by name
 	nats    string            // stands in for the manifest's NATS servers
 
+	authority  string // of the server that it reaches
+	tokenOwner *authenticationv1.BoundObjectReference
+
 	steadywatch *rig.Process
 }
 
 // admit does the work of the Deployment's controllers.
 func (m *manifest) admit(t *testing.T, namespace string) *corev1.Pod {
 	t.Helper()
+	createAccount(t, namespace, m.spec().ServiceAccountName)
 	created, err := cluster.Client.CoreV1().Pods(namespace).Create(t.Context(), &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{GenerateName: m.deployment.Name + "-", Labels: m.deployment.Spec.Template.Labels},
 		Spec:       *m.spec(),
@@ -57,16 +61,35 @@ func (m *manifest) admit(t *testing.T, namespace string) *corev1.Pod {
 // newPod admits a Pod, and mounts its volumes.
 func (m *manifest) newPod(t *testing.T, namespace string) *pod {
 	t.Helper()
-	p := &pod{Pod: m.admit(t, namespace), t: t, root: t.TempDir(), volumes: map[string]string{}}
-	if automount := p.Spec.AutomountServiceAccountToken; automount == nil || *automount {
-		p.write(filepath.Join(p.root, accountDir), map[string]string{"token": p.token(), "ca.crt": authority(), "namespace": namespace})
-	}
-	for _, mount := range own(&p.Spec).VolumeMounts {
-		i := slices.IndexFunc(p.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == mount.Name })
+	p := &pod{Pod: m.admit(t, namespace), t: t, root: t.TempDir(), volumes: map[string]string{}, authority: string(cluster.Config().CAData)}
+	p.tokenOwner = &authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: p.Name, UID: p.UID}
+	for _, mount := range containers(&p.Spec)[0].VolumeMounts {
 		p.volumes[mount.Name] = filepath.Join(p.root, mount.MountPath)
-		p.write(p.volumes[mount.Name], p.contents(p.Spec.Volumes[i]))
 	}
+	p.mount()
 	return p
+}
+
+// mount makes each volume, or gives it new contents. As with the kubelet, all its files change
+// at once: each is a link through ..data, which is itself a link.
+func (p *pod) mount() {
+	for _, v := range p.Spec.Volumes {
+		dir := p.volumes[v.Name]
+		rig.Must(p.t, os.MkdirAll(dir, 0o755))
+		if v.EmptyDir != nil {
+			continue
+		}
+		data, err := os.MkdirTemp(dir, "..20")
+		rig.Must(p.t, err)
+		for name, content := range p.contents(v) {
+			rig.Must(p.t, os.WriteFile(filepath.Join(data, name), []byte(content), 0o600))
+			if err := os.Symlink(filepath.Join("..data", name), filepath.Join(dir, name)); !os.IsExist(err) {
+				rig.Must(p.t, err)
+			}
+		}
+		rig.Must(p.t, os.Symlink(filepath.Base(data), filepath.Join(dir, "..data_tmp")))
+		rig.Must(p.t, os.Rename(filepath.Join(dir, "..data_tmp"), filepath.Join(dir, "..data")))
+	}
 }
 
 func containers(spec *corev1.PodSpec) []corev1.Container {
@@ -79,28 +102,21 @@ func own(spec *corev1.PodSpec) corev1.Container {
 	return all[slices.IndexFunc(all, func(c corev1.Container) bool { return c.Name == "steadywatch" })]
 }
 
-func authority() string { return string(cluster.Config().CAData) }
-
 func (p *pod) token() string {
 	issued, err := cluster.Client.CoreV1().ServiceAccounts(p.Namespace).CreateToken(p.t.Context(), p.Spec.ServiceAccountName,
-		&authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{
-			BoundObjectRef: &authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: p.Name, UID: p.UID},
-		}}, metav1.CreateOptions{})
+		&authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{BoundObjectRef: p.tokenOwner}}, metav1.CreateOptions{})
 	rig.Must(p.t, err)
 	return issued.Status.Token
 }
 
 func (p *pod) contents(v corev1.Volume) map[string]string {
 	files := map[string]string{}
-	if v.EmptyDir != nil {
-		return files
-	}
 	for _, source := range v.Projected.Sources {
 		switch {
 		case source.ServiceAccountToken != nil:
 			files[source.ServiceAccountToken.Path] = p.token()
 		case source.ConfigMap != nil && source.ConfigMap.Name == "kube-root-ca.crt" && source.ConfigMap.Items[0].Key == "ca.crt":
-			files[source.ConfigMap.Items[0].Path] = authority()
+			files[source.ConfigMap.Items[0].Path] = p.authority
 		case source.DownwardAPI != nil && source.DownwardAPI.Items[0].FieldRef.FieldPath == "metadata.namespace":
 			files[source.DownwardAPI.Items[0].Path] = p.Namespace
 		default:
@@ -108,13 +124,6 @@ func (p *pod) contents(v corev1.Volume) map[string]string {
 		}
 	}
 	return files
-}
-
-func (p *pod) write(dir string, files map[string]string) {
-	rig.Must(p.t, os.MkdirAll(dir, 0o755))
-	for name, content := range files {
-		rig.Must(p.t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))
-	}
 }
 
 // settings returns a container's arguments and environment, with references to
@@ -144,14 +153,17 @@ func (p *pod) settings(c corev1.Container, mapPaths bool) (args, env []string) {
 func (p *pod) start() *pod {
 	p.t.Helper()
 	args, env := p.settings(own(&p.Spec), !*inImage)
-	if *inImage {
-		server, err := url.Parse(cluster.Config().Host)
-		rig.Must(p.t, err)
-		p.steadywatch = commandInImage(p.t, p.root, args).Env("KUBERNETES_SERVICE_HOST="+server.Hostname(), "KUBERNETES_SERVICE_PORT="+server.Port())
-	} else {
+	switch {
+	case *inImage:
+		p.steadywatch = commandInImage(p.t, p.root, args)
+	case args[0] == "proxy":
+		p.steadywatch = rig.Command(p.t, binary, append(args, "--service-account-dir="+filepath.Join(p.root, accountDir))...)
+	default:
 		p.steadywatch = rig.Command(p.t, binary, args...).Env("KUBECONFIG=" + p.kubeconfig())
 	}
-	p.steadywatch.Env(env...).Start()
+	server, err := url.Parse(cluster.Config().Host)
+	rig.Must(p.t, err)
+	p.steadywatch.Env("KUBERNETES_SERVICE_HOST="+server.Hostname(), "KUBERNETES_SERVICE_PORT="+server.Port()).Env(env...).Start()
 	return p
 }
 

@@ -1,7 +1,8 @@
 //go:build unix
 
 // Package deploy_test applies the manifests of deploy/ to a real kube-apiserver,
-// and plays the kubelet for their Pods.
+// and plays the kubelet for their Pods. On Linux it starts injected Pods in
+// namespaces of their own, which needs user namespaces, util-linux and ip.
 //
 // With -image it also lays out the Containerfile's image, and runs the command
 // in that root, where it finds the cluster as it would in a Pod.
@@ -15,7 +16,10 @@ import (
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
-var inImage = flag.Bool("image", false, "run in the Containerfile's root file system; needs Linux with user namespaces")
+var (
+	inImage = flag.Bool("image", false, "run in the Containerfile's root file system; needs Linux with user namespaces")
+	all     = flag.Bool("all", false, "also run Python and Helm, which need micromamba, and the kopf on PATH")
+)
 
 var (
 	cluster         *controlplane.ControlPlane
@@ -31,9 +35,9 @@ func TestMain(m *testing.M) {
 		}
 		// Where a watch can stream a list, follow gets by without the right to list.
 		// The manifests must serve the other servers too.
-		var flags []string
+		flags := []string{controlplane.AdmitServiceAccounts}
 		if !controlplane.Before("1.27") {
-			flags = []string{"--feature-gates=WatchList=false"}
+			flags = append(flags, "--feature-gates=WatchList=false")
 		}
 		kubectl, cluster = s.Kubectl(), s.Plane(controlplane.Options{Flags: flags})
 	})

@@ -9,6 +9,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
@@ -74,7 +75,17 @@ func (m *manifest) install(t *testing.T, namespace string) {
 
 func restrictedNamespace(t *testing.T) string {
 	t.Helper()
-	return cluster.CreateNamespace(t, metav1.ObjectMeta{
-		GenerateName: "test-", Labels: map[string]string{"pod-security.kubernetes.io/enforce": "restricted"},
-	})
+	namespace := cluster.CreateNamespace(t, metav1.ObjectMeta{GenerateName: "test-", Labels: map[string]string{
+		"pod-security.kubernetes.io/enforce": "restricted", "pod-security.kubernetes.io/warn": "restricted",
+	}})
+	createAccount(t, namespace, "default") // as a controller would
+	return namespace
+}
+
+func createAccount(t *testing.T, namespace, name string) {
+	t.Helper()
+	_, err := cluster.Client.CoreV1().ServiceAccounts(namespace).Create(t.Context(), &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
+	if !apierrors.IsAlreadyExists(err) {
+		rig.Must(t, err)
+	}
 }

@@ -8,7 +8,6 @@ import (
 	"testing"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
-	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -54,9 +53,6 @@ func (m *manifest) withoutEach(t *testing.T, test func(t *testing.T, namespace s
 		t.Run(missing.verb+" "+missing.resource, func(t *testing.T) {
 			t.Parallel()
 			namespace, others := restrictedNamespace(t), slices.Delete(slices.Clone(m.grants), i, i+1)
-			_, err := cluster.Client.CoreV1().ServiceAccounts(namespace).Create(t.Context(),
-				&corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: m.spec().ServiceAccountName}}, metav1.CreateOptions{})
-			rig.Must(t, err)
 			for _, g := range others {
 				m.give(t, namespace, g)
 			}

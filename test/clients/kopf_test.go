@@ -57,7 +57,7 @@ func lateCRD(t *testing.T, with []string) string {
 	server := rig.NewProxy(t, plane.Config(), faults.Options{})
 	argv := slices.Concat(with, []string{kopf, "run", "--standalone", "--all-namespaces", "testdata/kopf_operator.py"})
 	client := peers.Process{Process: rig.Command(t, argv[0], argv[1:]...).
-		Env("KUBECONFIG="+rig.Kubeconfig(t, server.Config()), "GROUP="+crd.Group).TerminateFirst().Start()}
+		Env("KUBECONFIG="+rig.Kubeconfig(t, server.Config()), "GROUP="+crd.Group, "PYTHONDONTWRITEBYTECODE=1").TerminateFirst().Start()}
 	server.AwaitRequests(1, time.Time{}, rig.IsServedWatch) // of the CRDs
 
 	began := time.Now()

@@ -49,6 +49,7 @@ type clientRequest struct {
 	timeout       time.Duration
 	bookmarks     bool
 	initialEvents bool
+	onlyChanges   bool // it says sendInitialEvents=false, which a server may refuse
 }
 
 // scope is equal for requests that see the same objects in the same form.
@@ -195,7 +196,11 @@ func (c *clientRequest) parseWatchQuery(query url.Values) bool {
 			return false
 		}
 	} else if match != "" || query.Has("sendInitialEvents") {
-		return false
+		// From a version, that is the same as a plain watch.
+		c.onlyChanges = true
+		if match != "NotOlderThan" || !query.Has("sendInitialEvents") || c.version == "" || c.version == "0" {
+			return false
+		}
 	}
 	if c.version == "0" {
 		c.version = ""

@@ -25,7 +25,7 @@ const (
 )
 
 var unhealedReasons = map[unprotectedCause]string{
-	unsupportedQuery:    "it has parameters that cannot be healed, such as sendInitialEvents=false or continue",
+	unsupportedQuery:    "it has parameters that cannot be healed, such as continue, or sendInitialEvents=false with no version",
 	unsupportedEncoding: "it accepts neither JSON nor protobuf as its first choice",
 	unsupportedTable:    "it is a streaming list of Tables, or has includeObject=None",
 	unsupportedUpgrade:  "its WebSocket has an unusual handshake, or is made by client-go's transport in this process",

@@ -71,7 +71,7 @@ func (h *Healer) healWatch(out frames, r *http.Request, c clientRequest) bool {
 	}
 	// The engine would begin these with another request, to which the server may
 	// give another answer.
-	if (c.single || c.shape == tables && c.version == "") && h.refuses(ctx, c.upstream(r), until) {
+	if (c.single || c.onlyChanges || c.shape == tables && c.version == "") && h.refuses(ctx, c.upstream(r), until) {
 		return false
 	}
 	cw := &clientWatch{clientRequest: c, healer: h, began: time.Now(), out: out, listing: c.version == ""}

@@ -81,8 +81,8 @@ func TestAWebSocketOpensWhileTheServerIsDown(t *testing.T) {
 		c.put("shop/a")
 		c.inject(faults.Refuse(), faults.For(time.Minute))
 		h := heal(c, "application/json", steadywatch.HealOptions{})
-		h.readMessages(h.dial(""))
-		h.expect(2*time.Minute, "ADDED a")
+		h.readMessages(h.dial("sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true"))
+		h.expect(70*time.Second, "ADDED a", "BOOKMARK ")
 	})
 	simulateAs(t, "it refuses", func(_ tb, c *cluster) {
 		c.inject(faults.Refuse(), faults.For(time.Minute))

@@ -17,6 +17,8 @@ import (
 
 const streamingList = "?watch=1&sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true"
 
+const onlyChanges = "?watch=1&sendInitialEvents=false&resourceVersionMatch=NotOlderThan&resourceVersion="
+
 // serverStreams reports whether the server has streaming lists by default. Kubernetes
 // 1.32 had them, and 1.33 turned them off again.
 func serverStreams() bool { return !controlplane.Before("1.34") }
@@ -53,11 +55,12 @@ func TestAHealedWatchIsWhatTheServerGives(t *testing.T) {
 			s.Path() + "?watch=1&resourceVersion=" + version: changes,
 			s.Path() + "?watch=1&labelSelector=of%3Db":       slices.Repeat(changes[1:3], 3),
 			s.Path() + streamingList:                         append([]string{"ADDED a", "end of the list"}, changes...),
+			s.Path() + onlyChanges + version:                 changes,
 			s.watchPath():                                    append([]string{"ADDED a"}, changes...),
 			s.watchPath() + "/a":                             {"ADDED a", "MODIFIED a", "MODIFIED a", "MODIFIED a"},
 		} {
 			for name, form := range forms {
-				if strings.HasSuffix(target, streamingList) && (name == "table" || !serverStreams()) {
+				if strings.HasSuffix(target, streamingList) && name == "table" || strings.Contains(target, "sendInitialEvents") && !serverStreams() {
 					continue // It is passed through, or there is nothing to compare it with.
 				}
 				if s.Kind.Name != "ConfigMap" && strings.Contains(target, "/watch/") {
@@ -82,6 +85,7 @@ func TestAHealedWatchIsWhatTheServerGives(t *testing.T) {
 			path.AwaitFired(injection, len(comparisons))
 			injection.Lift()
 		}
+		testkit.Equal(t, keeping.Unprotected()["query"], 0, "watches that were passed on")
 		for _, c := range comparisons {
 			var events [3][]event
 			for i, w := range c.watches {

@@ -175,7 +175,11 @@ func (s *shownResources) missing(user userID, doc document, answer discovery.Ans
 			continue
 		}
 		versions := e.in(doc, key.resource)
-		i := slices.IndexFunc(versions, func(v string) bool { return !answer.Has(key.resource.WithVersion(v)) })
+		i := slices.IndexFunc(versions, func(v string) bool {
+			// Kopf drops a resource that it cannot patch, as it cannot that of an earlier CRD of this name.
+			r := key.resource.WithVersion(v)
+			return !answer.Has(r) || e.crd && answer.Terminating(r)
+		})
 		if i < 0 {
 			if e.etag = cmp.Or(etag, e.etag); e.missingFrom == doc {
 				e.missingSince = time.Time{}

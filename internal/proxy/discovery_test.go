@@ -44,3 +44,12 @@ func TestPeekBodyLeavesTheAnswerAsItWas(t *testing.T) {
 		testkit.Mentions(t, err, "timeout")
 	}
 }
+
+func TestTheVerbsOfADeletedCRDContradictItsSuccessor(t *testing.T) {
+	var shown shownResources
+	shown.defined(userID{}, "cogs.g", discovery.CRD{Versions: []string{"v1"}}, true)
+	for verbs, want := range map[string]int{`"deletecollection","watch"`: 1, `"deletecollection","create"`: 0} {
+		answer, _ := discovery.ParseAnswer([]byte(`{"kind":"APIResourceList","resources":[{"name":"cogs","verbs":[` + verbs + `]}]}`))
+		testkit.Equal(t, len(shown.missing(userID{}, document{group: "g", version: "v1"}, answer, "")), want, verbs)
+	}
+}

@@ -15,7 +15,7 @@ import (
 // aggregatedBodies returns a document with a current and a stale version, in both encodings.
 func aggregatedBodies(tb testing.TB) [][]byte {
 	tb.Helper()
-	resources := []apidiscovery.APIResourceDiscovery{{Resource: "cogs", ResponseKind: &metav1.GroupVersionKind{Kind: "Cog"}}}
+	resources := []apidiscovery.APIResourceDiscovery{{Resource: "cogs", Verbs: []string{"deletecollection"}, ResponseKind: &metav1.GroupVersionKind{Kind: "Cog"}}}
 	list := apidiscovery.APIGroupDiscoveryList{
 		TypeMeta: metav1.TypeMeta{APIVersion: "apidiscovery.k8s.io/v2beta1", Kind: "APIGroupDiscoveryList"},
 		Items: []apidiscovery.APIGroupDiscovery{{ObjectMeta: metav1.ObjectMeta{Name: "g"}, Versions: []apidiscovery.APIVersionDiscovery{
@@ -31,11 +31,12 @@ func aggregatedBodies(tb testing.TB) [][]byte {
 	return [][]byte{inJSON, append([]byte("k8s\x00"), wrapped...)}
 }
 
-func TestAStaleVersionIsNotListed(t *testing.T) {
+func TestAggregatedDiscoveryInBothEncodings(t *testing.T) {
 	cogs := schema.GroupResource{Group: "g", Resource: "cogs"}
 	for _, body := range aggregatedBodies(t) {
 		a, ok := ParseAnswer(body)
 		testkit.Equal(t, []bool{ok, a.Has(cogs.WithVersion("")), a.Has(cogs.WithVersion("v1")), a.Has(cogs.WithVersion("v2"))}, []bool{true, true, true, false})
+		testkit.Equal(t, a.Terminating(cogs.WithVersion("v1")), true, "terminating")
 	}
 }
 

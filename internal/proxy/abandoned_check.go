@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
 	"github.com/steadywatch/steadywatch/internal/kube/api"
 	"github.com/steadywatch/steadywatch/internal/support/backoff"
 )
@@ -96,13 +98,18 @@ func (c checker) served(ctx context.Context, place watchKey, w *trackedWatch) bo
 		return c.served(ctx, place, w)
 	case cause == api.Forbidden && w.key.first:
 		// The client may have rights in some namespace, and it has not said in which.
-		_, found := c.findAgain(ctx, place.resource)
-		return found
+		return c.listed(ctx, s.Resource.GroupVersionResource)
 	case cause == api.Unauthorized && tokenOf(&s) != "":
 		c.tokenAnswered(tokenOf(&s), true)
-	case cause == api.NotFound:
-		r, found := c.findAgain(ctx, place.resource)
-		return found && r.Version != s.Resource.Version
+	case cause == api.NotFound && s.Resource.Group != "" && c.expects(place.resource):
+		// A new run of the client could find it at another version.
+		return budget.Wait(ctx, checkQueue) == nil && slices.ContainsFunc(c.healer.discovery.Versions(ctx, s.Resource.Group), func(gv schema.GroupVersion) bool {
+			return gv.Version != s.Resource.Version && c.listed(ctx, gv.WithResource(s.Resource.Resource))
+		})
 	}
 	return false
+}
+
+func (c checker) listed(ctx context.Context, r schema.GroupVersionResource) bool {
+	return c.healer.client.Budget().Wait(ctx, checkQueue) == nil && c.healer.discovery.Lists(ctx, r)
 }

@@ -14,7 +14,6 @@ import (
 
 // expectation is a resource of Config.Expect that has been found.
 type expectation struct {
-	query    discovery.Query
 	resource api.Resource
 	restarts int           // made for it, since it was last watched for long
 	failed   *trackedWatch // the last for which a restart was asked
@@ -32,14 +31,14 @@ func (d *abandonDetector) run(ctx context.Context) {
 
 // awaitExpected waits for an expected resource, and from then on expects its watch.
 func (d *abandonDetector) awaitExpected(ctx context.Context, q discovery.Query) {
-	finder := d.finder(q)
+	finder := d.healer.discovery.Finder(q, discovery.Type{}, api.Selection{}, func() []string { return nil })
 	for warned := false; ctx.Err() == nil; {
 		r, err := finder.Find(ctx)
 		if err == nil {
 			d.healer.shown.expected(r)
 			d.mu.Lock()
 			defer d.mu.Unlock()
-			d.expected[r.GroupResource()] = &expectation{query: q, resource: r}
+			d.expected[r.GroupResource()] = &expectation{resource: r}
 			d.expectFirstWatches()
 			return
 		}
@@ -51,33 +50,10 @@ func (d *abandonDetector) awaitExpected(ctx context.Context, q discovery.Query) 
 	}
 }
 
-func (d *abandonDetector) finder(q discovery.Query) *discovery.Finder {
-	return d.healer.discovery.Finder(q, discovery.Type{}, api.Selection{}, func() []string { return nil })
-}
-
-// findAgain looks once for a resource, if it is an expected one.
-func (d *abandonDetector) findAgain(ctx context.Context, resource schema.GroupResource) (_ api.Resource, found bool) {
-	e := d.expectationOf(resource)
-	if e == nil {
-		return api.Resource{}, false
-	}
-	const requests = 3 // two of discovery, and one of the resource
-	for range requests {
-		if d.healer.client.Budget().Wait(ctx, checkQueue) != nil {
-			return api.Resource{}, false
-		}
-	}
-	ctx, cancel := context.WithTimeout(ctx, d.healer.config.MaxSilence/3)
-	defer cancel()
-	r, err := d.finder(e.query).Find(ctx)
-	return r, err == nil && r.GroupResource() == resource
-}
-
-// expectationOf returns nil for a resource that is not expected.
-func (d *abandonDetector) expectationOf(resource schema.GroupResource) *expectation {
+func (d *abandonDetector) expects(resource schema.GroupResource) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.expected[resource]
+	return d.expected[resource] != nil
 }
 
 // expectFirstWatches begins the time of each expected resource that has no watch. It needs the mutex.

@@ -1,10 +1,13 @@
 package proxy
 
 import (
+	"errors"
 	"net/http"
 
 	"github.com/steadywatch/steadywatch/internal/kube/api"
 )
+
+var errCallersToken = errors.New("the server says that a client's token is missing or wrong: the client may not read its token file again")
 
 // tokenOf returns a caller's own token. It is empty for one who has none, and unless tokens are passed on.
 func tokenOf(s *api.Selection) string { return s.Extra.Header.Get("Authorization") }
@@ -19,7 +22,7 @@ func (h *Healer) observeToken(w http.ResponseWriter, r *http.Request) http.Respo
 		// Without a token a caller is anonymous, and gets a 403.
 		refused := code == http.StatusUnauthorized || code == http.StatusForbidden && token == ""
 		if refused {
-			h.TokenRefused()
+			h.TokenRefused(errCallersToken)
 		}
 		h.detector.tokenAnswered(token, refused)
 	}}

@@ -139,7 +139,7 @@ func (h *Healer) reportUnhealed(c *clientRequest, cause unprotectedCause) (ended
 	defer u.mu.Unlock()
 	u.counts[string(cause)]++
 	u.watches[w] = struct{}{}
-	if u.log.Fail(string(cause)+" "+w.key.resource.String(), err) {
+	if u.mayLog(string(cause) + " " + w.key.resource.String()) {
 		u.logger.Warn("watch is passed on unhealed", "stream", c.name(), "cause", cause, "error", unhealedReasons[cause])
 	}
 	return func() {

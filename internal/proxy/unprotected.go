@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/steadywatch/steadywatch/internal/engine/stream"
-	"github.com/steadywatch/steadywatch/internal/support/localtls"
 	"github.com/steadywatch/steadywatch/internal/support/outage"
 )
 
@@ -47,7 +46,7 @@ type unprotected struct {
 	keep   time.Duration // how long a client's failure shows
 
 	mu       sync.Mutex
-	log      outage.Tracker
+	logged   map[string]time.Time // by kind of message, within outage.Reminder
 	counts   map[string]uint64
 	watches  map[*unhealedWatch]struct{}
 	failures map[unprotectedCause]clientFailure // the last of each
@@ -62,7 +61,7 @@ func newUnprotected(config *Config) *unprotected {
 	u := &unprotected{
 		logger: config.Logger, keep: 2 * config.AbandonAfter,
 		counts:  map[string]uint64{string(noRequest): 0, string(failedHandshake): 0, string(wrongToken): 0},
-		watches: map[*unhealedWatch]struct{}{}, failures: map[unprotectedCause]clientFailure{},
+		watches: map[*unhealedWatch]struct{}{}, failures: map[unprotectedCause]clientFailure{}, logged: map[string]time.Time{},
 	}
 	for cause := range unhealedReasons {
 		u.counts[string(cause)] = 0
@@ -81,16 +80,27 @@ func (h *Healer) Unprotected() map[string]uint64 {
 func (h *Healer) HandshakeFailed(err error) { h.unprotected.reportClient(failedHandshake, err) }
 
 // TokenRefused reports a request that was not let in.
-func (h *Healer) TokenRefused() { h.unprotected.reportClient(wrongToken, localtls.ErrWrongToken) }
+func (h *Healer) TokenRefused(err error) { h.unprotected.reportClient(wrongToken, err) }
 
 func (u *unprotected) reportClient(cause unprotectedCause, err error) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	u.counts[string(cause)]++
 	u.failures[cause] = clientFailure{err, time.Now()}
-	if kind, _, _ := strings.Cut(err.Error(), " ("); u.log.Fail(kind, err) {
+	if kind, _, _ := strings.Cut(err.Error(), " ("); u.mayLog(kind) {
 		u.logger.Warn("client is not protected", "cause", cause, "error", err)
 	}
+}
+
+// mayLog reports whether a kind of message is due. It needs the mutex.
+func (u *unprotected) mayLog(kind string) bool {
+	const maxKinds = 100
+	maps.DeleteFunc(u.logged, func(_ string, at time.Time) bool { return time.Since(at) >= outage.Reminder })
+	if _, logged := u.logged[kind]; logged || len(u.logged) == maxKinds {
+		return false
+	}
+	u.logged[kind] = time.Now()
+	return true
 }
 
 func (u *unprotected) requestCame() {

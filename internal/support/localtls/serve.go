@@ -26,7 +26,7 @@ type Proxy interface {
 
 	// These are told of the clients that do not get through.
 	HandshakeFailed(error)
-	TokenRefused()
+	TokenRefused(error)
 
 	// Close ends the requests that never would end.
 	Close()
@@ -41,7 +41,8 @@ func (s *Server) Serve(ctx context.Context, next Proxy, log *slog.Logger) error 
 	defer cancelRequests()
 	// A timeout for reading or writing would cut watches, logs and shells.
 	server := &http.Server{
-		Handler: s.Require(next, next.TokenRefused), TLSConfig: s.TLSConfig(), ConnState: s.ReportHandshakes(next.HandshakeFailed),
+		Handler:   s.Require(next, func() { next.TokenRefused(ErrWrongToken) }),
+		TLSConfig: s.TLSConfig(), ConnState: s.ReportHandshakes(next.HandshakeFailed),
 		ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout,
 		HTTP2:       &http.HTTP2Config{MaxConcurrentStreams: maxStreams},
 		BaseContext: func(net.Listener) context.Context { return requests },

@@ -239,3 +239,15 @@ func findAll(text, pattern string) []string {
 	}
 	return found
 }
+
+type healer struct{ source }
+
+func (*healer) Unprotected() map[string]uint64 { return map[string]uint64{"token": 3, "query": 0} }
+
+func TestWhatIsUnprotectedIsNoStream(t *testing.T) {
+	h := &healer{source{status: []steadywatch.Status{
+		{Name: "client", State: steadywatch.Unprotected, Live: true},
+		{Resource: deployments, State: steadywatch.Unprotected},
+	}}}
+	checkNonZero(t, scrape(t, metrics.NewCollector("w", h)), map[string]float64{"steadywatch_unprotected w": 2, "steadywatch_unprotected_total token w": 3})
+}

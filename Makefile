@@ -22,7 +22,7 @@ RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 NEWEST := GOWORK='$(CURDIR)/newest.work'
 
 .PHONY: build demo dist test test-unit test-unit-newest test-cluster test-cluster-oldest test-nightly test-cluster-race test-dist test-image test-pods
-.PHONY: matrix soak soak-simulated mutations fuzz kills failovers nats-oldest clients failures languages kopf drills bench bench-state bench-nats bench-memory lint vet vulncheck apidiff
+.PHONY: matrix soak soak-simulated mutations fuzz kills failovers nats-oldest clients failures languages kopf drills bench bench-state bench-nats bench-memory bench-proxy lint vet vulncheck apidiff
 
 build:
 	$(NEWEST) go build -o bin/steadywatch ./cmd/steadywatch
@@ -148,6 +148,9 @@ bench:
 bench-memory:
 	$(NEWEST) CGO_ENABLED=0 go build -trimpath -ldflags '-s -w' -o bin/released/steadywatch ./cmd/steadywatch
 	STEADYWATCH_TEST_COMMAND='$(CURDIR)/bin/released/steadywatch' go -C test test -run '^$$' -bench . -benchtime 1x -timeout 30m ./limits
+
+bench-proxy:
+	go -C test test -run '^$$' -bench Proxy -benchtime 5s ./command
 
 bench-state:
 	go -C test test -run '^$$' -bench 'Events|Start' -benchtime 3x -timeout 30m ./command

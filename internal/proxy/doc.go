@@ -3,11 +3,13 @@
 //
 // [Healer.serve] gives each parsed request (request.go) to one of three files. watch.go runs
 // a [stream.Stream] and writes its changes as one unbroken response. list.go retries lists
-// and discovery. forward.go passes on all other requests, once.
+// and discovery, for a time that all requests share (outage.go). forward.go passes on all
+// other requests.
 //
-// errors.go decides which failures reach the client. A 410 Gone on a watch does not, if the
-// proxy has a snapshot of what the client has seen (snapshots.go): the stream lists, and the
-// client gets the difference (difference.go).
+// errors.go decides which failures reach the client. Those of an aggregated API do
+// (aggregated.go). A 410 Gone on a watch does not, if the proxy has a snapshot of what the
+// client has seen (snapshots.go): the stream lists, and the client gets the difference
+// (difference.go).
 //
 // The proxy may call engine/stream, engine/ledger, and the packages under kube and support.
 // It makes a stream, runs it and reads its status. In between, calls go one way: the stream

@@ -93,7 +93,7 @@ spec:
               containerPort: 17080
           resources:
             limits:
-              memory: 448Mi
+              memory: 384Mi
             requests:
               cpu: 20m
               memory: 32Mi

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"github.com/steadywatch/steadywatch/internal/cli/memory"
 	"github.com/steadywatch/steadywatch/internal/inject"
 )
 
@@ -96,8 +97,12 @@ func (c *injectCommand) complete(flags *pflag.FlagSet) error {
 	return err
 }
 
-// memoryLimit returns the limit for a container whose proxy has this --max-memory.
-func memoryLimit(maxMemory int64) int64 { return maxMemory*3/2 + 64<<20 }
+// memoryLimit returns the limit for a container whose proxy has this --max-memory. The proxy
+// may pass that for a moment, and the kernel's memory for its sockets counts too.
+func memoryLimit(maxMemory int64) int64 {
+	const mebibyte = 1 << 20
+	return max(maxMemory, memory.LeastLimit) / mebibyte * 3 / 2 * mebibyte
+}
 
 func parseResources(flag string, pairs []string, into map[string]string) error {
 	for _, pair := range pairs {

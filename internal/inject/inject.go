@@ -113,7 +113,7 @@ func (in *injector) collect(value any, kind schema.GroupKind, line int) {
 	}
 	w := workload{
 		kind: kind.Kind, name: cmp.Or(get[string](o, "metadata", "name"), get[string](o, "metadata", "generateName")),
-		namespace: get[string](o, "metadata", "namespace"), line: line,
+		namespace: get[string](o, "metadata", "namespace"), line: line, annotations: get[object](o, "metadata", "annotations"),
 	}
 	template := get[object](o, path...)
 	in.workloads = append(in.workloads, &pod{
@@ -144,6 +144,7 @@ func (in *injector) inject() error {
 // A workload is an object that has a Pod or a template of one.
 type workload struct {
 	kind, name, namespace string
+	annotations           object
 	line                  int // where its document begins
 }
 

@@ -308,6 +308,14 @@ spec:
 	}
 }
 
+func TestTheAnnotationCountsOnTheWorkloadToo(t *testing.T) {
+	const job = "{apiVersion: batch/v1, kind: Job, metadata: {annotations: {steadywatch/inject: 'False'}}, spec: {template: " + template + "}}"
+	output, _ := run(t, job)
+	testkit.Equal(t, output, job)
+	_, err := Manifests([]byte(strings.Replace(job, "False", "disabled", 1)), defaults())
+	testkit.Mentions(t, err, `is "disabled"`)
+}
+
 func TestOtherEncodingsAndStreams(t *testing.T) {
 	yamlPod, jsonPod := spellings["a key twice"], noMarks.Replace(spellings["JSON"])
 	fromYAML, _ := run(t, yamlPod)

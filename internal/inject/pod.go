@@ -6,11 +6,12 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"strconv"
 	"strings"
 )
 
 const (
-	// leaveOut is an annotation of the Pod. With the value "false" the Pod gets no sidecar.
+	// leaveOut is an annotation of the workload or its Pod. With the value "false" the Pod gets no sidecar.
 	leaveOut = "steadywatch/inject"
 
 	hostVariable = "KUBERNETES_SERVICE_HOST"
@@ -35,8 +36,12 @@ func (p *pod) inject() error {
 		return err
 	}
 	p.removeEarlier()
-	if fmt.Sprint(p.annotation(leaveOut)) == "false" {
-		return nil
+	for _, value := range []any{p.annotation(leaveOut), p.workload.annotations[leaveOut]} {
+		if wanted, err := strconv.ParseBool(fmt.Sprint(value)); value != nil && err != nil {
+			return fmt.Errorf(`the annotation %s is "%v", and must be "true" or "false"`, leaveOut, value)
+		} else if value != nil && !wanted {
+			return nil
+		}
 	}
 	for _, check := range []func() error{p.checkPod, p.findPrograms, p.checkPrograms} {
 		if err := check(); err != nil {

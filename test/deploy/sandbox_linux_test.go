@@ -136,7 +136,8 @@ func (s *sandbox) run(c corev1.Container) *rig.Process {
 	}
 	enter := []string{"--target", fmt.Sprint(s.holder.Pid()), "--user", "--net", "--preserve-credentials", "unshare", "--mount", "sh", "-ec", script, c.Name}
 	process := rig.Command(s.t, "nsenter", slices.Concat(enter, command, c.Args)...).
-		Env("KUBERNETES_SERVICE_HOST="+serviceIP, "KUBERNETES_SERVICE_PORT=443", "USER=program") // Kopf wants a name.
+		Env("KUBERNETES_SERVICE_HOST="+serviceIP, "KUBERNETES_SERVICE_PORT=443").
+		Env("USER=program", "PYTHONDONTWRITEBYTECODE=1") // as an image would
 	for _, variable := range c.Env {
 		process.Env(variable.Name + "=" + variable.Value)
 	}

@@ -6,6 +6,9 @@
 // and discovery, for a time that all requests share (outage.go). forward.go passes on all
 // other requests.
 //
+// discovery.go asks again while discovery lacks a resource that the client was shown
+// (discovery_shown.go).
+//
 // errors.go decides which failures reach the client. Those of an aggregated API do
 // (aggregated.go). A 410 Gone on a watch does not, if the proxy has a snapshot of what the
 // client has seen (snapshots.go): the stream lists, and the client gets the difference

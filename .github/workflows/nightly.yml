@@ -26,4 +26,7 @@ jobs:
       - uses: ./.github/actions/setup
         with:
           purpose: ${{ matrix.target }}
+      - name: Allow user namespaces, which Ubuntu restricts
+        if: matrix.target == 'test-nightly'
+        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run ${{ matrix.target }}

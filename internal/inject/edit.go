@@ -182,7 +182,11 @@ func (e *editor) set(parent *node, entry entry, have, want any) {
 	if old.anchor != "" {
 		head += "&" + old.anchor + " "
 	}
-	switch {
+	switch hasComment := len(old.entries) == 0 && hasEntries(want) && strings.Contains(e.text[start:old.end], "#"); {
+	case hasComment && old.flow:
+		*edits = append(*edits, edit{old.start, old.start + 1, strings.TrimSuffix(e.flow(want, ""), e.text[old.end-1:old.end])})
+	case hasComment:
+		*edits = append(*edits, edit{old.start, old.end, e.flow(want, "")})
 	case parent.flow:
 		*edits = append(*edits, edit{start, old.end, head + e.flow(want, e.indentOf(entry))})
 	case !hasEntries(want):

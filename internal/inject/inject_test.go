@@ -206,6 +206,18 @@ spec:
   - name: a
 x-volumes: «*volumes»
 `,
+	"comments at empty values": `apiVersion: v1
+kind: Pod
+spec:
+  volumes: [
+    # ¿inside?
+    ]
+  containers:
+  - name: app
+    env:
+      # ¡before!
+      «null»
+`,
 	"a key twice": "apiVersion: v1\nkind: Pod\nspec:\n  containers:\n  - name: app\n    env: []\n    env:\n    - name: A\n",
 	"JSON":        `{"apiVersion":"v1","kind":"Pod","metadata":{"name":"\ud83d\ude00\/"},"spec":{"activeDeadlineSeconds":9007199254740993,"containers":[{"name":"app","env":«null»}]}}`,
 	"JSON with tabs": "{\n\t\"apiVersion\": \"v1\",\n\t\"kind\": \"Pod\",\n\t\"spec\": {\n\t\t\"volumes\": «[]»,\n" +

@@ -56,12 +56,17 @@ func (p *bufferPool) Get() []byte {
 }
 
 // limitedTransport bounds a forwarded request's wait for a connection, as that of a list is. After
-// that, the request takes as long as it would without the proxy.
+// that, only its own timeout bounds the wait for the start of the answer.
 type limitedTransport struct{ healer *Healer }
 
 func (t limitedTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 	h, began := t.healer, time.Now()
-	ctx, _ := api.WithConnectTimeout(r.Context(), h.connectTimeout()) // It ends with the client's request.
+	timeout, _ := time.ParseDuration(r.URL.Query().Get("timeout"))         // The server refuses a wrong one.
+	ctx, cancel := api.WithConnectTimeout(r.Context(), h.connectTimeout()) // It ends with the client's request.
+	if timeout > 0 && !api.MayConnect(r.URL.Path) {                        // There the parameter is not the server's.
+		// The server's own answer to the timeout comes first, if it works.
+		defer time.AfterFunc(timeout+time.Second/2, func() { cancel(h.noAnswer(timeout)) }).Stop()
+	}
 	resp, err := h.client.Forward(r.WithContext(ctx), forwardDials)
 	switch {
 	case err == nil && resp.StatusCode < http.StatusBadRequest:

@@ -147,11 +147,11 @@ func (l *clientList) open(ctx context.Context) (*sending, error) {
 
 // stalled returns the failure of s, which has had no answer. If last, the list's time is up.
 func (l *clientList) stalled(s, first *sending, last bool) error {
-	client, waited := l.healer.client, time.Since(first.began)
+	waited := time.Since(first.began)
 	if waited >= 2*briefTry {
-		client.Redial(time.Since(s.began) / 2)
+		l.healer.client.Redial(time.Since(s.began) / 2)
 	}
-	err := fmt.Errorf("no answer from %s within %v", client.Server(), waited.Round(100*time.Millisecond))
+	err := l.healer.noAnswer(waited)
 	if l.slow = first; s != first {
 		s.end()
 	}
@@ -166,4 +166,8 @@ func (l *clientList) stalled(s, first *sending, last bool) error {
 		}
 	}
 	return &api.Error{Cause: api.Stalled, Err: err}
+}
+
+func (h *Healer) noAnswer(waited time.Duration) error {
+	return fmt.Errorf("no answer from %s within %v", h.client.Server(), waited.Round(100*time.Millisecond))
 }

@@ -22,7 +22,7 @@ func (h *Healer) register(a *activity) (unregister func()) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.active[a] = struct{}{}
-	h.manyConns = h.manyConns || len(h.active) > streamsPerConn
+	h.manyConns = h.manyConns || !a.request && len(h.active) > streamsPerConn // Many lists may come again soon.
 	return func() {
 		h.mu.Lock()
 		defer h.mu.Unlock()

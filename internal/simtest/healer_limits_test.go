@@ -162,6 +162,15 @@ func TestAListKeepsItsOwnTimeout(t *testing.T) {
 	}
 }
 
+func TestAWriteKeepsItsOwnTimeout(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		client := newRawClient(t, c.config, steadywatch.HealOptions{})
+		c.inject(faults.Latency(time.Minute))
+		client.do(http.MethodDelete, podsPath+"?timeout=5s").want(t, http.StatusBadGateway, "no answer", 5*time.Second, 6*time.Second)
+		client.get("/api/v1/nodes/a/proxy?timeout=5s").want(t, http.StatusNotFound, "", time.Minute, time.Minute)
+	})
+}
+
 func TestASilentServerIsWaitedForOnce(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
 		client := newRawClient(t, c.config, steadywatch.HealOptions{})

@@ -25,7 +25,8 @@ const (
 //
 // This file keeps the time of each watch. abandoned_check.go asks the server whether a closed one
 // would work, expected.go adds those that were never opened, standby.go stops the time of a
-// standby, and restart.go decides whether to ask for a restart.
+// standby, runs.go finds where a run of the client begins, and restart.go decides whether to ask
+// for a restart.
 type abandonDetector struct {
 	healer   *Healer
 	after    time.Duration // Config.AbandonAfter
@@ -35,16 +36,18 @@ type abandonDetector struct {
 	watches  map[watchKey]*trackedWatch
 	lists    map[watchKey]int // under way
 	expected map[schema.GroupResource]*expectation
-	first    firstRequest
 	election election
 
-	refusedToken *string // see tokenAnswered
+	hasRequested  bool                  // in any run
+	firstRequests map[requestKey]string // of this run, each with its connection
+	refusedToken  *string               // see tokenAnswered
 }
 
 func newAbandonDetector(h *Healer) *abandonDetector {
 	return &abandonDetector{
 		healer: h, after: h.config.AbandonAfter, restarts: make(chan struct{}, 1),
 		watches: map[watchKey]*trackedWatch{}, lists: map[watchKey]int{}, expected: map[schema.GroupResource]*expectation{},
+		firstRequests: map[requestKey]string{},
 	}
 }
 
@@ -246,7 +249,7 @@ func (d *abandonDetector) abandoned() (all []Problem) {
 		if !w.abandoned.IsZero() {
 			all = append(all, Problem{
 				Status:    stream.Status{Name: key.name(), Resource: w.selection.Resource, Namespace: key.namespace, Since: w.ended, Err: d.explain(w)},
-				Abandoned: true, FailsLivez: d.restartMayHelp(w) || !d.first.came,
+				Abandoned: true, FailsLivez: d.restartMayHelp(w) || !d.hasRequested,
 			})
 		}
 	}

@@ -334,6 +334,38 @@ func TestLivezFailsLongButNotForEverForAClientThatPollsOnNewConnections(t *testi
 	})
 }
 
+func TestAWatchThatIsRenewedOnANewConnectionIsNoRestart(t *testing.T) {
+	simulate(t, func(_ tb, c *cluster) {
+		p := expecting(c, "pods")
+		const other = "/api/v1/configmaps?watch=1"
+		p.start()
+		closeOther := p.watch(other)
+		defer func() { closeOther() }()
+		for minute := range 5 {
+			pass(time.Minute)
+			closeOther()
+			p.run.Add(1)
+			closeOther = p.watch(other)
+			if minute > 0 {
+				p.do(http.MethodGet, "/api") // A client may read discovery again at any time.
+				p.fails("no watch of pods")
+			}
+		}
+	})
+}
+
+func TestANewRunMayBeginWithAnotherRequest(t *testing.T) {
+	simulate(t, func(_ tb, c *cluster) {
+		p := expecting(c, "pods")
+		p.start()
+		p.do(http.MethodGet, "/api/v1/configmaps")
+		p.failsInTime("no watch of pods")
+		p.run.Add(1)
+		p.do(http.MethodGet, "/api/v1/configmaps") // It has discovery in a cache now.
+		p.staysAlive(3 * time.Minute)
+	})
+}
+
 func TestEveryUnhealedWatchIsReported(t *testing.T) {
 	const table = "application/json;as=Table;g=meta.k8s.io;v=v1"
 	for _, test := range []struct{ cause, query, accept string }{

@@ -28,7 +28,7 @@ func (b *fixture) expected(fault faults.Fault, plain string) string {
 func (b *fixture) dial() (body io.Reader, frames *testkit.List[string]) {
 	r, _ := http.NewRequestWithContext(b.t.Context(), http.MethodGet, b.Config().Host+configMaps+"?watch=true&timeoutSeconds=10&resourceVersion=2", nil)
 	wsclient.Handshake(r.Header)
-	response, err := b.client.Do(r) //nolint:bodyclose // The cleanup does.
+	response, err := b.client.Do(r)
 	testkit.Must(b.t, err)
 	b.t.Cleanup(func() { _ = response.Body.Close() })
 	frames = new(testkit.List[string])

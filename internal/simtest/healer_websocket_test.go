@@ -25,7 +25,7 @@ func (h *healed) dial(query string) io.ReadCloser {
 	config := h.healer.Config()
 	r := testkit.Value(http.NewRequestWithContext(ctx, http.MethodGet, config.Host+"/api/v1/pods?watch=true&"+query, nil))
 	wsclient.Handshake(r.Header)
-	response, err := testkit.Value(rest.HTTPClientFor(config)).Do(r) //nolint:bodyclose // The cleanup does.
+	response, err := testkit.Value(rest.HTTPClientFor(config)).Do(r)
 	holds(h.t, err)
 	h.t.Cleanup(func() { _ = response.Body.Close() })
 	testkit.Equal(h.t, response.StatusCode, http.StatusSwitchingProtocols)

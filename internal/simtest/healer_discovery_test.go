@@ -88,7 +88,7 @@ func (d *discoverer) get(target string, headers ...string) reply {
 		req.Header.Set(name, value)
 	}
 	began, before := time.Now(), len(d.proxy.Requests())
-	resp, err := d.http.Do(req) //nolint:bodyclose // read does.
+	resp, err := d.http.Do(req)
 	holds(d.t, err)
 	read := func() string {
 		defer resp.Body.Close()
@@ -121,13 +121,12 @@ func (d *discoverer) waitsFor(word string, fault faults.Fault, target string, he
 }
 
 // atOnce checks that an answer comes with no wait, for at most so many requests.
-func (d *discoverer) atOnce(requests int, target string, headers ...string) reply {
+func (d *discoverer) atOnce(requests int, target string, headers ...string) {
 	d.t.Helper()
 	r := d.get(target, headers...)
 	if r.took > 0 || r.requests > requests {
 		d.t.Fatalf("%s gave %+v, want it at once, for %d requests", target, r, requests)
 	}
-	return r
 }
 
 func TestDiscoveryWaitsForAResourceThatTheClientKnowsOf(t *testing.T) {

@@ -227,17 +227,8 @@ func TestAClientThatExitsAtTheResetIsNotTriedForRefusal(t *testing.T) {
 func TestAWatchOverAWebSocketIsDrilledLikeAnyOther(t *testing.T) {
 	t.Parallel()
 	passesAll(t, run(t, quiet, testClient{webSocket: true}.on(simapi.Pods)))
-	for name, bug := range bugs {
-		switch name {
-		case "truncated-event": // Half a message and the end of the connection: the client gets no fragment.
-			bug.client.exitsOn = "broken"
-		case "split-chunks": // A WebSocket library gives whole messages.
-			continue
-		case "reset-at-start": // On HTTP/1.1, net/http sends the list again.
-			continue
-		case "frozen-backend": // No other request can use the connection of a WebSocket.
-			bug.client, bug.reason, bug.sentence = testClient{hangsOn: "silence"}, drill.Hung, hung
-		}
+	for _, name := range []string{"timeout", "clean-close", "reset", "reset-stream", "cut-event", "410-status", "garbage", "stall", "dead-connection"} {
+		bug := bugs[name]
 		bug.client.webSocket = true
 		fails(t, quiet, bug.client.on(simapi.Pods), name, bug.reason, bug.sentence)
 	}

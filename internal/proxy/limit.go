@@ -27,7 +27,7 @@ const (
 
 	// While memory is short, a client is disconnected if one write has waited for stuckAfter. While
 	// the process is over its limit even without snapshots, slowAfter is enough.
-	stuckAfter, slowAfter = 5 * time.Second, 250 * time.Millisecond
+	stuckAfter, slowAfter = 5 * time.Second, 100 * time.Millisecond
 )
 
 var errNoRoom = errors.New("too many lists are under way for --max-memory")

@@ -22,7 +22,7 @@ const (
 	// idlePercent is GOGC while there is little work. It doubles with each cycle that comes within
 	// busyCycle of the last, and returns when there has been none for idleAfter.
 	idlePercent          = 25
-	busyCycle, idleAfter = time.Second, 2 * time.Second
+	busyCycle, idleAfter = 200 * time.Millisecond, 2 * time.Second
 )
 
 // limit keeps the process small while it is idle, and within a limit while it is busy.

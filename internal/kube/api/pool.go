@@ -33,7 +33,7 @@ type pool struct {
 	unshared  atomic.Bool   // each request needs its own connection, or none
 }
 
-func newPool(config *rest.Config, http1 bool, maxSilence time.Duration) (*pool, error) {
+func newPool(config *rest.Config, http1 bool, buffer int, maxSilence time.Duration) (*pool, error) {
 	config = new(*config)
 	config.Dial = withKeepAlive(config.Dial, maxSilence)
 	tc, err := config.TransportConfig()
@@ -51,7 +51,7 @@ func newPool(config *rest.Config, http1 bool, maxSilence time.Duration) (*pool, 
 	base := tc.Transport
 	if base != nil {
 		p.unshared.Store(true)
-	} else if base, p.close, err = newTransport(tc, http1, maxSilence); err != nil {
+	} else if base, p.close, err = newTransport(tc, http1, buffer, maxSilence); err != nil {
 		return nil, err
 	}
 	if p.next, err = transport.HTTPWrappersForConfig(tc, base); err != nil {
@@ -81,12 +81,16 @@ func withKeepAlive(dial dialFunc, maxSilence time.Duration) dialFunc {
 }
 
 // streamBuffer is how much of one response is held while its handler is busy.
-var streamBuffer = 1 << 20
+// crowdedStreamBuffer is for a pool that is made because the others are full.
+var streamBuffer, crowdedStreamBuffer = 1 << 20, 1 << 20
 
-// LimitStreamBuffer lowers that for the whole process. It must be called before any client is made.
-func LimitStreamBuffer(size int64) { streamBuffer = int(min(size, int64(streamBuffer))) }
+// LimitStreamBuffer lowers both for the whole process. It must be called before any client is made.
+func LimitStreamBuffer(size int64) {
+	streamBuffer = int(min(size, int64(streamBuffer)))
+	crowdedStreamBuffer = max(streamBuffer/4, 64<<10)
+}
 
-func newTransport(tc *transport.Config, http1 bool, maxSilence time.Duration) (_ *http.Transport, closeAll func(), _ error) {
+func newTransport(tc *transport.Config, http1 bool, buffer int, maxSilence time.Duration) (_ *http.Transport, closeAll func(), _ error) {
 	tlsConfig, err := transport.TLSConfigFor(tc)
 	if err != nil {
 		return nil, nil, err
@@ -120,7 +124,7 @@ func newTransport(tc *transport.Config, http1 bool, maxSilence time.Duration) (_
 		HTTP2: &http.HTTP2Config{
 			SendPingTimeout:           max(maxSilence/8, time.Second),
 			PingTimeout:               max(maxSilence/10, time.Second),
-			MaxReceiveBufferPerStream: streamBuffer,
+			MaxReceiveBufferPerStream: buffer,
 		},
 	}
 	if t.Proxy == nil {

@@ -31,7 +31,7 @@ const maxEndedEarly = 1 << 12
 // minutes, so a failure that goes on would leave many retired pools open, each with a few
 // healthy watches. So when there are too many, healthy watches are put on those.
 type pools struct {
-	create     func(http1 bool) (*pool, error)
+	create     func(http1 bool, buffer int) (*pool, error)
 	maxSilence time.Duration
 
 	// dialing is [pool.dialing] for all pools that have had no connection yet.
@@ -78,7 +78,11 @@ func (s *pools) acquire(to route) (p *pool, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if p = s.choose(to); p == nil {
-		if p, err = s.create(to.http1); err != nil {
+		buffer := streamBuffer
+		if slices.ContainsFunc(s.open, func(p *pool) bool { return !p.retired && p.requests >= poolSize }) {
+			buffer = crowdedStreamBuffer
+		}
+		if p, err = s.create(to.http1, buffer); err != nil {
 			return nil, err
 		}
 		p.owner, s.open = s, append(s.open, p)

@@ -116,6 +116,8 @@ linters:
           files: [$all, "!$test", "!**/internal/testkit/**", "!${config-path}/test/**"]
           deny:
             - { pkg: github.com/steadywatch/steadywatch/internal/testkit, desc: it is for tests }
+            - { pkg: k8s.io/client-go/kubernetes, desc: it links every API group }
+            - { pkg: k8s.io/client-go/tools/leaderelection, desc: it links every API group }
         root-module:
           list-mode: lax
           files: [$all, "!${config-path}/test/**"]

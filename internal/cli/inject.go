@@ -75,7 +75,9 @@ func (c *injectCommand) addFlags(flags *pflag.FlagSet) {
 }
 
 // passedOn returns the flags that go to the sidecar as they are.
-func passedOn() []string { return []string{"abandon-after", "retry-for", "max-memory", "max-silence", "audit-every"} }
+func passedOn() []string {
+	return []string{"abandon-after", "retry-for", "max-memory", "max-silence", "audit-every"}
+}
 
 func (c *injectCommand) complete(flags *pflag.FlagSet) error {
 	o := &c.options

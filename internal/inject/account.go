@@ -34,7 +34,7 @@ func (p *pod) findPrograms() error {
 		switch {
 		case mount == nil && !automount, volume["emptyDir"] != nil, volume["downwardAPI"] != nil, volume["configMap"] != nil:
 			continue
-		case p.programs != nil && !(equal(mount["name"], p.accountMount["name"]) && equal(mount["subPath"], p.accountMount["subPath"])):
+		case p.programs != nil && (!equal(mount["name"], p.accountMount["name"]) || !equal(mount["subPath"], p.accountMount["subPath"])):
 			return fmt.Errorf("containers %q and %q have different tokens, and the sidecar can pass on only one: add --skip-container for the other", p.programs[0]["name"], c["name"])
 		case !p.canRead(volume):
 			return fmt.Errorf("the sidecar's user could not read volume %q: remove its defaultMode, or set fsGroup", volume["name"])

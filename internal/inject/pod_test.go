@@ -83,7 +83,7 @@ func TestWhoGetsWhichToken(t *testing.T) {
 			volume := ""
 			for _, mount := range c.VolumeMounts {
 				if mount.MountPath == accountDir {
-					volume += mount.Name
+					volume = mount.Name
 				}
 			}
 			if redirected := slices.Contains(c.Env, corev1.EnvVar{Name: hostVariable, Value: loopback}); redirected != (volume == ours) {
@@ -166,13 +166,13 @@ func TestOneContainerGetsTheProbe(t *testing.T) {
 		{input: podWith("restartPolicy: OnFailure, " + oneContainer), container: "app", want: "app"},
 	} {
 		pod, log := injected(t, c.input, expecting, func(o *Options) { o.Container = c.container })
-		got := ""
+		var got []string
 		for _, container := range slices.Concat(pod.InitContainers, pod.Containers) {
 			if probe := container.LivenessProbe; probe != nil && probe.HTTPGet != nil && probe.HTTPGet.Path == "/livez" {
-				got += container.Name
+				got = append(got, container.Name)
 			}
 		}
-		if got != c.want || !strings.Contains(log, c.log) || c.log == "" && strings.Contains(log, "WARN") {
+		if strings.Join(got, " ") != c.want || !strings.Contains(log, c.log) || c.log == "" && strings.Contains(log, "WARN") {
 			t.Errorf("%s: %q has the probe, want %q; log: %s", c.input, got, c.want, log)
 		}
 	}

@@ -161,7 +161,7 @@ func TestHelm(t *testing.T) {
 		t.Skip("needs more than Go: make test-pods")
 	}
 	t.Parallel()
-	commands := regexp.MustCompile(`(?m)^helm .*`).FindAllString(testkit.Read(t, "../../docs/guides/pod.md"), -1)
+	commands := regexp.MustCompile(`(?m)^helm (.*\\\n)*.*`).FindAllString(testkit.Read(t, "../../docs/guides/pod.md"), -1)
 	deploy, err := filepath.Abs("../../deploy")
 	rig.Must(t, err)
 	for _, version := range []string{"3", "4"} {

@@ -71,7 +71,7 @@ var checks = []check{
 	{match: `docker build `, run: namesAStage},
 	{match: `.*steadywatch completion (zsh|fish|powershell)`, run: printsAScript},
 	{match: `steadywatch follow RESOURCE`, run: isUsage},
-	{match: `(steadywatch )?(follow|proxy|drill|completion)( -o json| --help| -- COMMAND)?$`, run: parses},
+	{match: `(steadywatch )?(follow|proxy|inject|drill|completion)( -o json| --help| -- COMMAND)?$`, run: parses},
 	{match: `kubectl get -w`, run: parses},
 	{match: `stateDiagram|flowchart`, run: isADiagram},
 

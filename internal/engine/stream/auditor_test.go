@@ -6,6 +6,7 @@ import (
 
 	"github.com/steadywatch/steadywatch/internal/engine/ledger"
 	"github.com/steadywatch/steadywatch/internal/kube/api"
+	"github.com/steadywatch/steadywatch/internal/support/backoff"
 )
 
 var auditStart = time.Unix(1000, 0)
@@ -18,7 +19,7 @@ func syncedAuditor(every time.Duration) *auditor {
 
 // run takes one audit, whose list takes no time, from its due time to its end.
 func (a *auditor) run(f findings, result auditResult) (ended time.Time) {
-	ended = later(a.due, auditStart)
+	ended = backoff.Later(a.due, auditStart)
 	f.began, f.ended = ended, ended
 	a.start()
 	a.conclude(f, result)

@@ -32,7 +32,7 @@ func (s *Stream) planWatch(w *watching) watchPlan {
 	case proof == byShortWatches && quiet && (m.watched || silent >= p.first):
 		p.timeout = max((short - silent).Round(time.Second), briefWatch)
 	default:
-		p.timeout = s.client.watchFor(longWatch())
+		p.timeout = s.client.watchFor(longWatch(silent + m.watchStallAfter() - m.timing.grace()))
 	}
 	if !w.unproven { // To prove life, a watch needs the exact length that the machine chose.
 		p.timeout = min(m.path.limit(s.limitForAudit(p.timeout, quiet)), s.client.watchFor(longestWatch))

@@ -35,7 +35,12 @@ const (
 	missingPoll = 1600 * time.Millisecond
 )
 
-func longWatch() time.Duration { return longestWatch - rand.N(longestWatch/3).Truncate(time.Second) }
+// longWatch chooses the length of a long watch. It leaves room for an unusual delay, such as that
+// of a slow server, so that the bound on silence does not grow.
+func longWatch(delay time.Duration) time.Duration {
+	const spread = longestWatch / 3
+	return (longestWatch - max(rand.N(spread), min(delay, spread))).Truncate(time.Second)
+}
 
 // timing derives every duration from MaxSilence. The figures are for 30 s.
 type timing time.Duration

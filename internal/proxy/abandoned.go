@@ -78,12 +78,13 @@ type trackedWatch struct {
 	checked   time.Time // when the server was last asked about it
 	unserved  bool      // its answer was that the watch would not work
 	abandoned time.Time // zero unless it is
+	expiry    expiry
 }
 
 // reset begins the watch's time again.
 func (w *trackedWatch) reset() {
 	now := time.Now()
-	*w = trackedWatch{key: w.key, selection: w.selection, size: w.size, open: w.open, lasted: w.lasted, ended: now, since: now}
+	*w = trackedWatch{key: w.key, selection: w.selection, size: w.size, open: w.open, lasted: w.lasted, expiry: w.expiry, ended: now, since: now}
 }
 
 // watching notes an attempt to watch, until ended is called. One that is refused
@@ -96,6 +97,10 @@ func (d *abandonDetector) watching(c clientRequest) (ended func()) {
 	if w == nil {
 		w = d.track(key, c.size)
 	}
+	if w.expiry.times > 0 && w.expiry.version == c.version {
+		return d.retryingExpired(w)
+	}
+	w.expiry = expiry{}
 	if !d.isRefused(token) {
 		d.logReopened(w)
 		w.reset()
@@ -176,6 +181,9 @@ func (d *abandonDetector) listing(c clientRequest) (ended func(succeeded bool)) 
 				delete(d.lists, key)
 			}
 			w := d.watches[key]
+			if w != nil && succeeded {
+				w.expiry = expiry{}
+			}
 			if w != nil && w.open == 0 && !d.isRefused(tokenOf(&c.selection)) && (!succeeded || !w.listed || c.token != "") {
 				w.since, w.listed = time.Now(), w.listed || succeeded
 			}
@@ -234,6 +242,9 @@ func (d *abandonDetector) explain(w *trackedWatch) error {
 	err := fmt.Errorf("the client's watch of %s ended %v ago, and it has not opened another", w.key.name(), time.Since(w.ended).Round(time.Second))
 	if w.key.first {
 		err = fmt.Errorf("the client has opened no watch of %s, which has been served for %v", w.key.name(), time.Since(w.since).Round(time.Second))
+	}
+	if w.expiry.times > 1 {
+		err = fmt.Errorf("the client keeps asking for an expired version of %s, and does not list after the 410", w.key.name())
 	}
 	for _, cause := range d.healer.unprotected.clientProblems() {
 		err = fmt.Errorf("%w; %w", err, cause.Err)

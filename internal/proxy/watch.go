@@ -99,6 +99,9 @@ func (h *Healer) healWatch(out frames, r *http.Request, c clientRequest) bool {
 	err := s.Run(ctx)
 	cw.out.flush()
 	cw.finish(err, s.Status(), s.Handover())
+	if errors.Is(err, stream.ErrGap) || api.CauseOf(err) == api.Expired {
+		h.detector.expired(&c)
+	}
 
 	switch refused, ok := errors.AsType[refusedError](err); {
 	case errors.Is(err, errForward):

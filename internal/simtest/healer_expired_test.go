@@ -1,0 +1,47 @@
+package simtest_test
+
+import (
+	"net/http"
+	"testing"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/internal/testkit"
+)
+
+func TestAClientThatKeepsAskingForAnExpiredVersionFailsLivez(t *testing.T) {
+	for name, expiry := range map[string]faults.Fault{"event": faults.ErrorEvent(http.StatusGone), "status": faults.Status(http.StatusGone)} {
+		simulateAs(t, name, func(t tb, c *cluster) {
+			h := heal(c, "metadata", steadywatch.HealOptions{Expect: []string{"pods"}})
+			from := metav1.ListOptions{ResourceVersion: h.listed()}
+			expired := c.inject(expiry, faults.Watches(), faults.Matching(func(r faults.Request) bool { return r.Query.Get("resourceVersion") == from.ResourceVersion }))
+			retryFor := func(d time.Duration, before ...func()) {
+				for end := time.Now().Add(d); time.Now().Before(end); pass(2 * time.Second) {
+					for _, do := range before {
+						do()
+					}
+					if w, err := h.open(from); err == nil {
+						pass(100 * time.Millisecond)
+						w.Stop()
+					}
+				}
+			}
+
+			retryFor(5*time.Minute, func() { h.listed() })
+			testkit.Equal(t, h.livez(), http.StatusOK, "while it lists before each watch")
+			retryFor(80 * time.Second)
+			testkit.Equal(t, h.livez(), http.StatusOK, "before the limit")
+			retryFor(30 * time.Second)
+			testkit.Equal(t, h.livez(), http.StatusServiceUnavailable, "after the limit")
+			testkit.Mentions(t, h.healer.Status()[0].Err, "expired")
+
+			expired.Lift()
+			h.watch(from)
+			pass(time.Minute)
+			testkit.Equal(t, h.livez(), http.StatusOK, "once the same version works")
+		})
+	}
+}

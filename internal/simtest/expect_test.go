@@ -116,7 +116,7 @@ func (p *plainClient) start() {
 
 // watch returns a function that closes the watch.
 func (p *plainClient) watch(path string) func() {
-	resp := p.send(http.MethodGet, path)
+	resp := p.send(http.MethodGet, path) //nolint:bodyclose // The function that is returned does.
 	done := make(chan struct{})
 	go func() { defer close(done); _, _ = io.Copy(io.Discard, resp.Body) }()
 	return func() { _ = resp.Body.Close(); <-done; pass(time.Millisecond) }

@@ -36,7 +36,9 @@ func TestAClientThatKeepsAskingForAnExpiredVersionFailsLivez(t *testing.T) {
 			testkit.Equal(t, h.livez(), http.StatusOK, "before the limit")
 			retryFor(30 * time.Second)
 			testkit.Equal(t, h.livez(), http.StatusServiceUnavailable, "after the limit")
-			testkit.Mentions(t, h.healer.Status()[0].Err, "expired")
+			for _, status := range h.healer.Status() {
+				testkit.Mentions(t, status.Err, "expired version")
+			}
 
 			expired.Lift()
 			h.watch(from)

@@ -31,6 +31,7 @@ type failure struct {
 var failures = []failure{
 	{"F1: discovery lags", true, lateCRD},
 	{"F2: the first watch fails", true, following(peers.DotnetOnce, failFirstWatch)},
+	{"F2: the first watch gets a 403", true, following(peers.DotnetOnce, refuseFirstWatch)},
 	{"F2: each new watch replays", true, following(peers.DotnetReconnect, endWatches)},
 	{"F3: the server's timeout", false, following(peers.OldCache, serverTimeout)},
 	{"F3: the client's own timeout", false, following(peers.OldCache, ownTimeout)},
@@ -39,6 +40,7 @@ var failures = []failure{
 	{"F4: the same, with `follow`", true, countFinished},
 	{"F5: a 410 cannot be decoded", false, following(peers.RetryWatcherWithoutStatus, expire)},
 	{"F5: the same, in an informer", false, following(peers.InformerWithoutStatus, expire)},
+	{"F5: the proxy cannot heal the gap", false, following(peers.RetryWatcherWithoutStatus, expire)},
 }
 
 func TestFiveFailures(t *testing.T) {
@@ -78,6 +80,9 @@ func documentedFailures(t *testing.T) map[string]documentedFailure {
 			continue
 		}
 		with := append([]string{binary}, strings.Fields(strings.NewReplacer("`", "", "'", "").Replace(cells[3]))...)
+		if slices.Contains(with, "--restart") {
+			with = append(with, "--abandon-after=10s")
+		}
 		if with[1] == "proxy" {
 			with = append(with, "--")
 		}
@@ -110,6 +115,15 @@ func following(peer peers.Peer, fault func(*scene)) func(*testing.T, []string) s
 func failFirstWatch(s *scene) { s.play(faultNamed("503 on the first watches")) }
 func endWatches(s *scene)     { s.play(faultNamed("clean close")) }
 func expire(s *scene)         { s.play(faultNamed("410 in the stream")) }
+
+// refuseFirstWatch starts the client before it has its role.
+func refuseFirstWatch(s *scene) {
+	revoke, grant := s.UseRole()
+	revoke()
+	s.launch()
+	s.client.Await(s.client.Stderr, `HttpRequestException.* 403`)
+	grant()
+}
 
 // watchTimeout stands for the minutes that a real watch lasts.
 const watchTimeout = 10 * time.Second

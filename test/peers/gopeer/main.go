@@ -58,6 +58,7 @@ func run(ctx context.Context, args []string) error {
 		defer healer.Close()
 		cfg = healer.Config()
 	}
+	fmt.Fprintln(os.Stdout, "STARTED")
 	return clients[args[0]](ctx, cfg, args[1])
 }
 

@@ -23,6 +23,8 @@ var client = new HttpClient(new SocketsHttpHandler { SslOptions = { CertificateC
     DefaultRequestHeaders = { Authorization = new("Bearer", Setting("token")) },
 };
 
+Console.WriteLine("STARTED");
+
 // As in a hosted service, the loop is a task of its own, and the process lives on when it ends.
 var loop = args[0] switch
 {

@@ -105,7 +105,7 @@ func TestAListIsHeldBackOnlyWhileThereIsRoom(t *testing.T) {
 		simulate(t, func(t tb, c *cluster) {
 			putLarge(c)
 			var cut atomic.Bool
-			config := c.Server.Config()
+			config := c.Config()
 			config.Transport = roundTrip(func(r *http.Request) (*http.Response, error) {
 				resp, err := c.RoundTrip(r)
 				if err == nil && cut.CompareAndSwap(true, false) {

@@ -86,7 +86,7 @@ type sandbox struct {
 func (p *pod) newSandbox(server string) *sandbox {
 	t := p.t
 	t.Helper()
-	dir, err := os.MkdirTemp("", "pod") //nolint:usetesting // The path of a socket must be short.
+	dir, err := os.MkdirTemp("", "pod") // The path of a socket must be short.
 	rig.Must(t, err)
 	t.Cleanup(func() { rig.Must(t, os.RemoveAll(dir)) })
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "unix", filepath.Join(dir, "server"))
@@ -104,13 +104,13 @@ func (p *pod) newSandbox(server string) *sandbox {
 	}
 	rig.Must(t, os.WriteFile(filepath.Join(dir, "hosts"), []byte(hosts), 0o644))
 
-	script := "ip link set lo up\n"
+	script := []string{"ip link set lo up"}
 	for _, sysctl := range p.Spec.SecurityContext.Sysctls {
-		script += fmt.Sprintf("echo %s >/proc/sys/%s\n", sysctl.Value, strings.ReplaceAll(sysctl.Name, ".", "/"))
+		script = append(script, fmt.Sprintf("echo %s >/proc/sys/%s", sysctl.Value, strings.ReplaceAll(sysctl.Name, ".", "/")))
 	}
 	self, err := os.Executable()
 	rig.Must(t, err)
-	holder := rig.Command(t, "unshare", "--map-root-user", "--net", "sh", "-ec", script+`exec "$0"`, self).
+	holder := rig.Command(t, "unshare", "--map-root-user", "--net", "sh", "-ec", strings.Join(append(script, `exec "$0"`), "\n"), self).
 		Env(sandboxVariable+"="+dir, "PATH=/usr/sbin:/sbin:"+os.Getenv("PATH")).Start()
 	holder.Await(holder.Stdout, "ready")
 	return &sandbox{p, dir, holder}
@@ -120,21 +120,22 @@ func (p *pod) newSandbox(server string) *sandbox {
 // capability. It has this machine's files in place of an image.
 func (s *sandbox) run(c corev1.Container) *rig.Process {
 	s.t.Helper()
-	script := fmt.Sprintf("mount --bind '%s/hosts' /etc/hosts\nmount -t tmpfs run /run\n", s.dir)
+	script := new(strings.Builder)
+	fmt.Fprintf(script, "mount --bind '%s/hosts' /etc/hosts\nmount -t tmpfs run /run\n", s.dir)
 	for _, mount := range c.VolumeMounts {
-		script += fmt.Sprintf("mkdir -p %[2]s\nmount --bind '%[1]s' %[2]s\n", s.volumes[mount.Name], mount.MountPath)
+		fmt.Fprintf(script, "mkdir -p %[2]s\nmount --bind '%[1]s' %[2]s\n", s.volumes[mount.Name], mount.MountPath)
 		if mount.ReadOnly {
-			script += fmt.Sprintf("mount -o remount,bind,ro %s\n", mount.MountPath)
+			fmt.Fprintf(script, "mount -o remount,bind,ro %s\n", mount.MountPath)
 		}
 	}
 	user := s.Spec.SecurityContext
-	script += fmt.Sprintf(`exec unshare --map-user=%d --map-group=%d "$@"`, *user.RunAsUser, *user.RunAsGroup)
+	fmt.Fprintf(script, `exec unshare --map-user=%d --map-group=%d "$@"`, *user.RunAsUser, *user.RunAsGroup)
 
 	command := c.Command
 	if command == nil {
 		command = []string{binary} // the image's entrypoint
 	}
-	enter := []string{"--target", fmt.Sprint(s.holder.Pid()), "--user", "--net", "--preserve-credentials", "unshare", "--mount", "sh", "-ec", script, c.Name}
+	enter := []string{"--target", fmt.Sprint(s.holder.Pid()), "--user", "--net", "--preserve-credentials", "unshare", "--mount", "sh", "-ec", script.String(), c.Name}
 	process := rig.Command(s.t, "nsenter", slices.Concat(enter, command, c.Args)...).
 		Env("KUBERNETES_SERVICE_HOST="+serviceIP, "KUBERNETES_SERVICE_PORT=443").
 		Env("USER=program", "PYTHONDONTWRITEBYTECODE=1") // as an image would

@@ -122,7 +122,7 @@ func TestAWatchThatAnAggregatedAPIDoesNotSupportEnds(t *testing.T) {
 				config, _ := answering(cl, reportsPath, c.answer.serve)
 				client := newRawClient(t, config, steadywatch.HealOptions{})
 				client.get(reportsPath+query+"&timeoutSeconds=60").want(t, c.code, c.text, 0, time.Second)
-				client.get(reportsPath+query).want(t, c.answer.code, c.answer.body, 0, 0)
+				client.get(reportsPath+query+"&timeoutSeconds=60").want(t, c.answer.code, c.answer.body, 0, 0)
 			})
 		}
 	}

@@ -76,6 +76,40 @@ func TestAWebSocketWatchIsHealed(t *testing.T) {
 	})
 }
 
+func TestAWebSocketWatchAcrossAGap(t *testing.T) {
+	for memory, want := range map[int64][]string{largeMemory: {"DELETED a", "ADDED b"}, 0: {"ERROR 410", "CLOSE"}} {
+		simulateAs(t, want[0], func(_ tb, c *cluster) {
+			c.put("shop/a")
+			h := heal(c, "application/json", steadywatch.HealOptions{MaxMemory: memory})
+			h.readMessages(h.dial("resourceVersion=" + h.listed()))
+			pass(time.Second)
+			c.inject(faults.Mute(), faults.Watches(), faults.Once())
+			c.Delete(simapi.Pods, "shop/a")
+			c.put("shop/b")
+			c.Compact()
+			h.expect(2*time.Minute, want...)
+		})
+	}
+}
+
+func TestASlowWebSocketClientGetsAllEventsAfterItsTimeout(t *testing.T) {
+	simulate(t, func(_ tb, c *cluster) {
+		c.put("shop/a")
+		h := heal(c, "application/json", steadywatch.HealOptions{MaxMemory: largeMemory})
+		socket := h.dial("timeoutSeconds=60&resourceVersion=" + h.listed())
+		var want []string
+		for range 20 {
+			c.put("shop/a")
+			want = append(want, "MODIFIED a")
+			pass(time.Second)
+		}
+		c.Compact()
+		pass(5 * time.Minute)
+		h.readMessages(socket)
+		h.expect(time.Minute, append(want, "CLOSE")...)
+	})
+}
+
 func TestAWebSocketOpensWhileTheServerIsDown(t *testing.T) {
 	simulateAs(t, "it comes back", func(_ tb, c *cluster) {
 		c.put("shop/a")

@@ -6,6 +6,9 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"time"
+
+	"github.com/steadywatch/steadywatch/internal/kube/api"
 )
 
 // ownCaller is the caller that has the identity of the proxy itself.
@@ -27,6 +30,18 @@ func (h *Healer) PassOnTokens(isOwn func(token string) bool) {
 }
 
 func (h *Healer) passesOnTokens() bool { return h.isOwnToken != nil }
+
+// needsNewToken takes each failure of an open watch, and reports whether the watch must end so that
+// its client can bring another token.
+func (cw *clientWatch) needsNewToken(failure *api.Error) bool {
+	if !cw.healer.passesOnTokens() || failure.Cause != api.Unauthorized {
+		return false
+	}
+	if cw.refusedSince.IsZero() {
+		cw.refusedSince = time.Now()
+	}
+	return cw.healer.isFinal401(failure, cw.refusedSince)
+}
 
 // identify adds the caller's token to c, if tokens are passed on.
 //

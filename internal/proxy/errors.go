@@ -20,7 +20,9 @@ import (
 // where another try would bring the same.
 func isPermanent(failure *api.Error) bool {
 	switch failure.Code {
-	case http.StatusUnauthorized, http.StatusRequestTimeout, http.StatusTooManyRequests:
+	case http.StatusUnauthorized:
+		return api.RefusesCaller(failure)
+	case http.StatusRequestTimeout, http.StatusTooManyRequests:
 		return false
 	}
 	return failure.Header != nil && failure.Code < http.StatusInternalServerError
@@ -32,17 +34,17 @@ func isRefusal(err error) bool {
 	return ok && isPermanent(failure)
 }
 
-// renewalOverdue reports whether credentials that have been refused since a time should have
-// been replaced by now. Only a caller can replace its own token.
-func (h *Healer) renewalOverdue(since time.Time) bool {
-	return h.passesOnTokens() || time.Since(since) >= h.config.MaxSilence
+// isFinal401 reports whether a failure is a 401 that is not worth more retries. The proxy's own
+// credentials get some time from the first, in which they may be replaced or accepted again.
+func (h *Healer) isFinal401(failure *api.Error, since time.Time) bool {
+	return api.RefusesCaller(failure) || failure.Cause == api.Unauthorized && time.Since(since) >= h.config.MaxSilence
 }
 
 // isFinal reports whether the server's refusal of a list or of discovery goes to the client at once.
 func (l *clientList) isFinal(ctx context.Context, failure *api.Error) bool {
 	switch {
 	case failure.Cause == api.Unauthorized:
-		return l.healer.renewalOverdue(l.limits.began)
+		return l.healer.isFinal401(failure, l.limits.began)
 	case failure.Cause == api.Behind:
 		return true // The client must ask for another version.
 	case failure.Code == http.StatusInternalServerError && failure.Explained != nil && !versionIsNumeric(l.request.Query):
@@ -75,11 +77,11 @@ func (cw *clientWatch) Failed(f stream.Failure) error {
 		return nil
 	case cw.out.opened && cw.endsOpenWatch(verb, failure):
 		return refusedError{failure}
-	case cw.out.opened && failure.Cause == api.Unauthorized && cw.healer.passesOnTokens():
+	case cw.out.opened && cw.needsNewToken(failure):
 		return errTokenRefused
 	case cw.out.opened:
 		return nil
-	case failure.Cause == api.Unauthorized && cw.healer.renewalOverdue(cw.began):
+	case cw.healer.isFinal401(failure, cw.began):
 		return refusedError{failure}
 	case !isPermanent(failure), failure.Cause == api.Expired && (cw.kept || cw.listing):
 		return nil // After a 410, the stream lists.

@@ -30,7 +30,8 @@ type clientWatch struct {
 	findOrigin  func() origin                       // [Healer.findOrigin], the same
 	malformed   int                                 // answers so far
 
-	confirmCounters func() // says that the resource exists
+	confirmCounters func()    // says that the resource exists
+	refusedSince    time.Time // the first 401 after the last 200, or zero
 
 	snapshot *snapshot
 	kept     bool // the snapshot has all that the client was given, within the budget
@@ -189,6 +190,7 @@ func (cw *clientWatch) finish(err error, status stream.Status, handover stream.H
 func (cw *clientWatch) Answered(resp *api.Response) (media api.Media, changed bool) {
 	cw.healer.shown.served(&cw.clientRequest)
 	cw.confirmCounters()
+	cw.refusedSince = time.Time{}
 	if cw.out.opened || resp.Header.Get("Content-Type") == "" {
 		return media, false
 	}

@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/faults"
 	"github.com/steadywatch/steadywatch/internal/proxy"
 	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
@@ -161,6 +162,62 @@ func TestAWatchEndsWithItsTokenAndLosesNothing(t *testing.T) {
 		renewed := s.caller("pod-2-s3cret")
 		defer renewed.watch(metav1.ListOptions{ResourceVersion: version}).Stop()
 		renewed.expect(5*time.Second, "DELETED a", "ADDED b")
+	})
+}
+
+// The server lets a watch outlive its token, but it refuses the checks that go with the watch.
+func TestABusyWatchEndsWithItsToken(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		c.put("shop/a")
+		s := startSidecar(c, steadywatch.HealOptions{})
+		old, other := s.caller("pod-1-s3cret"), s.caller("other-s3cret")
+		for _, h := range []*healed{old, other} {
+			defer h.watch(metav1.ListOptions{ResourceVersion: h.listed()}).Stop()
+		}
+		keepBusy := func() {
+			for range 30 {
+				c.put("shop/a")
+				pass(2 * time.Second)
+			}
+		}
+		keepBusy()
+		s.expire("pod-1-s3cret")
+		keepBusy()
+		testkit.Equal(t, slices.Contains(old.seen.All(), "END"), true, "the watch with the old token has ended")
+		testkit.Equal(t, slices.Contains(other.seen.All(), "END"), false, "the other has ended")
+	})
+}
+
+// A program cannot get a better token than the Pod's present one, so it is treated as the proxy's own.
+func TestThePresentTokenIsRetried(t *testing.T) {
+	simulateAs(t, "the refusal is brief", func(_ tb, c *cluster) {
+		c.put("shop/a")
+		h := startSidecar(c, steadywatch.HealOptions{}).caller(sidecarsToken)
+		refuse := func() { c.inject(faults.Status(http.StatusUnauthorized), faults.For(8*time.Second)) }
+		refuse()
+		version := h.listed()
+		refuse()
+		defer h.watch(metav1.ListOptions{ResourceVersion: version}).Stop()
+		for range 2 {
+			h.expect(time.Minute)
+			refuse()
+			c.inject(faults.CleanClose(), faults.Watches(), faults.Once())
+			h.expect(time.Minute)
+			c.put("shop/a")
+			h.expect(time.Second, "MODIFIED a")
+		}
+	})
+	simulateAs(t, "it lasts", func(t tb, c *cluster) {
+		s := startSidecar(c, steadywatch.HealOptions{})
+		h := s.caller(sidecarsToken)
+		h.watch(metav1.ListOptions{})
+		s.expire(sidecarsToken)
+		h.expect(2*time.Minute, "END")
+		_, listErr := h.list(metav1.ListOptions{})
+		_, watchErr := h.open(metav1.ListOptions{})
+		if !apierrors.IsUnauthorized(listErr) || !apierrors.IsUnauthorized(watchErr) {
+			t.Errorf("got %v and %v", listErr, watchErr)
+		}
 	})
 }
 

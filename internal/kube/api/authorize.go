@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net"
 	"net/http"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -36,7 +37,7 @@ func (c *Client) Login() *Login { return c.login }
 // PassOnAuthorization makes the client add no credentials to another client's request: all
 // that come through RoundTrip, and those whose Header has the key Authorization, even with no
 // value. The configuration must have no client certificate and no impersonation, since those
-// apply to all requests.
+// apply to all requests. A request that has the client's present token is treated as its own.
 func (c *Client) PassOnAuthorization() { c.passesOn.Store(true) }
 
 // transportConfig returns the configuration for new connections. It has no credentials
@@ -62,7 +63,8 @@ type sentWith struct {
 // have them too. Its error is an [*Error], or the cause of req's context.
 func (c *Client) authorize(req *http.Request) (sentWith, error) {
 	used := sentWith{loginState: c.login.current()}
-	if _, has := req.Header["Authorization"]; has && c.passesOn.Load() {
+	callers, has := req.Header["Authorization"]
+	if has && c.passesOn.Load() && !slices.Equal(callers, []string{used.authorization}) {
 		used.passedOn, used.authorization, used.plugin = true, "", nil
 	}
 	for used.plugin != nil {
@@ -103,10 +105,18 @@ func (s sentWith) refused() {
 // credentialsError is a failure that other credentials, or another authority, may mend.
 type credentialsError struct {
 	error
-	changed <-chan struct{}
+	changed  <-chan struct{}
+	passedOn bool
 }
 
 func (e *credentialsError) Unwrap() error { return e.error }
+
+// RefusesCaller reports whether err is a 401 for a token that was passed on. No retry
+// helps then, since only the caller can bring another.
+func RefusesCaller(err error) bool {
+	marked, ok := errors.AsType[*credentialsError](err)
+	return ok && marked.passedOn && CauseOf(err) == Unauthorized
+}
 
 // mark prepares a request's failure for [Client.CredentialsChanged], and adds why newer
 // credentials were not used.
@@ -126,7 +136,7 @@ func (s sentWith) mark(err error) error {
 	if s.notUsed != nil {
 		marked.Err = fmt.Errorf("%w; the changed configuration is not used: %s", marked.Err, s.notUsed.Error())
 	}
-	marked.Err = &credentialsError{marked.Err, s.changed}
+	marked.Err = &credentialsError{marked.Err, s.changed, s.passedOn}
 	return &marked
 }
 

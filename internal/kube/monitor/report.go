@@ -20,6 +20,9 @@ func (c *check) failed(err error) {
 		t.resource.form = oneName
 	}
 	t.notBefore = time.Now().Add(max(backoff.Delay(t.failures+3, limit), backoff.Jitter(api.RetryAfter(err))))
+	if api.RefusesCaller(err) {
+		t.reopenWatches() // They have the same token, and would go on unchecked until they end.
+	}
 }
 
 func (c *check) report(version uint64, result finding) {
@@ -34,9 +37,7 @@ func (c *check) report(version uint64, result finding) {
 	case wentBack:
 		m.restoreSeen = time.Now()
 	case cutOff:
-		for s := range t.members {
-			s.wake() // The stream opens its watch again, on the connection that has answered.
-		}
+		t.reopenWatches() // They get the connection that has answered.
 	case healthy, cacheMayLag, cacheStuck, etcdRestored:
 		c.reportCache(version, result)
 	case onceBehind:
@@ -47,6 +48,12 @@ func (c *check) report(version uint64, result finding) {
 		c.reportVersion(s, version, result)
 	}
 	m.startUrgentAudits()
+}
+
+func (t *target) reopenWatches() {
+	for s := range t.members {
+		s.wake()
+	}
 }
 
 // reportVersion tells a member what the version means for the position that it had before the read.

@@ -65,9 +65,15 @@ func (s *sidecar) expire(token string) {
 	})
 }
 
+// caller writes "bearer" in lower case, as Python's client does.
 func (s *sidecar) caller(token string) *healed {
-	transport := simapi.Transport{Handler: (*proxy.Healer)(s.healer)}
-	pods := dynamic.NewForConfigOrDie(&rest.Config{Host: "http://sidecar", BearerToken: token, Transport: transport}).Resource(simapi.Pods.GVR())
+	transport := simapi.Transport{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if token != "" {
+			r.Header.Set("Authorization", "bearer "+token)
+		}
+		(*proxy.Healer)(s.healer).ServeHTTP(w, r)
+	})}
+	pods := dynamic.NewForConfigOrDie(&rest.Config{Host: "http://sidecar", Transport: transport}).Resource(simapi.Pods.GVR())
 	return &healed{
 		t: s.t, healer: s.healer,
 		list: func(o metav1.ListOptions) (runtime.Object, error) { return pods.List(context.Background(), o) },

@@ -1,12 +1,13 @@
 package api
 
 import (
+	"crypto/subtle"
 	"errors"
 	"fmt"
 	"maps"
 	"net"
 	"net/http"
-	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -37,7 +38,7 @@ func (c *Client) Login() *Login { return c.login }
 // PassOnAuthorization makes the client add no credentials to another client's request: all
 // that come through RoundTrip, and those whose Header has the key Authorization, even with no
 // value. The configuration must have no client certificate and no impersonation, since those
-// apply to all requests. A request that has the client's present token is treated as its own.
+// apply to all requests. See also [RefusesCaller].
 func (c *Client) PassOnAuthorization() { c.passesOn.Store(true) }
 
 // transportConfig returns the configuration for new connections. It has no credentials
@@ -55,17 +56,17 @@ func (c *Client) transportConfig() *rest.Config {
 // sentWith says which credentials a request had.
 type sentWith struct {
 	loginState
-	issued   *issued // nil without a plugin
-	passedOn bool    // the request has its caller's, and only the authority is the client's
+	issued     *issued // nil without a plugin
+	otherToken bool    // the request has a caller's token, or none, in place of the client's present one
 }
 
 // authorize gives req the current credentials, and makes sure that its connection will
 // have them too. Its error is an [*Error], or the cause of req's context.
 func (c *Client) authorize(req *http.Request) (sentWith, error) {
 	used := sentWith{loginState: c.login.current()}
-	callers, has := req.Header["Authorization"]
-	if has && c.passesOn.Load() && !slices.Equal(callers, []string{used.authorization}) {
-		used.passedOn, used.authorization, used.plugin = true, "", nil
+	if _, has := req.Header["Authorization"]; has && c.passesOn.Load() {
+		used.otherToken = !sameToken(req.Header.Get("Authorization"), used.authorization)
+		used.authorization, used.plugin = "", nil
 	}
 	for used.plugin != nil {
 		var err error
@@ -95,6 +96,13 @@ func (c *Client) authorize(req *http.Request) (sentWith, error) {
 	return used, nil
 }
 
+// sameToken compares two Authorization headers, whose schemes may differ in case.
+func sameToken(a, b string) bool {
+	_, first, _ := strings.Cut(a, " ")
+	_, second, _ := strings.Cut(b, " ")
+	return subtle.ConstantTimeCompare([]byte(first), []byte(second)) == 1
+}
+
 // refused records a 401.
 func (s sentWith) refused() {
 	if s.plugin != nil {
@@ -105,17 +113,17 @@ func (s sentWith) refused() {
 // credentialsError is a failure that other credentials, or another authority, may mend.
 type credentialsError struct {
 	error
-	changed  <-chan struct{}
-	passedOn bool
+	changed    <-chan struct{}
+	otherToken bool
 }
 
 func (e *credentialsError) Unwrap() error { return e.error }
 
-// RefusesCaller reports whether err is a 401 for a token that was passed on. No retry
-// helps then, since only the caller can bring another.
+// RefusesCaller reports whether err is a 401 for a caller's token that is not the client's present
+// one. Only the caller can bring a newer token, so it is not worth a retry.
 func RefusesCaller(err error) bool {
 	marked, ok := errors.AsType[*credentialsError](err)
-	return ok && marked.passedOn && CauseOf(err) == Unauthorized
+	return ok && marked.otherToken && CauseOf(err) == Unauthorized
 }
 
 // mark prepares a request's failure for [Client.CredentialsChanged], and adds why newer
@@ -136,7 +144,7 @@ func (s sentWith) mark(err error) error {
 	if s.notUsed != nil {
 		marked.Err = fmt.Errorf("%w; the changed configuration is not used: %s", marked.Err, s.notUsed.Error())
 	}
-	marked.Err = &credentialsError{marked.Err, s.changed, s.passedOn}
+	marked.Err = &credentialsError{marked.Err, s.changed, s.otherToken}
 	return &marked
 }
 

@@ -290,7 +290,7 @@ func (c *Client) send(req *http.Request, to route) (*http.Response, *pool, sentW
 		}
 		return nil, nil, used, used.mark(err)
 	}
-	if resp.StatusCode == http.StatusUnauthorized && !used.passedOn {
+	if resp.StatusCode == http.StatusUnauthorized && !used.otherToken {
 		used.refused()
 		p.failed(Unauthorized) // Another backend may accept the credentials.
 	}

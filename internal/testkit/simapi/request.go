@@ -58,13 +58,14 @@ func (r Request) Forbidden() error {
 }
 
 func parseRequest(r *http.Request) Request {
+	_, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 	req := Request{
 		At:     time.Now(),
 		Verb:   Discover,
 		Path:   r.URL.Path,
 		Query:  r.URL.Query(),
 		Accept: r.Header.Get("Accept"),
-		Token:  strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "),
+		Token:  token,
 	}
 	parts := strings.Split(strings.Trim(r.URL.Path, "/"), "/")
 	switch {

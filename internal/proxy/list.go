@@ -148,10 +148,13 @@ func (l *clientList) read(body *listBody) error {
 	switch {
 	case err == nil && parsed:
 		l.keep(page)
+	case errors.Is(err, wire.ErrTooLarge):
+		l.healer.config.Logger.Warn("list is passed on unread", "stream", l.name(), "error", err)
+		return body.passOn()
 	case errors.Is(err, wire.ErrMalformed):
 		// An error page may come from a gateway. Any other such answer comes from an aggregated API.
 		fault := originOfGroup(l.group()) == apiServer || strings.HasPrefix(contentType, "text/html") && !l.fromAggregated(body.ctx)
-		if l.malformed++; !fault || l.sent || l.malformed == maxMalformed || errors.Is(err, wire.ErrTooLarge) {
+		if l.malformed++; !fault || l.sent || l.malformed == maxMalformed {
 			return body.passOn()
 		}
 	case err != nil && body.ended && l.fromAggregated(body.ctx):

@@ -50,6 +50,8 @@ spec:
               value: 127.0.0.1
             - name: KUBERNETES_SERVICE_PORT
               value: "17443"
+            - name: KUBERNETES_SERVICE_PORT_HTTPS
+              value: "17443"
           livenessProbe:
             httpGet:
               path: /livez

@@ -5,6 +5,7 @@ import (
 	"context"
 	"io"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -46,7 +47,11 @@ the first added. It needs no kubeconfig. The Pods need Kubernetes 1.29.`,
 			if err := c.complete(cmd.Flags()); err != nil {
 				return err
 			}
-			return c.run(cmd.Context(), append(args, "-")[0])
+			file := "-"
+			if len(args) == 1 {
+				file = args[0]
+			}
+			return c.run(cmd.Context(), file)
 		},
 	}
 	c.addFlags(cmd.Flags())
@@ -64,7 +69,7 @@ func (c *injectCommand) addFlags(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&c.requests, "requests", nil, "Give the sidecar these `resources` as requests, such as cpu=100m,memory=64Mi")
 	flags.StringSliceVar(&c.limits, "limits", nil, "Give the sidecar these `resources` as limits (default: memory to suit --max-memory)")
 	flags.StringSliceVar(&c.proxy.heal.Expect, "expect", nil, "Add a liveness probe that fails if the program does not watch this `resource`; repeatable")
-	flags.StringVar(&o.Container, "container", "", "Add that probe to the container of this `name` (default: the Pod's default container, and none in a Job)")
+	flags.StringVar(&o.Container, "container", "", "Add that probe to the container of this `name` (default: the Pod's default container)")
 
 	proxyFlags := pflag.NewFlagSet("proxy", pflag.ContinueOnError)
 	c.proxy.addFlags(proxyFlags)
@@ -109,7 +114,8 @@ func memoryLimit(maxMemory int64) int64 {
 func parseResources(flag string, pairs []string, into map[string]string) error {
 	for _, pair := range pairs {
 		name, value, _ := strings.Cut(pair, "=")
-		if size, err := resource.ParseQuantity(value); err != nil || size.Sign() < 0 || name != "cpu" && name != "memory" && name != "ephemeral-storage" {
+		size, err := resource.ParseQuantity(value)
+		if err != nil || size.Sign() < 0 || !slices.Contains([]string{"cpu", "memory", "ephemeral-storage"}, name) {
 			return usagef("--%s: %q is not a quantity of cpu, memory or ephemeral-storage, such as memory=64Mi", flag, pair)
 		}
 		into[name] = value

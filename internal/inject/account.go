@@ -17,6 +17,8 @@ import (
 // https://github.com/kubernetes/kubernetes/blob/0061479890ddf827bd55570ccbf8bd59352543c3/plugin/pkg/admission/serviceaccount/admission.go
 const accountDir = localtls.AccountDir
 
+var errNoToken = errors.New("it has no token, so it has no watch to heal")
+
 // findPrograms finds the containers that have a token. The others must not get one.
 func (p *pod) findPrograms() error {
 	automount := p.automount()
@@ -31,10 +33,11 @@ func (p *pod) findPrograms() error {
 		}
 		mount := accountMountOf(c)
 		volume := named(items[object](p.spec, "volumes"), get[string](mount, "name"))
+		hidesToken := volume["emptyDir"] != nil || volume["downwardAPI"] != nil || volume["configMap"] != nil
 		switch {
-		case mount == nil && !automount, volume["emptyDir"] != nil, volume["downwardAPI"] != nil, volume["configMap"] != nil:
+		case hidesToken, mount == nil && !automount:
 			continue
-		case p.programs != nil && (!equal(mount["name"], p.accountMount["name"]) || !equal(mount["subPath"], p.accountMount["subPath"])):
+		case p.programs != nil && !sameFiles(mount, p.accountMount):
 			return fmt.Errorf("containers %q and %q have different tokens, and the sidecar can pass on only one: add --skip-container for the other", p.programs[0]["name"], c["name"])
 		case !p.canRead(volume):
 			return fmt.Errorf("the sidecar's user could not read volume %q: remove its defaultMode, or set fsGroup", volume["name"])
@@ -47,9 +50,13 @@ func (p *pod) findPrograms() error {
 	case p.programs != nil:
 		return nil
 	case !automount:
-		return fmt.Errorf("it has no token, so it has no watch to heal: automountServiceAccountToken is false, and no container mounts a token at %s", accountDir)
+		return fmt.Errorf("%w: automountServiceAccountToken is false, and no container mounts a token at %s", errNoToken, accountDir)
 	}
-	return errors.New("each of its containers is skipped or has no token")
+	return fmt.Errorf("%w: each of its containers is skipped or mounts something else at %s", errNoToken, accountDir)
+}
+
+func sameFiles(mount, other object) bool {
+	return get[string](mount, "name") == get[string](other, "name") && get[string](mount, "subPath") == get[string](other, "subPath")
 }
 
 // automount reports whether admission will mount a token, as far as the input says.
@@ -59,10 +66,7 @@ func (p *pod) automount() bool {
 		return own
 	}
 	name := cmp.Or(get[string](p.spec, "serviceAccountName"), get[string](p.spec, "serviceAccount"), "default")
-	return !slices.ContainsFunc(p.accounts, func(account object) bool {
-		theirs, ours := get[string](account, "metadata", "namespace"), p.workload.namespace
-		return account[field] == false && get[string](account, "metadata", "name") == name && (theirs == ours || theirs == "" || ours == "")
-	})
+	return p.find("ServiceAccount", name)[field] != false
 }
 
 // canRead reports whether a user other than root can read a volume's files.

@@ -1,18 +1,20 @@
 // Package inject adds the proxy, as a sidecar, to the workloads in manifests. It owns
-// what the Pod needs for that, and the edits to the text. It reads no file and
-// contacts nothing.
+// what the Pod needs for that. It reads no file and contacts nothing.
 package inject
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
+	"runtime"
 	"slices"
 	"strings"
+	"sync"
 
-	"k8s.io/apimachinery/pkg/runtime"
+	k8sruntime "k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/steadywatch/steadywatch/internal/inject/document"
 )
 
 // Options says which workloads get the sidecar, and what it is like.
@@ -40,115 +42,137 @@ type Options struct {
 	Logger *slog.Logger
 }
 
-// Manifests returns the input, which is YAML or JSON, with the sidecar in each chosen
+// Manifests returns the text, which is YAML or JSON, with the sidecar in each chosen
 // workload. It first takes out what an earlier call added. The error joins one for
 // each workload that it refuses.
-func Manifests(input []byte, opts Options) (string, error) {
-	documents, err := split(input)
+func Manifests(text []byte, opts Options) (string, error) {
+	documents, err := document.Split(text)
 	if err != nil {
 		return "", err
 	}
-	in := injector{Options: opts}
 	have, want := make([]any, len(documents)), make([]any, len(documents))
-	for i, d := range documents {
-		if have[i], err = d.value(); err != nil {
-			return "", fmt.Errorf("the document at line %d: %w", d.line, err)
-		}
-		want[i] = runtime.DeepCopyJSONValue(have[i])
-		in.collect(want[i], schema.GroupKind{}, d.line)
-	}
-	if err := in.inject(); err != nil {
+	if err := forEach(documents, func(i int) (err error) {
+		have[i], err = documents[i].Value()
+		want[i] = k8sruntime.DeepCopyJSONValue(have[i])
+		return err
+	}); err != nil {
 		return "", err
 	}
-	var out strings.Builder
+
+	in := &input{others: map[reference][]object{}}
 	for i, d := range documents {
-		text, err := d.rewrite(have[i], want[i])
-		if err != nil {
-			return "", fmt.Errorf("the document at line %d: %w", d.line, err)
-		}
-		out.WriteString(d.before + text)
+		in.add(want[i], schema.GroupKind{}, d.Line)
 	}
-	for _, report := range in.reports {
-		report()
+	pods, err := opts.inject(in)
+	if err != nil {
+		return "", err
 	}
-	return out.String(), nil
+
+	output := make([]string, len(documents))
+	if err := forEach(documents, func(i int) (err error) {
+		output[i], err = documents[i].Rewrite(have[i], want[i])
+		return err
+	}); err != nil {
+		return "", err
+	}
+	opts.report(pods)
+	return strings.Join(output, ""), nil
 }
 
-// An injector works through one input.
-type injector struct {
-	Options
-	accounts  []object // its ServiceAccounts
-	workloads []*pod
-	reports   []func() // log what was done, unless something is refused
-}
-
-func (in *injector) later(report func()) { in.reports = append(in.reports, report) }
-
-// collect notes a document's object, or the items of a list. The server leaves out
-// the kind of the items in a list of one kind.
-func (in *injector) collect(value any, kind schema.GroupKind, line int) {
-	o, _ := value.(object)
-	if apiVersion := get[string](o, "apiVersion"); apiVersion != "" {
-		kind = schema.FromAPIVersionAndKind(apiVersion, get[string](o, "kind")).GroupKind()
+// forEach works on the documents with all cores, since the YAML library takes most of the time.
+// It returns the error of the first that fails.
+func forEach(documents []document.Document, work func(i int) error) error {
+	errs, queue := make([]error, len(documents)), make(chan int, len(documents))
+	for i := range documents {
+		queue <- i
 	}
-	var path []string // to the metadata and the spec of the Pod
-	switch strings.ToLower(kind.String()) {
-	case "pod":
-	case "podtemplate":
-		path = []string{"template"}
-	case "replicationcontroller", "replicaset.apps", "deployment.apps", "statefulset.apps", "daemonset.apps", "job.batch":
-		path = []string{"spec", "template"}
-	case "cronjob.batch":
-		path = []string{"spec", "jobTemplate", "spec", "template"}
-	case "serviceaccount":
-		in.accounts = append(in.accounts, o)
-		return
-	default:
-		if itemKind, isList := strings.CutSuffix(kind.Kind, "List"); isList && slices.Contains([]string{"", "apps", "batch"}, kind.Group) {
-			for _, item := range get[[]any](o, "items") {
-				in.collect(item, schema.GroupKind{Group: kind.Group, Kind: itemKind}, line)
+	close(queue)
+	var wg sync.WaitGroup
+	for range runtime.GOMAXPROCS(0) {
+		wg.Go(func() {
+			for i := range queue {
+				errs[i] = work(i)
 			}
+		})
+	}
+	wg.Wait()
+	for i, err := range errs {
+		if err != nil {
+			return fmt.Errorf("the document at line %d: %w", documents[i].Line, err)
 		}
-		return
 	}
-	w := workload{
-		kind: kind.Kind, name: cmp.Or(get[string](o, "metadata", "name"), get[string](o, "metadata", "generateName")),
-		namespace: get[string](o, "metadata", "namespace"), line: line, annotations: get[object](o, "metadata", "annotations"),
-	}
-	template := get[object](o, path...)
-	in.workloads = append(in.workloads, &pod{
-		injector: in, workload: w, template: template, spec: get[object](template, "spec"), log: in.Logger.With("workload", w.String()),
-	})
+	return nil
 }
 
-func (in *injector) inject() error {
-	var refusals []error
-	for _, name := range in.Only {
-		if !slices.ContainsFunc(in.workloads, func(p *pod) bool { return p.workload.is(name) }) {
+// inject changes the chosen workloads, and returns the Pods that now have the sidecar.
+func (o *Options) inject(in *input) (injected []*pod, _ error) {
+	refusals := o.checkNames(in.workloads)
+	var needless []error
+	for _, w := range in.workloads {
+		if !o.chooses(w) {
+			continue
+		}
+		p := newPod(o, w, in)
+		switch err := p.inject(); {
+		case err == nil:
+			injected = append(injected, p)
+		case errors.Is(err, errOptedOut):
+		case errors.Is(err, errNoToken) && o.Only == nil:
+			p.log.Warn("workload has no token, so it gets no sidecar")
+			needless = append(needless, w.wrap(err))
+		default:
+			refusals = append(refusals, w.wrap(err))
+		}
+	}
+	// Most charts have a workload that never calls the server. But a run must not pass for a success if those are all.
+	if injected == nil {
+		refusals = append(refusals, needless...)
+	}
+	return injected, errors.Join(refusals...)
+}
+
+// checkNames finds the names that fit no workload. One to skip may be of a part of a chart that is turned off.
+func (o *Options) checkNames(workloads []workload) (refusals []error) {
+	isMissing := func(name string) bool {
+		return !slices.ContainsFunc(workloads, func(w workload) bool { return w.is(name) })
+	}
+	for _, name := range o.Only {
+		if isMissing(name) {
 			refusals = append(refusals, fmt.Errorf("--only: the input has no workload %q", name))
 		}
 	}
-	if in.workloads == nil {
-		in.later(func() { in.Logger.Warn("the input has no workload") })
-	}
-	for _, p := range in.workloads {
-		if w := p.workload; !slices.ContainsFunc(in.Skip, w.is) && (in.Only == nil || slices.ContainsFunc(in.Only, w.is)) {
-			if err := p.inject(); err != nil {
-				refusals = append(refusals, fmt.Errorf("%s, in the document at line %d: %w", w, w.line, err))
-			}
+	for _, name := range o.Skip {
+		if isMissing(name) {
+			o.Logger.Warn("the input has no workload", "name", name)
 		}
 	}
-	return errors.Join(refusals...)
+	if workloads == nil {
+		o.Logger.Warn("the input has no workload")
+	}
+	return refusals
 }
 
-// A workload is an object that has a Pod or a template of one.
-type workload struct {
-	kind, name, namespace string
-	annotations           object
-	line                  int // where its document begins
+func (o *Options) chooses(w workload) bool {
+	switch {
+	case slices.ContainsFunc(o.Skip, w.is):
+		return false
+	case o.Only != nil:
+		return slices.ContainsFunc(o.Only, w.is)
+	case w.isCustom:
+		o.Logger.Warn("workload is of an unknown kind, so it gets no sidecar", "workload", w.String(), "hint", "to add one, name it with --only")
+	}
+	return !w.isCustom
 }
 
-func (w workload) String() string { return w.kind + "/" + w.name }
-
-// is reports whether w is the NAME or KIND/NAME.
-func (w workload) is(name string) bool { return name == w.name || strings.EqualFold(name, w.String()) }
+func (o *Options) report(injected []*pod) {
+	probes := 0
+	for _, p := range injected {
+		p.log.Info("sidecar is injected", "liveness_probe", p.probed)
+		if p.probed != "" {
+			probes++
+		}
+	}
+	if probes > 1 && o.Only == nil {
+		o.Logger.Warn("several workloads got the liveness probe", "hint", "it restarts each that does not watch what --expect names; choose with --only")
+	}
+}

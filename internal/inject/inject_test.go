@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"log/slog"
+	"os"
 	"strings"
 	"testing"
 
@@ -11,6 +12,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"k8s.io/apimachinery/pkg/util/yaml"
 
+	"github.com/steadywatch/steadywatch/internal/inject/document"
 	"github.com/steadywatch/steadywatch/internal/testkit"
 )
 
@@ -50,7 +52,7 @@ const template = "{spec: {containers: [{name: app}]}}"
 
 func TestEveryKindOfWorkloadGetsTheSidecar(t *testing.T) {
 	inSpec := "spec: {template: " + template + "}"
-	for _, document := range []string{
+	for _, fields := range []string{
 		"apiVersion: v1, kind: Pod, spec: {containers: [{name: app}]}",
 		"apiVersion: v1, kind: PodTemplate, template: " + template,
 		"apiVersion: v1, kind: ReplicationController, " + inSpec,
@@ -63,9 +65,9 @@ func TestEveryKindOfWorkloadGetsTheSidecar(t *testing.T) {
 		"apiVersion: apps/v1, kind: DeploymentList, items: [{" + inSpec + "}]",
 		"apiVersion: v1, kind: List, items: [{apiVersion: v1, kind: Secret}, {apiVersion: v1, kind: List, items: [{apiVersion: batch/v1, kind: Job, " + inSpec + "}]}]",
 	} {
-		output, _ := run(t, "{"+document+"}")
-		if strings.Count(output, "--in-cluster") != 1 || strings.Contains(output, "--max-silence=90s") != strings.Contains(document, "DaemonSet") {
-			t.Errorf("{%s} became %s", document, output)
+		output, _ := run(t, "{"+fields+"}")
+		if strings.Count(output, "--in-cluster") != 1 || strings.Contains(output, "--max-silence=90s") != strings.Contains(fields, "DaemonSet") {
+			t.Errorf("{%s} became %s", fields, output)
 		}
 	}
 }
@@ -75,13 +77,33 @@ func TestOtherDocumentsStayByteForByte(t *testing.T) {
 		"...\n---\r\n{apiVersion: example.com/v1, kind: PodList, items: [" + template + "]}\r\n" +
 		"---\napiVersion: v1\nkind: ConfigMap\ndata:\n     pod: |\n       ---\n       apiVersion: v1\n       kind: Pod\n---\n{\"a\":1} {\"b\":\t2}\n---\n"
 	output, log := run(t, others)
-	if output != others || !strings.Contains(log, "no workload") {
+	if output != others || !strings.Contains(log, "unknown kind") {
 		t.Errorf("got %q and the log %q", output, log)
 	}
 	pod := "apiVersion: v1\nkind: Pod\nspec:\n  containers:\n  - name: app\n"
 	alone, _ := run(t, pod)
 	if output, _ = run(t, others+pod+"---\n"+others); output != others+alone+"---\n"+others {
 		t.Errorf("beside a Pod they became:\n%s", output)
+	}
+}
+
+func TestAnUnknownKindGetsTheSidecarOnlyByName(t *testing.T) {
+	const rollout = "{apiVersion: argoproj.io/v1alpha1, kind: Rollout, metadata: {name: a}, spec: {template: " + template + "}}"
+	output, log := run(t, rollout, func(o *Options) { o.Skip = []string{"rolout/a"} })
+	if output != rollout || !strings.Contains(log, "unknown kind") || !strings.Contains(log, `no workload" name=rolout/a`) {
+		t.Errorf("got %s and the log %s", output, log)
+	}
+	if output, _ = run(t, rollout, func(o *Options) { o.Only = []string{"rollout/a"} }); !strings.Contains(output, "--in-cluster") {
+		t.Errorf("got %s", output)
+	}
+}
+
+func TestAFlagStaysText(t *testing.T) {
+	for _, image := range []string{"yes", "N", "~", "null", "<<", "=", "1_000", "0o7", "1e3", "1:30", "2001-01-01", "a: b", "#a", "a\nb", " a", "a, b]", "*a", "a\u2028b"} {
+		for _, input := range []string{podWith(oneContainer), spellings["a key twice"], noMarks.Replace(spellings["JSON"])} {
+			pod, _ := injected(t, input, func(o *Options) { o.Image = image })
+			testkit.Equal(t, pod.InitContainers[0].Image, image)
+		}
 	}
 }
 
@@ -238,7 +260,7 @@ func TestEverySpellingKeepsItsTextAndItsMeaning(t *testing.T) {
 				plain, err := json.Marshal(valueOf(t, input))
 				testkit.Must(t, err)
 				want, _ := run(t, string(plain), expecting)
-				if got, want := valueOf(t, output), valueOf(t, want); !equal(got, want) {
+				if got, want := valueOf(t, output), valueOf(t, want); !document.Equal(got, want) {
 					t.Errorf("the meaning differs:\n%s\n%s", cmp.Diff(want, got), output)
 				}
 				if json.Valid([]byte(input)) != json.Valid([]byte(output)) {
@@ -262,7 +284,7 @@ func TestEverySpellingKeepsItsTextAndItsMeaning(t *testing.T) {
 				other := func(o *Options) { o.Image, o.HostAliases, o.Flags = "other", false, []string{"--max-memory=1Gi"} }
 				updated, _ := run(t, output, other)
 				direct, _ := run(t, input, other)
-				if got, want := valueOf(t, updated), valueOf(t, direct); !equal(got, want) && name != "empty values" {
+				if got, want := valueOf(t, updated), valueOf(t, direct); !document.Equal(got, want) && name != "empty values" {
 					t.Errorf("after an update:\n%s", cmp.Diff(want, got))
 				}
 			})
@@ -277,6 +299,8 @@ func TestAddedLinesHaveTheDocumentsIndentation(t *testing.T) {
                 - name: KUBERNETES_SERVICE_HOST
                   value: 127.0.0.1
                 - name: KUBERNETES_SERVICE_PORT
+                  value: "17443"
+                - name: KUBERNETES_SERVICE_PORT_HTTPS
                   value: "17443"
             volumeMounts:
                 - {name: a, mountPath: /a}  # é, 世界
@@ -373,4 +397,19 @@ func FuzzManifests(f *testing.F) {
 			t.Errorf("a second run gave %v and %q, after %q", err, again, output)
 		}
 	})
+}
+
+func BenchmarkManifests(b *testing.B) {
+	example, err := os.ReadFile("../../deploy/sidecar.yaml")
+	testkit.Must(b, err)
+	off := strings.Replace(string(example), "  template:\n    metadata:\n", "  template:\n    metadata:\n      annotations: {steadywatch/inject: 'false'}\n", 1)
+	plain, err := Manifests([]byte(off), defaults())
+	testkit.Must(b, err)
+	input := []byte(strings.Repeat(strings.Replace(plain, "'false'", "'true'", 1)+"---\n", 1000))
+	b.SetBytes(int64(len(input)))
+	b.ReportAllocs()
+	for b.Loop() {
+		_, err := Manifests(input, defaults())
+		testkit.Must(b, err)
+	}
 }

@@ -11,6 +11,7 @@ import (
 )
 
 const (
+	loopback    = "127.0.0.1"
 	servicePort = 443
 
 	// portSysctl lets a user other than root listen on servicePort. It is safe, so each Pod Security level allows it:
@@ -37,11 +38,13 @@ func portsOf(sidecar object) ports {
 func (p *pod) choosePorts() {
 	numbers := strings.FieldsFunc(fmt.Sprint(p.containers()), func(r rune) bool { return !unicode.IsDigit(r) })
 	free := func(port, earlier int64) int64 {
-		// A container may mention the port of an earlier run in order to reach the sidecar.
-		for p.declares(port) || port != earlier && slices.Contains(numbers, fmt.Sprint(port)) {
-			port++
+		for ; ; port++ {
+			// A container may also mention a port in order to reach the sidecar.
+			isForSidecar := port == earlier || slices.ContainsFunc(p.containers(), func(c object) bool { return checksLivez(c, port) })
+			if !p.declares(port) && (isForSidecar || !slices.Contains(numbers, fmt.Sprint(port))) {
+				return port
+			}
 		}
-		return port
 	}
 	p.ports = ports{proxy: free(17443, p.ports.proxy), health: free(17080, p.ports.health)}
 }
@@ -89,7 +92,7 @@ func (p *pod) addHostAliases() bool {
 		return false
 	}
 	if cause := p.againstHostAliases(); cause != "" {
-		p.later(func() { p.log.Warn("clients that dial kubernetes.default.svc will not be healed", "cause", cause) })
+		p.log.Warn("clients that dial kubernetes.default.svc will not be healed", "cause", cause)
 		return false
 	}
 	// Server-side apply refuses two aliases with one address.
@@ -108,7 +111,7 @@ func (p *pod) addHostAliases() bool {
 	if own := p.sysctl(); own == nil {
 		addLast(child(p.spec, "securityContext"), "sysctls", object{"name": portSysctl, "value": "0"})
 	} else if own["value"] == "0" {
-		child(child(p.template, "metadata"), "annotations")[keepSysctl] = "true"
+		child(child(p.workload.template, "metadata"), "annotations")[keepSysctl] = "true"
 	}
 	return true
 }
@@ -140,7 +143,7 @@ func (p *pod) removeHostAliases() {
 		return isLoopback(alias) && alias["hostnames"] == nil
 	})
 	if p.annotation(keepSysctl) != nil {
-		removeKey(p.template, "metadata", "annotations", keepSysctl)
+		removeKey(p.workload.template, "metadata", "annotations", keepSysctl)
 	} else if security := get[object](p.spec, "securityContext"); p.sysctl()["value"] == "0" {
 		if removeItems(security, "sysctls", hasName(portSysctl)); len(security) == 0 {
 			delete(p.spec, "securityContext")

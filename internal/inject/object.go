@@ -75,25 +75,6 @@ func hasEntries(value any) bool {
 	return len(o)+len(list) > 0
 }
 
-// equal compares values as the server does: a null is the same as no key.
-func equal(a, b any) bool {
-	switch a := a.(type) {
-	case object:
-		b, ok := b.(object)
-		for key := range a {
-			ok = ok && equal(a[key], b[key])
-		}
-		for key := range b {
-			ok = ok && (a[key] != nil || b[key] == nil)
-		}
-		return ok
-	case []any:
-		b, ok := b.([]any)
-		return ok && slices.EqualFunc(a, b, equal)
-	}
-	return a == b
-}
-
 // removeKey deletes the key at a path, and each object on the way that is then empty.
 func removeKey(o object, path ...string) {
 	if len(path) > 1 {

@@ -40,8 +40,9 @@ func TestRefusals(t *testing.T) {
 		"hostNetwork: yes, " + oneContainer:                               "hostNetwork",
 		"os: {name: windows}, " + oneContainer:                            "Windows",
 		"nodeSelector: {kubernetes.io/os: windows}, " + oneContainer:      "Windows",
-		"automountServiceAccountToken: false, " + oneContainer:            "automountServiceAccountToken is false",
-		"serviceAccountName: bare, " + oneContainer:                       "automountServiceAccountToken is false",
+		"containers: [{name: a, args: [-kubeconfig, /k]}]":                "its own -kubeconfig",
+		"containers: [{name: a, args: [-c, 'run --kubeconfig=/k']}]":      "its own --kubeconfig",
+		"containers: [{name: a, envFrom: [{configMapRef: {name: api}}]}]": "its own KUBERNETES_SERVICE_HOST",
 		"containers: [{name: steadywatch}]":                               "container named",
 		"initContainers: [{name: steadywatch}], " + oneContainer:          "container named",
 		"volumes: [{name: steadywatch-account}], " + oneContainer:         "volume named",
@@ -59,10 +60,80 @@ func TestRefusals(t *testing.T) {
 			"[{matchExpressions: [{key: kubernetes.io/os, operator: In, values: [windows]}]}]}}}, " + oneContainer: "Windows",
 	} {
 		input := podWith(oneContainer) + "---\n" + podWith(spec) +
-			"---\n{apiVersion: v1, kind: ServiceAccount, metadata: {name: bare}, automountServiceAccountToken: false}"
+			"---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: api}, data: {KUBERNETES_SERVICE_HOST: api.example.com}}"
 		output, err := Manifests([]byte(input), defaults())
 		if output != "" || err == nil || !strings.HasPrefix(err.Error(), "Pod/p, in the document at line 2: ") || !strings.Contains(err.Error(), want) {
 			t.Errorf("{%s} got %v, want %q", spec, err, want)
+		}
+	}
+}
+
+func TestAWorkloadWithNoTokenDoesNotStopTheOthers(t *testing.T) {
+	const account = "---\n{apiVersion: v1, kind: ServiceAccount, metadata: {name: bare}, automountServiceAccountToken: false}\n"
+	operator := podWith("serviceAccountName: bare, automountServiceAccountToken: true, " + oneContainer)
+	alone, _ := run(t, operator)
+	for _, spec := range []string{"automountServiceAccountToken: false", "serviceAccountName: bare", "serviceAccountName: bare, hostNetwork: true"} {
+		database := "---\n" + podWith(spec+", "+oneContainer) + account
+		output, log := run(t, operator+database)
+		if output != alone+database || !strings.Contains(log, "has no token") {
+			t.Errorf("{%s} became %s, with the log %s", spec, output, log)
+		}
+
+		// It is refused if it is all there is, or if the user has named it.
+		opts := defaults()
+		_, err := Manifests([]byte(database), opts)
+		testkit.Mentions(t, err, "automountServiceAccountToken is false")
+		opts.Only = []string{"p"}
+		_, err = Manifests([]byte(operator+database), opts)
+		testkit.Mentions(t, err, "automountServiceAccountToken is false")
+	}
+}
+
+func TestAnEmptyKubeconfigFlagIsThePodsOwnLogin(t *testing.T) {
+	for _, args := range []string{"--kubeconfig=", "--kubeconfig, ''", "--kubeconfig, '', --v=2", `'run --kubeconfig=""'`} {
+		run(t, podWith("containers: [{name: a, args: ["+args+"]}]"))
+	}
+}
+
+func TestAWebProxyIsNotAskedForTheSidecar(t *testing.T) {
+	const (
+		web       = "env: [{name: https_proxy, value: 'http://web'}"
+		configMap = "---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: web}, data: {HTTPS_PROXY: 'http://web', no_proxy: .svc}}"
+	)
+	for container, want := range map[string]string{
+		"env: [{name: NO_PROXY, value: .svc}]":   "NO_PROXY=.svc",
+		web + "]":                                "NO_PROXY=127.0.0.1",
+		web + ", {name: no_proxy, value: .svc}]": "no_proxy=.svc,127.0.0.1",
+		web + ", {name: NO_PROXY, value: 127.0.0.10}, {name: no_proxy}]": "NO_PROXY=127.0.0.10,127.0.0.1 no_proxy=127.0.0.1",
+		web + ", {name: NO_PROXY, value: 'a, 127.0.0.1'}]":               "NO_PROXY=a, 127.0.0.1",
+		web + ", {name: NO_PROXY, value: '*'}]":                          "NO_PROXY=*",
+		web + ", {name: NO_PROXY, valueFrom: {secretKeyRef: {key: a}}}]": "NO_PROXY=",
+		web + "], envFrom: [{secretRef: {name: unknown}}]":               "",
+		"envFrom: [{configMapRef: {name: web}}]":                         "no_proxy=$(no_proxy),127.0.0.1",
+		"envFrom: [{configMapRef: {name: web}, prefix: X_}]":             "",
+	} {
+		pod, log := injected(t, podWith("containers: [{name: a, "+container+"}]")+configMap)
+		var got []string
+		for _, variable := range pod.Containers[0].Env {
+			if strings.EqualFold(variable.Name, "NO_PROXY") {
+				got = append(got, variable.Name+"="+variable.Value)
+			}
+		}
+		if strings.Join(got, " ") != want || strings.Contains(log, "web proxy") != strings.Contains(container, "secret") {
+			t.Errorf("{%s}: got %q, want %q; log: %s", container, got, want, log)
+		}
+	}
+}
+
+// The warning about a container's own probe asks the user to write these.
+func TestAUsersOwnCheckOfTheSidecarKeepsWorking(t *testing.T) {
+	for _, probe := range []string{
+		"livenessProbe: {httpGet: {path: /livez, port: 17080}, periodSeconds: 30}",
+		"livenessProbe: {exec: {command: [sh, -c, 'ok && curl -f http://127.0.0.1:17080/livez']}}",
+	} {
+		output, log := run(t, podWith("containers: [{name: app, "+probe+"}]"), expecting)
+		if !strings.Contains(output, probe) || !strings.Contains(output, "--listen=:17080") || strings.Contains(log, "WARN") {
+			t.Errorf("{%s} became %s, with the log %s", probe, output, log)
 		}
 	}
 }
@@ -102,12 +173,13 @@ func TestPortsGiveWay(t *testing.T) {
 		"ports: [{containerPort: 8080}]":                                             {17443, 17080},
 		"ports: [{name: steadywatch, containerPort: 17443}, {containerPort: 17444}]": {17445, 17080},
 		"readinessProbe: {tcpSocket: {port: 17080}}":                                 {17443, 17081},
-		"livenessProbe: {httpGet: {path: /livez, port: 17080}}":                      {17443, 17081},
+		"livenessProbe: {httpGet: {path: /healthz, port: 17080}}":                    {17443, 17081},
 		"args: ['--metrics=:17080'], env: [{name: PORT, value: '17443'}]":            {17444, 17081},
 	} {
 		pod, _ := injected(t, podWith("containers: [{name: app, "+container+"}]"))
 		sidecar, app := pod.InitContainers[0], pod.Containers[0]
 		if !slices.Contains(sidecar.Args, fmt.Sprint("--address=127.0.0.1:", want.proxy)) || app.Env[1].Value != fmt.Sprint(want.proxy) ||
+			app.Env[2] != (corev1.EnvVar{Name: "KUBERNETES_SERVICE_PORT_HTTPS", Value: fmt.Sprint(want.proxy)}) ||
 			!slices.Contains(sidecar.Args, fmt.Sprint("--listen=:", want.health)) || int64(sidecar.StartupProbe.HTTPGet.Port.IntVal) != want.health {
 			t.Errorf("{%s}: want %v, got %q and %v", container, want, sidecar.Args, app.Env)
 		}
@@ -162,8 +234,8 @@ func TestOneContainerGetsTheProbe(t *testing.T) {
 		{input: podWith("automountServiceAccountToken: false, containers: [{name: a}, {name: b, " + tokenMount + "}]"), want: "b"},
 		{input: podWith("initContainers: [{name: side, restartPolicy: Always}], " + oneContainer), container: "side", want: "side"},
 		{input: podWith("containers: [{name: a, livenessProbe: {exec: {command: [ok]}}}, {name: b}]"), log: "its own liveness probe"},
-		{input: podWith("restartPolicy: Never, " + oneContainer), log: "ends by itself"},
-		{input: podWith("restartPolicy: OnFailure, " + oneContainer), container: "app", want: "app"},
+		{input: podWith("restartPolicy: Never, " + oneContainer), want: "app"},
+		{input: podWith(oneContainer) + "---\n" + podWith(oneContainer), want: "app", log: "several workloads"},
 	} {
 		pod, log := injected(t, c.input, expecting, func(o *Options) { o.Container = c.container })
 		var got []string

@@ -3,10 +3,7 @@ package inject
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"strings"
-
-	"k8s.io/apimachinery/pkg/api/resource"
 )
 
 const (
@@ -54,8 +51,10 @@ func (p *pod) sidecar(hasAliases bool) object {
 		"securityContext": security,
 		"volumeMounts":    []any{object{"name": stateVolume, "mountPath": stateDir}, object{"name": accountVolume, "mountPath": copiesDir}},
 	}
-	if resources := p.resources(); len(resources) > 0 {
-		c["resources"] = resources
+	for key, values := range p.resources() {
+		if len(values) > 0 {
+			child(c, "resources")[key] = values
+		}
 	}
 	setAccountMount(c, p.accountMount)
 	return c
@@ -87,55 +86,4 @@ func flagOf(sidecar object, flag string) string {
 		}
 	}
 	return ""
-}
-
-// resources follows the other containers. If each has a CPU limit, a ResourceQuota may
-// demand one. If each requests its limits, the Pod stays in the class Guaranteed.
-func (p *pod) resources() object {
-	all := func(holds func(requests, limits object) bool) bool {
-		return !slices.ContainsFunc(p.containers(), func(c object) bool {
-			return !holds(get[object](c, "resources", "requests"), get[object](c, "resources", "limits"))
-		})
-	}
-	requests, limits := object{}, object{}
-	// Resources of the whole Pod are shared, and the containers' own must fit in them.
-	if !hasEntries(p.spec["resources"]) {
-		requests["cpu"], requests["memory"] = "20m", "32Mi"
-		limits["memory"] = resource.NewQuantity(p.MemoryLimit, resource.BinarySI).String()
-		if all(func(_, limits object) bool { return limits["cpu"] != nil }) {
-			limits["cpu"] = "500m"
-		}
-	}
-	for name, value := range p.Limits {
-		limits[name] = value
-	}
-	guaranteed := all(func(requests, limits object) bool {
-		return !slices.ContainsFunc([]string{"cpu", "memory"}, func(name string) bool {
-			return limits[name] == nil || requests[name] != nil && compare(requests[name], limits[name]) != 0
-		})
-	})
-	for name, limit := range limits {
-		if guaranteed || compare(requests[name], limit) > 0 {
-			requests[name] = limit
-		}
-	}
-	for name, value := range p.Requests {
-		if requests[name] = value; limits[name] != nil && compare(value, limits[name]) > 0 {
-			limits[name] = value
-		}
-	}
-	resources := object{}
-	for key, values := range map[string]object{"requests": requests, "limits": limits} {
-		if len(values) > 0 {
-			resources[key] = values
-		}
-	}
-	return resources
-}
-
-// compare compares two quantities. What is no quantity counts as zero.
-func compare(a, b any) int {
-	x, _ := resource.ParseQuantity(fmt.Sprint(a))
-	y, _ := resource.ParseQuantity(fmt.Sprint(b))
-	return x.Cmp(y)
 }

@@ -1,4 +1,4 @@
-package inject
+package document
 
 import (
 	"cmp"
@@ -13,16 +13,17 @@ import (
 // maxRounds is far more than any change needs. It ends edits that have no effect.
 const maxRounds = 64
 
-var errCannotEdit = errors.New("its YAML cannot be edited without a change of meaning; write the Pod with plain keys, and each merge key (<<) first in its mapping")
+var errCannotEdit = errors.New("its YAML cannot be edited without a change of meaning; write it with plain keys, and each merge key (<<) first in its mapping")
 
-// rewrite edits the text of a document that means have, until it means want. No
-// YAML library keeps blank lines and indentation, so it changes only the bytes that
+// Rewrite returns the text of a document whose value is have, with its separator, changed to mean want.
+//
+// No YAML library keeps blank lines and indentation, so it changes only the bytes that
 // it must. After each round of edits it reads the text again: an edit under an anchor
 // also changes the aliases, and the next round corrects those that must not change.
-func (d document) rewrite(have, want any) (string, error) {
+func (d Document) Rewrite(have, want any) (string, error) {
 	for range maxRounds {
-		if equal(have, want) {
-			return d.text, nil
+		if Equal(have, want) {
+			return d.before + d.text, nil
 		}
 		root, err := d.layout()
 		if err != nil {
@@ -31,7 +32,7 @@ func (d document) rewrite(have, want any) (string, error) {
 		e := &editor{text: d.text, style: styleOf(d, root)}
 		e.update(root, have, want)
 		d.text = e.apply()
-		if have, err = d.value(); err != nil {
+		if have, err = d.Value(); err != nil {
 			break
 		}
 	}
@@ -98,13 +99,10 @@ func (e *editor) updateMapping(n *node, have, want object) {
 	maps.Copy(keys, want)
 	added, copied, removed := object{}, object{}, -1
 	for _, key := range slices.Sorted(maps.Keys(keys)) {
-		if equal(have[key], want[key]) {
+		if Equal(have[key], want[key]) {
 			continue
 		}
-		i := len(n.entries) - 1 // Of two equal keys, the last counts.
-		for i >= 0 && n.entries[i].key != key {
-			i--
-		}
+		i := n.index(key)
 		switch _, merged := have[key]; {
 		case i < 0 && merged:
 			copied[key] = want[key]
@@ -135,13 +133,13 @@ func (e *editor) updateSequence(n *node, have, want []any) {
 		}
 	}
 	for i, item := range have {
-		j := slices.IndexFunc(want, func(other any) bool { return equal(identity(item), identity(other)) })
+		j := slices.IndexFunc(want, func(other any) bool { return Equal(identity(item), identity(other)) })
 		if j < 0 {
 			removed = i
 			continue
 		}
 		insert(i, want[:j])
-		if !equal(item, want[j]) {
+		if !Equal(item, want[j]) {
 			e.set(n, n.entries[i], item, want[j])
 		}
 		want = want[j+1:]
@@ -161,45 +159,48 @@ func identity(item any) any {
 
 // set gives an entry of parent another value.
 func (e *editor) set(parent *node, entry entry, have, want any) {
-	old := entry.value
-	if e.update(old, have, want) {
-		return
-	}
-	edits := &e.edits
-	if old.kind == yaml.AliasNode {
-		edits = &e.copies
-	}
-	start, head := entry.keyEnd, "" // An item of a sequence has no key.
 	switch {
-	case parent.kind == yaml.MappingNode:
-		head = ": "
-	case !parent.flow:
-		head = "- "
+	case e.update(entry.value, have, want):
+	case entry.value.kind == yaml.AliasNode:
+		e.copies = append(e.copies, e.replace(parent, entry, want)...)
+	default:
+		e.edits = append(e.edits, e.replace(parent, entry, want)...)
 	}
-	if parent.flow && parent.kind == yaml.SequenceNode {
-		start = entry.start
+}
+
+// replace writes the value of an entry anew, and keeps its anchor and its comments.
+func (e *editor) replace(parent *node, entry entry, want any) []edit {
+	old, inMapping := entry.value, parent.kind == yaml.MappingNode
+	start, head := entry.keyEnd, "" // An item of a sequence has no key, so that is where it begins.
+	if inMapping {
+		head = ": "
+	} else if !parent.flow {
+		head = "- "
 	}
 	if old.anchor != "" {
 		head += "&" + old.anchor + " "
 	}
-	switch hasComment := len(old.entries) == 0 && hasEntries(want) && strings.Contains(e.text[start:old.end], "#"); {
-	case hasComment && old.flow:
-		*edits = append(*edits, edit{old.start, old.start + 1, strings.TrimSuffix(e.flow(want, ""), e.text[old.end-1:old.end])})
+	fillsEmpty := len(old.entries) == 0 && hasEntries(want)
+	hasComment := fillsEmpty && strings.Contains(e.text[start:old.end], "#")
+	switch {
+	case hasComment && old.flow: // The comment stays before the closing bracket.
+		text := e.flow(want, "")
+		return []edit{{old.start, old.start + 1, text[:len(text)-1]}}
 	case hasComment:
-		*edits = append(*edits, edit{old.start, old.end, e.flow(want, "")})
+		return []edit{{old.start, old.end, e.flow(want, "")}}
 	case parent.flow:
-		*edits = append(*edits, edit{start, old.end, head + e.flow(want, e.indentOf(entry))})
+		return []edit{{start, old.end, head + e.flow(want, e.indentOf(entry))}}
 	case !hasEntries(want):
-		*edits = append(*edits, edit{start, old.end, head + e.flow(want, "")})
-	case parent.kind == yaml.SequenceNode && old.anchor == "":
-		*edits = append(*edits, edit{start, old.end, strings.TrimSpace(e.block([]any{want}, e.column(entry)))})
-	default: // A comment stays on its line.
-		column, end := e.column(entry)+e.indent, lineEnd(e.text, old.end)
-		if _, isList := want.([]any); isList && e.compact && parent.kind == yaml.MappingNode {
-			column = e.column(entry)
-		}
-		*edits = append(*edits, edit{start, old.end, strings.TrimSpace(head)}, edit{end, end, e.block(want, column)})
+		return []edit{{start, old.end, head + e.flow(want, "")}}
+	case !inMapping && old.anchor == "":
+		return []edit{{start, old.end, strings.TrimSpace(e.block([]any{want}, e.column(entry)))}}
 	}
+	column := e.column(entry)
+	if _, isList := want.([]any); !isList || !e.compact || !inMapping {
+		column += e.indent
+	}
+	end := lineEnd(e.text, old.end) // A comment stays on its line.
+	return []edit{{start, old.end, strings.TrimSpace(head)}, {end, end, e.block(want, column)}}
 }
 
 // insert adds the entries of a collection to n, before its entry i.

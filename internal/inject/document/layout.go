@@ -1,6 +1,7 @@
-package inject
+package document
 
 import (
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -22,12 +23,22 @@ type node struct {
 type entry struct {
 	start  int // at the dash or the key
 	key    string
-	keyEnd int
+	keyEnd int // the same as start in a sequence
 	value  *node
 }
 
+// index returns which entry has a key, or -1. Of two with the same key, the last counts.
+func (n *node) index(key string) int {
+	for i, e := range slices.Backward(n.entries) {
+		if e.key == key {
+			return i
+		}
+	}
+	return -1
+}
+
 // layout finds the nodes of a document that has a value.
-func (d document) layout() (*node, error) {
+func (d Document) layout() (*node, error) {
 	if d.isJSON {
 		return jsonNode(jsontext.NewDecoder(strings.NewReader(d.text), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)), d.text)
 	}
@@ -40,28 +51,32 @@ func (d document) layout() (*node, error) {
 
 // jsonNode reads the next value. The YAML library cannot: it refuses some of JSON's escapes.
 func jsonNode(decoder *jsontext.Decoder, text string) (*node, error) {
-	n := &node{kind: yaml.ScalarNode, start: len(text) - len(strings.TrimLeft(text[decoder.InputOffset():], " \t\r\n,:"))}
+	next := func() int { return len(text) - len(strings.TrimLeft(text[decoder.InputOffset():], " \t\r\n,:")) }
+	n := &node{kind: yaml.ScalarNode, start: next()}
 	token, err := decoder.ReadToken()
-	if kind := token.Kind(); kind == '{' || kind == '[' {
+	switch token.Kind() {
+	case '{':
+		n.kind, n.flow = yaml.MappingNode, true
+	case '[':
 		n.kind, n.flow = yaml.SequenceNode, true
-		if kind == '{' {
-			n.kind = yaml.MappingNode
-		}
-		for err == nil && decoder.PeekKind() != '}' && decoder.PeekKind() != ']' {
-			e := entry{start: len(text) - len(strings.TrimLeft(text[decoder.InputOffset():], " \t\r\n,"))}
-			if kind == '{' {
-				if token, err = decoder.ReadToken(); err != nil {
-					return nil, err
-				}
-				e.key, e.keyEnd = token.String(), int(decoder.InputOffset())
-			}
-			e.value, err = jsonNode(decoder, text)
-			n.entries = append(n.entries, e)
-		}
-		if err == nil {
-			_, err = decoder.ReadToken()
-		}
+	default:
+		n.end = int(decoder.InputOffset())
+		return n, err
 	}
+	for decoder.PeekKind() != '}' && decoder.PeekKind() != ']' {
+		e := entry{start: next(), keyEnd: next()}
+		if n.kind == yaml.MappingNode {
+			if token, err = decoder.ReadToken(); err != nil {
+				return nil, err
+			}
+			e.key, e.keyEnd = token.String(), int(decoder.InputOffset())
+		}
+		if e.value, err = jsonNode(decoder, text); err != nil {
+			return nil, err
+		}
+		n.entries = append(n.entries, e)
+	}
+	_, err = decoder.ReadToken()
 	n.end = int(decoder.InputOffset())
 	return n, err
 }

@@ -1,8 +1,10 @@
-package inject
+package document
 
 import (
 	"cmp"
 	"encoding/json"
+	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -18,7 +20,7 @@ type style struct {
 	jsonIndent string
 }
 
-func styleOf(d document, root *node) style {
+func styleOf(d Document, root *node) style {
 	e := editor{text: d.text}
 	s := style{lineBreak: cmp.Or(lineBreak(d.text, root.start), "\n"), isJSON: d.isJSON}
 	if d.isJSON {
@@ -72,9 +74,7 @@ func (s style) flow(value any, indent string) string {
 }
 
 func (s style) encode(value any, as yaml.Style) string {
-	var root yaml.Node
-	_ = root.Encode(value) // What came from JSON can be YAML.
-	arrange(&root)
+	root := yamlNode(value)
 	root.Style = as
 
 	var out strings.Builder
@@ -83,22 +83,44 @@ func (s style) encode(value any, as yaml.Style) string {
 	if s.compact {
 		encoder.CompactSeqIndent()
 	}
-	_ = encoder.Encode(&root)
+	_ = encoder.Encode(root) // What came from JSON can be YAML.
 	return out.String()
 }
 
-// arrange puts first the keys that say what a mapping is, and each string on one line.
-func arrange(n *yaml.Node) {
-	if n.Kind == yaml.ScalarNode && strings.ContainsAny(n.Value, "\n\u0085\u2028\u2029") {
-		n.Style = yaml.DoubleQuotedStyle
-	}
-	if n.Kind == yaml.MappingNode {
-		rank := func(pair []*yaml.Node) int {
-			return -slices.Index([]string{"restartPolicy", "image", "httpGet", "ip", "name"}, pair[0].Value)
+// yamlNode is faster than [yaml.Node.Encode], which writes a text and reads it again.
+func yamlNode(value any) *yaml.Node {
+	n := &yaml.Node{Kind: yaml.ScalarNode}
+	switch value := value.(type) {
+	case object:
+		n.Kind = yaml.MappingNode
+		for _, key := range slices.SortedFunc(maps.Keys(value), compareKeys) {
+			n.Content = append(n.Content, yamlNode(key), yamlNode(value[key]))
 		}
-		n.Content = slices.Concat(slices.SortedStableFunc(slices.Chunk(n.Content, 2), func(a, b []*yaml.Node) int { return rank(a) - rank(b) })...)
+	case []any:
+		n.Kind = yaml.SequenceNode
+		for _, item := range value {
+			n.Content = append(n.Content, yamlNode(item))
+		}
+	case string:
+		if n.SetString(value); needsQuotes(value) {
+			n.Style = yaml.DoubleQuotedStyle
+		}
+	case nil:
+		n.Value = "null"
+	default:
+		n.Value = fmt.Sprint(value)
 	}
-	for _, inner := range n.Content {
-		arrange(inner)
-	}
+	return n
+}
+
+// compareKeys puts first the keys that say what a mapping is.
+func compareKeys(a, b string) int {
+	lastToFirst := []string{"restartPolicy", "image", "httpGet", "ip", "name"}
+	return cmp.Or(slices.Index(lastToFirst, b)-slices.Index(lastToFirst, a), strings.Compare(a, b))
+}
+
+// needsQuotes reports whether the library would write a string on several lines, or would leave it without quotes
+// though kubectl, which reads YAML 1.1, takes it for a boolean or the merge key.
+func needsQuotes(s string) bool {
+	return strings.ContainsAny(s, "\n\u0085\u2028\u2029") || slices.Contains([]string{"y", "n", "yes", "no", "on", "off", "<<"}, strings.ToLower(s))
 }

@@ -9,25 +9,19 @@ import (
 
 	"github.com/steadywatch/steadywatch/internal/kube/api"
 	"github.com/steadywatch/steadywatch/internal/kube/discovery"
+	"github.com/steadywatch/steadywatch/internal/proxy/shown"
 	"github.com/steadywatch/steadywatch/internal/support/backoff"
 )
 
 const (
-	// maxDiscoveryWait is how long discovery is asked again for one request, and for one resource.
-	// client-go waits for 32 s.
-	// https://github.com/kubernetes/client-go/blob/v0.34.0/discovery/discovery_client.go#L57
-	maxDiscoveryWait = 25 * time.Second
-
 	// maxDiscoveryDelay is the longest time between two tries, if the budget allows.
 	maxDiscoveryDelay = 2 * time.Second
 
-	// A check asks the server whether a resource that discovery lacks is still there.
+	// checkTimeout is for a request of the proxy's own, by which it finds out whether to believe an answer.
 	checkTimeout = 2 * time.Second
-	checkLasts   = 5 * time.Second
 
-	// maxChecks is how many checks in a row may show that discovery is right. The other resources that
-	// it lacks then count as deleted too.
-	maxChecks = 4
+	// maxSelection limits the bytes of a path's names that are kept in memory.
+	maxSelection = 512
 
 	// maxDocument is how much of a document is held back. A longer one goes to the client unchecked.
 	maxDocument = 16 << 20
@@ -35,27 +29,14 @@ const (
 	discoveryQueue api.Queue = "lagging discovery"
 )
 
-// document names one of the documents of discovery.
-type document struct {
-	core           bool // it is under /api
-	group, version string
-	aggregated     bool
-}
-
 // documentOf reports false for /version.
-func documentOf(r *http.Request) (_ document, ok bool) {
+func documentOf(r *http.Request) (_ shown.Document, ok bool) {
 	root, rest, _ := strings.Cut(strings.Clone(strings.Trim(r.URL.Path, "/")), "/")
-	doc := document{core: root == "api", version: rest, aggregated: strings.Contains(r.Header.Get("Accept"), "APIGroupDiscoveryList")}
-	if !doc.core {
-		doc.group, doc.version, _ = strings.Cut(rest, "/")
+	doc := shown.Document{Core: root == "api", Version: rest, Aggregated: strings.Contains(r.Header.Get("Accept"), "APIGroupDiscoveryList")}
+	if !doc.Core {
+		doc.Group, doc.Version, _ = strings.Cut(rest, "/")
 	}
 	return doc, root != "version" && len(rest) <= maxSelection
-}
-
-func (d document) isRoot() bool { return d.group == "" && d.version == "" }
-
-func (d document) covers(group string) bool {
-	return d.core == (group == "") && (d.group == "" || d.group == group)
 }
 
 // clientDiscovery is a client's request for a document. An API server's discovery can lag behind
@@ -66,8 +47,8 @@ type clientDiscovery struct {
 	healer *Healer
 	w      http.ResponseWriter
 	r      *http.Request
-	user   userID
-	doc    document
+	user   shown.User
+	doc    shown.Document
 }
 
 func (h *Healer) serveDiscovery(w http.ResponseWriter, r *http.Request, c clientRequest) {
@@ -81,35 +62,39 @@ func (h *Healer) serveDiscovery(w http.ResponseWriter, r *http.Request, c client
 	answer := d.ask(r.Context())
 	ctx, cancel := context.WithTimeout(r.Context(), discoveryWait(r, began))
 	defer cancel()
-	for tries := 1; ; tries++ {
-		missing, ok := d.contradiction(ctx, answer)
-		if !ok {
-			if tries > 1 {
-				h.client.Budget().Release(discoveryQueue)
-			}
-			break
-		}
-		if tries == 1 {
-			h.config.Logger.Info("discovery lacks a resource that exists; asking again", "resource", missing.key.resource.String(), "path", r.URL.Path)
-		}
-		next := d.askAgain(ctx, answer, tries, missing.missingSince)
-		if next == nil {
-			if r.Context().Err() == nil {
-				h.config.Logger.Warn("discovery still lacks a resource that exists; the client gets that answer", "resource", missing.key.resource.String(), "path", r.URL.Path)
-			}
-			break
-		}
-		answer = next
-	}
+	d.learnResources(ctx, answer)
+	answer = d.outlastLag(ctx, answer)
 	if etag := r.Header.Get("If-None-Match"); answer.code == http.StatusOK && etag != "" && etag == answer.header.Get("ETag") {
 		answer.code, answer.body = http.StatusNotModified, nil
 	}
 	answer.send()
 }
 
+// outlastLag returns the first answer that lacks nothing, or the last if the time is up.
+func (d *clientDiscovery) outlastLag(ctx context.Context, answer *heldAnswer) *heldAnswer {
+	missing := d.contradiction(ctx, answer)
+	if missing == nil {
+		return answer
+	}
+	log := d.healer.config.Logger.With("resource", missing.Selection.Resource.GroupResource().String(), "path", d.r.URL.Path)
+	log.Info("discovery lacks a resource that exists; asking again")
+	for tries := 1; missing != nil; tries++ {
+		next := d.askAgain(ctx, answer, tries, missing.Since)
+		if next == nil {
+			if d.r.Context().Err() == nil {
+				log.Warn("discovery still lacks a resource that exists; the client gets that answer")
+			}
+			return answer
+		}
+		answer, missing = next, d.contradiction(ctx, next)
+	}
+	d.healer.client.Budget().Release(discoveryQueue)
+	return answer
+}
+
 // discoveryWait leaves time to answer before the client gives up.
 func discoveryWait(r *http.Request, began time.Time) time.Duration {
-	wait := maxDiscoveryWait
+	wait := shown.MaxWait
 	if timeout, err := time.ParseDuration(r.URL.Query().Get("timeout")); err == nil && timeout > 0 {
 		wait = min(wait, timeout-timeout/5-time.Since(began))
 	}
@@ -128,9 +113,9 @@ func (d *clientDiscovery) ask(ctx context.Context) *heldAnswer {
 		d.healer.serveList(answer, r, d.clientRequest)
 		return answer
 	}
-	if etag := r.Header.Get("If-None-Match"); etag != "" && !d.healer.shown.unverified(d.user, d.doc, etag) {
+	if etag := r.Header.Get("If-None-Match"); etag != "" && !d.healer.shown.Unverified(d.user, d.doc, etag) {
 		// The client may be shown a resource meanwhile.
-		if answer := serve(); answer.code != http.StatusNotModified || !d.healer.shown.unverified(d.user, d.doc, etag) {
+		if answer := serve(); answer.code != http.StatusNotModified || !d.healer.shown.Unverified(d.user, d.doc, etag) {
 			return answer
 		}
 	}
@@ -140,7 +125,7 @@ func (d *clientDiscovery) ask(ctx context.Context) *heldAnswer {
 
 // askAgain returns nil if the time is up first.
 func (d *clientDiscovery) askAgain(ctx context.Context, last *heldAnswer, tries int, since time.Time) *heldAnswer {
-	ctx, cancel := context.WithDeadline(ctx, since.Add(maxDiscoveryWait))
+	ctx, cancel := context.WithDeadline(ctx, since.Add(shown.MaxWait))
 	defer cancel()
 	client := d.healer.client
 	delay := max(backoff.Delay(tries, maxDiscoveryDelay), backoff.RetryAfter(last.header))
@@ -156,58 +141,41 @@ func (d *clientDiscovery) askAgain(ctx context.Context, last *heldAnswer, tries 
 	return nil
 }
 
-// contradiction returns a resource that exists, that the client knows of, and that the answer lacks.
-func (d *clientDiscovery) contradiction(ctx context.Context, answer *heldAnswer) (_ missingResource, found bool) {
-	shown := &d.healer.shown
-	if answer.sent || !shown.unverified(d.user, d.doc, "") {
-		return missingResource{}, false
+// contradiction returns a resource that exists, that the client knows of, and that the answer lacks, or nil.
+func (d *clientDiscovery) contradiction(ctx context.Context, answer *heldAnswer) *shown.Missing {
+	if answer.sent || !d.healer.shown.Unverified(d.user, d.doc, "") {
+		return nil
 	}
 	// A group that is absent, or whose discovery fails, has no resources for a client.
 	var listed discovery.Answer
-	understood := !d.doc.isRoot() && (answer.code == http.StatusNotFound || answer.code >= http.StatusInternalServerError)
+	understood := !d.doc.IsRoot() && (answer.code == http.StatusNotFound || answer.code >= http.StatusInternalServerError)
 	if answer.code == http.StatusOK {
 		listed, understood = discovery.ParseAnswer(answer.body)
 	}
-	for checks := 0; understood; checks++ {
-		missing := shown.missing(d.user, d.doc, listed, answer.header.Get("ETag"))
-		switch {
-		case len(missing) == 0:
-			return missingResource{}, false
-		case ctx.Err() != nil, !shown.beginCheck(&missing[0]):
-			return missing[0], true
-		case checks < maxChecks:
-			versions, err := d.check(ctx, &missing[0])
-			shown.endCheck(&missing[0], versions, api.RetryAfter(err))
-		default:
-			for _, m := range missing {
-				shown.endCheck(&m, nil, 0)
-			}
-			understood = false
-		}
+	if !understood {
+		return nil
 	}
-	return missingResource{}, false
+	return d.healer.shown.Contradiction(ctx, d.user, d.doc, listed, answer.header.Get("ETag"), d.check)
 }
 
-// check returns the versions at which a resource exists, as far as the client's user can find out. It
-// trusts a CRD more than a 404, since the server that lags may not serve the resource either.
-func (d *clientDiscovery) check(ctx context.Context, m *missingResource) (versions []string, err error) {
-	client, header := d.healer.client, d.selection.Extra.Header
-	versions = m.versions // if the server does not say
-	if !m.crd {
+// check is a [shown.Check] with the rights of the client's user. It trusts a CRD more than a 404, since the
+// server that lags may not serve the resource either.
+func (d *clientDiscovery) check(ctx context.Context, m *shown.Missing) (versions []string, err error) {
+	client, probe := d.healer.client, m.Selection
+	probe.Media, probe.Extra.Header = api.JSON, d.selection.Extra.Header
+	versions = m.Versions // if the server does not say
+	if !m.HasCRD {
 		client.Budget().Spend()
-		probe := api.Selection{Namespace: m.namespace, Labels: m.labels, Fields: m.fields, Media: api.JSON, Extra: api.Extra{Header: header}}
-		probe.Resource.GroupVersionResource = m.key.resource.WithVersion(m.version)
 		err = client.Get(ctx, probe.Probe().List(1, ""), checkTimeout, func(*api.Response) error { return nil })
 		if err == nil || ctx.Err() != nil || api.CauseOf(err) == api.Throttled {
 			return versions, err
 		}
-		versions = slices.DeleteFunc(slices.Clone(versions), func(v string) bool { return v == m.version })
+		versions = slices.DeleteFunc(slices.Clone(versions), func(v string) bool { return v == probe.Resource.Version })
 		if api.CauseOf(err) != api.NotFound {
 			return versions, err
 		}
 	}
-	client.Budget().Spend()
-	crd, err := d.healer.discovery.ReadCRD(ctx, m.key.resource, header, checkTimeout)
+	crd, err := d.healer.readCRD(ctx, &probe)
 	if err != nil {
 		return versions, err
 	}

@@ -1,87 +1,106 @@
 package proxy
 
 import (
-	"bytes"
-	"cmp"
-	"compress/gzip"
-	"io"
+	"context"
 	"net/http"
-	"strings"
+	"slices"
+	"sync"
+	"time"
 
+	"github.com/steadywatch/steadywatch/internal/kube/api"
 	"github.com/steadywatch/steadywatch/internal/kube/discovery"
-	"github.com/steadywatch/steadywatch/internal/kube/wire"
+	"github.com/steadywatch/steadywatch/internal/proxy/shown"
 )
 
-const crdsPath = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+const (
+	// learnTimeout is how long an answer of discovery may wait for the proxy to learn what it must have.
+	learnTimeout = time.Second
 
-// maxCRD is how much of an answer is read to find a CRD in it.
-const maxCRD = 16 << 20
+	// newCRDAge is the age up to which a CRD may be missing from discovery, for a client that was not shown it.
+	newCRDAge = 5 * time.Minute
+)
 
-// noteObject is called with each object that a client gets in a list or a watch.
-func (h *Healer) noteObject(c *clientRequest, o *wire.Object, deleted bool) {
-	if !discovery.IsCRDs(resourceOf(c)) {
+// learnResources finds out what a client that starts during a lag has not been shown yet.
+func (d *clientDiscovery) learnResources(ctx context.Context, answer *heldAnswer) {
+	if d.doc.Core {
 		return
 	}
-	var crd discovery.CRD
-	if !deleted {
-		crd = discovery.ParseCRD(o.Body)
+	ctx, cancel := context.WithTimeout(ctx, learnTimeout)
+	defer cancel()
+	// Kopf reads the older form, and only once. client-go asks again for what it misses.
+	if d.doc.IsRoot() && !d.doc.Aggregated && answer.code == http.StatusOK && d.healer.crdLists.due(d.user) {
+		d.learnNewCRDs(ctx)
 	}
-	h.shown.defined(userOf(c), string(o.Name), crd, c.verb == watch)
-}
-
-// noteAnswer is called with the answer to each request that is passed on, before the client gets it.
-// It reads the answers that hold one CRD, and leaves them as they were.
-func (h *Healer) noteAnswer(r *http.Request, path string, resp *http.Response) {
-	h.detector.observeLock(r, resp)
-	rest, ok := strings.CutPrefix(path, crdsPath)
-	name, _, _ := strings.Cut(strings.TrimPrefix(rest, "/"), "/")
-	if !ok || name == "" && r.Method != http.MethodPost || resp.StatusCode/100 != 2 || r.URL.Query().Has("dryRun") {
-		return
-	}
-	var crd discovery.CRD
-	if r.Method != http.MethodDelete {
-		crd = discovery.ParseCRD(peekBody(resp))
-	}
-	if name = cmp.Or(crd.Name, name); name != "" {
-		var c clientRequest
-		c.selection.Extra.Header = identity(r.Header)
-		h.identify(&c, r)
-		h.shown.defined(userOf(&c), name, crd, false)
+	for _, searched := range d.healer.firstSearches {
+		select {
+		case <-searched:
+		case <-ctx.Done():
+		}
 	}
 }
 
-// peekBody returns what it can read of a body, without compression. The body can be read again.
-func peekBody(resp *http.Response) []byte {
-	body, err := io.ReadAll(io.LimitReader(resp.Body, maxCRD))
-	var rest io.Reader = resp.Body
+func (d *clientDiscovery) learnNewCRDs(ctx context.Context) {
+	h := d.healer
+	h.client.Budget().Spend()
+	names, err := h.discovery.NewCRDs(ctx, newCRDAge, d.selection.Extra.Header, learnTimeout)
+	if isRefusal(err) || api.RetryAfter(err) > 0 {
+		h.crdLists.postpone(d.user)
+	}
+	for _, name := range names {
+		h.shown.Defined(d.user, name, discovery.CRD{Unknown: true}, false)
+	}
+}
+
+// crdLists limits how often the CRDs are listed for each user. The zero value has listed none.
+type crdLists struct {
+	mu   sync.Mutex
+	next map[shown.User]time.Time
+}
+
+func (l *crdLists) due(user shown.User) bool {
+	const every, maxUsers = time.Minute, 100
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if time.Now().Before(l.next[user]) {
+		return false
+	}
+	if l.next == nil || len(l.next) >= maxUsers {
+		l.next = map[shown.User]time.Time{}
+	}
+	l.next[user] = time.Now().Add(every)
+	return true
+}
+
+// postpone is for a user whose list was refused.
+func (l *crdLists) postpone(user shown.User) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.next[user] = time.Now().Add(time.Hour)
+}
+
+// lagsBehindCRD reports whether the failure of a list or a watch is a 404 that contradicts a CRD which the
+// client has just been shown. Each API server learns of a CRD by itself.
+func (h *Healer) lagsBehindCRD(ctx context.Context, c *clientRequest, failure *api.Error) bool {
+	if failure.Cause != api.NotFound {
+		return false
+	}
+	s, user := &c.selection, userOf(c)
+	versions, ok := h.shown.JustDefined(user, resourceOf(c))
+	if !ok {
+		return false
+	}
+	crd, err := h.readCRD(ctx, s)
 	if err != nil {
-		rest = failedReader{err}
+		return slices.Contains(versions, s.Resource.Version)
 	}
-	resp.Body = struct {
-		io.Reader
-		io.Closer
-	}{io.MultiReader(bytes.NewReader(body), rest), resp.Body}
-
-	if plain, err := gzip.NewReader(bytes.NewReader(body)); err == nil {
-		body, _ = io.ReadAll(io.LimitReader(plain, maxCRD)) // The client will find the same damage.
+	if len(crd.Versions) == 0 && !crd.Pending {
+		h.shown.Defined(user, resourceOf(c).String(), crd, false) // It is gone.
 	}
-	return body
+	return slices.Contains(crd.Versions, s.Resource.Version) && (s.Namespace == "" || !crd.ClusterScoped)
 }
 
-type failedReader struct{ err error }
-
-func (r failedReader) Read([]byte) (int, error) { return 0, r.err }
-
-// notingTransport calls [Healer.noteAnswer] for the forwarder.
-type notingTransport struct {
-	healer *Healer
-	next   http.RoundTripper
-}
-
-func (t notingTransport) RoundTrip(r *http.Request) (*http.Response, error) {
-	resp, err := t.next.RoundTrip(r)
-	if err == nil {
-		t.healer.noteAnswer(r, r.URL.Path, resp)
-	}
-	return resp, err
+// readCRD reads the CRD of a selection, as its user.
+func (h *Healer) readCRD(ctx context.Context, s *api.Selection) (discovery.CRD, error) {
+	h.client.Budget().Spend()
+	return h.discovery.ReadCRD(ctx, s.Resource.GroupResource(), s.Extra.Header, checkTimeout)
 }

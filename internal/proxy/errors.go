@@ -53,7 +53,7 @@ func (l *clientList) isFinal(ctx context.Context, failure *api.Error) bool {
 		// One broken aggregated API must not hold up a client that asks about all.
 		return failure.Cause != api.Throttled
 	case isPermanent(failure):
-		return true
+		return !l.healer.lagsBehindCRD(ctx, &l.clientRequest, failure)
 	case failure.Cause == api.Throttled, failure.RetryAfter > 0: // This is no time to ask the server more.
 		return l.healer.knownOrigin(l.selection.Resource.GroupVersionResource).isAggregated()
 	}
@@ -85,6 +85,8 @@ func (cw *clientWatch) Failed(f stream.Failure) error {
 		return refusedError{failure}
 	case !isPermanent(failure), failure.Cause == api.Expired && (cw.kept || cw.listing):
 		return nil // After a 410, the stream lists.
+	case time.Since(cw.began) < cw.healer.config.RetryFor && cw.lagsBehindCRD(failure):
+		return nil
 	case verb == "list" && cw.listing:
 		return errForward // The client did not ask for a list.
 	case verb == "list":
@@ -196,13 +198,17 @@ func (h *Healer) unwatchable(ctx context.Context, s api.Selection, failure *api.
 
 // awaitResource returns the [stream.Config.Relocate] of a client's watch. The client chose
 // the version, so the search only tells when it is time to watch again.
-func (h *Healer) awaitResource(s api.Selection) func(context.Context, api.Resource) (api.Resource, error) {
+func (cw *clientWatch) awaitResource() func(context.Context, api.Resource) (api.Resource, error) {
+	h, s := cw.healer, cw.selection
 	var namespaces []string
 	if s.Namespace != "" {
 		namespaces = []string{s.Namespace}
 	}
 	finder := h.discovery.Finder(discovery.Exactly(s.Resource.GroupVersionResource), discovery.Type{}, s, func() []string { return namespaces })
 	return func(ctx context.Context, r api.Resource) (api.Resource, error) {
+		if !cw.out.opened {
+			return r, nil // The search has no time limit, and the client waits for its answer.
+		}
 		was := api.Resource{GroupVersionResource: r.GroupVersionResource, Namespaced: s.Namespace != ""}
 		if _, err := finder.Relocate(ctx, was); api.CauseOf(err) == api.NotFound || api.RetryAfter(err) > 0 {
 			return r, err

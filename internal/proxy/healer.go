@@ -17,6 +17,10 @@ import (
 	"github.com/steadywatch/steadywatch/internal/kube/api"
 	"github.com/steadywatch/steadywatch/internal/kube/discovery"
 	"github.com/steadywatch/steadywatch/internal/kube/monitor"
+	"github.com/steadywatch/steadywatch/internal/proxy/abandon"
+	"github.com/steadywatch/steadywatch/internal/proxy/shown"
+	"github.com/steadywatch/steadywatch/internal/proxy/standby"
+	"github.com/steadywatch/steadywatch/internal/support/backoff"
 )
 
 // The defaults and limits that the library and the command share.
@@ -52,14 +56,18 @@ type Healer struct {
 	snapshots snapshotStore
 	outages   outages
 	origins   origins
-	shown     shownResources
-	detector  *abandonDetector
+	shown     shown.Resources
+	crdLists  crdLists
 	counters  stream.CounterTable
 	watchable sync.Map // the resources of which the server has accepted a probe
 
 	isOwnToken func(string) bool // nil unless tokens are passed on
 
-	unprotected    *unprotected
+	detector      *abandon.Detector
+	election      *standby.Election
+	unprotected   *unprotected
+	firstSearches []chan struct{} // each is closed once an expected resource has been searched for
+
 	memoryWarnings rate.Sometimes
 
 	ctx   context.Context //nolint:containedctx // Close ends it.
@@ -91,8 +99,13 @@ func New(config Config) (*Healer, error) {
 	}
 	h.ctx, h.close = context.WithCancelCause(context.Background())
 	h.forwarder = newForwarder(notingTransport{h, limitedTransport{h}}, config.Logger)
-	h.detector, h.unprotected = newAbandonDetector(h), newUnprotected(&config)
-	h.tasks.Go(func() { h.detector.run(h.ctx) })
+	h.unprotected = newUnprotected(&config)
+	h.startDetector()
+	h.tasks.Go(func() {
+		for backoff.Sleep(h.ctx, snapshotTTL/60) == nil {
+			h.snapshots.expire(time.Now())
+		}
+	})
 	return h, nil
 }
 
@@ -110,7 +123,7 @@ func (h *Healer) Close() {
 // ServeHTTP uses the upstream's credentials for whoever asks: put authentication in front of it,
 // or call [Healer.PassOnTokens].
 func (h *Healer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	h.detector.requested(r)
+	h.noteRequest()
 	if err := h.checkAllowed(r); err != nil {
 		writeStatus(w, http.StatusForbidden, err)
 		return
@@ -140,10 +153,13 @@ func (h *Healer) serve(w http.ResponseWriter, r *http.Request, c clientRequest) 
 		return
 	}
 	if c.verb != watch {
+		w, ended := h.trackList(w, &c)
+		defer ended()
 		h.serveList(w, r, c)
 		return
 	}
-	defer h.detector.watching(c)()
+	w, ended := h.trackWatch(w, &c)
+	defer ended()
 	if h.knownOrigin(c.selection.Resource.GroupVersionResource) == aggregatedLists {
 		h.forwardWatch(w, r, &c, noWatchVerb)
 	} else if !c.supported || !h.serveWatch(w, r, c) {

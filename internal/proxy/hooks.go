@@ -2,6 +2,8 @@ package proxy
 
 import (
 	"bufio"
+	"bytes"
+	"compress/gzip"
 	"io"
 	"net"
 	"net/http"
@@ -43,3 +45,28 @@ func (b closeBody) Close() error {
 	b.closed()
 	return b.ReadCloser.Close()
 }
+
+// maxPeek is how much of an answer is read to find a CRD or a lock in it.
+const maxPeek = 16 << 20
+
+// peekBody returns what it can read of a body, without compression. The body can be read again.
+func peekBody(resp *http.Response) []byte {
+	body, err := io.ReadAll(io.LimitReader(resp.Body, maxPeek))
+	var rest io.Reader = resp.Body
+	if err != nil {
+		rest = failedReader{err}
+	}
+	resp.Body = struct {
+		io.Reader
+		io.Closer
+	}{io.MultiReader(bytes.NewReader(body), rest), resp.Body}
+
+	if plain, err := gzip.NewReader(bytes.NewReader(body)); err == nil {
+		body, _ = io.ReadAll(io.LimitReader(plain, maxPeek)) // The client will find the same damage.
+	}
+	return body
+}
+
+type failedReader struct{ err error }
+
+func (r failedReader) Read([]byte) (int, error) { return 0, r.err }

@@ -51,9 +51,7 @@ func (h *Healer) serveList(w http.ResponseWriter, r *http.Request, c clientReque
 	defer l.endSlow()
 
 	defer h.register(&activity{status: l.retrier.Status, request: true})()
-	ended := h.detector.listing(c) // No watch has the key of a discovery request.
 	err := l.retrier.RetryUntil(r.Context(), l.lastTry, l.try)
-	ended(err == nil)
 	switch failure, ok := errors.AsType[*api.Error](err); {
 	case err == nil, errors.Is(err, errAnswered):
 		h.outages.answered(l.request.Path)

@@ -39,7 +39,7 @@ func (l *clientList) readList(body io.Reader, format wire.Format) (wire.Page, er
 func (l *clientList) keep(page wire.Page) {
 	l.healer.snapshots.listed(l.scope(), page.ResourceVersion)
 	if page.ResourceVersion != "" { // Metrics have none, and discovery does not list each of them.
-		l.healer.shown.served(&l.clientRequest)
+		l.healer.noteServed(&l.clientRequest)
 	}
 	snap := l.snapshot
 	if snap == nil || page.ResourceVersion == "" {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/steadywatch/steadywatch/internal/engine/stream"
 	"github.com/steadywatch/steadywatch/internal/kube/api"
+	"github.com/steadywatch/steadywatch/internal/proxy/abandon"
 	"github.com/steadywatch/steadywatch/internal/support/wswatch"
 )
 
@@ -37,6 +38,8 @@ type clientRequest struct {
 	shape     shape
 	size      int    // of the request, which the strings here keep in memory
 	caller    string // stands for its token; see [Healer.identify]
+
+	attempt *abandon.Attempt // of a watch that is being served
 
 	// supported says that the engine can ask for the same thing. All other requests go to the server
 	// unchanged.

@@ -27,7 +27,7 @@ func (t *transport) WrappedRoundTripper() http.RoundTripper { return t.next }
 func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	path, ours := t.healer.client.Relative(r.URL)
 	c := parse(r, path)
-	t.healer.detector.requested(r)
+	t.healer.noteRequest()
 	if foreign := !ours || !t.healer.client.MayHaveSent(r.Header.Get("Authorization")); foreign || c.verb == other || nextDials(r) {
 		return t.passOn(r, path, foreign)
 	}

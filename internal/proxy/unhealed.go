@@ -69,7 +69,8 @@ func (h *Healer) passOn(w http.ResponseWriter, r *http.Request) {
 	}
 	c.selection.Extra.Header = identity(r.Header)
 	h.identify(&c, r)
-	defer h.detector.watching(c)()
+	w, ended := h.trackWatch(w, &c)
+	defer ended()
 	h.forwardWatch(w, r, &c, whyUnhealed(r, &c))
 }
 
@@ -103,16 +104,17 @@ func (t *transport) passOn(r *http.Request, path string, foreign bool) (resp *ht
 		return nil, err
 	}
 	if foreign {
-		h.detector.observeLock(r, resp)
+		h.noteLock(r, resp)
 	} else {
 		h.noteAnswer(r, path, resp)
 	}
 	if !ok {
 		return resp, nil
 	}
-	closed := h.detector.watching(c)
+	attempt := h.detector.Watching(c.tracked())
+	attempt.Answered(resp.StatusCode)
 	if !accepts(resp.StatusCode) {
-		closed()
+		attempt.End()
 		return resp, nil
 	}
 	ended := h.reportUnhealed(&c, cause)
@@ -120,13 +122,8 @@ func (t *transport) passOn(r *http.Request, path string, foreign bool) (resp *ht
 		ended() // The client takes the connection, so its end does not show.
 		return resp, nil
 	}
-	resp.Body = closeBody{resp.Body, sync.OnceFunc(func() { ended(); closed() })}
+	resp.Body = closeBody{resp.Body, sync.OnceFunc(func() { ended(); attempt.End() })}
 	return resp, nil
-}
-
-type unhealedWatch struct {
-	key    watchKey
-	status stream.Status
 }
 
 // reportUnhealed notes a watch that the server has accepted and that is not healed, until ended
@@ -134,12 +131,12 @@ type unhealedWatch struct {
 func (h *Healer) reportUnhealed(c *clientRequest, cause unprotectedCause) (ended func()) {
 	u, s := h.unprotected, &c.selection
 	err := errors.New("the watch of " + c.name() + " is not healed: " + unhealedReasons[cause])
-	w := &unhealedWatch{keyOf(c), stream.Status{Name: c.name(), Resource: s.Resource, Namespace: s.Namespace, Since: time.Now(), Err: err}}
+	w := &stream.Status{Name: c.name(), Resource: s.Resource, Namespace: s.Namespace, Since: time.Now(), Err: err}
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	u.counts[string(cause)]++
 	u.watches[w] = struct{}{}
-	if u.mayLog(string(cause) + " " + w.key.resource.String()) {
+	if u.mayLog(string(cause) + " " + resourceOf(c).String()) {
 		u.logger.Warn("watch is passed on unhealed", "stream", c.name(), "cause", cause, "error", unhealedReasons[cause])
 	}
 	return func() {
@@ -149,14 +146,14 @@ func (h *Healer) reportUnhealed(c *clientRequest, cause unprotectedCause) (ended
 	}
 }
 
-// unhealedWatches returns the open ones. Only one that is expected fails a probe.
-func (h *Healer) unhealedWatches() (all []Problem) {
+// unhealedWatches returns the open ones.
+func (h *Healer) unhealedWatches(mustWatch bool) (all []Problem) {
 	h.unprotected.mu.Lock()
 	open := slices.Collect(maps.Keys(h.unprotected.watches))
 	h.unprotected.mu.Unlock()
 	for _, w := range open {
-		p := Problem{Status: w.status, FailsLivez: h.detector.requires(w.key)}
-		p.Live = !p.FailsLivez
+		p := Problem{Status: *w, FailsLivez: mustWatch && h.detector.Expects(w.Resource.GroupResource())}
+		p.Live = !mustWatch
 		all = append(all, p)
 	}
 	return all

@@ -1,15 +1,19 @@
 package proxy
 
 import (
+	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"maps"
+	"net/http"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/steadywatch/steadywatch/internal/engine/stream"
+	"github.com/steadywatch/steadywatch/internal/support/backoff"
 	"github.com/steadywatch/steadywatch/internal/support/outage"
 )
 
@@ -23,10 +27,14 @@ const (
 	wrongToken      unprotectedCause = "token"
 )
 
-var errNoRequest = errors.New("no request has reached the proxy: the program may have a kubeconfig of its own, " +
-	"or use the in-cluster configuration (see steadywatch inject); a Go program must use Healer.Config")
+var (
+	errNoRequest = errors.New("no request has reached the proxy: the program may have a kubeconfig of its own, " +
+		"or use the in-cluster configuration (see steadywatch inject); a Go program must use Healer.Config")
+	errCallersToken = errors.New("the server says that a client's token is missing or wrong: the client may not read its token file again")
+)
 
-// Problem is a watch that is missing or not healed, or a client that does not get through. Err says which.
+// Problem is a watch that is missing or not healed, or a client that does not get through. Err says
+// which. It fails /readyz unless it is Live.
 type Problem struct {
 	stream.Status
 	Abandoned  bool
@@ -35,33 +43,40 @@ type Problem struct {
 
 // Problems returns the present ones, by name.
 func (h *Healer) Problems() []Problem {
-	all := slices.Concat(h.detector.abandoned(), h.unhealedWatches(), h.unprotected.clientProblems())
+	mustWatch := h.hasExpectations() && !h.detector.IsStandby()
+	all := slices.Concat(h.unhealedWatches(mustWatch), h.clientProblems(mustWatch))
+	for _, s := range h.detector.Abandoned() {
+		all = append(all, Problem{Status: s, Abandoned: true, FailsLivez: true})
+	}
 	slices.SortStableFunc(all, func(a, b Problem) int { return byName(a.Status, b.Status) })
 	return all
 }
 
 // unprotected logs, counts and remembers what the Healer does not protect.
 type unprotected struct {
-	logger *slog.Logger
-	keep   time.Duration // how long a client's failure shows
+	logger       *slog.Logger
+	abandonAfter time.Duration
 
-	mu       sync.Mutex
-	logged   map[string]time.Time // by kind of message, within outage.Reminder
-	counts   map[string]uint64
-	watches  map[*unhealedWatch]struct{}
-	failures map[unprotectedCause]clientFailure // the last of each
+	mu          sync.Mutex
+	logged      map[string]time.Time // by kind of message, within outage.Reminder
+	counts      map[string]uint64
+	watches     map[*stream.Status]struct{}
+	failures    map[unprotectedCause]clientFailure // the last of each
+	lastRequest time.Time                          // that got through
 }
 
 type clientFailure struct {
-	err error
-	at  time.Time
+	cause   unprotectedCause
+	err     error
+	guessed bool
+	at      time.Time
 }
 
 func newUnprotected(config *Config) *unprotected {
 	u := &unprotected{
-		logger: config.Logger, keep: 2 * config.AbandonAfter,
+		logger: config.Logger, abandonAfter: config.AbandonAfter,
 		counts:  map[string]uint64{string(noRequest): 0, string(failedHandshake): 0, string(wrongToken): 0},
-		watches: map[*unhealedWatch]struct{}{}, failures: map[unprotectedCause]clientFailure{}, logged: map[string]time.Time{},
+		watches: map[*stream.Status]struct{}{}, failures: map[unprotectedCause]clientFailure{}, logged: map[string]time.Time{},
 	}
 	for cause := range unhealedReasons {
 		u.counts[string(cause)] = 0
@@ -76,19 +91,41 @@ func (h *Healer) Unprotected() map[string]uint64 {
 	return maps.Clone(h.unprotected.counts)
 }
 
-// HandshakeFailed reports a client that could not connect.
-func (h *Healer) HandshakeFailed(err error) { h.unprotected.reportClient(failedHandshake, err) }
+// HandshakeFailed reports a client that could not connect. guessed says that it may only have opened a
+// connection that it did not need.
+func (h *Healer) HandshakeFailed(err error, guessed bool) {
+	h.unprotected.reportClient(clientFailure{cause: failedHandshake, err: err, guessed: guessed})
+}
 
 // TokenRefused reports a request that was not let in.
-func (h *Healer) TokenRefused(err error) { h.unprotected.reportClient(wrongToken, err) }
+func (h *Healer) TokenRefused(err error) {
+	h.unprotected.reportClient(clientFailure{cause: wrongToken, err: err})
+}
 
-func (u *unprotected) reportClient(cause unprotectedCause, err error) {
+// observeToken returns a writer that reports the server's refusal of a caller's own token.
+func (h *Healer) observeToken(w http.ResponseWriter, r *http.Request) http.ResponseWriter {
+	if !h.passesOnTokens() {
+		return w
+	}
+	anonymous := r.Header.Get("Authorization") == ""
+	return statusWriter{w, func(code int) {
+		if code == http.StatusUnauthorized || code == http.StatusForbidden && anonymous {
+			h.TokenRefused(errCallersToken)
+		}
+	}}
+}
+
+func (u *unprotected) reportClient(f clientFailure) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	u.counts[string(cause)]++
-	u.failures[cause] = clientFailure{err, time.Now()}
-	if kind, _, _ := strings.Cut(err.Error(), " ("); u.mayLog(kind) {
-		u.logger.Warn("client is not protected", "cause", cause, "error", err)
+	if f.cause == noRequest && !u.lastRequest.IsZero() {
+		return
+	}
+	f.at = time.Now()
+	u.counts[string(f.cause)]++
+	u.failures[f.cause] = f
+	if kind, _, _ := strings.Cut(f.err.Error(), " ("); u.mayLog(kind) {
+		u.logger.Warn("client is not protected", "cause", f.cause, "error", f.err)
 	}
 }
 
@@ -103,24 +140,63 @@ func (u *unprotected) mayLog(kind string) bool {
 	return true
 }
 
-func (u *unprotected) requestCame() {
+// awaitFirstRequest reports a client that makes none.
+func (u *unprotected) awaitFirstRequest(ctx context.Context) {
+	if backoff.Sleep(ctx, u.abandonAfter/2) == nil {
+		u.reportClient(clientFailure{cause: noRequest, err: errNoRequest})
+	}
+}
+
+func (u *unprotected) requestCame() (first bool) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if _, reported := u.failures[noRequest]; reported {
 		delete(u.failures, noRequest)
 		u.logger.Info("first request has come")
 	}
+	first = u.lastRequest.IsZero()
+	u.lastRequest = time.Now()
+	return first
 }
 
-// clientProblems never fail a probe by themselves, since any local process can cause them. If it
-// was the program, an expected watch is soon missing.
-func (u *unprotected) clientProblems() (all []Problem) {
+// recent returns the failures that may be the cause of a missing watch.
+func (u *unprotected) recent() (all []clientFailure, lastRequest time.Time) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	for _, cause := range []unprotectedCause{failedHandshake, wrongToken, noRequest} {
-		if f, ok := u.failures[cause]; ok && (cause == noRequest || time.Since(f.at) < u.keep) {
-			all = append(all, Problem{Status: stream.Status{Name: "client", Live: true, Since: f.at, Err: f.err}})
+		if f, ok := u.failures[cause]; ok && (cause == noRequest || time.Since(f.at) < 2*u.abandonAfter) {
+			all = append(all, f)
 		}
+	}
+	return all, u.lastRequest
+}
+
+// explain adds the recent failures to an error.
+func (u *unprotected) explain(err error) error {
+	failures, _ := u.recent()
+	for _, f := range failures {
+		err = fmt.Errorf("%w; %w", err, f.err)
+	}
+	return err
+}
+
+// clientProblems returns the recent failures. Any local process can cause one, so none fails /livez
+// while the program is seen to get through.
+func (h *Healer) clientProblems(mustWatch bool) (all []Problem) {
+	failures, lastRequest := h.unprotected.recent()
+	for _, f := range failures {
+		p := Problem{Status: stream.Status{Name: "client", Since: f.at, Err: f.err}}
+		switch {
+		case !mustWatch, f.cause == wrongToken: // A token may expire just before its client reads the next.
+			p.Live = true
+		case f.cause == noRequest:
+			p.Live = time.Since(f.at) < h.config.AbandonAfter/2
+		case lastRequest.Before(f.at) && !h.detector.HasOpenWatch():
+			p.FailsLivez = true
+		default:
+			p.Live = f.guessed
+		}
+		all = append(all, p)
 	}
 	return all
 }

@@ -25,10 +25,11 @@ type clientWatch struct {
 	began    time.Time
 	out      frames
 
-	unwatchable func(failure *api.Error) *api.Error // [Healer.unwatchable], in the request's context
-	tryWatch    func() error                        // [Healer.tryWatch], the same
-	findOrigin  func() origin                       // [Healer.findOrigin], the same
-	malformed   int                                 // answers so far
+	unwatchable   func(failure *api.Error) *api.Error // [Healer.unwatchable], in the request's context
+	tryWatch      func() error                        // [Healer.tryWatch], the same
+	findOrigin    func() origin                       // [Healer.findOrigin], the same
+	lagsBehindCRD func(failure *api.Error) bool       // [Healer.lagsBehindCRD], the same
+	malformed     int                                 // answers so far
 
 	confirmCounters func()    // says that the resource exists
 	refusedSince    time.Time // the first 401 after the last 200, or zero
@@ -77,6 +78,7 @@ func (h *Healer) healWatch(out frames, r *http.Request, c clientRequest) bool {
 	}
 	cw := &clientWatch{clientRequest: c, healer: h, began: time.Now(), out: out, listing: c.version == ""}
 	cw.unwatchable = func(failure *api.Error) *api.Error { return h.unwatchable(ctx, c.selection, failure) }
+	cw.lagsBehindCRD = func(failure *api.Error) bool { return h.lagsBehindCRD(ctx, &c, failure) }
 	cw.findOrigin = func() origin { return h.findOrigin(ctx, c.selection) }
 	cw.tryWatch = func() error { return h.tryWatch(ctx, c.selection.Probe().Watch("", time.Second)) }
 	if !cw.findSnapshot() {
@@ -100,8 +102,8 @@ func (h *Healer) healWatch(out frames, r *http.Request, c clientRequest) bool {
 	err := s.Run(ctx)
 	cw.out.flush()
 	cw.finish(err, s.Status(), s.Handover())
-	if errors.Is(err, stream.ErrGap) || api.CauseOf(err) == api.Expired {
-		h.detector.expired(&c)
+	if c.version != "" && (errors.Is(err, stream.ErrGap) || api.CauseOf(err) == api.Expired) {
+		c.attempt.Answered(http.StatusGone)
 	}
 
 	switch refused, ok := errors.AsType[refusedError](err); {
@@ -157,7 +159,7 @@ func (cw *clientWatch) newStream(until time.Time) *stream.Stream {
 	config := cw.healer.streamConfig(cw.selection)
 	config.KeepBodies, config.PagedLists = true, cw.shape == tables
 	config.PaceRetriesOnly = true // The client limits the rate of its own requests.
-	config.Relocate = cw.healer.awaitResource(cw.selection)
+	config.Relocate = cw.awaitResource()
 	return stream.NewForProxy(config, stream.Scope{
 		Resource: cw.selection.Resource, Namespace: cw.selection.Namespace,
 		Ledger: cw.snapshot.ledger, Checkpoint: cw.snapshot.checkpoint, Consumer: cw, Counters: cw.counters,
@@ -188,7 +190,7 @@ func (cw *clientWatch) finish(err error, status stream.Status, handover stream.H
 }
 
 func (cw *clientWatch) Answered(resp *api.Response) (media api.Media, changed bool) {
-	cw.healer.shown.served(&cw.clientRequest)
+	cw.healer.noteServed(&cw.clientRequest)
 	cw.confirmCounters()
 	cw.refusedSince = time.Time{}
 	if cw.out.opened || resp.Header.Get("Content-Type") == "" {

@@ -2,11 +2,13 @@ package simtest_test
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -14,6 +16,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
 	"github.com/steadywatch/steadywatch"
@@ -39,8 +42,7 @@ type plainClient struct {
 	header http.Header
 	log    testkit.Log
 
-	run   atomic.Int32 // is in the address of its connection to a proxy
-	leads atomic.Bool  // its writes to a lock succeed
+	leads atomic.Bool // its writes to a lock succeed
 }
 
 // expecting returns a client of the proxy.
@@ -51,10 +53,7 @@ func expecting(c *cluster, resources ...string) *plainClient {
 	p.healer = testkit.Value(steadywatch.NewHealer(config, steadywatch.HealOptions{Expect: resources, Logger: slog.New(slog.NewTextHandler(&p.log, nil))}))
 	p.core = (*proxy.Healer)(p.healer)
 	c.t.Cleanup(p.core.Close)
-	p.client = &http.Client{Transport: simapi.Transport{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		r.RemoteAddr = fmt.Sprint("127.0.0.1:", p.run.Load())
-		p.core.ServeHTTP(w, r)
-	})}}
+	p.client = &http.Client{Transport: simapi.Transport{Handler: p.core}}
 	return p
 }
 
@@ -80,7 +79,8 @@ func (s lockServer) RoundTrip(r *http.Request) (*http.Response, error) {
 	case isLock && r.Method != http.MethodGet && !s.client.leads.Load():
 		answer.WriteHeader(http.StatusConflict)
 	case isLock:
-		fmt.Fprint(answer, `{"metadata":{"annotations":{"control-plane.alpha.kubernetes.io/leader":"{}"}}}`)
+		record := `{"holderIdentity":"a","leaseDurationSeconds":15}`
+		fmt.Fprintf(answer, `{"metadata":{"name":"lock","annotations":{"control-plane.alpha.kubernetes.io/leader":%q}},"spec":%s}`, record, record)
 	case strings.HasSuffix(r.URL.Path, "/plain"):
 		fmt.Fprint(answer, `{"metadata":{}}`)
 	case r.URL.Query().Has("accepted"):
@@ -109,10 +109,7 @@ func (p *plainClient) do(method, path string) {
 	holds(p.t, err)
 }
 
-func (p *plainClient) start() {
-	p.run.Add(1)
-	p.do(http.MethodGet, "/api")
-}
+func (p *plainClient) start() { p.do(http.MethodGet, "/api") }
 
 // watch returns a function that closes the watch.
 func (p *plainClient) watch(path string) func() {
@@ -257,7 +254,7 @@ func TestNothingIsExpectedOfAStandbyUntilItLeads(t *testing.T) {
 
 				closeWatch := p.watch(watchPods)
 				p.leads.Store(false)
-				p.staysAlive(10*time.Second, tryLock)
+				p.staysAlive(20*time.Second, tryLock)
 				closeWatch()
 				p.staysAlive(5*time.Minute, tryLock)
 				testkit.Equal(t, len(p.log.Lines("client is a standby")), 2, "messages")
@@ -273,97 +270,98 @@ func TestOtherReadsMakeNoStandby(t *testing.T) {
 			p.do(http.MethodGet, "/api/v1/namespaces/shop/configmaps/plain")
 			p.do(http.MethodGet, "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/lock")
 			p.do(http.MethodGet, "/apis/coordination.k8s.io/v1/namespaces/shop/leases")
+			p.do(http.MethodGet, "/apis/coordination.k8s.io/v1/namespaces/shop/leases/absent")
+			p.do(http.MethodGet, "/apis/coordination.k8s.io/v1/namespaces/shop/leases/plain")
 		})
 	})
 }
 
-// supervise restarts the program as --restart or a kubelet does, and returns how often.
-func (p *plainClient) supervise(d time.Duration, kubelet bool, started, each func()) (restarts int) {
+// supervise restarts the program as --restart does, and returns how often.
+func (p *plainClient) supervise(d time.Duration, started func()) (restarts int) {
 	for end := time.Now().Add(d); time.Now().Before(end); pass(10 * time.Second) {
-		each()
-		if alive, _ := p.probe("/livez"); kubelet && alive || !kubelet && len(p.core.Abandonments()) == 0 {
-			continue
-		}
-		if restarts++; !kubelet {
-			<-p.core.Abandonments()
+		if len(p.core.Abandonments()) > 0 {
+			restarts++
 			p.core.ForgetClient()
+			started()
 		}
-		p.start()
-		started()
 	}
 	return restarts
 }
 
 func TestRestartsThatDoNotHelpAreNotRepeated(t *testing.T) {
-	nothing := func() {}
-	for _, kubelet := range []bool{false, true} {
-		for name, most := range map[string]int{"never watches": 1, "watches for a moment": 3} {
-			simulateAs(t, fmt.Sprint(name, ", kubelet=", kubelet), func(t tb, c *cluster) {
-				p, started := expecting(c, "pods"), nothing
-				if most > 1 {
-					started = func() { p.watch(watchPods)() }
-				}
-				p.start()
-				started()
-				testkit.Equal(t, p.supervise(15*time.Minute, kubelet, started, nothing), most, "restarts of a standby")
-				if ready, _ := p.probe("/readyz"); ready || len(p.log.Lines("restarts have not helped")) != 1 {
-					t.Errorf("the missing watch does not show:\n%s", &p.log)
-				}
+	for name, most := range map[string]int{"never watches": 1, "watches for a moment": 3} {
+		simulateAs(t, name, func(t tb, c *cluster) {
+			p := expecting(c, "pods")
+			started := p.start
+			if most > 1 {
+				started = func() { p.watch(watchPods)() }
+			}
+			started()
+			testkit.Equal(t, p.supervise(15*time.Minute, started), most, "restarts of a standby")
+			testkit.Equal(t, len(p.log.Lines("restarts have not helped")), 1, "warnings")
+			p.fails("watch of pods")
 
-				closeWatch := p.watch(watchPods)
-				pass(time.Minute)
-				closeWatch()
-				testkit.Equal(t, p.supervise(2*time.Minute, kubelet, nothing, nothing), 1, "restarts of a leader")
-			})
-		}
+			closeWatch := p.watch(watchPods)
+			pass(time.Minute)
+			closeWatch()
+			testkit.Equal(t, p.supervise(2*time.Minute, p.start), 1, "restarts of a leader")
+		})
 	}
 }
 
-// Its restart does not show, since each of its requests looks like the first of a run.
-func TestLivezFailsLongButNotForEverForAClientThatPollsOnNewConnections(t *testing.T) {
+func TestRestartsGoOnUntilALongLagOfDiscoveryIsOver(t *testing.T) {
 	simulate(t, func(_ tb, c *cluster) {
-		p := expecting(c, "pods")
-		p.failsInTime("no watch of pods", p.start)
-		for range 24 {
-			p.start()
-			p.fails("no watch of pods")
-			pass(10 * time.Second)
-		}
-		pass(time.Minute)
-		p.staysAlive(5*time.Minute, p.start)
-	})
-}
-
-func TestAWatchThatIsRenewedOnANewConnectionIsNoRestart(t *testing.T) {
-	simulate(t, func(_ tb, c *cluster) {
-		p := expecting(c, "pods")
-		const other = "/api/v1/configmaps?watch=1"
-		p.start()
-		closeOther := p.watch(other)
-		defer func() { closeOther() }()
-		for minute := range 5 {
-			pass(time.Minute)
-			closeOther()
-			p.run.Add(1)
-			closeOther = p.watch(other)
-			if minute > 0 {
-				p.do(http.MethodGet, "/api") // A client may read discovery again at any time.
-				p.fails("no watch of pods")
+		c.Install(simapi.Widgets)
+		c.inject(faults.StaleDiscovery("example.com"), faults.For(6*time.Minute))
+		p, closeWatch := expecting(c, "widgets.example.com"), func() {}
+		started := func() {
+			resp := p.send(http.MethodGet, "/apis")
+			defer resp.Body.Close()
+			if strings.Contains(string(testkit.Value(io.ReadAll(resp.Body))), "example.com") {
+				closeWatch = p.watch(allWidgets + "?watch=1")
 			}
 		}
+		started()
+		p.supervise(10*time.Minute, started)
+		p.staysAlive(3 * time.Minute)
+		closeWatch()
 	})
 }
 
-func TestANewRunMayBeginWithAnotherRequest(t *testing.T) {
-	simulate(t, func(_ tb, c *cluster) {
-		p := expecting(c, "pods")
-		p.start()
-		p.do(http.MethodGet, "/api/v1/configmaps")
-		p.failsInTime("no watch of pods")
-		p.run.Add(1)
-		p.do(http.MethodGet, "/api/v1/configmaps") // It has discovery in a cache now.
-		p.staysAlive(3 * time.Minute)
-	})
+func TestAProgramThatOnlyPollsOrRetriesKeepsFailingLivez(t *testing.T) {
+	for name, paths := range map[string][]string{
+		"discovery":       {"/api"},
+		"lists":           {"/api/v1/pods"},
+		"paged lists":     {"/api/v1/pods?limit=1", "/api/v1/pods?limit=1&continue="},
+		"refused lists":   {"/api/v1/namespaces/bank/pods"},
+		"refused watches": {"/api/v1/namespaces/bank/pods?watch=1"},
+		"a wrong version": {"/api/v0/pods?watch=1"},
+	} {
+		simulateAs(t, name, func(t tb, c *cluster) {
+			c.put("shop/a", "shop/b")
+			c.refuse(func(r simapi.Request) error {
+				if r.Namespace == "bank" {
+					return r.Forbidden()
+				}
+				return nil
+			})
+			p := expecting(c, "pods")
+			poll := func() {
+				var page metav1.PartialObjectMetadataList
+				for _, path := range paths {
+					resp := p.send(http.MethodGet, path+url.QueryEscape(page.Continue))
+					_ = json.NewDecoder(resp.Body).Decode(&page) // Only a page has a token.
+					holds(t, resp.Body.Close())
+				}
+			}
+			p.failsInTime("no watch of pods", poll)
+			for range 20 {
+				poll()
+				p.fails("no watch of pods")
+				pass(30 * time.Second)
+			}
+		})
+	}
 }
 
 func TestEveryUnhealedWatchIsReported(t *testing.T) {
@@ -416,24 +414,39 @@ func (p *plainClient) checkUnhealed(cause, query string) {
 	p.staysAlive(10 * time.Second)
 	testkit.Equal(p.t, p.healer.Unprotected()[cause], 21, "count")
 	testkit.Equal(p.t, len(p.log.Lines("watch is passed on unhealed", "cause="+cause)), 2, "warnings")
-	if all := p.healer.Status(); len(all) != 1 || all[0].State != steadywatch.Unprotected || !all[0].Live || all[0].Err == nil {
+	if all := p.healer.Status(); len(all) != 1 || all[0].State != steadywatch.Unprotected || all[0].Live || all[0].Err == nil {
 		p.t.Errorf("want only the watch that is not expected, got %+v", all)
 	}
 }
 
-func TestAClientThatDoesNotGetThroughFailsLivezOnlyIfAWatchIsMissing(t *testing.T) {
+func TestAFailedHandshakeFailsLivezUnlessTheProgramGetsThrough(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
 		p := expecting(c, "pods")
-		knock := func() { p.core.HandshakeFailed(io.EOF); p.core.TokenRefused(io.ErrClosedPipe) }
-		p.failsInTime("EOF; "+io.ErrClosedPipe.Error(), knock)
+		knock := func() { p.core.HandshakeFailed(io.EOF, false); p.core.TokenRefused(io.ErrClosedPipe) }
+		knock()
+		p.fails("EOF")
+		pass(time.Second)
+		p.start()
+		p.failsInTime("EOF; " + io.ErrClosedPipe.Error())
 		<-p.core.Abandonments()
+
 		defer p.watch(watchPods)()
 		p.staysAlive(5*time.Minute, knock)
-		if ready, body := p.probe("/readyz"); !ready || len(p.log.Lines("client is not protected")) != 3 {
+		if ready, body := p.probe("/readyz"); ready || len(p.log.Lines("client is not protected")) != 2 {
 			t.Errorf("/readyz says %q, and the log:\n%s", body, &p.log)
 		}
 		pass(2 * abandonAfter)
 		testkit.Equal(t, slices.ContainsFunc(p.healer.Status(), func(s steadywatch.Status) bool { return s.Err != nil }), false, "an old failure shows")
+	})
+}
+
+func TestNoRequestFailsReadyzThoughTheResourceIsNotServed(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		p := expecting(c, "widgets.example.com")
+		p.staysAlive(2 * abandonAfter)
+		if ready, body := p.probe("/readyz"); ready || !strings.Contains(body, "no request") {
+			t.Errorf("/readyz says %q", body)
+		}
 	})
 }
 

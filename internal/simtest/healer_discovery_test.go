@@ -6,6 +6,7 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"sync"
 	"testing"
@@ -76,7 +77,7 @@ type reply struct {
 	code     int
 	body     string
 	took     time.Duration
-	requests int // that the Healer made meanwhile, other than for its watches
+	requests int // that the Healer made meanwhile, other than for its watches and for the new CRDs
 }
 
 // get reads the whole answer, and that of a watch in the background.
@@ -102,7 +103,7 @@ func (d *discoverer) get(target string, headers ...string) reply {
 	}
 	r := reply{code: resp.StatusCode, body: read(), took: time.Since(began)}
 	for _, request := range d.proxy.Requests()[before:] {
-		if request.Verb != faults.VerbWatch {
+		if request.Verb != faults.VerbWatch && !request.Query.Has("includeObject") {
 			r.requests++
 		}
 	}
@@ -160,10 +161,8 @@ func TestDiscoveryWaitsForAResourceThatTheClientKnowsOf(t *testing.T) {
 	})
 	simulateAs(t, "expected", func(t tb, c *cluster) {
 		c.Install(simapi.Widgets)
-		lag := c.inject(faults.StaleDiscovery("example.com"))
+		c.inject(faults.StaleDiscovery("example.com"), faults.For(time.Second))
 		d := newDiscoverer(t, c, c.config, "widgets.example.com")
-		pass(time.Second)
-		lag.Lift()
 		d.waitsFor("example.com", faults.StaleDiscovery("example.com"), "/apis")
 	})
 	discovering(t, "built in", func(d *discoverer) {
@@ -385,4 +384,72 @@ func TestNotModifiedDoesNotHideALaggingDiscovery(t *testing.T) {
 		testkit.Equal(t, []int{code("true"), code("true")}, []int{http.StatusNotModified, http.StatusNotModified})
 		testkit.Equal(t, notModified.All()[before:], []bool{true, false, true}, "the server's own 304s")
 	})
+}
+
+func TestAClientThatStartsDuringALagWaitsForANewCRD(t *testing.T) {
+	for age, waits := range map[time.Duration]bool{time.Second: true, time.Hour: false} {
+		simulateAs(t, age.String(), func(t tb, c *cluster) {
+			var lists testkit.List[string]
+			config := rest.CopyConfig(c.config)
+			config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+				return roundTrip(func(r *http.Request) (*http.Response, error) {
+					if !strings.Contains(r.Header.Get("Accept"), "as=Table") {
+						return next.RoundTrip(r)
+					}
+					lists.Add(r.URL.RequestURI())
+					answer := httptest.NewRecorder()
+					fmt.Fprintf(answer, `{"columnDefinitions":[{"name":"Name"},{"name":"Created At"}],"rows":[{"cells":["widgets.example.com",%q]}]}`,
+						time.Now().Add(-age).Format(time.RFC3339))
+					return answer.Result(), nil
+				})
+			})
+			c.Install(crds)
+			d := newDiscoverer(t, c, config)
+			d.establishWidgets()
+			d.atOnce(1, "/apis", asAggregated)
+			testkit.Equal(t, len(lists.All()), 0, "lists for client-go")
+			if waits {
+				d.waitsFor("example.com", faults.StaleDiscovery("example.com"), "/apis")
+			} else {
+				d.inject(faults.StaleDiscovery("example.com"))
+			}
+			d.atOnce(1, "/apis")
+			testkit.Equal(t, lists.All(), []string{allCRDs + "?includeObject=None&resourceVersion=0"})
+		})
+	}
+}
+
+func TestA404ThatContradictsANewCRDIsRetried(t *testing.T) {
+	for _, target := range []string{allWidgets, allWidgets + "?watch=1", allWidgets + "?watch=1&resourceVersion=1"} {
+		for name, c := range map[string]struct {
+			change func(*discoverer)
+			lag    time.Duration
+			want   int
+			within time.Duration
+		}{
+			"a lag":          {func(*discoverer) {}, 6 * time.Second, http.StatusOK, 15 * time.Second},
+			"it never ends":  {func(*discoverer) {}, time.Hour, http.StatusNotFound, longestHold},
+			"deleted":        {(*discoverer).removeWidgets, time.Hour, http.StatusNotFound, 0},
+			"shown long ago": {func(*discoverer) { pass(2 * time.Minute) }, time.Hour, http.StatusNotFound, 0},
+			"version is gone": {func(d *discoverer) {
+				d.Put(crds, "widgets.example.com", `{"spec":{"versions":[{"name":"v2","served":true}]}}`)
+			}, time.Hour, http.StatusNotFound, 0},
+		} {
+			discovering(t, name, func(d *discoverer) {
+				d.establishWidgets()
+				d.get(allCRDs)
+				c.change(d)
+				d.inject(faults.Status(http.StatusNotFound), faults.Resource("widgets"), faults.For(c.lag))
+				ctx, cancel := context.WithTimeout(d.ctx, 5*time.Minute)
+				defer cancel()
+				began := time.Now()
+				resp, err := d.http.Do(testkit.Value(http.NewRequestWithContext(ctx, http.MethodGet, d.config.Host+target, nil)))
+				holds(d.t, err)
+				defer resp.Body.Close()
+				if resp.StatusCode != c.want || time.Since(began) > c.within {
+					d.t.Errorf("%s gave %d after %v", target, resp.StatusCode, time.Since(began))
+				}
+			})
+		}
+	}
 }

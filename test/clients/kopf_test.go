@@ -33,21 +33,23 @@ func TestKopf(t *testing.T) {
 	}
 	var trials errgroup.Group
 	trials.SetLimit(kopfsAtOnce)
-	run := func(name string, with []string, want string) {
+	run := func(name string, with []string, kopfFirst bool, want string) {
 		trials.Go(func() error {
-			t.Run(name, func(t *testing.T) { testkit.Equal(t, lateCRD(t, with), want) })
+			t.Run(name, func(t *testing.T) { testkit.Equal(t, lateCRD(t, with, kopfFirst), want) })
 			return nil
 		})
 	}
-	run("alone", nil, stale)
+	run("alone", nil, true, stale)
+	run("started in the lag, alone", nil, false, stale)
+	run("started in the lag", []string{binary, "proxy", "--"}, false, right)
 	for i := range *kopfTrials {
-		run(fmt.Sprint("healed ", i+1), []string{binary, "proxy", "--"}, right)
+		run(fmt.Sprint("healed ", i+1), []string{binary, "proxy", "--"}, true, right)
 	}
 	rig.Must(t, trials.Wait())
 }
 
-// lateCRD starts Kopf, and then creates its CRD and one object while discovery lags.
-func lateCRD(t *testing.T, with []string) string {
+// lateCRD creates a CRD and one object while discovery lags. Kopf starts before that, or just after.
+func lateCRD(t *testing.T, with []string, kopfFirst bool) string {
 	t.Helper()
 	kopf, err := exec.LookPath("kopf")
 	if err != nil {
@@ -56,13 +58,22 @@ func lateCRD(t *testing.T, with []string) string {
 	crd, namespace := controlplane.NewCRD("Widget"), plane.Namespace(t)
 	server := rig.NewProxy(t, plane.Config(), faults.Options{})
 	argv := slices.Concat(with, []string{kopf, "run", "--standalone", "--all-namespaces", "testdata/kopf_operator.py"})
-	client := peers.Process{Process: rig.Command(t, argv[0], argv[1:]...).
-		Env("KUBECONFIG="+rig.Kubeconfig(t, server.Config()), "GROUP="+crd.Group, "PYTHONDONTWRITEBYTECODE=1").TerminateFirst().Start()}
-	server.AwaitRequests(1, time.Time{}, rig.IsServedWatch) // of the CRDs
+	command := rig.Command(t, argv[0], argv[1:]...).
+		Env("KUBECONFIG="+rig.Kubeconfig(t, server.Config()), "GROUP="+crd.Group, "PYTHONDONTWRITEBYTECODE=1").TerminateFirst()
+	var client peers.Process
+	if kopfFirst {
+		client.Process = command.Start()
+		server.AwaitRequests(1, time.Time{}, rig.IsServedWatch) // of the CRDs
+	}
 
 	began := time.Now()
 	lag := server.Inject(faults.StaleDiscovery(crd.Group))
 	plane.InstallCRD(t, crd)
+	if !kopfFirst {
+		client.Process = command.Start()
+		server.AwaitRequests(1, time.Time{}, func(r faults.Request) bool { return r.Path == "/apis" })
+		began = time.Now()
+	}
 	defer time.AfterFunc(discoveryLag, lag.Lift).Stop()
 	widget := new(unstructured.Unstructured)
 	widget.SetGroupVersionKind(crd.Resource().GroupVersion().WithKind(crd.Kind))

@@ -84,6 +84,7 @@ func TestWhatIsNotProtectedIsNamed(t *testing.T) {
 	p.Answers("/statusz", http.StatusOK, `"state": "unprotected"`)
 	defer c.open(configMaps("default") + "?watch=1").Close()
 	rig.Must(t, unhealed.Close())
+	p.Answers("/livez", http.StatusOK, "ok")
 	p.Answers("/readyz", http.StatusOK, "ok")
 	for _, cause := range []string{"handshake", "token", "no-request", "query"} {
 		p.Answers("/metrics", http.StatusOK, `steadywatch_unprotected_total{cause="`+cause+`",watcher="proxy"} 1`+"\n")

@@ -263,7 +263,7 @@ var mutations = []mutation{
 		`return b.version.Compare(a.version)`, simTests, "TestLostHistoryIsHealedWhenTheClientsViewIsKnown",
 	},
 	{
-		"look-ignores-retry-after", "internal/proxy/abandoned_check.go",
+		"look-ignores-retry-after", "internal/proxy/abandon/check.go",
 		`time.Now().Before(c.notBefore[place]) || `,
 		``, simTests, "TestTheLookForAnAbandonedWatchObeysRetryAfter",
 	},

@@ -2,7 +2,10 @@ package discovery
 
 import (
 	"context"
+	"fmt"
 	"net/http"
+	"net/url"
+	"slices"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -26,6 +29,8 @@ type CRD struct {
 	// Versions are those that discovery must list. One that is being deleted has none.
 	Versions []string
 
+	ClusterScoped bool
+
 	Pending bool // it is not established, but may be soon
 	Unknown bool // the body had only its metadata, or could not be read
 }
@@ -36,6 +41,7 @@ type crdDocument struct {
 		DeletionTimestamp string `json:"deletionTimestamp"`
 	} `json:"metadata"`
 	Spec struct {
+		Scope    string       `json:"scope"`
 		Versions []crdVersion `json:"versions"`
 	} `json:"spec"`
 	Status struct {
@@ -70,7 +76,7 @@ func ParseCRD(body []byte) CRD {
 		established = established || c == crdCondition{"Established", "True"}
 		refused = refused || c == crdCondition{"NamesAccepted", "False"}
 	}
-	crd := CRD{Name: d.Metadata.Name}
+	crd := CRD{Name: d.Metadata.Name, ClusterScoped: d.Spec.Scope == "Cluster"}
 	if d.Metadata.DeletionTimestamp != "" {
 		return crd
 	}
@@ -87,12 +93,13 @@ func ParseCRD(body []byte) CRD {
 // https://github.com/kubernetes/apiextensions-apiserver/blob/v0.34.3/pkg/apis/apiextensions/v1/generated.proto
 func (d *crdDocument) readProtobuf(m wire.Message) {
 	const (
-		metadata, spec, status = 1, 2, 3
-		name, deletion         = 1, 9
-		versions, served       = 7, 2
-		conditions, typ, value = 1, 1, 2
+		metadata, spec, status  = 1, 2, 3
+		name, deletion          = 1, 9
+		scope, versions, served = 4, 7, 2
+		conditions, typ, value  = 1, 1, 2
 	)
 	d.Metadata.Name, d.Metadata.DeletionTimestamp = string(m.Get(metadata).Get(name)), string(m.Get(metadata).Get(deletion))
+	d.Spec.Scope = string(m.Get(spec).Get(scope))
 	for v := range m.Get(spec).All(versions) {
 		d.Spec.Versions = append(d.Spec.Versions, crdVersion{string(v.Get(name)), v.Bool(served)})
 	}
@@ -115,4 +122,30 @@ func (d *Cache) ReadCRD(ctx context.Context, r schema.GroupResource, header http
 		return err
 	})
 	return crd, err
+}
+
+// NewCRDs returns the names of the CRDs that are younger than age, as the user whom header names. It
+// asks the server's cache for a Table without objects, which takes about 100 bytes for each CRD.
+// https://github.com/kubernetes/apiextensions-apiserver/blob/v0.37.0/pkg/registry/customresourcedefinition/tableconvertor/tableconvertor.go#L47
+func (d *Cache) NewCRDs(ctx context.Context, age time.Duration, header http.Header, timeout time.Duration) (names []string, _ error) {
+	request := crds.List(0, "")
+	request.Accept, request.Header = "application/json;as=Table;g=meta.k8s.io;v=v1", header
+	request.Query = url.Values{"resourceVersion": {"0"}, "includeObject": {"None"}}
+	var table struct {
+		Columns []metav1.TableColumnDefinition `json:"columnDefinitions"`
+		Rows    []struct {
+			Cells []any `json:"cells"` // Their types depend on the columns.
+		} `json:"rows"`
+	}
+	err := d.client.Get(ctx, request, timeout, func(resp *api.Response) error { return json.UnmarshalRead(resp.Body, &table, lenient) })
+	column := slices.IndexFunc(table.Columns, func(c metav1.TableColumnDefinition) bool { return c.Name == "Created At" })
+	for _, row := range table.Rows {
+		if column < 0 || column >= len(row.Cells) {
+			continue
+		}
+		if created, err := time.Parse(time.RFC3339, fmt.Sprint(row.Cells[column])); err == nil && time.Since(created) < age {
+			names = append(names, fmt.Sprint(row.Cells[0]))
+		}
+	}
+	return names, err
 }

@@ -64,9 +64,9 @@ type reports struct {
 	testkit.List[string]
 }
 
-func (r *reports) HandshakeFailed(err error) { r.Add(err.Error()) }
-func (r *reports) TokenRefused(error)        { r.Add("token") }
-func (*reports) Close()                      {}
+func (r *reports) HandshakeFailed(err error, _ bool) { r.Add(err.Error()) }
+func (r *reports) TokenRefused(error)                { r.Add("token") }
+func (*reports) Close()                              {}
 
 func TestOnlyAWrongTokenIsReportedOfClientsThatConnect(t *testing.T) {
 	server := testkit.Value(Open(t.Context(), "", ""))

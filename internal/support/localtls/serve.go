@@ -2,6 +2,7 @@ package localtls
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"net"
 	"net/http"
@@ -25,7 +26,7 @@ type Proxy interface {
 	http.Handler
 
 	// These are told of the clients that do not get through.
-	HandshakeFailed(error)
+	HandshakeFailed(err error, guessed bool)
 	TokenRefused(error)
 
 	// Close ends the requests that never would end.
@@ -41,8 +42,9 @@ func (s *Server) Serve(ctx context.Context, next Proxy, log *slog.Logger) error 
 	defer cancelRequests()
 	// A timeout for reading or writing would cut watches, logs and shells.
 	server := &http.Server{
-		Handler:   s.Require(next, func() { next.TokenRefused(ErrWrongToken) }),
-		TLSConfig: s.TLSConfig(), ConnState: s.ReportHandshakes(next.HandshakeFailed),
+		Handler:           s.Require(next, func() { next.TokenRefused(ErrWrongToken) }),
+		TLSConfig:         s.TLSConfig(),
+		ConnState:         s.ReportHandshakes(func(err error) { next.HandshakeFailed(err, errors.Is(err, ErrLeftEarly)) }),
 		ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout,
 		HTTP2:       &http.HTTP2Config{MaxConcurrentStreams: maxStreams},
 		BaseContext: func(net.Listener) context.Context { return requests },

@@ -108,8 +108,8 @@ func (h *Healer) Config() *rest.Config {
 
 // Status returns the program's open watches, the lists that are being retried,
 // and the expected watches that it has abandoned. Each is Live until it fails.
-// An entry that is [Unprotected] always has an Err, and is Live unless it is an
-// expected watch.
+// An entry that is [Unprotected] always has an Err, and is Live unless Expect makes
+// it fail /readyz.
 func (h *Healer) Status() []Status {
 	var all []Status
 	for _, p := range h.core().Problems() {

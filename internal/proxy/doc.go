@@ -7,7 +7,8 @@
 // other requests.
 //
 // discovery.go asks again while discovery lacks a resource that the client was shown
-// (discovery_shown.go).
+// (notes.go, package shown). expect.go tells packages abandon and standby what the client does, and
+// unprotected.go reports what is not healed.
 //
 // errors.go decides which failures reach the client. Those of an aggregated API do
 // (aggregated.go). A 410 Gone on a watch does not, if the proxy has a snapshot of what the

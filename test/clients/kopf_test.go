@@ -3,6 +3,7 @@ package clients
 import (
 	"flag"
 	"fmt"
+	"net/http"
 	"os/exec"
 	"slices"
 	"testing"
@@ -35,7 +36,7 @@ func TestKopf(t *testing.T) {
 	trials.SetLimit(kopfsAtOnce)
 	run := func(name string, with []string, kopfFirst bool, want string) {
 		trials.Go(func() error {
-			t.Run(name, func(t *testing.T) { testkit.Equal(t, lateCRD(t, with, kopfFirst), want) })
+			t.Run(name, func(t *testing.T) { testkit.Equal(t, kopfInLag(t, with, kopfFirst), want) })
 			return nil
 		})
 	}
@@ -48,8 +49,14 @@ func TestKopf(t *testing.T) {
 	rig.Must(t, trials.Wait())
 }
 
-// lateCRD creates a CRD and one object while discovery lags. Kopf starts before that, or just after.
-func lateCRD(t *testing.T, with []string, kopfFirst bool) string {
+// lateCRD is the failure as it was reported.
+func lateCRD(t *testing.T, with []string) string {
+	t.Helper()
+	return kopfInLag(t, with, true)
+}
+
+// kopfInLag creates a CRD and one object while discovery lags. Kopf starts before that, or just after.
+func kopfInLag(t *testing.T, with []string, kopfFirst bool) string {
 	t.Helper()
 	kopf, err := exec.LookPath("kopf")
 	if err != nil {
@@ -99,4 +106,33 @@ func lateCRD(t *testing.T, with []string, kopfFirst bool) string {
 		result += ", restarted"
 	}
 	return result
+}
+
+func TestKopfThatPausesIsAStandby(t *testing.T) {
+	if *kopfTrials == 0 {
+		t.Skip("needs Kopf: make kopf")
+	}
+	widgets := controlplane.NewCRD("Widget")
+	peerings := controlplane.CRD{Group: "kopf.dev", Kind: "ClusterKopfPeering", ClusterScoped: true, Versions: []string{"v1"}}
+	plane.InstallCRD(t, widgets)
+	plane.InstallCRD(t, peerings)
+	peering := new(unstructured.Unstructured)
+	peering.SetGroupVersionKind(peerings.Resource().GroupVersion().WithKind(peerings.Kind))
+	peering.SetName("default")
+	_, err := plane.Dynamic.Resource(peerings.Resource()).Create(t.Context(), peering, metav1.CreateOptions{})
+	rig.Must(t, err)
+
+	const abandonAfter = 10 * time.Second
+	start := func(priority string) *rig.Process {
+		return rig.Command(t, binary, "proxy", "--expect", widgets.Name(), "--abandon-after", abandonAfter.String(), "--listen=127.0.0.1:0", "--",
+			"kopf", "run", "--all-namespaces", "--peering=default", "--priority", priority, "testdata/kopf_operator.py").
+			Env("KUBECONFIG="+rig.Kubeconfig(t, plane.Config()), "GROUP="+widgets.Group, "PYTHONDONTWRITEBYTECODE=1").TerminateFirst().Start()
+	}
+	leader := start("2")
+	leader.Answers("/statusz", http.StatusOK, `"name": "`+widgets.Name())
+	standby := start("1")
+	standby.Await(standby.Stderr, "client is a standby")
+	rig.Must(t, rig.Sleep(t.Context(), 2*abandonAfter))
+	standby.Answers("/readyz", http.StatusOK, "ok")
+	testkit.Equal(t, len(leader.Stderr.Lines("client is a standby")), 0, "messages of the leader")
 }

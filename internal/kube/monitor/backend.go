@@ -2,6 +2,7 @@ package monitor
 
 import (
 	"context"
+	"slices"
 
 	"github.com/steadywatch/steadywatch/internal/kube/api"
 )
@@ -23,7 +24,8 @@ func (c *check) compareBackends(ctx context.Context, failure error) (uint64, fin
 	c.monitor.mu.Lock()
 	watches := len(c.target.members)
 	c.monitor.mu.Unlock()
-	if watches == 0 {
+	hadProof := func(s snapshot) bool { return c.began.Sub(s.LastProof) <= s.MaxSilence }
+	if watches == 0 || !slices.ContainsFunc(c.members, hadProof) {
 		return 0, healthy, failure // They have failed too.
 	}
 	if _, _, err := readVersion(ctx, c.selection, c.form, c.read); err != nil {

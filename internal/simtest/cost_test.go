@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 
 	"k8s.io/client-go/rest"
 
@@ -56,24 +57,27 @@ func (c prebuilt) RoundTrip(r *http.Request) (*http.Response, error) {
 // spend returns the allocations made and the bytes kept by the nth event.
 func spend[T any](t *testing.T, server prebuilt, opts steadywatch.Options[T], events int) (allocations, kept float64) {
 	t.Helper()
-	opts.Resources, opts.SendSynced, opts.Logger = []string{"pods"}, true, slog.New(slog.DiscardHandler)
-	w, err := steadywatch.New(&rest.Config{Host: "https://prebuilt.invalid", Transport: server}, opts)
-	holds(t, err)
 	var before, after runtime.MemStats
-	runtime.GC()
-	runtime.ReadMemStats(&before)
-	enough := errors.New("enough")
-	err = w.Run(t.Context(), func(context.Context, steadywatch.Event[T]) error {
-		if events--; events > 0 {
-			return nil
-		}
+	// In real time, a busy machine would make the handler slow, and the stream would read ahead.
+	synctest.Test(t, func(t *testing.T) {
+		opts.Resources, opts.SendSynced, opts.Logger = []string{"pods"}, true, slog.New(slog.DiscardHandler)
+		w, err := steadywatch.New(&rest.Config{Host: "https://prebuilt.invalid", Transport: server}, opts)
+		holds(t, err)
 		runtime.GC()
-		runtime.ReadMemStats(&after)
-		return steadywatch.Abort(enough)
+		runtime.ReadMemStats(&before)
+		enough := errors.New("enough")
+		err = w.Run(t.Context(), func(context.Context, steadywatch.Event[T]) error {
+			if events--; events > 0 {
+				return nil
+			}
+			runtime.GC()
+			runtime.ReadMemStats(&after)
+			return steadywatch.Abort(enough)
+		})
+		if !errors.Is(err, enough) {
+			t.Fatal(err)
+		}
 	})
-	if !errors.Is(err, enough) {
-		t.Fatal(err)
-	}
 	return float64(after.Mallocs - before.Mallocs), float64(after.HeapAlloc) - float64(before.HeapAlloc)
 }
 
@@ -108,23 +112,25 @@ func TestARelistDecodesNoUnchangedBody(t *testing.T) {
 }
 
 func TestARelistNeedsNoMemoryForItsObjects(t *testing.T) {
-	server := newPrebuilt(false)
-	w, err := steadywatch.New(&rest.Config{Host: "https://prebuilt.invalid", Transport: server},
-		steadywatch.Options[json.RawMessage]{Resources: []string{"pods"}, SkipExisting: true, SendSynced: true, Logger: slog.New(slog.DiscardHandler)})
-	holds(t, err)
-	var allocated []uint64 // by the end of each list
-	err = w.Run(t.Context(), func(context.Context, steadywatch.Event[json.RawMessage]) error {
-		var m runtime.MemStats
-		runtime.ReadMemStats(&m)
-		if allocated = append(allocated, m.TotalAlloc); len(allocated) < 2 {
-			return nil
+	synctest.Test(t, func(t *testing.T) {
+		server := newPrebuilt(false)
+		w, err := steadywatch.New(&rest.Config{Host: "https://prebuilt.invalid", Transport: server},
+			steadywatch.Options[json.RawMessage]{Resources: []string{"pods"}, SkipExisting: true, SendSynced: true, Logger: slog.New(slog.DiscardHandler)})
+		holds(t, err)
+		var allocated []uint64 // by the end of each list
+		err = w.Run(t.Context(), func(context.Context, steadywatch.Event[json.RawMessage]) error {
+			var m runtime.MemStats
+			runtime.ReadMemStats(&m)
+			if allocated = append(allocated, m.TotalAlloc); len(allocated) < 2 {
+				return nil
+			}
+			return steadywatch.Abort(errSink)
+		})
+		if !errors.Is(err, errSink) {
+			t.Fatal(err)
 		}
-		return steadywatch.Abort(errSink)
+		if spent := allocated[1] - allocated[0]; spent > uint64(len(server.list)/20) {
+			t.Errorf("%d bytes were allocated to read %d again", spent, len(server.list))
+		}
 	})
-	if !errors.Is(err, errSink) {
-		t.Fatal(err)
-	}
-	if spent := allocated[1] - allocated[0]; spent > uint64(len(server.list)/20) {
-		t.Errorf("%d bytes were allocated to read %d again", spent, len(server.list))
-	}
 }

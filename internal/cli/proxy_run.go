@@ -12,6 +12,7 @@ import (
 	"github.com/steadywatch/steadywatch/internal/cli/memory"
 	"github.com/steadywatch/steadywatch/internal/kube"
 	"github.com/steadywatch/steadywatch/internal/proxy"
+	"github.com/steadywatch/steadywatch/internal/proxy/limit"
 	"github.com/steadywatch/steadywatch/internal/support/localtls"
 )
 
@@ -28,16 +29,16 @@ func (p *proxyCommand) run(ctx context.Context) error {
 	defer server.Close()
 
 	p.heal.AuditEvery, p.heal.Logger = p.timing.auditEvery, p.log
-	limit := max(p.heal.MaxMemory, memory.LeastLimit)
-	proxy.LimitBuffers(limit)
+	maxMemory := max(p.heal.MaxMemory, memory.LeastLimit)
+	limit.Buffers(maxMemory)
 	healer, err := p.cluster.NewHealer(p.heal)
 	if err != nil {
 		return err
 	}
 	core := (*proxy.Healer)(healer)
 	defer core.Close()
-	limited := core.Limit(limit)
-	memory.Limit(limit, limited.Measured)
+	limiter := core.Limit(maxMemory)
+	memory.Limit(maxMemory, limiter.Measured)
 
 	// The server continues after ctx, for a command that cleans up through it.
 	serving, stopServing := context.WithCancel(context.WithoutCancel(ctx))
@@ -57,7 +58,7 @@ func (p *proxyCommand) run(ctx context.Context) error {
 			return p.ownUpstreamError()
 		}
 		wg.Go(func() {
-			if err := server.Serve(serving, limited, p.log); err != nil {
+			if err := server.Serve(serving, core, p.log); err != nil {
 				cancel(fmt.Errorf("serve on %s: %w", server.Address(), err))
 			}
 		})
@@ -73,7 +74,7 @@ func (p *proxyCommand) run(ctx context.Context) error {
 		return err
 	}
 	defer stop()
-	wg.Go(func() { memory.ReleaseStartPages(ctx, limited.Requested()) })
+	wg.Go(func() { memory.ReleaseStartPages(ctx, limiter.Requested()) })
 
 	if len(p.command) > 0 {
 		p.log.Debug("proxy is serving", "address", server.Address())

@@ -18,6 +18,7 @@ import (
 	"github.com/steadywatch/steadywatch/internal/kube/discovery"
 	"github.com/steadywatch/steadywatch/internal/kube/monitor"
 	"github.com/steadywatch/steadywatch/internal/proxy/abandon"
+	"github.com/steadywatch/steadywatch/internal/proxy/limit"
 	"github.com/steadywatch/steadywatch/internal/proxy/shown"
 	"github.com/steadywatch/steadywatch/internal/proxy/standby"
 	"github.com/steadywatch/steadywatch/internal/support/backoff"
@@ -53,6 +54,7 @@ type Healer struct {
 	monitor   *monitor.Monitor
 	release   func() // of the three above
 	forwarder http.Handler
+	limiter   *limit.Limiter // or nil
 	snapshots snapshotStore
 	outages   outages
 	origins   origins
@@ -130,7 +132,7 @@ func (h *Healer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	c := parse(r, r.URL.Path)
 	h.identify(&c, r)
-	h.serve(h.observeToken(w, r), r, c)
+	h.serveWithinLimit(h.observeToken(w, r), r, c)
 }
 
 func (h *Healer) serve(w http.ResponseWriter, r *http.Request, c clientRequest) {

@@ -11,7 +11,7 @@ const (
 	// maxHeld is how much all lists together may hold back from their clients.
 	maxHeld = 64 << 20
 
-	// unmeasured is the room of a store in a process that is not [Limited].
+	// unmeasured is the room of a store in a process without [Healer.Limit].
 	unmeasured = math.MaxInt64 / 2
 )
 
@@ -74,8 +74,8 @@ func (st *snapshotStore) hold(size int64) bool {
 	return st.held <= min(maxHeld, (st.room-st.used())/2)
 }
 
-// measured takes what was free at the last garbage collection.
-func (st *snapshotStore) measured(free int64) {
+// Measured takes what was free at the last garbage collection.
+func (st *snapshotStore) Measured(free int64) {
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	// What was released while the collector ran may still have counted as in use.
@@ -84,8 +84,8 @@ func (st *snapshotStore) measured(free int64) {
 	st.peak = st.used() + st.held
 }
 
-// free returns how much of the room is not taken, and how much the snapshots take.
-func (st *snapshotStore) free() (free, snapshots int64) {
+// Free returns how much of the room is not taken, and how much the snapshots take.
+func (st *snapshotStore) Free() (free, snapshots int64) {
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	return st.room - st.held - st.used(), st.used()

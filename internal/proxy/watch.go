@@ -13,6 +13,7 @@ import (
 	"github.com/steadywatch/steadywatch/internal/engine/stream"
 	"github.com/steadywatch/steadywatch/internal/kube/api"
 	"github.com/steadywatch/steadywatch/internal/kube/wire"
+	"github.com/steadywatch/steadywatch/internal/proxy/limit"
 	"github.com/steadywatch/steadywatch/internal/support/backoff"
 )
 
@@ -263,7 +264,7 @@ func (cw *clientWatch) Advance(ctx context.Context, c stream.Checkpoint) error {
 	}
 	initialEnd := cw.listing && cw.initialEvents
 	if cw.listing {
-		endFirstList(ctx)
+		limit.EndList(ctx)
 	}
 	cw.listing = false
 	if cw.bookmarks && cw.snapshot.typ.Kind != "" && (initialEnd || !c.Unversioned()) {

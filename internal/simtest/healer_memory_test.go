@@ -21,6 +21,7 @@ import (
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/faults"
 	"github.com/steadywatch/steadywatch/internal/proxy"
+	"github.com/steadywatch/steadywatch/internal/proxy/limit"
 	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 	"github.com/steadywatch/steadywatch/metrics"
@@ -81,10 +82,16 @@ func (s *slowClient) expect(t tb, after time.Duration, want string) {
 	testkit.Equal(t, s.outcome.Load().(string), want)
 }
 
-// limit returns a proxy that always lets in two lists, and one for each of two resources.
-func limit(c *cluster) (*healed, *proxy.Limited) {
+type limitedProxy struct {
+	http.Handler
+	*limit.Limiter
+}
+
+// healWithinLimit returns a proxy that always lets in two lists, and one for each of two resources.
+func healWithinLimit(c *cluster) (*healed, limitedProxy) {
 	h := heal(c, runtime.ContentTypeJSON, steadywatch.HealOptions{MaxMemory: largeMemory})
-	return h, (*proxy.Healer)(h.healer).Limit(16 << 20)
+	core := (*proxy.Healer)(h.healer)
+	return h, limitedProxy{core, core.Limit(16 << 20)}
 }
 
 func TestClientsOfTheSameObjectsShareTheirMemory(t *testing.T) {
@@ -117,7 +124,7 @@ func TestAListIsHeldBackOnlyWhileThereIsRoom(t *testing.T) {
 				return resp, err
 			})
 			c.config = config
-			_, limited := limit(c)
+			_, limited := healWithinLimit(c)
 			limited.Measured(free)
 			whole := startRequest(t, limited, shopPods, 0)
 			whole.expect(t, time.Second, "200")
@@ -133,7 +140,7 @@ func TestAMeasurementTakesRoomFromSnapshots(t *testing.T) {
 	for free, want := range map[int64][]string{1 << 10: {"DELETED large0"}, -100_000: {"ERROR 410", "END"}} {
 		simulate(t, func(_ tb, c *cluster) {
 			putLarge(c)
-			h, limited := limit(c)
+			h, limited := healWithinLimit(c)
 			version := h.listed()
 			limited.Measured(8 << 20) // The list is no longer held.
 			limited.Measured(free)
@@ -148,7 +155,7 @@ func TestAMeasurementTakesRoomFromSnapshots(t *testing.T) {
 func TestWithoutRoomListsWaitAndStuckClientsAreDisconnected(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
 		putLarge(c)
-		_, limited := limit(c)
+		_, limited := healWithinLimit(c)
 		limited.Measured(100_000)
 		slow, stuck := startRequest(t, limited, shopPods, 4*time.Second), startRequest(t, limited, shopPods+"?watch=1", time.Hour)
 		waiting := startRequest(t, limited, shopPods, 0)
@@ -171,10 +178,28 @@ func TestWithoutRoomListsWaitAndStuckClientsAreDisconnected(t *testing.T) {
 	})
 }
 
+func TestOverTheLimitASlowWatchIsEndedAndASlowListIsNot(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		putLarge(c)
+		h, limited := healWithinLimit(c)
+		path := shopPods + "?watch=1&resourceVersion=" + h.listed()
+		pager := startRequest(t, limited, shopPods, time.Minute)
+		slow, reading := startRequest(t, limited, path, time.Minute), startRequest(t, limited, path, 500*time.Millisecond)
+		c.put("shop/a")
+		for range 100 {
+			pass(100 * time.Millisecond)
+			limited.Measured(-8 << 20)
+		}
+		slow.expect(t, 0, "aborted")
+		reading.expect(t, 0, "open")
+		pager.expect(t, time.Hour, "200")
+	})
+}
+
 func TestAWatchThatHasItsFirstObjectsDelaysNoList(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
 		c.put("shop/a")
-		_, limited := limit(c)
+		_, limited := healWithinLimit(c)
 		limited.Measured(0)
 		for range 3 {
 			startRequest(t, limited, shopPods+"?watch=1", 0).expect(t, time.Second, "open")

@@ -1,4 +1,4 @@
-package proxy
+package limit
 
 import (
 	"bufio"
@@ -10,25 +10,27 @@ import (
 	"time"
 )
 
-// limitedRequest is the ResponseWriter of a list or a watch under [Limited]. It knows how long a
-// write has waited for the client.
-type limitedRequest struct {
+// request is the ResponseWriter of a list or a watch. It knows how long a write has waited for the client.
+type request struct {
 	http.ResponseWriter
 	name         string
 	cancel       context.CancelFunc
 	disconnected atomic.Bool
 
+	listing bool   // it counts as a list; guarded by the Limiter's lock
+	endList func() // ends that
+
 	mu           sync.Mutex
 	writingSince time.Time // zero between writes
 }
 
-func (r *limitedRequest) setWriting(since time.Time) {
+func (r *request) setWriting(since time.Time) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.writingSince = since
 }
 
-func (r *limitedRequest) waited() time.Duration {
+func (r *request) waited() time.Duration {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.writingSince.IsZero() {
@@ -38,38 +40,38 @@ func (r *limitedRequest) waited() time.Duration {
 }
 
 // disconnect ends the request, and the write that it is in.
-func (r *limitedRequest) disconnect() {
+func (r *request) disconnect() {
 	r.disconnected.Store(true)
 	r.cancel()
 	_ = http.NewResponseController(r.ResponseWriter).SetWriteDeadline(time.Unix(1, 0)) // It fails only if the client has gone.
 }
 
-func (r *limitedRequest) Unwrap() http.ResponseWriter { return r.ResponseWriter }
+func (r *request) Unwrap() http.ResponseWriter { return r.ResponseWriter }
 
-func (r *limitedRequest) Write(p []byte) (int, error) {
+func (r *request) Write(p []byte) (int, error) {
 	r.setWriting(time.Now())
 	defer r.setWriting(time.Time{})
 	return r.ResponseWriter.Write(p)
 }
 
-func (r *limitedRequest) FlushError() error {
+func (r *request) FlushError() error {
 	r.setWriting(time.Now())
 	defer r.setWriting(time.Time{})
 	return http.NewResponseController(r.ResponseWriter).Flush()
 }
 
-func (r *limitedRequest) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+func (r *request) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	conn, buffers, err := http.NewResponseController(r.ResponseWriter).Hijack()
-	return limitedConn{conn, r}, buffers, err
+	return socket{conn, r}, buffers, err
 }
 
-// limitedConn is the connection of a WebSocket.
-type limitedConn struct {
+// socket is the connection of a WebSocket.
+type socket struct {
 	net.Conn
-	request *limitedRequest
+	request *request
 }
 
-func (c limitedConn) Write(p []byte) (int, error) {
+func (c socket) Write(p []byte) (int, error) {
 	c.request.setWriting(time.Now())
 	defer c.request.setWriting(time.Time{})
 	return c.Conn.Write(p)

@@ -79,13 +79,16 @@ func (c *clientRequest) tracked() abandon.Request {
 	return abandon.Request{Selection: c.selection, MetadataOnly: c.shape == metadata, Version: c.version, NextPage: c.token != "", Size: c.size}
 }
 
-// trackList tells the detector of a list whose answer is written to the result.
-func (h *Healer) trackList(w http.ResponseWriter, c *clientRequest) (_ http.ResponseWriter, ended func()) {
-	status, listed := 0, h.detector.Listing(c.tracked())
-	return statusWriter{w, func(code int) { status = code }}, func() { listed(status) }
+// serveTrackedList is [Healer.serveList], and tells the detector.
+func (h *Healer) serveTrackedList(w http.ResponseWriter, r *http.Request, c clientRequest) {
+	var begun, finished int // A list that is cut has only the first status.
+	listed := h.detector.Listing(c.tracked())
+	defer func() { listed(finished) }()
+	h.serveList(statusWriter{w, func(code int) { begun = code }}, r, c)
+	finished = begun
 }
 
-// trackWatch is [Healer.trackList] for a watch.
+// trackWatch tells the detector of a watch whose answer is written to the result.
 func (h *Healer) trackWatch(w http.ResponseWriter, c *clientRequest) (_ http.ResponseWriter, ended func()) {
 	c.attempt = h.detector.Watching(c.tracked())
 	return statusWriter{w, c.attempt.Answered}, c.attempt.End

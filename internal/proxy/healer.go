@@ -155,9 +155,7 @@ func (h *Healer) serve(w http.ResponseWriter, r *http.Request, c clientRequest) 
 		return
 	}
 	if c.verb != watch {
-		w, ended := h.trackList(w, &c)
-		defer ended()
-		h.serveList(w, r, c)
+		h.serveTrackedList(w, r, c)
 		return
 	}
 	w, ended := h.trackWatch(w, &c)

@@ -350,7 +350,7 @@ func TestAProgramThatOnlyPollsOrRetriesKeepsFailingLivez(t *testing.T) {
 				var page metav1.PartialObjectMetadataList
 				for _, path := range paths {
 					resp := p.send(http.MethodGet, path+url.QueryEscape(page.Continue))
-					_ = json.NewDecoder(resp.Body).Decode(&page) // Only a page has a token.
+					_ = json.Unmarshal(testkit.Value(io.ReadAll(resp.Body)), &page) // Only a page has a token.
 					holds(t, resp.Body.Close())
 				}
 			}

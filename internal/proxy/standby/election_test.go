@@ -48,6 +48,7 @@ func (c client) got(method, path string, status int, body string) {
 func (c client) reads(name, holder string) {
 	c.got(http.MethodGet, leases+name, http.StatusOK, lease(name, holder))
 }
+
 func (c client) writes(name string) {
 	c.got(http.MethodPut, leases+name, http.StatusOK, lease(name, "own"))
 }

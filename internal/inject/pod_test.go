@@ -138,6 +138,14 @@ func TestAUsersOwnCheckOfTheSidecarKeepsWorking(t *testing.T) {
 	}
 }
 
+func TestNoProbeOfTheSidecarOutlastsIt(t *testing.T) {
+	output, _ := run(t, podWith("containers: [{name: app, livenessProbe: {httpGet: {path: /livez, port: 17080}}}]"), expecting)
+	output, _ = run(t, strings.Replace(output, "name: p}", "annotations: {steadywatch/inject: 'false'}}", 1))
+	if strings.Contains(output, "17080") {
+		t.Errorf("got %s", output)
+	}
+}
+
 func TestWhoGetsWhichToken(t *testing.T) {
 	const ours = accountVolume
 	for spec, want := range map[string][]string{ // the sidecar's, and then the others'

@@ -148,6 +148,7 @@ func outlastWatch(s *scene) {
 // countFinished finishes and deletes a Pod, and says how often it was counted. A second
 // Pod shows that the client has got all events of the first.
 func countFinished(t *testing.T, with []string) string {
+	t.Helper()
 	namespace := plane.Namespace(t)
 	argv := slices.Concat(with, install(t, peers.DotnetCount).Command(namespace))
 	if slices.Contains(with, "follow") {

@@ -42,7 +42,7 @@ var (
 	Controller   = Peer{Name: "controller-runtime", inProcess: true, install: goPeer("controller")}
 	RetryWatcher = Peer{Name: "RetryWatcher", inProcess: true, install: goPeer("retrywatcher")}
 
-	// The schemes of these two lack metav1.Status.
+	// InformerWithoutStatus and the next have a scheme that lacks metav1.Status.
 	InformerWithoutStatus     = Peer{Name: "client-go without Status", install: goPeer("informer-without-status")}
 	RetryWatcherWithoutStatus = Peer{Name: "RetryWatcher without Status", install: goPeer("retrywatcher-without-status")}
 
@@ -59,13 +59,13 @@ var (
 	Traefik    = Peer{Name: "traefik", Ingresses: true, install: ingressPeer("traefik", findTraefik)}
 	Prometheus = Peer{Name: "prometheus", Ingresses: true, install: ingressPeer("prometheus", controlplane.Prometheus)}
 
-	// Each of these makes one list and one watch, with its language's own HTTP client.
+	// StrictPython and the next three make one list and one watch, with their language's own HTTP client.
 	StrictPython  = Peer{Name: "python with strict X.509", install: python("plain.py")}
 	Deno          = Peer{Name: "deno", install: installDeno}
 	Java          = Peer{Name: "java", install: java("http")}
 	JavaWebSocket = Peer{Name: "java with a WebSocket", install: java("websocket")}
 
-	// Loops.cs describes these. DotnetCount prints only finished Pods.
+	// DotnetOnce and the next three are in Loops.cs. DotnetCount prints only finished Pods.
 	DotnetOnce      = Peer{Name: "dotnet with no retry", install: dotnet("once")}
 	DotnetReconnect = Peer{Name: "dotnet with no version", install: dotnet("reconnect")}
 	Dotnet          = Peer{Name: "dotnet", install: dotnet("resume")}

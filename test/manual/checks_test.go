@@ -72,10 +72,11 @@ var checks = []check{
 	{match: `.*steadywatch completion (zsh|fish|powershell)`, run: printsAScript},
 	{match: `steadywatch follow RESOURCE`, run: isUsage},
 	{match: `(steadywatch )?(follow|proxy|inject|drill|completion)( -o json| --help| -- COMMAND)?$`, run: parses},
-	{match: `kubectl get -w`, run: parses},
+	{match: `kubectl (get -w|wait --timeout)`, run: parses},
 	{match: `stateDiagram|flowchart`, run: isADiagram},
 
 	// What another suite runs
+	{page: "docs/comparison.md", match: `(proxy|follow pods) --`, run: parses}, // TestFiveFailures takes them from the page.
 	{page: "docs/guides/expressions.md", match: `at 1:1: `, run: runBy("internal/rule/expr", "TestManual")},
 	{match: `kubectl apply -f deploy/follow.yaml$`, run: isAppliedBy("TestFollowPublishesThroughATakeover")},
 	{match: `kubectl apply -n shop -f deploy/sidecar.yaml$`, run: isAppliedBy("TestSidecarServesItsProgram")},

@@ -1,5 +1,5 @@
 // Package standby finds out from a client's requests whether it is a standby: one that keeps asking
-// for a lock that another holds, and holds none itself.
+// for a lock that another holds and renews, and holds none itself.
 package standby
 
 import (
@@ -22,6 +22,9 @@ const (
 	// usualRetry is the shortest time that is assumed between two requests for a lock.
 	usualRetry = 2 * time.Second
 
+	// slowestRetry is the longest, whatever the lock's duration.
+	slowestRetry = 3 * time.Minute
+
 	// missedTurns is how many of those times a standby may stay silent. client-go's longest is 2.2 times
 	// its shortest.
 	// https://github.com/kubernetes/client-go/blob/v0.34.0/tools/leaderelection/leaderelection.go#L72
@@ -43,6 +46,7 @@ type lockKey struct{ namespace, resource, name string }
 type lockState struct {
 	lock
 	asked     time.Time // the client's last read
+	renewed   time.Time // when the client first saw this version, or last failed to get or take the lock
 	heldUntil time.Time // by the client
 }
 
@@ -68,10 +72,12 @@ func (e *Election) Answered(method, path string, status int, body func() []byte)
 	case method == http.MethodDelete, reads && key.name == "":
 	case succeeded:
 		e.got(key, body(), !reads)
-	case reads && (status >= http.StatusInternalServerError || status == http.StatusTooManyRequests):
+	case status >= http.StatusInternalServerError, status == http.StatusTooManyRequests, status == http.StatusConflict:
 		e.mu.Lock()
 		defer e.mu.Unlock()
 		if last, known := e.locks[key]; known {
+			last.renewed = time.Now() // It is not the client's fault if the lock expires.
+			e.locks[key] = last
 			e.read(key, last.lock)
 		}
 	}
@@ -101,26 +107,29 @@ func (e *Election) got(key lockKey, body []byte, written bool) {
 	case l.holder == "": // It was released.
 		delete(e.locks, key)
 	default:
-		e.locks[key] = lockState{lock: l, heldUntil: time.Now().Add(l.duration)}
+		e.locks[key] = lockState{lock: l, renewed: time.Now(), heldUntil: time.Now().Add(l.duration)}
 		e.lead()
 	}
 }
 
 // read needs the mutex.
 func (e *Election) read(key lockKey, l lock) {
-	last := e.locks[key]
-	state := lockState{lock: l, asked: time.Now()}
+	last, isFirst := e.locks[key], len(e.locks) == 0
+	state := lockState{lock: l, asked: time.Now(), renewed: time.Now()}
+	if l == last.lock {
+		state.renewed = last.renewed
+	}
 	if l.holder == last.holder {
 		state.heldUntil = last.heldUntil
 	}
 	e.locks[key] = state
 
-	var pause time.Duration
-	if !last.asked.IsZero() {
-		pause = time.Since(last.asked)
-	}
-	// One who asks more seldom than the lock expires does not wait for it.
-	if waits := l.holder != "" && pause <= 2*l.duration; waits && !e.holdsAny() {
+	free := l.holder == "" || l.expires && time.Since(state.renewed) > 2*l.duration
+	switch pause := time.Since(last.asked); {
+	case free, e.holdsAny(): // A standby would take a free lock.
+	case isFirst: // Its pace is not known yet.
+		e.standBy(min(l.duration, slowestRetry))
+	case pause <= min(2*l.duration, slowestRetry): // One who asks more seldom does not wait for the lock.
 		e.standBy(missedTurns * max(pause, usualRetry))
 	}
 }

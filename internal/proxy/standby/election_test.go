@@ -20,12 +20,17 @@ const (
 	peering = "/apis/kopf.dev/v1/clusterkopfpeerings/default"
 )
 
-func lease(name, holder string) string {
-	return fmt.Sprintf(`{"metadata":{"name":%q},"spec":{"holderIdentity":%q,"leaseDurationSeconds":15}}`, name, holder)
+// lease has just been renewed.
+func lease(name, holder string) string { return leaseAt(time.Now().String(), name, holder, 15) }
+
+func leaseAt(version, name, holder string, seconds int) string {
+	const format = `{"metadata":{"name":%q,"resourceVersion":%q},"spec":{"holderIdentity":%q,"leaseDurationSeconds":%d}}`
+	return fmt.Sprintf(format, name, version, holder, seconds)
 }
 
 func protobufLease() string {
-	l := coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: "a"}, Spec: coordinationv1.LeaseSpec{HolderIdentity: new("other"), LeaseDurationSeconds: new(int32(137))}}
+	l := coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: "a", ResourceVersion: time.Now().String()}}
+	l.Spec = coordinationv1.LeaseSpec{HolderIdentity: new("other"), LeaseDurationSeconds: new(int32(137))}
 	return "k8s\x00" + string(testkit.Value((&runtime.Unknown{Raw: testkit.Value(l.Marshal())}).Marshal()))
 }
 
@@ -47,6 +52,10 @@ func (c client) got(method, path string, status int, body string) {
 
 func (c client) reads(name, holder string) {
 	c.got(http.MethodGet, leases+name, http.StatusOK, lease(name, holder))
+}
+
+func (c client) readsUnrenewed(seconds int) {
+	c.got(http.MethodGet, leases+"a", http.StatusOK, leaseAt("1", "a", "other", seconds))
 }
 
 func (c client) writes(name string) {
@@ -74,17 +83,31 @@ func TestWhoIsAStandby(t *testing.T) {
 			}
 			c.reads("a", "other")
 		}, true},
+		"waits for a Lease that never expires": {10 * time.Second, func(c client) { c.readsUnrenewed(0) }, true},
+		"fails to take an expired Lease": {10 * time.Second, func(c client) {
+			c.readsUnrenewed(5)
+			c.got(http.MethodPut, leases+"a", http.StatusInternalServerError, "")
+		}, true},
 		"Kopf with a lower priority": {55 * time.Second, func(c client) { c.got(http.MethodPatch, peering, http.StatusOK, peers(9, time.Second)) }, true},
 		"Kopf with the same":         {55 * time.Second, func(c client) { c.got(http.MethodPatch, peering, http.StatusOK, peers(5, time.Second)) }, true},
 
-		"Kopf with a higher priority": {55 * time.Second, func(c client) { c.got(http.MethodPatch, peering, http.StatusOK, peers(1, time.Second)) }, false},
-		"Kopf whose peer is dead":     {55 * time.Second, func(c client) { c.got(http.MethodPatch, peering, http.StatusOK, peers(9, time.Hour)) }, false},
-		"leads":                       {10 * time.Second, func(c client) { c.reads("a", "own"); c.writes("a"); c.reads("a", "own") }, false},
-		"leads and reads another":     {2 * time.Second, func(c client) { c.writes("a"); c.reads("b", "other") }, false},
-		"reads a Lease now and then":  {time.Minute, func(c client) { c.reads("a", "other") }, false},
-		"reads a free Lease":          {2 * time.Second, func(c client) { c.reads("a", "") }, false},
-		"reads an absent Lease":       {2 * time.Second, func(c client) { c.got(http.MethodGet, leases+"a", http.StatusNotFound, "") }, false},
-		"may not read a Lease":        {2 * time.Second, func(c client) { c.got(http.MethodGet, leases+"a", http.StatusForbidden, "") }, false},
+		"Kopf with a higher priority":  {55 * time.Second, func(c client) { c.got(http.MethodPatch, peering, http.StatusOK, peers(1, time.Second)) }, false},
+		"Kopf whose peer is dead":      {55 * time.Second, func(c client) { c.got(http.MethodPatch, peering, http.StatusOK, peers(9, time.Hour)) }, false},
+		"leads":                        {10 * time.Second, func(c client) { c.reads("a", "own"); c.writes("a"); c.reads("a", "own") }, false},
+		"leads and reads another":      {2 * time.Second, func(c client) { c.writes("a"); c.reads("b", "other") }, false},
+		"reads a Lease now and then":   {time.Minute, func(c client) { c.reads("a", "other") }, false},
+		"reads a free Lease":           {2 * time.Second, func(c client) { c.reads("a", "") }, false},
+		"reads an absent Lease":        {2 * time.Second, func(c client) { c.got(http.MethodGet, leases+"a", http.StatusNotFound, "") }, false},
+		"may not read a Lease":         {2 * time.Second, func(c client) { c.got(http.MethodGet, leases+"a", http.StatusForbidden, "") }, false},
+		"reads an expired Lease":       {10 * time.Second, func(c client) { c.readsUnrenewed(5) }, false},
+		"reads many Leases, each once": {10 * time.Second, func(c client) { c.reads(fmt.Sprint(c.turn), "other") }, false},
+		"reads a long Lease now and then": {10 * time.Minute, func(c client) {
+			c.got(http.MethodGet, leases+"a", http.StatusOK, leaseAt(fmt.Sprint(c.turn), "a", "other", 3600))
+		}, false},
+		"may not take an expired Lease": {10 * time.Second, func(c client) {
+			c.readsUnrenewed(5)
+			c.got(http.MethodPut, leases+"a", http.StatusForbidden, "")
+		}, false},
 		"reads a ConfigMap that names the annotation": {2 * time.Second, func(c client) {
 			c.got(http.MethodGet, "/api/v1/namespaces/shop/configmaps/a", http.StatusOK, `{"data":{"a":"`+lockAnnotation+`"}}`)
 		}, false},
@@ -95,7 +118,7 @@ func TestWhoIsAStandby(t *testing.T) {
 				e := New(slog.New(slog.DiscardHandler), func(t time.Time) { until = t })
 				for turn := range 10 {
 					test.turn(client{e, turn})
-					if turn > 0 {
+					if turn > 4 || turn > 0 && test.standby {
 						testkit.Equal(t, []bool{time.Until(until) > 0, time.Until(until) > test.every}, []bool{test.standby, test.standby}, "now, and at the next turn")
 					}
 					time.Sleep(test.every)
@@ -103,4 +126,14 @@ func TestWhoIsAStandby(t *testing.T) {
 			})
 		})
 	}
+}
+
+// client-go waits up to 2.2 times its retry period, which is a minute in OpenShift's setting for one node.
+func TestTheFirstReadOfALongLeaseLastsUntilTheSecond(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var until time.Time
+		c := client{Election: New(slog.New(slog.DiscardHandler), func(t time.Time) { until = t })}
+		c.readsUnrenewed(270)
+		testkit.Equal(t, time.Until(until) > 132*time.Second, true)
+	})
 }

@@ -19,8 +19,9 @@ const (
 )
 
 type lock struct {
-	holder   string
-	duration time.Duration
+	holder, version string
+	duration        time.Duration
+	expires         bool // it names its duration
 }
 
 // record is the spec of a Lease, and the value of lockAnnotation.
@@ -32,6 +33,7 @@ type record struct {
 type lockObject struct {
 	Metadata struct {
 		Name        string            `json:"name"`
+		Version     string            `json:"resourceVersion"`
 		Annotations map[string]string `json:"annotations"`
 	} `json:"metadata"`
 	Spec record `json:"spec"`
@@ -54,18 +56,19 @@ func parseLock(resource string, body []byte) (name string, _ lock, isLock bool) 
 			return "", lock{}, false
 		}
 	}
-	return o.Metadata.Name, lock{r.Holder, cmp.Or(time.Duration(r.Seconds)*time.Second, usualDuration)}, true
+	return o.Metadata.Name, lock{r.Holder, o.Metadata.Version, cmp.Or(time.Duration(r.Seconds)*time.Second, usualDuration), r.Seconds > 0}, true
 }
 
 // https://github.com/kubernetes/api/blob/v0.34.0/coordination/v1/generated.proto
 func (o *lockObject) readProtobuf(m wire.Message) {
 	const (
-		metadata, spec    = 1, 2
-		name, annotations = 1, 12
-		key, value        = 1, 2
-		holder, duration  = 1, 2
+		metadata, spec             = 1, 2
+		name, version, annotations = 1, 6, 12
+		key, value                 = 1, 2
+		holder, duration           = 1, 2
 	)
 	o.Metadata.Name, o.Metadata.Annotations = string(m.Get(metadata).Get(name)), map[string]string{}
+	o.Metadata.Version = string(m.Get(metadata).Get(version))
 	for a := range m.Get(metadata).All(annotations) {
 		o.Metadata.Annotations[string(a.Get(key))] = string(a.Get(value))
 	}

@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/steadywatch/steadywatch/internal/kube/api"
 	"github.com/steadywatch/steadywatch/internal/kube/discovery"
 	"github.com/steadywatch/steadywatch/internal/proxy/shown"
@@ -16,7 +18,8 @@ const (
 	// learnTimeout is how long an answer of discovery may wait for the proxy to learn what it must have.
 	learnTimeout = time.Second
 
-	// newCRDAge is the age up to which a CRD may be missing from discovery, for a client that was not shown it.
+	// newCRDAge is the age up to which a CRD may be missing from a group that discovery has, for a client
+	// that was not shown it. An older one is missing only with its group, as when an API server starts.
 	newCRDAge = 5 * time.Minute
 )
 
@@ -29,7 +32,7 @@ func (d *clientDiscovery) learnResources(ctx context.Context, answer *heldAnswer
 	defer cancel()
 	// Kopf reads the older form, and only once. client-go asks again for what it misses.
 	if d.doc.IsRoot() && !d.doc.Aggregated && answer.code == http.StatusOK && d.healer.crdLists.due(d.user) {
-		d.learnNewCRDs(ctx)
+		d.learnCRDs(ctx, answer)
 	}
 	for _, searched := range d.healer.firstSearches {
 		select {
@@ -39,43 +42,46 @@ func (d *clientDiscovery) learnResources(ctx context.Context, answer *heldAnswer
 	}
 }
 
-func (d *clientDiscovery) learnNewCRDs(ctx context.Context) {
+func (d *clientDiscovery) learnCRDs(ctx context.Context, root *heldAnswer) {
 	h := d.healer
 	h.client.Budget().Spend()
-	names, err := h.discovery.NewCRDs(ctx, newCRDAge, d.selection.Extra.Header, learnTimeout)
+	crds, err := h.discovery.CRDNames(ctx, d.selection.Extra.Header, learnTimeout)
 	if isRefusal(err) || api.RetryAfter(err) > 0 {
 		h.crdLists.postpone(d.user)
 	}
-	for _, name := range names {
-		h.shown.Defined(d.user, name, discovery.CRD{Unknown: true}, false)
+	groups, _ := discovery.ParseAnswer(root.body) // What is not understood is not checked either.
+	for _, crd := range crds {
+		if time.Since(crd.Created) < newCRDAge || !groups.Has(crd.Resource.WithVersion("")) {
+			h.shown.Defined(d.user, crd.Resource.String(), discovery.CRD{Unknown: true}, false)
+		}
 	}
 }
 
 // crdLists limits how often the CRDs are listed for each user. The zero value has listed none.
 type crdLists struct {
-	mu   sync.Mutex
-	next map[shown.User]time.Time
+	mu    sync.Mutex
+	users map[shown.User]*rate.Limiter
 }
 
 func (l *crdLists) due(user shown.User) bool {
-	const every, maxUsers = time.Minute, 100
+	const burst, maxUsers = 3, 100 // The burst is for a program that starts again at once.
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if time.Now().Before(l.next[user]) {
-		return false
+	if l.users[user] == nil {
+		if l.users == nil || len(l.users) >= maxUsers {
+			l.users = map[shown.User]*rate.Limiter{}
+		}
+		l.users[user] = rate.NewLimiter(rate.Every(time.Minute), burst)
 	}
-	if l.next == nil || len(l.next) >= maxUsers {
-		l.next = map[shown.User]time.Time{}
-	}
-	l.next[user] = time.Now().Add(every)
-	return true
+	return l.users[user].Allow()
 }
 
 // postpone is for a user whose list was refused.
 func (l *crdLists) postpone(user shown.User) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.next[user] = time.Now().Add(time.Hour)
+	l.users[user] = rate.NewLimiter(rate.Every(time.Hour), 1)
+	l.users[user].Allow()
 }
 
 // lagsBehindCRD reports whether the failure of a list or a watch is a 404 that contradicts a CRD which the

@@ -386,10 +386,10 @@ func TestNotModifiedDoesNotHideALaggingDiscovery(t *testing.T) {
 	})
 }
 
-func TestAClientThatStartsDuringALagWaitsForANewCRD(t *testing.T) {
-	for age, waits := range map[time.Duration]bool{time.Second: true, time.Hour: false} {
+func TestAClientThatStartsDuringALagWaitsForACRD(t *testing.T) {
+	for _, age := range []time.Duration{time.Second, time.Hour} {
 		simulateAs(t, age.String(), func(t tb, c *cluster) {
-			var lists testkit.List[string]
+			var lists, rows testkit.List[string]
 			config := rest.CopyConfig(c.config)
 			config.Wrap(func(next http.RoundTripper) http.RoundTripper {
 				return roundTrip(func(r *http.Request) (*http.Response, error) {
@@ -398,23 +398,28 @@ func TestAClientThatStartsDuringALagWaitsForANewCRD(t *testing.T) {
 					}
 					lists.Add(r.URL.RequestURI())
 					answer := httptest.NewRecorder()
-					fmt.Fprintf(answer, `{"columnDefinitions":[{"name":"Name"},{"name":"Created At"}],"rows":[{"cells":["widgets.example.com",%q]}]}`,
-						time.Now().Add(-age).Format(time.RFC3339))
+					fmt.Fprintf(answer, `{"columnDefinitions":[{"name":"Name"},{"name":"Created At"}],"rows":[%s]}`, strings.Join(rows.All(), ","))
 					return answer.Result(), nil
 				})
 			})
 			c.Install(crds)
 			d := newDiscoverer(t, c, config)
-			d.establishWidgets()
 			d.atOnce(1, "/apis", asAggregated)
 			testkit.Equal(t, len(lists.All()), 0, "lists for client-go")
-			if waits {
-				d.waitsFor("example.com", faults.StaleDiscovery("example.com"), "/apis")
-			} else {
-				d.inject(faults.StaleDiscovery("example.com"))
-			}
-			d.atOnce(1, "/apis")
+			d.atOnce(1, "/apis") // An earlier run of the client.
 			testkit.Equal(t, lists.All(), []string{allCRDs + "?includeObject=None&resourceVersion=0"})
+
+			d.establishWidgets()
+			const row = `{"cells":[%q,%q]}`
+			rows.Add(fmt.Sprintf(row, "widgets.example.com", time.Now().Add(-age).Format(time.RFC3339)))
+			for i := range 10 {
+				rows.Add(fmt.Sprintf(row, fmt.Sprint("x.unserved", i), "1999-01-01T00:00:00Z"))
+			}
+			d.waitsFor("example.com", faults.StaleDiscovery("example.com"), "/apis")
+			for range 20 {
+				d.get("/apis")
+			}
+			testkit.Equal(t, len(lists.All()), 3, "lists for a client that polls")
 		})
 	}
 }

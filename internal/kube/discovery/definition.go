@@ -124,10 +124,16 @@ func (d *Cache) ReadCRD(ctx context.Context, r schema.GroupResource, header http
 	return crd, err
 }
 
-// NewCRDs returns the names of the CRDs that are younger than age, as the user whom header names. It
-// asks the server's cache for a Table without objects, which takes about 100 bytes for each CRD.
+// CRDName is a CRD of which only the name and the age are known.
+type CRDName struct {
+	Resource schema.GroupResource
+	Created  time.Time
+}
+
+// CRDNames returns all CRDs, oldest first, as the user whom header names. It asks the server's
+// cache for a Table without objects, which takes about 100 bytes for each CRD.
 // https://github.com/kubernetes/apiextensions-apiserver/blob/v0.37.0/pkg/registry/customresourcedefinition/tableconvertor/tableconvertor.go#L47
-func (d *Cache) NewCRDs(ctx context.Context, age time.Duration, header http.Header, timeout time.Duration) (names []string, _ error) {
+func (d *Cache) CRDNames(ctx context.Context, header http.Header, timeout time.Duration) (names []CRDName, _ error) {
 	request := crds.List(0, "")
 	request.Accept, request.Header = "application/json;as=Table;g=meta.k8s.io;v=v1", header
 	request.Query = url.Values{"resourceVersion": {"0"}, "includeObject": {"None"}}
@@ -143,9 +149,10 @@ func (d *Cache) NewCRDs(ctx context.Context, age time.Duration, header http.Head
 		if column < 0 || column >= len(row.Cells) {
 			continue
 		}
-		if created, err := time.Parse(time.RFC3339, fmt.Sprint(row.Cells[column])); err == nil && time.Since(created) < age {
-			names = append(names, fmt.Sprint(row.Cells[0]))
+		if created, err := time.Parse(time.RFC3339, fmt.Sprint(row.Cells[column])); err == nil {
+			names = append(names, CRDName{schema.ParseGroupResource(fmt.Sprint(row.Cells[0])), created})
 		}
 	}
+	slices.SortStableFunc(names, func(a, b CRDName) int { return a.Created.Compare(b.Created) })
 	return names, err
 }

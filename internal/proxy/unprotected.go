@@ -27,6 +27,9 @@ const (
 	wrongToken      unprotectedCause = "token"
 )
 
+// spareWithin is how near in time a request must be, for an unused connection to count as a spare one.
+const spareWithin = 2 * time.Second
+
 var (
 	errNoRequest = errors.New("no request has reached the proxy: the program may have a kubeconfig of its own, " +
 		"or use the in-cluster configuration (see steadywatch inject); a Go program must use Healer.Config")
@@ -92,9 +95,20 @@ func (h *Healer) Unprotected() map[string]uint64 {
 }
 
 // HandshakeFailed reports a client that could not connect. guessed says that it may only have opened a
-// connection that it did not need.
+// connection that it did not need. Its request then comes on another, just before or just after.
 func (h *Healer) HandshakeFailed(err error, guessed bool) {
-	h.unprotected.reportClient(clientFailure{cause: failedHandshake, err: err, guessed: guessed})
+	u, failure, left := h.unprotected, clientFailure{cause: failedHandshake, err: err, guessed: guessed}, time.Now()
+	if !guessed {
+		u.reportClient(failure)
+	} else if h.begin() {
+		go func() {
+			defer h.tasks.Done()
+			_ = backoff.Sleep(h.ctx, spareWithin) // No request comes after Close.
+			if _, lastRequest := u.recent(); left.Sub(lastRequest) > spareWithin {
+				u.reportClient(failure)
+			}
+		}()
+	}
 }
 
 // TokenRefused reports a request that was not let in.
@@ -159,12 +173,12 @@ func (u *unprotected) requestCame() (first bool) {
 	return first
 }
 
-// recent returns the failures that may be the cause of a missing watch.
+// recent returns the failures that may be the cause of a missing watch. None gets old before the first request.
 func (u *unprotected) recent() (all []clientFailure, lastRequest time.Time) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	for _, cause := range []unprotectedCause{failedHandshake, wrongToken, noRequest} {
-		if f, ok := u.failures[cause]; ok && (cause == noRequest || time.Since(f.at) < 2*u.abandonAfter) {
+		if f, ok := u.failures[cause]; ok && (u.lastRequest.IsZero() || time.Since(f.at) < 2*u.abandonAfter) {
 			all = append(all, f)
 		}
 	}
@@ -180,8 +194,8 @@ func (u *unprotected) explain(err error) error {
 	return err
 }
 
-// clientProblems returns the recent failures. Any local process can cause one, so none fails /livez
-// while the program is seen to get through.
+// clientProblems returns the recent failures. Any local process can cause one, so none fails /livez.
+// If it was the program, its missing watch does.
 func (h *Healer) clientProblems(mustWatch bool) (all []Problem) {
 	failures, lastRequest := h.unprotected.recent()
 	for _, f := range failures {
@@ -191,10 +205,8 @@ func (h *Healer) clientProblems(mustWatch bool) (all []Problem) {
 			p.Live = true
 		case f.cause == noRequest:
 			p.Live = time.Since(f.at) < h.config.AbandonAfter/2
-		case lastRequest.Before(f.at) && !h.detector.HasOpenWatch():
-			p.FailsLivez = true
 		default:
-			p.Live = f.guessed
+			p.Live = f.guessed && !lastRequest.IsZero()
 		}
 		all = append(all, p)
 	}

@@ -80,7 +80,8 @@ func (s lockServer) RoundTrip(r *http.Request) (*http.Response, error) {
 		answer.WriteHeader(http.StatusConflict)
 	case isLock:
 		record := `{"holderIdentity":"a","leaseDurationSeconds":15}`
-		fmt.Fprintf(answer, `{"metadata":{"name":"lock","annotations":{"control-plane.alpha.kubernetes.io/leader":%q}},"spec":%s}`, record, record)
+		fmt.Fprintf(answer, `{"metadata":{"name":"lock","resourceVersion":"%d","annotations":{"control-plane.alpha.kubernetes.io/leader":%q}},"spec":%s}`,
+			time.Now().Unix(), record, record)
 	case strings.HasSuffix(r.URL.Path, "/plain"):
 		fmt.Fprint(answer, `{"metadata":{}}`)
 	case r.URL.Query().Has("accepted"):
@@ -276,6 +277,18 @@ func TestOtherReadsMakeNoStandby(t *testing.T) {
 	})
 }
 
+// It may be a standby that keeps its caches warm, or no standby at all.
+func TestAClientThatWatchesWhileItReadsALockMustKeepWatching(t *testing.T) {
+	simulate(t, func(_ tb, c *cluster) {
+		p := expecting(c, "pods")
+		readLock := func() { p.do(http.MethodGet, leasePath) }
+		closeWatch := p.watch(watchPods)
+		p.staysAlive(2*abandonAfter, readLock)
+		closeWatch()
+		p.failsInTime("watch of pods ended", readLock)
+	})
+}
+
 // supervise restarts the program as --restart does, and returns how often.
 func (p *plainClient) supervise(d time.Duration, started func()) (restarts int) {
 	for end := time.Now().Add(d); time.Now().Before(end); pass(10 * time.Second) {
@@ -307,6 +320,18 @@ func TestRestartsThatDoNotHelpAreNotRepeated(t *testing.T) {
 			testkit.Equal(t, p.supervise(2*time.Minute, p.start), 1, "restarts of a leader")
 		})
 	}
+}
+
+func TestRestartsGoOnWhileTheClientIsRefused(t *testing.T) {
+	simulate(t, func(_ tb, c *cluster) {
+		c.inject(faults.Status(http.StatusForbidden), faults.Resource("pods"), faults.For(6*time.Minute))
+		p, closeWatch := expecting(c, "pods"), func() {}
+		started := func() { closeWatch(); closeWatch = p.watch(watchPods) }
+		started()
+		p.supervise(10*time.Minute, started)
+		p.staysAlive(3 * time.Minute)
+		closeWatch()
+	})
 }
 
 func TestRestartsGoOnUntilALongLagOfDiscoveryIsOver(t *testing.T) {
@@ -419,12 +444,50 @@ func (p *plainClient) checkUnhealed(cause, query string) {
 	}
 }
 
-func TestAFailedHandshakeFailsLivezUnlessTheProgramGetsThrough(t *testing.T) {
+func TestAPortScanDoesNotFailLivezOfAProgramThatWaitsForItsCRD(t *testing.T) {
+	simulate(t, func(_ tb, c *cluster) {
+		p := expecting(c, "widgets.example.com")
+		p.start()
+		pass(time.Minute)
+		p.staysAlive(5*time.Minute, func() { p.core.HandshakeFailed(io.EOF, false); p.core.HandshakeFailed(io.EOF, true) })
+	})
+}
+
+func TestASpareConnectionIsNoFailedHandshake(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		p := expecting(c, "pods")
+		leave := func() { p.core.HandshakeFailed(io.EOF, true) }
+		for _, steps := range [][]func(){{leave, p.start}, {p.start, leave}} {
+			for _, step := range steps {
+				step()
+				pass(time.Second)
+			}
+			pass(10 * time.Second)
+		}
+		testkit.Equal(t, p.healer.Unprotected()["handshake"], 0, p.log.String())
+		leave()
+		pass(10 * time.Second)
+		testkit.Equal(t, p.healer.Unprotected()["handshake"], 1, "with no request near it")
+	})
+}
+
+func TestAProgramThatGaveUpAfterAFailedHandshakeKeepsItsCause(t *testing.T) {
+	simulate(t, func(_ tb, c *cluster) {
+		p := expecting(c, "pods")
+		p.core.HandshakeFailed(io.EOF, true)
+		pass(time.Hour)
+		p.fails("EOF")
+	})
+}
+
+func TestAFailedHandshakeFailsReadyzAndExplainsAMissingWatch(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
 		p := expecting(c, "pods")
 		knock := func() { p.core.HandshakeFailed(io.EOF, false); p.core.TokenRefused(io.ErrClosedPipe) }
 		knock()
-		p.fails("EOF")
+		if ready, body := p.probe("/readyz"); ready || !strings.Contains(body, "EOF") {
+			t.Errorf("/readyz says %q", body)
+		}
 		pass(time.Second)
 		p.start()
 		p.failsInTime("EOF; " + io.ErrClosedPipe.Error())

@@ -92,7 +92,7 @@ func (c checker) record(k key, served bool) (left time.Duration) {
 	if w.unserved || w.checked.IsZero() && time.Since(w.since) > c.config.After/2 {
 		w.since = time.Now() // The resource may be served only since this moment.
 	}
-	if expected && w.since.Before(c.standbyUntil) {
+	if expected && !w.inAnyRole && w.since.Before(c.standbyUntil) {
 		w.since = c.standbyUntil
 	}
 	w.checked, w.unserved = time.Now(), !served

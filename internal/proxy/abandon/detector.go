@@ -84,6 +84,9 @@ type watch struct {
 	lasted   time.Duration // the time for which it has been open, in all
 	refusal  int           // the status with which the last attempt was refused, or 0
 	clock
+
+	openAsStandby time.Time // since when each call of [Detector.StandBy] has found it open, or zero
+	inAnyRole     bool      // that has lasted for [Config.After]
 }
 
 // clock is what is known of a watch since its time last began.
@@ -203,16 +206,4 @@ func (d *Detector) Abandoned() (all []stream.Status) {
 		}
 	}
 	return all
-}
-
-// HasOpenWatch reports whether the client has any watch open.
-func (d *Detector) HasOpenWatch() bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	for _, w := range d.watches {
-		if w.open > 0 {
-			return true
-		}
-	}
-	return false
 }

@@ -46,18 +46,33 @@ func (d *Detector) expectFirstWatch(resource schema.GroupResource) {
 func (d *Detector) FirstRequest() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.resetExpected()
+	for k, w := range d.watches {
+		if d.expected[k.resource] != nil {
+			w.clock = newClock()
+		}
+	}
 	for _, e := range d.expected {
 		e.restarts = 0
 	}
 }
 
-// StandBy says that no watch is expected until a time, since the client is a standby.
+// StandBy says that no watch is expected until a time, since the client is a standby. But one that it
+// has kept open as a standby does not depend on its role, and is expected from then on.
 func (d *Detector) StandBy(until time.Time) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.standbyUntil = until
-	d.resetExpected()
+	for k, w := range d.watches {
+		switch {
+		case d.expected[k.resource] == nil, w.inAnyRole:
+		case w.open == 0, !time.Now().Before(until):
+			w.clock, w.openAsStandby = newClock(), time.Time{}
+		case w.openAsStandby.IsZero():
+			w.openAsStandby = time.Now()
+		default:
+			w.inAnyRole = time.Since(w.openAsStandby) >= d.config.After
+		}
+	}
 }
 
 // IsStandby reports whether the time of [Detector.StandBy] is still to come.
@@ -65,13 +80,4 @@ func (d *Detector) IsStandby() bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return time.Now().Before(d.standbyUntil)
-}
-
-// resetExpected needs the mutex.
-func (d *Detector) resetExpected() {
-	for k, w := range d.watches {
-		if d.expected[k.resource] != nil {
-			w.clock = newClock()
-		}
-	}
 }

@@ -13,8 +13,9 @@ func (d *Detector) askForRestart(w *watch) {
 	if w.key.first {
 		limit = maxRestartsUnwatched
 	}
-	// A run from which discovery has hidden the resource shows nothing about the next.
-	if d.expected[w.key.resource].restarts >= limit && !d.config.Hidden(w.key.resource) {
+	// A run that was refused, or from which discovery has hidden the resource, shows nothing about the next.
+	hindered := w.refusal != 0 || d.config.Hidden(w.key.resource)
+	if d.expected[w.key.resource].restarts >= limit && !hindered {
 		d.config.Logger.Warn("restarts have not helped; leaving the client alone", "stream", w.key.name())
 		return
 	}

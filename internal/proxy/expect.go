@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"strings"
 	"sync"
@@ -9,6 +10,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/steadywatch/steadywatch/internal/engine/stream"
 	"github.com/steadywatch/steadywatch/internal/kube/api"
 	"github.com/steadywatch/steadywatch/internal/kube/discovery"
 	"github.com/steadywatch/steadywatch/internal/kube/wire"
@@ -42,20 +44,23 @@ func (h *Healer) hasExpectations() bool { return len(h.config.Expect) > 0 }
 // after each search.
 func (h *Healer) awaitExpected(ctx context.Context, q discovery.Query, searched func()) {
 	defer searched()
+	var found func() // nil until it has been reported as not found
 	finder := h.discovery.Finder(q, discovery.Type{}, api.Selection{}, func() []string { return nil })
-	for warned := false; ctx.Err() == nil; {
+	for ctx.Err() == nil {
 		r, err := finder.Find(ctx)
 		if err == nil {
 			// A client that starts while discovery lags has been shown nothing yet.
 			for _, caller := range []string{"", ownCaller} {
 				h.noteServed(&clientRequest{selection: api.Selection{Resource: r}, caller: caller})
 			}
-			h.detector.Expect(r)
+			if h.detector.Expect(r); found != nil {
+				found()
+			}
 			return
 		}
 		searched()
-		if ctx.Err() == nil && api.CauseOf(err) != api.Unreachable && !warned {
-			warned = true
+		if ctx.Err() == nil && api.CauseOf(err) != api.Unreachable && found == nil {
+			found = h.unprotected.begin(notFound, stream.Status{Name: q.String(), Err: fmt.Errorf("the expected resource is not found yet: %w", err)})
 			h.config.Logger.Warn("expected resource is not found yet", "resource", q.String(), "error", err)
 		}
 		_ = backoff.Sleep(ctx, 100*time.Millisecond) // The loop ends with ctx.

@@ -2,11 +2,8 @@ package proxy
 
 import (
 	"errors"
-	"maps"
 	"net/http"
-	"slices"
 	"sync"
-	"time"
 
 	"github.com/steadywatch/steadywatch/internal/engine/stream"
 	"github.com/steadywatch/steadywatch/internal/support/wswatch"
@@ -131,30 +128,11 @@ func (t *transport) passOn(r *http.Request, path string, foreign bool) (resp *ht
 func (h *Healer) reportUnhealed(c *clientRequest, cause unprotectedCause) (ended func()) {
 	u, s := h.unprotected, &c.selection
 	err := errors.New("the watch of " + c.name() + " is not healed: " + unhealedReasons[cause])
-	w := &stream.Status{Name: c.name(), Resource: s.Resource, Namespace: s.Namespace, Since: time.Now(), Err: err}
+	ended = u.begin(cause, stream.Status{Name: c.name(), Resource: s.Resource, Namespace: s.Namespace, Err: err})
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	u.counts[string(cause)]++
-	u.watches[w] = struct{}{}
 	if u.mayLog(string(cause) + " " + resourceOf(c).String()) {
 		u.logger.Warn("watch is passed on unhealed", "stream", c.name(), "cause", cause, "error", unhealedReasons[cause])
 	}
-	return func() {
-		u.mu.Lock()
-		defer u.mu.Unlock()
-		delete(u.watches, w)
-	}
-}
-
-// unhealedWatches returns the open ones.
-func (h *Healer) unhealedWatches(mustWatch bool) (all []Problem) {
-	h.unprotected.mu.Lock()
-	open := slices.Collect(maps.Keys(h.unprotected.watches))
-	h.unprotected.mu.Unlock()
-	for _, w := range open {
-		p := Problem{Status: *w, FailsLivez: mustWatch && h.detector.Expects(w.Resource.GroupResource())}
-		p.Live = !mustWatch
-		all = append(all, p)
-	}
-	return all
+	return ended
 }

@@ -25,6 +25,7 @@ const (
 	noRequest       unprotectedCause = "no-request"
 	failedHandshake unprotectedCause = "handshake"
 	wrongToken      unprotectedCause = "token"
+	notFound        unprotectedCause = "not-found"
 )
 
 // spareWithin is how near in time a request must be, for an unused connection to count as a spare one.
@@ -47,7 +48,7 @@ type Problem struct {
 // Problems returns the present ones, by name.
 func (h *Healer) Problems() []Problem {
 	mustWatch := h.hasExpectations() && !h.detector.IsStandby()
-	all := slices.Concat(h.unhealedWatches(mustWatch), h.clientProblems(mustWatch))
+	all := slices.Concat(h.watchProblems(mustWatch), h.clientProblems(mustWatch))
 	for _, s := range h.detector.Abandoned() {
 		all = append(all, Problem{Status: s, Abandoned: true, FailsLivez: true})
 	}
@@ -63,7 +64,7 @@ type unprotected struct {
 	mu          sync.Mutex
 	logged      map[string]time.Time // by kind of message, within outage.Reminder
 	counts      map[string]uint64
-	watches     map[*stream.Status]struct{}
+	watches     map[*stream.Status]unprotectedCause
 	failures    map[unprotectedCause]clientFailure // the last of each
 	lastRequest time.Time                          // that got through
 }
@@ -78,8 +79,8 @@ type clientFailure struct {
 func newUnprotected(config *Config) *unprotected {
 	u := &unprotected{
 		logger: config.Logger, abandonAfter: config.AbandonAfter,
-		counts:  map[string]uint64{string(noRequest): 0, string(failedHandshake): 0, string(wrongToken): 0},
-		watches: map[*stream.Status]struct{}{}, failures: map[unprotectedCause]clientFailure{}, logged: map[string]time.Time{},
+		counts:  map[string]uint64{string(noRequest): 0, string(failedHandshake): 0, string(wrongToken): 0, string(notFound): 0},
+		watches: map[*stream.Status]unprotectedCause{}, failures: map[unprotectedCause]clientFailure{}, logged: map[string]time.Time{},
 	}
 	for cause := range unhealedReasons {
 		u.counts[string(cause)] = 0
@@ -143,6 +144,20 @@ func (u *unprotected) reportClient(f clientFailure) {
 	}
 }
 
+// begin counts a watch that is not protected, and keeps it among the problems until ended is called.
+func (u *unprotected) begin(cause unprotectedCause, w stream.Status) (ended func()) {
+	w.Since = time.Now()
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.counts[string(cause)]++
+	u.watches[&w] = cause
+	return func() {
+		u.mu.Lock()
+		defer u.mu.Unlock()
+		delete(u.watches, &w)
+	}
+}
+
 // mayLog reports whether a kind of message is due. It needs the mutex.
 func (u *unprotected) mayLog(kind string) bool {
 	const maxKinds = 100
@@ -192,6 +207,20 @@ func (u *unprotected) explain(err error) error {
 		err = fmt.Errorf("%w; %w", err, f.err)
 	}
 	return err
+}
+
+// watchProblems returns the open watches that are not healed, and the expected resources that are not found.
+func (h *Healer) watchProblems(mustWatch bool) (all []Problem) {
+	h.unprotected.mu.Lock()
+	watches := maps.Clone(h.unprotected.watches)
+	h.unprotected.mu.Unlock()
+	for w, cause := range watches {
+		p := Problem{Status: *w}
+		p.Live = !mustWatch || cause == notFound // A program may start before its CRD.
+		p.FailsLivez = !p.Live && h.detector.Expects(w.Resource.GroupResource())
+		all = append(all, p)
+	}
+	return all
 }
 
 // clientProblems returns the recent failures. Any local process can cause one, so none fails /livez.

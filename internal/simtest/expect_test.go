@@ -513,6 +513,23 @@ func TestNoRequestFailsReadyzThoughTheResourceIsNotServed(t *testing.T) {
 	})
 }
 
+func TestAnExpectedNameThatIsNotFoundShowsButFailsNoProbe(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		p := expecting(c, "widgets.example.com")
+		p.start()
+		p.staysAlive(2 * abandonAfter)
+		all := p.healer.Status()
+		if len(all) != 1 || all[0].State != steadywatch.Unprotected || !all[0].Live {
+			t.Fatalf("got %+v", all)
+		}
+		testkit.Mentions(t, all[0].Err, "widgets.example.com")
+		c.Install(simapi.Widgets)
+		pass(30 * time.Second)
+		testkit.Equal(t, len(p.healer.Status()), 0, "entries once it is served")
+		testkit.Equal(t, p.healer.Unprotected()["not-found"], 1, "count")
+	})
+}
+
 func TestACallerThatKeepsAnExpiredTokenFailsLivez(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
 		p := expecting(c, "pods")

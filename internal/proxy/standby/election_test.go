@@ -1,6 +1,7 @@
 package standby
 
 import (
+	"encoding/json"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
@@ -31,7 +33,26 @@ func leaseAt(version, name, holder string, seconds int) string {
 func protobufLease() string {
 	l := coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: "a", ResourceVersion: time.Now().String()}}
 	l.Spec = coordinationv1.LeaseSpec{HolderIdentity: new("other"), LeaseDurationSeconds: new(int32(137))}
-	return "k8s\x00" + string(testkit.Value((&runtime.Unknown{Raw: testkit.Value(l.Marshal())}).Marshal()))
+	return inProtobuf(&l)
+}
+
+func inProtobuf(o interface{ Marshal() ([]byte, error) }) string {
+	return "k8s\x00" + string(testkit.Value((&runtime.Unknown{Raw: testkit.Value(o.Marshal())}).Marshal()))
+}
+
+func TestAnEmptyConfigMapOfAPodIsALock(t *testing.T) {
+	for _, test := range []struct {
+		owner  string
+		data   map[string]string
+		isLock bool
+	}{{"Pod", nil, true}, {"Deployment", nil, false}, {"Pod", map[string]string{"a": "b"}, false}} {
+		c := corev1.ConfigMap{Data: test.data}
+		c.OwnerReferences = []metav1.OwnerReference{{Kind: test.owner, Name: "leader"}}
+		for _, body := range [][]byte{testkit.Value(json.Marshal(c)), []byte(inProtobuf(&c))} {
+			_, l, isLock := parseLock("configmaps", body)
+			testkit.Equal(t, isLock && l.holder == "leader" && !l.expires, test.isLock, string(body))
+		}
+	}
 }
 
 // peers has the client's entry with priority 5, and another.

@@ -12,8 +12,8 @@ type unprotected struct{ now, total *prometheus.Desc }
 
 func newUnprotected(watcher prometheus.Labels) unprotected {
 	return unprotected{
-		prometheus.NewDesc("steadywatch_unprotected", "Open watches that are not healed, and recent causes for which a client did not get through.", nil, watcher),
-		prometheus.NewDesc("steadywatch_unprotected_total", "Watches passed on unhealed, and clients that did not get through, by cause.", []string{"cause"}, watcher),
+		prometheus.NewDesc("steadywatch_unprotected", "Open watches that are not healed, expected resources that are not found, and recent causes for which a client did not get through.", nil, watcher),
+		prometheus.NewDesc("steadywatch_unprotected_total", "Watches passed on unhealed, expected resources that were not found, and clients that did not get through, by cause.", []string{"cause"}, watcher),
 	}
 }
 

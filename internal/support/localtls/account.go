@@ -35,7 +35,7 @@ type AccountCopy struct {
 	authority []byte
 
 	copied []string // the files that the last update found
-	tokens sync.Map // the SHA-256 of each token that was copied
+	tokens sync.Map // the SHA-256 of each token that was read
 }
 
 // CopyAccount makes the copy. [AccountCopy.Run] keeps it up to date.
@@ -46,7 +46,12 @@ func (c *Credentials) CopyAccount(from, to string) (*AccountCopy, error) {
 
 // HasHad reports whether token is the account's, or was earlier. Such a token may have expired.
 func (a *AccountCopy) HasHad(token string) bool {
-	_, ok := a.tokens.Load(sha256.Sum256([]byte(token)))
+	sum := sha256.Sum256([]byte(token))
+	_, ok := a.tokens.Load(sum)
+	if !ok {
+		_, _ = a.read(TokenFile) // A client may have read it since the last update. Run reports a failure.
+		_, ok = a.tokens.Load(sum)
+	}
 	return ok
 }
 
@@ -106,20 +111,30 @@ func (a *AccountCopy) filesIn(dir string) (names []string, _ error) {
 	return names, nil
 }
 
-// copy leaves a file alone if it is right, since a program may reload whenever one is replaced.
-func (a *AccountCopy) copy(name string) error {
-	from, to := filepath.Join(a.from, name), filepath.Join(a.to, name)
-	content, err := os.ReadFile(from)
+// read returns a file of the account as its copy should be, and remembers a token.
+func (a *AccountCopy) read(name string) ([]byte, error) {
+	path := filepath.Join(a.from, name)
+	content, err := os.ReadFile(path)
 	switch {
 	case err != nil:
-		return err
+		return nil, err
 	case len(content) == 0 && (name == TokenFile || name == AuthorityFile):
-		return fmt.Errorf("%s is empty", from)
+		return nil, fmt.Errorf("%s is empty", path)
 	case name == TokenFile:
-		a.tokens.Store(sha256.Sum256(bytes.TrimSpace(content)), true) // before a program can have it
+		a.tokens.Store(sha256.Sum256(bytes.TrimSpace(content)), true)
 	case name == AuthorityFile:
 		content = slices.Concat(a.authority, content) // A client that reads only the first still connects.
 	}
+	return content, nil
+}
+
+// copy leaves a file alone if it is right, since a program may reload whenever one is replaced.
+func (a *AccountCopy) copy(name string) error {
+	content, err := a.read(name)
+	if err != nil {
+		return err
+	}
+	to := filepath.Join(a.to, name)
 	if old, err := os.ReadFile(to); err == nil && bytes.Equal(old, content) {
 		return nil
 	}

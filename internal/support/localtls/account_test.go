@@ -69,6 +69,17 @@ func TestCopyFollowsTheServiceAccount(t *testing.T) {
 	})
 }
 
+// The kubeconfig names the account's own file, so a client may read a new token before it is copied.
+func TestANewTokenIsKnownBeforeItIsCopied(t *testing.T) {
+	from := t.TempDir()
+	project(t, from, map[string]string{"token": "first"})
+	account := testkit.Value(testkit.Value(New()).CopyAccount(from, t.TempDir()))
+	project(t, from, map[string]string{"token": "second\n"})
+	testkit.Equal(t, []bool{account.HasHad("second"), account.HasHad("first"), account.HasHad("other")}, []bool{true, true, false})
+	project(t, from, map[string]string{"token": ""})
+	testkit.Equal(t, account.HasHad(""), false)
+}
+
 func TestProxyKnowsItsOwnAddresses(t *testing.T) {
 	s := testkit.Value(Open(t.Context(), "", ""))
 	defer s.Close()

@@ -5,7 +5,9 @@ import (
 	"crypto/x509"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"k8s.io/client-go/tools/clientcmd"
@@ -46,21 +48,36 @@ func TestStoredKeyCannotSignForAnotherHost(t *testing.T) {
 	}
 }
 
+func TestLoadRefusesAnExpiredCertificate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path := filepath.Join(t.TempDir(), secretsFile)
+		testkit.Must(t, testkit.Value(New()).save(path))
+		time.Sleep(time.Until(time.Now().AddDate(10, 0, -1)))
+		testkit.Value(load(path))
+		time.Sleep(48 * time.Hour)
+		if _, err := load(path); err == nil || !strings.Contains(err.Error(), "expired on 2010-01-01; delete it") {
+			t.Errorf("got %v", err)
+		}
+	})
+}
+
 // The first release's "steadywatch proxy --dir" wrote testdata/released.
 func TestDirectoryOfTheFirstReleaseServesItsClients(t *testing.T) {
-	dir := t.TempDir()
-	testkit.Must(t, os.CopyFS(dir, os.DirFS("testdata/released")))
-	held := testkit.Value(clientcmd.BuildConfigFromFlags("", filepath.Join(dir, kubeconfigFile)))
-	for range 2 {
-		s := testkit.Value(Open(t.Context(), dir, ""))
-		testkit.Value(s.Publish(Context{Name: "mine", Cluster: "mine"}))
-		s.Close()
-		testkit.Must(t, verify(t, s.Credentials, held.CAData, "127.0.0.1"))
-		if s.token != held.BearerToken {
-			t.Error("the token has changed")
+	synctest.Test(t, func(t *testing.T) { // In its time, that certificate has not expired.
+		dir := t.TempDir()
+		testkit.Must(t, os.CopyFS(dir, os.DirFS("testdata/released")))
+		held := testkit.Value(clientcmd.BuildConfigFromFlags("", filepath.Join(dir, kubeconfigFile)))
+		for range 2 {
+			s := testkit.Value(Open(t.Context(), dir, ""))
+			testkit.Value(s.Publish(Context{Name: "mine", Cluster: "mine"}))
+			s.Close()
+			testkit.Must(t, verify(t, s.Credentials, held.CAData, "127.0.0.1"))
+			if s.token != held.BearerToken {
+				t.Error("the token has changed")
+			}
 		}
-	}
-	if testkit.Read(t, filepath.Join(dir, secretsFile)) != testkit.Read(t, "testdata/released/"+secretsFile) {
-		t.Error("the secrets were rewritten")
-	}
+		if testkit.Read(t, filepath.Join(dir, secretsFile)) != testkit.Read(t, "testdata/released/"+secretsFile) {
+			t.Error("the secrets were rewritten")
+		}
+	})
 }

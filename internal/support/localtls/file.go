@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"time"
 )
 
 // storedCredentials is the file format of [Credentials]. One file holds it all, so that a crash cannot leave
@@ -46,6 +47,9 @@ func load(path string) (*Credentials, error) {
 	certificate, err := tls.X509KeyPair([]byte(s.Certificate), []byte(s.Key))
 	if err != nil {
 		return nil, fmt.Errorf("%s holds no usable certificate; delete it to get a new one: %w", path, err)
+	}
+	if end := certificate.Leaf.NotAfter; time.Now().After(end) {
+		return nil, fmt.Errorf("%s holds a certificate that expired on %s; delete it to get a new one", path, end.Format(time.DateOnly))
 	}
 	chain := certificate.Certificate
 	if len(chain) == 1 {

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/spf13/pflag"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	_ "k8s.io/client-go/plugin/pkg/client/auth" // the auth providers that kubectl has
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -28,8 +29,9 @@ type connection struct {
 	userExtra  []string
 
 	// Set by load.
-	loaded entries
-	raw    clientcmdapi.Config
+	loaded      entries
+	raw         clientcmdapi.Config
+	noNamespace bool // the context has none, and no Pod gives one
 }
 
 // entries are the names of the kubeconfig's entries in use. None need exist.
@@ -100,6 +102,8 @@ func (c *connection) load() (cfg *rest.Config, namespace string, err error) {
 	}
 	c.raw, _ = loader.RawConfig() // checkUser has read it.
 	c.loaded = c.chosen(c.raw)
+	current := c.raw.Contexts[c.loaded.context]
+	c.noNamespace = current != nil && current.Namespace == "" && namespace == metav1.NamespaceDefault
 	cfg.Timeout = 0
 	cfg.UserAgent = userAgent()
 	return cfg, namespace, nil
@@ -109,6 +113,9 @@ func userAgent() string { return "steadywatch/" + version() }
 
 // context returns the loaded context, for the kubeconfig of a program behind a proxy.
 func (c *connection) context(namespace string) localtls.Context {
+	if c.noNamespace && namespace == metav1.NamespaceDefault {
+		namespace = "" // A program may then choose one itself.
+	}
 	return localtls.Context{Name: c.loaded.context, Cluster: c.loaded.cluster, User: c.loaded.user, Namespace: namespace, Source: c.raw}
 }
 

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"os"
 	"path/filepath"
 	"strings"
@@ -33,6 +34,11 @@ users:
 
 func loadConnection(t *testing.T, env, args string) (*rest.Config, string, error) {
 	t.Helper()
+	return newConnection(t, env, args).load()
+}
+
+func newConnection(t *testing.T, env, args string) *connection {
+	t.Helper()
 	dir := t.TempDir()
 	t.Chdir(dir)
 	for name, content := range map[string]string{
@@ -55,7 +61,7 @@ func loadConnection(t *testing.T, env, args string) (*rest.Config, string, error
 	if err := flags.Parse(strings.Fields(args)); err != nil {
 		t.Fatal(err)
 	}
-	return c.load()
+	return c
 }
 
 func TestKubeconfigRules(t *testing.T) {
@@ -113,5 +119,21 @@ func TestKubeconfigMistakes(t *testing.T) {
 				t.Errorf("got %v, want %q and no credential", err, tc.want)
 			}
 		})
+	}
+}
+
+// A program may have a default of its own for a context that has none.
+func TestAContextWithoutANamespaceGetsNone(t *testing.T) {
+	for _, tc := range []struct{ args, flag, want string }{
+		{"--context two", "", ""},
+		{"--context two", "other", "other"},
+		{"--context one", "", "shop"},
+		{"--context one", "default", "default"},
+	} {
+		c := newConnection(t, "config", tc.args)
+		_, namespace, err := c.load()
+		if got := c.context(cmp.Or(tc.flag, namespace)).Namespace; err != nil || got != tc.want {
+			t.Errorf("%s -n %q: got %q, %v; want %q", tc.args, tc.flag, got, err, tc.want)
+		}
 	}
 }

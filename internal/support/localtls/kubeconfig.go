@@ -1,8 +1,10 @@
 package localtls
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"maps"
 	"regexp"
 	"slices"
@@ -31,7 +33,7 @@ type Context struct {
 // The result is JSON, which every reader of kubeconfigs takes as YAML.
 func Kubeconfig(cfg *rest.Config, c Context) ([]byte, error) {
 	name, cluster, user := cmp.Or(c.Name, defaultName), cmp.Or(c.Cluster, defaultName), cmp.Or(c.User, defaultName)
-	return json.MarshalIndent(v1.Config{
+	text, err := json.MarshalIndent(v1.Config{
 		APIVersion:     "v1",
 		Kind:           "Config",
 		CurrentContext: name,
@@ -46,6 +48,10 @@ func Kubeconfig(cfg *rest.Config, c Context) ([]byte, error) {
 		}}},
 		Extensions: withoutCredentials(c.Source.Extensions),
 	}, "", "  ")
+	// YAML refuses some characters that JSON leaves as they are, and takes others for the end of a line.
+	return regexp.MustCompile(`[\x7f-\x{ffff}]`).ReplaceAllFunc(text, func(character []byte) []byte {
+		return fmt.Appendf(nil, `\u%04x`, bytes.Runes(character)[0])
+	}), err
 }
 
 // credentialPattern finds in JSON a field that is named like a credential, a URL with a user, a private

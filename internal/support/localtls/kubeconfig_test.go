@@ -51,6 +51,16 @@ func TestKubeconfigKeepsNamesAndExtensionsButNoCredentials(t *testing.T) {
 	}
 }
 
+func TestKubeconfigKeepsOddNames(t *testing.T) {
+	config := testkit.Value(New()).Config("127.0.0.1:1")
+	for _, name := range []string{"arn:aws:eks:eu:1:cluster/x", `a "b" <c> \\u00fc #`, "ü日本😀", "true", "a\x1b\x7f\u0085\u009b\u2028\ufeff\uffff"} {
+		got, err := clientcmd.Load(testkit.Value(Kubeconfig(config, Context{Name: name, Cluster: name, User: name})))
+		if err != nil || got.CurrentContext != name || got.Clusters[name] == nil || got.AuthInfos[name] == nil {
+			t.Errorf("%q is lost: %v", name, err)
+		}
+	}
+}
+
 func TestOnlyAProxysKubeconfigIsOverwritten(t *testing.T) {
 	own := string(testkit.Value(Kubeconfig(testkit.Value(New()).Config("127.0.0.1:1"), Context{Cluster: "prod"})))
 	for text, want := range map[string]bool{

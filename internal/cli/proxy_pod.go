@@ -46,8 +46,8 @@ func (f *podFlags) check(flags *pflag.FlagSet, dir string) error {
 		return nil
 	case dir == "":
 		return usagef("--in-cluster needs --dir: without it, the programs would not trust the proxy after its restart")
-	case sameDir(f.copyDir, dir) || sameDir(f.copyDir, f.accountDir):
-		return usagef("--in-cluster needs a directory of its own, which is neither --dir nor the service account's")
+	case isWithin(dir, f.copyDir) || isWithin(f.copyDir, f.accountDir):
+		return usagef("--in-cluster needs a directory of its own, outside the service account's and without --dir in it")
 	}
 	if err := localtls.CheckAddress(f.serviceAddress); f.serviceAddress != "" && err != nil {
 		return usagef("--service-address: %w", err)
@@ -55,11 +55,17 @@ func (f *podFlags) check(flags *pflag.FlagSet, dir string) error {
 	return refuseConnectionFlags(flags)
 }
 
-// sameDir also knows one volume that is mounted twice.
-func sameDir(a, b string) bool {
-	first, _ := os.Stat(a) // SameFile is false for a directory that is not there yet.
-	second, _ := os.Stat(b)
-	return filepath.Clean(a) == filepath.Clean(b) || os.SameFile(first, second)
+// isWithin reports whether path is dir or lies under it. It also knows one volume that is mounted twice.
+func isWithin(path, dir string) bool {
+	path, _ = filepath.Abs(path) // If there is no working directory, a relative path fails when it is used.
+	dir, _ = filepath.Abs(dir)
+	dirInfo, _ := os.Stat(dir) // SameFile is false for a directory that is not there yet.
+	for last := ""; path != last; last, path = path, filepath.Dir(path) {
+		if info, _ := os.Stat(path); path == dir || os.SameFile(info, dirInfo) {
+			return true
+		}
+	}
+	return false
 }
 
 // refuseConnectionFlags keeps out a client certificate and impersonation, which would apply to

@@ -166,7 +166,13 @@ func TestInClusterMistakes(t *testing.T) {
 	} {
 		says(p.start(server, flags...).Exits(2), want)
 	}
-	says((&pod{t, p.account, p.account, p.dir}).start(server).Exits(2), "a directory of its own")
+	for _, nested := range []*pod{
+		{t, p.account, p.account, p.dir},
+		{t, p.account, filepath.Join(p.account, "not", "yet"), p.dir},
+		{t, p.account, p.copy, filepath.Join(p.copy, "dir")},
+	} {
+		says(nested.start(server).Exits(2), "a directory of its own")
+	}
 	says((&pod{t, t.TempDir(), p.copy, p.dir}).start(server).Exits(1), "needs the Pod's service account")
 
 	sidecar := p.start(server)

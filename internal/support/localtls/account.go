@@ -2,9 +2,9 @@ package localtls
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -78,11 +78,11 @@ func (a *AccountCopy) update() error {
 		return err
 	}
 	for _, name := range names {
-		err = errors.Join(err, a.copy(name))
+		err = cmp.Or(err, a.copy(name))
 	}
 	for _, name := range a.copied {
 		if name != TokenFile && name != AuthorityFile && !slices.Contains(names, name) {
-			err = errors.Join(err, os.RemoveAll(filepath.Join(a.to, name)))
+			err = cmp.Or(err, os.RemoveAll(filepath.Join(a.to, name)))
 		}
 	}
 	a.copied = names

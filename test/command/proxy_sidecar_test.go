@@ -2,6 +2,8 @@ package command_test
 
 import (
 	"bufio"
+	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -14,6 +16,7 @@ import (
 	"time"
 
 	"github.com/steadywatch/steadywatch/internal/testkit"
+	"github.com/steadywatch/steadywatch/internal/testkit/wsclient"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
@@ -125,6 +128,33 @@ func TestSlowHeadersAreCutAndQuietWatchesAreNot(t *testing.T) {
 		if line, err := bufio.NewReader(body).ReadString('\n'); !strings.Contains(line, `"late"`) {
 			t.Errorf("the watch over %s brought %q, %v", proto, line, err)
 		}
+	}
+}
+
+// A ping that meets a closed socket resets the connection, and the kernel drops what it has yet to send.
+func TestASlowWebSocketClientThatPingsGetsTheEndOfItsWatch(t *testing.T) {
+	t.Parallel()
+	ns := cluster.Namespace(t)
+	for i := range 10 { // more than the client's buffer holds, and less than the proxy's
+		create(t, ns, fmt.Sprint("big-", i), strings.Repeat("x", 100_000))
+	}
+	p, c := sidecar(t, "--expect", "configmaps", "--abandon-after", "2s")
+	ctx, cancel := context.WithTimeout(t.Context(), rig.Timeout)
+	defer cancel()
+	req := testkit.Value(http.NewRequestWithContext(ctx, http.MethodGet, c.config.Host+configMaps(ns)+"?watch=1&timeoutSeconds=3", nil))
+	wsclient.Handshake(req.Header)
+	resp, err := testkit.Value(wsclient.HTTP1(c.config)).Do(req)
+	rig.Must(t, err)
+	defer resp.Body.Close()
+	context.AfterFunc(ctx, func() { resp.Body.Close() })
+
+	says(p, "abandoned by the client") // The watch has ended, though its connection is still open.
+	rig.Must(t, wsclient.Send(resp.Body, wsclient.Ping, ""))
+	if n, err := io.Copy(io.Discard, &wsclient.Plain{Body: resp.Body}); err != nil {
+		t.Errorf("after %d bytes of events: %v", n, err)
+	}
+	if _, _, err := wsclient.Read(resp.Body); !errors.Is(err, io.EOF) {
+		t.Errorf("after the close frame: %v", err)
 	}
 }
 

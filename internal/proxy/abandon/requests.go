@@ -115,11 +115,14 @@ func (a *Attempt) Answered(status int) {
 	}
 }
 
-// End notes that the request is over.
+// End notes that the request is over. Only the first call counts.
 func (a *Attempt) End() {
 	d := a.detector
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	if a.ended {
+		return
+	}
 	defer func() { a.ended = true }()
 	if a.doubted != nil {
 		a.staysOpen.Stop()

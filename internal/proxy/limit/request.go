@@ -3,6 +3,7 @@ package limit
 import (
 	"bufio"
 	"context"
+	"errors"
 	"net"
 	"net/http"
 	"sync"
@@ -75,4 +76,11 @@ func (c socket) Write(p []byte) (int, error) {
 	c.request.setWriting(time.Now())
 	defer c.request.setWriting(time.Time{})
 	return c.Conn.Write(p)
+}
+
+func (c socket) CloseWrite() error {
+	if half, ok := c.Conn.(interface{ CloseWrite() error }); ok {
+		return half.CloseWrite()
+	}
+	return errors.ErrUnsupported
 }

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"encoding/binary"
+	"errors"
 	"io"
 	"math"
 	"net"
@@ -14,10 +15,17 @@ import (
 	"time"
 
 	"golang.org/x/net/websocket"
+
+	"github.com/steadywatch/steadywatch/internal/support/backoff"
 )
 
-// closeTimeout is how long writes may go on after the request's context has ended.
-const closeTimeout = time.Second
+const (
+	// closeTimeout is how long writes may go on after the request's context has ended.
+	closeTimeout = time.Second
+
+	// drainTimeout is how long a client has to read what the kernel still holds for it.
+	drainTimeout = 10 * time.Minute
+)
 
 // final marks a frame as the last of its message.
 const final = 0x80
@@ -41,14 +49,15 @@ type Socket struct {
 
 	unwritten atomic.Int64 // bytes of the messages that were made
 
-	// writing is a lock for conn and pending. A wait for a mutex would stop a synctest bubble's clock.
+	// writing is a lock for conn and this block. A wait for a mutex would stop a synctest bubble's clock.
 	writing chan struct{}
 	pending []byte // the newest control frame, while it waits for the end of a message
+	closed  bool   // no frame may follow the close frame
 }
 
 // New takes a request that is [Valid], and sends nothing yet. It returns a copy of the request
 // whose context also ends when the client closes the WebSocket or is gone. The caller must
-// call Close or Abort.
+// call Shutdown, Close or Abort.
 func New(w http.ResponseWriter, r *http.Request) (*Socket, *http.Request) {
 	ctx, cancel := context.WithCancel(r.Context())
 	r = r.WithContext(ctx)
@@ -135,6 +144,10 @@ func (s *Socket) Write(p []byte) (int, error) {
 func (s *Socket) writeControl(frame []byte) (int, error) {
 	s.writing <- struct{}{}
 	defer func() { <-s.writing }()
+	if s.closed {
+		return len(frame), nil
+	}
+	s.closed = frame[0] == final|websocket.CloseFrame
 	if s.unwritten.Load() > 0 {
 		s.pending = slices.Clone(frame)
 		return len(frame), nil
@@ -142,12 +155,29 @@ func (s *Socket) writeControl(frame []byte) (int, error) {
 	return s.conn.Write(frame)
 }
 
-// Close ends the watch as the server does: with a close frame, and no wait for the client's.
-func (s *Socket) Close() {
-	if !s.Decline() {
-		_, _ = s.writeControl(normalClosure) // It fails only if the client has gone.
+// Shutdown is Close, but waits until the client closes too or the request's context ends. A slow
+// client's ping would reset a closed connection, and the kernel would drop the last events.
+func (s *Socket) Shutdown() {
+	sent := s.sendClose()
+	// A pipe has no CloseWrite, and holds nothing back. On TLS it can time out, but the close frame says enough.
+	if half, ok := s.conn.(interface{ CloseWrite() error }); ok && sent && !errors.Is(half.CloseWrite(), errors.ErrUnsupported) {
+		_ = backoff.Sleep(s.request.Context(), drainTimeout) // Either end will do.
 	}
 	s.Abort()
+}
+
+// Close ends the watch as the server does: with a close frame, and no wait for the client's.
+func (s *Socket) Close() {
+	s.sendClose()
+	s.Abort()
+}
+
+func (s *Socket) sendClose() (sent bool) {
+	if s.Decline() {
+		return false
+	}
+	_, err := s.writeControl(normalClosure)
+	return err == nil
 }
 
 // Abort closes the connection of an accepted WebSocket with no close frame, and waits for

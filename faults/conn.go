@@ -9,6 +9,8 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+
+	"github.com/steadywatch/steadywatch/internal/support/channel"
 )
 
 // A conn is a client's connection, below TLS.
@@ -88,7 +90,7 @@ func (l listener) Accept() (net.Conn, error) {
 		}
 		// Tracked first, so that a refusal injected meanwhile either resets or refuses it.
 		c := l.proxy.track(raw)
-		if !isClosed(l.proxy.closed) && !l.proxy.refuses() {
+		if !channel.IsClosed(l.proxy.closed) && !l.proxy.refuses() {
 			return c, nil
 		}
 		abort(raw)

@@ -1,6 +1,9 @@
 package faults
 
-import "github.com/steadywatch/steadywatch/faults/internal/frame"
+import (
+	"github.com/steadywatch/steadywatch/faults/internal/frame"
+	"github.com/steadywatch/steadywatch/internal/support/channel"
+)
 
 // WrongType puts a string in an object's metadata.generation, an integer, as
 // when an object was stored before its schema was tightened. It hits each change
@@ -17,7 +20,7 @@ func WrongType() Fault {
 		},
 		onResponse: func(x *exchange, in *Injection) error {
 			x.edits = append(x.edits, func(e frame.Event) []frame.Event {
-				if e.IsChange() && !isClosed(in.done) {
+				if e.IsChange() && !channel.IsClosed(in.done) {
 					if damaged, ok := x.codec.Mistype(e); ok && x.fire(in) {
 						e = damaged
 					}

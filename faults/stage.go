@@ -6,6 +6,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/steadywatch/steadywatch/faults/internal/frame"
+	"github.com/steadywatch/steadywatch/internal/support/channel"
 	"github.com/steadywatch/steadywatch/internal/support/resourceversion"
 )
 
@@ -36,7 +37,7 @@ func (s *stage) filter(transform func(p piece, next stage) error) {
 // addDeliveryStage adds a stage of delivery that does nothing once its fault is lifted.
 func (x *exchange) addDeliveryStage(in *Injection, transform func(p piece, next stage) error) {
 	x.delivery.filter(func(p piece, next stage) error {
-		if isClosed(in.lifted) {
+		if channel.IsClosed(in.lifted) {
 			return next(p)
 		}
 		return transform(p, next)

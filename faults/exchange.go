@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/steadywatch/steadywatch/faults/internal/frame"
+	"github.com/steadywatch/steadywatch/internal/support/channel"
 	"github.com/steadywatch/steadywatch/internal/support/wswatch"
 )
 
@@ -123,7 +124,7 @@ func (x *exchange) finish(err error) endError {
 		return errAborted
 	}
 	switch {
-	case isClosed(x.proxy.closed):
+	case channel.IsClosed(x.proxy.closed):
 		end.by = ByClose
 	case end.by == ByServer && x.client.Context().Err() != nil:
 		end.by = ByClient

@@ -1,5 +1,7 @@
 package faults
 
+import "github.com/steadywatch/steadywatch/internal/support/channel"
+
 // Buffer holds a response's body back until size bytes are buffered or it ends
 // cleanly, as a gateway does that has response buffering on. It fires when it
 // first holds something.
@@ -16,7 +18,7 @@ func Buffer(size int) Fault {
 				return next(p)
 			}
 			held, bytes = append(held, p), bytes+len(p.data)
-			if bytes < size && !p.last && !isClosed(in.lifted) {
+			if bytes < size && !p.last && !channel.IsClosed(in.lifted) {
 				return nil
 			}
 			release := held

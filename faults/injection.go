@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/steadywatch/steadywatch/internal/support/channel"
 )
 
 // An Injection is an active fault in a proxy. It is safe for concurrent use.
@@ -49,7 +51,7 @@ func (p *Proxy) Inject(fault Fault, rules ...Rule) *Injection {
 	}
 	p.changed.notify()
 	p.mu.Unlock()
-	if isClosed(p.closed) {
+	if channel.IsClosed(p.closed) {
 		in.Lift()
 	}
 	if fault.refuses {
@@ -69,11 +71,11 @@ func (in *Injection) Wait(ctx context.Context) error {
 	case <-ctx.Done():
 	}
 	switch {
-	case isClosed(in.first):
+	case channel.IsClosed(in.first):
 		return nil
 	case ctx.Err() != nil:
 		return fmt.Errorf("fault %s never fired: %w", in.fault, context.Cause(ctx))
-	case isClosed(in.proxy.closed):
+	case channel.IsClosed(in.proxy.closed):
 		return fmt.Errorf("fault %s never fired: %w", in.fault, ErrClosed)
 	}
 	return fmt.Errorf("fault %s was lifted before it fired", in.fault)
@@ -94,7 +96,7 @@ func (in *Injection) Done() <-chan struct{} { return in.done }
 func (in *Injection) Lift() {
 	in.proxy.mu.Lock()
 	defer in.proxy.mu.Unlock()
-	if isClosed(in.lifted) {
+	if channel.IsClosed(in.lifted) {
 		return
 	}
 	close(in.lifted)
@@ -109,7 +111,7 @@ func (in *Injection) Lift() {
 func (in *Injection) tryFire() bool {
 	in.proxy.mu.Lock()
 	defer in.proxy.mu.Unlock()
-	if isClosed(in.done) {
+	if channel.IsClosed(in.done) {
 		return false
 	}
 	in.fired++
@@ -124,7 +126,7 @@ func (in *Injection) tryFire() bool {
 
 // deactivate needs the proxy's mutex.
 func (in *Injection) deactivate() {
-	if !isClosed(in.done) {
+	if !channel.IsClosed(in.done) {
 		close(in.done)
 		in.proxy.injections = slices.DeleteFunc(slices.Clone(in.proxy.injections), func(other *Injection) bool { return other == in })
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/steadywatch/steadywatch/faults/internal/frame"
 	"github.com/steadywatch/steadywatch/faults/internal/memnet"
+	"github.com/steadywatch/steadywatch/internal/support/channel"
 	"github.com/steadywatch/steadywatch/internal/support/localtls"
 )
 
@@ -158,7 +159,7 @@ func (p *Proxy) Close() {
 func (p *Proxy) addTask() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if isClosed(p.closed) {
+	if channel.IsClosed(p.closed) {
 		return false
 	}
 	p.running.Add(1)

@@ -16,12 +16,3 @@ func (s *signal) notify() {
 		s.next = nil
 	}
 }
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
-}

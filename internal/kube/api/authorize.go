@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"k8s.io/client-go/rest"
+
+	"github.com/steadywatch/steadywatch/internal/support/channel"
 )
 
 // pollFor is how long the files are polled after the last call of CredentialsChanged.
@@ -71,7 +73,7 @@ func (c *Client) authorize(req *http.Request) (sentWith, error) {
 	for used.plugin != nil {
 		var err error
 		used.issued, err = used.plugin.get(req.Context(), used.changed)
-		if !isClosed(used.changed) {
+		if !channel.IsClosed(used.changed) {
 			if err != nil {
 				return used, used.mark(err)
 			}
@@ -162,7 +164,7 @@ func (c *Client) CredentialsChanged(refused *Error) <-chan struct{} {
 	if !ok {
 		return nil
 	}
-	if !isClosed(marked.changed) && c.login.mayChange() {
+	if !channel.IsClosed(marked.changed) && c.login.mayChange() {
 		c.polling.Lock()
 		defer c.polling.Unlock()
 		c.awaited, c.pollUntil = marked.changed, time.Now().Add(pollFor)
@@ -179,7 +181,7 @@ func (c *Client) pollOnce() {
 	}
 	c.polling.Lock()
 	defer c.polling.Unlock()
-	if c.poll == nil || isClosed(c.awaited) || time.Now().After(c.pollUntil) {
+	if c.poll == nil || channel.IsClosed(c.awaited) || time.Now().After(c.pollUntil) {
 		c.poll = nil
 		return
 	}
@@ -192,14 +194,5 @@ func (c *Client) stopPolling() {
 	if c.poll != nil {
 		c.poll.Stop()
 		c.poll = nil
-	}
-}
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/steadywatch/steadywatch/internal/support/backoff"
+	"github.com/steadywatch/steadywatch/internal/support/channel"
 )
 
 var errPluginHangs = errors.New("the credential plugin has not answered")
@@ -95,7 +96,7 @@ func (p *plugin) useCommand() bool {
 func (p *plugin) get(ctx context.Context, changed <-chan struct{}) (*issued, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for done := p.start(); done != nil && !isClosed(done); {
+	for done := p.start(); done != nil && !channel.IsClosed(done); {
 		p.mu.Unlock()
 		select {
 		case <-done:
@@ -105,8 +106,8 @@ func (p *plugin) get(ctx context.Context, changed <-chan struct{}) (*issued, err
 		}
 		p.mu.Lock()
 		switch cause := context.Cause(ctx); {
-		case isClosed(done):
-		case isClosed(changed):
+		case channel.IsClosed(done):
+		case channel.IsClosed(changed):
 			return nil, nil
 		case CauseOf(cause) == Stalled:
 			p.missed = true

@@ -7,8 +7,10 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"slices"
+	"syscall"
 	"testing"
 
 	"github.com/steadywatch/steadywatch/test/controlplane"
@@ -26,6 +28,10 @@ type Suite struct {
 // Main is a TestMain that calls setUp first.
 func Main(m *testing.M, setUp func(*Suite)) {
 	flag.Parse()
+	// Under nohup the tests' processes would ignore SIGHUP too. They do not inherit a handler.
+	if signal.Ignored(syscall.SIGHUP) {
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP)
+	}
 	s := new(Suite)
 	dir, err := os.MkdirTemp("", "steadywatch-test-")
 	s.Must(err)

@@ -64,7 +64,7 @@ func (b *listBody) Read(p []byte) (int, error) {
 	case b.list.NeedsFlush():
 		b.stall.Stop()
 		b.list.Flush()
-		b.stall.Reset(answerTimeout) // There is no second try.
+		b.stall.Reset(b.list.answerTimeout()) // There is no second try.
 	default:
 		b.stall.Reset(b.stallAfter)
 	}

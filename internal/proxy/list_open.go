@@ -9,10 +9,13 @@ import (
 	"github.com/steadywatch/steadywatch/internal/kube/api"
 )
 
-// answerTimeout is how long a list may wait for the start of its answer, unless it has a timeout of
-// its own. The server ends a request after 60 s. See
+// How long the start of an answer may take, unless the request has a timeout of its own. The server
+// ends a request after 60 s, but large clusters raise its --request-timeout for their lists. See
 // https://github.com/kubernetes/apiserver/blob/v0.34.3/pkg/server/config.go#L444
-const answerTimeout = 65 * time.Second
+const (
+	discoveryTimeout = time.Minute + 5*time.Second
+	listTimeout      = 5*time.Minute + 5*time.Second
+)
 
 // listLimits says when a list gives up. None of them cuts an answer that is coming.
 type listLimits struct {
@@ -50,6 +53,13 @@ func (l *listLimits) retryUntil(t time.Time) {
 	}
 }
 
+func (l *clientList) answerTimeout() time.Duration {
+	if l.verb == list {
+		return listTimeout
+	}
+	return discoveryTimeout
+}
+
 // failed notes that the list has been failing since a time.
 func (l *clientList) failed(since time.Time, silent bool) {
 	l.limits.retryUntil(l.healer.outages.failed(l.request.Path, since, silent).Add(l.healer.config.RetryFor))
@@ -77,7 +87,7 @@ type sending struct {
 func (l *clientList) send(ctx context.Context) *sending {
 	s := &sending{began: time.Now(), answerBy: l.limits.answerBy, done: make(chan struct{})}
 	if s.answerBy.IsZero() {
-		s.answerBy = s.began.Add(answerTimeout)
+		s.answerBy = s.began.Add(l.answerTimeout())
 	}
 	s.ctx, s.cancel = api.WithConnectTimeout(ctx, l.healer.connectTimeout())
 	go func() {

@@ -74,7 +74,7 @@ func (t *transport) forward(r *http.Request, path string) (*http.Response, error
 	}
 	out := r.Clone(r.Context())
 	out.URL.Path, out.URL.RawPath = path, strings.TrimPrefix(r.URL.RawPath, strings.TrimSuffix(r.URL.Path, path))
-	return t.healer.client.RoundTrip(out)
+	return t.healer.client.Forward(out, 1)
 }
 
 // pipe is a ResponseWriter whose other end is a Response.

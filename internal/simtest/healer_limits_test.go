@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -17,6 +18,7 @@ import (
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/faults"
 	"github.com/steadywatch/steadywatch/internal/proxy"
+	"github.com/steadywatch/steadywatch/internal/support/backoff"
 	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
@@ -175,7 +177,8 @@ func TestASilentServerIsWaitedForOnce(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
 		client := newRawClient(t, c.config, steadywatch.HealOptions{})
 		silence := c.inject(faults.NoHeaders())
-		client.get(podsPath).want(t, http.StatusBadGateway, "no answer", time.Minute, 66*time.Second)
+		client.get("/api").want(t, http.StatusBadGateway, "no answer", time.Minute, 66*time.Second)
+		client.get(podsPath).want(t, http.StatusBadGateway, "no answer", 5*time.Minute, 6*time.Minute)
 		client.get("/api?timeout=32s").want(t, http.StatusBadGateway, "no answer", time.Second, 2*time.Second)
 		silence.Lift()
 		c.inject(faults.Latency(5 * time.Second))
@@ -184,10 +187,13 @@ func TestASilentServerIsWaitedForOnce(t *testing.T) {
 }
 
 func TestASlowListIsNotCut(t *testing.T) {
-	simulateAs(t, "to begin", func(t tb, c *cluster) {
-		c.inject(faults.Latency(50 * time.Second))
-		newRawClient(t, c.config, steadywatch.HealOptions{}).get(podsPath).want(t, http.StatusOK, "PodList", 50*time.Second, 50*time.Second)
-	})
+	for _, d := range []time.Duration{50 * time.Second, 70 * time.Second, 5 * time.Minute} {
+		simulateAs(t, fmt.Sprint(d, " to begin"), func(t tb, c *cluster) {
+			c.inject(faults.Latency(d))
+			newRawClient(t, c.config, steadywatch.HealOptions{}).get(podsPath).want(t, http.StatusOK, "PodList", d, d)
+			testkit.Equal(t, len(c.proxy.Requests()) <= 6, true, fmt.Sprint(len(c.proxy.Requests()), " requests are few"))
+		})
+	}
 	simulateAs(t, "a byte at a time", func(t tb, c *cluster) {
 		const list = `{"kind":"PodList","metadata":{"resourceVersion":"1"},"items":[]}`
 		config, requests := answering(c, podsPath, func(w http.ResponseWriter, _ *http.Request) {
@@ -271,5 +277,71 @@ func TestALongRetryAfterGoesToTheClientAtOnce(t *testing.T) {
 		answer := newRawClient(t, c.config, steadywatch.HealOptions{}).get(podsPath)
 		answer.want(t, http.StatusTooManyRequests, "", 0, 0)
 		testkit.Equal(t, answer.header.Get("Retry-After"), "60", "Retry-After")
+	})
+}
+
+// pausedConn brings nothing before a time.
+type pausedConn struct {
+	net.Conn
+	until  *atomic.Pointer[time.Time]
+	closed context.Context //nolint:containedctx // It ends the pause.
+	close  context.CancelFunc
+}
+
+func (c pausedConn) Close() error { c.close(); return c.Conn.Close() }
+
+func (c pausedConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if until := c.until.Load(); until != nil && backoff.Sleep(c.closed, time.Until(*until)) != nil {
+		return 0, net.ErrClosed
+	}
+	return n, err
+}
+
+// pausable returns a configuration, and a function that pauses the connections that it has by then.
+func pausable(c *cluster) (_ *rest.Config, pause func(time.Duration)) {
+	config, conns := rest.CopyConfig(c.config), new(testkit.List[pausedConn])
+	config.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := c.config.Dial(ctx, network, address)
+		if err != nil {
+			return nil, err
+		}
+		paused := pausedConn{Conn: conn, until: new(atomic.Pointer[time.Time])}
+		paused.closed, paused.close = context.WithCancel(context.Background())
+		conns.Add(paused)
+		return paused, nil
+	}
+	return config, func(d time.Duration) {
+		for _, conn := range conns.All() {
+			conn.until.Store(new(time.Now().Add(d)))
+		}
+	}
+}
+
+func TestWhatIsPassedOnOutlastsAPauseAsWithClientGo(t *testing.T) {
+	const path = "/api/v1/namespaces/shop/pods/a/log"
+	for _, method := range []string{http.MethodPost, http.MethodGet} {
+		simulateAs(t, method, func(t tb, c *cluster) {
+			config, pause := pausable(c)
+			client := newRawClient(t, config, steadywatch.HealOptions{})
+			usual := client.do(method, path).code
+			for _, d := range []time.Duration{7 * time.Second, 40 * time.Second} {
+				pause(d)
+				client.do(method, path).want(t, usual, "", d, d)
+			}
+			pause(time.Hour)
+			client.do(method, path).want(t, http.StatusBadGateway, "connection lost", 45*time.Second, 50*time.Second)
+		})
+	}
+}
+
+func TestNoWriteIsSentOverAConnectionThatHasGoneSilent(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		config, pause := pausable(c)
+		client := newRawClient(t, config, steadywatch.HealOptions{})
+		usual := client.do(http.MethodDelete, podsPath).code
+		pause(time.Hour)
+		pass(7 * time.Second)
+		client.do(http.MethodDelete, podsPath).want(t, usual, "", 0, 0)
 	})
 }

@@ -84,8 +84,8 @@ func (l *Login) NewClient(maxSilence time.Duration) (*Client, error) {
 		authorizer: authorizer{login: l},
 		pools:      pools{maxSilence: maxSilence, dialing: make(chan struct{}, 1), retirements: map[Cause]*rate.Limiter{}},
 	}
-	c.pools.create = func(http1 bool, buffer int) (*pool, error) {
-		return newPool(c.transportConfig(), http1, buffer, maxSilence)
+	c.pools.create = func(kind poolKind, buffer int) (*pool, error) {
+		return newPool(c.transportConfig(), kind, buffer, maxSilence)
 	}
 	if c.config.UserAgent == "" {
 		c.config.UserAgent = rest.DefaultKubernetesUserAgent() + " steadywatch"

@@ -10,13 +10,19 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-// RoundTrip is [Client.Forward] with one dial.
-func (c *Client) RoundTrip(req *http.Request) (*http.Response, error) { return c.Forward(req, 1) }
+// RoundTrip is [Client.Forward] with one dial, and without [patience].
+func (c *Client) RoundTrip(req *http.Request) (*http.Response, error) {
+	return c.forward(req, routeOfForwarded(req, false), 1)
+}
 
 // Forward sends another client's request to the server, with this client's credentials. Only the
 // path and query of its URL count, so it can go nowhere else. A write is sent again only if the
 // server has not seen it. dials is how often a request may fail at once, before any of it is sent.
 func (c *Client) Forward(req *http.Request, dials int) (*http.Response, error) {
+	return c.forward(req, routeOfForwarded(req, true), dials)
+}
+
+func (c *Client) forward(req *http.Request, to route, dials int) (*http.Response, error) {
 	out := req.Clone(req.Context())
 	out.URL, out.Host = c.url(req.URL.Path, req.URL.EscapedPath(), req.URL.RawQuery), ""
 	if !c.passesOn.Load() {
@@ -25,14 +31,14 @@ func (c *Client) Forward(req *http.Request, dials int) (*http.Response, error) {
 		out.Header["Authorization"] = []string{} // It is anonymous.
 	}
 	end := func() {}
-	if req.Body != nil && req.Body != http.NoBody && req.GetBody == nil {
+	if hasBody(req) && req.GetBody == nil {
 		held := &heldBody{source: req.Body, total: &c.heldBytes}
 		defer held.drop()
 		out.Body, _ = held.open() // It fails only after drop.
 		out.GetBody, end = held.open, func() { _ = req.Body.Close() }
 	}
 
-	resp, p, err := c.sendUntilSeen(out, dials)
+	resp, p, err := c.sendUntilSeen(out, to, dials)
 	if err != nil {
 		end()
 		return nil, err

@@ -7,14 +7,12 @@ import (
 	"sync/atomic"
 )
 
-const (
-	// maxHeldBody is more than the 3 MiB that the server accepts for an object. See
-	// https://github.com/kubernetes/apiserver/blob/v0.34.3/pkg/server/config.go#L465
-	maxHeldBody = 4 << 20
+// maxHeldBody is more than the 3 MiB that the server accepts for an object. See
+// https://github.com/kubernetes/apiserver/blob/v0.34.3/pkg/server/config.go#L465
+const maxHeldBody = 4 << 20
 
-	// maxHeldBodies is for all requests of a client together.
-	maxHeldBodies = 32 << 20
-)
+// maxHeldBodies is for all requests of a client together.
+var maxHeldBodies int64 = 32 << 20
 
 var errNotHeld = errors.New("the body was too large to hold, so it cannot be sent again")
 

@@ -17,12 +17,12 @@ import (
 	"k8s.io/client-go/util/connrotation"
 )
 
-// pool is one HTTP/2 connection, or any number of HTTP/1.1 connections. net/http cannot be told to stop using
-// an HTTP/2 connection that is still busy, so to dial again is to make a new
-// pool. client-go's
-// own transports cannot be used: they are shared by the whole program.
+// pool is one HTTP/2 connection, or any number of HTTP/1.1 connections. net/http cannot be told to
+// stop using an HTTP/2 connection that is still busy, so to dial again is to make a new pool.
+// client-go's own transports cannot be used: they are shared by the whole program.
 type pool struct {
-	http1   bool
+	poolKind
+	*liveness
 	created time.Time
 	next    http.RoundTripper
 	close   func()
@@ -33,25 +33,32 @@ type pool struct {
 	unshared  atomic.Bool   // each request needs its own connection, or none
 }
 
-func newPool(config *rest.Config, http1 bool, buffer int, maxSilence time.Duration) (*pool, error) {
-	config = new(*config)
-	config.Dial = withKeepAlive(config.Dial, maxSilence)
+// poolKind is equal for the requests that can share a pool.
+type poolKind struct {
+	http1   bool
+	patient bool // see [patience]
+}
+
+func newPool(config *rest.Config, kind poolKind, buffer int, maxSilence time.Duration) (*pool, error) {
+	config, live := new(*config), newLiveness(maxSilence, kind.patient)
+	config.Dial = live.dialer(config.Dial)
 	tc, err := config.TransportConfig()
 	if err != nil {
 		return nil, err
 	}
 	p := &pool{
-		http1:   http1,
-		created: time.Now(),
-		close:   func() {},
-		dialing: make(chan struct{}, 1),
+		poolKind: kind,
+		liveness: live,
+		created:  time.Now(),
+		close:    func() {},
+		dialing:  make(chan struct{}, 1),
 	}
-	p.unshared.Store(http1)
+	p.unshared.Store(kind.http1)
 
 	base := tc.Transport
 	if base != nil {
 		p.unshared.Store(true)
-	} else if base, p.close, err = newTransport(tc, http1, buffer, maxSilence); err != nil {
+	} else if base, p.close, err = p.newTransport(tc, buffer); err != nil {
 		return nil, err
 	}
 	if p.next, err = transport.HTTPWrappersForConfig(tc, base); err != nil {
@@ -61,43 +68,26 @@ func newPool(config *rest.Config, http1 bool, buffer int, maxSilence time.Durati
 	return p, nil
 }
 
-type dialFunc = func(ctx context.Context, network, address string) (net.Conn, error)
-
-// withKeepAlive lets the kernel find a dead connection in a third of maxSilence, since
-// HTTP/1.1 has no pings. dial may be nil.
-func withKeepAlive(dial dialFunc, maxSilence time.Duration) dialFunc {
-	if dial == nil {
-		dial = (&net.Dialer{Timeout: maxSilence}).DialContext
-	}
-	interval := max((maxSilence / 15).Truncate(time.Second), time.Second)
-	return func(ctx context.Context, network, address string) (net.Conn, error) {
-		conn, err := dial(ctx, network, address)
-		if socket, ok := conn.(*net.TCPConn); ok && err == nil {
-			// Where the system lacks these settings, the watch's timeout finds it later.
-			_ = socket.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: 2 * interval, Interval: interval, Count: 3})
-		}
-		return conn, err
-	}
-}
-
 // streamBuffer is how much of one response is held while its handler is busy.
 // crowdedStreamBuffer is for a pool that is made because the others are full.
 var streamBuffer, crowdedStreamBuffer = 1 << 20, 1 << 20
 
-// LimitStreamBuffer lowers both for the whole process. It must be called before any client is made.
-func LimitStreamBuffer(size int64) {
-	streamBuffer = int(min(size, int64(streamBuffer)))
+// LimitBuffers fits both, and [maxHeldBodies], to a process that may take size bytes. It must be
+// called before any client is made.
+func LimitBuffers(size int64) {
+	streamBuffer = int(min(size/512, int64(streamBuffer)))
 	crowdedStreamBuffer = max(streamBuffer/4, 64<<10)
+	maxHeldBodies = min(size/8, maxHeldBodies)
 }
 
-func newTransport(tc *transport.Config, http1 bool, buffer int, maxSilence time.Duration) (_ *http.Transport, closeAll func(), _ error) {
+func (p *pool) newTransport(tc *transport.Config, buffer int) (_ *http.Transport, closeAll func(), _ error) {
 	tlsConfig, err := transport.TLSConfigFor(tc)
 	if err != nil {
 		return nil, nil, err
 	}
 	var protocols http.Protocols
 	protocols.SetHTTP1(true)
-	protocols.SetHTTP2(!http1 && os.Getenv("DISABLE_HTTP2") == "" &&
+	protocols.SetHTTP2(!p.http1 && os.Getenv("DISABLE_HTTP2") == "" &&
 		(len(tc.TLS.NextProtos) == 0 || slices.Contains(tc.TLS.NextProtos, "h2")))
 	if tlsConfig != nil {
 		tlsConfig.NextProtos = nil // net/http fills it in from protocols.
@@ -117,15 +107,11 @@ func newTransport(tc *transport.Config, http1 bool, buffer int, maxSilence time.
 		Proxy:               tc.Proxy,
 		Protocols:           &protocols,
 		TLSClientConfig:     tlsConfig,
-		TLSHandshakeTimeout: max(maxSilence, 10*time.Second),
+		TLSHandshakeTimeout: max(p.maxSilence, 10*time.Second),
 		MaxIdleConnsPerHost: 25,
 		IdleConnTimeout:     90 * time.Second,
 		DisableCompression:  tc.DisableCompression,
-		HTTP2: &http.HTTP2Config{
-			SendPingTimeout:           max(maxSilence/8, time.Second),
-			PingTimeout:               max(maxSilence/10, time.Second),
-			MaxReceiveBufferPerStream: buffer,
-		},
+		HTTP2:               &http.HTTP2Config{SendPingTimeout: p.pingAfter(), PingTimeout: max(p.pingTimeout(), p.patience), MaxReceiveBufferPerStream: buffer},
 	}
 	if t.Proxy == nil {
 		t.Proxy = utilnet.NewProxierWithNoProxyCIDR(http.ProxyFromEnvironment)

@@ -31,7 +31,7 @@ const maxEndedEarly = 1 << 12
 // minutes, so a failure that goes on would leave many retired pools open, each with a few
 // healthy watches. So when there are too many, healthy watches are put on those.
 type pools struct {
-	create     func(http1 bool, buffer int) (*pool, error)
+	create     func(kind poolKind, buffer int) (*pool, error)
 	maxSilence time.Duration
 
 	// dialing is [pool.dialing] for all pools that have had no connection yet.
@@ -55,7 +55,7 @@ type usage struct {
 
 // route is what decides on a request's pool.
 type route struct {
-	http1  bool
+	poolKind
 	pinned *pool
 	write  bool // the server must not act on it twice
 
@@ -65,7 +65,7 @@ type route struct {
 }
 
 func routeOf(r Request) route {
-	to := route{http1: r.HTTP1, pinned: r.Connection.pool}
+	to := route{poolKind: poolKind{http1: r.HTTP1}, pinned: r.Connection.pool}
 	if seconds, _ := strconv.Atoi(r.Query.Get("timeoutSeconds")); seconds > 0 && !r.Lists() {
 		to.watch = r.Path + " " + r.Query.Get("labelSelector") + " " + r.Query.Get("fieldSelector")
 		to.timeout = time.Duration(seconds) * time.Second
@@ -77,18 +77,27 @@ func routeOf(r Request) route {
 func (s *pools) acquire(to route) (p *pool, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.retireSilent()
 	if p = s.choose(to); p == nil {
 		buffer := streamBuffer
 		if slices.ContainsFunc(s.open, func(p *pool) bool { return !p.retired && p.requests >= poolSize }) {
 			buffer = crowdedStreamBuffer
 		}
-		if p, err = s.create(to.http1, buffer); err != nil {
+		if p, err = s.create(to.poolKind, buffer); err != nil {
 			return nil, err
 		}
 		p.owner, s.open = s, append(s.open, p)
 	}
 	p.requests++
 	return p, nil
+}
+
+// retireSilent keeps new requests from a connection on which the old ones are still waiting.
+func (s *pools) retireSilent() {
+	for _, p := range s.open {
+		p.retired = p.retired || p.connected.Load() && !p.unshared.Load() && p.missedPing()
+	}
+	s.closeUnused()
 }
 
 // choose returns nil if a new pool is needed.
@@ -103,7 +112,7 @@ func (s *pools) choose(to route) *pool {
 			retired++
 		}
 		switch {
-		case p.http1 != to.http1, p.requests >= poolSize && !p.unshared.Load():
+		case p.poolKind != to.poolKind, p.requests >= poolSize && !p.unshared.Load():
 		case !p.retired && current == nil:
 			current = p
 		case !p.retired, p.obsolete, p.stalled, to.watch == "", p.endedEarly[to.watch]:

@@ -16,11 +16,19 @@ import (
 // maxRefusals is how often a write is sent to a server that says each time that it has not seen it.
 const maxRefusals = 8
 
-// sendUntilSeen sends a request again while it is certain that the server has not seen it.
-func (c *Client) sendUntilSeen(req *http.Request, dials int) (*http.Response, *pool, error) {
-	upgrade := req.Header.Get("Upgrade") != ""
-	to := route{http1: upgrade, write: !isSafe(req.Method) || upgrade || MayConnect(req.URL.Path)} // HTTP/2 has no upgrades.
+// routeOfForwarded chooses HTTP/1.1 for an upgrade, which HTTP/2 lacks, and for a write without a body
+// that may reach any program. On HTTP/2, [Client.preventResend] leaves its length unknown, and the
+// server would pass it on as chunked.
+func routeOfForwarded(req *http.Request, patient bool) route {
+	upgrade, connects := req.Header.Get("Upgrade") != "", MayConnect(req.URL.Path)
+	http1 := upgrade || connects && !isSafe(req.Method) && !hasBody(req)
+	return route{poolKind: poolKind{http1, patient}, write: !isSafe(req.Method) || upgrade || connects}
+}
 
+func hasBody(req *http.Request) bool { return req.Body != nil && req.Body != http.NoBody }
+
+// sendUntilSeen sends a request again while it is certain that the server has not seen it.
+func (c *Client) sendUntilSeen(req *http.Request, to route, dials int) (*http.Response, *pool, error) {
 	// The user's own Transport may report neither.
 	var traced, written atomic.Bool
 	ctx := httptrace.WithClientTrace(req.Context(), &httptrace.ClientTrace{
@@ -72,7 +80,7 @@ func (c *Client) preventResend(req *http.Request, p *pool) {
 		return
 	}
 	req.GetBody = nil
-	if req.Body == nil || req.Body == http.NoBody {
+	if !hasBody(req) {
 		req.Body, req.TransferEncoding = io.NopCloser(strings.NewReader("")), []string{"identity"} // not chunked
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"path"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -178,4 +179,18 @@ func TestAWriteThatWasNeverSentIsTriedAgainAndStaysAStream(t *testing.T) {
 	}})
 	go fmt.Fprint(more, "first")
 	testkit.Must(t, forward(http.MethodPost, podPath+"/proxy", body))
+}
+
+// The server passes the length on, and not every program in a Pod can read a chunked request.
+func TestAWriteToAPodKeepsItsLength(t *testing.T) {
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		testkit.Equal(t, fmt.Sprint(r.ContentLength), path.Base(r.URL.Path), "length")
+	}))
+	server.EnableHTTP2 = true
+	server.StartTLS()
+	defer server.Close()
+	forward := forwarder(t, &rest.Config{Host: server.URL, TLSClientConfig: rest.TLSClientConfig{Insecure: true}})
+	for length, body := range map[string]io.Reader{"0": nil, "2": strings.NewReader("{}"), "-1": io.MultiReader()} {
+		testkit.Must(t, forward(http.MethodPost, podPath+"/proxy/"+length, body))
+	}
 }

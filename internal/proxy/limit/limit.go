@@ -25,7 +25,7 @@ var ErrNoRoom = errors.New("too many lists are under way for --max-memory")
 // Buffers fits the buffers of the whole process to its limit. It must be called before any client is made.
 func Buffers(size int64) {
 	stream.LimitReadAhead(size / 8)
-	api.LimitStreamBuffer(size / 512)
+	api.LimitBuffers(size)
 }
 
 // Store has the memory that can be counted: snapshots, and lists that are held back.

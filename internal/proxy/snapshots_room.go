@@ -90,3 +90,9 @@ func (st *snapshotStore) Free() (free, snapshots int64) {
 	defer st.mu.Unlock()
 	return st.room - st.held - st.used(), st.used()
 }
+
+// overLimit reports whether the process has too much even without snapshots.
+func (st *snapshotStore) overLimit() bool {
+	free, snapshots := st.Free()
+	return free+snapshots < 0
+}

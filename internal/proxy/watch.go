@@ -164,7 +164,7 @@ func (cw *clientWatch) newStream(until time.Time) *stream.Stream {
 	return stream.NewForProxy(config, stream.Scope{
 		Resource: cw.selection.Resource, Namespace: cw.selection.Namespace,
 		Ledger: cw.snapshot.ledger, Checkpoint: cw.snapshot.checkpoint, Consumer: cw, Counters: cw.counters,
-	}, stream.Client{Hooks: cw, Handover: cw.snapshot.handover, KeepLedger: cw.kept, Until: until})
+	}, stream.Client{Hooks: cw, Handover: cw.snapshot.handover, KeepLedger: cw.kept, OverLimit: cw.healer.snapshots.overLimit, Until: until})
 }
 
 // finish stores the snapshot for the client's next watch, if the client can resume from it.

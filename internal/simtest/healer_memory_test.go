@@ -257,3 +257,27 @@ func TestNamesThatTheServerDoesNotKnowPushNothingOut(t *testing.T) {
 		testkit.Equal(t, len(names()), 52)
 	})
 }
+
+func TestOverTheLimitAWatchForgetsItsFirstObjects(t *testing.T) {
+	for _, tc := range []struct {
+		free int64
+		cut  bool
+		want string
+	}{{0, true, "initial-events-end"}, {-8 << 20, false, "initial-events-end"}, {-8 << 20, true, `"code":410`}} {
+		simulate(t, func(t tb, c *cluster) {
+			for i := range 2500 {
+				c.put(fmt.Sprint("shop/p", i))
+			}
+			_, limited := healWithinLimit(c)
+			limited.Measured(tc.free)
+			if tc.cut {
+				c.inject(faults.Cut(400_000), faults.StreamingLists(), faults.Once())
+			}
+			watch := startRequest(t, limited, shopPods+"?watch=1&sendInitialEvents=1&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=1&timeoutSeconds=30", 0)
+			watch.expect(t, time.Minute, "200")
+			events := watch.Body.String()
+			testkit.Equal(t, strings.Contains(events, tc.want), true, fmt.Sprint(tc))
+			testkit.Equal(t, strings.Count(events, `"name":"p0"`), 1, "events of the first object")
+		})
+	}
+}

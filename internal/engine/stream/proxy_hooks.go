@@ -71,6 +71,10 @@ type Client struct {
 	Handover   Handover
 	KeepLedger bool // otherwise the stream drops it as soon as it can
 
+	// OverLimit reports whether memory is so short that such a ledger cannot wait for the end of a list.
+	// If that list then fails, Run returns [ErrGap].
+	OverLimit func() bool
+
 	// Until is when the client's watch is to end, if it has a timeout. The stream tries to have
 	// one of its own end just then, and Run then returns [context.DeadlineExceeded].
 	Until time.Time
@@ -123,14 +127,22 @@ func (s *Stream) disableLedger() {
 	s.dropLedgerIfIdle()
 }
 
-// dropLedgerIfIdle drops a disabled ledger, unless a list is in progress.
+// smallLedger is how many entries take less memory than a list's buffers.
+const smallLedger = 1000
+
+// dropLedgerIfIdle drops a disabled ledger, unless a list is in progress and there is memory for it.
 func (s *Stream) dropLedgerIfIdle() {
-	if s.ledgerDisabled && !s.positionOnly && !s.checkpoint.HasPendingList() {
-		s.stopAudit()
-		s.auditor = auditor{synced: true}
-		s.ledger.Clear()
-		s.positionOnly = true
+	if !s.ledgerDisabled {
+		return
 	}
+	if s.checkpoint.HasPendingList() && (s.ledger.Len() <= smallLedger || !s.positionOnly && !s.client.OverLimit()) {
+		return
+	}
+	if !s.positionOnly {
+		s.stopAudit()
+		s.auditor, s.positionOnly = auditor{synced: true}, true
+	}
+	s.ledger.Clear()
 }
 
 // passEvent is applyEvent without a ledger: only the position and the events at it

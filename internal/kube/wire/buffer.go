@@ -16,6 +16,12 @@ const (
 	quietBuffer = 16 << 10
 )
 
+// busyLimit is set by [LimitBuffers].
+var busyLimit = busyBuffer
+
+// LimitBuffers lowers the size of a busy stream's buffer, for the whole process. No stream may be running.
+func LimitBuffers(size int64) { busyLimit = int(min(max(size, 2*quietBuffer), busyBuffer)) }
+
 // buffer returns parts of a stream's bytes without copying them.
 type buffer struct {
 	r          io.Reader
@@ -56,7 +62,7 @@ func (b *buffer) skip(n int) {
 // length that a frame claims.
 func (b *buffer) fill(want int) error {
 	unread := b.unread()
-	if len(unread) == len(b.data) || b.filled && len(b.data) < max(busyBuffer, want) {
+	if len(unread) == len(b.data) || b.filled && len(b.data) < max(busyLimit, want) {
 		b.grow()
 		b.start, b.end = 0, copy(b.data, unread)
 	} else if b.start > 0 {

@@ -17,6 +17,7 @@ import (
 
 	"github.com/steadywatch/steadywatch/internal/engine/stream"
 	"github.com/steadywatch/steadywatch/internal/kube/api"
+	"github.com/steadywatch/steadywatch/internal/kube/wire"
 )
 
 // ErrNoRoom says that a list has waited for memory, and has not got it.
@@ -26,6 +27,7 @@ var ErrNoRoom = errors.New("too many lists are under way for --max-memory")
 func Buffers(size int64) {
 	stream.LimitReadAhead(size / 8)
 	api.LimitBuffers(size)
+	wire.LimitBuffers(size / 8192)
 }
 
 // Store has the memory that can be counted: snapshots, and lists that are held back.

@@ -43,6 +43,10 @@ func (h *Healer) serveList(w http.ResponseWriter, r *http.Request, c clientReque
 		clientRequest: c, listBuffer: listBuffer{w: w, store: &h.snapshots}, healer: h, request: listRequest(r, &c),
 		retrier: stream.NewRetrier(h.streamConfig(c.selection), name),
 	}
+	if c.verb == list && r.RequestURI != "" && !declinesGzip(r) && !h.Upstream().DisableCompression {
+		// net/http then leaves the answer compressed, which is far less to hold and to send.
+		l.request.Header.Set("Accept-Encoding", "gzip")
+	}
 	l.limits = l.newLimits(r.Context())
 	if c.verb == list && c.supported && c.token != "" {
 		l.snapshot = h.snapshots.take(c.scope(), continuePrefix+c.token)
@@ -132,13 +136,13 @@ func (l *clientList) read(body *listBody) error {
 		return body.passOn()
 	}
 	var page wire.Page
-	var err error
+	content, err := api.Uncompressed(body, resp.Header)
 	parsed := l.verb == list && l.supported && !strings.Contains(contentType, "cbor")
-	if parsed {
-		page, err = l.readList(body, resp.Format)
+	if parsed && err == nil {
+		page, err = l.readList(content, resp.Format)
 	}
 	if err == nil {
-		_, err = io.Copy(io.Discard, body)
+		_, err = io.Copy(io.Discard, content)
 	}
 	if err == nil && l.received == 0 {
 		err = io.ErrUnexpectedEOF

@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"bytes"
 	"net/http"
 
 	"github.com/steadywatch/steadywatch/internal/kube/api"
@@ -13,6 +12,9 @@ const (
 
 	// maxRead keeps the parser's buffer from growing much beyond the size of one object.
 	maxRead = 32 << 10
+
+	// maxPiece is for the writes of a large answer. On HTTP/2, each passes through three goroutines.
+	maxPiece = 256 << 10
 )
 
 // listBuffer holds the server's answer back from the client, so that a failure in the middle can be
@@ -39,13 +41,19 @@ func (b *listBuffer) reset() {
 // add keeps a piece of the answer for the client.
 func (b *listBuffer) add(p []byte) {
 	b.received += len(p)
-	switch {
-	case b.sent:
+	if b.sent {
 		b.last = append(b.last, p...)
-	case len(p) > 0:
-		piece := bytes.Clone(p)
-		b.pieces, b.held = append(b.pieces, piece), b.held+int64(cap(piece))
-		b.full = !b.store.hold(int64(cap(piece))) && b.received > smallAnswer
+		return
+	}
+	if n := len(b.pieces); n > 0 {
+		piece := b.pieces[n-1]
+		fits := min(len(p), cap(piece)-len(piece))
+		b.pieces[n-1], p = append(piece, p[:fits]...), p[fits:]
+	}
+	if len(p) > 0 {
+		size := max(len(p), min(b.received/8, maxPiece))
+		b.pieces, b.held = append(b.pieces, append(make([]byte, 0, size), p...)), b.held+int64(size)
+		b.full = !b.store.hold(int64(size)) && b.received > smallAnswer
 	}
 }
 

@@ -1,12 +1,16 @@
 package simtest_test
 
 import (
+	"bytes"
+	"cmp"
+	"compress/gzip"
 	"context"
 	"fmt"
 	"io"
 	"log/slog"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -239,6 +243,36 @@ func TestAListOrAWatchKeepsItsHeaders(t *testing.T) {
 		}
 		list := requests.All()[0]
 		testkit.Equal(t, list.URL.RawQuery+" "+list.Header.Get("Accept-Encoding"), "pretty&limit=5 identity", "query and encoding")
+	})
+}
+
+func TestACompressedListIsCheckedAndPassedOnAsItCame(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		c.put("shop/a")
+		var tries int
+		var sent bytes.Buffer
+		config, _ := answering(c, podsPath, func(w http.ResponseWriter, r *http.Request) {
+			plain := httptest.NewRecorder()
+			testkit.Equal(t, r.Header.Get("Accept-Encoding"), "gzip")
+			c.ServeHTTP(plain, r)
+			sent.Reset()
+			compressor := gzip.NewWriter(&sent)
+			_, err := plain.Body.WriteTo(compressor)
+			holds(t, cmp.Or(err, compressor.Close()))
+			w.Header().Set("Content-Type", "application/json")
+			w.Header().Set("Content-Encoding", "gzip")
+			w.WriteHeader(plain.Code)
+			cuts := []int{0, sent.Len() / 2, sent.Len() - 1, sent.Len()}
+			_, _ = w.Write(sent.Bytes()[:cuts[min(tries, 3)]]) // The test sees what has come.
+			tries++
+		})
+		client := newRawClient(t, config, steadywatch.HealOptions{MaxMemory: largeMemory})
+		answer := client.get(podsPath, "Accept-Encoding", "gzip")
+		testkit.Equal(t, fmt.Sprintln(tries, answer.header.Get("Content-Encoding"), answer.body == sent.String()), "4 gzip true\n")
+
+		refusal := client.get(podsPath+"?continue=x", "Accept-Encoding", "gzip")
+		refusal.want(t, http.StatusBadRequest, "Status", 0, 0)
+		testkit.Equal(t, refusal.header.Get("Content-Encoding"), "")
 	})
 }
 

@@ -202,6 +202,7 @@ func (c *Client) Open(ctx context.Context, r Request) (*Response, error) {
 	if err != nil {
 		return nil, err
 	}
+	uncompressRefusal(resp)
 	response := &Response{
 		Body: resp.Body, Format: wire.FormatOf(resp.Header.Get("Content-Type")), Header: resp.Header, Code: resp.StatusCode, pool: p,
 	}

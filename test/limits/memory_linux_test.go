@@ -1,17 +1,21 @@
 package limits_test
 
 import (
+	"bufio"
 	"cmp"
 	"context"
+	"encoding/pem"
 	"flag"
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -43,10 +47,10 @@ type sidecar struct {
 	client *http.Client
 }
 
-func startSidecar(b *testing.B, flags ...string) sidecar {
+func startSidecar(b *testing.B, server *rest.Config, flags ...string) sidecar {
 	b.Helper()
 	dir := b.TempDir()
-	p := start(b, plane.Config(), append([]string{"proxy", "--dir", dir, "--listen", "127.0.0.1:0"}, flags...)...)
+	p := start(b, server, append([]string{"proxy", "--dir", dir, "--listen", "127.0.0.1:0"}, flags...)...)
 	p.Await(p.Stderr, "proxy is serving")
 	config, err := clientcmd.BuildConfigFromFlags("", filepath.Join(dir, "kubeconfig"))
 	rig.Must(b, err)
@@ -88,7 +92,7 @@ func (s sidecar) read(ctx context.Context, path string, pause time.Duration) err
 // client has five small watches. Each 2 s, one object changes, and the proxy is probed and scraped.
 func BenchmarkSidecar(b *testing.B) {
 	namespace := plane.Namespace(b)
-	s := startSidecar(b, "--expect", "configmaps")
+	s := startSidecar(b, plane.Config(), "--expect", "configmaps")
 	var watches sync.WaitGroup
 	b.Cleanup(watches.Wait)
 	for _, resource := range []string{"configmaps", "secrets", "services", "serviceaccounts", "pods"} {
@@ -130,29 +134,78 @@ func BenchmarkMaxMemory(b *testing.B) {
 		_, err := plane.Client.CoreV1().ConfigMaps(namespace).Create(b.Context(), object, metav1.CreateOptions{})
 		rig.Must(b, err)
 	}
-	loads := []struct {
-		name     string
-		requests int
-		query    string // %d is the number of the request
-		pause    time.Duration
-		lasts    time.Duration // if the requests do not end by themselves
-	}{
-		{"24 lists", 24, "labelSelector=a!=%d", 0, 0},
-		{"24 slow lists", 24, "labelSelector=a!=%d", 50 * time.Millisecond, 0},
-		{"300 stuck lists", 300, "labelSelector=a!=%d", time.Hour, 20 * time.Second},
-		{"300 stuck watches", 300, "watch=1&labelSelector=a!=%d", time.Hour, 20 * time.Second},
-		{"200 watches of one object", 200, "watch=1&fieldSelector=metadata.name=c%d", 0, 20 * time.Second},
+	measurePeaks(b, plane.Config(), "/api/v1/namespaces/"+namespace+"/configmaps", []int{64, 256},
+		load{"24 lists", 24, "labelSelector=a!=%d", 0, 0},
+		load{"24 slow lists", 24, "labelSelector=a!=%d", 50 * time.Millisecond, 0},
+		load{"300 stuck lists", 300, "labelSelector=a!=%d", time.Hour, 20 * time.Second},
+		load{"300 stuck watches", 300, "watch=1&labelSelector=a!=%d", time.Hour, 20 * time.Second},
+		load{"200 watches of one object", 200, "watch=1&fieldSelector=metadata.name=c%d", 0, 20 * time.Second},
+	)
+}
+
+// BenchmarkMaxMemoryAtScale has a made-up server, since a real one would be too slow.
+func BenchmarkMaxMemoryAtScale(b *testing.B) {
+	var served atomic.Int32
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		served.Add(1)
+		serveManyEvents(w, r)
+	}))
+	server.EnableHTTP2 = true
+	server.StartTLS()
+	b.Cleanup(server.Close)
+	authority := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
+	config := &rest.Config{Host: server.URL, TLSClientConfig: rest.TLSClientConfig{CAData: authority}}
+	measurePeaks(b, config, configMapsPath, []int{64}, load{"4 watches of 200000 objects", 4, "watch=1&labelSelector=a!=%d", 0, 20 * time.Second})
+	measurePeaks(b, config, configMapsPath, []int{256}, load{"500 stuck busy watches", 500, "watch=1&resourceVersion=1&labelSelector=a!=%d", time.Hour, 20 * time.Second})
+	if served.Load() == 0 {
+		b.Error("no request has reached the server")
 	}
-	for _, limit := range []int{64, 256} {
+}
+
+// serveManyEvents answers a streaming list with 200,000 objects, and a watch with changes without end.
+func serveManyEvents(w http.ResponseWriter, r *http.Request) {
+	const event = `{"type":%q,"object":{"kind":"ConfigMap","apiVersion":"v1","metadata":{%s"resourceVersion":"%d"},"data":{"v":"%s"}}}` + "\n"
+	w.Header().Set("Content-Type", "application/json")
+	out := bufio.NewWriterSize(w, 32<<10)
+	switch query := r.URL.Query(); {
+	case query.Has("sendInitialEvents"):
+		for i := range 200_000 {
+			fmt.Fprintf(out, event, "ADDED", fmt.Sprintf(`"name":"config-%d","uid":"00000000-0000-0000-0000-%012[1]d",`, i), i+1, "")
+		}
+		fmt.Fprintf(out, event, "BOOKMARK", `"annotations":{"k8s.io/initial-events-end":"true"},`, 200_000, "")
+	case query.Get("resourceVersion") == "1":
+		_ = http.NewResponseController(w).Flush() // It fails if the client has gone.
+		time.Sleep(5 * time.Second)               // All watches open before any is busy.
+		for version, value := 2, strings.Repeat("x", 20_000); r.Context().Err() == nil; version++ {
+			fmt.Fprintf(out, event, "MODIFIED", `"name":"a",`, version, value)
+		}
+	}
+	_ = cmp.Or(out.Flush(), http.NewResponseController(w).Flush()) // They fail if the client has gone.
+	<-r.Context().Done()
+}
+
+// A load is requests that begin at once.
+type load struct {
+	name     string
+	requests int
+	query    string // %d is the number of the request
+	pause    time.Duration
+	lasts    time.Duration // if the requests do not end by themselves
+}
+
+// measurePeaks takes its limits in MiB.
+func measurePeaks(b *testing.B, server *rest.Config, path string, limits []int, loads ...load) {
+	b.Helper()
+	for _, limit := range limits {
 		for _, load := range loads {
 			b.Run(fmt.Sprintf("%dMi/%s", limit, load.name), func(b *testing.B) {
-				s := startSidecar(b, "--max-memory", fmt.Sprint(limit, "Mi"))
+				s := startSidecar(b, server, "--max-memory", fmt.Sprint(limit, "Mi"))
 				ctx, cancel := context.WithTimeout(b.Context(), cmp.Or(load.lasts, time.Hour))
 				defer cancel()
 				var requests sync.WaitGroup
 				for i := range load.requests {
 					requests.Go(func() {
-						err := s.read(ctx, "/api/v1/namespaces/"+namespace+"/configmaps?"+fmt.Sprintf(load.query, i), load.pause)
+						err := s.read(ctx, path+"?"+fmt.Sprintf(load.query, i), load.pause)
 						if err != nil && ctx.Err() == nil && load.pause != time.Hour {
 							b.Error(err)
 						}

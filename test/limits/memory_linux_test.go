@@ -99,7 +99,7 @@ func BenchmarkSidecar(b *testing.B) {
 		path := "/api/v1/namespaces/" + namespace + "/" + resource
 		rig.Must(b, s.read(b.Context(), path, 0))
 		watches.Go(func() {
-			for s.read(b.Context(), path+"?watch=1&allowWatchBookmarks=true&timeoutSeconds=60", 0) == nil {
+			for s.read(b.Context(), path+"?watch=1&allowWatchBookmarks=true&timeoutSeconds=60", 0) == nil { //nolint:revive // Each read is a watch.
 			}
 		})
 	}

@@ -76,7 +76,7 @@ var streamBuffer, crowdedStreamBuffer = 1 << 20, 1 << 20
 // called before any client is made.
 func LimitBuffers(size int64) {
 	streamBuffer = int(min(size/512, int64(streamBuffer)))
-	crowdedStreamBuffer = max(streamBuffer/4, 64<<10)
+	crowdedStreamBuffer = max(streamBuffer/8, 64<<10)
 	maxHeldBodies = min(size/8, maxHeldBodies)
 }
 

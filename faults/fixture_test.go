@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"strings"
 	"syscall"
@@ -118,8 +117,15 @@ func (b *fixture) ask(path string, read func(io.Reader) string) string {
 		return read(response.Body)
 	}
 	if response.StatusCode == http.StatusSwitchingProtocols {
-		defer context.AfterFunc(ctx, func() { _ = response.Body.Close() })()
-		return read(&wsclient.Plain{Body: response.Body})
+		// Closing the socket at the deadline would race with the proxy's answer to that.
+		messages, sink := io.Pipe()
+		defer func() { _ = messages.Close() }()
+		defer context.AfterFunc(ctx, func() { sink.CloseWithError(ctx.Err()) })()
+		go func() {
+			_, err := io.Copy(sink, &wsclient.Plain{Body: response.Body})
+			sink.CloseWithError(err)
+		}()
+		return read(messages)
 	}
 	body, _ := io.ReadAll(response.Body)
 	var status metav1.Status
@@ -131,7 +137,7 @@ func (b *fixture) ask(path string, read func(io.Reader) string) string {
 
 func outcome(err error) string {
 	switch {
-	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, net.ErrClosed): // The client closes a WebSocket at its deadline.
+	case errors.Is(err, context.DeadlineExceeded):
 		return "silence"
 	case errors.Is(err, syscall.ECONNREFUSED):
 		return "refused"

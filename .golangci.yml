@@ -113,8 +113,9 @@ linters:
             - { pkg: github.com/prometheus, desc: Prometheus belongs to metrics }
         product:
           list-mode: lax
-          files: [$all, "!$test", "!**/internal/testkit/**", "!${config-path}/test/**"]
+          files: [$all, "!$test", "!**/internal/testkit/**", "!**/steadywatchtest/**", "!${config-path}/test/**"]
           deny:
+            - { pkg: github.com/steadywatch/steadywatch/steadywatchtest, desc: it is for tests }
             - { pkg: github.com/steadywatch/steadywatch/internal/testkit, desc: it is for tests }
             - { pkg: k8s.io/client-go/kubernetes, desc: it links every API group }
             - { pkg: k8s.io/client-go/tools/leaderelection, desc: it links every API group }

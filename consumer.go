@@ -14,14 +14,12 @@ import (
 	"github.com/steadywatch/steadywatch/internal/engine/state"
 	"github.com/steadywatch/steadywatch/internal/engine/stream"
 	"github.com/steadywatch/steadywatch/internal/kube/api"
-	"github.com/steadywatch/steadywatch/internal/kube/codec"
 	"github.com/steadywatch/steadywatch/internal/kube/wire"
 )
 
 // consumer turns one stream's changes into events.
 type consumer[T any] struct {
-	opts       *Options[T]
-	codec      codec.Codec[T]
+	keeper[T]
 	namespace  string
 	ledger     *ledger.Ledger
 	writer     *state.Writer
@@ -32,19 +30,16 @@ type consumer[T any] struct {
 }
 
 func (c *consumer[T]) Deliver(ctx context.Context, change *stream.Change) error {
-	skipped := c.opts.SkipExisting && change.Origin == stream.Initial || c.opts.When != nil && change.Type == watch.Deleted
-	filtered := c.opts.filtered() && change.Type != watch.Deleted
-	if skipped && !filtered {
+	deleted := change.Type == watch.Deleted
+	skipped := c.opts.SkipExisting && change.Origin == stream.Initial || c.opts.When != nil && deleted
+	filtered := c.opts.filtered() && !deleted
+	if skipped && !filtered && !c.opts.KeepObjects {
 		return c.drop(ctx, change)
 	}
 
-	var object *T
-	var err error
-	if change.Object.Body != nil {
-		object, err = c.codec.Decode(change.Object.Body, change.Resource)
-	}
+	object, err := c.take(change)
 	if filtered && object != nil && !c.filter(change, object) || skipped {
-		return c.drop(ctx, change)
+		return c.dropOrReplay(ctx, change, object, err)
 	}
 
 	e := c.event(change, object, err)
@@ -55,12 +50,29 @@ func (c *consumer[T]) Deliver(ctx context.Context, change *stream.Change) error 
 func (c *consumer[T]) Resync(ctx context.Context, change *stream.Change) error {
 	// OnChange's filter state of a Secret is not saved.
 	outdated := change.Checkpoint.Resync && c.opts.filtered() || c.opts.OnChange != nil && change.Entry.FilterState == 0
-	if outdated && change.Object.Body != nil {
-		if object, err := c.codec.Decode(change.Object.Body, change.Resource); err == nil {
-			c.filter(change, object)
-		}
+	if !outdated && !c.opts.KeepObjects {
+		return c.drop(ctx, change)
 	}
-	return c.drop(ctx, change)
+	object, err := c.take(change)
+	if outdated && object != nil {
+		c.filter(change, object)
+	}
+	return c.dropOrReplay(ctx, change, object, err)
+}
+
+// take decodes a change's object, if it has a body. With KeepObjects, reads find it from then on.
+func (c *consumer[T]) take(change *stream.Change) (object *T, err error) {
+	switch body, deleted := change.Object.Body, change.Type == watch.Deleted; {
+	case body == nil:
+		return nil, nil
+	case deleted && change.Origin == stream.Inferred: // The body is the one that was kept.
+		return c.codec.Decode(body, change.Resource)
+	case deleted || !c.opts.KeepObjects:
+		return c.decode(body, change.Resource)
+	}
+	object, change.Entry.Body, err = c.keep(change.Object.Body, change.Resource)
+	c.ledger.PutIndexed(change.Key, change.Entry, c.indexValues(object))
+	return object, err
 }
 
 func (c *consumer[T]) Advance(_ context.Context, checkpoint stream.Checkpoint) error {
@@ -75,6 +87,9 @@ func (c *consumer[T]) Synced(ctx context.Context, r api.Resource, checkpoint str
 		if err := c.dispatcher.Save(ctx); err != nil {
 			return err
 		}
+	}
+	if err := c.writer.WipeOldBodies(ctx, c.dispatcher.Save); err != nil {
+		return err
 	}
 	if !c.opts.SendSynced {
 		return nil

@@ -40,8 +40,14 @@
 // the server; if the history is gone by then, the handler gets the net difference,
 // and [Stats.Gaps] counts that. A stream whose [Status.Lag] passes MaxSilence is not
 // live. There is no order between streams.
-// [Options.When] and [Options.OnChange] may run concurrently when there are several
+// When, OnChange, Transform and Indexes may run concurrently when there are several
 // streams.
+//
+// # Reading objects
+//
+// With [Options.KeepObjects], a [Lister] finds objects by name and by index. With a [Store]
+// too, it answers after a restart even while the server is away. A handler that fills
+// a map of its own needs [Options.Replay], since a restart repeats nothing.
 //
 // # Several Watchers
 //

@@ -60,6 +60,9 @@ type Event[T any] struct {
 	// or the selection changed. It may stand for several changes.
 	Inferred bool
 
+	// Replayed marks the Added of an object that an earlier run has delivered. See [Options.Replay].
+	Replayed bool
+
 	// Err says why the body did not decode as T. The stream goes on.
 	Err error
 }

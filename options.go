@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -49,15 +50,33 @@ type Options[T any] struct {
 	// passes if the server no longer has its earlier version.
 	OnChange func(*T) any
 
-	// FilterVersion names the current meaning of When or OnChange. Change it
+	// Transform changes each object before anything else sees or keeps it, for example
+	// to drop its managedFields. With KeepObjects the result is encoded again, so what it
+	// puts in a field that JSON leaves out is not kept.
+	Transform func(*T)
+
+	// FilterVersion names the current meaning of When, OnChange and Transform. Change it
 	// when they change, and what the Store holds about them is computed again
 	// without any event.
 	FilterVersion string
 
-	// KeepObjects keeps the bodies, in memory and in the Store. It gives
-	// Event.Old, full bodies on inferred deletions, Get and List. The Store gets
-	// no value or annotation of a Secret: Run reads those again from the server.
+	// KeepObjects keeps the objects, in memory and in the Store. It gives Event.Old,
+	// full objects on inferred deletions, and the [Lister]. Of a struct of your own, only
+	// what it has fields for is kept, unless it has an UnmarshalJSON. If its fields change
+	// between runs, Run reads the objects again without any event. It always does so for
+	// Secrets, whose values and annotations the Store never gets.
 	KeepObjects bool
+
+	// Indexes give, by name, the values under which [Lister.ByIndex] finds an object.
+	// They must not keep or change their argument. They need KeepObjects, and may change
+	// between runs.
+	Indexes map[string]func(*T) []string
+
+	// Replay first delivers each saved object as an Added, for a handler that keeps
+	// objects in its own memory. Without it, a Run with a Store delivers only what is new.
+	// No stream is ready before the handler has acknowledged its objects. Replay needs
+	// KeepObjects, and cannot be combined with When or SkipExisting.
+	Replay bool
 
 	// SkipExisting drops the Initial events. Without a Store, every start is a
 	// first start.
@@ -68,7 +87,8 @@ type Options[T any] struct {
 	SendSynced bool
 
 	// Store saves the position and what was delivered, so that the next Run
-	// resumes. By default nothing is saved. The caller closes it.
+	// resumes: the handler then gets no event for an object that has not changed,
+	// unless Replay is set. By default nothing is saved. The caller closes it.
 	Store Store
 
 	// Flush is for handlers that batch or pipeline. It is called before each
@@ -107,9 +127,9 @@ type Options[T any] struct {
 	Logger *slog.Logger
 }
 
-// withDefaults returns a copy that shares no slice with the caller.
+// withDefaults returns a copy that shares no slice or map with the caller.
 func (o Options[T]) withDefaults(maxSilence time.Duration) Options[T] {
-	o.Resources = slices.Clone(o.Resources)
+	o.Resources, o.Indexes = slices.Clone(o.Resources), maps.Clone(o.Indexes)
 	o.Namespaces = slices.Compact(slices.Sorted(slices.Values(o.Namespaces)))
 	if slices.Equal(o.Namespaces, []string{""}) { // metav1.NamespaceAll
 		o.Namespaces = nil
@@ -129,10 +149,19 @@ func (o Options[T]) validate() error {
 		return errors.New("the options Namespaces and NamespaceSelector cannot be combined")
 	case o.When != nil && o.OnChange != nil:
 		return errors.New("the options When and OnChange cannot be combined")
+	case (len(o.Indexes) > 0 || o.Replay) && !o.KeepObjects:
+		return errors.New("the options Indexes and Replay need KeepObjects")
+	case o.Replay && (o.When != nil || o.SkipExisting):
+		return errors.New("the option Replay cannot be combined with When or SkipExisting, which leave objects out")
 	case o.MaxHandlerTime < 0:
 		return fmt.Errorf("MaxHandlerTime is %v, and must not be negative", o.MaxHandlerTime)
 	case o.FlushEvery < 0:
 		return fmt.Errorf("FlushEvery is %v, and must not be negative", o.FlushEvery)
+	}
+	for name, index := range o.Indexes {
+		if index == nil {
+			return fmt.Errorf("the index %q has no function", name)
+		}
 	}
 	for _, ns := range o.Namespaces {
 		if faults := validation.ValidateNamespaceName(ns, false); len(faults) > 0 {

@@ -59,6 +59,11 @@ type Status struct {
 	// LastProof is when the server last showed that it is serving the stream.
 	LastProof time.Time
 
+	// AsOf is how new the stream's objects are: no earlier change is known to be missing.
+	// It follows LastProof while the stream is Live. Before that it is the time that was
+	// saved with the kept objects, or zero.
+	AsOf time.Time
+
 	// MaxSilence is how old LastProof may get while the stream is Live. It is
 	// [Options.MaxSilence] or, where that would cost too many requests, more.
 	MaxSilence time.Duration
@@ -97,10 +102,14 @@ func (w *Watcher[T]) Status() []Status {
 	for i, m := range members {
 		s := &all[i]
 		*s = statusOf(m.Status)
-		switch {
-		case r.err != nil:
+		if r.err != nil {
 			s.State, s.Live, s.Err = Stopped, false, r.err
-		case m.Consumer != nil:
+			continue
+		}
+		if !s.Synced {
+			s.addFailure(r.replays.Current())
+		}
+		if m.Consumer != nil {
 			s.addFailure(m.Consumer.retries.Current())
 			s.addFailure(r.dispatcher.Blocked())
 		}
@@ -112,7 +121,7 @@ func statusOf(s stream.Status) Status {
 	return Status{
 		Name: s.Name, Resource: s.Resource.GroupVersionResource, Namespace: s.Namespace,
 		State: State(s.State), Live: s.Live, Synced: s.Synced, Since: s.Since, Err: s.Err,
-		LastProof: s.LastProof, MaxSilence: s.MaxSilence, Lag: s.Lag, ResourceVersion: s.ResourceVersion.String(), Objects: s.Objects,
+		LastProof: s.LastProof, AsOf: s.AsOf, MaxSilence: s.MaxSilence, Lag: s.Lag, ResourceVersion: s.ResourceVersion.String(), Objects: s.Objects,
 	}
 }
 
@@ -162,7 +171,7 @@ func healthOf(all []Status) []health.Stream {
 		streams[i] = health.Stream{
 			Name: s.Name, Resource: s.Resource.GroupResource().String(), Version: s.Resource.Version, Namespace: s.Namespace,
 			State: string(s.State), Live: s.Live, Synced: s.Synced, Since: s.Since,
-			LastProof: s.LastProof, MaxSilence: s.MaxSilence.String(), Lag: s.Lag.Round(time.Millisecond).String(),
+			LastProof: s.LastProof, AsOf: s.AsOf, MaxSilence: s.MaxSilence.String(), Lag: s.Lag.Round(time.Millisecond).String(),
 			ResourceVersion: s.ResourceVersion, Objects: s.Objects,
 		}
 		if s.Err != nil {

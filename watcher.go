@@ -27,7 +27,7 @@ type Watcher[T any] struct {
 	cluster *kube.Cluster
 	opts    Options[T]
 	queries []discovery.Query
-	codec   codec.Codec[T]
+	keeper  keeper[T]
 
 	maxSilenceSet bool
 
@@ -37,13 +37,16 @@ type Watcher[T any] struct {
 
 	running atomic.Bool
 	current atomic.Pointer[run[T]]        // the one in progress, or the last
-	changed atomic.Pointer[chan struct{}] // closed and replaced to wake WaitForSync
+	changed atomic.Pointer[chan struct{}] // closed and replaced to wake those who wait
 }
+
+type streams[T any] = group.Group[*consumer[T]]
 
 // run is what one call of Run has made.
 type run[T any] struct {
-	group      *group.Group[*consumer[T]]
+	group      *streams[T]
 	dispatcher *dispatch.Dispatcher[Event[T]]
+	replays    *dispatch.RetryStatus
 	err        error // why it ended; nil until then
 }
 
@@ -73,10 +76,14 @@ func NewWatcher[T any](c *Cluster, opts Options[T]) (*Watcher[T], error) {
 	if err := w.opts.validate(); err != nil {
 		return nil, err
 	}
-	if w.codec, err = codec.For[T](); err != nil {
+	w.keeper.opts = &w.opts
+	if w.keeper.codec, err = codec.For[T](); err != nil {
 		return nil, err
 	}
-	if typ := w.codec.Type; typ != (discovery.Type{}) && len(opts.Resources) > 1 {
+	if err := w.keeper.check(); err != nil {
+		return nil, err
+	}
+	if typ := w.keeper.codec.Type; typ != (discovery.Type{}) && len(opts.Resources) > 1 {
 		return nil, fmt.Errorf("%s takes one resource, not %d: for several, use Unstructured, PartialObjectMetadata or json.RawMessage", typ, len(opts.Resources))
 	}
 	if w.queries, err = discovery.ParseAll(opts.Resources); err != nil {
@@ -123,10 +130,12 @@ func (w *Watcher[T]) Run(ctx context.Context, handler func(context.Context, Even
 //
 // It may be called before the first Run. The handler and Flush must not call it,
 // because it waits for them.
-func (w *Watcher[T]) WaitForSync(ctx context.Context) bool {
+func (w *Watcher[T]) WaitForSync(ctx context.Context) bool { return w.wait(ctx, (*streams[T]).Synced) }
+
+func (w *Watcher[T]) wait(ctx context.Context, done func(*streams[T]) bool) bool {
 	for {
 		changed := *w.changed.Load()
-		if r := w.current.Load(); r != nil && (r.err != nil || r.group.Synced()) {
+		if r := w.current.Load(); r != nil && (r.err != nil || done(r.group)) {
 			return r.err == nil
 		}
 		select {
@@ -161,32 +170,36 @@ func (w *Watcher[T]) run(parent context.Context, handler func(context.Context, E
 		Timers: &w.timers, Logger: w.opts.Logger,
 	})
 	defer release()
-	streams := w.newGroup(conn, saved, dispatcher)
-	w.current.Store(&run[T]{group: streams, dispatcher: dispatcher})
+	r := &run[T]{dispatcher: dispatcher, replays: dispatcher.NewRetryStatus("saved objects")}
+	r.group = w.newGroup(conn, saved, r)
+	w.current.Store(r)
 
 	var wg sync.WaitGroup
 	wg.Go(func() { dispatcher.Run(ctx) })
-	streams.Run(ctx, stop)
+	r.group.Run(ctx, stop)
 	wg.Wait()
 	return runError(parent, context.Cause(ctx), dispatcher.Close(ctx))
 }
 
-func (w *Watcher[T]) newGroup(conn kube.Connection, saved *state.Saved, d *dispatch.Dispatcher[Event[T]]) *group.Group[*consumer[T]] {
-	o := &w.opts
+func (w *Watcher[T]) newGroup(conn kube.Connection, saved *state.Saved, r *run[T]) *streams[T] {
+	o, k, d := &w.opts, w.keeper, r.dispatcher
 	return group.NewGroup(group.Config[*consumer[T]]{
 		Stream: stream.Config{
-			Client: conn.Client, Monitor: conn.Monitor, Labels: o.LabelSelector, Fields: o.FieldSelector, Media: w.codec.Media,
-			KeepBodies: o.KeepObjects, MaxSilence: o.MaxSilence, MaxSilenceSet: w.maxSilenceSet, AuditEvery: o.AuditEvery, Logger: o.Logger,
+			Client: conn.Client, Monitor: conn.Monitor, Labels: o.LabelSelector, Fields: o.FieldSelector, Media: k.codec.Media,
+			MaxSilence: o.MaxSilence, MaxSilenceSet: w.maxSilenceSet, AuditEvery: o.AuditEvery, Logger: o.Logger,
 		},
-		Discovery: conn.Discovery, Queries: w.queries, Type: w.codec.Type, Namespaces: o.Namespaces, NamespaceSelector: o.NamespaceSelector,
-		Saved: saved, Save: d.Save,
+		Discovery: conn.Discovery, Queries: w.queries, Type: k.codec.Type, Namespaces: o.Namespaces, NamespaceSelector: o.NamespaceSelector,
+		Saved: saved, Save: d.Save, Restore: k.restore,
 		Settings: state.Settings{
-			Labels: o.LabelSelector, Fields: o.FieldSelector, Filter: o.filterName(), Form: w.codec.Form, Bodies: o.KeepObjects,
+			Labels: o.LabelSelector, Fields: o.FieldSelector, Filter: o.filterName(), Form: k.codec.Form, Bodies: o.KeepObjects, Kept: k.name(),
+		},
+		Replay: func(ctx context.Context, h group.Holder) error {
+			return (&consumer[T]{keeper: k, dispatcher: d, retries: r.replays}).replay(ctx, h)
 		},
 		Counters: w.counters.Of, SyncChanged: w.notify,
 		NewConsumer: func(id state.ID, l *ledger.Ledger, writer *state.Writer) *consumer[T] {
 			return &consumer[T]{
-				opts: o, codec: w.codec, namespace: id.Namespace, ledger: l, writer: writer,
+				keeper: k, namespace: id.Namespace, ledger: l, writer: writer,
 				dispatcher: d, retries: d.NewRetryStatus(stream.Name(id.Resource.String(), id.Namespace)),
 			}
 		},

@@ -30,11 +30,15 @@ type Config[C stream.Consumer] struct {
 	Saved    *state.Saved
 	Settings state.Settings
 	Save     func(context.Context) error // waits until Saved is committed
+	Restore  state.Restore
+
+	// Replay is given the saved objects of each stream, before any change to them.
+	Replay func(context.Context, Holder) error
 
 	// Counters returns the same value for the same resource.
 	Counters func(schema.GroupResource) *stream.Counters
 
-	// SyncChanged is called when [Group.Synced] may have become true.
+	// SyncChanged is called when [Group.Synced], or that the holders are ready, may have become true.
 	SyncChanged func()
 
 	// NewConsumer is called once for each stream. The Writer may be nil.
@@ -42,10 +46,9 @@ type Config[C stream.Consumer] struct {
 }
 
 // Member is a snapshot of one stream. A placeholder for streams that have not
-// started, or the stream of namespaces, has no Ledger and no Consumer.
+// started, or the stream of namespaces, has no Consumer.
 type Member[C stream.Consumer] struct {
 	stream.Status
-	Ledger   *ledger.Ledger
 	Consumer C
 }
 
@@ -91,8 +94,11 @@ func (g *Group[C]) Run(ctx context.Context, stop context.CancelCauseFunc) {
 	attempts := 0
 	err := g.resources[0].retrier.Retry(ctx, func(ctx context.Context) error {
 		attempts++
-		return verifyState(ctx, g.config.Saved, g.config.Save, g.config.Stream, attempts > 1)
+		return g.verifyState(ctx, attempts > 1)
 	})
+	for i := 0; err == nil && i < len(g.resources); i++ {
+		err = g.resources[i].preload(ctx)
+	}
 	if err != nil {
 		stop(err)
 		return
@@ -120,18 +126,6 @@ func (g *Group[C]) Members() []Member[C] {
 // Synced reports whether all streams have started, and each consumer's Synced has
 // returned nil at least once.
 func (g *Group[C]) Synced() bool { return !slices.ContainsFunc(g.resources, (*resource[C]).behind) }
-
-// Holders returns the streams that may hold objects of a namespace, in the order
-// of their resources.
-func (g *Group[C]) Holders(namespace string) []Member[C] {
-	var all []Member[C]
-	for _, r := range g.resources {
-		if m, ok := r.holder(namespace); ok {
-			all = append(all, m)
-		}
-	}
-	return all
-}
 
 // narrowed reports whether only some namespaces are followed.
 func (g *Group[C]) narrowed() bool { return len(g.config.Namespaces) > 0 || g.selected != nil }

@@ -28,7 +28,7 @@ type namespaceSet struct {
 }
 
 func newNamespaceSet(config stream.Config, selector string) *namespaceSet {
-	config.Labels, config.Fields, config.KeepBodies = selector, "", false
+	config.Labels, config.Fields = selector, ""
 	config.Media = api.AnyMetadata
 	config.Relocate = func(_ context.Context, r api.Resource) (api.Resource, error) { return r, nil }
 	return &namespaceSet{config: config, namespaces: map[string]stream.Checkpoint{}}

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/steadywatch/steadywatch/internal/engine/ledger"
 	"github.com/steadywatch/steadywatch/internal/engine/state"
@@ -22,6 +23,7 @@ type resource[C stream.Consumer] struct {
 	retrier *stream.Retrier
 	finder  *discovery.Finder
 	wake    chan struct{}
+	held    holders
 
 	// late says that objects in a scope without saved state are not Initial.
 	late bool
@@ -35,18 +37,18 @@ type resource[C stream.Consumer] struct {
 
 type running[C stream.Consumer] struct {
 	stream   *stream.Stream
-	ledger   *ledger.Ledger
 	consumer C
 }
 
 func (r running[C]) member() Member[C] {
-	return Member[C]{Status: r.stream.Status(), Ledger: r.ledger, Consumer: r.consumer}
+	return Member[C]{Status: r.stream.Status(), Consumer: r.consumer}
 }
 
 func newResource[C stream.Consumer](g *Group[C], q discovery.Query) *resource[C] {
 	return &resource[C]{
 		group: g, query: q, retrier: stream.NewRetrier(g.config.Stream, q.String()),
 		wake: make(chan struct{}, 1), running: map[string]running[C]{}, unsynced: map[string]bool{},
+		held: holders{changed: g.config.SyncChanged},
 	}
 }
 
@@ -54,7 +56,7 @@ func (r *resource[C]) members() []Member[C] {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if !r.started {
-		return []Member[C]{{Status: r.retrier.Status()}}
+		return []Member[C]{{Status: r.held.addTo(r.retrier.Status())}}
 	}
 	members := make([]Member[C], 0, len(r.running))
 	for _, s := range r.running {
@@ -77,17 +79,6 @@ func (r *resource[C]) update(change func()) {
 	r.group.config.SyncChanged()
 }
 
-func (r *resource[C]) holder(namespace string) (Member[C], bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, scope := range [...]string{namespace, ""} {
-		if s, ok := r.running[scope]; ok {
-			return s.member(), true
-		}
-	}
-	return Member[C]{}, false
-}
-
 func (r *resource[C]) run(ctx context.Context) error {
 	found, err := r.find(ctx)
 	if err != nil {
@@ -99,9 +90,12 @@ func (r *resource[C]) run(ctx context.Context) error {
 		return fmt.Errorf("%s is named at both %s and %s: choose one", found.GroupResource(), version, found.Version)
 	}
 	r.update(func() { r.served, r.started = found, taken })
-	if taken {
-		return nil // Another spelling of the same.
+	if taken { // Another spelling of the same.
+		r.held.dropUnless(api.Resource{})
+		r.held.setKnown()
+		return nil
 	}
+	r.held.dropUnless(found)
 
 	for {
 		if err := r.reconcile(ctx); err != nil {
@@ -133,20 +127,28 @@ func (r *resource[C]) find(ctx context.Context) (found api.Resource, _ error) {
 // wanted returns the scopes to follow and how each would begin. ok is false
 // while that is not known.
 func (r *resource[C]) wanted(served api.Resource) (scopes map[string]stream.Checkpoint, asOf ledger.Version, ok bool) {
-	g := r.group
-	if served.Namespaced && g.selected != nil {
+	if g := r.group; r.selects(served) {
 		g.selected.subscribe(r.wake, g.spawn, g.config.Counters(discovery.Namespaces.GroupResource()))
 		return g.selected.snapshot()
 	}
-	names := g.config.Namespaces
-	if !served.Namespaced || len(names) == 0 {
-		names = []string{""}
-	}
 	scopes = map[string]stream.Checkpoint{}
-	for _, name := range names {
+	for _, name := range r.named(served) {
 		scopes[name] = stream.Checkpoint{PendingList: stream.Initial}
 	}
 	return scopes, ledger.Version{}, true
+}
+
+// selects reports whether a namespace selector chooses the scopes.
+func (r *resource[C]) selects(served api.Resource) bool {
+	return served.Namespaced && r.group.selected != nil
+}
+
+// named returns the scopes where no selector chooses them.
+func (r *resource[C]) named(served api.Resource) []string {
+	if names := r.group.config.Namespaces; served.Namespaced && len(names) > 0 {
+		return names
+	}
+	return []string{""}
 }
 
 func (r *resource[C]) reconcile(ctx context.Context) error {
@@ -165,8 +167,7 @@ func (r *resource[C]) reconcile(ctx context.Context) error {
 	}
 
 	starting := maps.Clone(wanted)
-	selected := served.Namespaced && r.group.selected != nil
-	if first && selected {
+	if first && r.selects(served) {
 		r.addDeselected(served, starting)
 	}
 	var tasks []func(context.Context) error
@@ -174,7 +175,7 @@ func (r *resource[C]) reconcile(ctx context.Context) error {
 		if _, ok := current[namespace]; ok {
 			continue
 		}
-		s, task, err := r.open(ctx, served, namespace, starting[namespace], selected)
+		s, task, err := r.open(ctx, served, namespace, starting[namespace])
 		if err != nil {
 			return err
 		}
@@ -188,6 +189,7 @@ func (r *resource[C]) reconcile(ctx context.Context) error {
 
 	// All are listed before any runs, so that none looks like the last to sync.
 	r.update(func() { r.started, r.late = true, true })
+	r.held.setKnown()
 	for _, task := range tasks {
 		r.group.spawn(task)
 	}
@@ -207,29 +209,33 @@ func (r *resource[C]) addDeselected(served api.Resource, scopes map[string]strea
 }
 
 // open makes a stream, and the task that runs it.
-func (r *resource[C]) open(ctx context.Context, served api.Resource, namespace string, first stream.Checkpoint, selected bool) (*stream.Stream, func(context.Context) error, error) {
+func (r *resource[C]) open(ctx context.Context, served api.Resource, namespace string, first stream.Checkpoint) (*stream.Stream, func(context.Context) error, error) {
 	config := &r.group.config
 	if r.late {
 		first.PendingList = stream.Late
 	} else if first.PendingList == stream.Initial {
 		first.Salt = ""
 	}
-	settings := config.Settings
-	settings.Selected = selected
-	l, checkpoint, writer, err := config.Saved.Open(ctx, served, namespace, settings, first)
+	loaded, checkpoint, writer, err := config.Saved.Open(ctx, r.scope(served, namespace), first)
 	if err != nil {
 		return nil, nil, err
 	}
+	holder, l := Holder{Loaded: loaded, Resource: served, Namespace: namespace}, loaded.Ledger
+	isNew := r.held.add(holder)
 
+	var s *stream.Stream
+	asOf := func() time.Time { return s.Status().AsOf }
 	consumer := config.NewConsumer(state.ID{Resource: served.GroupResource(), Namespace: namespace}, l, writer)
 	scope := stream.Scope{
-		Resource: served, Namespace: namespace, Ledger: l, Checkpoint: checkpoint, Unread: writer.Unread(),
-		Counters: config.Counters(served.GroupResource()),
+		Resource: served, Namespace: namespace, Ledger: l, Checkpoint: checkpoint, Unread: loaded.Unread,
+		AsOf: loaded.AsOf, Warm: loaded.Complete, Counters: config.Counters(served.GroupResource()),
 	}
 	scope.Consumer = syncHooks{
 		Consumer: consumer,
 		before: func(ctx context.Context) {
-			if namespace != "" && !selected && l.Len() == 0 {
+			r.held.setReady(namespace)
+			writer.RecordAge(asOf)
+			if namespace != "" && !r.selects(served) && l.Len() == 0 {
 				r.group.checkNamespace(ctx, namespace)
 			}
 		},
@@ -240,16 +246,23 @@ func (r *resource[C]) open(ctx context.Context, served api.Resource, namespace s
 	}
 	streamConfig := config.Stream
 	streamConfig.Relocate = r.relocate
-	s := stream.New(streamConfig, scope)
+	s = stream.New(streamConfig, scope)
 	r.mu.Lock()
-	r.running[namespace], r.unsynced[namespace] = running[C]{s, l, consumer}, true
+	r.running[namespace], r.unsynced[namespace] = running[C]{s, consumer}, true
 	r.mu.Unlock()
 
 	return s, func(ctx context.Context) error {
+		if isNew {
+			if err := r.replay(ctx, holder); err != nil {
+				return err
+			}
+		}
 		if err := s.Run(ctx); !errors.Is(err, stream.ErrDeselected) {
+			writer.RecordAge(asOf)
 			return err
 		}
 		writer.Remove()
+		r.held.remove(namespace)
 		r.update(func() {
 			delete(r.running, namespace)
 			delete(r.unsynced, namespace)
@@ -269,6 +282,7 @@ func (r *resource[C]) relocate(ctx context.Context, was api.Resource) (api.Resou
 	r.mu.Lock()
 	r.served = now
 	r.mu.Unlock()
+	r.held.servedAs(now)
 	if now.Namespaced != was.Namespaced && r.group.narrowed() {
 		signal(r.wake)
 		return was, api.Errorf(api.NotFound, "the resource has changed its scope")

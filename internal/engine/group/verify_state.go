@@ -14,16 +14,17 @@ import (
 
 // verifyState makes one attempt to check that the saved state is this cluster's, and to
 // take it over. Nothing may be written before that.
-func verifyState(ctx context.Context, saved *state.Saved, save func(context.Context) error, config stream.Config, again bool) error {
+func (g *Group[C]) verifyState(ctx context.Context, again bool) error {
+	saved, config := g.config.Saved, g.config.Stream
 	same, err := sameCluster(ctx, saved, config, again)
 	if err != nil {
 		return err
 	}
 	saved.Adopt(config.Client.Server(), same)
-	if err := saved.DropSecretValues(ctx, save); err != nil {
+	if err := saved.DropSecretValues(ctx, g.config.Save); err != nil {
 		return err
 	}
-	if config.KeepBodies {
+	if g.config.Settings.Bodies {
 		return nil
 	}
 	return saved.DropBodies(ctx)

@@ -29,28 +29,28 @@ type Entry struct {
 // Ledger maps keys to entries. The zero value is empty, and it is safe for
 // concurrent use.
 type Ledger struct {
-	mu    sync.Mutex
+	mu    sync.RWMutex
 	table table
 }
 
 // Len returns the number of objects.
 func (l *Ledger) Len() int {
-	l.mu.Lock()
-	defer l.mu.Unlock()
+	l.mu.RLock()
+	defer l.mu.RUnlock()
 	return len(l.table.rows)
 }
 
 // Size returns about how many bytes the ledger holds for its entries, and for their bodies.
 func (l *Ledger) Size() (entries, bodies int64) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
+	l.mu.RLock()
+	defer l.mu.RUnlock()
 	return int64(len(l.table.rows))*rowCost + int64(len(l.table.keys)), l.table.bodyBytes
 }
 
 // CloneBody returns a body for [Ledger.Put] that nobody will change.
 func (l *Ledger) CloneBody(body []byte) []byte {
-	l.mu.Lock()
-	defer l.mu.Unlock()
+	l.mu.RLock()
+	defer l.mu.RUnlock()
 	return l.table.shared.clone(body)
 }
 
@@ -72,8 +72,8 @@ func (l *Ledger) Clear() {
 // Fingerprint is equal for ledgers that hold the same objects at the same
 // versions. It holds only within one process.
 func (l *Ledger) Fingerprint() (sum uint64) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
+	l.mu.RLock()
+	defer l.mu.RUnlock()
 	for i := range l.table.rows {
 		e := l.table.entry(i)
 		sum += maphash.Comparable(seed, struct {
@@ -86,19 +86,26 @@ func (l *Ledger) Fingerprint() (sum uint64) {
 
 // Get returns the entry for a key.
 func (l *Ledger) Get(key []byte) (Entry, bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
+	l.mu.RLock()
+	defer l.mu.RUnlock()
 	if i, ok := l.table.find(key); ok {
 		return l.table.entry(i), true
 	}
 	return Entry{}, false
 }
 
-// Put adds or replaces an entry. It keeps e.Body, but not key.
+// Put adds or replaces an entry, whose index values stay. It keeps e.Body, but not key.
 func (l *Ledger) Put(key []byte, e Entry) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.table.put(key, e)
+}
+
+// PutIndexed is [Ledger.Put] that also replaces the index values, in one step. It may reorder them.
+func (l *Ledger) PutIndexed(key []byte, e Entry, values []IndexValue) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.table.index.set(l.table.put(key, e), values)
 }
 
 // Delete removes an entry, if it is there.
@@ -142,13 +149,13 @@ func (l *Ledger) Keys() [][]byte {
 
 func (l *Ledger) keys(want func(*row) bool) [][]byte {
 	var keys [][]byte
-	l.mu.Lock()
+	l.mu.RLock()
 	for i := range l.table.rows {
 		if r := &l.table.rows[i]; want(r) {
 			keys = append(keys, l.table.key(r))
 		}
 	}
-	l.mu.Unlock()
+	l.mu.RUnlock()
 	slices.SortFunc(keys, bytes.Compare)
 	return keys
 }

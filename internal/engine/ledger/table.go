@@ -20,6 +20,7 @@ type table struct {
 	bodyBytes int64
 	shared    *Bodies        // or nil
 	odd       map[string]odd // by key: what does not fit a row
+	index     index
 }
 
 // rowCost is about what a row takes with its slot and room to grow.
@@ -91,7 +92,7 @@ func (t *table) entry(i int) Entry {
 	return e
 }
 
-func (t *table) put(key []byte, e Entry) {
+func (t *table) put(key []byte, e Entry) (index int) {
 	i, ok := t.find(key)
 	if !ok {
 		i = t.insert(key)
@@ -113,6 +114,7 @@ func (t *table) put(key []byte, e Entry) {
 	if t.bodies != nil {
 		t.setBody(i, e.Body)
 	}
+	return i
 }
 
 func (t *table) setBody(i int, body []byte) {
@@ -160,6 +162,7 @@ func (t *table) delete(key []byte) {
 		t.rows[i] = *moved
 	}
 	t.rows = t.rows[:last]
+	t.index.delete(i, last)
 	if t.bodies != nil {
 		t.setBody(i, nil)
 		t.bodies[i], t.bodies[last] = t.bodies[last], nil
@@ -203,7 +206,7 @@ func (t *table) compact() {
 	}
 	t.keys, t.unused = keys, 0
 	if len(t.rows) < cap(t.rows)/2 {
-		t.rows, t.bodies = slices.Clone(t.rows), slices.Clone(t.bodies)
+		t.rows, t.bodies, t.index.places = slices.Clone(t.rows), slices.Clone(t.bodies), slices.Clone(t.index.places)
 		t.reindex()
 	}
 }

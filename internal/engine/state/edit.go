@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/steadywatch/steadywatch/internal/engine/stream"
 )
@@ -13,32 +14,34 @@ import (
 // claim returns a stream's saved state, adapted to the options of fresh, or builds
 // it from the scopes that overlap it. Those lose their positions, because their
 // objects will now change without them. found says whether there are saved objects
-// to read, and bodies whether their bodies can be used.
-func (b *Saved) claim(id ID, fresh Stream) (s Stream, found, bodies bool) {
+// to read.
+func (b *Saved) claim(id ID, fresh Stream) (s Stream, found bool, _ savedBodies) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.opened[id] { // It has been deselected since, and its deletions may not be committed.
-		return fresh, false, false
+		return fresh, false, unusable
 	}
 	b.opened[id] = true
 	s, own := b.streams[id]
 	delete(b.streams, id)
 	others := b.overlapping(id)
-	bodies = fresh.Settings.Bodies
+	bodies := usable
 	switch {
 	case own:
-		bodies = bodies && s.holds(fresh)
+		bodies = s.bodiesFor(fresh)
 		s.adapt(fresh)
 		s.Settings.Selected = fresh.Settings.Selected
 	case len(others) == 0:
-		return fresh, false, false
+		return fresh, false, unusable
 	default:
 		s = fresh
 	}
 
 	for _, otherID := range others {
 		other := b.streams[otherID]
-		bodies = bodies && (own || other.holds(fresh))
+		if !own {
+			bodies = min(bodies, other.bodiesFor(fresh))
+		}
 		other.adapt(fresh)
 		if !other.Checkpoint.ResourceVersion.IsZero() {
 			other.forget()
@@ -68,6 +71,27 @@ func (s *Stream) holds(other Stream) bool {
 	return s.Version == other.Version && s.Settings.Form == other.Settings.Form && !s.Checkpoint.Resync
 }
 
+// savedBodies says what a stream can do with the bodies that are saved.
+type savedBodies int
+
+const (
+	unusable savedBodies = iota
+	whole                // they have more than it keeps
+	usable
+)
+
+func (s *Stream) bodiesFor(other Stream) savedBodies {
+	switch {
+	case !other.Settings.Bodies || !s.holds(other):
+		return unusable
+	case s.Settings.Kept == other.Settings.Kept:
+		return usable
+	case s.Settings.Kept == "":
+		return whole
+	}
+	return unusable
+}
+
 // adapt makes state that was saved under other options fit those of target.
 func (s *Stream) adapt(target Stream) {
 	from, to, c := s.Settings, target.Settings, &s.Checkpoint
@@ -76,16 +100,17 @@ func (s *Stream) adapt(target Stream) {
 	}
 	refiltered := from.Filter != to.Filter && to.Filter != ""
 	c.FilterStale = c.FilterStale || refiltered && from.expression() != to.expression()
-	c.Resync = !s.holds(target) || refiltered || c.FilterStale || to.Bodies && !from.Bodies
+	c.Resync = !s.holds(target) || refiltered || c.FilterStale || to.Bodies && (!from.Bodies || from.Kept != to.Kept)
+	s.Wipe = s.Wipe || from.Bodies && to.Kept != "" && from.Kept != to.Kept
 	to.Selected = from.Selected
-	s.Version, s.Settings = target.Version, to
+	s.Version, s.Kind, s.ClusterScoped, s.Settings = target.Version, target.Kind, target.ClusterScoped, to
 }
 
 // forget requires a list. An edit that is made, undone and made again gives the
 // same versions at the same position, so only a count keeps their IDs apart.
 func (s *Stream) forget() {
 	s.Checkpoint.Forget()
-	s.Edits++
+	s.Edits, s.AsOf = s.Edits+1, time.Time{}
 	position, _, _ := strings.Cut(s.Checkpoint.Salt, "#")
 	s.Checkpoint.Salt = fmt.Sprint(position, "#", s.Edits)
 }
@@ -102,6 +127,7 @@ func (s *Stream) catchUp(other Stream) {
 
 // inherit takes over the work that another scope still had to do on the same objects.
 func (s *Stream) inherit(other Stream) {
+	s.Wipe = s.Wipe || other.Wipe
 	mine, theirs := &s.Checkpoint, other.Checkpoint
 	mine.Salt = cmp.Or(mine.Salt, theirs.Salt)
 	mine.TrustNextList = mine.TrustNextList || theirs.TrustNextList

@@ -1,12 +1,10 @@
 package state
 
 import (
+	"time"
+
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
-	"k8s.io/apimachinery/pkg/watch"
-
-	"github.com/steadywatch/steadywatch/internal/engine/stream"
-	"github.com/steadywatch/steadywatch/internal/kube/secret"
 )
 
 // A commit that has grown to this makes the streams wait for it.
@@ -76,6 +74,9 @@ func (b *Saved) Take() (puts map[string][]byte, deletes []string) {
 
 	j.changed = nil // Encoding the streams is no new change.
 	for id, s := range j.streams {
+		if asOf, ok := b.ages.Load(id); ok {
+			s.AsOf = asOf.(func() time.Time)().UTC()
+		}
 		j.putJSON(id.key(), s)
 	}
 	for key, value := range j.values {
@@ -85,63 +86,4 @@ func (b *Saved) Take() (puts map[string][]byte, deletes []string) {
 		}
 	}
 	return j.values, deletes
-}
-
-// Writer records what one stream has acknowledged. A nil Writer records nothing.
-type Writer struct {
-	saved  *Saved
-	id     ID
-	prefix string
-	stream Stream
-	unread stream.Unread // nil unless the stream is of Secrets
-}
-
-// Unread returns the Secrets that the stream starts with, for it to keep.
-func (w *Writer) Unread() stream.Unread {
-	if w == nil {
-		return nil
-	}
-	return w.unread
-}
-
-// Change records a change and its checkpoint, which are committed together.
-func (w *Writer) Change(c *stream.Change) {
-	if w == nil {
-		return
-	}
-	var value []byte
-	switch {
-	case c.Type == watch.Deleted:
-	case w.id.Resource == secret.Resource:
-		value = record(secretEntry(c.Entry, c.Object.Body))
-	default:
-		value = record(c.Entry)
-	}
-	w.stream.Checkpoint, w.stream.Version = c.Checkpoint, c.Resource.Version
-	w.saved.mu.Lock()
-	defer w.saved.mu.Unlock()
-	w.saved.journal.put(w.prefix+string(c.Key), value)
-	w.saved.journal.putStream(w.id, w.stream)
-}
-
-// Advance records a checkpoint.
-func (w *Writer) Advance(c stream.Checkpoint) {
-	if w == nil {
-		return
-	}
-	w.stream.Checkpoint = c
-	w.saved.mu.Lock()
-	defer w.saved.mu.Unlock()
-	w.saved.journal.putStream(w.id, w.stream)
-}
-
-// Remove records that the stream, which has no objects left, is gone.
-func (w *Writer) Remove() {
-	if w == nil {
-		return
-	}
-	w.saved.mu.Lock()
-	defer w.saved.mu.Unlock()
-	delete(w.saved.journal.streams, w.id)
-	w.saved.journal.put(w.id.key(), nil)
 }

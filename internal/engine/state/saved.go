@@ -1,16 +1,12 @@
 package state
 
 import (
-	"bytes"
 	"context"
 	"maps"
 	"sync"
 	"sync/atomic"
 
 	"github.com/steadywatch/steadywatch/internal/engine/ledger"
-	"github.com/steadywatch/steadywatch/internal/engine/stream"
-	"github.com/steadywatch/steadywatch/internal/kube/api"
-	"github.com/steadywatch/steadywatch/internal/kube/secret"
 )
 
 // Saved is the saved state as one run found it, and the changes that the run has
@@ -24,6 +20,8 @@ type Saved struct {
 	changed chan struct{}
 
 	wipePending atomic.Bool
+	preloaded   sync.Map // from ID to *Loaded, until the stream is opened
+	ages        sync.Map // from ID to the argument of [Writer.RecordAge]
 
 	mu      sync.Mutex
 	streams map[ID]Stream // those that this run has not opened
@@ -97,41 +95,6 @@ func (b *Saved) Streams() map[ID]Stream {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return maps.Clone(b.streams)
-}
-
-// Open returns what is saved of a stream, or an empty ledger and first if there
-// is nothing, and the writer for what follows.
-func (b *Saved) Open(ctx context.Context, r api.Resource, namespace string, settings Settings, first stream.Checkpoint) (*ledger.Ledger, stream.Checkpoint, *Writer, error) {
-	l := new(ledger.Ledger)
-	if b.store == nil {
-		return l, first, nil, nil
-	}
-	id := ID{r.GroupResource(), namespace}
-	w := &Writer{saved: b, id: id, prefix: id.objects()}
-	if id.Resource == secret.Resource {
-		settings.Form += withoutValues
-		w.unread = stream.Unread{}
-		b.note(wipedKey)
-	}
-	s, found, bodies := b.claim(id, Stream{Version: r.Version, Settings: settings, Checkpoint: first})
-	if found {
-		err := b.Objects(ctx, id, func(key []byte, e ledger.Entry) {
-			if !bodies {
-				e.Body = nil
-			}
-			if e.Body = bytes.Clone(e.Body); w.unread != nil {
-				w.unread[string(key)], e.Body = e.Body, nil
-			}
-			l.Put(key, e)
-		})
-		if err != nil {
-			return nil, first, nil, err
-		}
-	}
-	s.Checkpoint.Reread = len(w.unread) > 0 && settings.needsValues()
-	w.stream = s
-	w.Advance(s.Checkpoint)
-	return l, s.Checkpoint, w, nil
 }
 
 // Objects calls each for the saved objects in a stream's scope. The arguments

@@ -23,12 +23,9 @@ var secrets = ID{Resource: secret.Resource}
 // secretEntry returns what is saved of a Secret with the given body, which may be
 // nil. A hash would let a guess be tested, so none covers a value.
 func secretEntry(e ledger.Entry, body []byte) ledger.Entry {
-	body = secret.Omit(body)
-	if e.Digest = 0; body != nil {
+	e.Digest, e.Body = 0, secret.Omit(e.Body)
+	if body = secret.Omit(body); body != nil {
 		e.Digest = stream.Digest(body)
-	}
-	if e.Body != nil {
-		e.Body = body
 	}
 	if e.FilterState > 1 { // It is OnChange's, and not When's.
 		e.FilterState = 0
@@ -77,33 +74,5 @@ func (b *Saved) DropSecretValues(ctx context.Context, save func(context.Context)
 	if err != nil {
 		return err
 	}
-	if err := save(ctx); err != nil {
-		return err
-	}
-	b.wipePending.Store(true)
-	b.note(wipedKey)
-	return save(ctx)
-}
-
-// BeforeCommit wipes the store if that is pending. If it fails, so must the commit.
-func (b *Saved) BeforeCommit(ctx context.Context) error {
-	if !b.wipePending.Load() {
-		return nil
-	}
-	err := Wipe(ctx, b.store)
-	b.wipePending.Store(err != nil)
-	return err
-}
-
-// A Wiper is a store that can destroy the old copies of replaced and deleted values.
-type Wiper interface {
-	Wipe(ctx context.Context) error
-}
-
-// Wipe wipes a store that is a [Wiper].
-func Wipe(ctx context.Context, store Scanner) error {
-	if wiper, ok := store.(Wiper); ok {
-		return wiper.Wipe(ctx)
-	}
-	return nil
+	return b.wipe(ctx, save, func() { b.note(wipedKey) })
 }

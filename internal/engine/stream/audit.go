@@ -23,6 +23,7 @@ type audit struct {
 	complete ledger.Version // the same; see [Checkpoint.complete]
 
 	afterFailure bool // it is not routine, and waits for the budget
+	sample       bool // it compares only the first page
 
 	cancel context.CancelFunc
 	done   chan struct{}
@@ -68,7 +69,11 @@ func (a *audit) compare(ctx context.Context, from *source) error {
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	for _, key := range a.ledger.Unvisited() {
+	var unlisted [][]byte
+	if !a.sample {
+		unlisted = a.ledger.Unvisited()
+	}
+	for _, key := range unlisted {
 		t, changed := a.changed[string(key)]
 		if !changed || !t.deleted && !t.listed && t.version.AtMost(a.findings.version) {
 			a.mismatches[string(key)] = mismatch{gone: true}
@@ -88,6 +93,11 @@ func (a *audit) list(ctx context.Context, from *source) (err error) {
 	}
 	a.ledger.BeginPass()
 	a.pager.restart()
+	if a.sample {
+		page, _, err := from.page(ctx, from.selection.List(fullPage, ""), each)
+		a.findings.version = ledger.ParseVersion(page.ResourceVersion)
+		return err
+	}
 	if a.streams {
 		if a.findings.version, err = from.streamingList(ctx, from.selection.StreamingList(), each); api.CauseOf(err) != api.Invalid {
 			return err

@@ -16,6 +16,7 @@ type audits struct {
 
 	pager     pager // what one audit learns of the path serves the next
 	malformed int   // responses, and refusals of the request; each changes the encoding
+	warm      bool  // the stream had a warm start, and has begun no audit
 }
 
 // pollAudit acts on an audit that is ready, and starts one that is due. It
@@ -55,6 +56,7 @@ func (s *Stream) startAudit(ctx context.Context) {
 		cancel: cancel, done: make(chan struct{}), changed: map[string]watchChange{}, mismatches: map[string]mismatch{},
 	}
 	s.audits.current = c
+	c.sample, s.audits.warm = s.samples(), false
 
 	from := s.sideSource(a.timing.progress() << min(a.failures, 3))
 	from.selection.Media = api.AnyMetadata[s.audits.malformed%len(api.AnyMetadata)]
@@ -79,6 +81,16 @@ func (s *Stream) startAudit(ctx context.Context) {
 			s.watchdog.interruptWhenIdle() // Otherwise the result would wait for the next event.
 		}
 	}()
+}
+
+// sampleAbove is the most objects whose audit a warm start waits for. That takes about a second.
+const sampleAbove = 5000
+
+// samples reports whether the next audit is to compare only one page, and let a whole one follow once the
+// stream is synced. Otherwise a warm start would take the server nearly as long as a cold one. The page and
+// its version still show a rollback, another cluster's objects, and how far the watch must come.
+func (s *Stream) samples() bool {
+	return s.audits.warm && !s.auditor.synced && s.checkpoint.ResourceVersion.Ordered() && s.ledger.Len() > sampleAbove
 }
 
 // refuses reports whether a smaller request would get the same answer.
@@ -112,6 +124,10 @@ func (s *Stream) concludeAudit(ctx context.Context, f findings, result auditResu
 			s.report.logLimited(slog.LevelWarn, "audit keeps failing", "error", f.err)
 		}
 	case agreed:
+		if c.sample {
+			a.require()
+			break
+		}
 		s.counters.Add(func(c *Counts) { c.Audits++ })
 		s.report.setFault(missingEvents, nil)
 	case differs:

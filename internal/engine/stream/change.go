@@ -41,7 +41,8 @@ type Change struct {
 	// Object has no Body on an inferred deletion, unless bodies are kept.
 	Object wire.Object
 
-	// Entry is the object's new ledger entry, with the FilterState that it had before.
+	// Entry is the object's new ledger entry, with the FilterState that it had before. Without
+	// [Config.KeepBodies] it has its earlier Body too, which is then the consumer's to replace.
 	Entry ledger.Entry
 
 	// Old is the previous body, if bodies are kept.
@@ -111,7 +112,7 @@ func contentDiffers(a, b uint32) bool { return a != b && a&1 == b&1 }
 
 // prepare fills in s.change for the object whose key is in s.key.
 func (s *Stream) prepare(typ watch.EventType, origin Origin, o *wire.Object, e, previous ledger.Entry) *Change {
-	e.FilterState = previous.FilterState
+	e.FilterState, e.Body = previous.FilterState, previous.Body
 	delete(s.unread, string(s.key))
 	if s.config.KeepBodies && typ != watch.Deleted {
 		e.Body = s.ledger.CloneBody(o.Body)
@@ -148,13 +149,15 @@ func (s *Stream) giveConsumer(ctx context.Context, c *Change) error {
 	return err
 }
 
+// ObjectOf returns what a ledger knows of an object.
+func ObjectOf(key []byte, e ledger.Entry) wire.Object {
+	namespace, name := ledger.SplitKey(key)
+	return wire.Object{Body: e.Body, Namespace: namespace, Name: name, UID: e.UID.Append(nil), ResourceVersion: []byte(e.Version.String())}
+}
+
 // inferDeleted delivers the deletion of the object whose key is in s.key.
 func (s *Stream) inferDeleted(ctx context.Context, last ledger.Entry) error {
-	namespace, name := ledger.SplitKey(s.key)
-	o := wire.Object{
-		Body: last.Body, Namespace: namespace, Name: name,
-		UID: last.UID.Append(nil), ResourceVersion: []byte(last.Version.String()),
-	}
+	o := ObjectOf(s.key, last)
 	if body, ok := s.unread[string(s.key)]; ok {
 		o.Body = body
 	}

@@ -49,6 +49,10 @@ type Scope struct {
 	Ledger     *ledger.Ledger
 	Checkpoint Checkpoint
 	Unread     Unread
+	AsOf       time.Time // see [Status.AsOf]
+
+	// Warm says that the ledger's objects are in use already. See [Stream.samples].
+	Warm bool
 
 	Consumer Consumer
 	Counters *Counters

@@ -133,7 +133,9 @@ func (a *readAhead) addLag(status *Status) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	total, delay := a.measureLag()
-	status.Lag = total
+	if status.Lag = total; time.Since(status.AsOf) < total {
+		status.AsOf = time.Now().Add(-total)
+	}
 	if status.Live && a.lag.since.After(status.Since) {
 		status.Since = a.lag.since
 	}

@@ -27,6 +27,7 @@ type Status struct {
 	Since           time.Time
 	Err             error
 	LastProof       time.Time
+	AsOf            time.Time // every change before it is in the ledger
 	MaxSilence      time.Duration
 	Lag             time.Duration
 	ResourceVersion ledger.Version
@@ -165,7 +166,9 @@ func (r *reporter) setFault(kind faultKind, err error) {
 // update makes a change, and then makes the stream live if all conditions for that hold.
 func (r *reporter) update(change func()) {
 	r.mu.Lock()
-	change()
+	if change(); r.status.Live {
+		r.status.AsOf = r.status.LastProof
+	}
 	if r.status.Live || !r.serving || !r.status.Synced {
 		r.mu.Unlock()
 		return
@@ -174,7 +177,7 @@ func (r *reporter) update(change func()) {
 		r.mu.Unlock()
 		return
 	}
-	r.status.Live, r.status.Since = true, time.Now()
+	r.status.Live, r.status.Since, r.status.AsOf = true, time.Now(), r.status.LastProof
 	lasted, announced := r.outage.End()
 	r.mu.Unlock()
 	if announced {

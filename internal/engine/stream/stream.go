@@ -63,6 +63,7 @@ func New(config Config, scope Scope) *Stream {
 		pace:     newPace(t),
 		client:   Client{Hooks: defaultHooks{}},
 	}
+	s.report.status.AsOf, s.audits.warm = scope.AsOf, scope.Warm
 	s.report.resolved(scope.Resource)
 	s.report.enter(s.machine.state.name())
 	s.report.moved(&s.checkpoint)

@@ -1,5 +1,5 @@
-// Package codec decodes bodies into a Go type, and knows the cheapest
-// representation in which to ask for them.
+// Package codec decodes bodies into a Go type. It knows the cheapest
+// representation in which to ask for them, and the least that must be kept of them.
 package codec
 
 import (
@@ -35,11 +35,13 @@ type decoder struct {
 	// Form is equal for two codecs if each can decode the other's bodies.
 	Form string
 
-	json jsonDecoder
+	json  jsonDecoder
+	shape *shape
 }
 
 // message is what the generated protobuf code gives a type.
 type message interface {
+	Marshal() ([]byte, error)
 	Unmarshal([]byte) error
 	GetObjectKind() schema.ObjectKind
 }
@@ -51,7 +53,7 @@ func For[T any]() (Codec[T], error) {
 }
 
 func decoderFor(t reflect.Type) (decoder, error) {
-	d := decoder{Media: []api.Media{api.JSON}, Form: "json", json: jsonDecoderFor(t)}
+	d := decoder{Media: []api.Media{api.JSON}, Form: "json", json: jsonDecoderFor(t), shape: shapes{}.of(t)}
 	switch reflect.New(t).Interface().(type) {
 	case *metav1.PartialObjectMetadata:
 		d.Media, d.Form = api.AnyMetadata, "metadata"

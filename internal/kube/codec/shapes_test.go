@@ -147,6 +147,10 @@ func agree(t interface{ Fatalf(string, ...any) }, typ reflect.Type, body string)
 	if (err == nil) != (wantErr == nil) || err == nil && !reflect.DeepEqual(got, want) {
 		t.Fatalf("%s as %v:\ngot  %+v, %v\nwant %+v, %v", body, typ, got, err, want, wantErr)
 	}
+	pruned, again := d.Prune([]byte(body)), reflect.New(typ).Interface()
+	if err := d.decode(again, pruned, pods); json.Valid([]byte(body)) && ((err == nil) != (wantErr == nil) || err == nil && !reflect.DeepEqual(again, want)) {
+		t.Fatalf("%s, pruned to %s, as %v:\ngot  %+v, %v\nwant %+v, %v", body, pruned, typ, again, err, want, wantErr)
+	}
 	return err == nil
 }
 

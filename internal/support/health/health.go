@@ -35,6 +35,7 @@ type Stream struct {
 	Since           time.Time `json:"since,omitzero"`
 	Error           string    `json:"error,omitempty"`
 	LastProof       time.Time `json:"lastProof,omitzero"`
+	AsOf            time.Time `json:"asOf,omitzero"`
 	MaxSilence      string    `json:"maxSilence,omitempty"`
 	Lag             string    `json:"lag,omitempty"`
 	ResourceVersion string    `json:"resourceVersion,omitempty"`

@@ -1,0 +1,118 @@
+package state
+
+import (
+	"bytes"
+	"context"
+	"time"
+
+	"github.com/steadywatch/steadywatch/internal/engine/ledger"
+	"github.com/steadywatch/steadywatch/internal/engine/stream"
+	"github.com/steadywatch/steadywatch/internal/kube/api"
+	"github.com/steadywatch/steadywatch/internal/kube/secret"
+)
+
+// Scope says which objects to load, and how.
+type Scope struct {
+	Resource  api.Resource
+	Namespace string
+	Settings  Settings
+	Restore   Restore // needed if bodies are kept
+}
+
+// Restore returns the copy of a saved body that a ledger is to keep, and its index values. whole says that
+// the body is still as the server sent it, although [Settings.Kept] asks for less.
+type Restore func(body []byte, r api.Resource, whole bool) ([]byte, []ledger.IndexValue)
+
+func (s Scope) id() ID { return ID{s.Resource.GroupResource(), s.Namespace} }
+
+// fresh returns the record of a stream that has none.
+func (s Scope) fresh() Stream {
+	if s.id().Resource == secret.Resource {
+		s.Settings.Form += withoutValues
+	}
+	fresh := Stream{Settings: s.Settings}
+	fresh.setResource(s.Resource)
+	return fresh
+}
+
+// Loaded is the saved objects of one stream.
+type Loaded struct {
+	Ledger *ledger.Ledger
+	Unread stream.Unread // nil unless they are Secrets
+
+	// Complete says that the ledger has the body of each object that was in the selection at AsOf,
+	// which is zero if that time is not known.
+	Complete bool
+	AsOf     time.Time
+
+	Epoch uint64 // see [stream.Checkpoint]
+}
+
+// Preload returns the objects of a stream that is not open yet, or nil if they are of no use under
+// the present settings. It changes nothing that is saved.
+func (b *Saved) Preload(ctx context.Context, scope Scope) (*Loaded, error) {
+	id, fresh := scope.id(), scope.fresh()
+	b.mu.Lock()
+	s, own := b.streams[id]
+	b.mu.Unlock()
+	bodies := s.bodiesFor(fresh)
+	if s.adapt(fresh); !own || bodies == unusable || s.Checkpoint.ResourceVersion.IsZero() {
+		return nil, nil
+	}
+	loaded, err := b.load(ctx, scope, s, bodies)
+	if err == nil {
+		b.preloaded.Store(id, loaded)
+	}
+	return loaded, err
+}
+
+// Open returns what is saved of a stream, or an empty ledger and first if there is nothing, and the
+// writer for what follows. The objects are those from [Saved.Preload], if they still serve.
+func (b *Saved) Open(ctx context.Context, scope Scope, first stream.Checkpoint) (*Loaded, stream.Checkpoint, *Writer, error) {
+	loaded := &Loaded{Ledger: new(ledger.Ledger)}
+	if b.store == nil {
+		return loaded, first, nil, nil
+	}
+	id, fresh := scope.id(), scope.fresh()
+	if id.Resource == secret.Resource {
+		b.note(wipedKey)
+	}
+	fresh.Checkpoint = first
+	s, found, bodies := b.claim(id, fresh)
+	if preloaded, ok := b.preloaded.LoadAndDelete(id); ok && bodies != unusable {
+		loaded = preloaded.(*Loaded)
+	} else if found {
+		var err error
+		if loaded, err = b.load(ctx, scope, s, bodies); err != nil {
+			return nil, first, nil, err
+		}
+	}
+	s.Checkpoint.Reread = len(loaded.Unread) > 0 && s.Settings.needsValues()
+	w := &Writer{saved: b, id: id, prefix: id.objects(), stream: s}
+	w.Advance(s.Checkpoint)
+	return loaded, s.Checkpoint, w, nil
+}
+
+// load reads the objects of s, which has been adapted to the scope.
+func (b *Saved) load(ctx context.Context, scope Scope, s Stream, bodies savedBodies) (*Loaded, error) {
+	l := &Loaded{Ledger: new(ledger.Ledger), Complete: s.Settings.Bodies && !s.Checkpoint.ResourceVersion.IsZero(), AsOf: s.AsOf, Epoch: s.Checkpoint.Epoch}
+	if scope.id().Resource == secret.Resource {
+		l.Unread = stream.Unread{}
+	}
+	return l, b.Objects(ctx, scope.id(), func(key []byte, e ledger.Entry) {
+		var values []ledger.IndexValue
+		switch {
+		case bodies == unusable || e.Body == nil:
+			e.Body = nil
+		case l.Unread != nil:
+			e.Body = bytes.Clone(e.Body)
+		default:
+			e.Body, values = scope.Restore(e.Body, scope.Resource, bodies == whole)
+		}
+		if l.Unread != nil {
+			l.Unread[string(key)], e.Body = e.Body, nil
+		}
+		l.Complete = l.Complete && e.Body != nil
+		l.Ledger.PutIndexed(key, e, values)
+	})
+}

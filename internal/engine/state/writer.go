@@ -1,0 +1,83 @@
+package state
+
+import (
+	"context"
+	"time"
+
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/steadywatch/steadywatch/internal/engine/stream"
+	"github.com/steadywatch/steadywatch/internal/kube/secret"
+)
+
+// Writer records what one stream has acknowledged. A nil Writer records nothing.
+type Writer struct {
+	saved  *Saved
+	id     ID
+	prefix string
+	stream Stream
+}
+
+// Change records a change and its checkpoint, which are committed together.
+func (w *Writer) Change(c *stream.Change) {
+	if w == nil {
+		return
+	}
+	var value []byte
+	switch {
+	case c.Type == watch.Deleted:
+	case w.id.Resource == secret.Resource:
+		value = record(secretEntry(c.Entry, c.Object.Body))
+	default:
+		value = record(c.Entry)
+	}
+	w.stream.Checkpoint = c.Checkpoint
+	w.stream.setResource(c.Resource)
+	w.saved.mu.Lock()
+	defer w.saved.mu.Unlock()
+	w.saved.journal.put(w.prefix+string(c.Key), value)
+	w.saved.journal.putStream(w.id, w.stream)
+}
+
+// Advance records a checkpoint.
+func (w *Writer) Advance(c stream.Checkpoint) {
+	if w == nil {
+		return
+	}
+	w.stream.Checkpoint = c
+	w.saved.mu.Lock()
+	defer w.saved.mu.Unlock()
+	w.saved.journal.putStream(w.id, w.stream)
+}
+
+// RecordAge records how old the kept bodies are, now and with each later change or checkpoint.
+func (w *Writer) RecordAge(asOf func() time.Time) {
+	if w != nil && w.stream.Settings.Bodies {
+		w.saved.ages.Store(w.id, asOf)
+		w.Advance(w.stream.Checkpoint)
+	}
+}
+
+// WipeOldBodies destroys the store's old copies, if those have fields that are no longer kept. All
+// bodies must have been recorded again, and save must commit them.
+func (w *Writer) WipeOldBodies(ctx context.Context, save func(context.Context) error) error {
+	if w == nil || !w.stream.Wipe {
+		return nil
+	}
+	return w.saved.wipe(ctx, save, func() {
+		w.stream.Wipe = false
+		w.Advance(w.stream.Checkpoint)
+	})
+}
+
+// Remove records that the stream, which has no objects left, is gone.
+func (w *Writer) Remove() {
+	if w == nil {
+		return
+	}
+	w.saved.ages.Delete(w.id)
+	w.saved.mu.Lock()
+	defer w.saved.mu.Unlock()
+	delete(w.saved.journal.streams, w.id)
+	w.saved.journal.put(w.id.key(), nil)
+}

@@ -1,0 +1,89 @@
+package steadywatch
+
+import (
+	"bytes"
+	"fmt"
+
+	"github.com/steadywatch/steadywatch/internal/engine/ledger"
+	"github.com/steadywatch/steadywatch/internal/kube/api"
+	"github.com/steadywatch/steadywatch/internal/kube/codec"
+)
+
+// keeper makes an object from a body that the server sent, and chooses what is kept of it.
+type keeper[T any] struct {
+	codec codec.Codec[T]
+	opts  *Options[T]
+}
+
+// undecodable is kept where Transform could not run, and so could remove nothing. No T decodes it.
+var undecodable = []byte("{")
+
+func (k keeper[T]) check() error {
+	if !k.opts.KeepObjects || k.opts.Transform == nil {
+		return nil
+	}
+	if err := k.codec.CheckEncoding(); err != nil {
+		return fmt.Errorf("the result of Transform cannot be kept: %w", err)
+	}
+	return nil
+}
+
+// name changes whenever the kept bodies may lack what the next run needs.
+func (k keeper[T]) name() string {
+	switch {
+	case !k.opts.KeepObjects:
+		return ""
+	case k.opts.Transform != nil:
+		return k.codec.Fields() + " transform:" + k.opts.FilterVersion
+	case k.codec.Prunes():
+		return k.codec.Fields()
+	}
+	return ""
+}
+
+func (k keeper[T]) decode(body []byte, r api.Resource) (*T, error) {
+	object, err := k.codec.Decode(body, r)
+	if err == nil && k.opts.Transform != nil {
+		k.opts.Transform(object)
+	}
+	return object, err
+}
+
+// keep is decode that also returns the body to keep, even with an error.
+func (k keeper[T]) keep(body []byte, r api.Resource) (object *T, kept []byte, err error) {
+	if k.opts.Transform == nil {
+		kept = k.codec.Prune(body)
+		object, err = k.codec.Decode(kept, r)
+		return object, kept, err
+	}
+	if object, err = k.decode(body, r); err == nil {
+		kept, err = k.codec.Encode(object)
+	}
+	if err != nil {
+		return nil, undecodable, err
+	}
+	return object, kept, nil
+}
+
+// restore is a [state.Restore]. An object that does not decode says so when it is read.
+func (k keeper[T]) restore(body []byte, r api.Resource, whole bool) (kept []byte, _ []ledger.IndexValue) {
+	var object *T
+	if whole {
+		object, kept, _ = k.keep(body, r)
+	} else if kept = bytes.Clone(body); len(k.opts.Indexes) > 0 {
+		object, _ = k.codec.Decode(kept, r)
+	}
+	return kept, k.indexValues(object)
+}
+
+func (k keeper[T]) indexValues(object *T) (values []ledger.IndexValue) {
+	if object == nil {
+		return nil
+	}
+	for name, index := range k.opts.Indexes {
+		for _, value := range index(object) {
+			values = append(values, ledger.IndexValue{Index: name, Value: value})
+		}
+	}
+	return values
+}

@@ -27,6 +27,12 @@ func TestNewNamesTheMistake(t *testing.T) {
 		"MaxSilence":         func(o *podOptions) { o.MaxSilence = time.Second },
 		"MaxHandlerTime":     func(o *podOptions) { o.MaxHandlerTime = -1 },
 		"FlushEvery":         func(o *podOptions) { o.FlushEvery = -1 },
+		"Replay need":        func(o *podOptions) { o.Replay = true },
+		"SkipExisting":       func(o *podOptions) { o.KeepObjects, o.Replay, o.SkipExisting = true, true, true },
+		"Indexes":            func(o *podOptions) { o.Indexes = map[string]func(*corev1.Pod) []string{"ip": nil} },
+		`"ip" has no`: func(o *podOptions) {
+			o.KeepObjects, o.Indexes = true, map[string]func(*corev1.Pod) []string{"ip": nil}
+		},
 		"OnChange": func(o *podOptions) {
 			o.When = func(*corev1.Pod) bool { return true }
 			o.OnChange = func(p *corev1.Pod) any { return p.Spec }
@@ -41,4 +47,16 @@ func TestNewNamesTheMistake(t *testing.T) {
 		_, err := steadywatch.New(config, podOptions{Resources: []string{"pods"}})
 		testkit.Mentions(t, err, "config")
 	}
+}
+
+type decodedOnly struct{ Node string }
+
+func (*decodedOnly) UnmarshalJSON([]byte) error { return nil }
+
+func TestNewRefusesATransformWhoseResultWouldBeLost(t *testing.T) {
+	type pod struct{ Spec decodedOnly }
+	_, err := steadywatch.New(&rest.Config{Host: "https://127.0.0.1:1"}, steadywatch.Options[pod]{
+		Resources: []string{"pods"}, KeepObjects: true, Transform: func(*pod) {},
+	})
+	testkit.Mentions(t, err, "decodedOnly", "MarshalJSON")
 }

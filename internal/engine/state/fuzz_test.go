@@ -50,15 +50,20 @@ func FuzzLoad(f *testing.F) {
 		}
 		for id, got := range loaded.Streams() {
 			var want Stream
-			if err := kjson.Unmarshal(value, &want); err != nil || got != want {
+			if err := kjson.Unmarshal(value, &want); err != nil || !sameStream(got, want) {
 				t.Fatalf("got %+v, and apimachinery reads %+v, %v", got, want, err)
 			}
 			loaded.journal.putStream(id, got)
 			saved, _ := loaded.Take()
 			saved[metaKey] = header
-			if again, err := Load(t.Context(), records(saved)); err != nil || !maps.Equal(again.Streams(), loaded.Streams()) {
+			if again, err := Load(t.Context(), records(saved)); err != nil || !maps.EqualFunc(again.Streams(), loaded.Streams(), sameStream) {
 				t.Fatalf("saved again as %q: %v", saved, err)
 			}
 		}
 	})
+}
+
+func sameStream(a, b Stream) bool {
+	a.AsOf, b.AsOf = a.AsOf.UTC(), b.AsOf.UTC()
+	return a == b
 }

@@ -1,0 +1,232 @@
+package simtest_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/internal/testkit"
+	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
+)
+
+func (c *cluster) refuseAll() {
+	c.refuse(func(simapi.Request) error { return apierrors.NewServiceUnavailable("away") })
+}
+
+// ownMap is a service that keeps the objects in its own memory.
+type ownMap struct {
+	mu      sync.Mutex
+	objects map[string]*placed
+}
+
+func (m *ownMap) handle(_ context.Context, e steadywatch.Event[placed]) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.objects == nil {
+		m.objects = map[string]*placed{}
+	}
+	if m.objects[e.Name] = e.Object; e.Type == steadywatch.Deleted {
+		delete(m.objects, e.Name)
+	}
+	return nil
+}
+
+func (m *ownMap) has() []string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.Sorted(slices.Values(answer(slices.Collect(maps.Values(m.objects)), nil)))
+}
+
+// saveOnce runs a Watcher until it has saved what the server has.
+func saveOnce[T any](c *cluster, opts steadywatch.Options[T]) {
+	f := follow(c, opts)
+	pass(time.Second)
+	_ = f.Stop()
+}
+
+func TestAWarmStartAnswersWhileTheServerIsAway(t *testing.T) {
+	for name, opts := range map[string]placedOptions{
+		"built in":           {Resources: []string{"pods"}},
+		"by short name":      {Resources: []string{"wd"}},
+		"named namespaces":   {Resources: []string{"Widget"}, Namespaces: []string{"shop", "bank", "empty"}},
+		"namespace selector": {Resources: []string{"widgets.example.com"}, NamespaceSelector: "team=a"},
+	} {
+		simulateAs(t, name, func(t tb, c *cluster) {
+			resource := simapi.Pods
+			if opts.Resources[0] != "pods" {
+				resource = simapi.Widgets
+				c.Install(resource)
+			}
+			for _, namespace := range []string{"shop", "bank"} {
+				c.Put(simapi.Namespaces, namespace, inTeam)
+			}
+			c.Put(resource, "bank/a", onNode("north"))
+			c.Put(resource, "shop/b", onNode("north"))
+			opts.Store, opts.KeepObjects = newStore(), true
+			f := follow(c, opts)
+			pass(time.Hour)
+			_ = f.Stop()
+			stopped := time.Now()
+			c.Put(resource, "shop/b", onNode("south"))
+			c.refuseAll()
+			pass(time.Hour)
+
+			var own ownMap
+			opts.Replay = true
+			f = start(c, byNode(opts), own.handle) // The index is new.
+			testkit.Equal(t, f.Lister().Wait(t.Context()), true, "Wait")
+			testkit.Equal(t, time.Since(stopped), time.Hour, "the time until then")
+			for range 2 {
+				reads(t, own.has(), "a@north", "b@north")
+				reads(t, answer(f.Lister().ByIndex("node", "north")), "a@north", "b@north")
+				reads(t, one(f.Lister().Get("shop", "c")), "not found")
+				testkit.Equal(t, f.probe("/readyz"), http.StatusServiceUnavailable, "/readyz")
+				if s := f.status(); s.Objects == 0 || s.AsOf.After(stopped) || stopped.Sub(s.AsOf) > maxSilence {
+					t.Errorf("it stopped at %v, and the status is %+v", stopped, s)
+				}
+				pass(recovery)
+			}
+
+			c.refuse(nil)
+			f.awaitSync(recovery)
+			f.expect("ADDED bank/a", "ADDED shop/b", "MODIFIED shop/b")
+			events := f.Events.All()
+			testkit.Equal(t, []bool{events[0].Replayed, events[1].Replayed, events[2].Replayed}, []bool{true, true, false}, "Replayed")
+			reads(t, answer(f.Lister().ByIndex("node", "south")), "b@south")
+			testkit.Equal(t, time.Since(f.status().AsOf) <= maxSilence, true, "AsOf is recent")
+		})
+	}
+}
+
+func TestSavedObjectsOfOtherOptionsAreNoAnswer(t *testing.T) {
+	for name, edit := range map[string]func(*placedOptions){
+		"label selector":     func(o *placedOptions) { o.LabelSelector = "team=a" },
+		"another namespace":  func(o *placedOptions) { o.Namespaces = []string{"shop", "bank"} },
+		"all namespaces":     func(o *placedOptions) { o.Namespaces = nil },
+		"namespace selector": func(o *placedOptions) { o.Namespaces, o.NamespaceSelector = nil, "team=a" },
+		"filter version":     func(o *placedOptions) { o.FilterVersion = "2" },
+	} {
+		simulateAs(t, name, func(t tb, c *cluster) {
+			c.Install(simapi.Widgets)
+			c.Put(simapi.Namespaces, "shop", inTeam)
+			c.Put(simapi.Widgets, "shop/a", onNode("north"), inTeam)
+			opts := byNode(placedOptions{Resources: []string{"widgets"}, Namespaces: []string{"shop"}, Store: newStore(), Transform: func(*placed) {}})
+			saveOnce(c, opts)
+
+			edit(&opts)
+			c.refuseAll()
+			f := start(c, opts, nil)
+			pass(recovery)
+			_, err := f.Lister().List()
+			testkit.Equal(t, errors.Is(err, steadywatch.ErrNotSynced), true, "not synced")
+			c.refuse(nil)
+			f.awaitSync(recovery)
+			reads(t, answer(f.Lister().ByIndex("node", "north")), "a@north")
+			f.expect()
+		})
+	}
+}
+
+func TestAnInterruptedFirstListIsNoAnswer(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		c.put("shop/a", "shop/b")
+		opts := byNode(placedOptions{Store: newStore()})
+		_ = start(c, opts, func(_ context.Context, e steadywatch.Event[placed]) error {
+			if e.Name == "b" {
+				return steadywatch.Abort(nil)
+			}
+			return nil
+		}).awaitEnd()
+		c.refuseAll()
+		f := start(c, opts, nil)
+		pass(recovery)
+		reads(t, answer(f.Lister().List()), "a@", "not synced")
+	})
+}
+
+func TestNothingIsReadyUntilTheHandlerHasTakenTheReplay(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		c.put("shop/a", "shop/b")
+		opts := placedOptions{Store: newStore(), KeepObjects: true, Replay: true}
+		saveOnce(c, opts)
+		until := time.Now().Add(time.Minute)
+		f := start(c, opts, func(_ context.Context, e steadywatch.Event[placed]) error {
+			if e.Name == "b" && time.Now().Before(until) {
+				return errors.New("the map is full")
+			}
+			return nil
+		})
+		for _, wait := range []func(context.Context) bool{f.Lister().Wait, f.WaitForSync} {
+			ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
+			testkit.Equal(t, wait(ctx), false, "the wait has ended")
+			cancel()
+		}
+		testkit.Equal(t, f.probe("/readyz"), http.StatusServiceUnavailable, "/readyz")
+		testkit.Mentions(t, f.status().Err, "shop/b", "the map is full")
+		f.awaitSync(recovery)
+		f.expect("ADDED shop/a", "ADDED shop/b")
+	})
+}
+
+func TestReplayFillsTheMapWhenTheSavedBodiesDoNotServe(t *testing.T) {
+	withAndWithoutHistory(t, func(t tb, c *cluster, down func(func()), _ string) {
+		for _, name := range []string{"same", "moved", "touched", "gone"} {
+			c.Put(simapi.Pods, "shop/"+name, onNode("north"))
+		}
+		opts := placedOptions{Store: newStore(), OnChange: func(p *placed) any { return p.Spec.NodeName }}
+		saveOnce(c, opts)
+		down(func() {
+			c.Put(simapi.Pods, "shop/moved", onNode("south"))
+			c.Put(simapi.Pods, "shop/touched", inTeam)
+			c.Delete(simapi.Pods, "shop/gone")
+		})
+
+		var own ownMap
+		opts.KeepObjects, opts.Replay = true, true
+		f := start(c, opts, own.handle)
+		testkit.Equal(t, f.Lister().Wait(t.Context()), true, "Wait")
+		reads(t, own.has(), "moved@south", "same@north", "touched@north")
+	})
+}
+
+// A restore that later writes hide, and that touches only an object beyond the first page.
+func TestALargeWarmStartIsAuditedAfterItIsReadyAtScale(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		for i := range 5001 {
+			c.put(fmt.Sprint("shop/", i))
+		}
+		backup := c.Snapshot()
+		c.put("shop/lost")
+		opts := byNode(placedOptions{Store: newStore()})
+		saveOnce(c, opts)
+		c.Put(simapi.Pods, "shop/999", onNode("north"))
+
+		before := len(c.Requests())
+		f := start(c, opts, nil)
+		testkit.Equal(t, f.WaitForSync(t.Context()), true, "WaitForSync")
+		reads(t, answer(f.Lister().ByIndex("node", "north")), "999@north")
+		if requests := c.Requests()[before:]; len(requests) > 6 { // The audit has 11 pages.
+			t.Errorf("it was synced after %d requests: %+v", len(requests), requests)
+		}
+		pass(recovery)
+		testkit.Equal(t, f.stats().Audits, 1, "audits")
+		_ = f.Stop()
+
+		c.Restore(backup)
+		c.Put(simapi.ConfigMaps, "shop/a")
+		c.Put(simapi.ConfigMaps, "shop/b")
+		c.Put(simapi.ConfigMaps, "shop/c")
+		f = start(c, opts, nil)
+		pass(maxSilence)
+		f.expectInAnyOrder("DELETED shop/lost inferred", "MODIFIED shop/999 inferred")
+	})
+}

@@ -1,0 +1,182 @@
+// Package cachebench_test measures a Watcher as a cache, beside the typed informer, on a real server.
+package cachebench_test
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"runtime"
+	"slices"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/uuid"
+	informers "k8s.io/client-go/informers/core/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/filestore"
+	"github.com/steadywatch/steadywatch/internal/testkit"
+	"github.com/steadywatch/steadywatch/test/bench/load"
+	"github.com/steadywatch/steadywatch/test/bench/replay"
+	"github.com/steadywatch/steadywatch/test/controlplane"
+)
+
+var pods = flag.Int("pods", 100_000, "how many Pods the server has")
+
+const (
+	perNode = 30
+	lookups = 3000
+)
+
+func node(i int) string { return fmt.Sprintf("node-%05d", i/perNode) }
+
+type smallPod struct {
+	Metadata struct {
+		Name string `json:"name"`
+	} `json:"metadata"`
+	Spec struct {
+		NodeName string `json:"nodeName"`
+	} `json:"spec"`
+	Status struct {
+		PodIP string `json:"podIP"`
+	} `json:"status"`
+}
+
+// A subject is a running cache, with an index by node.
+type subject struct {
+	answers time.Time             // when reads began to work
+	onNode  func(node string) int // looks the Pods up as copies, and counts those that are right
+	stop    func()
+}
+
+// BenchmarkCache starts each cache twice, and measures the second start. Run it with -benchtime 1x.
+func BenchmarkCache(b *testing.B) {
+	plane := controlplane.New(b, controlplane.Options{})
+	model := testkit.Value(replay.ReadPod("../testdata/pod.json"))
+	model.Namespace, model.ResourceVersion = plane.Namespace(b), ""
+	for i := range *pods {
+		model.Name, model.UID, model.Spec.NodeName = load.Name(i), uuid.NewUUID(), node(i)
+		testkit.Must(b, plane.StorePod(b.Context(), &model))
+	}
+	whileStopped := func(b *testing.B) {
+		for i := range 100 {
+			patch := fmt.Appendf(nil, `{"metadata":{"labels":{"seen":"%d"}}}`, time.Now().Unix())
+			testkit.Value(plane.Client.CoreV1().Pods(model.Namespace).Patch(b.Context(), load.Name(i), types.MergePatchType, patch, metav1.PatchOptions{}))
+		}
+	}
+
+	slim := func(pod *corev1.Pod) { pod.ManagedFields = nil }
+	for _, entry := range []struct {
+		name  string
+		start func(b *testing.B, dir string) subject
+	}{
+		{"small-struct", func(b *testing.B, dir string) subject {
+			return watcher(b, plane, dir, nil, func(pod *smallPod) string { return pod.Spec.NodeName })
+		}},
+		{"pod-without-managedFields", func(b *testing.B, dir string) subject {
+			return watcher(b, plane, dir, slim, nodeOf)
+		}},
+		{"informer", func(b *testing.B, _ string) subject { return informer(b, plane, func(*corev1.Pod) {}) }},
+		{"informer-without-managedFields", func(b *testing.B, _ string) subject { return informer(b, plane, slim) }},
+	} {
+		b.Run(entry.name, func(b *testing.B) {
+			dir, began := b.TempDir(), time.Now()
+			first := entry.start(b, dir)
+			b.ReportMetric(time.Since(began).Seconds(), "first-start-s")
+			first.stop()
+			whileStopped(b)
+			measure(b, func() subject { return entry.start(b, dir) })
+		})
+	}
+}
+
+func measure(b *testing.B, start func() subject) {
+	before, began := heap(), time.Now()
+	s := start()
+	defer s.stop()
+	b.ReportMetric(time.Since(began).Seconds(), "ready-s")
+	b.ReportMetric(s.answers.Sub(began).Seconds(), "answers-s")
+	b.ReportMetric((heap()-before)/float64(*pods), "heap-B/pod")
+
+	began = time.Now()
+	for i := range lookups {
+		if n := s.onNode(node(i * perNode % (*pods - *pods%perNode))); n != perNode {
+			b.Fatalf("a lookup found %d Pods, want %d", n, perNode)
+		}
+	}
+	b.ReportMetric(float64(time.Since(began).Microseconds())/lookups, "lookup-µs")
+	b.ReportMetric(0, "ns/op")
+}
+
+func heap() float64 {
+	runtime.GC()
+	runtime.GC() // A sync.Pool is empty after two.
+	var m runtime.MemStats
+	runtime.ReadMemStats(&m)
+	return float64(m.HeapAlloc)
+}
+
+func nodeOf(pod *corev1.Pod) string { return pod.Spec.NodeName }
+
+// run calls f until the result is called.
+func run(b *testing.B, f func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(b.Context())
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		f(ctx)
+	}()
+	return func() { cancel(); <-done }
+}
+
+func watcher[T any](b *testing.B, plane *controlplane.ControlPlane, dir string, transform func(*T), nodeOf func(*T) string) subject {
+	store := testkit.Value(filestore.Open(dir))
+	w := testkit.Value(steadywatch.New(plane.Config(), steadywatch.Options[T]{
+		Resources: []string{"pods"}, Store: store, KeepObjects: true, Transform: transform,
+		Indexes: map[string]func(*T) []string{"node": func(pod *T) []string { return []string{nodeOf(pod)} }},
+	}))
+	stop := run(b, func(ctx context.Context) {
+		_ = w.Run(ctx, func(context.Context, steadywatch.Event[T]) error { return nil })
+	})
+	w.Lister().Wait(b.Context())
+	answers := time.Now()
+	if !w.WaitForSync(b.Context()) || !w.Status()[0].Live || w.Status()[0].Objects != *pods {
+		b.Fatalf("not ready: %+v", w.Status())
+	}
+	return subject{
+		answers: answers,
+		onNode: func(node string) int {
+			return len(slices.DeleteFunc(testkit.Value(w.Lister().ByIndex("node", node)), func(pod *T) bool { return nodeOf(pod) != node }))
+		},
+		stop: func() { stop(); testkit.Must(b, store.Close()) },
+	}
+}
+
+func informer(b *testing.B, plane *controlplane.ControlPlane, transform func(*corev1.Pod)) subject {
+	config := plane.Config()
+	config.ContentType = "application/vnd.kubernetes.protobuf"
+	in := informers.NewPodInformer(kubernetes.NewForConfigOrDie(config), "", 0, cache.Indexers{
+		"node": func(pod any) ([]string, error) { return []string{nodeOf(pod.(*corev1.Pod))}, nil },
+	})
+	testkit.Must(b, in.SetTransform(func(pod any) (any, error) {
+		transform(pod.(*corev1.Pod))
+		return pod, nil
+	}))
+	stop := run(b, in.RunWithContext)
+	if !cache.WaitForCacheSync(b.Context().Done(), in.HasSynced) {
+		b.Fatal("the informer has not synced")
+	}
+	return subject{answers: time.Now(), stop: stop, onNode: func(node string) (n int) {
+		for _, pod := range testkit.Value(in.GetIndexer().ByIndex("node", node)) {
+			if nodeOf(pod.(*corev1.Pod).DeepCopy()) == node {
+				n++
+			}
+		}
+		return n
+	}}
+}

@@ -40,8 +40,7 @@
 // the server; if the history is gone by then, the handler gets the net difference,
 // and [Stats.Gaps] counts that. A stream whose [Status.Lag] passes MaxSilence is not
 // live. There is no order between streams.
-// When, OnChange, Transform and Indexes may run concurrently when there are several
-// streams.
+// When, OnChange, Transform and Indexes may be called concurrently.
 //
 // # Reading objects
 //

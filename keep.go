@@ -1,8 +1,10 @@
 package steadywatch
 
 import (
-	"bytes"
 	"fmt"
+	"runtime"
+	"slices"
+	"sync"
 
 	"github.com/steadywatch/steadywatch/internal/engine/ledger"
 	"github.com/steadywatch/steadywatch/internal/kube/api"
@@ -65,15 +67,29 @@ func (k keeper[T]) keep(body []byte, r api.Resource) (object *T, kept []byte, er
 	return object, kept, nil
 }
 
-// restore is a [state.Restore]. An object that does not decode says so when it is read.
-func (k keeper[T]) restore(body []byte, r api.Resource, whole bool) (kept []byte, _ []ledger.IndexValue) {
-	var object *T
-	if whole {
-		object, kept, _ = k.keep(body, r)
-	} else if kept = bytes.Clone(body); len(k.opts.Indexes) > 0 {
-		object, _ = k.codec.Decode(kept, r)
+// restore is a [state.Restore]. Reads wait for it, so it uses every processor.
+func (k keeper[T]) restore(l *ledger.Ledger, r api.Resource, whole bool) {
+	if !whole && len(k.opts.Indexes) == 0 {
+		return
 	}
-	return kept, k.indexValues(object)
+	var wg sync.WaitGroup
+	for keys := range slices.Chunk(l.Keys(), 1000+l.Len()/runtime.GOMAXPROCS(0)) {
+		wg.Go(func() {
+			for _, key := range keys {
+				var object *T // If it does not decode, a read says so.
+				entry, _ := l.Get(key)
+				switch {
+				case entry.Body == nil:
+				case whole:
+					object, entry.Body, _ = k.keep(entry.Body, r)
+				default:
+					object, _ = k.codec.Decode(entry.Body, r)
+				}
+				l.PutIndexed(key, entry, k.indexValues(object))
+			}
+		})
+	}
+	wg.Wait()
 }
 
 func (k keeper[T]) indexValues(object *T) (values []ledger.IndexValue) {

@@ -198,7 +198,7 @@ func TestReplayFillsTheMapWhenTheSavedBodiesDoNotServe(t *testing.T) {
 	})
 }
 
-// A restore that later writes hide, and that touches only an object beyond the first page.
+// A restore that later writes hide, and that touches only objects beyond the first page.
 func TestALargeWarmStartIsAuditedAfterItIsReadyAtScale(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
 		for i := range 5001 {
@@ -208,25 +208,30 @@ func TestALargeWarmStartIsAuditedAfterItIsReadyAtScale(t *testing.T) {
 		c.put("shop/lost")
 		opts := byNode(placedOptions{Store: newStore()})
 		saveOnce(c, opts)
+		c.put("shop/998", "shop/997")
 		c.Put(simapi.Pods, "shop/999", onNode("north"))
+		c.Put(simapi.ConfigMaps, "shop/other")
 
 		before := len(c.Requests())
-		f := start(c, opts, nil)
+		f := start(c, opts, func(context.Context, steadywatch.Event[placed]) error {
+			time.Sleep(time.Millisecond) // The first page is compared before these changes come.
+			return nil
+		})
 		testkit.Equal(t, f.WaitForSync(t.Context()), true, "WaitForSync")
 		reads(t, answer(f.Lister().ByIndex("node", "north")), "999@north")
 		if requests := c.Requests()[before:]; len(requests) > 6 { // The audit has 11 pages.
 			t.Errorf("it was synced after %d requests: %+v", len(requests), requests)
 		}
 		pass(recovery)
-		testkit.Equal(t, f.stats().Audits, 1, "audits")
+		testkit.Equal(t, []uint64{f.stats().Audits, f.stats().Relists}, []uint64{1, 0}, "audits and relists")
 		_ = f.Stop()
 
 		c.Restore(backup)
-		c.Put(simapi.ConfigMaps, "shop/a")
-		c.Put(simapi.ConfigMaps, "shop/b")
-		c.Put(simapi.ConfigMaps, "shop/c")
+		for range 10 {
+			c.Put(simapi.ConfigMaps, "shop/other")
+		}
 		f = start(c, opts, nil)
 		pass(maxSilence)
-		f.expectInAnyOrder("DELETED shop/lost inferred", "MODIFIED shop/999 inferred")
+		f.expectInAnyOrder("DELETED shop/lost inferred", "MODIFIED shop/997 inferred", "MODIFIED shop/998 inferred", "MODIFIED shop/999 inferred")
 	})
 }

@@ -9,11 +9,13 @@ import (
 	"slices"
 	"testing"
 	"time"
+	"weak"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/uuid"
+	"k8s.io/apimachinery/pkg/util/wait"
 	informers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
@@ -31,6 +33,9 @@ var pods = flag.Int("pods", 100_000, "how many Pods the server has")
 const (
 	perNode = 30
 	lookups = 3000
+
+	missed      = 100                   // changes before each start
+	changeEvery = 50 * time.Millisecond // on a busy server
 )
 
 func node(i int) string { return fmt.Sprintf("node-%05d", i/perNode) }
@@ -54,7 +59,8 @@ type subject struct {
 	stop    func()
 }
 
-// BenchmarkCache starts each cache twice, and measures the second start. Run it with -benchtime 1x.
+// BenchmarkCache starts each cache three times: with no state, on a quiet server, and on a busy one.
+// Run it with -benchtime 1x.
 func BenchmarkCache(b *testing.B) {
 	plane := controlplane.New(b, controlplane.Options{})
 	model := testkit.Value(replay.ReadPod("../testdata/pod.json"))
@@ -63,10 +69,13 @@ func BenchmarkCache(b *testing.B) {
 		model.Name, model.UID, model.Spec.NodeName = load.Name(i), uuid.NewUUID(), node(i)
 		testkit.Must(b, plane.StorePod(b.Context(), &model))
 	}
-	whileStopped := func(b *testing.B) {
-		for i := range 100 {
-			patch := fmt.Appendf(nil, `{"metadata":{"labels":{"seen":"%d"}}}`, time.Now().Unix())
-			testkit.Value(plane.Client.CoreV1().Pods(model.Namespace).Patch(b.Context(), load.Name(i), types.MergePatchType, patch, metav1.PatchOptions{}))
+	changes := 0
+	change := func(ctx context.Context) {
+		changes++
+		patch := fmt.Appendf(nil, `{"metadata":{"labels":{"change":"%d"}}}`, changes)
+		_, err := plane.Client.CoreV1().Pods(model.Namespace).Patch(ctx, load.Name(changes%*pods), types.MergePatchType, patch, metav1.PatchOptions{})
+		if err != nil && ctx.Err() == nil {
+			b.Error(err)
 		}
 	}
 
@@ -85,32 +94,40 @@ func BenchmarkCache(b *testing.B) {
 		{"informer-without-managedFields", func(b *testing.B, _ string) subject { return informer(b, plane, slim) }},
 	} {
 		b.Run(entry.name, func(b *testing.B) {
-			dir, began := b.TempDir(), time.Now()
-			first := entry.start(b, dir)
-			b.ReportMetric(time.Since(began).Seconds(), "first-start-s")
-			first.stop()
-			whileStopped(b)
-			measure(b, func() subject { return entry.start(b, dir) })
+			dir := b.TempDir()
+			start := func(metric string) subject {
+				for range missed {
+					change(b.Context())
+				}
+				began := time.Now()
+				s := entry.start(b, dir)
+				b.ReportMetric(time.Since(began).Seconds(), metric)
+				b.ReportMetric(s.answers.Sub(began).Seconds(), "answers-s")
+				return s
+			}
+			start("first-start-s").stop()
+			start("ready-quiet-s").stop()
+
+			before := heap()
+			stopChanges := run(b, func(ctx context.Context) { wait.UntilWithContext(ctx, change, changeEvery) })
+			s := start("ready-busy-s")
+			defer s.stop()
+			stopChanges()
+			b.ReportMetric((heap()-before)/float64(*pods), "heap-B/pod")
+			b.ReportMetric(lookUp(b, s), "lookup-µs")
+			b.ReportMetric(0, "ns/op")
 		})
 	}
 }
 
-func measure(b *testing.B, start func() subject) {
-	before, began := heap(), time.Now()
-	s := start()
-	defer s.stop()
-	b.ReportMetric(time.Since(began).Seconds(), "ready-s")
-	b.ReportMetric(s.answers.Sub(began).Seconds(), "answers-s")
-	b.ReportMetric((heap()-before)/float64(*pods), "heap-B/pod")
-
-	began = time.Now()
+func lookUp(b *testing.B, s subject) (microseconds float64) {
+	began := time.Now()
 	for i := range lookups {
 		if n := s.onNode(node(i * perNode % (*pods - *pods%perNode))); n != perNode {
 			b.Fatalf("a lookup found %d Pods, want %d", n, perNode)
 		}
 	}
-	b.ReportMetric(float64(time.Since(began).Microseconds())/lookups, "lookup-µs")
-	b.ReportMetric(0, "ns/op")
+	return float64(time.Since(began).Microseconds()) / lookups
 }
 
 func heap() float64 {
@@ -153,8 +170,22 @@ func watcher[T any](b *testing.B, plane *controlplane.ControlPlane, dir string, 
 		onNode: func(node string) int {
 			return len(slices.DeleteFunc(testkit.Value(w.Lister().ByIndex("node", node)), func(pod *T) bool { return nodeOf(pod) != node }))
 		},
-		stop: func() { stop(); testkit.Must(b, store.Close()) },
+		stop: func() {
+			stop()
+			testkit.Must(b, store.Close())
+			old := weak.Make(w)
+			w = nil
+			awaitCollection(b, old)
+		},
 	}
+}
+
+// awaitCollection keeps a stopped Watcher out of the next measure. Go frees stopped timers late.
+func awaitCollection[T any](b *testing.B, old weak.Pointer[T]) {
+	testkit.Must(b, wait.PollUntilContextTimeout(b.Context(), 100*time.Millisecond, time.Minute, true, func(context.Context) (bool, error) {
+		runtime.GC()
+		return old.Value() == nil, nil
+	}))
 }
 
 func informer(b *testing.B, plane *controlplane.ControlPlane, transform func(*corev1.Pod)) subject {

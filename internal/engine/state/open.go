@@ -19,9 +19,9 @@ type Scope struct {
 	Restore   Restore // needed if bodies are kept
 }
 
-// Restore returns the copy of a saved body that a ledger is to keep, and its index values. whole says that
-// the body is still as the server sent it, although [Settings.Kept] asks for less.
-type Restore func(body []byte, r api.Resource, whole bool) ([]byte, []ledger.IndexValue)
+// Restore prepares a ledger with saved bodies for use. whole says that they are still as the server
+// sent them, although [Settings.Kept] asks for less.
+type Restore func(l *ledger.Ledger, r api.Resource, whole bool)
 
 func (s Scope) id() ID { return ID{s.Resource.GroupResource(), s.Namespace} }
 
@@ -99,20 +99,18 @@ func (b *Saved) load(ctx context.Context, scope Scope, s Stream, bodies savedBod
 	if scope.id().Resource == secret.Resource {
 		l.Unread = stream.Unread{}
 	}
-	return l, b.Objects(ctx, scope.id(), func(key []byte, e ledger.Entry) {
-		var values []ledger.IndexValue
-		switch {
-		case bodies == unusable || e.Body == nil:
+	err := b.Objects(ctx, scope.id(), func(key []byte, e ledger.Entry) {
+		if bodies == unusable {
 			e.Body = nil
-		case l.Unread != nil:
-			e.Body = bytes.Clone(e.Body)
-		default:
-			e.Body, values = scope.Restore(e.Body, scope.Resource, bodies == whole)
 		}
-		if l.Unread != nil {
+		if e.Body = bytes.Clone(e.Body); l.Unread != nil {
 			l.Unread[string(key)], e.Body = e.Body, nil
 		}
 		l.Complete = l.Complete && e.Body != nil
-		l.Ledger.PutIndexed(key, e, values)
+		l.Ledger.Put(key, e)
 	})
+	if err == nil && bodies != unusable {
+		scope.Restore(l.Ledger, scope.Resource, bodies == whole)
+	}
+	return l, err
 }

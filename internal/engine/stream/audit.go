@@ -169,7 +169,7 @@ func (a *audit) saw(key []byte, version ledger.Version, deleted bool) {
 	switch {
 	case mismatched && s.gone && deleted, mismatched && !s.gone && !version.Before(s.version):
 		delete(a.mismatches, string(key))
-	case !mismatched && !deleted && version.Before(a.listedAt):
+	case !mismatched && !deleted && version.Before(a.listedAt) && !a.sample:
 		// It is older than the list and was not in it: its deletion is to come.
 		a.mismatches[string(key)] = mismatch{gone: true}
 	}

@@ -82,16 +82,16 @@ func BenchmarkCache(b *testing.B) {
 	slim := func(pod *corev1.Pod) { pod.ManagedFields = nil }
 	for _, entry := range []struct {
 		name  string
-		start func(b *testing.B, dir string) subject
+		start func(b testkit.TB, dir string) subject
 	}{
-		{"small-struct", func(b *testing.B, dir string) subject {
+		{"small-struct", func(b testkit.TB, dir string) subject {
 			return watcher(b, plane, dir, nil, func(pod *smallPod) string { return pod.Spec.NodeName })
 		}},
-		{"pod-without-managedFields", func(b *testing.B, dir string) subject {
+		{"pod-without-managedFields", func(b testkit.TB, dir string) subject {
 			return watcher(b, plane, dir, slim, nodeOf)
 		}},
-		{"informer", func(b *testing.B, _ string) subject { return informer(b, plane, func(*corev1.Pod) {}) }},
-		{"informer-without-managedFields", func(b *testing.B, _ string) subject { return informer(b, plane, slim) }},
+		{"informer", func(b testkit.TB, _ string) subject { return informer(b, plane, func(*corev1.Pod) {}) }},
+		{"informer-without-managedFields", func(b testkit.TB, _ string) subject { return informer(b, plane, slim) }},
 	} {
 		b.Run(entry.name, func(b *testing.B) {
 			dir := b.TempDir()
@@ -120,7 +120,7 @@ func BenchmarkCache(b *testing.B) {
 	}
 }
 
-func lookUp(b *testing.B, s subject) (microseconds float64) {
+func lookUp(b testkit.TB, s subject) (microseconds float64) {
 	began := time.Now()
 	for i := range lookups {
 		if n := s.onNode(node(i * perNode % (*pods - *pods%perNode))); n != perNode {
@@ -141,7 +141,7 @@ func heap() float64 {
 func nodeOf(pod *corev1.Pod) string { return pod.Spec.NodeName }
 
 // run calls f until the result is called.
-func run(b *testing.B, f func(context.Context)) (stop func()) {
+func run(b testkit.TB, f func(context.Context)) (stop func()) {
 	ctx, cancel := context.WithCancel(b.Context())
 	done := make(chan struct{})
 	go func() {
@@ -151,7 +151,7 @@ func run(b *testing.B, f func(context.Context)) (stop func()) {
 	return func() { cancel(); <-done }
 }
 
-func watcher[T any](b *testing.B, plane *controlplane.ControlPlane, dir string, transform func(*T), nodeOf func(*T) string) subject {
+func watcher[T any](b testkit.TB, plane *controlplane.ControlPlane, dir string, transform func(*T), nodeOf func(*T) string) subject {
 	store := testkit.Value(filestore.Open(dir))
 	w := testkit.Value(steadywatch.New(plane.Config(), steadywatch.Options[T]{
 		Resources: []string{"pods"}, Store: store, KeepObjects: true, Transform: transform,
@@ -181,14 +181,14 @@ func watcher[T any](b *testing.B, plane *controlplane.ControlPlane, dir string, 
 }
 
 // awaitCollection keeps a stopped Watcher out of the next measure. Go frees stopped timers late.
-func awaitCollection[T any](b *testing.B, old weak.Pointer[T]) {
+func awaitCollection[T any](b testkit.TB, old weak.Pointer[T]) {
 	testkit.Must(b, wait.PollUntilContextTimeout(b.Context(), 100*time.Millisecond, time.Minute, true, func(context.Context) (bool, error) {
 		runtime.GC()
 		return old.Value() == nil, nil
 	}))
 }
 
-func informer(b *testing.B, plane *controlplane.ControlPlane, transform func(*corev1.Pod)) subject {
+func informer(b testkit.TB, plane *controlplane.ControlPlane, transform func(*corev1.Pod)) subject {
 	config := plane.Config()
 	config.ContentType = "application/vnd.kubernetes.protobuf"
 	in := informers.NewPodInformer(kubernetes.NewForConfigOrDie(config), "", 0, cache.Indexers{
@@ -200,7 +200,7 @@ func informer(b *testing.B, plane *controlplane.ControlPlane, transform func(*co
 	}))
 	stop := run(b, in.RunWithContext)
 	if !cache.WaitForCacheSync(b.Context().Done(), in.HasSynced) {
-		b.Fatal("the informer has not synced")
+		b.Fatalf("the informer has not synced")
 	}
 	return subject{answers: time.Now(), stop: stop, onNode: func(node string) (n int) {
 		for _, pod := range testkit.Value(in.GetIndexer().ByIndex("node", node)) {

@@ -1,12 +1,15 @@
 package library_test
 
 import (
+	"net/http"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/filestore"
 	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
@@ -66,4 +69,34 @@ func value(object *corev1.ConfigMap) string {
 		return "nil"
 	}
 	return object.Data["key"]
+}
+
+func TestAWarmStartWithATransform(t *testing.T) {
+	shortParallel(t)
+	ctx := t.Context()
+	target, w := newTarget(t, rig.ConfigMaps)
+	proxy := rig.NewProxy(t, plane.Config(), faults.Options{})
+	store := testkit.Value(filestore.Open(t.TempDir()))
+	t.Cleanup(func() { rig.Must(t, store.Close()) })
+	opts := rig.Options[corev1.ConfigMap](target)
+	opts.Store, opts.KeepObjects, opts.Replay = store, true, true
+	opts.Transform = func(m *corev1.ConfigMap) { m.ManagedFields = nil }
+	opts.Indexes = map[string]func(*corev1.ConfigMap) []string{"value": func(m *corev1.ConfigMap) []string { return []string{value(m)} }}
+	rig.Must(t, w.Create(ctx, "a", data("old")))
+	first := rig.Follow(t, proxy.Config(), opts)
+	first.AwaitLive(t)
+	_ = first.Stop()
+	want := testkit.Value(plane.Client.CoreV1().ConfigMaps(target.Namespace).Get(ctx, "a", metav1.GetOptions{}))
+	want.ManagedFields, want.APIVersion, want.Kind = nil, "v1", "ConfigMap"
+
+	rig.Must(t, w.Patch(ctx, "a", data("new")))
+	outage := proxy.Inject(faults.Status(http.StatusServiceUnavailable))
+	second := rig.Follow(t, proxy.Config(), opts)
+	second.Lister().Wait(ctx)
+	testkit.Equal(t, testkit.Value(second.Lister().ByIndex("value", "old")), []*corev1.ConfigMap{want}, "during the outage")
+
+	outage.Lift()
+	second.AwaitLive(t)
+	testkit.Equal(t, bodies(wantEvents(t, second, "ADDED a", "MODIFIED a")), []string{"nil → old", "old → new"}, "bodies")
+	testkit.Equal(t, len(testkit.Value(second.Lister().ByIndex("value", "new"))), 1, "objects with the new value")
 }

@@ -59,6 +59,17 @@ func resumes(r *reader, s sample) {
 	}
 }
 
+func answersInAnOutage(r *reader, s sample) {
+	r.createPod("web-0", nil)
+	proxy := r.throughFaults()
+	first := r.startGo("cachePods", s)
+	r.prints(first, "1 pending <nil>")
+	stop(first)
+
+	proxy.Inject(faults.Status(http.StatusServiceUnavailable))
+	r.prints(r.startGo("cachePods", s), "1 pending <nil>")
+}
+
 // runsAsAProgram builds the sample as it stands, as its reader would.
 func runsAsAProgram(r *reader, s sample) {
 	r.write("main.go", s.text+"\n")

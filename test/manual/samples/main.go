@@ -22,6 +22,7 @@ import (
 var samples = map[string]func(ctx context.Context, cfg *rest.Config, namespace string) error{
 	"printPods":       printPods,
 	"recordPods":      recordPods,
+	"cachePods":       cachePods,
 	"resume":          resume,
 	"healManager":     healManager,
 	"failWatches":     failWatches,

@@ -17,7 +17,7 @@ import (
 
 const aggregatedDiscovery = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
 
-// A group has one version here.
+// A group is one version of an API group.
 type group struct {
 	schema.GroupVersion
 	resources []Resource
@@ -38,11 +38,7 @@ func (s *Server) serveDiscovery(w http.ResponseWriter, req Request, b Behavior) 
 	case path == "api":
 		writeJSON(w, runtime.ContentTypeJSON, metav1.APIVersions{TypeMeta: metav1.TypeMeta{Kind: "APIVersions"}, Versions: []string{"v1"}})
 	case path == "apis":
-		list := metav1.APIGroupList{TypeMeta: legacyKind("APIGroupList")}
-		for _, g := range named {
-			list.Groups = append(list.Groups, g.legacyGroup())
-		}
-		writeJSON(w, runtime.ContentTypeJSON, list)
+		writeJSON(w, runtime.ContentTypeJSON, metav1.APIGroupList{TypeMeta: legacyKind("APIGroupList"), Groups: legacyGroups(named)})
 	default:
 		return serveGroup(w, path, req.Resource.GroupVersion(), groups)
 	}
@@ -50,12 +46,15 @@ func (s *Server) serveDiscovery(w http.ResponseWriter, req Request, b Behavior) 
 }
 
 func serveGroup(w http.ResponseWriter, path string, asked schema.GroupVersion, groups []group) error {
-	for _, g := range groups {
-		switch {
-		case path == "apis/"+g.Group:
-			doc := g.legacyGroup()
+	for _, doc := range legacyGroups(groups) {
+		if path == "apis/"+doc.Name {
 			doc.TypeMeta = legacyKind("APIGroup")
 			writeJSON(w, runtime.ContentTypeJSON, doc)
+			return nil
+		}
+	}
+	for _, g := range groups {
+		switch {
 		case asked != g.GroupVersion:
 			continue
 		case g.broken:
@@ -68,7 +67,7 @@ func serveGroup(w http.ResponseWriter, path string, asked schema.GroupVersion, g
 	return errNoSuchPath
 }
 
-// groups returns what discovery knows, the core group first.
+// groups returns what discovery knows, the core group first, and each group's best version first.
 func (s *Server) groups(b Behavior) []group {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -79,7 +78,7 @@ func (s *Server) groups(b Behavior) []group {
 		}
 	}
 	slices.SortFunc(resources, func(a, b Resource) int {
-		return cmp.Or(cmp.Compare(a.Group, b.Group), cmp.Compare(a.Version, b.Version), cmp.Compare(a.Plural, b.Plural))
+		return cmp.Or(cmp.Compare(a.Group, b.Group), version.CompareKubeAwareVersionStrings(b.Version, a.Version), cmp.Compare(a.Plural, b.Plural))
 	})
 	groups := []group{{GroupVersion: schema.GroupVersion{Version: "v1"}, broken: slices.Contains(b.BrokenGroups, "")}}
 	for _, r := range resources {
@@ -126,19 +125,27 @@ func aggregate(groups []group) apidiscoveryv2.APIGroupDiscoveryList {
 				Scope:        scope, Verbs: r.verbs(),
 			})
 		}
-		list.Items = append(list.Items, apidiscoveryv2.APIGroupDiscovery{
-			ObjectMeta: metav1.ObjectMeta{Name: g.Group},
-			Versions:   []apidiscoveryv2.APIVersionDiscovery{v},
-		})
+		if n := len(list.Items); n == 0 || list.Items[n-1].Name != g.Group {
+			list.Items = append(list.Items, apidiscoveryv2.APIGroupDiscovery{ObjectMeta: metav1.ObjectMeta{Name: g.Group}})
+		}
+		last := &list.Items[len(list.Items)-1]
+		last.Versions = append(last.Versions, v)
 	}
 	return list
 }
 
 func legacyKind(kind string) metav1.TypeMeta { return metav1.TypeMeta{APIVersion: "v1", Kind: kind} }
 
-func (g group) legacyGroup() metav1.APIGroup {
-	v := metav1.GroupVersionForDiscovery{GroupVersion: g.String(), Version: g.Version}
-	return metav1.APIGroup{Name: g.Group, Versions: []metav1.GroupVersionForDiscovery{v}, PreferredVersion: v}
+func legacyGroups(groups []group) (docs []metav1.APIGroup) {
+	for _, g := range groups {
+		v := metav1.GroupVersionForDiscovery{GroupVersion: g.String(), Version: g.Version}
+		if n := len(docs); n == 0 || docs[n-1].Name != g.Group {
+			docs = append(docs, metav1.APIGroup{Name: g.Group, PreferredVersion: v})
+		}
+		last := &docs[len(docs)-1]
+		last.Versions = append(last.Versions, v)
+	}
+	return docs
 }
 
 func (g group) legacyResources() metav1.APIResourceList {

@@ -81,15 +81,15 @@ func (f format) kind(r Resource) schema.GroupVersionKind {
 	if f.as != "" {
 		return metav1.SchemeGroupVersion.WithKind(asMetadata)
 	}
-	return r.gvk()
+	return r.GVK()
 }
 
 // object converts a body to the type that goes on the wire.
 func (f format) object(r Resource, body *unstructured.Unstructured) runtime.Object {
 	kind := f.kind(r)
 	var o runtime.Object = &unstructured.Unstructured{Object: maps.Clone(body.Object)}
-	if scheme.Recognizes(kind) {
-		o = value(scheme.New(kind))
+	if typed := r.typed(kind); typed != nil {
+		o = typed
 		must(runtime.DefaultUnstructuredConverter.FromUnstructured(body.Object, o))
 	}
 	o.GetObjectKind().SetGroupVersionKind(kind)
@@ -104,13 +104,13 @@ func (f format) list(r Resource, objects []*object, version, next string) runtim
 	var list runtime.Object = &unstructured.UnstructuredList{
 		Object: map[string]any{"metadata": map[string]any{"continue": ""}},
 	}
-	if scheme.Recognizes(kind) {
-		list = value(scheme.New(kind))
+	if typed := r.typed(kind); typed != nil {
+		list = typed
 	}
-	items := make([]runtime.Object, len(objects))
+	items, builtIn := make([]runtime.Object, len(objects)), r.builtIn()
 	for i, o := range objects {
 		items[i] = f.object(r, o.Unstructured)
-		if r.builtIn() && f.as == "" {
+		if builtIn && f.as == "" {
 			items[i].GetObjectKind().SetGroupVersionKind(schema.GroupVersionKind{})
 		}
 	}

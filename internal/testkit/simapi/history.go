@@ -28,6 +28,47 @@ func (s *Server) restart() {
 	s.wake()
 }
 
+// Gap calls write, and loses the history of what that writes. Open watches get the
+// earlier writes and then 410, as does a new one from before the end of the gap.
+// Calls must not overlap.
+func (s *Server) Gap(write func()) {
+	s.lock()
+	s.gaps = append(s.gaps, s.revision)
+	s.mu.Unlock()
+	defer func() {
+		s.lock()
+		defer s.mu.Unlock()
+		s.gapsEnded++
+		s.advance()
+		s.compacted = s.revision
+		for _, c := range s.collections {
+			c.oldest = s.revision
+		}
+	}()
+	write()
+}
+
+// Bookmark makes a new revision, and returns it. Every watch, open or not yet, sends
+// a bookmark as soon as it has got there.
+func (s *Server) Bookmark() int64 {
+	s.lock()
+	defer s.mu.Unlock()
+	s.advance()
+	s.announced = s.revision
+	return s.revision
+}
+
+// advance moves storage and the watch caches to a new revision, in which nothing is written.
+func (s *Server) advance() {
+	s.revision++
+	for _, c := range s.collections {
+		if cache := s.cache(c); !s.stuck(c) {
+			cache.version = max(cache.version, s.revision)
+		}
+	}
+	s.wake()
+}
+
 // Snapshot is a backup of the objects.
 type Snapshot struct{ revision int64 }
 

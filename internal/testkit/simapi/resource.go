@@ -4,6 +4,7 @@ import (
 	"strconv"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
@@ -14,6 +15,10 @@ type Resource struct {
 	ShortNames    []string
 	ClusterScoped bool
 	Fields        []string // what a field selector may name, beside name and namespace
+
+	// Scheme has the Go type of a built-in kind outside the core and apps groups. Without
+	// one, such a kind is served as a custom resource is, with no protobuf.
+	Scheme *runtime.Scheme
 
 	// Uncached leaves it without a watch cache, as Events are. Its watches get no
 	// bookmarks, and make storage replay its history: see [Server.Replayed].
@@ -55,11 +60,22 @@ func (r Resource) GVR() schema.GroupVersionResource {
 	return schema.GroupVersionResource{Group: r.Group, Version: r.Version, Resource: r.Plural}
 }
 
-func (r Resource) gvk() schema.GroupVersionKind {
+// GVK returns the group, version and kind.
+func (r Resource) GVK() schema.GroupVersionKind {
 	return r.GVR().GroupVersion().WithKind(r.Kind)
 }
 
-func (r Resource) builtIn() bool { return scheme.Recognizes(r.gvk()) }
+func (r Resource) builtIn() bool { return r.typed(r.GVK()) != nil }
+
+// typed returns a new value of a kind's Go type, or nil if it has none.
+func (r Resource) typed(kind schema.GroupVersionKind) runtime.Object {
+	for _, s := range []*runtime.Scheme{r.Scheme, scheme} {
+		if s != nil && s.Recognizes(kind) {
+			return value(s.New(kind))
+		}
+	}
+	return nil
+}
 
 func (r Resource) cached() bool { return !r.Uncached && !r.Aggregated }
 
@@ -112,8 +128,7 @@ func (s *Server) Uninstall(r Resource) {
 	defer s.mu.Unlock()
 	c := s.collection(r)
 	for _, o := range sorted(c.objects) {
-		s.revision++
-		s.write(c, o.key, nil)
+		s.delete(c, o.key)
 	}
 	s.revision++
 	c.served = false

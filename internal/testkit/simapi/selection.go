@@ -45,9 +45,36 @@ func (f filter) matches(o *object) bool {
 	}
 	values := fields.Set{}
 	for _, need := range f.fields.Requirements() {
-		values[need.Field], _, _ = unstructured.NestedString(o.Object, strings.Split(need.Field, ".")...)
+		values[need.Field] = f.field(o, need.Field)
 	}
 	return f.fields.Matches(values) && f.labels.Matches(labels.Set(o.GetLabels()))
+}
+
+// builtInFields are the fields whose name is not their path, or that are not empty when
+// unset. The first of the paths that is set gives the value.
+var builtInFields = map[string]struct {
+	paths []string
+	unset string
+}{
+	"source":             {paths: []string{"source.component", "reportingComponent"}},
+	"spec.hostNetwork":   {[]string{"spec.hostNetwork"}, "false"},
+	"spec.unschedulable": {[]string{"spec.unschedulable"}, "false"},
+	"status.replicas":    {[]string{"status.replicas"}, "0"},
+	"status.successful":  {[]string{"status.succeeded"}, "0"},
+}
+
+// field returns the text with which a field selector is compared.
+func (f filter) field(o *object, name string) string {
+	field, special := builtInFields[name]
+	if !special || !f.resource.builtIn() {
+		field.paths, field.unset = []string{name}, ""
+	}
+	for _, path := range field.paths {
+		if v, _, _ := unstructured.NestedFieldNoCopy(o.Object, strings.Split(path, ".")...); v != nil {
+			return fmt.Sprint(v)
+		}
+	}
+	return field.unset
 }
 
 // pick returns the matching objects in order of key.

@@ -71,6 +71,9 @@ type Server struct {
 	revision    int64
 	compacted   int64     // no list can be served from before this revision
 	renewed     time.Time // when LeaseRenewals last moved the revision
+	announced   int64     // of the last [Server.Bookmark]
+	gaps        []int64   // the revision at which each [Server.Gap] began
+	gapsEnded   int
 	replayed    int64
 	opened      int // watches, since the start
 	uids        int

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"path"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -12,6 +14,7 @@ import (
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/steadywatch/steadywatch/internal/testkit/check"
@@ -112,6 +115,26 @@ func (s *Server) Put(r Resource, key string, patches ...string) string {
 	return s.put(s.collection(r), key, patches)
 }
 
+// Replace stores a whole object, and keeps u. It fills in the UID and the time of
+// creation if they are missing. Another UID than the stored one means a new object, so
+// the old one is deleted first. As on a real server, an equal object is no change.
+func (s *Server) Replace(r Resource, u *unstructured.Unstructured) {
+	s.lock()
+	defer s.mu.Unlock()
+	c, key := s.collection(r), path.Join(u.GetNamespace(), u.GetName())
+	if old := c.objects[key]; old != nil && u.GetUID() != "" && u.GetUID() != old.GetUID() {
+		s.delete(c, key)
+	}
+	base := s.base(c, key)
+	u.SetUID(cmp.Or(u.GetUID(), base.GetUID()))
+	u.SetCreationTimestamp(cmp.Or(u.GetCreationTimestamp(), base.GetCreationTimestamp()))
+	u.SetResourceVersion(base.GetResourceVersion())
+	if c.objects[key] == nil || !reflect.DeepEqual(u.Object, base.Object) {
+		s.revision++
+		s.write(c, key, &object{key, u})
+	}
+}
+
 // Together puts some objects and deletes others in one revision, as etcd deletes
 // all keys of a lease. No key may come twice.
 func (s *Server) Together(r Resource, puts, deletes []string) {
@@ -130,12 +153,7 @@ func (s *Server) Together(r Resource, puts, deletes []string) {
 }
 
 func (s *Server) put(c *collection, key string, patches []string) string {
-	var u *unstructured.Unstructured
-	if old := c.objects[key]; old != nil {
-		u = old.DeepCopy()
-	} else {
-		u = s.create(c.resource, key)
-	}
+	u := s.base(c, key)
 	for _, patch := range patches {
 		must(u.UnmarshalJSON(value(jsonpatch.MergePatch(value(json.Marshal(u)), []byte(patch)))))
 	}
@@ -144,6 +162,14 @@ func (s *Server) put(c *collection, key string, patches []string) string {
 	}
 	s.write(c, key, &object{key, u})
 	return u.GetResourceVersion()
+}
+
+// base returns a copy of the object at key, or a new one.
+func (s *Server) base(c *collection, key string) *unstructured.Unstructured {
+	if old := c.objects[key]; old != nil {
+		return old.DeepCopy()
+	}
+	return s.create(c.resource, key)
 }
 
 func (s *Server) create(r Resource, key string) *unstructured.Unstructured {
@@ -156,7 +182,7 @@ func (s *Server) create(r Resource, key string) *unstructured.Unstructured {
 	}
 	s.uids++
 	u := &unstructured.Unstructured{}
-	u.SetGroupVersionKind(r.gvk())
+	u.SetGroupVersionKind(r.GVK())
 	u.SetNamespace(namespace)
 	u.SetName(name)
 	u.SetUID(types.UID(fmt.Sprintf("00000000-0000-4000-8000-%012d", s.uids)))
@@ -168,7 +194,43 @@ func (s *Server) create(r Resource, key string) *unstructured.Unstructured {
 func (s *Server) Delete(r Resource, key string) bool {
 	s.lock()
 	defer s.mu.Unlock()
+	return s.delete(s.collection(r), key)
+}
+
+// Has reports whether there is an object at key.
+func (s *Server) Has(r Resource, key string) bool {
+	s.lock()
+	defer s.mu.Unlock()
+	return s.collection(r).objects[key] != nil
+}
+
+// Keys returns the keys of the selected objects, in order.
+func (s *Server) Keys(r Resource, sel Selection) (keys []string) {
+	s.lock()
+	defer s.mu.Unlock()
 	c := s.collection(r)
+	for _, o := range value(sel.compile(c.resource)).pick(c.objects) {
+		keys = append(keys, o.key)
+	}
+	return keys
+}
+
+// Empty deletes all that is in a namespace, by resource and name.
+func (s *Server) Empty(namespace string) {
+	s.lock()
+	defer s.mu.Unlock()
+	byName := func(a, b schema.GroupResource) int { return cmp.Compare(a.String(), b.String()) }
+	for _, resource := range slices.SortedFunc(maps.Keys(s.collections), byName) {
+		c := s.collections[resource]
+		for _, o := range sorted(c.objects) {
+			if o.GetNamespace() == namespace {
+				s.delete(c, o.key)
+			}
+		}
+	}
+}
+
+func (s *Server) delete(c *collection, key string) bool {
 	if c.objects[key] == nil {
 		return false
 	}

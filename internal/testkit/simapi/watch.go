@@ -30,9 +30,11 @@ type watcher struct {
 	server   *Server
 	out      http.ResponseWriter
 	restarts int       // the collection's, when the watch began
+	gaps     int       // how many had ended by then
 	initial  []*object // sent first, as ADDED
 	position int64     // the writes up to here have been dealt with
 	began    int64     // the version asked for, or of the last write replayed
+	told     int64     // the version asked for, or of the last bookmark
 	failure  error     // sent in place of any event
 
 	bookmarkEvery time.Duration // 60 to 62 s
@@ -84,7 +86,7 @@ func (q query) checkWatch() error {
 
 func (s *Server) open(ctx context.Context, out http.ResponseWriter, q query) *watcher {
 	c := q.collection
-	w := &watcher{query: q, server: s, out: out, position: q.from}
+	w := &watcher{query: q, server: s, out: out, position: q.from, told: q.from}
 	if q.Lists() {
 		w.failure = s.reach(ctx, c, s.required(q))
 	}
@@ -93,6 +95,7 @@ func (s *Server) open(ctx context.Context, out http.ResponseWriter, q query) *wa
 	s.watches++
 	s.opened++
 	w.restarts, w.bookmarkEvery = c.restarts, time.Minute+time.Duration(s.opened%3)*time.Second
+	w.gaps = s.gapsEnded
 	cache, oldest := s.cache(c), c.oldest
 	if c.resource.Uncached {
 		oldest = s.compacted
@@ -133,18 +136,23 @@ func (w *watcher) follow(ctx context.Context) {
 	deadline, _ := ctx.Deadline()
 	bookmark, due := w.nextBookmark(deadline), false
 	for {
-		writes, version, last, changed := w.pending()
-		if !w.sendWrites(ctx, writes) || last {
+		next := w.pending()
+		if !w.sendWrites(ctx, next.writes) || next.last {
 			return
 		}
-		w.position = max(w.position, version)
+		if next.failure != nil {
+			w.send(watch.Error, statusOf(next.failure))
+			return
+		}
+		w.position = max(w.position, next.version)
+		announce := w.told < next.announced && next.announced <= w.position
 		// There is none until the cache has passed what the watch began with.
 		// https://github.com/kubernetes/apiserver/blob/v0.34.3/pkg/storage/cacher/cache_watcher.go#L538
-		if due && w.position > w.began && !w.resource.Uncached && !w.sendBookmark(nil) {
+		if (announce || due && w.position > w.began) && !w.resource.Uncached && !w.sendBookmark(nil) {
 			return
 		}
 		select {
-		case <-changed:
+		case <-next.changed:
 			due = false
 		case <-bookmark:
 			bookmark, due = w.nextBookmark(deadline), true
@@ -161,18 +169,34 @@ func (w *watcher) nextBookmark(deadline time.Time) <-chan time.Time {
 	return nil
 }
 
-// pending returns the writes to send, the version after them, and whether the watch
-// ends there.
-func (w *watcher) pending() (writes []write, version int64, last bool, changed <-chan struct{}) {
+// A backlog is what a watch has yet to send.
+type backlog struct {
+	writes    []write
+	version   int64 // after the writes
+	last      bool  // the watch ends there
+	failure   error // or fails there
+	announced int64
+	changed   <-chan struct{}
+}
+
+func (w *watcher) pending() backlog {
 	s, c := w.server, w.collection
 	s.lock()
 	defer s.mu.Unlock()
-	last = c.restarts != w.restarts
-	if !s.behavior.MuteWatches && (!last || !c.served) {
-		cache := s.cache(c)
-		writes, version = cache.since(w.position), cache.version
+	b := backlog{last: c.restarts != w.restarts, announced: s.announced, changed: s.changed}
+	if s.behavior.MuteWatches || b.last && c.served {
+		return b
 	}
-	return writes, version, last, s.changed
+	cache := s.cache(c)
+	b.writes, b.version = cache.since(w.position), cache.version
+	if len(s.gaps) > w.gaps {
+		b.version = min(b.version, s.gaps[w.gaps])
+		b.writes = b.writes[:max(0, len(b.writes)-len(cache.since(b.version)))]
+	}
+	if s.gapsEnded > w.gaps {
+		b.failure = expired(b.version, c.oldest)
+	}
+	return b
 }
 
 func (w *watcher) sendWrites(ctx context.Context, writes []write) bool {
@@ -192,7 +216,7 @@ func (w *watcher) sendWrites(ctx context.Context, writes []write) bool {
 			return false
 		}
 		if time.Since(began) >= slowWrite {
-			if waiting, _, _, _ := w.pending(); len(waiting) > watchBuffer {
+			if len(w.pending().writes) > watchBuffer {
 				return false
 			}
 		}
@@ -204,6 +228,7 @@ func (w *watcher) sendBookmark(annotations map[string]string) bool {
 	if w.Query.Get("allowWatchBookmarks") != "true" || w.resource.Aggregated {
 		return true
 	}
+	w.told = w.position
 	body := &unstructured.Unstructured{}
 	body.SetResourceVersion(w.resource.formatVersion(w.resource.version(w.position)))
 	body.SetAnnotations(annotations)

@@ -45,6 +45,7 @@ var checks = []check{
 	{page: "doc.go", match: `w, err := `, run: goPrints("recordPods", "ADDED shop web-0 Pending")},
 	{match: `store, err := `, run: resumes},
 	{match: `type Pod struct`, run: answersInAnOutage},
+	{match: `func TestHandler`, run: isTestHandler},
 	{match: `package main`, run: runsAsAProgram},
 	{match: `cluster, err := `, run: goPrints("shareCluster", "(?s)ADDED shop web-0.*synced")},
 	{match: `healer, err := .*NewManager`, run: goPrints("healManager", "(?s)cached web-0.*healed pods")},

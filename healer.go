@@ -17,10 +17,10 @@ import (
 
 // HealOptions configures a [Healer]. The zero value suits an informer.
 type HealOptions struct {
-	// MaxMemory is how many bytes may be spent on remembering what the client has
-	// seen, bodies included. With that, an expired version or a rollback reaches
-	// the client as the net difference. By default nothing is remembered, and it
-	// gets a 410, which an informer handles well.
+	// MaxMemory is how many bytes may be spent on remembering the bodies that the
+	// client has seen. With those, lost changes reach it as the net difference. By
+	// default only each object's key, UID and version are remembered, in about 100
+	// bytes. The client then gets a 410, and an informer lists again.
 	MaxMemory int64
 
 	// Expect names resources, as kubectl spells them, that the program must watch
@@ -38,8 +38,8 @@ type HealOptions struct {
 	// failure. The default is 15 s, and the least is 1 s. A watch has no such limit.
 	RetryFor time.Duration
 
-	// MaxSilence, AuditEvery and Logger are as in [Options]. Only what is
-	// remembered can be audited.
+	// MaxSilence, AuditEvery and Logger are as in [Options]. A watch is audited if its
+	// client has listed through the Healer.
 	MaxSilence time.Duration
 	AuditEvery time.Duration
 	Logger     *slog.Logger

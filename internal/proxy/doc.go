@@ -13,7 +13,8 @@
 // errors.go decides which failures reach the client. Those of an aggregated API do
 // (aggregated.go). A 410 Gone on a watch does not, if the proxy has a snapshot of what the
 // client has seen (snapshots.go): the stream lists, and the client gets the difference
-// (difference.go).
+// (difference.go). A snapshot without bodies can only find a difference. The client then gets a 410,
+// and its next list is made a consistent one (list_snapshot.go).
 //
 // The proxy may call engine/stream, engine/ledger, and the packages under kube and support.
 // It makes a stream, runs it and reads its status. In between, calls go one way: the stream

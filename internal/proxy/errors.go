@@ -83,7 +83,7 @@ func (cw *clientWatch) Failed(f stream.Failure) error {
 		return nil
 	case cw.healer.isFinal401(failure, cw.began):
 		return refusedError{failure}
-	case !isPermanent(failure), failure.Cause == api.Expired && (cw.kept || cw.listing):
+	case !isPermanent(failure), failure.Cause == api.Expired && (cw.canHeal() || cw.listing):
 		return nil // After a 410, the stream lists.
 	case time.Since(cw.began) < cw.healer.config.RetryFor && cw.lagsBehindCRD(failure):
 		return nil
@@ -136,7 +136,7 @@ func (cw *clientWatch) endsOpenWatch(verb string, failure *api.Error) bool {
 	case cw.listing:
 		return failure.Cause == api.Unsupported && verb == "watch"
 	}
-	return failure.Cause == api.Expired && !cw.kept ||
+	return failure.Cause == api.Expired && !cw.canHeal() ||
 		failure.Cause == api.Unsupported || // The list worked, but there is no watch.
 		failure.Cause == api.Invalid && failure.Header == nil && !cw.snapshot.checkpoint.HasPendingList() // An ERROR event.
 }

@@ -36,7 +36,7 @@ const (
 type Config struct {
 	Cluster *kube.Cluster
 
-	MaxMemory    int64 // for what clients have seen; zero heals no history
+	MaxMemory    int64 // for the bodies that clients have seen; zero heals no history
 	Expect       []discovery.Query
 	AbandonAfter time.Duration
 	RetryFor     time.Duration // how long lists and discovery are retried

@@ -50,6 +50,8 @@ func (h *Healer) serveList(w http.ResponseWriter, r *http.Request, c clientReque
 	l.limits = l.newLimits(r.Context())
 	if c.verb == list && c.supported && c.token != "" {
 		l.snapshot = h.snapshots.take(c.scope(), continuePrefix+c.token)
+	} else if c.verb == list && c.supported {
+		l.askForPresent()
 	}
 	defer func() { h.snapshots.drop(l.snapshot); l.reset() }()
 	defer l.endSlow()

@@ -3,10 +3,27 @@ package proxy
 import (
 	"io"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/steadywatch/steadywatch/internal/engine/ledger"
 	"github.com/steadywatch/steadywatch/internal/engine/stream"
 	"github.com/steadywatch/steadywatch/internal/kube/wire"
 )
+
+// askForPresent makes the list that follows a 410 from the proxy a consistent one. An informer asks
+// with its last version. After a restore the server may never reach that, and otherwise the watch
+// cache that has lost a change may answer.
+func (l *clientList) askForPresent() {
+	query := l.request.Query
+	if l.listVersion == "" || query.Get("resourceVersionMatch") == string(metav1.ResourceVersionMatchExact) {
+		return
+	}
+	if _, ok := l.healer.snapshots.relisting(l.scope(), l.listVersion); ok {
+		query.Del("resourceVersion")
+		query.Del("resourceVersionMatch")
+		l.request.RawQuery = query.Encode()
+	}
+}
 
 func (l *clientList) readList(body io.Reader, format wire.Format) (wire.Page, error) {
 	store := &l.healer.snapshots
@@ -17,18 +34,21 @@ func (l *clientList) readList(body io.Reader, format wire.Format) (wire.Page, er
 	var key []byte
 	return wire.ReadList(body, format, l.selection.Resource.TypeMeta(), func(o *wire.Object) error {
 		l.healer.noteObject(&l.clientRequest, o, false)
-		if l.snapshot == nil {
+		if l.snapshot == nil || l.snapshot.memory == stream.Position {
 			return nil
 		}
 		key = l.snapshot.ledger.KeyOf(key, o)
 		entry := stream.Identify(o)
-		entry.Body = l.snapshot.ledger.CloneBody(o.Body)
+		if l.snapshot.memory == stream.Bodies {
+			entry.Body = l.snapshot.ledger.CloneBody(o.Body)
+		}
 		l.snapshot.ledger.Put(key, entry)
 		l.snapshot.noteType(o)
 		l.snapshot.checkpoint.Opaque = l.snapshot.checkpoint.Opaque || entry.Version.Opaque()
 		if !store.fits(l.snapshot) {
-			l.healer.warnMemoryFull(l.name())
-			store.drop(l.snapshot)
+			l.healer.warnMemoryFull(l.name(), l.snapshot.memory)
+		}
+		if l.snapshot.memory == stream.Position {
 			l.snapshot = nil
 		}
 		return nil
@@ -42,7 +62,7 @@ func (l *clientList) keep(page wire.Page) {
 		l.healer.noteServed(&l.clientRequest)
 	}
 	snap := l.snapshot
-	if snap == nil || page.ResourceVersion == "" {
+	if snap == nil || snap.memory == stream.Position || page.ResourceVersion == "" {
 		return
 	}
 	l.snapshot = nil
@@ -53,6 +73,6 @@ func (l *clientList) keep(page wire.Page) {
 		l.healer.snapshots.put(snap, continuePrefix+page.Continue)
 		return
 	}
-	snap.checkpoint.ResourceVersion, snap.handover = ledger.ParseVersion(page.ResourceVersion), stream.JustListed()
+	snap.checkpoint.ResourceVersion, snap.handover = ledger.ParseVersion(page.ResourceVersion), snap.handover.Listed()
 	l.healer.snapshots.put(snap, page.ResourceVersion)
 }

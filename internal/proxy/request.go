@@ -48,6 +48,7 @@ type clientRequest struct {
 	webSocket     bool   // the watch is over one
 	single        bool   // the path names one object, in the old style
 	version       string // "" to begin with the present objects
+	listVersion   string // the resourceVersion of a list or a streaming list, as it came
 	token         string // of a list's next page
 	timeout       time.Duration
 	bookmarks     bool
@@ -179,7 +180,7 @@ func (c *clientRequest) parseQuery(query url.Values, name string) bool {
 	} {
 		s.Extra.Query.Del(known)
 	}
-	c.token = query.Get("continue")
+	c.token, c.listVersion = query.Get("continue"), query.Get("resourceVersion")
 	if _, err := fields.ParseSelector(s.Fields); err != nil || query.Get("includeObject") == "None" {
 		return false
 	}

@@ -20,20 +20,28 @@ const (
 	// snapshotTTL is how long a snapshot waits for its client to come back.
 	snapshotTTL = 15 * time.Minute
 
+	// identitiesTTL is how long it keeps a ledger without bodies. That is for a client that lists
+	// when it must, and such a client comes back within its backoff or not at all.
+	identitiesTTL = 2 * time.Minute
+
 	// A client that only polls would otherwise fill the memory with old lists.
 	snapshotsPerScope = 8
 
-	// maxPositions is the size of all stored snapshots that have no objects.
-	maxPositions = 8 << 20
+	// The size of all stored snapshots that have no objects, and of those that have no bodies.
+	maxPositions  = 8 << 20
+	maxIdentities = 32 << 20
 
 	// maxClosingWait bounds the wait for the snapshot of a watch that its client has closed.
 	maxClosingWait = time.Second
 
 	// continuePrefix comes before a continue token, so that it cannot equal a version.
 	continuePrefix = "continue "
+
+	// relistPrefix comes before the version with which a client may list after a 410.
+	relistPrefix = "relist "
 )
 
-// snapshot is what one client has seen of a scope, with the bodies. It belongs to the
+// snapshot is what one client has seen of a scope. It belongs to the
 // request that is adding to it, and between requests to the [snapshotStore].
 type snapshot struct {
 	scope       scope
@@ -44,8 +52,13 @@ type snapshot struct {
 	latest      latestEvents
 	difference  difference // what the ledger has, and the client has yet to get
 
-	// positionOnly says that the objects did not fit. Such a snapshot is not charged for.
-	positionOnly bool
+	// memory is as much as has fitted. A snapshot of only the position is not charged for.
+	memory stream.Memory
+
+	// Since this version the client has been sent only what the server's watches brought. If it has cut
+	// its watch, it may have stopped reading anywhere from there.
+	watchedFrom ledger.Version
+	cut         bool
 
 	// For writing out a body.
 	typ     metav1.TypeMeta
@@ -75,15 +88,15 @@ func (snap *snapshot) noteType(o *wire.Object) (newColumns bool) {
 
 // snapshotStore keeps all snapshots within one budget. Stored ones are evicted for those in use.
 type snapshotStore struct {
-	limit  int64
+	limit  int64 // for the snapshots that have bodies
 	bodies ledger.Bodies
 
 	mu      sync.Mutex
-	charged int64       // for the snapshots, without their bodies
-	held    int64       // by lists, for their clients
-	room    int64       // for all of these, in the memory of the process
-	peak    int64       // of all of these, since the room was measured
-	waiting []*snapshot // oldest first
+	charged [stream.Bodies + 1]int64 // for the snapshots of each kind, without their bodies
+	held    int64                    // by lists, for their clients
+	room    int64                    // for all of these, in the memory of the process
+	peak    int64                    // of all of these, since the room was measured
+	waiting []*snapshot              // oldest first
 	open    map[*openWatch]struct{}
 }
 
@@ -150,7 +163,7 @@ func (st *snapshotStore) put(snap *snapshot, tokens ...string) {
 	// A snapshot without objects claims no state: it goes to the next client that asks.
 	var ambiguous []string
 	for _, other := range st.waiting {
-		if other.scope == snap.scope && !snap.positionOnly && !other.positionOnly && !snap.equals(other) {
+		if other.scope == snap.scope && snap.memory > stream.Position && other.memory > stream.Position && !snap.equals(other) {
 			for _, token := range snap.resumeTokens {
 				if other.hasToken(token) {
 					ambiguous = append(ambiguous, token)
@@ -163,43 +176,52 @@ func (st *snapshotStore) put(snap *snapshot, tokens ...string) {
 	for _, other := range st.waiting {
 		if other.scope == snap.scope {
 			other.resumeTokens = slices.DeleteFunc(other.resumeTokens, func(m string) bool { return slices.Contains(ambiguous, m) })
-			if len(other.resumeTokens) > 0 {
+			if other.resumable() {
 				peers++
 			}
 		}
 	}
 	st.evict(func(other *snapshot) bool {
-		if other.scope != snap.scope || len(other.resumeTokens) == 0 {
-			return len(other.resumeTokens) == 0
+		if other.scope != snap.scope || !other.resumable() {
+			return !other.resumable()
 		}
 		peers--
 		return peers >= snapshotsPerScope
 	})
-	if snap.positionOnly {
-		st.limitPositions()
-	}
-	if size := snap.leastSize(); ambiguous != nil && st.used()+size <= st.allowed() {
-		st.charged += size
-		st.waiting = append(st.waiting, &snapshot{scope: snap.scope, requestSize: snap.requestSize, resumeTokens: ambiguous, storedAt: snap.storedAt, charged: size, ambiguous: true})
+	st.limitWaiting(stream.Position, maxPositions)
+	st.limitWaiting(stream.Identities, maxIdentities)
+	if ambiguous != nil {
+		marker := &snapshot{
+			scope: snap.scope, requestSize: snap.requestSize, ledger: new(ledger.Ledger), memory: snap.memory,
+			resumeTokens: ambiguous, storedAt: snap.storedAt, ambiguous: true,
+		}
+		if size := marker.leastSize(); size <= st.left(marker.memory) {
+			st.setCharge(marker, size)
+			st.waiting = append(st.waiting, marker)
+		}
 	}
 }
 
-// limitPositions evicts the oldest snapshots without objects. They never take the place of others.
-func (st *snapshotStore) limitPositions() {
+// limitWaiting evicts the oldest snapshots of one kind, so that they never take the place of others.
+// The newest stays, whatever its size.
+func (st *snapshotStore) limitWaiting(kind stream.Memory, limit int64) {
 	var size int64
+	var newest *snapshot
 	for _, snap := range st.waiting {
-		if snap.positionOnly {
-			size += snap.leastSize()
+		if snap.memory == kind {
+			size, newest = size+max(snap.charged, snap.leastSize()), snap
 		}
 	}
 	st.evict(func(snap *snapshot) bool {
-		if !snap.positionOnly || size <= maxPositions {
+		if snap.memory != kind || size <= limit || snap == newest {
 			return false
 		}
-		size -= snap.leastSize()
+		size -= max(snap.charged, snap.leastSize())
 		return true
 	})
 }
+
+func (snap *snapshot) resumable() bool { return len(snap.resumeTokens) > 0 || snap.cut }
 
 // equals reports whether the clients of two stored snapshots are known to have the same.
 func (snap *snapshot) equals(other *snapshot) bool {
@@ -221,17 +243,66 @@ func (st *snapshotStore) take(s scope, token string) *snapshot {
 	return nil
 }
 
+// takeRewound returns the snapshot of a watch that its client has cut after reading up to a version, or nil.
+func (st *snapshotStore) takeRewound(s scope, to ledger.Version) *snapshot {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	for i, snap := range slices.Backward(st.waiting) {
+		if at := snap.checkpoint.ResourceVersion; snap.scope == s && snap.cut && snap.watchedFrom.AtMost(to) && to.AtMost(at) {
+			st.waiting = slices.Delete(st.waiting, i, i+1)
+			snap.checkpoint.ResourceVersion, snap.checkpoint.Replay = to, ledger.Version{}
+			snap.handover, snap.latest = snap.handover.Rewind(at), latestEvents{}
+			return snap
+		}
+	}
+	return nil
+}
+
+// expectRelist replaces the snapshot of a client that gets a 410 from the proxy. It will list with one
+// of the versions, or with none.
+func (st *snapshotStore) expectRelist(snap *snapshot, h stream.Handover, versions ...string) {
+	st.drop(snap)
+	tokens := append(versions, "", "0") //nolint:gocritic // The caller has no more use for them.
+	for i := range tokens {
+		tokens[i] = relistPrefix + tokens[i]
+	}
+	st.put(&snapshot{scope: snap.scope, requestSize: snap.requestSize, ledger: new(ledger.Ledger), handover: h.Relisting()}, tokens...)
+}
+
+// relisting reports whether a list with this version follows a 410 from the proxy.
+func (st *snapshotStore) relisting(s scope, version string) (_ stream.Handover, ok bool) {
+	token := relistPrefix + version
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	for _, snap := range slices.Backward(st.waiting) {
+		if snap.scope == s && snap.hasToken(token) {
+			return snap.handover, true
+		}
+	}
+	return stream.Handover{}, false
+}
+
 // listed notes that a client has all that happened at a version, and needs no replay.
 func (st *snapshotStore) listed(s scope, version string) {
 	st.mu.Lock()
 	defer st.mu.Unlock()
-	st.evict(func(snap *snapshot) bool { return snap.positionOnly && snap.scope == s && snap.hasToken(version) })
+	st.evict(func(snap *snapshot) bool {
+		return snap.memory == stream.Position && snap.scope == s && snap.hasToken(version)
+	})
 }
 
 func (st *snapshotStore) expire(now time.Time) {
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	st.evict(func(snap *snapshot) bool { return now.Sub(snap.storedAt) >= snapshotTTL })
+	for _, snap := range st.waiting {
+		if snap.memory == stream.Identities && !snap.ambiguous && now.Sub(snap.storedAt) >= identitiesTTL {
+			st.release(snap)
+			snap.ledger.Clear()
+			snap.memory, snap.cut = stream.Position, false
+		}
+	}
+	st.limitWaiting(stream.Position, maxPositions)
 }
 
 // evict asks about each waiting snapshot once, oldest first.

@@ -2,6 +2,8 @@ package proxy
 
 import (
 	"math"
+
+	"github.com/steadywatch/steadywatch/internal/engine/stream"
 )
 
 const (
@@ -16,52 +18,83 @@ const (
 )
 
 // used is the memory of all snapshots. It needs st.mu.
-func (st *snapshotStore) used() int64 { return st.charged + st.bodies.Size() }
+func (st *snapshotStore) used() int64 {
+	return st.charged[stream.Identities] + st.charged[stream.Bodies] + st.bodies.Size()
+}
 
-// allowed is how much the snapshots may take now. It needs st.mu.
-func (st *snapshotStore) allowed() int64 { return min(st.limit, st.room-st.held) }
-
-// create returns nil if there is no room.
-func (st *snapshotStore) create(c *clientRequest) *snapshot {
-	snap := &snapshot{scope: c.scope(), requestSize: c.size, ledger: st.bodies.NewLedger()}
-	if !st.fits(snap) {
-		return nil
+// allowed is how much the snapshots of one kind may take, if there are no others. It needs st.mu.
+func (st *snapshotStore) allowed(kind stream.Memory) int64 {
+	if kind == stream.Bodies {
+		return min(st.limit, st.room-st.held)
 	}
+	return st.room - st.held
+}
+
+// left is how much more they may take now, which is negative if they have too much. It needs st.mu.
+func (st *snapshotStore) left(kind stream.Memory) int64 {
+	used := st.used()
+	if kind == stream.Bodies {
+		return min(st.room-st.held, st.limit+st.charged[stream.Identities]) - used
+	}
+	return st.room - st.held - used
+}
+
+// create returns a snapshot for a list. It remembers as much as there is room for.
+func (st *snapshotStore) create(c *clientRequest) *snapshot {
+	snap := &snapshot{scope: c.scope(), requestSize: c.size, ledger: st.bodies.NewLedger(), memory: stream.Bodies}
+	snap.handover, _ = st.relisting(snap.scope, c.listVersion)
+	st.fits(snap)
 	return snap
 }
 
-// fits charges for a snapshot at its present size. If there is no room, the snapshot is released.
+// fits charges for a snapshot at its present size. If there is no room, the snapshot gives up its
+// bodies. If there still is none, it is released, and its owner must clear the ledger.
 func (st *snapshotStore) fits(snap *snapshot) bool {
+	for was := snap.memory; ; snap.memory-- {
+		if snap.memory == stream.Position || st.charge(snap) {
+			return snap.memory == was
+		}
+	}
+}
+
+// charge releases a snapshot for which there is no room.
+func (st *snapshotStore) charge(snap *snapshot) bool {
 	entries, bodies := snap.ledger.Size()
 	size := snap.leastSize() + entries + snap.difference.size
 	st.mu.Lock()
 	defer st.mu.Unlock()
-	st.charged, snap.charged = st.charged+size-snap.charged, size
+	st.setCharge(snap, size)
 	st.peak = max(st.peak, st.used()+st.held)
-	if size+bodies > st.allowed() || !st.makeRoom() {
+	if size+bodies > st.allowed(snap.memory) || !st.makeRoom(snap.memory) {
 		st.release(snap)
 		return false
 	}
 	return true
 }
 
+// setCharge needs st.mu.
+func (st *snapshotStore) setCharge(snap *snapshot, size int64) {
+	st.charged[snap.memory] += size - snap.charged
+	snap.charged = size
+}
+
 // leastSize is the size without any object.
 func (snap *snapshot) leastSize() int64 { return snapshotCost + int64(snap.requestSize) }
 
-// makeRoom evicts the oldest stored snapshots, and reports whether that was enough. It needs st.mu.
-func (st *snapshotStore) makeRoom() bool {
-	if st.used() > st.allowed() {
-		st.evict(func(snap *snapshot) bool { return snap.charged > 0 && st.used() > st.allowed() })
+// makeRoom evicts the oldest stored snapshots, and reports whether that was enough for those of one
+// kind. It needs st.mu.
+func (st *snapshotStore) makeRoom(kind stream.Memory) bool {
+	if st.left(kind) >= 0 {
+		return true
 	}
-	return st.used() <= st.allowed()
+	st.evict(func(snap *snapshot) bool { return snap.charged > 0 && st.left(snap.memory) < 0 })
+	return st.left(kind) >= 0
 }
 
 // release needs st.mu.
 func (st *snapshotStore) release(snap *snapshot) {
-	st.charged, snap.charged = st.charged-snap.charged, 0
-	if snap.ledger != nil {
-		snap.ledger.DropBodies()
-	}
+	st.setCharge(snap, 0)
+	snap.ledger.DropBodies()
 }
 
 // hold charges for bytes that a list holds back, or frees them. It reports whether lists may go on
@@ -80,7 +113,7 @@ func (st *snapshotStore) Measured(free int64) {
 	defer st.mu.Unlock()
 	// What was released while the collector ran may still have counted as in use.
 	st.room = st.peak + free
-	st.makeRoom()
+	st.makeRoom(stream.Bodies)
 	st.peak = st.used() + st.held
 }
 

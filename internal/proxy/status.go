@@ -57,8 +57,8 @@ func byName(a, b stream.Status) int { return cmp.Compare(a.Name, b.Name) }
 func (h *Healer) Closed() bool { return h.ctx.Err() != nil }
 
 // warnMemoryFull says, now and then, that the memory for healing has run out.
-func (h *Healer) warnMemoryFull(name string) {
+func (h *Healer) warnMemoryFull(name string, left stream.Memory) {
 	h.memoryWarnings.Do(func() {
-		h.config.Logger.Warn("no memory is left for healing; a 410 will reach the client", "stream", name, "limit", h.config.MaxMemory)
+		h.config.Logger.Warn("no memory is left for healing; a 410 will reach the client", "stream", name, "limit", h.config.MaxMemory, "audited", left > stream.Position)
 	})
 }

@@ -36,7 +36,6 @@ type clientWatch struct {
 	refusedSince    time.Time // the first 401 after the last 200, or zero
 
 	snapshot *snapshot
-	kept     bool // the snapshot has all that the client was given, within the budget
 	listing  bool // the client has yet to get all the objects that it began with
 
 	// The versions with which the client may come back.
@@ -102,7 +101,7 @@ func (h *Healer) healWatch(out frames, r *http.Request, c clientRequest) bool {
 
 	err := s.Run(ctx)
 	cw.out.flush()
-	cw.finish(err, s.Status(), s.Handover())
+	cw.finish(err, r.Context().Err() != nil, s.Status(), s.Handover())
 	if c.version != "" && (errors.Is(err, stream.ErrGap) || api.CauseOf(err) == api.Expired) {
 		c.attempt.Answered(http.StatusGone)
 	}
@@ -136,24 +135,29 @@ func expired(why string) metav1.Status {
 
 // findSnapshot finds or makes the snapshot, and reports whether the watch can be served.
 func (cw *clientWatch) findSnapshot() bool {
-	store := &cw.healer.snapshots
-	if cw.lastChange = ledger.ParseVersion(cw.version); cw.listing {
+	store, scope := &cw.healer.snapshots, cw.scope()
+	if cw.listing {
 		cw.snapshot = store.create(&cw.clientRequest)
-	} else {
-		store.waitForClosing(cw.scope())
-		cw.snapshot = store.take(cw.scope(), cw.version)
+		cw.snapshot.checkpoint.PendingList = stream.Initial
+		return true
 	}
-	if cw.kept = cw.snapshot != nil && !cw.snapshot.positionOnly; cw.snapshot == nil {
-		if !cw.listing && !cw.lastChange.Ordered() {
+	cw.lastChange = ledger.ParseVersion(cw.version)
+	store.waitForClosing(scope)
+	if cw.snapshot = store.take(scope, cw.version); cw.snapshot == nil {
+		if !cw.lastChange.Ordered() {
 			return false // The version may be invalid, and without order no repeat can be seen.
 		}
-		cw.snapshot = &snapshot{scope: cw.scope(), requestSize: cw.size, ledger: new(ledger.Ledger), checkpoint: stream.Checkpoint{ResourceVersion: cw.lastChange}}
+		cw.snapshot = store.takeRewound(scope, cw.lastChange)
 	}
-	if cw.listing {
-		cw.snapshot.checkpoint.PendingList = stream.Initial
+	if cw.snapshot == nil {
+		cw.snapshot = &snapshot{scope: scope, requestSize: cw.size, ledger: new(ledger.Ledger), checkpoint: stream.Checkpoint{ResourceVersion: cw.lastChange}}
 	}
+	cw.snapshot.watchedFrom = cw.lastChange
 	return true
 }
+
+// canHeal reports whether the client can be sent the difference that a list finds.
+func (cw *clientWatch) canHeal() bool { return cw.snapshot.memory == stream.Bodies }
 
 func (cw *clientWatch) newStream(until time.Time) *stream.Stream {
 	cw.counters, cw.confirmCounters = cw.healer.counters.Unconfirmed(resourceOf(&cw.clientRequest))
@@ -164,30 +168,41 @@ func (cw *clientWatch) newStream(until time.Time) *stream.Stream {
 	return stream.NewForProxy(config, stream.Scope{
 		Resource: cw.selection.Resource, Namespace: cw.selection.Namespace,
 		Ledger: cw.snapshot.ledger, Checkpoint: cw.snapshot.checkpoint, Consumer: cw, Counters: cw.counters,
-	}, stream.Client{Hooks: cw, Handover: cw.snapshot.handover, KeepLedger: cw.kept, OverLimit: cw.healer.snapshots.overLimit, Until: until})
+	}, stream.Client{Hooks: cw, Handover: cw.snapshot.handover, Memory: cw.snapshot.memory, OverLimit: cw.healer.snapshots.overLimit, Until: until})
 }
 
-// finish stores the snapshot for the client's next watch, if the client can resume from it.
-func (cw *clientWatch) finish(err error, status stream.Status, handover stream.Handover) {
+// finish stores the snapshot for the client's next watch, if the client can resume from it. left says
+// that it was the client that ended the watch.
+func (cw *clientWatch) finish(err error, left bool, status stream.Status, handover stream.Handover) {
 	if lasted := time.Since(cw.began); status.LastProof.IsZero() && status.Err == nil && lasted >= 2*time.Second {
 		// A client with short timeouts would never let the watchdog see a stall.
 		cw.healer.client.Redial(lasted)
 	}
-	// Even without objects, a snapshot spares the next watch its checks. And the client cannot know
-	// that more events may have the version of its last one.
-	at := &cw.snapshot.checkpoint
-	resumable := (at.ResourceVersion.Ordered() || !at.Replay.IsZero()) && !at.HasPendingList() && api.CauseOf(err) != api.Expired
-	if !cw.kept && !resumable || cw.out.err != nil || errors.Is(err, stream.ErrGap) {
-		cw.healer.snapshots.drop(cw.snapshot)
+	store, snap := &cw.healer.snapshots, cw.snapshot
+	versions := []string{cw.lastChange.String(), cw.lastBookmark.String()}
+	if errors.Is(err, stream.ErrGap) {
+		store.expectRelist(snap, handover, versions...)
 		return
 	}
-	cw.snapshot.positionOnly = !cw.kept
+	// Even without objects, a snapshot spares the next watch its checks. And the client cannot know
+	// that more events may have the version of its last one.
+	at := &snap.checkpoint
+	resumable := (at.ResourceVersion.Ordered() || !at.Replay.IsZero() || snap.memory > stream.Position) &&
+		!at.HasPendingList() && api.CauseOf(err) != api.Expired
+	if !cw.canHeal() && !resumable {
+		store.drop(snap)
+		return
+	}
+	if cw.out.err != nil {
+		versions = nil // It is not known how much the client has got.
+	}
+	snap.cut = (left || cw.out.err != nil) && resumable && snap.memory > stream.Position && snap.watchedFrom.Ordered()
 	if cw.listing {
 		// If the client resumes from here, it must still get the objects that it has not had.
-		cw.snapshot.checkpoint.PendingList = stream.Inferred
+		at.PendingList = stream.Inferred
 	}
-	cw.snapshot.handover = handover
-	cw.healer.snapshots.put(cw.snapshot, cw.lastChange.String(), cw.lastBookmark.String())
+	snap.handover = handover
+	store.put(snap, versions...)
 }
 
 func (cw *clientWatch) Answered(resp *api.Response) (media api.Media, changed bool) {
@@ -220,15 +235,14 @@ func (cw *clientWatch) healing(c *stream.Change) bool {
 	return !cw.listing && c.Checkpoint.HasPendingList()
 }
 
-func (cw *clientWatch) Stored(c *stream.Change) (keepLedger bool) {
-	if cw.healing(c) {
+func (cw *clientWatch) Stored(c *stream.Change) stream.Memory {
+	if cw.healing(c) && cw.canHeal() {
 		cw.snapshot.difference.add(c)
 	}
-	if cw.kept && !cw.healer.snapshots.fits(cw.snapshot) {
-		cw.healer.warnMemoryFull(cw.name())
-		cw.kept = false
+	if !cw.healer.snapshots.fits(cw.snapshot) {
+		cw.healer.warnMemoryFull(cw.name(), cw.snapshot.memory)
 	}
-	return cw.kept
+	return cw.snapshot.memory
 }
 
 func (cw *clientWatch) Deliver(_ context.Context, c *stream.Change) error {
@@ -236,7 +250,7 @@ func (cw *clientWatch) Deliver(_ context.Context, c *stream.Change) error {
 	cw.healer.noteObject(&cw.clientRequest, &c.Object, c.Type == kwatch.Deleted)
 	cw.out.columnsDue = cw.snapshot.noteType(&c.Object) || cw.out.columnsDue
 	switch healing := cw.healing(c); {
-	case c.Object.Body == nil, healing && !cw.kept:
+	case c.Object.Body == nil, healing && !cw.canHeal():
 		return stream.ErrGap // Controllers read a deleted object's owners from its body.
 	case healing:
 		return nil
@@ -256,6 +270,9 @@ func (cw *clientWatch) send(event kwatch.EventType, version ledger.Version, body
 
 // Advance is where a list ends, and where the server's bookmarks come through.
 func (cw *clientWatch) Advance(ctx context.Context, c stream.Checkpoint) error {
+	if before := &cw.snapshot.checkpoint; before.HasPendingList() || before.Epoch != c.Epoch {
+		cw.snapshot.watchedFrom = c.ResourceVersion
+	}
 	cw.snapshot.checkpoint = c
 	for _, change := range cw.snapshot.difference.take() {
 		if err := cw.send(change.event, change.version, change.body); err != nil {

@@ -124,7 +124,8 @@ func TestHistoryPastTheMemoryIsA410(t *testing.T) {
 	path.Away(func() {
 		for s := range watches {
 			s.remove("gone")
-			path.Inject(faults.ExpiredEvent(), faults.Namespace(s.Namespace), faults.Once(), faults.Matching(func(r faults.Request) bool {
+			// The first may be for a replay, which a watch can do without.
+			path.Inject(faults.ExpiredEvent(), faults.Namespace(s.Namespace), faults.Times(2), faults.Matching(func(r faults.Request) bool {
 				return r.Verb == faults.VerbWatch && r.ResourceVersion != ""
 			}))
 		}

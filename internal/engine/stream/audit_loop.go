@@ -109,6 +109,13 @@ func (s *Stream) stopAudit() {
 	}
 }
 
+// leaveAudit is stopAudit at the end of a run. It keeps findings that wait to be judged, for the [Handover].
+func (s *Stream) leaveAudit() {
+	if f, ok := s.findings(); !ok || f.err != nil && api.CauseOf(f.err) == "" {
+		s.stopAudit()
+	}
+}
+
 func (s *Stream) concludeAudit(ctx context.Context, f findings, result auditResult) error {
 	a, c := &s.auditor, s.audits.current
 	s.audits.current = nil
@@ -145,6 +152,7 @@ func (s *Stream) concludeAudit(ctx context.Context, f findings, result auditResu
 		if !s.explainedByNoHistory(ctx, c) && a.repairs > 1 && f.version.Ordered() {
 			s.report.setFault(missingEvents, fmt.Errorf("watch %s: the server leaves out changes that its lists show", s.report.name))
 		}
+		s.leaveRepairToClient(c)
 	case pending:
 	}
 	if caughtUp && !a.synced {

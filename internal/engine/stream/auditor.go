@@ -16,6 +16,7 @@ type auditor struct {
 	every  time.Duration
 	timing timing
 	synced bool // the stream has caught up once
+	costly bool // a repair makes a proxy's client list, and handle each object again
 
 	due      time.Time // of the next audit; zero for none
 	required bool      // it has a cause, and is not routine
@@ -232,14 +233,20 @@ func (a *auditor) retry(f findings) {
 }
 
 // agreed notes that ledger and server agree, as after a list. A server that has left out events
-// may go on doing so, and is checked again soon.
+// may go on doing so, and is checked again soon. Costly repairs come ever more slowly.
 func (a *auditor) agreed(now time.Time) {
 	a.unrepaired = 0
-	if soon := a.timing.settle() << min(max(a.repairs-1, 0), 2); a.repairs > 0 && (a.every <= 0 || soon < a.every) {
+	doublings := 2
+	if a.costly {
+		doublings = 8
+	}
+	if soon := a.timing.settle() << min(max(a.repairs-1, 0), doublings); a.repairs > 0 && (a.every <= 0 || soon < a.every) {
 		a.due, a.required = now.Add(backoff.Jitter(soon*9/10)), true
 		return
 	}
-	a.schedule(now, a.every)
+	if a.schedule(now, a.every); a.costly && a.repairs > 0 {
+		a.calm = a.due
+	}
 }
 
 // found returns how many of an audit's differences are new. Those that remain after a failed

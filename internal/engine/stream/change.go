@@ -136,9 +136,7 @@ func (s *Stream) deliver(ctx context.Context, c *Change) error {
 		s.ledger.Put(c.Key, c.Entry)
 	}
 	defer s.report.pauseSilenceTimer()()
-	if !s.client.Hooks.Stored(c) {
-		s.disableLedger()
-	}
+	s.limitMemory(s.client.Hooks.Stored(c))
 	return s.giveConsumer(ctx, c)
 }
 

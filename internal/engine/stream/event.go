@@ -59,7 +59,7 @@ func (s *Stream) applyEvent(ctx context.Context, e *wire.Event, o *watchOutcome)
 		return api.Errorf(api.Malformed, "a %s event has no resourceVersion", e.Type)
 	}
 	unseen := !entry.Version.Before(s.checkpoint.ResourceVersion) && s.client.Hooks.Unseen(entry.Version, e.Type, s.key)
-	if s.positionOnly {
+	if s.bypassesLedger(entry.Version) {
 		return s.passEvent(ctx, e, entry, unseen, o)
 	}
 	previous, known := s.ledger.Get(s.key)

@@ -1,8 +1,6 @@
 package stream
 
 import (
-	"context"
-	"errors"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -10,7 +8,6 @@ import (
 
 	"github.com/steadywatch/steadywatch/internal/engine/ledger"
 	"github.com/steadywatch/steadywatch/internal/kube/api"
-	"github.com/steadywatch/steadywatch/internal/kube/wire"
 )
 
 // ProxyHooks is what a stream needs, besides a [Consumer], to serve the watch of a
@@ -30,9 +27,9 @@ type ProxyHooks interface {
 	// comes for the first time. The stream uses the result only when it has no ledger.
 	Unseen(version ledger.Version, typ watch.EventType, key []byte) bool
 
-	// Stored gets each change that went into the ledger, before the consumer does. If it
-	// returns false, the stream drops its ledger.
-	Stored(*Change) (keepLedger bool)
+	// Stored gets each change that went into the ledger, before the consumer does. It returns
+	// how much the ledger may hold from now on, which never grows.
+	Stored(*Change) Memory
 
 	// Failed gets each failed attempt. An error ends the stream, and nil lets it retry.
 	Failed(Failure) error
@@ -62,16 +59,16 @@ func (defaultHooks) Flush()                                              {}
 func (defaultHooks) Answered(*api.Response) (api.Media, bool)            { return api.Media{}, false }
 func (defaultHooks) Typed(metav1.TypeMeta)                               {}
 func (defaultHooks) Unseen(ledger.Version, watch.EventType, []byte) bool { return true }
-func (defaultHooks) Stored(*Change) bool                                 { return true }
+func (defaultHooks) Stored(*Change) Memory                               { return Bodies }
 func (defaultHooks) Failed(f Failure) error                              { return f.fatal }
 
 // Client describes the watch of a proxy's client.
 type Client struct {
-	Hooks      ProxyHooks
-	Handover   Handover
-	KeepLedger bool // otherwise the stream drops it as soon as it can
+	Hooks    ProxyHooks
+	Handover Handover
+	Memory   Memory
 
-	// OverLimit reports whether memory is so short that such a ledger cannot wait for the end of a list.
+	// OverLimit reports whether memory is so short that a ledger of [Position] cannot wait for the end of a list.
 	// If that list then fails, Run returns [ErrGap].
 	OverLimit func() bool
 
@@ -104,9 +101,7 @@ func NewForProxy(config Config, scope Scope, client Client) *Stream {
 		s.report.synced() // The client, not the stream, tracks whether it has caught up.
 	}
 	s.takeOver(client.Handover)
-	if !client.KeepLedger {
-		s.disableLedger()
-	}
+	s.limitMemory(client.Memory)
 	return s
 }
 
@@ -115,47 +110,4 @@ func (s *Stream) answered(resp *api.Response) {
 	if media, changed := s.client.Hooks.Answered(resp); changed {
 		s.config.Media = []api.Media{media}
 	}
-}
-
-// ErrGap ends a stream that would have to list, and has no ledger to compare with.
-var ErrGap = errors.New("the history is gone, and it is not known what the client has")
-
-// disableLedger drops the bodies at once, and the ledger as soon as no list needs it.
-func (s *Stream) disableLedger() {
-	s.config.KeepBodies, s.ledgerDisabled = false, true
-	s.ledger.DropBodies()
-	s.dropLedgerIfIdle()
-}
-
-// smallLedger is how many entries take less memory than a list's buffers.
-const smallLedger = 1000
-
-// dropLedgerIfIdle drops a disabled ledger, unless a list is in progress and there is memory for it.
-func (s *Stream) dropLedgerIfIdle() {
-	if !s.ledgerDisabled {
-		return
-	}
-	if s.checkpoint.HasPendingList() && (s.ledger.Len() <= smallLedger || !s.positionOnly && !s.client.OverLimit()) {
-		return
-	}
-	if !s.positionOnly {
-		s.stopAudit()
-		s.auditor, s.positionOnly = auditor{synced: true}, true
-	}
-	s.ledger.Clear()
-}
-
-// passEvent is applyEvent without a ledger: only the position and the events at it
-// show a repeat.
-func (s *Stream) passEvent(ctx context.Context, e *wire.Event, entry ledger.Entry, unseen bool, o *watchOutcome) error {
-	if !unseen {
-		s.repeated(entry.Version, o)
-		return nil
-	}
-	s.report.sawEvent()
-	s.checkpoint.sawEvent(entry.Version, e.Type == watch.Deleted)
-	o.changes = true
-	s.report.moved(&s.checkpoint)
-	defer s.report.pauseSilenceTimer()()
-	return s.giveConsumer(ctx, s.prepare(e.Type, Watched, &e.Object, entry, ledger.Entry{}))
 }

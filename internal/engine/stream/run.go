@@ -19,7 +19,7 @@ func (s *Stream) Run(ctx context.Context) error {
 	defer s.ahead.run(ctx, s.report)()
 	s.audits.alarm = time.AfterFunc(never, s.watchdog.interruptWhenIdle)
 	defer s.audits.alarm.Stop()
-	defer s.stopAudit()
+	defer s.leaveAudit()
 	defer s.closeOpenedWatch()
 	s.resolveDoubt(s.doubt)
 
@@ -29,6 +29,10 @@ func (s *Stream) Run(ctx context.Context) error {
 			return context.DeadlineExceeded
 		}
 		o, st, err := s.attempt(ctx)
+		if errors.Is(err, ErrGap) {
+			l, _ := s.machine.state.(*listing)
+			s.checkGap(ledger.Version{}, time.Now(), l != nil && l.resume != nil)
+		}
 		if err != nil {
 			return err
 		}
@@ -104,8 +108,7 @@ func (s *Stream) prepareAttempt(ctx context.Context) error {
 	paced := false
 	switch state := s.machine.state.(type) {
 	case *listing:
-		if paced = true; s.positionOnly {
-			s.checkGap(ledger.Version{}, time.Now(), state.resume != nil)
+		if paced = true; s.listIsInVain() {
 			return ErrGap
 		}
 	case *watching:
@@ -123,6 +126,9 @@ func (s *Stream) prepareAttempt(ctx context.Context) error {
 func (s *Stream) poll(ctx context.Context, w *watching, proven bool) error {
 	if s.deselect.due() {
 		return nil
+	}
+	if s.ledgerAhead.AtMost(s.checkpoint.complete()) {
+		s.ledgerAhead = ledger.Version{}
 	}
 	if _ = s.takeNews(); s.machine.state != state(w) {
 		return errInterrupted

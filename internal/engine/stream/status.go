@@ -163,6 +163,12 @@ func (r *reporter) setFault(kind faultKind, err error) {
 	}
 }
 
+func (r *reporter) fault(kind faultKind) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.faults[kind]
+}
+
 // update makes a change, and then makes the stream live if all conditions for that hold.
 func (r *reporter) update(change func()) {
 	r.mu.Lock()

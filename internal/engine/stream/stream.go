@@ -41,8 +41,10 @@ type Stream struct {
 
 	// For a proxy.
 	client         Client
-	ledgerDisabled bool // the ledger is to be given up
-	positionOnly   bool // and has been
+	ledgerAhead    ledger.Version // see [Handover.Rewind]; zero once the client has caught up
+	clientRepairs  bool           // the ledger has no bodies, so a difference ends the stream with [ErrGap]
+	ledgerDisabled bool           // the ledger is to be given up
+	positionOnly   bool           // and has been
 
 	// Reused for every change.
 	key    []byte

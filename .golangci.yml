@@ -1,4 +1,4 @@
-# Serves both modules: golangci-lint finds it from test/ too.
+# Serves all modules: golangci-lint finds it from their folders too.
 version: "2"
 
 run:
@@ -113,16 +113,27 @@ linters:
             - { pkg: github.com/prometheus, desc: Prometheus belongs to metrics }
         product:
           list-mode: lax
-          files: [$all, "!$test", "!**/internal/testkit/**", "!**/steadywatchtest/**", "!${config-path}/test/**"]
+          files: [$all, "!$test", "!**/internal/testkit/**", "!**/steadywatchtest/**", "!${config-path}/{test,ctrlcache}/**"]
           deny:
             - { pkg: github.com/steadywatch/steadywatch/steadywatchtest, desc: it is for tests }
             - { pkg: github.com/steadywatch/steadywatch/internal/testkit, desc: it is for tests }
             - { pkg: k8s.io/client-go/kubernetes, desc: it links every API group }
             - { pkg: k8s.io/client-go/tools/leaderelection, desc: it links every API group }
+        # A user may combine it with a later root module, so it depends on little that is internal.
+        ctrlcache:
+          list-mode: lax
+          files: ["${config-path}/ctrlcache/**", "!$test"]
+          allow:
+            - github.com/steadywatch/steadywatch$
+            - github.com/steadywatch/steadywatch/metrics$
+            - github.com/steadywatch/steadywatch/internal/kube$
+            - github.com/steadywatch/steadywatch/internal/kube/discovery$
+          deny:
+            - { pkg: github.com/steadywatch/steadywatch, desc: a later release of the root module may change it }
         root-module:
           list-mode: lax
-          files: [$all, "!${config-path}/test/**"]
+          files: [$all, "!${config-path}/{test,ctrlcache}/**"]
           deny:
             - { pkg: go.etcd.io/etcd, desc: etcd is a dependency of test/ only }
             - { pkg: github.com/nats-io/nats-server, desc: the NATS server is a dependency of test/ only }
-            - { pkg: sigs.k8s.io/controller-runtime, desc: peers are dependencies of test/ only }
+            - { pkg: sigs.k8s.io/controller-runtime, desc: it is a dependency of ctrlcache/ and test/ only }

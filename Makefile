@@ -22,7 +22,8 @@ RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 NEWEST := GOWORK='$(CURDIR)/newest.work'
 
 .PHONY: build demo dist test test-unit test-unit-newest test-cluster test-cluster-oldest test-nightly test-cluster-race test-dist test-image test-pods
-.PHONY: matrix soak soak-simulated mutations fuzz kills failovers nats-oldest clients failures languages kopf drills bench bench-state bench-nats bench-memory bench-proxy lint vet vulncheck apidiff
+.PHONY: matrix soak soak-simulated mutations fuzz kills failovers nats-oldest clients failures languages kopf drills bench bench-state bench-nats bench-memory bench-proxy bench-cache lint vet vulncheck apidiff
+.PHONY: test-ctrlcache-versions test-ctrlcache-upstream soak-ctrlcache bench-ctrlcache
 
 build:
 	$(NEWEST) go build -o bin/steadywatch ./cmd/steadywatch
@@ -38,6 +39,7 @@ test: test-unit test-cluster
 test-unit-newest: VERSIONS = $(NEWEST)
 test-unit test-unit-newest:
 	$(VERSIONS) nice go test $(RACE) -vet=off -timeout 20m -skip AtScale ./...
+	$(VERSIONS) nice go -C ctrlcache test $(RACE) -vet=off ./...
 	$(NEWEST) nice go test -vet=off -run AtScale ./internal/simtest
 	$(if $(RACE),$(VERSIONS) nice go test -vet=off -run TestNoFunctionAllocates ./internal/rule/expr)
 
@@ -84,6 +86,24 @@ matrix:
 		KUBEBUILDER_ASSETS= KUBERNETES_VERSION=$$version $(MAKE) --no-print-directory test-cluster PACKAGES=./... || failed="$$failed $$version"; \
 	done; \
 	if [ -n "$$failed" ]; then echo "== failed on$$failed"; exit 1; fi
+
+# The oldest that ctrlcache/go.mod allows, and the newest of each later minor version.
+CONTROLLER_RUNTIME_NEWEST = $(shell go -C test list -m -f '{{.Version}}' sigs.k8s.io/controller-runtime)
+CONTROLLER_RUNTIME_VERSIONS = v0.22.0 v0.23.3 v0.24.1 $(CONTROLLER_RUNTIME_NEWEST)
+test-ctrlcache-versions:
+	@failed=; for version in $(CONTROLLER_RUNTIME_VERSIONS); do \
+		.ci/controller-runtime $$version ./controller github.com/steadywatch/steadywatch/ctrlcache || failed="$$failed $$version"; \
+	done; \
+	if [ -n "$$failed" ]; then echo "== failed on$$failed"; exit 1; fi
+
+# controller-runtime's own tests of its cache, against ours. CONTROLLER_RUNTIME=v0.22.0 takes those of another version.
+CONTROLLER_RUNTIME = $(CONTROLLER_RUNTIME_NEWEST)
+test-ctrlcache-upstream:
+	.ci/controller-runtime $(CONTROLLER_RUNTIME) -v -run TestUpstreamSuite ./controller -upstream
+
+# Beside the stock cache. test-cluster plays two rounds.
+soak-ctrlcache:
+	go -C test test -count=1 -v -timeout 0 -run TestCampaign ./controller -for 15m $(SOAK)
 
 # An hour. SOAK='-seed N' plays a failure's schedule again.
 soak:
@@ -152,6 +172,12 @@ bench-memory:
 bench-proxy:
 	go -C test test -run '^$$' -bench Proxy -benchtime 5s ./command
 
+bench-ctrlcache:
+	go -C test run ./bench -only '^(stock|healed)-cache' $(BENCH)
+
+bench-cache:
+	go -C test test -count=1 -run '^$$' -bench . -benchtime 1x -timeout 30m ./cachebench
+
 bench-state:
 	go -C test test -run '^$$' -bench 'Events|Start' -benchtime 3x -timeout 30m ./command
 
@@ -165,16 +191,16 @@ demo: build
 # With the newest versions, these two share their work between the modules. They also
 # show that the unit tests compile there.
 lint: $(LINT)
-	$(NEWEST) $(LINT) run ./...
+	$(NEWEST) $(LINT) run ./... ./ctrlcache/...
 	cd test && $(LINT) run ./...
 
 vet:
-	$(NEWEST) go vet ./...
+	$(NEWEST) go vet ./... ./ctrlcache/...
 	go -C test vet ./...
 
 # Checks the versions that are released. Needs the Go vulnerability database, over the network.
 vulncheck:
-	$(NEWEST) go run golang.org/x/vuln/cmd/govulncheck@v1.11.0 ./...
+	$(NEWEST) go run golang.org/x/vuln/cmd/govulncheck@v1.11.0 ./... ./ctrlcache/...
 
 # Against the newest v* tag, or BASE=ref.
 apidiff:

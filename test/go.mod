@@ -2,11 +2,15 @@ module github.com/steadywatch/steadywatch/test
 
 go 1.26.0
 
-replace github.com/steadywatch/steadywatch => ../
+replace (
+	github.com/steadywatch/steadywatch => ../
+	github.com/steadywatch/steadywatch/ctrlcache => ../ctrlcache
+)
 
 require (
 	github.com/cespare/xxhash/v2 v2.3.0
 	github.com/cloudevents/sdk-go/v2 v2.16.2
+	github.com/go-logr/logr v1.4.4
 	github.com/google/go-cmp v0.7.0
 	github.com/nats-io/jwt/v2 v2.8.3
 	github.com/nats-io/nats-server/v2 v2.15.3
@@ -15,7 +19,8 @@ require (
 	github.com/prometheus/client_golang v1.25.0
 	github.com/prometheus/common v0.72.0
 	github.com/standard-webhooks/standard-webhooks/libraries v1.3.0
-	github.com/steadywatch/steadywatch v0.0.0
+	github.com/steadywatch/steadywatch v0.0.0-20270102054746-e8dfc71c1518
+	github.com/steadywatch/steadywatch/ctrlcache v0.0.0
 	github.com/yuin/goldmark v1.8.7
 	go.etcd.io/etcd/api/v3 v3.7.4
 	go.etcd.io/etcd/client/v3 v3.7.4
@@ -55,7 +60,6 @@ require (
 	github.com/fsnotify/fsnotify v1.9.0 // indirect
 	github.com/fxamacker/cbor/v2 v2.9.1 // indirect
 	github.com/go-json-experiment/json v1.27.2 // indirect
-	github.com/go-logr/logr v1.4.4 // indirect
 	github.com/go-logr/stdr v1.2.2 // indirect
 	github.com/go-openapi/jsonpointer v1.0.0 // indirect
 	github.com/go-openapi/jsonreference v1.0.0 // indirect

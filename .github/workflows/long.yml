@@ -17,7 +17,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [matrix, soak, soak-simulated, mutations, fuzz, nats-oldest, test-cluster-race, test-dist, test-image]
+        target: [matrix, soak, soak-simulated, mutations, fuzz, nats-oldest, test-ctrlcache-versions, test-ctrlcache-upstream, soak-ctrlcache, test-cluster-race, test-dist, test-image]
     steps:
       - uses: actions/checkout@v5
         with: {persist-credentials: false, fetch-depth: 0} # The version comes from the tags.

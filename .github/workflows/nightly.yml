@@ -22,7 +22,7 @@ jobs:
         target: [test-nightly, test-unit-newest, test-cluster-oldest]
     steps:
       - uses: actions/checkout@v5
-        with: {persist-credentials: false}
+        with: {persist-credentials: false, fetch-depth: 0} # with the commit that ctrlcache requires
       - uses: ./.github/actions/setup
         with:
           purpose: ${{ matrix.target }}

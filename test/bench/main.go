@@ -62,6 +62,12 @@ var (
 		{"`ReverseProxy`, JSON", "reverse-proxy>raw", inJSON},
 		{"`proxy`, protobuf", "proxy>pod", inJSON},
 		{"`ReverseProxy`, protobuf", "reverse-proxy>pod", inJSON},
+		{"`ctrlcache`, `corev1.Pod`", "healed-cache", usual},
+		{"stock cache, `corev1.Pod`", "stock-cache", usual},
+		{"`ctrlcache`, unstructured custom resource", "healed-cache-widget", inJSON},
+		{"stock cache, unstructured custom resource", "stock-cache-widget", inJSON},
+		{"`ctrlcache`, metadata only", "healed-cache-metadata", usual},
+		{"stock cache, metadata only", "stock-cache-metadata", usual},
 	}
 
 	// These take long, and are run once.

@@ -63,6 +63,12 @@ var (
 		{"`corev1.Pod`: the same", "pod-1m", "pod", bulk, 0.8, 1.2},
 		{"`proxy`, JSON: CPU over a plain `ReverseProxy`'s", "proxy>raw", "reverse-proxy>raw", []string{"churn", "live"}, 0, 2},
 		{"`proxy`, protobuf: the same", "proxy>pod", "reverse-proxy>pod", []string{"churn", "live"}, 0, 2},
+		{"`ctrlcache`, `corev1.Pod`: CPU over the stock cache's", "healed-cache", "stock-cache", []string{"fill", "churn", "live", "relist"}, 0, 1.15},
+		{"the same: heap", "healed-cache", "stock-cache", []string{"kept"}, 0, 1.05},
+		{"`ctrlcache`, unstructured custom resource: CPU", "healed-cache-widget", "stock-cache-widget", []string{"fill", "churn", "live"}, 0, 1.15},
+		{"the same: heap", "healed-cache-widget", "stock-cache-widget", []string{"kept"}, 0, 1.05},
+		{"`ctrlcache`, metadata only: CPU", "healed-cache-metadata", "stock-cache-metadata", []string{"fill", "churn", "live", "relist"}, 0, 1.15},
+		{"the same: heap", "healed-cache-metadata", "stock-cache-metadata", []string{"kept"}, 0, 1.05},
 	}
 )
 

@@ -54,6 +54,8 @@ func TestKubectlPlugin(t *testing.T) {
 	d.checkPlugin()
 }
 
+const ownCache = `export GOMODCACHE="$HOME/modules" GOFLAGS="-modcacherw -mod=mod"` + "\n"
+
 // The module comes through git into a cache of its own, so that the user's never
 // holds a version that was not released.
 func TestLibrary(t *testing.T) {
@@ -62,10 +64,12 @@ func TestLibrary(t *testing.T) {
 	rig.Must(t, os.CopyFS(d.path("program"), os.DirFS("testdata/program")))
 	d.setenv("CLONE", clone)
 	d.setenv("GONOSUMDB", "*") // The dependencies come from the user's cache, where they were checked.
-	const ownCache = `export GOMODCACHE="$HOME/modules" GOFLAGS="-modcacherw -mod=mod"` + "\n"
 	d.run(d.path("program"), ownCache+"go mod init example.com/program\n"+manual(asLibrary))
 	if mod := d.read("program/go.mod"); !strings.Contains(mod, module+" "+tag) || strings.Contains(mod, "replace") {
 		t.Fatalf("go.mod:\n%s", mod)
+	}
+	if strings.Contains(d.read("modules/"+module+"@"+tag+"/go.mod"), "controller-runtime") {
+		t.Error("users of the root module inherit controller-runtime")
 	}
 
 	if *dist {

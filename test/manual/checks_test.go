@@ -54,6 +54,9 @@ var checks = []check{
 	{match: `w, err := .*LabelSelector`, run: followsThroughAnOutage},
 	{match: `w, err := .*KeepObjects`, with: []string{`healer, err := `}, run: matchesAnInformer},
 
+	// Controllers
+	{page: "ctrlcache/doc.go", match: `mgr, err := `, run: goPrints("newCache", "reconciled web-0")},
+
 	// Prometheus
 	{match: `groups:`, run: runBy("test/command", "TestAlerts")},
 

@@ -16,7 +16,9 @@ import (
 
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
 
+	"github.com/steadywatch/steadywatch/ctrlcache"
 	"github.com/steadywatch/steadywatch/test/bench/load"
 )
 
@@ -36,6 +38,13 @@ var ways = map[string]way{
 	"limit-json":        discard("application/json"),
 	"limit-protobuf":    discard("application/vnd.kubernetes.protobuf"),
 	"reverse-proxy":     reverseProxy,
+
+	"stock-cache":           cachePods(cache.New),
+	"healed-cache":          cachePods(ctrlcache.New),
+	"stock-cache-widget":    cacheWidgets(cache.New),
+	"healed-cache-widget":   cacheWidgets(ctrlcache.New),
+	"stock-cache-metadata":  cacheMetadata(cache.New),
+	"healed-cache-metadata": cacheMetadata(ctrlcache.New),
 }
 
 func main() {

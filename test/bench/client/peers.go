@@ -28,6 +28,7 @@ import (
 	"k8s.io/client-go/metadata/metadatainformer"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
+	crcache "sigs.k8s.io/controller-runtime/pkg/cache"
 
 	"github.com/steadywatch/steadywatch/internal/support/localtls"
 	"github.com/steadywatch/steadywatch/test/bench/load"
@@ -38,9 +39,17 @@ var (
 	widgets = schema.GroupVersionResource{Group: "example.com", Version: "v1", Resource: "widgets"}
 )
 
-// inform runs an informer that has no index and no resync. A list ends, to its
-// handler, with the last update that changes nothing.
+// inform runs an informer that has no index and no resync.
 func inform[T metav1.Object](ctx context.Context, informer cache.SharedIndexInformer, m *meter, right func(T) bool) error {
+	if err := handle(ctx, informer, m, right); err != nil {
+		return err
+	}
+	informer.RunWithContext(ctx)
+	return ctx.Err()
+}
+
+// handle adds the handler. To that, a list ends with the last update that changes nothing.
+func handle[T metav1.Object](ctx context.Context, informer crcache.Informer, m *meter, right func(T) bool) error {
 	var objects, unchanged int
 	saw := func(o T) { m.saw(o.GetName(), o.GetResourceVersion(), right(o)) }
 	registration, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
@@ -61,29 +70,33 @@ func inform[T metav1.Object](ctx context.Context, informer cache.SharedIndexInfo
 			m.listed()
 		}
 	}()
-	informer.RunWithContext(ctx)
-	return ctx.Err()
+	return nil
+}
+
+func podIsRight(p *corev1.Pod) bool                        { return p.Status.PodIP == load.PodIP }
+func metadataIsRight(o *metav1.PartialObjectMetadata) bool { return hasLabel(o) }
+
+func unstructuredIsRight(u *unstructured.Unstructured) bool {
+	ip, _, _ := unstructured.NestedString(u.Object, "status", "podIP")
+	return ip == load.PodIP
 }
 
 func typedInformer(ctx context.Context, config *rest.Config, m *meter) error {
 	config.ContentType = runtime.ContentTypeProtobuf
 	informer := coreinformers.NewPodInformer(kubernetes.NewForConfigOrDie(config), "", 0, nil)
-	return inform(ctx, informer, m, func(p *corev1.Pod) bool { return p.Status.PodIP == load.PodIP })
+	return inform(ctx, informer, m, podIsRight)
 }
 
 func dynamicInformer(resource schema.GroupVersionResource) way {
 	return func(ctx context.Context, config *rest.Config, m *meter) error {
 		informer := dynamicinformer.NewFilteredDynamicInformer(dynamic.NewForConfigOrDie(config), resource, "", 0, nil, nil)
-		return inform(ctx, informer.Informer(), m, func(u *unstructured.Unstructured) bool {
-			ip, _, _ := unstructured.NestedString(u.Object, "status", "podIP")
-			return ip == load.PodIP
-		})
+		return inform(ctx, informer.Informer(), m, unstructuredIsRight)
 	}
 }
 
 func metadataInformer(ctx context.Context, config *rest.Config, m *meter) error {
 	informer := metadatainformer.NewFilteredMetadataInformer(metadata.NewForConfigOrDie(config), pods, "", 0, nil, nil)
-	return inform(ctx, informer.Informer(), m, func(o *metav1.PartialObjectMetadata) bool { return hasLabel(o) })
+	return inform(ctx, informer.Informer(), m, metadataIsRight)
 }
 
 // discard is the limit: it reads a watch, and finds only where each frame ends.

@@ -3,8 +3,10 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log"
+	"os"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -16,8 +18,12 @@ import (
 	"k8s.io/klog/v2"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/ctrlcache"
 	"github.com/steadywatch/steadywatch/faults"
 )
 
@@ -62,6 +68,51 @@ func healManager(ctx context.Context, cfg *rest.Config, namespace string) error 
 		fmt.Println("healed", stats.Resource)
 	}
 	return nil
+}
+
+func newCache(ctx context.Context, cfg *rest.Config, namespace string) error {
+	metricsserver.DefaultBindAddress = "0" // It would listen on every interface.
+	mgr, err := ctrl.NewManager(cfg, ctrl.Options{NewCache: ctrlcache.New})
+	if err != nil {
+		return err
+	}
+	return reconcileWithGadgets(ctx, mgr, namespace)
+}
+
+func checkCache(ctx context.Context, cfg *rest.Config, namespace string) error {
+	options := ctrl.Options{HealthProbeBindAddress: os.Getenv("PROBES"), Metrics: metricsserver.Options{BindAddress: os.Getenv("METRICS")}}
+
+	options.NewCache = ctrlcache.New
+	mgr, err := ctrl.NewManager(cfg, options)
+	if err != nil {
+		return err
+	}
+	err = errors.Join(
+		mgr.AddReadyzCheck("cache", ctrlcache.Ready(mgr.GetCache())),
+		mgr.AddHealthzCheck("cache", ctrlcache.Live(mgr.GetCache())),
+	)
+	if err != nil {
+		return err
+	}
+	return reconcileWithGadgets(ctx, mgr, namespace)
+}
+
+// reconcileWithGadgets prints the names of a namespace's Pods, and of the Gadgets in a group that has its name.
+func reconcileWithGadgets(ctx context.Context, mgr ctrl.Manager, namespace string) error {
+	ctrl.SetLogger(klog.Background())
+	gadget := new(unstructured.Unstructured)
+	gadget.SetGroupVersionKind(schema.GroupVersionKind{Group: namespace + ".example.com", Version: "v1", Kind: "Gadget"})
+	err := ctrl.NewControllerManagedBy(mgr).For(new(corev1.Pod)).Watches(gadget, new(handler.EnqueueRequestForObject)).
+		Complete(reconcile.Func(func(_ context.Context, r ctrl.Request) (ctrl.Result, error) {
+			if r.Namespace == namespace {
+				fmt.Println("reconciled", r.Name)
+			}
+			return ctrl.Result{}, nil
+		}))
+	if err != nil {
+		return err
+	}
+	return mgr.Start(ctx)
 }
 
 func failWatches(ctx context.Context, cfg *rest.Config, namespace string) error {

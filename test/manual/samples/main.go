@@ -25,6 +25,8 @@ var samples = map[string]func(ctx context.Context, cfg *rest.Config, namespace s
 	"cachePods":       cachePods,
 	"resume":          resume,
 	"healManager":     healManager,
+	"newCache":        newCache,
+	"checkCache":      checkCache,
 	"failWatches":     failWatches,
 	"stallWatch":      stallWatch,
 	"shareCluster":    shareCluster,

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"net"
@@ -41,13 +42,12 @@ func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	ctx, cancel := context.WithCancel(r.Context())
 	inner := r.Clone(ctx)
 	inner.URL.Path, inner.URL.RawPath = path, ""
-	reader, writer := io.Pipe()
-	p := &pipe{header: http.Header{}, body: writer, answered: make(chan int, 1)}
+	p := &pipe{header: http.Header{}, body: newPipeBody(cancel), answered: make(chan int, 1)}
 	go func() {
 		defer cancel()
 		// A client that has stopped reading must not keep the writer waiting.
-		defer context.AfterFunc(ctx, func() { writer.CloseWithError(ctx.Err()) })()
-		defer context.AfterFunc(t.healer.ctx, func() { writer.CloseWithError(errClosed) })()
+		defer context.AfterFunc(ctx, func() { p.body.end(ctx.Err()) })()
+		defer context.AfterFunc(t.healer.ctx, func() { p.body.end(errClosed) })()
 		defer p.finish(ctx)
 		t.healer.serve(p, inner, c)
 	}()
@@ -62,7 +62,7 @@ func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	return &http.Response{
 		StatusCode: code, Status: strconv.Itoa(code) + " " + http.StatusText(code),
 		Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1,
-		Header: p.sent, Body: body{reader, cancel}, ContentLength: -1, Request: r,
+		Header: p.sent, Body: p.body, ContentLength: -1, Request: r,
 	}, nil
 }
 
@@ -80,7 +80,7 @@ func (t *transport) forward(r *http.Request, path string) (*http.Response, error
 // pipe is a ResponseWriter whose other end is a Response.
 type pipe struct {
 	header, sent http.Header
-	body         *io.PipeWriter
+	body         *pipeBody
 	answered     chan int
 	hijacked     net.Conn // the client's end
 }
@@ -106,20 +106,10 @@ func (p *pipe) finish(ctx context.Context) {
 	p.WriteHeader(http.StatusOK)
 	switch cause := recover(); cause {
 	case nil:
-		p.body.CloseWithError(ctx.Err())
+		p.body.end(cmp.Or(ctx.Err(), io.EOF))
 	case http.ErrAbortHandler:
-		p.body.CloseWithError(io.ErrUnexpectedEOF)
+		p.body.end(io.ErrUnexpectedEOF)
 	default:
 		panic(cause)
 	}
-}
-
-type body struct {
-	*io.PipeReader
-	cancel context.CancelFunc
-}
-
-func (b body) Close() error {
-	b.cancel()
-	return b.PipeReader.Close()
 }

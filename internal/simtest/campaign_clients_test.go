@@ -332,14 +332,13 @@ func (r *reflector) apply(change check.Change) {
 	r.deliver(check.Event{Change: change})
 }
 
-// A body of the wrong type is passed on, and breaks the client's own decoder. Only
-// what is remembered can be audited, and nothing else finds a dropped event or a
-// hidden restore. This client always names a version, so a Healer without memory
-// makes no list of its own.
+// A body of the wrong type is passed on, and breaks the client's own decoder. This
+// client always names a version, so a Healer without bodies makes no list of its own
+// but the audit.
 func (r *reflector) disruptions() []disruption {
 	skipped := []string{wrongType, "stale-discovery", "failing-discovery", "hanging-discovery", "empty-continue"}
 	if !r.remembered {
-		skipped = append(skipped, "drop-events", "restore", "expired-continue", "empty-page", "no-streaming-lists")
+		skipped = append(skipped, "expired-continue", "empty-page", "no-streaming-lists")
 	}
 	return disruptionsBut(skipped...)
 }

@@ -45,7 +45,6 @@ func (o Options) New(cfg *rest.Config, opts cache.Options) (cache.Cache, error) 
 	}
 	c.ctx, c.stop = context.WithCancel(context.Background())
 	c.config.Host = cmp.Or(cfg.Host, "localhost") // as in client-go
-	c.config.UserAgent = cmp.Or(cfg.UserAgent, rest.DefaultKubernetesUserAgent())
 	c.options.Scheme = cmp.Or(opts.Scheme, scheme.Scheme)
 	c.options.DefaultNamespaces = maps.Clone(opts.DefaultNamespaces)
 

@@ -32,7 +32,16 @@ func (c *healedCache) upstream() (*rest.Config, error) {
 	}
 	c.logger.Warn("the cache has its own HTTPClient, whose connections cannot be replaced",
 		"hint", "leave it unset, and add wrappers with the Wrap of rest.Config")
-	return &rest.Config{Host: server.String(), UserAgent: c.config.UserAgent, Transport: transport}, nil
+	return &rest.Config{Host: server.String(), Transport: ownAgent{transport}}, nil
+}
+
+// ownAgent lets a transport set its User-Agent, which client-go's does only if there is none.
+type ownAgent struct{ next http.RoundTripper }
+
+func (a ownAgent) RoundTrip(r *http.Request) (*http.Response, error) {
+	r = utilnet.CloneRequest(r)
+	r.Header.Del("User-Agent")
+	return a.next.RoundTrip(r)
 }
 
 // describe lists the wrappers of a transport, and what they and the transport do to a request.

@@ -39,7 +39,7 @@ type hit struct {
 
 func hits(fault faults.Fault, rules ...faults.Rule) hit { return hit{fault, rules} }
 
-// The stock cache would survive most of the first kind, and none of the second.
+// The second kind shows no error, so it takes seconds to find.
 var (
 	loudFaults = []hit{
 		hits(faults.Refuse()),
@@ -61,6 +61,8 @@ var (
 		hits(faults.Status(http.StatusServiceUnavailable), faults.Interrupt()),
 	}
 	silentFaults = []hit{
+		hits(faults.DropEvents()),
+		hits(faults.Mute()),
 		hits(faults.DeadConnection()),
 		hits(faults.FrozenBackend()),
 		hits(faults.Stall(), faults.Watches()),

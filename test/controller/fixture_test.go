@@ -173,7 +173,7 @@ func run(t *testing.T, start func(context.Context) error) (stop func()) {
 	return stop
 }
 
-// briefly is for a call that must not succeed, and may wait.
+// briefly is for a call that may wait, and must fail or is made again.
 func (f *fixture) briefly() context.Context {
 	ctx, cancel := context.WithTimeout(f.Context(), 500*time.Millisecond)
 	f.Cleanup(cancel)
@@ -204,7 +204,9 @@ func (f *fixture) awaitList(from client.Reader, want []string, opts ...client.Li
 }
 
 func (f *fixture) readsAsAbsent(from client.Reader) error {
-	get, list := from.Get(f.briefly(), f.key("any"), f.newObject()), from.List(f.briefly(), f.newList())
+	ctx, cancel := context.WithTimeout(f.Context(), rig.Timeout)
+	defer cancel()
+	get, list := from.Get(ctx, f.key("any"), f.newObject()), from.List(ctx, f.newList())
 	if !meta.IsNoMatchError(get) || !meta.IsNoMatchError(list) {
 		return fmt.Errorf("want no match, but Get says %w, and List %w", get, list)
 	}

@@ -34,7 +34,7 @@ type watchCounter struct {
 }
 
 func (c watchCounter) RoundTrip(r *http.Request) (*http.Response, error) {
-	if r.URL.Query().Has("watch") && strings.HasSuffix(r.URL.Path, "/widgets") {
+	if r.URL.Query().Has("watch") && strings.HasSuffix(r.URL.Path, "/widgets") && r.UserAgent() == "operator" {
 		c.watches.Add(1)
 	}
 	return c.next.RoundTrip(r)
@@ -58,14 +58,13 @@ func TestOwnTransportCarriesTheWatches(t *testing.T) {
 			f := newFixture(t)
 			var watches atomic.Int32
 			cfg := plane.Config()
-			cfg.UserAgent = "operator"
+			wrapped := rest.CopyConfig(cfg)
+			wrapped.UserAgent = "operator"
+			wrapped.Wrap(func(next http.RoundTripper) http.RoundTripper { return watchCounter{next, &watches} })
 			if where == "rest.Config" {
-				cfg.Wrap(func(next http.RoundTripper) http.RoundTripper { return watchCounter{next, &watches} })
+				cfg = wrapped
 			}
-			own := testkit.Value(rest.HTTPClientFor(cfg))
-			if where == "HTTPClient" {
-				own.Transport = watchCounter{own.Transport, &watches}
-			}
+			own := testkit.Value(rest.HTTPClientFor(wrapped))
 			c, logged, _ := f.startAlone(cfg, cache.Options{HTTPClient: own})
 			rig.Must(t, f.readsAsAbsent(c))
 			f.install()
@@ -81,9 +80,7 @@ func TestOwnTransportCarriesTheWatches(t *testing.T) {
 func TestOwnClientKeepsItsRights(t *testing.T) {
 	f := newFixture(t)
 	f.install()
-	admin, user := plane.Config(), plane.User(t).Config(t)
-	admin.UserAgent, user.UserAgent = "operator", "operator"
-	c, _, _ := f.startAlone(admin, cache.Options{HTTPClient: testkit.Value(rest.HTTPClientFor(user))})
+	c, _, _ := f.startAlone(plane.Config(), cache.Options{HTTPClient: testkit.Value(rest.HTTPClientFor(plane.User(t).Config(t)))})
 	f.isFailing(c, "forbidden")
 }
 

@@ -103,7 +103,7 @@ test-ctrlcache-upstream:
 
 # Beside the stock cache. test-cluster plays two rounds.
 soak-ctrlcache:
-	go -C test test -count=1 -v -timeout 0 -run TestCampaign ./controller -for 15m $(SOAK)
+	go -C test test -count=1 -v -timeout 0 -run 'TestCampaign|TestRestarts' ./controller -for 15m $(SOAK)
 
 # An hour. SOAK='-seed N' plays a failure's schedule again.
 soak:

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -325,5 +326,34 @@ func TestMetricsOfTwoCaches(t *testing.T) {
 		testkit.Equal(w, gauges("steadywatch_streams"), []string{"false nodes ctrlcache-2", "true pods ctrlcache-2"})
 		stopSecond()
 		testkit.Equal(w, gauges("steadywatch_kinds"), nil)
+	})
+}
+
+// A server that starts refuses all until it has read the roles, and its discovery lacks the CRDs for longer.
+func TestStartOfAServerIsNoAbsence(t *testing.T) {
+	simulate(t, cache.Options{}, func(w *world) {
+		w.server.Install(simapi.Widgets)
+		w.server.Put(simapi.Widgets, "a/kept")
+		testkit.Value(w.informer(simapi.Widgets).AddEventHandler(toolscache.ResourceEventHandlerFuncs{DeleteFunc: func(any) { w.Error("a deletion") }}))
+		w.start(w.cache)
+		for range 2 {
+			var refused atomic.Bool
+			w.server.Set(func(b *simapi.Behavior) {
+				b.HiddenGroups = []string{simapi.Widgets.Group}
+				b.Refuse = func(r simapi.Request) error {
+					if r.Resource == simapi.Widgets.GVR() && !refused.Swap(true) {
+						return r.Forbidden()
+					}
+					return nil
+				}
+			})
+			w.server.Restart()
+			time.Sleep(10 * time.Second)
+			w.server.Set(func(b *simapi.Behavior) { *b = simapi.Behavior{} })
+			time.Sleep(time.Minute)
+			testkit.Equal(w, refused.Load(), true)
+			testkit.Equal(w, w.log.Lines("kind is absent"), nil)
+			testkit.Must(w, w.get(simapi.Widgets, "kept"))
+		}
 	})
 }

@@ -78,12 +78,12 @@ func (i *informer) serve(mapping *meta.RESTMapping) error {
 	gone := i.awaitGone(g)
 	cancel()
 	syncing.Wait()
-	if gone == nil {
+	if !gone {
 		stop()
 		return nil
 	}
 
-	i.report(gone)
+	i.report(&meta.NoKindMatchError{GroupKind: i.kind.GroupKind(), SearchedVersions: []string{i.kind.Version}})
 	i.detach()
 	stop()
 	i.sendTombstones()
@@ -91,25 +91,41 @@ func (i *informer) serve(mapping *meta.RESTMapping) error {
 	return nil
 }
 
-// awaitGone returns the no-match once the kind that g was made for has gone, or nil if the informer stops
-// first. Discovery may lag, and a gateway may answer 404, so neither counts without the other.
-func (i *informer) awaitGone(g *generation) error {
+// awaitGone reports whether the kind that g was made for has gone before the informer stopped.
+func (i *informer) awaitGone(g *generation) bool {
 	for {
 		select {
 		case <-i.ctx.Done():
-			return nil
+			return false
 		case <-g.doubts:
-		}
-		for pause, again := pauses(), true; again && i.ctx.Err() == nil; {
-			mapping, err := i.cache.kinds.FindKind(i.ctx, i.kind)
-			absent := meta.IsNoMatchError(err)
-			if absent && g.refused.Load() || err == nil && !sameMapping(mapping, g.mapping) {
-				return &meta.NoKindMatchError{GroupKind: i.kind.GroupKind(), SearchedVersions: []string{i.kind.Version}}
+			if i.hasGone(g) {
+				return true
 			}
-			sleep(i.ctx, pause())
-			again = g.refused.Load() || g.otherScope.Load()
 		}
 	}
+}
+
+// hasGone asks discovery for as long as there is doubt. Discovery may lag, a gateway may answer 404,
+// and a server that starts does one after the other. So a refusal counts only between two no-matches.
+func (i *informer) hasGone(g *generation) bool {
+	for pause, lacked := pauses(), false; i.ctx.Err() == nil; {
+		mapping, err := i.cache.kinds.FindKind(i.ctx, i.kind)
+		if err == nil && !sameMapping(mapping, g.mapping) {
+			return true
+		}
+		lacks := meta.IsNoMatchError(err)
+		if lacks && g.refused.Swap(false) && lacked {
+			return true
+		}
+		if lacks && !lacked {
+			pause = pauses() // The doubt may be old.
+		}
+		sleep(i.ctx, pause())
+		if lacked = lacks; !lacked && !g.refused.Load() && !g.otherScope.Load() {
+			break
+		}
+	}
+	return false
 }
 
 // pauses are for what is asked of the server again and again.

@@ -23,6 +23,7 @@ import (
 	"github.com/steadywatch/steadywatch/ctrlcache"
 	"github.com/steadywatch/steadywatch/faults"
 	"github.com/steadywatch/steadywatch/internal/testkit"
+	"github.com/steadywatch/steadywatch/test/controlplane"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
@@ -230,4 +231,27 @@ func (w *writer) mark(t *testing.T) {
 	for target := range w.targets {
 		w.put(t, target, 0, map[string]any{"mark": strconv.Itoa(w.marks)})
 	}
+}
+
+// A server that starts has neither its roles nor its CRDs at first.
+func TestRestartsDeleteNothing(t *testing.T) {
+	if *campaignFor == 0 {
+		t.Skip("make soak-ctrlcache runs it")
+	}
+	f := newFixture(t)
+	own := controlplane.New(t, controlplane.Options{})
+	own.InstallCRD(t, f.crd)
+	user, writer := own.User(t), rig.NewWriter(own, rig.Target{Kind: rig.Custom(f.crd), Namespace: "default"})
+	user.Grant(t, "", f.crd.Resource().GroupResource(), "list", "watch")
+	c, logged, _ := f.startAlone(user.Config(t), cache.Options{})
+	handler := newMirror(t, c, f.newObject())
+	var names []string
+	for n := range 10 {
+		names = append(names, fmt.Sprint("w-", n))
+		rig.Must(t, writer.Create(t.Context(), names[n], nil))
+		handler.await(names...)
+		rig.Must(t, own.RestartAPIServer(t.Context()))
+	}
+	f.awaitState(c, ctrlcache.Watching)
+	testkit.Equal(t, logged.Lines("kind is absent"), nil)
 }

@@ -65,7 +65,7 @@ func comesLateGoesAndComesBack(f *fixture, layout string) {
 
 	for _, round := range []string{"first", "second"} {
 		rig.Must(f, f.readsAsAbsent(reader))
-		if err := f.awaitState(c, ctrlcache.Absent); !meta.IsNoMatchError(err) {
+		if err := f.awaitState(c, ctrlcache.Absent).Err; !meta.IsNoMatchError(err) {
 			f.Errorf("the cause of the absence is %v", err)
 		}
 		red, blue := round+"-red", round+"-blue"
@@ -246,7 +246,7 @@ func TestNamespacesForAClusterScopedKind(t *testing.T) {
 	c := f.startCache(plane.Config(), opts)
 	rig.Must(t, f.readsAsAbsent(c))
 	f.install()
-	testkit.Mentions(t, f.awaitState(c, ctrlcache.Failing), "not namespaced")
+	testkit.Mentions(t, f.awaitState(c, ctrlcache.Failing).Err, "not namespaced")
 	testkit.Mentions(t, c.List(t.Context(), f.newList()), "not namespaced")
 	_, err := ctrlcache.New(plane.Config(), opts)
 	testkit.Mentions(t, err, "not namespaced")

@@ -213,8 +213,7 @@ func (f *fixture) readsAsAbsent(from client.Reader) error {
 	return nil
 }
 
-// awaitState returns the kind's error.
-func (f *fixture) awaitState(c cache.Cache, want ctrlcache.State) (cause error) {
+func (f *fixture) awaitState(c cache.Cache, want ctrlcache.State) (got ctrlcache.KindStatus) {
 	f.Helper()
 	rig.Await(f, func() error {
 		all, err := ctrlcache.Status(c)
@@ -222,10 +221,10 @@ func (f *fixture) awaitState(c cache.Cache, want ctrlcache.State) (cause error) 
 		if i < 0 {
 			return fmt.Errorf("the status is %v with error %w, want %s", all, err, want)
 		}
-		cause = all[i].Err
+		got = all[i]
 		return nil
 	})
-	return cause
+	return got
 }
 
 // A mirror is a handler that keeps the version of each object, and fails the test for an event

@@ -83,13 +83,10 @@ func (c *consumer[T]) Advance(_ context.Context, checkpoint stream.Checkpoint) e
 func (c *consumer[T]) Synced(ctx context.Context, r api.Resource, checkpoint stream.Checkpoint, listed bool) error {
 	// Until a list's position is saved, a crash means another list. That would
 	// miss objects created and deleted since, and SkipExisting would drop new ones.
-	if listed {
+	if listed || c.opts.Replay {
 		if err := c.dispatcher.Save(ctx); err != nil {
 			return err
 		}
-	}
-	if err := c.writer.WipeOldBodies(ctx, c.dispatcher.Save); err != nil {
-		return err
 	}
 	if !c.opts.SendSynced {
 		return nil

@@ -61,31 +61,36 @@ func (k keeper[T]) keep(body []byte, r api.Resource) (object *T, kept []byte, er
 	if object, err = k.decode(body, r); err == nil {
 		kept, err = k.codec.Encode(object)
 	}
+	if err == nil && k.codec.Form == "json" { // JSON may leave something out, and an index must not depend on that.
+		object, err = k.codec.Decode(kept, r)
+	}
 	if err != nil {
 		return nil, undecodable, err
 	}
 	return object, kept, nil
 }
 
-// restore is a [state.Restore]. Reads wait for it, so it uses every processor.
-func (k keeper[T]) restore(l *ledger.Ledger, r api.Resource, whole bool) {
-	if !whole && len(k.opts.Indexes) == 0 {
+// pruner returns nil if only the server's body can give what is kept.
+func (k keeper[T]) pruner() func([]byte) []byte {
+	if k.opts.Transform != nil {
+		return nil
+	}
+	return k.codec.Prune
+}
+
+// index gives saved objects their index values. Reads wait for it, so it uses every processor.
+func (k keeper[T]) index(l *ledger.Ledger, r api.Resource) {
+	if len(k.opts.Indexes) == 0 {
 		return
 	}
 	var wg sync.WaitGroup
 	for keys := range slices.Chunk(l.Keys(), 1000+l.Len()/runtime.GOMAXPROCS(0)) {
 		wg.Go(func() {
 			for _, key := range keys {
-				var object *T // If it does not decode, a read says so.
-				entry, _ := l.Get(key)
-				switch {
-				case entry.Body == nil:
-				case whole:
-					object, entry.Body, _ = k.keep(entry.Body, r)
-				default:
-					object, _ = k.codec.Decode(entry.Body, r)
+				if entry, _ := l.Get(key); entry.Body != nil {
+					object, _ := k.codec.Decode(entry.Body, r) // A read says why not.
+					l.PutIndexed(key, entry, k.indexValues(object))
 				}
-				l.PutIndexed(key, entry, k.indexValues(object))
 			}
 		})
 	}

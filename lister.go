@@ -92,7 +92,8 @@ func (l Lister[T]) ByIndex(index, value string) ([]*T, error) {
 
 // Wait waits until reads no longer fail with [ErrNotSynced]. Unlike [Watcher.WaitForSync], it
 // needs no server if the Store has the objects, though it does wait for [Options.Replay].
-// It returns false when WaitForSync would, and without KeepObjects.
+// It returns false when WaitForSync would, and without KeepObjects. The handler and
+// Flush must not call it.
 func (l Lister[T]) Wait(ctx context.Context) bool {
 	return l.w.opts.KeepObjects && l.w.wait(ctx, func(g *streams[T]) bool {
 		_, ready := g.Holders()

@@ -52,7 +52,7 @@ type Options[T any] struct {
 
 	// Transform changes each object before anything else sees or keeps it, for example
 	// to drop its managedFields. With KeepObjects the result is encoded again, so what it
-	// puts in a field that JSON leaves out is not kept.
+	// puts in a field that JSON leaves out is lost.
 	Transform func(*T)
 
 	// FilterVersion names the current meaning of When, OnChange and Transform. Change it

@@ -60,8 +60,8 @@ type Status struct {
 	LastProof time.Time
 
 	// AsOf is how new the stream's objects are: no earlier change is known to be missing.
-	// It follows LastProof while the stream is Live. Before that it is the time that was
-	// saved with the kept objects, or zero.
+	// It stands still from a failure until the stream has shown that it has caught up.
+	// At first it is the time that was saved with the kept objects, or zero.
 	AsOf time.Time
 
 	// MaxSilence is how old LastProof may get while the stream is Live. It is
@@ -111,6 +111,8 @@ func (w *Watcher[T]) Status() []Status {
 		}
 		if m.Consumer != nil {
 			s.addFailure(m.Consumer.retries.Current())
+		}
+		if m.Consumer != nil || !s.Synced {
 			s.addFailure(r.dispatcher.Blocked())
 		}
 	}

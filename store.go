@@ -22,7 +22,7 @@ import (
 // A store that keeps old copies of replaced values should have the method
 // Wipe(context.Context) error, which destroys them. That is called between two
 // commits, once the values have been replaced, until it succeeds. It is also called once
-// kept objects have been saved again with other fields.
+// kept objects have been removed, or have lost fields.
 type Store interface {
 	// Scan calls fn for every key that starts with prefix, in any order, and
 	// stops at the first error. The value is valid only during the call.

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
 
 	"github.com/steadywatch/steadywatch/internal/engine/dispatch"
@@ -189,12 +190,12 @@ func (w *Watcher[T]) newGroup(conn kube.Connection, saved *state.Saved, r *run[T
 			MaxSilence: o.MaxSilence, MaxSilenceSet: w.maxSilenceSet, AuditEvery: o.AuditEvery, Logger: o.Logger,
 		},
 		Discovery: conn.Discovery, Queries: w.queries, Type: k.codec.Type, Namespaces: o.Namespaces, NamespaceSelector: o.NamespaceSelector,
-		Saved: saved, Save: d.Save, Restore: k.restore,
+		Saved: saved, Save: d.Save, Prune: k.pruner(), Index: k.index,
 		Settings: state.Settings{
 			Labels: o.LabelSelector, Fields: o.FieldSelector, Filter: o.filterName(), Form: k.codec.Form, Bodies: o.KeepObjects, Kept: k.name(),
 		},
-		Replay: func(ctx context.Context, h group.Holder) error {
-			return (&consumer[T]{keeper: k, dispatcher: d, retries: r.replays}).replay(ctx, h)
+		Replay: func(ctx context.Context, h group.Holder, as watch.EventType) error {
+			return (&consumer[T]{keeper: k, dispatcher: d, retries: r.replays}).replay(ctx, h, as)
 		},
 		Counters: w.counters.Of, SyncChanged: w.notify,
 		NewConsumer: func(id state.ID, l *ledger.Ledger, writer *state.Writer) *consumer[T] {

@@ -3,10 +3,13 @@ package simtest_test
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
 	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/filestore"
@@ -66,17 +69,56 @@ func TestWholeSavedBodiesServeASmallStruct(t *testing.T) {
 		saveOnce(c, steadywatch.Options[json.RawMessage]{Store: store, KeepObjects: true})
 		c.Put(simapi.Pods, "shop/b", onNode("south"))
 		c.Compact()
+		testkit.Equal(t, leaks(), true, "the file has the password at first")
 
 		c.refuseAll()
+		runOnce(c, byNode(placedOptions{Store: store}))
+		testkit.Equal(t, leaks(), false, "the file still has the password")
 		f := start(c, byNode(placedOptions{Store: store}), nil)
 		pass(time.Second)
 		reads(t, answer(f.Lister().ByIndex("node", "north")), "a@north", "b@north")
-		testkit.Equal(t, leaks(), true, "the file has the password at first")
 		c.refuse(nil)
 		pass(recovery)
 		f.expect("MODIFIED shop/b inferred")
 		reads(t, one(f.last().Old, nil), "b@north")
-		testkit.Equal(t, leaks(), false, "the file still has the password")
+	})
+}
+
+func TestBodiesThatAreNoLongerKeptLeaveTheFile(t *testing.T) {
+	for name, run := range map[string]func(*cluster, steadywatch.Store){
+		"fewer namespaces": func(c *cluster, s steadywatch.Store) {
+			saveOnce(c, byNode(placedOptions{Store: s, Namespaces: []string{"shop"}}))
+		},
+		"metadata only": func(c *cluster, s steadywatch.Store) {
+			saveOnce(c, steadywatch.Options[metav1.PartialObjectMetadata]{Store: s, KeepObjects: true})
+		},
+		"nothing kept": func(c *cluster, s steadywatch.Store) { saveOnce(c, placedOptions{Store: s}) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			onFile(t, func(t tb, c *cluster, store steadywatch.Store, leaks func() bool) {
+				for i := range 50 {
+					c.Put(simapi.Pods, fmt.Sprint("bank/", i), withPassword)
+				}
+				saveOnce(c, steadywatch.Options[json.RawMessage]{Store: store, KeepObjects: true})
+				run(c, store)
+				testkit.Equal(t, leaks(), false, "the file still has the password")
+			})
+		})
+	}
+}
+
+func TestAnIndexSeesOnlyWhatARestartWould(t *testing.T) {
+	type zoned struct {
+		placed
+		Zone string `json:"-"`
+	}
+	simulate(t, func(t tb, c *cluster) {
+		c.put("shop/a")
+		f := follow(c, steadywatch.Options[zoned]{
+			KeepObjects: true, Transform: func(p *zoned) { p.Zone = "north" },
+			Indexes: map[string]func(*zoned) []string{"zone": func(p *zoned) []string { return []string{p.Zone} }},
+		})
+		testkit.Equal(t, len(testkit.Value(f.Lister().ByIndex("zone", ""))), 1, "objects with no zone")
 	})
 }
 

@@ -97,6 +97,9 @@ func TestAReadSaysWhyItHasNoAnswer(t *testing.T) {
 		reads(t, answer(forgetful.List()), "not kept")
 		testkit.Equal(t, forgetful.Wait(t.Context()), false, "Wait without KeepObjects")
 
+		withNodes := follow(c, byNode(placedOptions{Resources: []string{"widgets", "nodes"}, Namespaces: []string{"shop"}}))
+		reads(t, one(withNodes.Lister().Get("bank", "a")), "not kept")
+
 		opts.SendSynced = true
 		f := prepare(c, byNode(opts))
 		widgets := f.Lister()

@@ -177,6 +177,66 @@ func TestNothingIsReadyUntilTheHandlerHasTakenTheReplay(t *testing.T) {
 	})
 }
 
+func TestAReplayPausesOnlyItsStreamAndEndsWithAFlush(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		c.put("bank/b", "shop/a")
+		opts := placedOptions{Store: newStore(), Namespaces: []string{"shop", "bank"}, KeepObjects: true, Replay: true}
+		saveOnce(c, opts)
+		c.put("shop/new")
+		var flushes testkit.List[time.Time]
+		opts.FlushEvery, opts.Flush = time.Minute, func(context.Context) error { flushes.Add(time.Now()); return nil }
+		began := time.Now()
+		f := start(c, opts, func(_ context.Context, e steadywatch.Event[placed]) error {
+			if e.Namespace == "bank" {
+				return errors.New("not this one")
+			}
+			return nil
+		})
+		pass(recovery)
+		f.expect("ADDED shop/a", "ADDED shop/new")
+		testkit.Equal(t, flushes.All()[0], began, "the first Flush")
+	})
+}
+
+func TestAsOfIsNoLaterThanAChangeThatStillWaits(t *testing.T) {
+	for name, away := range map[string]time.Duration{"a burst": 0, "after an outage": time.Hour} {
+		simulateAs(t, name, func(t tb, c *cluster) {
+			c.put("shop/last")
+			store := newStore()
+			opts := byNode(placedOptions{Store: store})
+			f := start(c, opts, func(context.Context, steadywatch.Event[placed]) error { time.Sleep(time.Second); return nil })
+			f.slowHandler = true
+			pass(time.Minute)
+			if away > 0 {
+				c.refuseAll()
+				pass(15 * time.Minute) // The open watch ends.
+			}
+			for i := range 300 {
+				c.put(fmt.Sprint("shop/", i))
+			}
+			c.Delete(simapi.Pods, "shop/last")
+			deleted := time.Now()
+			pass(away)
+			c.refuse(nil)
+			pass(200 * time.Second)
+
+			check := func(when string, f *follower[placed]) {
+				reads(t, one(f.Lister().Get("shop", "last")), "last@")
+				if asOf := f.status().AsOf; asOf.IsZero() || asOf.Sub(deleted) > 2*time.Second {
+					t.Errorf("%s, AsOf is %v, and the deletion at %v has not come", when, asOf, deleted)
+				}
+			}
+			check("while it runs", f)
+			crashed := store.clone()
+			_ = f.Stop()
+			c.refuseAll()
+			check("after a stop", runOnce(c, opts))
+			opts.Store = crashed
+			check("after a crash", runOnce(c, opts))
+		})
+	}
+}
+
 func TestReplayFillsTheMapWhenTheSavedBodiesDoNotServe(t *testing.T) {
 	withAndWithoutHistory(t, func(t tb, c *cluster, down func(func()), _ string) {
 		for _, name := range []string{"same", "moved", "touched", "gone"} {

@@ -11,10 +11,12 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/steadywatch/steadywatch/internal/engine/ledger"
 	"github.com/steadywatch/steadywatch/internal/engine/state"
 	"github.com/steadywatch/steadywatch/internal/engine/stream"
+	"github.com/steadywatch/steadywatch/internal/kube/api"
 	"github.com/steadywatch/steadywatch/internal/kube/discovery"
 )
 
@@ -30,10 +32,14 @@ type Config[C stream.Consumer] struct {
 	Saved    *state.Saved
 	Settings state.Settings
 	Save     func(context.Context) error // waits until Saved is committed
-	Restore  state.Restore
 
-	// Replay is given the saved objects of each stream, before any change to them.
-	Replay func(context.Context, Holder) error
+	// Prune is for [state.Saved.FitBodies], and Index for a [state.Scope].
+	Prune func([]byte) []byte
+	Index func(*ledger.Ledger, api.Resource)
+
+	// Replay is given the saved objects of each stream as Added, before any change to them. If no stream
+	// will have them after all, it is given them again as Deleted.
+	Replay func(context.Context, Holder, watch.EventType) error
 
 	// Counters returns the same value for the same resource.
 	Counters func(schema.GroupResource) *stream.Counters

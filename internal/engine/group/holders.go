@@ -36,7 +36,7 @@ func (g *Group[C]) HoldersOf(namespace string) (all []Holder, ready bool) {
 	ready = true
 	for _, r := range g.resources {
 		r.held.mu.RLock()
-		if h := cmp.Or(r.held.of(namespace), r.held.of("")); h != nil {
+		if h := cmp.Or(r.held.of(namespace), r.held.of("")); h != nil && (h.Resource.Namespaced || namespace == "") {
 			all, ready = append(all, *h), ready && h.ready
 		} else {
 			ready = ready && r.held.known
@@ -80,20 +80,32 @@ func (s *holders) update(change func()) {
 	}
 }
 
-// add reports whether the objects are new, and not those that were preloaded.
-func (s *holders) add(h Holder) (isNew bool) {
+func (s *holders) all() []Holder {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return slices.Clone(s.byNamespace)
+}
+
+// add keeps a holder that was preloaded with the same objects.
+func (s *holders) add(h Holder) {
 	s.update(func() {
-		i, found := s.search(h.Namespace)
-		if isNew = !found || s.byNamespace[i].Loaded != h.Loaded; !found {
+		if i, found := s.search(h.Namespace); !found {
 			s.byNamespace = slices.Insert(s.byNamespace, i, h)
-		} else if isNew {
+		} else if s.byNamespace[i].Loaded != h.Loaded {
 			s.byNamespace[i], s.ready = h, false
 		}
 	})
-	return isNew
 }
 
-func (s *holders) setReady(namespace string) { s.update(func() { s.of(namespace).ready = true }) }
+func (s *holders) setReady(h Holder) {
+	s.update(func() {
+		if held := s.of(h.Namespace); held != nil && held.Loaded == h.Loaded {
+			held.ready = true
+		}
+	})
+}
+
+func (s *holders) clear() { s.update(func() { s.byNamespace, s.known, s.ready = nil, false, false }) }
 
 func (s *holders) setKnown() { s.update(func() { s.known = true }) }
 
@@ -109,17 +121,6 @@ func (s *holders) servedAs(r api.Resource) {
 	s.update(func() {
 		for i := range s.byNamespace {
 			s.byNamespace[i].Resource = r
-		}
-	})
-}
-
-// dropUnless forgets the preloaded objects if they turn out to be of another resource or scope.
-func (s *holders) dropUnless(r api.Resource) {
-	s.update(func() {
-		if slices.ContainsFunc(s.byNamespace, func(h Holder) bool {
-			return h.Resource.GroupVersionResource != r.GroupVersionResource || h.Resource.Namespaced != r.Namespaced
-		}) {
-			s.byNamespace, s.known, s.ready = nil, false, false
 		}
 	})
 }

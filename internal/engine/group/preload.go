@@ -2,7 +2,8 @@ package group
 
 import (
 	"context"
-	"slices"
+
+	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/steadywatch/steadywatch/internal/engine/state"
 	"github.com/steadywatch/steadywatch/internal/engine/stream"
@@ -12,75 +13,93 @@ import (
 // preload takes the resource and its namespaces to be as the last run found them, so that the kept
 // objects can be read while the server is away.
 func (r *resource[C]) preload(ctx context.Context) error {
-	served, namespaces := r.lastFound()
-	var holders []Holder
+	config := &r.group.config
+	found, known := config.Saved.Found(r.query.String())
+	if !known || found.NamespaceSelector != config.NamespaceSelector {
+		return nil
+	}
+	served, namespaces := found.Served(), found.Namespaces
+	if !r.selects(served) {
+		namespaces = r.named(served)
+	}
 	for _, namespace := range namespaces {
-		loaded, err := r.group.config.Saved.Preload(ctx, r.scope(served, namespace))
+		loaded, err := config.Saved.Preload(ctx, r.scope(served, namespace))
 		if err != nil {
 			return err
 		}
-		if loaded != nil {
+		if known = known && loaded != nil; loaded != nil {
 			h := Holder{Loaded: loaded, Resource: served, Namespace: namespace}
 			r.held.add(h)
-			holders = append(holders, h)
+			r.group.spawn(func(ctx context.Context) error {
+				err := r.replay(ctx, h)
+				if err == nil {
+					close(h.Replayed)
+				}
+				return err
+			})
 		}
 	}
-	if len(holders) > 0 && len(holders) == len(namespaces) {
+	if known {
 		r.held.setKnown()
-	}
-	for _, h := range holders {
-		if err := r.replay(ctx, h); err != nil {
-			return err
-		}
 	}
 	return nil
 }
 
-// lastFound returns no namespaces if no run has kept the objects under this spelling and selector.
-func (r *resource[C]) lastFound() (served api.Resource, namespaces []string) {
-	config := &r.group.config
-	for id, s := range config.Saved.Streams() {
-		if s.Settings.Spelling != r.query.String() || s.Settings.NamespaceSelector != config.NamespaceSelector || !config.Settings.Bodies {
-			continue
-		}
-		if !served.Empty() && served.GroupResource() != id.Resource {
-			return api.Resource{}, nil // The spelling has had two meanings.
-		}
-		served, namespaces = s.Resource(id), append(namespaces, id.Namespace)
+// dropPreloaded forgets the preloaded objects if the spelling now means something else.
+func (r *resource[C]) dropPreloaded(ctx context.Context, now api.Resource) error {
+	holders := r.held.all()
+	if len(holders) == 0 {
+		return nil
 	}
-	if !served.Empty() && !r.selects(served) {
-		return served, r.named(served)
+	was := holders[0].Resource
+	gone := was.GroupResource() != now.GroupResource() || was.Namespaced != now.Namespaced
+	if !gone && was.Version == now.Version {
+		return nil
 	}
-	slices.Sort(namespaces)
-	return served, namespaces
+	r.held.clear()
+	for _, h := range holders {
+		err := r.ensureReplayed(ctx, h)
+		if err == nil && gone {
+			err = r.group.config.Replay(ctx, h, watch.Deleted)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // scope says how to load the saved objects of one stream.
 func (r *resource[C]) scope(served api.Resource, namespace string) state.Scope {
-	config := &r.group.config
-	settings := config.Settings
-	if settings.Selected = r.selects(served); settings.Bodies {
-		settings.Spelling, settings.NamespaceSelector = r.query.String(), config.NamespaceSelector
-	}
-	return state.Scope{Resource: served, Namespace: namespace, Settings: settings, Restore: config.Restore}
+	settings := r.group.config.Settings
+	settings.Selected = r.selects(served)
+	return state.Scope{Resource: served, Namespace: namespace, Settings: settings, Index: r.group.config.Index}
 }
 
-// replay hands over the saved objects, and then lets them count if they are all.
+// replay hands over the saved objects. Then they count, if they are all.
 func (r *resource[C]) replay(ctx context.Context, h Holder) error {
-	if err := r.group.config.Replay(ctx, h); err != nil {
-		return err
+	err := r.group.config.Replay(ctx, h, watch.Added)
+	if err == nil && h.Complete {
+		r.held.setReady(h)
 	}
-	if h.Complete {
-		r.held.setReady(h.Namespace)
+	return err
+}
+
+// ensureReplayed is replay for objects that may have been preloaded.
+func (r *resource[C]) ensureReplayed(ctx context.Context, h Holder) error {
+	if h.Replayed == nil {
+		return r.replay(ctx, h)
 	}
-	return nil
+	select {
+	case <-h.Replayed:
+	case <-ctx.Done():
+	}
+	return context.Cause(ctx)
 }
 
 // addTo adds the preloaded objects to the status of a resource that has no streams yet.
 func (s *holders) addTo(status stream.Status) stream.Status {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	for i, h := range s.byNamespace {
+	for i, h := range s.all() {
 		if status.Objects += h.Ledger.Len(); i == 0 || h.AsOf.Before(status.AsOf) {
 			status.AsOf = h.AsOf
 		}

@@ -84,6 +84,9 @@ func (r *resource[C]) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := r.dropPreloaded(ctx, found); err != nil {
+		return err
+	}
 	r.group.config.Counters(found.GroupResource()) // Its metrics exist even while no namespace is selected.
 	version, taken := r.group.claim(found.GroupVersionResource)
 	if taken && version != found.Version {
@@ -91,11 +94,10 @@ func (r *resource[C]) run(ctx context.Context) error {
 	}
 	r.update(func() { r.served, r.started = found, taken })
 	if taken { // Another spelling of the same.
-		r.held.dropUnless(api.Resource{})
+		r.held.clear()
 		r.held.setKnown()
 		return nil
 	}
-	r.held.dropUnless(found)
 
 	for {
 		if err := r.reconcile(ctx); err != nil {
@@ -187,6 +189,10 @@ func (r *resource[C]) reconcile(ctx context.Context) error {
 		tasks = append(tasks, task)
 	}
 
+	if config := &r.group.config; config.Settings.Bodies {
+		config.Saved.RecordFound(r.query.String(), served, config.NamespaceSelector, slices.Sorted(maps.Keys(wanted)))
+	}
+
 	// All are listed before any runs, so that none looks like the last to sync.
 	r.update(func() { r.started, r.late = true, true })
 	r.held.setKnown()
@@ -221,7 +227,7 @@ func (r *resource[C]) open(ctx context.Context, served api.Resource, namespace s
 		return nil, nil, err
 	}
 	holder, l := Holder{Loaded: loaded, Resource: served, Namespace: namespace}, loaded.Ledger
-	isNew := r.held.add(holder)
+	r.held.add(holder)
 
 	var s *stream.Stream
 	asOf := func() time.Time { return s.Status().AsOf }
@@ -233,7 +239,7 @@ func (r *resource[C]) open(ctx context.Context, served api.Resource, namespace s
 	scope.Consumer = syncHooks{
 		Consumer: consumer,
 		before: func(ctx context.Context) {
-			r.held.setReady(namespace)
+			r.held.setReady(holder)
 			writer.RecordAge(asOf)
 			if namespace != "" && !r.selects(served) && l.Len() == 0 {
 				r.group.checkNamespace(ctx, namespace)
@@ -252,10 +258,8 @@ func (r *resource[C]) open(ctx context.Context, served api.Resource, namespace s
 	r.mu.Unlock()
 
 	return s, func(ctx context.Context) error {
-		if isNew {
-			if err := r.replay(ctx, holder); err != nil {
-				return err
-			}
+		if err := r.ensureReplayed(ctx, holder); err != nil {
+			return err
 		}
 		if err := s.Run(ctx); !errors.Is(err, stream.ErrDeselected) {
 			writer.RecordAge(asOf)

@@ -24,10 +24,7 @@ func (g *Group[C]) verifyState(ctx context.Context, again bool) error {
 	if err := saved.DropSecretValues(ctx, g.config.Save); err != nil {
 		return err
 	}
-	if g.config.Settings.Bodies {
-		return nil
-	}
-	return saved.DropBodies(ctx)
+	return saved.FitBodies(ctx, g.config.Settings, g.config.Prune, g.config.Save)
 }
 
 // sameCluster fails if the state is another cluster's, where every saved object

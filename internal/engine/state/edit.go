@@ -14,34 +14,32 @@ import (
 // claim returns a stream's saved state, adapted to the options of fresh, or builds
 // it from the scopes that overlap it. Those lose their positions, because their
 // objects will now change without them. found says whether there are saved objects
-// to read.
-func (b *Saved) claim(id ID, fresh Stream) (s Stream, found bool, _ savedBodies) {
+// to read, and bodies whether their bodies can be used.
+func (b *Saved) claim(id ID, fresh Stream) (s Stream, found, bodies bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.opened[id] { // It has been deselected since, and its deletions may not be committed.
-		return fresh, false, unusable
+		return fresh, false, false
 	}
 	b.opened[id] = true
 	s, own := b.streams[id]
 	delete(b.streams, id)
 	others := b.overlapping(id)
-	bodies := usable
+	bodies = fresh.Settings.Bodies
 	switch {
 	case own:
-		bodies = s.bodiesFor(fresh)
+		bodies = bodies && s.holds(fresh)
 		s.adapt(fresh)
 		s.Settings.Selected = fresh.Settings.Selected
 	case len(others) == 0:
-		return fresh, false, unusable
+		return fresh, false, false
 	default:
 		s = fresh
 	}
 
 	for _, otherID := range others {
 		other := b.streams[otherID]
-		if !own {
-			bodies = min(bodies, other.bodiesFor(fresh))
-		}
+		bodies = bodies && (own || other.holds(fresh))
 		other.adapt(fresh)
 		if !other.Checkpoint.ResourceVersion.IsZero() {
 			other.forget()
@@ -71,27 +69,6 @@ func (s *Stream) holds(other Stream) bool {
 	return s.Version == other.Version && s.Settings.Form == other.Settings.Form && !s.Checkpoint.Resync
 }
 
-// savedBodies says what a stream can do with the bodies that are saved.
-type savedBodies int
-
-const (
-	unusable savedBodies = iota
-	whole                // they have more than it keeps
-	usable
-)
-
-func (s *Stream) bodiesFor(other Stream) savedBodies {
-	switch {
-	case !other.Settings.Bodies || !s.holds(other):
-		return unusable
-	case s.Settings.Kept == other.Settings.Kept:
-		return usable
-	case s.Settings.Kept == "":
-		return whole
-	}
-	return unusable
-}
-
 // adapt makes state that was saved under other options fit those of target.
 func (s *Stream) adapt(target Stream) {
 	from, to, c := s.Settings, target.Settings, &s.Checkpoint
@@ -100,10 +77,9 @@ func (s *Stream) adapt(target Stream) {
 	}
 	refiltered := from.Filter != to.Filter && to.Filter != ""
 	c.FilterStale = c.FilterStale || refiltered && from.expression() != to.expression()
-	c.Resync = !s.holds(target) || refiltered || c.FilterStale || to.Bodies && (!from.Bodies || from.Kept != to.Kept)
-	s.Wipe = s.Wipe || from.Bodies && to.Kept != "" && from.Kept != to.Kept
+	c.Resync = !s.holds(target) || refiltered || c.FilterStale || to.Bodies && !from.Bodies
 	to.Selected = from.Selected
-	s.Version, s.Kind, s.ClusterScoped, s.Settings = target.Version, target.Kind, target.ClusterScoped, to
+	s.Version, s.Settings = target.Version, to
 }
 
 // forget requires a list. An edit that is made, undone and made again gives the
@@ -127,7 +103,6 @@ func (s *Stream) catchUp(other Stream) {
 
 // inherit takes over the work that another scope still had to do on the same objects.
 func (s *Stream) inherit(other Stream) {
-	s.Wipe = s.Wipe || other.Wipe
 	mine, theirs := &s.Checkpoint, other.Checkpoint
 	mine.Salt = cmp.Or(mine.Salt, theirs.Salt)
 	mine.TrustNextList = mine.TrustNextList || theirs.TrustNextList

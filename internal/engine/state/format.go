@@ -12,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/steadywatch/steadywatch/internal/engine/stream"
-	"github.com/steadywatch/steadywatch/internal/kube/api"
 )
 
 // Format is the version of the layout. Every later release opens this one.
@@ -22,6 +21,7 @@ const (
 	metaKey        = "meta"
 	streamPrefix   = "stream/"
 	objectPrefix   = "object/"
+	foundPrefix    = "found/"
 	awaitedPrefix  = "awaited/"
 	selectorPrefix = "selector/"
 )
@@ -76,10 +76,6 @@ type Settings struct {
 	// Kept names what is kept of each body. It is empty for all that the server sent.
 	Kept string `json:"kept,omitzero"`
 
-	// With these, a run finds its kept bodies before the server has said what they select.
-	Spelling          string `json:"spelling,omitzero"`
-	NamespaceSelector string `json:"namespaceSelector,omitzero"`
-
 	// Selected says that a namespace selector chose the stream, and so that its
 	// objects are deleted when it no longer does.
 	Selected bool `json:"selected,omitzero"`
@@ -93,11 +89,7 @@ func (s Settings) expression() string {
 
 // Stream is what is saved of a stream, apart from its objects.
 type Stream struct {
-	// The resource, as it was last read.
-	Version       string `json:"version"`
-	Kind          string `json:"kind,omitzero"`
-	ClusterScoped bool   `json:"clusterScoped,omitzero"`
-
+	Version    string            `json:"version"` // at which the resource was last read
 	Settings   Settings          `json:"settings"`
 	Checkpoint stream.Checkpoint `json:"checkpoint"`
 
@@ -106,18 +98,6 @@ type Stream struct {
 
 	// AsOf is the stream's [stream.Status.AsOf], if bodies are kept.
 	AsOf time.Time `json:"asOf,omitzero"`
-
-	// Wipe says that the store may have old copies of bodies, with fields that are no longer kept.
-	Wipe bool `json:"wipe,omitzero"`
-}
-
-// Resource returns the resource as it was last read.
-func (s *Stream) Resource(id ID) api.Resource {
-	return api.Resource{GroupVersionResource: id.Resource.WithVersion(s.Version), Kind: s.Kind, Namespaced: !s.ClusterScoped}
-}
-
-func (s *Stream) setResource(r api.Resource) {
-	s.Version, s.Kind, s.ClusterScoped = r.Version, r.Kind, !r.Namespaced
 }
 
 func damaged(key string, err error) error {

@@ -18,7 +18,7 @@ func Load(ctx context.Context, store Scanner) (*Saved, error) {
 	changed := make(chan struct{}, 1)
 	b := &Saved{
 		store: store, changed: changed, journal: journal{changed: changed},
-		streams: map[ID]Stream{}, opened: map[ID]bool{}, notes: map[string]bool{},
+		streams: map[ID]Stream{}, opened: map[ID]bool{}, notes: map[string]bool{}, found: map[string]Found{},
 	}
 	if store == nil {
 		return b, nil
@@ -87,7 +87,12 @@ func (b *Saved) read(key string, value []byte) error {
 			return errors.New("it describes no stream")
 		}
 		b.streams[id] = s
-	case strings.HasPrefix(key, awaitedPrefix), strings.HasPrefix(key, selectorPrefix), key == wipedKey:
+	case strings.HasPrefix(key, foundPrefix):
+		var f Found
+		err := json.Unmarshal(value, &f)
+		b.found[key] = f
+		return err
+	case strings.HasPrefix(key, awaitedPrefix), strings.HasPrefix(key, selectorPrefix), key == wipedKey, key == unwipedKey:
 		b.notes[key] = true
 	}
 	return nil

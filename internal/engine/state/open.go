@@ -16,12 +16,10 @@ type Scope struct {
 	Resource  api.Resource
 	Namespace string
 	Settings  Settings
-	Restore   Restore // needed if bodies are kept
-}
 
-// Restore prepares a ledger with saved bodies for use. whole says that they are still as the server
-// sent them, although [Settings.Kept] asks for less.
-type Restore func(l *ledger.Ledger, r api.Resource, whole bool)
+	// Index gives the entries of a ledger with saved bodies their index values.
+	Index func(*ledger.Ledger, api.Resource)
+}
 
 func (s Scope) id() ID { return ID{s.Resource.GroupResource(), s.Namespace} }
 
@@ -30,9 +28,7 @@ func (s Scope) fresh() Stream {
 	if s.id().Resource == secret.Resource {
 		s.Settings.Form += withoutValues
 	}
-	fresh := Stream{Settings: s.Settings}
-	fresh.setResource(s.Resource)
-	return fresh
+	return Stream{Version: s.Resource.Version, Settings: s.Settings}
 }
 
 // Loaded is the saved objects of one stream.
@@ -46,6 +42,9 @@ type Loaded struct {
 	AsOf     time.Time
 
 	Epoch uint64 // see [stream.Checkpoint]
+
+	// Replayed is nil unless they were preloaded. The caller closes it once it has handed them over.
+	Replayed chan struct{}
 }
 
 // Preload returns the objects of a stream that is not open yet, or nil if they are of no use under
@@ -55,12 +54,14 @@ func (b *Saved) Preload(ctx context.Context, scope Scope) (*Loaded, error) {
 	b.mu.Lock()
 	s, own := b.streams[id]
 	b.mu.Unlock()
-	bodies := s.bodiesFor(fresh)
-	if s.adapt(fresh); !own || bodies == unusable || s.Checkpoint.ResourceVersion.IsZero() {
+	_, taken := b.preloaded.Load(id) // by another spelling
+	bodies := fresh.Settings.Bodies && s.holds(fresh)
+	if s.adapt(fresh); !own || taken || !bodies || s.Checkpoint.ResourceVersion.IsZero() {
 		return nil, nil
 	}
-	loaded, err := b.load(ctx, scope, s, bodies)
+	loaded, err := b.load(ctx, scope, s, true)
 	if err == nil {
+		loaded.Replayed = make(chan struct{})
 		b.preloaded.Store(id, loaded)
 	}
 	return loaded, err
@@ -79,7 +80,7 @@ func (b *Saved) Open(ctx context.Context, scope Scope, first stream.Checkpoint) 
 	}
 	fresh.Checkpoint = first
 	s, found, bodies := b.claim(id, fresh)
-	if preloaded, ok := b.preloaded.LoadAndDelete(id); ok && bodies != unusable {
+	if preloaded, ok := b.preloaded.LoadAndDelete(id); ok && bodies {
 		loaded = preloaded.(*Loaded)
 	} else if found {
 		var err error
@@ -94,13 +95,13 @@ func (b *Saved) Open(ctx context.Context, scope Scope, first stream.Checkpoint) 
 }
 
 // load reads the objects of s, which has been adapted to the scope.
-func (b *Saved) load(ctx context.Context, scope Scope, s Stream, bodies savedBodies) (*Loaded, error) {
+func (b *Saved) load(ctx context.Context, scope Scope, s Stream, bodies bool) (*Loaded, error) {
 	l := &Loaded{Ledger: new(ledger.Ledger), Complete: s.Settings.Bodies && !s.Checkpoint.ResourceVersion.IsZero(), AsOf: s.AsOf, Epoch: s.Checkpoint.Epoch}
 	if scope.id().Resource == secret.Resource {
 		l.Unread = stream.Unread{}
 	}
 	err := b.Objects(ctx, scope.id(), func(key []byte, e ledger.Entry) {
-		if bodies == unusable {
+		if !bodies {
 			e.Body = nil
 		}
 		if e.Body = bytes.Clone(e.Body); l.Unread != nil {
@@ -109,8 +110,8 @@ func (b *Saved) load(ctx context.Context, scope Scope, s Stream, bodies savedBod
 		l.Complete = l.Complete && e.Body != nil
 		l.Ledger.Put(key, e)
 	})
-	if err == nil && bodies != unusable {
-		scope.Restore(l.Ledger, scope.Resource, bodies == whole)
+	if err == nil && bodies {
+		scope.Index(l.Ledger, scope.Resource)
 	}
 	return l, err
 }

@@ -14,9 +14,10 @@ import (
 // records nothing.
 type Saved struct {
 	store   Scanner
-	server  string          // that the state was saved from; "" if there is none
-	bodies  bool            // some object was saved with its body
-	notes   map[string]bool // the keys that earlier runs left
+	server  string           // that the state was saved from; "" if there is none
+	bodies  bool             // some object was saved with its body
+	notes   map[string]bool  // the keys that earlier runs left
+	found   map[string]Found // by key
 	changed chan struct{}
 
 	wipePending atomic.Bool
@@ -46,27 +47,12 @@ func (b *Saved) Adopt(server string, sameCluster bool) {
 	}
 }
 
-// DropBodies removes all saved bodies in one commit, also those of streams that
-// are no longer followed. No stream may be open.
-func (b *Saved) DropBodies(ctx context.Context) error {
-	if !b.bodies {
-		return nil
-	}
-	return b.rewrite(ctx, objectPrefix, func(e *ledger.Entry) bool {
-		had := e.Body != nil
-		e.Body = nil
-		return had
-	}, func() {
-		b.editStreams(func(_ ID, s *Stream) { s.Settings.Bodies = false })
-	})
-}
-
 // rewrite puts the records that edit has changed into the journal, and then calls
 // with, so that both changes are in one commit.
-func (b *Saved) rewrite(ctx context.Context, prefix string, edit func(*ledger.Entry) (changed bool), with func()) error {
+func (b *Saved) rewrite(ctx context.Context, prefix string, edit func(key string, e *ledger.Entry) (changed bool), with func()) error {
 	records := map[string][]byte{}
 	err := b.scan(ctx, prefix, func(key string, e ledger.Entry) {
-		if edit(&e) {
+		if edit(key, &e) {
 			records[key] = record(e)
 		}
 	})

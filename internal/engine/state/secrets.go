@@ -59,7 +59,7 @@ func (b *Saved) DropSecretValues(ctx context.Context, save func(context.Context)
 	if !b.mayHoldSecretValues() {
 		return nil
 	}
-	err := b.rewrite(ctx, secrets.objects(), func(e *ledger.Entry) bool {
+	err := b.rewrite(ctx, secrets.objects(), func(_ string, e *ledger.Entry) bool {
 		*e = secretEntry(*e, e.Body)
 		return true
 	}, func() {

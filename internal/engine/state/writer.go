@@ -1,7 +1,6 @@
 package state
 
 import (
-	"context"
 	"time"
 
 	"k8s.io/apimachinery/pkg/watch"
@@ -31,8 +30,7 @@ func (w *Writer) Change(c *stream.Change) {
 	default:
 		value = record(c.Entry)
 	}
-	w.stream.Checkpoint = c.Checkpoint
-	w.stream.setResource(c.Resource)
+	w.stream.Checkpoint, w.stream.Version = c.Checkpoint, c.Resource.Version
 	w.saved.mu.Lock()
 	defer w.saved.mu.Unlock()
 	w.saved.journal.put(w.prefix+string(c.Key), value)
@@ -56,18 +54,6 @@ func (w *Writer) RecordAge(asOf func() time.Time) {
 		w.saved.ages.Store(w.id, asOf)
 		w.Advance(w.stream.Checkpoint)
 	}
-}
-
-// WipeOldBodies destroys the store's old copies, if those have fields that are no longer kept. All
-// bodies must have been recorded again, and save must commit them.
-func (w *Writer) WipeOldBodies(ctx context.Context, save func(context.Context) error) error {
-	if w == nil || !w.stream.Wipe {
-		return nil
-	}
-	return w.saved.wipe(ctx, save, func() {
-		w.stream.Wipe = false
-		w.Advance(w.stream.Checkpoint)
-	})
 }
 
 // Remove records that the stream, which has no objects left, is gone.

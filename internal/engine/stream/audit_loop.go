@@ -137,6 +137,7 @@ func (s *Stream) concludeAudit(ctx context.Context, f findings, result auditResu
 		}
 		s.counters.Add(func(c *Counts) { c.Audits++ })
 		s.report.setFault(missingEvents, nil)
+		s.report.caughtUp(f.began)
 	case differs:
 		s.counters.Add(func(c *Counts) { c.Audits++ })
 		differences := c.certainDifferences(s.checkpoint.MixedFormats)
@@ -156,7 +157,7 @@ func (s *Stream) concludeAudit(ctx context.Context, f findings, result auditResu
 	case pending:
 	}
 	if caughtUp && !a.synced {
-		return s.synced(ctx, false)
+		return s.synced(ctx, false, f.began)
 	}
 	return nil
 }

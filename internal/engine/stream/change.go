@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"strconv"
+	"time"
 
 	"github.com/cespare/xxhash/v2"
 	"k8s.io/apimachinery/pkg/watch"
@@ -187,10 +188,10 @@ func (s *Stream) advance(ctx context.Context) error {
 	return s.consumer.Advance(ctx, s.checkpoint)
 }
 
-func (s *Stream) synced(ctx context.Context, listed bool) error {
+func (s *Stream) synced(ctx context.Context, listed bool, asOf time.Time) error {
 	s.auditor.synced = true
 	s.ahead.setSynced(s.report, listed)
-	s.report.synced()
+	s.report.synced(asOf)
 	defer s.report.pauseSilenceTimer()()
 	return s.consumer.Synced(ctx, s.resource, s.checkpoint, listed)
 }

@@ -79,7 +79,7 @@ func (s *Stream) applyEvent(ctx context.Context, e *wire.Event, o *watchOutcome)
 		s.repeated(entry.Version, o)
 		return nil
 	}
-	s.report.sawEvent()
+	s.report.sawEvent(s.ahead.currentLag())
 	// An ADDED for a known object is a replay, and anything else for an unknown
 	// one follows an event that is missing. Either may hide several changes.
 	origin := Watched

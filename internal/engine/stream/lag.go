@@ -82,6 +82,13 @@ func (a *readAhead) measureLag() (total, delay time.Duration) {
 	return a.lag.delay + time.Since(arrived), a.lag.delay
 }
 
+func (a *readAhead) currentLag() time.Duration {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	total, _ := a.measureLag()
+	return total
+}
+
 // setSynced starts the measuring. A first list is not lag, but the changes that wait behind it are.
 func (a *readAhead) setSynced(report *reporter, listed bool) {
 	a.mu.Lock()
@@ -133,9 +140,7 @@ func (a *readAhead) addLag(status *Status) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	total, delay := a.measureLag()
-	if status.Lag = total; time.Since(status.AsOf) < total {
-		status.AsOf = time.Now().Add(-total)
-	}
+	status.Lag = total
 	if status.Live && a.lag.since.After(status.Since) {
 		status.Since = a.lag.since
 	}

@@ -75,7 +75,7 @@ func (s *Stream) list(ctx context.Context, l *listing, o *listOutcome) (err erro
 		return err
 	}
 	s.dropLedgerIfIdle()
-	return s.synced(ctx, true)
+	return s.synced(ctx, true, l.began)
 }
 
 func (s *Stream) readList(ctx context.Context, l *listing, o *listOutcome, each func(*wire.Object) error) (ledger.Version, error) {
@@ -84,6 +84,7 @@ func (s *Stream) readList(ctx context.Context, l *listing, o *listOutcome, each 
 		l.pager.restart()
 	}
 	if l.pager.token == "" {
+		l.began = time.Now()
 		s.ledger.BeginPass()
 		if l.altered == alteredSeen {
 			l.altered = alteredNone

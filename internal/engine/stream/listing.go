@@ -1,6 +1,8 @@
 package stream
 
 import (
+	"time"
+
 	"github.com/steadywatch/steadywatch/internal/kube/api"
 	"github.com/steadywatch/steadywatch/internal/support/backoff"
 )
@@ -15,6 +17,7 @@ type listing struct {
 	endless bool // it had no end bookmark, and that was the only failure
 	tries   int  // since the list last got further
 	pager   pager
+	began   time.Time // its first page
 
 	timesBehind int // that the server contradicted the past
 	altered     alteration

@@ -98,7 +98,7 @@ func NewForProxy(config Config, scope Scope, client Client) *Stream {
 	s.client = client
 	if !s.checkpoint.HasPendingList() {
 		s.auditor.synced, s.ahead.lag.synced = true, true
-		s.report.synced() // The client, not the stream, tracks whether it has caught up.
+		s.report.synced(time.Time{}) // The client, not the stream, tracks whether it has caught up.
 	}
 	s.takeOver(client.Handover)
 	s.limitMemory(client.Memory)

@@ -96,7 +96,7 @@ func (s *Stream) passEvent(ctx context.Context, e *wire.Event, entry ledger.Entr
 		s.repeated(entry.Version, o)
 		return nil
 	}
-	s.report.sawEvent()
+	s.report.sawEvent(s.ahead.currentLag())
 	s.checkpoint.sawEvent(entry.Version, e.Type == watch.Deleted)
 	o.changes = true
 	s.report.moved(&s.checkpoint)

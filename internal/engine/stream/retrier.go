@@ -76,7 +76,7 @@ func (r *Retrier) StallAfter() time.Duration { return r.machine.listStallAfter()
 
 // Done ends the outage that the Retrier reported, where no stream will follow.
 func (r *Retrier) Done() {
-	r.report.synced()
+	r.report.synced(time.Time{})
 	r.report.proved(true)
 }
 

@@ -43,6 +43,7 @@ type reporter struct {
 	mu      sync.Mutex
 	status  Status
 	serving bool      // the server has shown life since the last failure
+	current bool      // and the stream has caught up since then, so its events are of the present
 	quiet   time.Time // when the silence began; zero while the consumer has the goroutine
 	outage  outage.Tracker
 
@@ -121,12 +122,23 @@ func (r *reporter) inherit(from *reporter) {
 // list, keeps a stream live but does not make it so.
 func (r *reporter) proved(conclusive bool) { r.update(func() { r.noteProof(conclusive) }) }
 
-// sawEvent notes the proof that an event of a watch is.
-func (r *reporter) sawEvent() {
+// sawEvent notes the proof that an event of a watch is, which is handled with a lag.
+func (r *reporter) sawEvent(lag time.Duration) {
 	r.update(func() {
 		r.noteProof(true)
-		r.lastEvent = r.status.LastProof
+		if r.lastEvent = r.status.LastProof; r.current {
+			r.noteAsOf(r.lastEvent.Add(-lag))
+		}
 	})
+}
+
+// caughtUp notes that the ledger has every change from before a time.
+func (r *reporter) caughtUp(asOf time.Time) { r.update(func() { r.noteAsOf(asOf) }) }
+
+func (r *reporter) noteAsOf(t time.Time) {
+	if r.current = r.status.Synced && cmp.Or(r.faults[:]...) == nil; r.current && t.After(r.status.AsOf) {
+		r.status.AsOf = t
+	}
 }
 
 func (r *reporter) noteProof(conclusive bool) {
@@ -139,7 +151,12 @@ func (r *reporter) noteProof(conclusive bool) {
 	}
 }
 
-func (r *reporter) synced() { r.update(func() { r.status.Synced = true }) }
+func (r *reporter) synced(asOf time.Time) {
+	r.update(func() {
+		r.status.Synced = true
+		r.noteAsOf(asOf)
+	})
+}
 
 // faultKind names something that keeps a stream from being live, although it has proof of life.
 type faultKind int
@@ -172,9 +189,7 @@ func (r *reporter) fault(kind faultKind) error {
 // update makes a change, and then makes the stream live if all conditions for that hold.
 func (r *reporter) update(change func()) {
 	r.mu.Lock()
-	if change(); r.status.Live {
-		r.status.AsOf = r.status.LastProof
-	}
+	change()
 	if r.status.Live || !r.serving || !r.status.Synced {
 		r.mu.Unlock()
 		return
@@ -183,7 +198,7 @@ func (r *reporter) update(change func()) {
 		r.mu.Unlock()
 		return
 	}
-	r.status.Live, r.status.Since, r.status.AsOf = true, time.Now(), r.status.LastProof
+	r.status.Live, r.status.Since = true, time.Now()
 	lasted, announced := r.outage.End()
 	r.mu.Unlock()
 	if announced {
@@ -195,6 +210,7 @@ func (r *reporter) update(change func()) {
 
 func (r *reporter) failed(o outcome, err error, st step) {
 	r.enter(BackingOff)
+	r.update(func() { r.current = false })
 	attrs := []any{"stream", r.name, "error", err, "retry_in", st.delay.Round(time.Millisecond)}
 	switch {
 	case st.quiet && o.err.Cause == api.Expired:
@@ -227,7 +243,7 @@ func (r *reporter) logLimited(level slog.Level, message string, attrs ...any) {
 func (r *reporter) down(cause api.Cause, err error) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.serving = false
+	r.serving, r.current = false, false
 	return r.notLive(cause, err)
 }
 

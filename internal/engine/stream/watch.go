@@ -39,7 +39,9 @@ func (s *Stream) watch(ctx context.Context, w *watching, o *watchOutcome) error 
 	if !o.changes {
 		s.checkReplay(ctx, w, o)
 	}
-	s.report.proved(true)
+	if s.report.proved(true); !o.changes {
+		s.report.caughtUp(time.Now().Add(-s.ahead.currentLag()))
+	}
 	if o.replayedAll() {
 		return s.endReplay(ctx)
 	}

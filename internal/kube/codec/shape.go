@@ -20,7 +20,7 @@ import (
 type shape struct {
 	members map[string]*shape // of a struct
 	element *shape            // of a map, a slice or an array
-	whole   string            // otherwise the type, which may read all of its value
+	name    string            // of the kind, or of a type that decodes itself. With neither of the above, all is read.
 }
 
 // shapes holds those that have been made, since a type may contain itself.
@@ -33,18 +33,16 @@ func (made shapes) of(t reflect.Type) *shape {
 	if s := made[t]; s != nil {
 		return s
 	}
-	s := new(shape)
+	s := &shape{name: t.Kind().String()}
 	made[t] = s
 	switch kind := t.Kind(); {
 	case decodesItself(t):
-		s.whole = t.String()
+		s.name = t.String()
 	case kind == reflect.Map, kind == reflect.Slice, kind == reflect.Array:
 		s.element = made.of(t.Elem())
 	case kind == reflect.Struct:
 		s.members = map[string]*shape{}
 		made.addMembers(s.members, t)
-	default:
-		s.whole = kind.String()
 	}
 	return s
 }
@@ -70,7 +68,7 @@ func (made shapes) addMembers(members map[string]*shape, t reflect.Type) {
 					seen[inner], embedded = true, append(embedded, inner)
 				case name == "" || hiding[name] != nil:
 				case members[name] != nil:
-					members[name] = &shape{whole: "one of several fields"}
+					members[name] = &shape{name: "one of several fields"}
 				default:
 					members[name] = made.of(f.Type)
 				}
@@ -106,7 +104,7 @@ func (s *shape) describe(w io.Writer, seen map[*shape]int) {
 		return
 	}
 	seen[s] = len(seen)
-	fmt.Fprint(w, "(", s.whole)
+	fmt.Fprint(w, "(", s.name)
 	for _, name := range slices.Sorted(maps.Keys(s.members)) {
 		fmt.Fprintf(w, "%q", name)
 		s.members[name].describe(w, seen)
@@ -120,7 +118,7 @@ func (s *shape) describe(w io.Writer, seen map[*shape]int) {
 // appendPruned copies the cursor's value, without the members that the shape lacks.
 func (s *shape) appendPruned(b []byte, c *wire.Cursor) []byte {
 	open := c.Peek()
-	if s.whole != "" || open != '{' && open != '[' {
+	if s.members == nil && s.element == nil || open != '{' && open != '[' {
 		return append(b, c.Raw()...)
 	}
 	b = append(b, open)

@@ -104,7 +104,9 @@ func (s *Stream) trouble(status Status) (t trouble) {
 	if f := &s.machine.failures; f.recent > 0 {
 		t.failures, t.queue = failures{count: f.count, since: f.since}, s.queue
 	}
-	t.allAfter, t.listsAfter = s.pace.allAfter, s.pace.listsAfter // Nothing else runs now.
+	s.pace.mu.Lock() // A version read may outlast the stream.
+	t.allAfter, t.listsAfter = s.pace.allAfter, s.pace.listsAfter
+	s.pace.mu.Unlock()
 	s.report.mu.Lock()
 	defer s.report.mu.Unlock()
 	t.err, t.outage = s.report.status.Err, s.report.outage

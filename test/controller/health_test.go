@@ -74,13 +74,20 @@ func TestForbiddenIsNotAbsent(t *testing.T) {
 	c := f.startCache(user.Config(t), cache.Options{})
 	rig.Must(t, f.readsAsAbsent(c))
 	f.install()
-	f.create("a")
 	f.isFailing(c, "forbidden")
-	revoke := user.Grant(t, "", f.crd.Resource().GroupResource(), "list", "watch")
-	f.awaitList(c, []string{"a"})
+	user.Grant(t, "", f.crd.Resource().GroupResource(), "list", "watch")
 	f.awaitState(c, ctrlcache.Watching)
+	f.awaitList(c, nil)
+}
 
-	// A chart takes its roles with it, and the server then answers 403 in place of 404.
+// A chart takes its roles with it, and the server then answers 403 in place of 404.
+func TestCRDGoesWithItsRights(t *testing.T) {
+	f := newFixture(t)
+	f.install()
+	user := plane.User(t)
+	revoke := user.Grant(t, "", f.crd.Resource().GroupResource(), "list", "watch")
+	c := f.startCache(user.Config(t), cache.Options{})
+	f.awaitList(c, nil)
 	revoke()
 	f.remove()
 	f.awaitState(c, ctrlcache.Absent)

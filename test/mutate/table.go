@@ -229,7 +229,7 @@ var mutations = []mutation{
 		`for i := 1; i < len(d.batch.events); i++ {`, simTests, "TestAFailedFlushBringsItsEventsAgain",
 	},
 	{
-		"save-deleted-objects", "internal/engine/state/journal.go",
+		"save-deleted-objects", "internal/engine/state/writer.go",
 		`case c.Type == watch.Deleted:`,
 		`case c.Type == watch.Error:`, simTests, "TestACleanRestartDeliversExactlyWhatWasMissed",
 	},

@@ -56,6 +56,8 @@ var checks = []check{
 
 	// Controllers
 	{page: "ctrlcache/doc.go", match: `mgr, err := `, run: goPrints("newCache", "reconciled web-0")},
+	{match: `options.NewCache = `, run: waitsForACRD},
+	{match: `go get \S+/ctrlcache$`, run: runBy("test/install", "TestControllerCache")},
 
 	// Prometheus
 	{match: `groups:`, run: runBy("test/command", "TestAlerts")},

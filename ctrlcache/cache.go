@@ -3,6 +3,7 @@ package ctrlcache
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"maps"
 	"net/http"
@@ -31,7 +32,7 @@ type healedCache struct {
 	cluster    *steadywatch.Cluster
 
 	ctx  context.Context //nolint:containedctx // Informers are made before Start, and end with it.
-	stop context.CancelFunc
+	stop context.CancelCauseFunc
 
 	begun   atomic.Bool
 	started chan struct{} // closed once the next three are set
@@ -52,7 +53,18 @@ func (c *healedCache) Start(ctx context.Context) error {
 	if c.begun.Swap(true) {
 		return errors.New("informer already started") // the words of the stock cache
 	}
-	defer c.stop()
+	if err := c.run(ctx); err != nil {
+		// A manager reads the error only after the cache has synced.
+		c.logger.Error("the cache cannot start", "error", err)
+		c.stop(fmt.Errorf("%w: %w", errStopped, err))
+		return err
+	}
+	return nil
+}
+
+var errStopped = errors.New("the cache has stopped")
+
+func (c *healedCache) run(ctx context.Context) error {
 	conn, release, err := kube.Of(c.cluster).Connect()
 	if err != nil {
 		return err
@@ -75,7 +87,7 @@ func (c *healedCache) Start(ctx context.Context) error {
 	close(c.started)
 	c.tasks.start()
 	<-ctx.Done()
-	c.stop()
+	c.stop(errStopped)
 	c.tasks.wait()
 	return nil
 }

@@ -2,6 +2,7 @@ package ctrlcache
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -15,10 +16,14 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/goleak"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/client-go/features"
+	featuretesting "k8s.io/client-go/features/testing"
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -92,6 +97,17 @@ func (w *world) probe(check healthz.Checker) error {
 	return check(httptest.NewRequestWithContext(w.Context(), http.MethodGet, "/", nil))
 }
 
+func (w *world) forbid(resource schema.GroupVersionResource) {
+	w.server.Set(func(b *simapi.Behavior) {
+		b.Refuse = func(r simapi.Request) error {
+			if r.Resource == resource {
+				return r.Forbidden()
+			}
+			return nil
+		}
+	})
+}
+
 var twoNamespaces = cache.Options{DefaultNamespaces: map[string]cache.Config{"a": {}, "b": {}}}
 
 func TestWaitingIsCheapAndQuick(t *testing.T) {
@@ -133,6 +149,84 @@ func TestWaitingIsCheapAndQuick(t *testing.T) {
 	}
 }
 
+// eachLoad runs a test beside other kinds, whose quiet watches take more or less of the budget of
+// requests. As is usual, the cache may not read CRDs.
+func eachLoad(t *testing.T, test func(*world)) {
+	t.Helper()
+	for _, others := range []int{0, 6, 10, 20} {
+		t.Run(fmt.Sprint(others, " other kinds"), func(t *testing.T) {
+			simulate(t, cache.Options{}, func(w *world) {
+				w.server.Set(func(b *simapi.Behavior) { b.LeaseRenewals = true })
+				w.forbid(schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"})
+				kind := simapi.Widgets
+				for n := range others {
+					kind.Group = fmt.Sprintf("g%d.example.com", n)
+					w.server.Install(kind)
+					w.informer(kind)
+				}
+				test(w)
+			})
+		})
+	}
+}
+
+func TestRemovalIsQuickUnderAnyLoad(t *testing.T) {
+	eachLoad(t, func(w *world) {
+		w.informer(simapi.Widgets)
+		w.start(w.cache)
+		for _, served := range []time.Duration{0, 10 * time.Minute, 0} {
+			time.Sleep(5 * time.Minute)
+			w.server.Install(simapi.Widgets)
+			for meta.IsNoMatchError(w.get(simapi.Widgets, "any")) {
+				time.Sleep(100 * time.Millisecond)
+			}
+			time.Sleep(served)
+			w.server.Uninstall(simapi.Widgets)
+			time.Sleep(3 * time.Second)
+			testkit.Must(w, w.probe(Ready(w.cache)))
+			testkit.Equal(w, meta.IsNoMatchError(w.get(simapi.Widgets, "any")), true, "it is absent")
+		}
+	})
+}
+
+// The informer then lists for ever, and keeps what it had.
+func TestTransformThatFailsAListIsReported(t *testing.T) {
+	featuretesting.SetFeatureDuringTest(t, features.WatchListClient, false) // A streaming list skips the object.
+	transform := func(obj any) (any, error) {
+		if obj.(client.Object).GetName() == "bad" {
+			return nil, errors.New("a bad Pod")
+		}
+		return obj, nil
+	}
+	simulate(t, cache.Options{DefaultTransform: transform}, func(w *world) {
+		w.informer(simapi.Pods)
+		w.start(w.cache)
+		w.server.Put(simapi.Pods, "a/bad") // The watch goes on without it.
+		time.Sleep(time.Second)
+		testkit.Must(w, w.probe(Ready(w.cache)))
+
+		w.server.Gap(func() { w.server.Put(simapi.Pods, "a/good") })
+		time.Sleep(time.Minute)
+		testkit.Mentions(w, w.probe(Ready(w.cache)), "Pod.v1 is failing: transform: a bad Pod")
+		w.server.Delete(simapi.Pods, "a/bad")
+		time.Sleep(2 * time.Minute)
+		testkit.Must(w, errors.Join(w.probe(Ready(w.cache)), w.get(simapi.Pods, "good")))
+	})
+}
+
+// A manager reads the error of Start only after the cache has synced, so it would wait in silence.
+func TestFailedStartIsLogged(t *testing.T) {
+	registry := ctrlmetrics.Registry
+	defer func() { ctrlmetrics.Registry = registry }()
+	ctrlmetrics.Registry = prometheus.NewRegistry()
+	ctrlmetrics.Registry.MustRegister(prometheus.NewGauge(prometheus.GaugeOpts{Name: "steadywatch_kinds"}))
+	simulate(t, cache.Options{}, func(w *world) {
+		testkit.Mentions(w, w.cache.Start(w.Context()), "register the cache's metrics")
+		testkit.Equal(w, len(w.log.Lines("register the cache's metrics")), 1, "lines of the log")
+		testkit.Mentions(w, w.probe(Live(w.cache)), "register the cache's metrics")
+	})
+}
+
 func TestNothingRunsWithoutStart(t *testing.T) {
 	simulate(t, twoNamespaces, func(w *world) {
 		testkit.Value(w.informer(simapi.Widgets).AddEventHandler(toolscache.ResourceEventHandlerFuncs{}))
@@ -145,15 +239,8 @@ func TestNothingRunsWithoutStart(t *testing.T) {
 
 func TestStopEndsAllThatWaits(t *testing.T) {
 	simulate(t, twoNamespaces, func(w *world) {
-		w.server.Set(func(b *simapi.Behavior) {
-			b.BrokenGroups = []string{"apps"}
-			b.Refuse = func(r simapi.Request) error {
-				if r.Resource == simapi.Pods.GVR() {
-					return r.Forbidden()
-				}
-				return nil
-			}
-		})
+		w.server.Set(func(b *simapi.Behavior) { b.BrokenGroups = []string{"apps"} })
+		w.forbid(simapi.Pods.GVR())
 		for _, r := range []simapi.Resource{simapi.Pods, simapi.Deployments, simapi.Widgets, simapi.ConfigMaps} {
 			testkit.Value(w.informer(r).AddEventHandler(toolscache.ResourceEventHandlerFuncs{}))
 		}
@@ -173,14 +260,7 @@ func TestStopEndsAllThatWaits(t *testing.T) {
 func TestReadThatWaitsLearnsOfTheAbsence(t *testing.T) {
 	simulate(t, cache.Options{}, func(w *world) {
 		w.server.Install(simapi.Widgets)
-		w.server.Set(func(b *simapi.Behavior) {
-			b.Refuse = func(r simapi.Request) error {
-				if r.Resource == simapi.Widgets.GVR() {
-					return r.Forbidden()
-				}
-				return nil
-			}
-		})
+		w.forbid(simapi.Widgets.GVR())
 		w.start(w.cache)
 		time.AfterFunc(5*time.Second, func() { w.server.Uninstall(simapi.Widgets) })
 		if err := w.get(simapi.Widgets, "any"); !meta.IsNoMatchError(err) {
@@ -302,14 +382,7 @@ func gauges(name string) (series []string) {
 
 func TestMetricsOfTwoCaches(t *testing.T) {
 	simulate(t, cache.Options{}, func(w *world) {
-		w.server.Set(func(b *simapi.Behavior) {
-			b.Refuse = func(r simapi.Request) error {
-				if r.Resource == simapi.Nodes.GVR() {
-					return r.Forbidden()
-				}
-				return nil
-			}
-		})
+		w.forbid(simapi.Nodes.GVR())
 		w.informer(simapi.Pods)
 		w.informer(simapi.Widgets)
 		stopFirst := w.start(w.cache)

@@ -121,7 +121,9 @@ func (i *informer) hasGone(g *generation) bool {
 			pause = pauses() // The doubt may be old.
 		}
 		sleep(i.ctx, pause())
-		if lacked = lacks; !lacked && !g.refused.Load() && !g.otherScope.Load() {
+		if lacked = lacks; lacked {
+			g.sources[0].probe(i.ctx) // The Healer's next attempt may wait for minutes in the budget.
+		} else if !g.refused.Load() && !g.otherScope.Load() {
 			break
 		}
 	}

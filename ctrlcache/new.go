@@ -43,7 +43,7 @@ func (o Options) New(cfg *rest.Config, opts cache.Options) (cache.Cache, error) 
 		byObject:  map[schema.GroupVersionKind]cache.ByObject{},
 		informers: map[key]*informer{}, started: make(chan struct{}),
 	}
-	c.ctx, c.stop = context.WithCancel(context.Background())
+	c.ctx, c.stop = context.WithCancelCause(context.Background())
 	c.config.Host = cmp.Or(cfg.Host, "localhost") // as in client-go
 	c.options.Scheme = cmp.Or(opts.Scheme, scheme.Scheme)
 	c.options.DefaultNamespaces = maps.Clone(opts.DefaultNamespaces)

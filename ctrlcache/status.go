@@ -2,6 +2,7 @@ package ctrlcache
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -119,7 +120,7 @@ func unstopped(of cache.Cache) (*healedCache, error) {
 	case !ok:
 		return nil, fmt.Errorf("the cache is a %T: set NewCache to ctrlcache.New", of)
 	case c.ctx.Err() != nil:
-		return nil, errors.New("the cache has stopped")
+		return nil, context.Cause(c.ctx)
 	}
 	return c, nil
 }

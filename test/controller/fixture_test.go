@@ -137,13 +137,17 @@ func colored(color string) func(*unstructured.Unstructured) {
 
 func colorOf(obj client.Object) []string { return []string{obj.GetLabels()["color"]} }
 
-// newManager serves nothing. Its client reads all forms from the cache.
-func (f *fixture) newManager(cfg *rest.Config, opts cache.Options) ctrl.Manager {
-	f.Helper()
+// managerOptions serve nothing. Their client reads all forms from the cache.
+func (f *fixture) managerOptions(opts cache.Options) ctrl.Options {
 	options := ctrl.Options{NewCache: ctrlcache.New, Scheme: f.scheme, Cache: opts}
 	options.Metrics.BindAddress, options.Controller.SkipNameValidation = "0", new(true)
 	options.Client.Cache = &client.CacheOptions{Unstructured: true}
-	mgr, err := ctrl.NewManager(cfg, options)
+	return options
+}
+
+func (f *fixture) newManager(cfg *rest.Config, opts cache.Options) ctrl.Manager {
+	f.Helper()
+	mgr, err := ctrl.NewManager(cfg, f.managerOptions(opts))
 	rig.Must(f, err)
 	return mgr
 }

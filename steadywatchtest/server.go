@@ -99,6 +99,9 @@ func (s *Server) Delete(objects ...any) {
 //
 // A Watcher that has no open watch, as when it is stopped, also loses the earlier changes
 // that it has not read. To avoid that, call [Server.Wait] first.
+//
+// A Watcher pauses ever longer between gaps that follow each other, for 10 s and more after
+// the eighth. Make so many inside a synctest bubble.
 func (s *Server) Gap(change func()) {
 	s.tb.Helper()
 	if change == nil {

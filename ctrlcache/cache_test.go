@@ -170,6 +170,21 @@ func eachLoad(t *testing.T, test func(*world)) {
 	}
 }
 
+func TestLateKindIsQuickUnderAnyLoad(t *testing.T) {
+	eachLoad(t, func(w *world) {
+		w.informer(simapi.Widgets)
+		w.start(w.cache)
+		for n := range 5 {
+			time.Sleep(5*time.Minute + time.Duration(n)*7*time.Second)
+			w.server.Install(simapi.Widgets)
+			w.server.Put(simapi.Widgets, "a/late")
+			time.Sleep(9 * time.Second)
+			testkit.Must(w, w.get(simapi.Widgets, "late"))
+			w.server.Uninstall(simapi.Widgets)
+		}
+	})
+}
+
 func TestRemovalIsQuickUnderAnyLoad(t *testing.T) {
 	eachLoad(t, func(w *world) {
 		w.informer(simapi.Widgets)

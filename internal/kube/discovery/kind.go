@@ -18,6 +18,10 @@ import (
 
 const kindQueue api.Queue = "kinds"
 
+// kindPoll is how old discovery may get while a kind is waited for. About ten quiet streams leave
+// the search one turn a minute in the budget, and a controller often has so many.
+const kindPoll = 5 * time.Second
+
 // IsBuiltin reports whether a kind is a stable part of Kubernetes, which never goes away.
 func IsBuiltin(kind schema.GroupVersionKind) bool {
 	return mappingIn(builtins, kind) != nil
@@ -53,7 +57,7 @@ func (d *Cache) FindKind(ctx context.Context, kind schema.GroupVersionKind) (*me
 }
 
 // AwaitKind is [Cache.FindKind] until it succeeds or ctx ends, and reports each error. All who
-// wait share the same requests, within the budget.
+// wait share the same requests.
 func (d *Cache) AwaitKind(ctx context.Context, kind schema.GroupVersionKind, report func(error)) (*meta.RESTMapping, error) {
 	budget := d.client.Budget()
 	for failures := 0; ; {
@@ -70,7 +74,7 @@ func (d *Cache) AwaitKind(ctx context.Context, kind schema.GroupVersionKind, rep
 		}
 		report(err)
 		if meta.IsNoMatchError(err) {
-			d.awaitListed(ctx, queryOfKind(kind))
+			d.awaitListed(ctx, kind)
 			budget.Spend()
 		} else {
 			failures++
@@ -80,10 +84,11 @@ func (d *Cache) AwaitKind(ctx context.Context, kind schema.GroupVersionKind, rep
 	}
 }
 
-// awaitListed returns when a round of discovery has something that q may name, or fails.
-func (d *Cache) awaitListed(ctx context.Context, q Query) {
+// awaitListed returns when a round of discovery has something that may be the kind, or fails.
+func (d *Cache) awaitListed(ctx context.Context, kind schema.GroupVersionKind) {
+	q := queryOfKind(kind)
 	f := d.Finder(q, Type{}, api.Selection{}, nil)
-	err := missing(q, "")
+	err, began := missing(q, ""), time.Now()
 	d.mu.Lock()
 	if d.waiting == nil {
 		d.waiting = d.startWaiting()
@@ -92,7 +97,7 @@ func (d *Cache) awaitListed(ctx context.Context, q Query) {
 	f.last.err, d.waiting.waiters[f] = err, &waiter{finder: f, query: q, asked: time.Now()}
 	d.mu.Unlock()
 
-	for api.CauseOf(err) == api.NotFound {
+	for api.CauseOf(err) == api.NotFound && !d.pollKind(kind, began) {
 		last := f.result()
 		if err = last.err; err != nil {
 			_, err = f.wait(ctx, last)
@@ -101,6 +106,22 @@ func (d *Cache) awaitListed(ctx context.Context, q Query) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.stopWaiting(f)
+}
+
+// pollKind starts a round if the last is too old, and reports whether a round since a time has had the kind.
+func (d *Cache) pollKind(kind schema.GroupVersionKind, since time.Time) bool {
+	d.mu.Lock()
+	last, idle := d.ended, d.round == d.ended
+	resources, inIndex := d.index.resources[kind.GroupVersion()]
+	if !inIndex {
+		resources = d.fetched[kind.GroupVersion()].resources
+	}
+	d.mu.Unlock()
+	if idle && time.Since(last.ended) > kindPoll && d.retryIn() <= 0 {
+		d.refresh(false)
+		d.client.Budget().Spend()
+	}
+	return last.ended.After(since) && mappingIn(resources, kind) != nil
 }
 
 func queryOfKind(kind schema.GroupVersionKind) Query {

@@ -8,7 +8,7 @@ replace github.com/steadywatch/steadywatch => ../
 require (
 	github.com/go-logr/logr v1.4.2
 	github.com/prometheus/client_golang v1.22.0
-	github.com/steadywatch/steadywatch v0.0.0-20270102060625-c7837ed3772c
+	github.com/steadywatch/steadywatch v0.0.0-20270102062826-e074a0fb3422
 	go.uber.org/goleak v1.3.0
 	k8s.io/apimachinery v0.34.0
 	k8s.io/client-go v0.34.0

@@ -19,7 +19,7 @@ require (
 	github.com/prometheus/client_golang v1.25.0
 	github.com/prometheus/common v0.72.0
 	github.com/standard-webhooks/standard-webhooks/libraries v1.3.0
-	github.com/steadywatch/steadywatch v0.0.0-20270102060625-c7837ed3772c
+	github.com/steadywatch/steadywatch v0.0.0-20270102062826-e074a0fb3422
 	github.com/steadywatch/steadywatch/ctrlcache v0.0.0
 	github.com/yuin/goldmark v1.8.7
 	go.etcd.io/etcd/api/v3 v3.7.4

@@ -1,6 +1,6 @@
 // Package cli owns the command line: the commands and their flags, the
 // connection and the log that they share, completion, and exit statuses. The work
-// of each command is in another package: rule (for follow), proxy, inject or drill.
+// of each command is in another package: rule (for follow), mirror, proxy, inject or drill.
 // Events go to standard output, and everything else to standard error.
 package cli
 
@@ -66,6 +66,7 @@ func (a *app) rootCommand() *cobra.Command {
 	a.logging.addFlags(root.PersistentFlags())
 	root.AddCommand(
 		a.followCommand(),
+		a.mirrorCommand(),
 		a.proxyCommand(),
 		a.injectCommand(),
 		a.drillCommand(),

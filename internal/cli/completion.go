@@ -70,7 +70,8 @@ func (a *app) addCompletions(root *cobra.Command) {
 			"output":        oneOf(strings.Split(output.Formats, "|")...),
 			"secret-values": oneOf("omit", "send"),
 		},
-		"proxy": {"namespace": namespace, "expect": commaList(a.fromCluster(findResources))},
+		"mirror": {"namespace": commaList(namespace)},
+		"proxy":  {"namespace": namespace, "expect": commaList(a.fromCluster(findResources))},
 		"drill": {
 			"namespace": namespace,
 			"resource":  commaList(a.fromCluster(findPlurals)),
@@ -84,6 +85,7 @@ func (a *app) addCompletions(root *cobra.Command) {
 		}
 	}
 	subcommand(root, "follow").ValidArgsFunction = a.completeTarget
+	subcommand(root, "mirror").ValidArgsFunction = commaList(oneOf("configmaps", "secrets"))
 	subcommand(root, "version").ValidArgsFunction = cobra.NoFileCompletions
 }
 

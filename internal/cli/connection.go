@@ -104,6 +104,9 @@ func (c *connection) load() (cfg *rest.Config, namespace string, err error) {
 	c.loaded = c.chosen(c.raw)
 	current := c.raw.Contexts[c.loaded.context]
 	c.noNamespace = current != nil && current.Namespace == "" && namespace == metav1.NamespaceDefault
+	if c.overrides.ClusterInfo.InsecureSkipTLSVerify { // client-go drops that too.
+		cfg.Insecure, cfg.CAFile, cfg.CAData = true, "", nil
+	}
 	cfg.Timeout = 0
 	cfg.UserAgent = userAgent()
 	return cfg, namespace, nil

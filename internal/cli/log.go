@@ -15,6 +15,7 @@ import (
 type logFlags struct {
 	format    string
 	verbosity int
+	level     slog.Level // without verbosity
 }
 
 func (f *logFlags) addFlags(flags *pflag.FlagSet) {
@@ -25,7 +26,7 @@ func (f *logFlags) addFlags(flags *pflag.FlagSet) {
 
 // startLog replaces the default log with the one that the flags ask for.
 func (a *app) startLog() error {
-	level := slog.LevelInfo
+	level := a.logging.level
 	if a.logging.verbosity > 0 {
 		// This is klog's level 4. It goes no further, since client-go's higher
 		// levels hold headers and bodies.

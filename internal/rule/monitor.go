@@ -42,7 +42,7 @@ func (m *Monitor) totals() ([]steadywatch.Stats, steadywatch.BusyTime) {
 		return slices.Clone(m.past), m.busy
 	}
 	a, b := m.busy, m.working.BusyTime()
-	return addStats(m.past, m.working.Stats()), steadywatch.BusyTime{Handler: a.Handler + b.Handler, Flush: a.Flush + b.Flush, Commit: a.Commit + b.Commit}
+	return AddStats(m.past, m.working.Stats()), steadywatch.BusyTime{Handler: a.Handler + b.Handler, Flush: a.Flush + b.Flush, Commit: a.Commit + b.Commit}
 }
 
 func (m *Monitor) watcher() watcher {
@@ -101,8 +101,8 @@ func (m *Monitor) Handler() http.Handler {
 	return mux
 }
 
-// addStats returns the sum for each resource, and changes neither argument.
-func addStats(a, b []steadywatch.Stats) []steadywatch.Stats {
+// AddStats returns the sum for each resource, and changes neither argument.
+func AddStats(a, b []steadywatch.Stats) []steadywatch.Stats {
 	sum := slices.Clone(a)
 	for _, s := range b {
 		i := slices.IndexFunc(sum, func(t steadywatch.Stats) bool { return t.Resource == s.Resource })

@@ -30,7 +30,7 @@ func statsOf(resource string, n int) steadywatch.Stats {
 func TestEveryCountIsSummedOverTerms(t *testing.T) {
 	type stats = []steadywatch.Stats
 	past := stats{statsOf("pods", 1), statsOf("nodes", 2)}
-	got := addStats(past, stats{statsOf("secrets", 4), statsOf("pods", 8)})
+	got := AddStats(past, stats{statsOf("secrets", 4), statsOf("pods", 8)})
 	if diff := cmp.Diff(stats{statsOf("pods", 9), statsOf("nodes", 2), statsOf("secrets", 4)}, got); diff != "" {
 		t.Error(diff)
 	}

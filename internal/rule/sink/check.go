@@ -17,7 +17,7 @@ func (w *Webhook) Check(ctx context.Context) error {
 	port := cmp.Or(u.Port(), map[string]string{"http": "80", "https": "443"}[u.Scheme])
 	conn, err := w.transport.NewClientConn(ctx, u.Scheme, net.JoinHostPort(u.Hostname(), port))
 	if err != nil {
-		return fmt.Errorf("webhook %s://%s: %w", u.Scheme, u.Host, withoutQuotes(err))
+		return fmt.Errorf("webhook %s://%s: %w", u.Scheme, u.Host, WithoutQuotes(err))
 	}
 	_ = conn.Close() // Nothing was sent.
 	return nil

@@ -93,7 +93,7 @@ func (x *Exec) run(ctx context.Context, input []byte, vars map[string]string) er
 	defer cancel()
 	cmd := exec.CommandContext(ctx, "sh", "-c", x.Command)
 	cmd.Env, cmd.Stdout, cmd.Stderr = environment(vars), x.Stdout, x.Stderr
-	setProcessGroup(cmd)
+	SetProcessGroup(cmd)
 	if !x.succeeded { // A full disk may have cut its output short, in this run or the last.
 		_ = endLine(x.Stdout) // The command may not need the file, and fails by itself if it does.
 	}

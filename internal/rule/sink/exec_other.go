@@ -4,5 +4,5 @@ package sink
 
 import "os/exec"
 
-// setProcessGroup has no process groups here, so a timeout ends the shell alone.
-func setProcessGroup(*exec.Cmd) {}
+// SetProcessGroup has no process groups here, so a timeout ends the shell alone.
+func SetProcessGroup(*exec.Cmd) {}

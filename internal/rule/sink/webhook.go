@@ -103,7 +103,7 @@ func (w *Webhook) post(ctx context.Context, e *output.Event) error {
 		GotConn: func(httptrace.GotConnInfo) { connected.Store(true) },
 	}), e)
 	if err != nil {
-		return withoutQuotes(err)
+		return WithoutQuotes(err)
 	}
 	response, err := w.transport.RoundTrip(request)
 	if err != nil {
@@ -114,9 +114,9 @@ func (w *Webhook) post(ctx context.Context, e *output.Event) error {
 			err = context.Cause(ctx)
 		}
 		if !connected.Load() || isTLSAlert(err) {
-			return withoutQuotes(err)
+			return WithoutQuotes(err)
 		}
-		return refusal{withoutQuotes(err)} // The event may have crashed the receiver, or made it hang.
+		return refusal{WithoutQuotes(err)} // The event may have crashed the receiver, or made it hang.
 	}
 	defer response.Body.Close()
 	_, _ = io.CopyN(io.Discard, response.Body, drainLimit) // Only the status matters.
@@ -192,9 +192,9 @@ func isTLSAlert(err error) bool {
 	return ok && op.Op == "remote error"
 }
 
-// withoutQuotes cuts an error off where it begins to quote. net/http quotes URLs, and
+// WithoutQuotes cuts an error off where it begins to quote. net/http quotes URLs, and
 // answers that are not HTTP, which may echo the request.
-func withoutQuotes(err error) error {
+func WithoutQuotes(err error) error {
 	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		return err
 	}

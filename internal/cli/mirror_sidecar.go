@@ -1,0 +1,179 @@
+package cli
+
+import (
+	"cmp"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+	"golang.org/x/text/encoding/charmap"
+
+	"github.com/steadywatch/steadywatch/internal/mirror"
+	"github.com/steadywatch/steadywatch/internal/rule"
+)
+
+// ignoredVariables are those of k8s-sidecar that have no effect. docs/guides/mirror.md says why.
+var ignoredVariables = strings.Fields(`
+	SLEEP_TIME ERROR_THROTTLE_SLEEP WATCH_SERVER_TIMEOUT WATCH_CLIENT_TIMEOUT IGNORE_ALREADY_PROCESSED
+	REQ_RETRY_TOTAL REQ_RETRY_CONNECT REQ_RETRY_READ REQ_RETRY_BACKOFF_FACTOR ENABLE_5XX
+	DISABLE_X509_STRICT_VERIFICATION REQUESTS_CA_BUNDLE LOG_TZ LOG_CONFIG`)
+
+// sidecar is what --k8s-sidecar sets that no flag can.
+type sidecar struct {
+	on                     bool
+	userFile, passwordFile string
+	names                  []string
+	request                mirror.Request
+	skipFirst              bool
+}
+
+func (s *sidecar) addFlags(flags *pflag.FlagSet) {
+	flags.BoolVar(&s.on, "k8s-sidecar", false, "Take the settings from the environment variables of kiwigrid/k8s-sidecar")
+	flags.StringVar(&s.userFile, "req-username-file", "", "With --k8s-sidecar, read the reload's user name from this `file`")
+	flags.StringVar(&s.passwordFile, "req-password-file", "", "With --k8s-sidecar, read the reload's password from this `file`")
+}
+
+func variable(name string) string { return strings.TrimSpace(os.Getenv(name)) }
+
+func isTrue(name string) bool { return strings.EqualFold(variable(name), "true") }
+
+func listIn(name string) []string {
+	return strings.Fields(strings.ReplaceAll(variable(name), ",", " "))
+}
+
+// fromSidecarVariables gives a value to each flag that has none, and returns the arguments.
+func (f *mirrorFlags) fromSidecarVariables(flags *pflag.FlagSet, args []string) ([]string, error) {
+	resources := strings.Replace(strings.ToLower(cmp.Or(variable("RESOURCE"), "configmap")), "both", "configmap,secret", 1)
+	if len(args) > 0 || variable("LABEL") == "" || variable("FOLDER") == "" {
+		return nil, usagef("--k8s-sidecar needs the variables LABEL and FOLDER, and takes no arguments")
+	}
+	values := map[string][]string{
+		"selector":          {strings.TrimSuffix(variable("LABEL")+"="+variable("LABEL_VALUE"), "=")},
+		"namespace":         listIn("NAMESPACE"),
+		"dir":               {variable("FOLDER")},
+		"folder-annotation": {cmp.Or(variable("FOLDER_ANNOTATION"), "k8s-sidecar-target-directory")},
+		"allow-dir":         listIn("STEADYWATCH_ALLOW_DIRS"),
+		"download-from":     listIn("STEADYWATCH_DOWNLOAD_FROM"),
+		"unique-names":      {fmt.Sprint(isTrue("UNIQUE_FILENAMES"))},
+		"mode":              {cmp.Or(variable("DEFAULT_FILE_MODE"), "644")},
+		"reload-url":        {variable("REQ_URL")},
+		"reload-method":     {cmp.Or(variable("REQ_METHOD"), http.MethodGet)},
+		"reload-timeout":    {cmp.Or(variable("REQ_TIMEOUT"), "10") + "s"},
+		"exit-on-sync":      {fmt.Sprint(strings.EqualFold(variable("METHOD"), "LIST"))},
+		"listen":            {net.JoinHostPort(variable("HEALTH_HOST"), cmp.Or(variable("HEALTH_PORT"), "8080"))},
+		"log-format":        {cmp.Or(map[string]string{"LOGFMT": "text"}[strings.ToUpper(variable("LOG_FORMAT"))], "json")},
+	}
+	if slices.Contains(values["namespace"], "ALL") {
+		values["namespace"], values["all-namespaces"] = nil, []string{"true"}
+	} else {
+		f.sidecar.names = listIn("RESOURCE_NAME")
+	}
+	for name, list := range values {
+		for _, value := range slices.DeleteFunc(list, func(v string) bool { return v == "" || flags.Changed(name) }) {
+			if err := flags.Set(name, value); err != nil {
+				return nil, usagef("the variable for --%s: %w", name, err)
+			}
+		}
+	}
+	f.connection.overrides.ClusterInfo.InsecureSkipTLSVerify = f.connection.overrides.ClusterInfo.InsecureSkipTLSVerify || isTrue("SKIP_TLS_VERIFY")
+	f.logging.level = map[string]slog.Level{
+		"DEBUG": slog.LevelDebug, "WARN": slog.LevelWarn, "WARNING": slog.LevelWarn, "ERROR": slog.LevelError, "CRITICAL": slog.LevelError,
+	}[strings.ToUpper(variable("LOG_LEVEL"))]
+	if err := f.startLog(); err != nil {
+		return nil, err
+	}
+	ignored := slices.DeleteFunc(slices.Clone(ignoredVariables), func(name string) bool { return variable(name) == "" })
+	if f.sidecar.names == nil && variable("RESOURCE_NAME") != "" {
+		ignored = append(ignored, "RESOURCE_NAME")
+	}
+	if len(ignored) > 0 {
+		f.log.Warn("these variables of k8s-sidecar have no effect", "variables", strings.Join(ignored, ","))
+	}
+	return []string{resources}, f.completeSidecarReloads()
+}
+
+func (f *mirrorFlags) completeSidecarReloads() error {
+	if script := variable("SCRIPT"); script != "" {
+		const run = `if [ -x "$0" ]; then exec "$0"; else exec sh "$0"; fi`
+		path, _ := filepath.Abs(script) // If that fails, so does the script.
+		f.spec.Reloads = []mirror.Reload{{Do: mirror.Command(f.console.StdoutFile, "sh", "-c", run, path), Timeout: 10 * time.Minute}}
+	}
+	s := &f.sidecar
+	s.skipFirst, s.request.Credentials = isTrue("REQ_SKIP_INIT"), s.credentials
+	if payload := os.Getenv("REQ_PAYLOAD"); payload != "" && !strings.EqualFold(f.method, http.MethodGet) {
+		if s.request.JSON = payload; !json.Valid([]byte(payload)) {
+			quoted, _ := json.Marshal(payload) // Strings always encode.
+			s.request.JSON = string(quoted)
+		}
+	}
+	if isTrue("REQ_SKIP_TLS_VERIFY") {
+		s.request.Client = &http.Client{Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}}
+	}
+	_, err := encodeCredential("")
+	return err
+}
+
+// credentials reads the files each time, since their Secret may have changed.
+func (s *sidecar) credentials() (user, password string, _ error) {
+	read := func(name, file string) (string, error) {
+		if file = cmp.Or(file, variable(name+"_FILE")); file == "" {
+			return encodeCredential(os.Getenv(name))
+		}
+		text, err := os.ReadFile(file)
+		if err != nil {
+			return "", err
+		}
+		return encodeCredential(strings.TrimSpace(strings.TrimPrefix(string(text), "\uFEFF")))
+	}
+	user, userErr := read("REQ_USERNAME", s.userFile)
+	password, err := read("REQ_PASSWORD", s.passwordFile)
+	return user, password, errors.Join(userErr, err)
+}
+
+func encodeCredential(text string) (string, error) {
+	switch encoding := variable("REQ_BASIC_AUTH_ENCODING"); strings.NewReplacer("-", "", "_", "").Replace(strings.ToLower(encoding)) {
+	case "utf8", "ascii":
+		return text, nil
+	case "", "latin1", "iso88591":
+		if encoded, err := charmap.ISO8859_1.NewEncoder().String(text); err == nil {
+			return encoded, nil
+		}
+		return "", errors.New("the user name or password is not latin1: set REQ_BASIC_AUTH_ENCODING to utf-8")
+	default:
+		return "", usagef("REQ_BASIC_AUTH_ENCODING is %q: choose from latin1|utf-8", encoding)
+	}
+}
+
+// byName applies RESOURCE_NAME, whose entries are NAME, KIND/NAME or NAMESPACE/KIND/NAME. Where
+// one applies to a resource in a namespace, it stands in place of the label.
+func (s *sidecar) byName(all rule.Selection) (selections []rule.Selection) {
+	if len(s.names) == 0 {
+		return []rule.Selection{all}
+	}
+	for _, namespace := range all.Namespaces {
+		for _, resource := range all.Resources {
+			labelled, before := rule.Selection{Resources: []string{resource}, Namespaces: []string{namespace}}, len(selections)
+			for _, entry := range s.names {
+				parts := strings.Split(entry, "/")
+				if named := labelled; len(parts) == 1 || len(parts) == 2 && parts[0]+"s" == resource || len(parts) > 2 && parts[0] == namespace {
+					named.FieldSelector = "metadata.name=" + parts[len(parts)-1]
+					selections = append(selections, named)
+				}
+			}
+			if labelled.LabelSelector = all.LabelSelector; len(selections) == before {
+				selections = append(selections, labelled)
+			}
+		}
+	}
+	return selections
+}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"crypto/tls"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -33,14 +32,6 @@ type sidecar struct {
 	on                     bool
 	userFile, passwordFile string
 	names                  []string
-	request                mirror.Request
-	skipFirst              bool
-}
-
-func (s *sidecar) addFlags(flags *pflag.FlagSet) {
-	flags.BoolVar(&s.on, "k8s-sidecar", false, "Take the settings from the environment variables of kiwigrid/k8s-sidecar")
-	flags.StringVar(&s.userFile, "req-username-file", "", "With --k8s-sidecar, read the reload's user name from this `file`")
-	flags.StringVar(&s.passwordFile, "req-password-file", "", "With --k8s-sidecar, read the reload's password from this `file`")
 }
 
 func variable(name string) string { return strings.TrimSpace(os.Getenv(name)) }
@@ -58,20 +49,21 @@ func (f *mirrorFlags) fromSidecarVariables(flags *pflag.FlagSet, args []string) 
 		return nil, usagef("--k8s-sidecar needs the variables LABEL and FOLDER, and takes no arguments")
 	}
 	values := map[string][]string{
-		"selector":          {strings.TrimSuffix(variable("LABEL")+"="+variable("LABEL_VALUE"), "=")},
-		"namespace":         listIn("NAMESPACE"),
-		"dir":               {variable("FOLDER")},
-		"folder-annotation": {cmp.Or(variable("FOLDER_ANNOTATION"), "k8s-sidecar-target-directory")},
-		"allow-dir":         listIn("STEADYWATCH_ALLOW_DIRS"),
-		"download-from":     listIn("STEADYWATCH_DOWNLOAD_FROM"),
-		"unique-names":      {fmt.Sprint(isTrue("UNIQUE_FILENAMES"))},
-		"mode":              {cmp.Or(variable("DEFAULT_FILE_MODE"), "644")},
-		"reload-url":        {variable("REQ_URL")},
-		"reload-method":     {cmp.Or(variable("REQ_METHOD"), http.MethodGet)},
-		"reload-timeout":    {cmp.Or(variable("REQ_TIMEOUT"), "10") + "s"},
-		"exit-on-sync":      {fmt.Sprint(strings.EqualFold(variable("METHOD"), "LIST"))},
-		"listen":            {net.JoinHostPort(variable("HEALTH_HOST"), cmp.Or(variable("HEALTH_PORT"), "8080"))},
-		"log-format":        {cmp.Or(map[string]string{"LOGFMT": "text"}[strings.ToUpper(variable("LOG_FORMAT"))], "json")},
+		"selector":                 {strings.TrimSuffix(variable("LABEL")+"="+variable("LABEL_VALUE"), "=")},
+		"namespace":                listIn("NAMESPACE"),
+		"dir":                      {variable("FOLDER")},
+		"folder-annotation":        {cmp.Or(variable("FOLDER_ANNOTATION"), "k8s-sidecar-target-directory")},
+		"allow-dir":                listIn("STEADYWATCH_ALLOW_DIRS"),
+		"download-from":            listIn("STEADYWATCH_DOWNLOAD_FROM"),
+		"unique-names":             {fmt.Sprint(isTrue("UNIQUE_FILENAMES"))},
+		"mode":                     {cmp.Or(variable("DEFAULT_FILE_MODE"), "644")},
+		"reload-url":               {variable("REQ_URL")},
+		"reload-method":            {cmp.Or(variable("REQ_METHOD"), http.MethodGet)},
+		"reload-timeout":           {cmp.Or(variable("REQ_TIMEOUT"), "10") + "s"},
+		"insecure-skip-tls-verify": {fmt.Sprint(isTrue("SKIP_TLS_VERIFY"))},
+		"exit-on-sync":             {fmt.Sprint(strings.EqualFold(variable("METHOD"), "LIST"))},
+		"listen":                   {net.JoinHostPort(variable("HEALTH_HOST"), cmp.Or(variable("HEALTH_PORT"), "8080"))},
+		"log-format":               {cmp.Or(map[string]string{"LOGFMT": "text"}[strings.ToUpper(variable("LOG_FORMAT"))], "json")},
 	}
 	if slices.Contains(values["namespace"], "ALL") {
 		values["namespace"], values["all-namespaces"] = nil, []string{"true"}
@@ -85,73 +77,65 @@ func (f *mirrorFlags) fromSidecarVariables(flags *pflag.FlagSet, args []string) 
 			}
 		}
 	}
-	f.connection.overrides.ClusterInfo.InsecureSkipTLSVerify = f.connection.overrides.ClusterInfo.InsecureSkipTLSVerify || isTrue("SKIP_TLS_VERIFY")
+	f.spec.DownloadHosts = append([]string{}, f.spec.DownloadHosts...) // With no host, a .url key is refused.
 	f.logging.level = map[string]slog.Level{
 		"DEBUG": slog.LevelDebug, "WARN": slog.LevelWarn, "WARNING": slog.LevelWarn, "ERROR": slog.LevelError, "CRITICAL": slog.LevelError,
 	}[strings.ToUpper(variable("LOG_LEVEL"))]
-	if err := f.startLog(); err != nil {
-		return nil, err
-	}
-	ignored := slices.DeleteFunc(slices.Clone(ignoredVariables), func(name string) bool { return variable(name) == "" })
-	if f.sidecar.names == nil && variable("RESOURCE_NAME") != "" {
-		ignored = append(ignored, "RESOURCE_NAME")
-	}
+	f.addSidecarReloads()
+	err := f.startLog()
+	ignored := slices.DeleteFunc(append(slices.Clone(ignoredVariables), "RESOURCE_NAME"), func(name string) bool {
+		return variable(name) == "" || name == "RESOURCE_NAME" && f.sidecar.names != nil
+	})
 	if len(ignored) > 0 {
 		f.log.Warn("these variables of k8s-sidecar have no effect", "variables", strings.Join(ignored, ","))
 	}
-	return []string{resources}, f.completeSidecarReloads()
+	return []string{resources}, err
 }
 
-func (f *mirrorFlags) completeSidecarReloads() error {
-	if script := variable("SCRIPT"); script != "" {
+func (f *mirrorFlags) addSidecarReloads() {
+	if script, _ := filepath.Abs(variable("SCRIPT")); variable("SCRIPT") != "" {
 		const run = `if [ -x "$0" ]; then exec "$0"; else exec sh "$0"; fi`
-		path, _ := filepath.Abs(script) // If that fails, so does the script.
-		f.spec.Reloads = []mirror.Reload{{Do: mirror.Command(f.console.StdoutFile, "sh", "-c", run, path), Timeout: 10 * time.Minute}}
+		f.spec.Reloads = []mirror.Reload{{Do: mirror.Shell(f.console.StdoutFile, run, script), Timeout: 10 * time.Minute}}
 	}
-	s := &f.sidecar
-	s.skipFirst, s.request.Credentials = isTrue("REQ_SKIP_INIT"), s.credentials
-	if payload := os.Getenv("REQ_PAYLOAD"); payload != "" && !strings.EqualFold(f.method, http.MethodGet) {
-		if s.request.JSON = payload; !json.Valid([]byte(payload)) {
-			quoted, _ := json.Marshal(payload) // Strings always encode.
-			s.request.JSON = string(quoted)
-		}
+	r := &f.request
+	if r.Authorize = f.sidecar.authorize; !strings.EqualFold(r.Method, http.MethodGet) {
+		r.JSON = os.Getenv("REQ_PAYLOAD")
+	}
+	if quoted, _ := json.Marshal(r.JSON); r.JSON != "" && !json.Valid([]byte(r.JSON)) {
+		r.JSON = string(quoted)
 	}
 	if isTrue("REQ_SKIP_TLS_VERIFY") {
-		s.request.Client = &http.Client{Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}}
+		r.Client = &http.Client{Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}}
 	}
-	_, err := encodeCredential("")
-	return err
 }
 
-// credentials reads the files each time, since their Secret may have changed.
-func (s *sidecar) credentials() (user, password string, _ error) {
-	read := func(name, file string) (string, error) {
-		if file = cmp.Or(file, variable(name+"_FILE")); file == "" {
-			return encodeCredential(os.Getenv(name))
-		}
+// authorize reads the files each time, since their Secret may have changed.
+func (s *sidecar) authorize(r *http.Request) error {
+	user, userErr := credential("REQ_USERNAME", s.userFile)
+	password, err := credential("REQ_PASSWORD", s.passwordFile)
+	if user != "" && password != "" {
+		r.SetBasicAuth(user, password)
+	}
+	return cmp.Or(userErr, err)
+}
+
+func credential(name, file string) (string, error) {
+	value := os.Getenv(name)
+	if file = cmp.Or(file, variable(name+"_FILE")); file != "" {
 		text, err := os.ReadFile(file)
-		if err != nil {
+		if value = strings.TrimSpace(strings.TrimPrefix(string(text), "\uFEFF")); err != nil {
 			return "", err
 		}
-		return encodeCredential(strings.TrimSpace(strings.TrimPrefix(string(text), "\uFEFF")))
 	}
-	user, userErr := read("REQ_USERNAME", s.userFile)
-	password, err := read("REQ_PASSWORD", s.passwordFile)
-	return user, password, errors.Join(userErr, err)
-}
-
-func encodeCredential(text string) (string, error) {
-	switch encoding := variable("REQ_BASIC_AUTH_ENCODING"); strings.NewReplacer("-", "", "_", "").Replace(strings.ToLower(encoding)) {
+	switch strings.NewReplacer("-", "", "_", "").Replace(strings.ToLower(variable("REQ_BASIC_AUTH_ENCODING"))) {
 	case "utf8", "ascii":
-		return text, nil
+		return value, nil
 	case "", "latin1", "iso88591":
-		if encoded, err := charmap.ISO8859_1.NewEncoder().String(text); err == nil {
+		if encoded, err := charmap.ISO8859_1.NewEncoder().String(value); err == nil {
 			return encoded, nil
 		}
-		return "", errors.New("the user name or password is not latin1: set REQ_BASIC_AUTH_ENCODING to utf-8")
-	default:
-		return "", usagef("REQ_BASIC_AUTH_ENCODING is %q: choose from latin1|utf-8", encoding)
 	}
+	return "", fmt.Errorf("cannot encode %s: REQ_BASIC_AUTH_ENCODING must be utf-8, or latin1 if that has all its letters", name)
 }
 
 // byName applies RESOURCE_NAME, whose entries are NAME, KIND/NAME or NAMESPACE/KIND/NAME. Where

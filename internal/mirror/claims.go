@@ -2,6 +2,7 @@ package mirror
 
 import (
 	"cmp"
+	"context"
 	"encoding/base64"
 	"fmt"
 	"io/fs"
@@ -13,7 +14,6 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/steadywatch/steadywatch"
-	"github.com/steadywatch/steadywatch/internal/kube/wire"
 )
 
 // object is a ConfigMap or a Secret.
@@ -21,20 +21,23 @@ type object struct {
 	Metadata struct {
 		Annotations map[string]string `json:"annotations"`
 	} `json:"metadata"`
-	Data       map[string]string `json:"data"` // a Secret's is in base64
+	Data       map[string]string `json:"data"`
 	BinaryData map[string][]byte `json:"binaryData"`
 }
 
-// owner names an object. The JSON is that of the record.
-type owner struct {
-	Namespace string `json:"namespace"`
-	Name      string `json:"name"`
-	Kind      string `json:"kind"` // "configmap" or "secret"
+func (o *object) keys(kind string) map[string][]byte {
+	keys := map[string][]byte{}
+	maps.Copy(keys, o.BinaryData)
+	for key, value := range o.Data {
+		if keys[key] = []byte(value); kind == "secret" {
+			keys[key], _ = base64.StdEncoding.DecodeString(value) // The server has encoded it.
+		}
+	}
+	return keys
 }
 
-func ownerOf(e steadywatch.Event[object]) owner {
-	return owner{e.Namespace, e.Name, strings.TrimSuffix(e.Resource.Resource, "s")}
-}
+// owner names an object. Kind is "configmap" or "secret".
+type owner struct{ Namespace, Name, Kind string }
 
 func (o owner) String() string { return o.Kind + " " + o.Namespace + "/" + o.Name }
 
@@ -45,10 +48,9 @@ func (o owner) compare(p owner) int {
 
 // source is what is kept of an object.
 type source struct {
-	selection int
-	folder    string
-	paths     []string
-	refused   int // keys
+	folder  string
+	paths   []string
+	refused int // keys
 }
 
 // claim is what one key wants its file to be.
@@ -68,93 +70,66 @@ func (c contents) add(content []byte) uint64 {
 	return sum
 }
 
-func keysOf(e steadywatch.Event[object]) map[string][]byte {
-	keys := map[string][]byte{}
-	maps.Copy(keys, e.Object.BinaryData)
-	for key, value := range e.Object.Data {
-		if keys[key] = []byte(value); ownerOf(e).Kind == "secret" {
-			keys[key], _ = base64.StdEncoding.DecodeString(value) // The server has encoded it.
-		}
-	}
-	return keys
-}
-
-// apply replaces an object's claims, and updates the paths of the old and the new ones.
-func (m *Mirror) apply(selection int, e steadywatch.Event[object]) {
-	o := ownerOf(e)
+// handle replaces an object's claims. It never fails: a file that cannot be written must not hold back the others.
+func (m *Mirror) handle(_ context.Context, e steadywatch.Event[object]) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	o, atHand := owner{e.Namespace, e.Name, strings.TrimSuffix(e.Resource.Resource, "s")}, contents{}
 	if e.Err != nil {
 		m.Log.Warn("object is not mirrored", "object", o.String(), "error", e.Err)
-		return
+		return nil
 	}
-	var paths []string
-	if old := m.objects[o]; old != nil {
-		for _, path := range old.paths {
-			m.files[path].claims = slices.DeleteFunc(m.files[path].claims, func(c *claim) bool { return c.owner == o })
-		}
-		paths = slices.Concat(old.paths, m.countFolders(old, -1))
-		delete(m.objects, o)
+	old := m.objects[o]
+	for _, path := range old.paths {
+		m.files[path].claims = slices.DeleteFunc(m.files[path].claims, func(c *claim) bool { return c.owner == o })
 	}
-	atHand := contents{}
-	if e.Type != steadywatch.Deleted {
-		s := m.addClaims(o, e, atHand)
-		s.selection, m.objects[o] = selection, s
-		paths = slices.Concat(paths, m.countFolders(s, +1), s.paths)
+	if delete(m.objects, o); e.Type != steadywatch.Deleted {
+		m.objects[o] = m.addClaims(o, e.Object, atHand)
 	}
-	// A file or a folder that goes may make room for one that comes.
-	for _, won := range [...]bool{false, true} {
+	paths := slices.Concat(old.paths, m.countFolders(old, -1), m.countFolders(m.objects[o], +1), m.objects[o].paths)
+	for _, won := range [...]bool{false, true} { // What goes may make room for what comes.
 		for _, path := range paths {
 			if m.files[path] != nil && (m.winner(path) != nil) == won {
 				m.settle(path, atHand)
 			}
 		}
 	}
+	return nil
 }
 
-func (m *Mirror) addClaims(o owner, e steadywatch.Event[object], atHand contents) *source {
-	s := &source{folder: m.Dirs[0]}
-	if folder := e.Object.Metadata.Annotations[m.FolderAnnotation]; filepath.IsAbs(folder) {
-		s.folder = filepath.Clean(folder)
-	} else {
-		s.folder = filepath.Join(s.folder, folder)
+func (m *Mirror) addClaims(o owner, from *object, atHand contents) (s source) {
+	if s.folder = filepath.Clean(from.Metadata.Annotations[m.FolderAnnotation]); !filepath.IsAbs(s.folder) {
+		s.folder = filepath.Join(m.Dirs[0], s.folder)
 	}
-	keys := keysOf(e)
+	keys := from.keys(o.Kind)
 	for _, key := range slices.Sorted(maps.Keys(keys)) {
-		path, c, err := m.claimOf(o, s.folder, key, keys[key], atHand)
-		if err == nil && c.url != "" && slices.Contains(s.paths, path) {
-			err = fmt.Errorf("another key has the file %s", filepath.Base(path))
+		c := &claim{owner: o, mode: cmp.Or(m.Mode, map[string]fs.FileMode{"secret": 0o600}[o.Kind], 0o644)}
+		name, download := strings.CutSuffix(key, ".url")
+		var err error
+		if _, taken := keys[name]; !download || taken || m.DownloadHosts == nil {
+			name, c.sum = key, atHand.add(keys[key])
+		} else {
+			c.url = strings.TrimSpace(string(keys[key]))
+			err = m.checkURL(c.url)
 		}
-		if err != nil {
+		if m.UniqueNames {
+			name = fmt.Sprintf("namespace_%s.%s_%s.%s", o.Namespace, o.Kind, o.Name, name)
+		}
+		if err := cmp.Or(err, m.Dirs.check(s.folder, name)); err != nil {
 			s.refused++
-			m.Log.Warn("key is not mirrored", "object", o.String(), "key", wire.Shorten(key), "error", err)
+			m.Log.Warn("key is not mirrored", "object", o.String(), "key", key, "error", err)
 			continue
 		}
-		f := m.fileAt(path)
-		at, _ := slices.BinarySearchFunc(f.claims, o, func(c *claim, o owner) int { return c.owner.compare(o) })
-		f.claims, s.paths = slices.Insert(f.claims, at, c), append(s.paths, path)
+		path := filepath.Join(s.folder, name)
+		f := cmp.Or(m.files[path], new(file))
+		m.files[path], f.claims, s.paths = f, append(f.claims, c), append(s.paths, path)
+		slices.SortFunc(f.claims, func(a, b *claim) int { return a.owner.compare(b.owner) })
 	}
 	return s
 }
 
-func (m *Mirror) claimOf(o owner, folder, key string, value []byte, atHand contents) (path string, c *claim, err error) {
-	c = &claim{owner: o, mode: cmp.Or(m.Mode, map[string]fs.FileMode{"secret": 0o600}[o.Kind], 0o644)}
-	if name, ok := strings.CutSuffix(key, ".url"); ok && m.Downloads {
-		key, c.url = name, strings.TrimSpace(string(value))
-		err = m.checkURL(c.url)
-	} else {
-		c.sum = atHand.add(value)
-	}
-	if m.UniqueNames {
-		key = fmt.Sprintf("namespace_%s.%s_%s.%s", o.Namespace, o.Kind, o.Name, key)
-	}
-	if path = filepath.Join(folder, key); filepath.Dir(path) != folder || filepath.Base(path) != key {
-		err = fmt.Errorf("%q is no name of a file", wire.Shorten(key))
-	}
-	return path, c, cmp.Or(err, dirs(m.Dirs).check(path))
-}
-
-// countFolders counts an object in the folders above its files, and returns them, since another
-// object may claim one as a file.
-func (m *Mirror) countFolders(s *source, n int) (folders []string) {
+// countFolders counts an object in the folders above its files. It returns them, since another may claim one as a file.
+func (m *Mirror) countFolders(s source, n int) (folders []string) {
 	for folder := s.folder; len(s.paths) > 0 && folder != filepath.Dir(folder); folder = filepath.Dir(folder) {
 		if m.folders[folder] += n; m.folders[folder] == 0 {
 			delete(m.folders, folder)
@@ -166,18 +141,8 @@ func (m *Mirror) countFolders(s *source, n int) (folders []string) {
 
 // winner returns nil if no object claims the path, or one needs it as a folder.
 func (m *Mirror) winner(path string) *claim {
-	if claims := m.files[path].claims; len(claims) > 0 && m.folders[path] == 0 {
-		return claims[0]
+	if f := m.files[path]; f != nil && len(f.claims) > 0 && m.folders[path] == 0 {
+		return f.claims[0]
 	}
 	return nil
-}
-
-// losers returns the objects whose claim on a path gives no file.
-func (m *Mirror) losers(path string) (losers []string) {
-	for _, c := range m.files[path].claims {
-		if c != m.winner(path) {
-			losers = append(losers, c.owner.String())
-		}
-	}
-	return losers
 }

@@ -21,50 +21,47 @@ import (
 
 // Spec describes a mirror. Selections, Dirs and Log are required.
 type Spec struct {
-	Selections []rule.Selection // of "configmaps" and "secrets"
-
-	Dirs             []string // absolute; files go to the first, unless an annotation names another
+	Selections       []rule.Selection // of "configmaps" and "secrets"
+	Dirs             Dirs
 	FolderAnnotation string
 	UniqueNames      bool
 	Mode             fs.FileMode // zero for the defaults
-
-	// With Downloads, a key that ends in .url names its file's content, on one of DownloadHosts.
-	Downloads     bool
-	DownloadHosts []string
-
-	Reloads    []Reload // made in order
-	ExitOnSync bool
-	AuditEvery time.Duration
-	Log        *slog.Logger
+	DownloadHosts    []string    // unless nil, a key that ends in .url says where its file's content is
+	Reloads          []Reload    // made in order
+	ExitOnSync       bool
+	AuditEvery       time.Duration
+	Log              *slog.Logger
 }
 
 // Mirror is a [Spec] at work.
 type Mirror struct {
 	Spec
-	cluster  *steadywatch.Cluster
-	watchers []*steadywatch.Watcher[object] // one for each selection
-	repairs  chan struct{}                  // a path has become pending
-	changes  chan struct{}                  // a file has changed
+	cluster          *steadywatch.Cluster
+	watchers         []*steadywatch.Watcher[object]
+	repairs, changes chan struct{} // wake the two loops
 
 	mu      sync.Mutex
-	objects map[owner]*source
+	objects map[owner]source
 	files   map[string]*file // by path
 	folders map[string]int   // how many objects have files in each, at any depth
 	pending map[string]*retry
 	record  record
-	synced  bool // the files have been compared with complete lists
+	synced  bool // all lists are complete
 	outage  outage.Tracker
-	counts  struct{ changes, reloads, failedReloads uint64 }
+	counts  struct{ changes, reloads, failedReloads int }
 }
 
 // New does no I/O.
 func New(cluster *steadywatch.Cluster, spec Spec) (*Mirror, error) {
 	m := &Mirror{
-		Spec: spec, cluster: cluster, repairs: make(chan struct{}, 1), changes: make(chan struct{}, 1), record: newRecord(spec),
-		objects: map[owner]*source{}, files: map[string]*file{}, folders: map[string]int{}, pending: map[string]*retry{},
+		Spec: spec, cluster: cluster, repairs: make(chan struct{}, 1), changes: make(chan struct{}, 1),
+		objects: map[owner]source{}, files: map[string]*file{}, folders: map[string]int{}, pending: map[string]*retry{},
 	}
 	for _, s := range spec.Selections {
-		w, err := m.newWatcher(s, spec.Log)
+		w, err := steadywatch.NewWatcher(cluster, steadywatch.Options[object]{
+			Resources: s.Resources, Namespaces: s.Namespaces, NamespaceSelector: s.NamespaceSelector,
+			LabelSelector: s.LabelSelector, FieldSelector: s.FieldSelector, AuditEvery: m.AuditEvery, Logger: m.Log,
+		})
 		if err != nil {
 			return nil, err
 		}
@@ -73,17 +70,10 @@ func New(cluster *steadywatch.Cluster, spec Spec) (*Mirror, error) {
 	return m, nil
 }
 
-func (m *Mirror) newWatcher(s rule.Selection, log *slog.Logger) (*steadywatch.Watcher[object], error) {
-	return steadywatch.NewWatcher(m.cluster, steadywatch.Options[object]{
-		Resources: s.Resources, Namespaces: s.Namespaces, NamespaceSelector: s.NamespaceSelector,
-		LabelSelector: s.LabelSelector, FieldSelector: s.FieldSelector, AuditEvery: m.AuditEvery, Logger: log,
-	})
-}
+// ErrDone is what Run returns under ExitOnSync, once the files are in place and the reloads are made.
+var ErrDone = errors.New("the files are in place")
 
-var errDone = errors.New("the files are in place")
-
-// Run returns the cause of ctx's end, or a mistake that no retry can mend. With ExitOnSync it
-// returns nil once the files are in place and the reloads are made.
+// Run returns the cause of ctx's end, or a mistake that no retry can mend.
 func (m *Mirror) Run(ctx context.Context) error {
 	if err := m.loadRecord(); err != nil {
 		return fmt.Errorf("cannot use the folder: %w", err)
@@ -91,37 +81,31 @@ func (m *Mirror) Run(ctx context.Context) error {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	var wg sync.WaitGroup
-	for i, w := range m.watchers {
-		wg.Go(func() {
-			stop(w.Run(ctx, func(_ context.Context, e steadywatch.Event[object]) error {
-				m.mu.Lock()
-				defer m.mu.Unlock()
-				m.apply(i, e)
-				return nil // One file that cannot be written must not hold back the others.
-			}))
-		})
+	for _, w := range m.watchers {
+		wg.Go(func() { stop(w.Run(ctx, m.handle)) })
 	}
-	wg.Go(func() {
-		for _, w := range m.watchers {
-			if !w.WaitForSync(ctx) {
-				return
-			}
-		}
-		m.confirmAll()
-	})
-	firstSync := make(chan struct{})
-	wg.Go(func() { m.repairLoop(ctx, sync.OnceFunc(func() { close(firstSync) })) })
-	select {
-	case <-firstSync:
-		stop(m.reloadLoop(ctx))
-	case <-ctx.Done():
-	}
+	wg.Go(func() { m.awaitLists(ctx) })
+	m.repairLoop(ctx, sync.OnceFunc(func() { wg.Go(func() { stop(m.reloadLoop(ctx)) }) }))
 	wg.Wait()
 	m.saveRecord()
-	if err := context.Cause(ctx); !errors.Is(err, errDone) {
-		return err
+	return context.Cause(ctx)
+}
+
+// awaitLists removes the files of an earlier run whose objects no list has.
+func (m *Mirror) awaitLists(ctx context.Context) {
+	for _, w := range m.watchers {
+		if !w.WaitForSync(ctx) {
+			return
+		}
 	}
-	return nil
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for path, f := range m.files {
+		f.unconfirmed = false
+		m.settle(path, nil)
+	}
+	m.synced = true
+	signal(m.repairs)
 }
 
 func signal(c chan<- struct{}) {

@@ -15,75 +15,67 @@ import (
 // record is the file that tells the next run which files are ours. docs/reference/state-format.md
 // describes it. Its lines are comments, for programs that read every file in the folder.
 type record struct {
-	dirs   dirs
 	path   string
 	first  bool        // no earlier run has left one
 	reload bool        // one is owed
 	info   fs.FileInfo // nil if it must be written again
 }
 
-// entry is one line. A later one replaces that for the same path.
 type entry struct {
-	Path   string `json:"path,omitzero"` // relative to the first folder
-	Owner  owner  `json:"owner,omitzero"`
-	Reload bool   `json:"reload,omitzero"`
+	Path   string `json:",omitzero"` // relative to the first folder
+	Owner  owner  `json:",omitzero"`
+	Reload bool   `json:",omitzero"`
 }
 
-// The line begins with its line break, so that one which was cut short spoils no other.
+func (m *Mirror) entryOf(path string, o owner) entry {
+	relative, _ := filepath.Rel(m.Dirs[0], path) // Both are absolute.
+	return entry{Path: relative, Owner: o}
+}
+
+// line begins with its line break, so that one which was cut short spoils no other.
 func (e entry) line() []byte {
 	text, _ := json.Marshal(e) // Strings always encode.
 	return append([]byte("\n# "), text...)
 }
 
-// newRecord names it after the selections, since several mirrors may share a folder.
-func newRecord(s Spec) record {
-	var selections []byte
-	for _, s := range s.Selections {
-		selections = fmt.Appendf(selections, "%q %q %q %q %q\n", s.Resources, s.Namespaces, s.NamespaceSelector, s.LabelSelector, s.FieldSelector)
-	}
-	return record{dirs: s.Dirs, path: filepath.Join(s.Dirs[0], fmt.Sprintf("%s%016x", ownPrefix, xxhash.Sum64(selections)))}
-}
-
-func (r *record) relative(path string) string {
-	relative, _ := filepath.Rel(r.dirs[0], path) // Both are absolute.
-	return relative
-}
-
-func (r *record) add(e entry) error {
-	r.info = nil
-	return r.dirs.in(r.path, func(root *os.Root, name string) error {
+func (m *Mirror) addToRecord(e entry) error {
+	m.record.info = nil
+	return m.Dirs.in(m.record.path, func(root *os.Root, name string) error {
 		f, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
-		if err != nil {
-			return err
+		if err == nil {
+			_, err = f.Write(e.line())
+			err = errors.Join(err, f.Close())
 		}
-		_, err = f.Write(e.line())
-		return errors.Join(err, f.Close())
+		return err
 	})
 }
 
 func (m *Mirror) loadRecord() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	r := &m.record
-	var text []byte
-	err := r.dirs.in(r.path, func(root *os.Root, name string) (err error) {
+	var name, text []byte // Mirrors of different selections may share a folder.
+	for _, s := range m.Selections {
+		name = fmt.Appendf(name, "%q %q %q %q %q\n", s.Resources, s.Namespaces, s.NamespaceSelector, s.LabelSelector, s.FieldSelector)
+	}
+	r, folders := &m.record, map[string]bool{m.Dirs[0]: true}
+	r.path = filepath.Join(m.Dirs[0], fmt.Sprintf("%s%016x", ownPrefix, xxhash.Sum64(name)))
+	err := m.Dirs.in(r.path, func(root *os.Root, name string) (err error) {
 		text, err = root.ReadFile(name)
 		return err
 	})
 	if r.first = errors.Is(err, fs.ErrNotExist); err != nil && !r.first {
 		return err
 	}
-	inEachFolder := map[string]string{r.dirs[0]: r.path}
 	for line := range bytes.Lines(text) {
 		var e entry
 		_ = json.Unmarshal(bytes.TrimPrefix(line, []byte("#")), &e) // What was cut short was never acted on.
 		r.reload = r.reload || e.Reload
-		if path := filepath.Join(r.dirs[0], e.Path); r.dirs.check(path) == nil {
-			m.files[path], inEachFolder[filepath.Dir(path)] = &file{owner: e.Owner, unconfirmed: true}, path
+		if path := filepath.Join(m.Dirs[0], e.Path); m.Dirs.check(filepath.Split(path)) == nil && e.Path != "" {
+			m.files[path], folders[filepath.Dir(path)] = &file{owner: e.Owner, unconfirmed: true}, true
 		}
 	}
-	for _, path := range inEachFolder {
-		r.dirs.removeDrafts(path)
+	for folder := range folders {
+		m.Dirs.removeDrafts(folder)
 	}
 	return nil
 }
@@ -92,21 +84,16 @@ func (m *Mirror) loadRecord() error {
 func (m *Mirror) saveRecord() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	r := &m.record
-	if unchanged(r.path, r.info) {
+	if unchanged(m.record.path, m.record.info) {
 		return
 	}
-	text := []byte("# The files that steadywatch mirror owns.")
+	text := append([]byte("# The files that steadywatch mirror owns."), entry{Reload: m.record.reload}.line()...)
 	for path, f := range m.files {
 		if f.owner != (owner{}) {
-			text = append(text, entry{Path: r.relative(path), Owner: f.owner}.line()...)
+			text = append(text, m.entryOf(path, f.owner).line()...)
 		}
 	}
-	if r.reload {
-		text = append(text, entry{Reload: true}.line()...)
-	}
-	// If this fails, the old record still names every file.
-	if info, err := r.dirs.write(r.path, text, 0o644, func() {}); err == nil {
-		r.info = info
+	if info, err := m.Dirs.write(m.record.path, text, 0o644, func() {}); err == nil { // Otherwise the old one still serves.
+		m.record.info = info
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/url"
 	"os"
 	"os/exec"
 	"strings"
@@ -19,14 +18,11 @@ import (
 )
 
 const (
-	// A batch ends when no file has changed for batchQuiet, or after batchLimit.
-	batchQuiet, batchLimit = 500 * time.Millisecond, 10 * time.Second
-
-	// exitTries bounds a reload under ExitOnSync: an init container's receiver starts only after it.
-	exitTries = 6
+	batchQuiet, batchLimit = 500 * time.Millisecond, 10 * time.Second // A batch ends after such a pause, or at that age.
+	exitTries              = 6                                        // An init container's receiver starts only after it.
 )
 
-// ErrReload says that the files are in place, but a reload has failed.
+// ErrReload is what Run wraps under ExitOnSync, if the files are in place but a reload keeps failing.
 var ErrReload = errors.New("reload failed")
 
 // Reload tells another program that files have changed.
@@ -36,52 +32,42 @@ type Reload struct {
 	SkipFirst bool // not for the first files in a folder
 }
 
-// Command returns a [Reload.Do] that runs a program.
-func Command(output *os.File, name string, args ...string) func(context.Context) error {
+// Shell returns a [Reload.Do] that runs sh -c.
+func Shell(output *os.File, args ...string) func(context.Context) error {
 	return func(ctx context.Context) error {
-		cmd := exec.CommandContext(ctx, name, args...)
+		cmd := exec.CommandContext(ctx, "sh", append([]string{"-c"}, args...)...)
 		cmd.Stdout, cmd.Stderr = output, output
 		sink.SetProcessGroup(cmd)
 		return cmd.Run()
 	}
 }
 
-// Request is a reload over HTTP.
+// Request is one that needs a 2xx. Its errors name only the host, since the rest of a URL may be a secret.
 type Request struct {
-	Client      *http.Client
-	Method      string
-	URL         *url.URL
-	JSON        string                                  // the body, if any
-	Credentials func() (user, password string, _ error) // may be nil
+	Client            *http.Client
+	Method, URL, JSON string
+	Authorize         func(*http.Request) error // may be nil
 }
 
 // Do is a [Reload.Do].
 func (r Request) Do(ctx context.Context) error {
-	request, err := http.NewRequestWithContext(ctx, r.Method, r.URL.String(), strings.NewReader(r.JSON))
+	return r.send(ctx, func(io.ReadCloser) error { return nil })
+}
+
+func (r Request) send(ctx context.Context, read func(io.ReadCloser) error) error {
+	request, err := http.NewRequestWithContext(ctx, r.Method, r.URL, strings.NewReader(r.JSON))
+	if err == nil && r.Authorize != nil {
+		err = r.Authorize(request)
+	}
 	if err != nil {
 		return sink.WithoutQuotes(err)
 	}
-	if r.JSON != "" {
+	if request.Close = true; r.JSON != "" {
 		request.Header.Set("Content-Type", "application/json")
 	}
-	if r.Credentials != nil {
-		user, password, err := r.Credentials()
-		if err != nil {
-			return err
-		}
-		if user != "" && password != "" {
-			request.SetBasicAuth(user, password)
-		}
-	}
-	return send(r.Client, request, func(io.ReadCloser) error { return nil })
-}
-
-// send needs a 2xx. Its errors name only the host, since the rest of a URL may be a secret.
-func send(client *http.Client, request *http.Request, read func(io.ReadCloser) error) error {
-	request.Close = true // The next is far away.
-	response, err := client.Do(request)
-	if failure, ok := errors.AsType[*url.Error](err); ok {
-		return fmt.Errorf("%s: %w", request.URL.Host, sink.WithoutQuotes(failure.Err))
+	response, err := r.Client.Do(request)
+	if err != nil {
+		return fmt.Errorf("%s: %w", request.URL.Host, sink.WithoutQuotes(errors.Unwrap(err)))
 	}
 	defer response.Body.Close()
 	if code := response.StatusCode; code/100 != 2 {
@@ -93,19 +79,18 @@ func send(client *http.Client, request *http.Request, read func(io.ReadCloser) e
 // reloadLoop starts once the first files are in place.
 func (m *Mirror) reloadLoop(ctx context.Context) error {
 	for first := m.record.first; ; first = false {
-		err := m.reload(ctx, first)
-		if m.ExitOnSync || err != nil {
-			return cmp.Or(err, errDone)
+		if err := m.reload(ctx, first); err != nil || m.ExitOnSync {
+			return cmp.Or(err, ErrDone)
 		}
-		select {
-		case <-m.changes:
-		case <-ctx.Done():
-		}
-		for limit, busy := time.Now().Add(batchLimit), true; busy && time.Now().Before(limit); {
+		var quiet, limit <-chan time.Time
+		for ended := false; !ended; {
 			select {
 			case <-m.changes:
-			case <-time.After(batchQuiet):
-				busy = false
+				quiet, limit = time.After(batchQuiet), cmp.Or(limit, time.After(batchLimit))
+			case <-quiet:
+				ended = true
+			case <-limit:
+				ended = true
 			case <-ctx.Done():
 				return context.Cause(ctx)
 			}
@@ -116,8 +101,7 @@ func (m *Mirror) reloadLoop(ctx context.Context) error {
 // reload makes the reloads if they are owed. One that has succeeded is repeated only after a change.
 func (m *Mirror) reload(ctx context.Context, first bool) error {
 	var failures outage.Tracker
-	var covered uint64 // changes
-	for tries, next := 1, 0; ; tries++ {
+	for tries, left, covered := 1, m.Reloads, 0; ; tries++ {
 		m.mu.Lock()
 		owed, changes := m.record.reload, m.counts.changes
 		m.mu.Unlock()
@@ -125,28 +109,25 @@ func (m *Mirror) reload(ctx context.Context, first bool) error {
 			return nil
 		}
 		if tries > 1 && changes != covered {
-			next, first = 0, false
+			left, first = m.Reloads, false
 		}
 		var err error
-		for covered = changes; err == nil && next < len(m.Reloads); {
-			if r := m.Reloads[next]; !first || !r.SkipFirst {
-				attempt, cancel := context.WithTimeout(ctx, r.Timeout)
-				err = r.Do(attempt)
-				cancel()
-			}
-			if err == nil {
-				next++
-			}
+		left, err = doAll(ctx, left, first)
+		m.mu.Lock()
+		if covered = changes; err != nil {
+			m.counts.failedReloads++
+		} else {
+			m.counts.reloads++
+			m.record.reload, m.record.info = m.counts.changes != covered, nil
 		}
-		m.reloaded(covered, err)
+		m.mu.Unlock()
 		switch {
 		case err == nil:
-			m.Log.Info("reloaded", "attempt", tries)
+			m.saveRecord()
 			return nil
-		case ctx.Err() != nil:
 		case m.ExitOnSync && tries == exitTries:
 			return fmt.Errorf("%w: %w", ErrReload, err)
-		case failures.Fail("", err):
+		case ctx.Err() == nil && failures.Fail("", err):
 			m.Log.Warn("reload failed; retrying", "error", err)
 		}
 		if err := backoff.Sleep(ctx, backoff.Delay(tries, maxBackoff)); err != nil {
@@ -155,13 +136,16 @@ func (m *Mirror) reload(ctx context.Context, first bool) error {
 	}
 }
 
-func (m *Mirror) reloaded(covered uint64, err error) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if err != nil {
-		m.counts.failedReloads++
-	} else if m.counts.reloads++; covered == m.counts.changes {
-		m.record.reload, m.record.info = false, nil
-		signal(m.repairs) // for the record
+// doAll returns the reloads from the one that has failed.
+func doAll(ctx context.Context, reloads []Reload, first bool) (left []Reload, err error) {
+	for i, r := range reloads {
+		if !first || !r.SkipFirst {
+			attempt, cancel := context.WithTimeout(ctx, r.Timeout)
+			err = r.Do(attempt)
+			if cancel(); err != nil {
+				return reloads[i:], err
+			}
+		}
 	}
+	return nil, nil
 }

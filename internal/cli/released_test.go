@@ -22,7 +22,7 @@ import (
 func TestReleasedFlagsAndFieldsStay(t *testing.T) {
 	root := newRoot()
 	surface := flagsOf("flag", root.PersistentFlags())
-	for _, name := range []string{"follow", "proxy", "inject", "drill", "version"} {
+	for _, name := range []string{"follow", "mirror", "proxy", "inject", "drill", "version"} {
 		cmd, _, err := root.Find([]string{name})
 		if err != nil {
 			t.Fatal(err)

@@ -80,6 +80,7 @@ func (m *Mirror) handle(_ context.Context, e steadywatch.Event[object]) error {
 		return nil
 	}
 	old := m.objects[o]
+	m.record.first = m.record.first && !m.synced
 	for _, path := range old.paths {
 		m.files[path].claims = slices.DeleteFunc(m.files[path].claims, func(c *claim) bool { return c.owner == o })
 	}

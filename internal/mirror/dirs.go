@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 
 	"github.com/cespare/xxhash/v2"
 )
@@ -73,33 +72,42 @@ func (d Dirs) read(path string) (sum uint64, info fs.FileInfo) {
 	return sum, info
 }
 
-// write replaces a file in one step, and calls before ahead of that.
-func (d Dirs) write(path string, content []byte, mode fs.FileMode, before func()) (info fs.FileInfo, err error) {
+// write replaces a file in one step.
+func (d Dirs) write(path string, content []byte, mode fs.FileMode) (info fs.FileInfo, err error) {
 	err = d.in(path, func(root *os.Root, name string) error {
 		draft := filepath.Join(filepath.Dir(name), draftPrefix+rand.Text())
 		defer root.Remove(draft) //nolint:errcheck // It is gone if all went well.
 		err := cmp.Or(root.MkdirAll(filepath.Dir(name), 0o755), root.WriteFile(draft, content, 0o600), root.Chmod(draft, mode))
 		if old, absent := root.Lstat(name); err == nil && absent == nil && old.IsDir() {
-			err = root.Remove(name) // Only an empty one can be.
+			err = removeEmpty(root, name)
 		}
 		if info, _ = root.Lstat(draft); err != nil {
 			return err
 		}
-		before()
 		return root.Rename(draft, name)
 	})
 	return info, err
 }
 
-// remove removes anything but a folder, and calls before if there is such a thing.
-func (d Dirs) remove(path string, before func()) error {
-	return d.in(path, func(root *os.Root, name string) error {
-		if info, err := root.Lstat(name); errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) || err == nil && info.IsDir() {
-			return nil
+// removeEmpty removes a folder if it has nothing but folders.
+func removeEmpty(root *os.Root, name string) error {
+	entries, _ := fs.ReadDir(root.FS(), filepath.ToSlash(name))
+	for _, e := range entries {
+		if e.IsDir() {
+			_ = removeEmpty(root, filepath.Join(name, e.Name())) // If it stays, so does its parent.
 		}
-		before()
-		return root.Remove(name)
-	})
+	}
+	return root.Remove(name)
+}
+
+// has reports whether there may be anything but a folder at a path.
+func (d Dirs) has(path string) bool {
+	return d.in(path, func(root *os.Root, name string) error {
+		if info, err := root.Lstat(name); err == nil && !info.IsDir() || errors.Is(err, fs.ErrPermission) {
+			return fs.ErrExist
+		}
+		return nil
+	}) != nil
 }
 
 // removeDrafts removes those that a crash has left in a folder.
@@ -107,7 +115,7 @@ func (d Dirs) removeDrafts(folder string) {
 	entries, _ := os.ReadDir(folder)
 	for _, e := range entries {
 		if strings.HasPrefix(e.Name(), draftPrefix) {
-			_ = d.remove(filepath.Join(folder, e.Name()), func() {})
+			_ = d.in(filepath.Join(folder, e.Name()), (*os.Root).Remove)
 		}
 	}
 }

@@ -3,6 +3,7 @@ package mirror
 import (
 	"errors"
 	"io/fs"
+	"os"
 	"runtime"
 	"slices"
 )
@@ -65,31 +66,36 @@ func (m *Mirror) update(path string, f *file, c *claim, atHand contents) error {
 	if !ok {
 		return errWaiting
 	}
-	info, err := m.Dirs.write(path, content, c.mode, m.beforeChange)
-	if err == nil {
-		f.sum, f.info = c.sum, info
-		m.Log.Debug("file written", "path", path, "object", c.owner.String())
-	}
-	return err
+	return m.change("written", path, func() error {
+		info, err := m.Dirs.write(path, content, c.mode)
+		if err == nil {
+			f.sum, f.info = c.sum, info
+		}
+		return err
+	})
 }
 
-func (m *Mirror) remove(path string, f *file) error {
-	if f.owner == (owner{}) {
-		return nil
+func (m *Mirror) remove(path string, f *file) (err error) {
+	if f.owner != (owner{}) && m.Dirs.has(path) {
+		err = m.change("removed", path, func() error { return m.Dirs.in(path, (*os.Root).Remove) })
 	}
-	err := m.Dirs.remove(path, m.beforeChange)
 	if err == nil {
 		f.owner, f.info, m.record.info = owner{}, nil, nil
-		m.Log.Debug("file removed", "path", path)
 	}
 	return err
 }
 
-// beforeChange records that a reload is owed, so that one follows even after a crash.
-func (m *Mirror) beforeChange() {
-	if m.counts.changes++; !m.record.reload && len(m.Reloads) > 0 {
+// change first records that a reload is owed, so that one follows even after a crash.
+func (m *Mirror) change(how, path string, do func() error) error {
+	if !m.record.reload && len(m.Reloads) > 0 {
 		m.record.reload = true
 		_ = m.addToRecord(entry{Reload: true}) // A full disk must not prevent a removal. saveRecord tries again.
 	}
-	signal(m.changes)
+	err := do()
+	if err == nil {
+		m.counts.changes++
+		signal(m.changes)
+		m.Log.Debug("file changed", "path", path, "change", how)
+	}
+	return err
 }

@@ -16,7 +16,7 @@ import (
 // describes it. Its lines are comments, for programs that read every file in the folder.
 type record struct {
 	path   string
-	first  bool        // no earlier run has left one
+	first  bool        // all files are those of the first lists in a new folder
 	reload bool        // one is owed
 	info   fs.FileInfo // nil if it must be written again
 }
@@ -93,7 +93,7 @@ func (m *Mirror) saveRecord() {
 			text = append(text, m.entryOf(path, f.owner).line()...)
 		}
 	}
-	if info, err := m.Dirs.write(m.record.path, text, 0o644, func() {}); err == nil { // Otherwise the old one still serves.
+	if info, err := m.Dirs.write(m.record.path, text, 0o644); err == nil { // Otherwise the old one still serves.
 		m.record.info = info
 	}
 }

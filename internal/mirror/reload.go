@@ -78,8 +78,8 @@ func (r Request) send(ctx context.Context, read func(io.ReadCloser) error) error
 
 // reloadLoop starts once the first files are in place.
 func (m *Mirror) reloadLoop(ctx context.Context) error {
-	for first := m.record.first; ; first = false {
-		if err := m.reload(ctx, first); err != nil || m.ExitOnSync {
+	for {
+		if err := m.reload(ctx); err != nil || m.ExitOnSync {
 			return cmp.Or(err, ErrDone)
 		}
 		var quiet, limit <-chan time.Time
@@ -99,17 +99,17 @@ func (m *Mirror) reloadLoop(ctx context.Context) error {
 }
 
 // reload makes the reloads if they are owed. One that has succeeded is repeated only after a change.
-func (m *Mirror) reload(ctx context.Context, first bool) error {
+func (m *Mirror) reload(ctx context.Context) error {
 	var failures outage.Tracker
 	for tries, left, covered := 1, m.Reloads, 0; ; tries++ {
 		m.mu.Lock()
-		owed, changes := m.record.reload, m.counts.changes
+		owed, first, changes := m.record.reload, m.record.first, m.counts.changes
 		m.mu.Unlock()
 		if !owed {
 			return nil
 		}
-		if tries > 1 && changes != covered {
-			left, first = m.Reloads, false
+		if changes != covered {
+			left = m.Reloads
 		}
 		var err error
 		left, err = doAll(ctx, left, first)
@@ -118,7 +118,7 @@ func (m *Mirror) reload(ctx context.Context, first bool) error {
 			m.counts.failedReloads++
 		} else {
 			m.counts.reloads++
-			m.record.reload, m.record.info = m.counts.changes != covered, nil
+			m.record = record{path: m.record.path, reload: m.counts.changes != covered}
 		}
 		m.mu.Unlock()
 		switch {

@@ -22,7 +22,7 @@ RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 NEWEST := GOWORK='$(CURDIR)/newest.work'
 
 .PHONY: build demo dist test test-unit test-unit-newest test-cluster test-cluster-oldest test-nightly test-cluster-race test-dist test-image test-pods
-.PHONY: matrix soak soak-simulated mutations fuzz kills failovers nats-oldest clients failures languages kopf drills bench bench-state bench-nats bench-memory bench-proxy bench-cache lint vet vulncheck apidiff
+.PHONY: matrix soak soak-simulated mutations fuzz kills mirror-campaign failovers nats-oldest clients failures languages kopf drills bench bench-state bench-nats bench-memory bench-proxy bench-cache lint vet vulncheck apidiff
 .PHONY: test-ctrlcache-versions test-ctrlcache-upstream soak-ctrlcache bench-ctrlcache
 
 build:
@@ -131,6 +131,10 @@ fuzz:
 # test-cluster makes a few of these.
 kills:
 	go -C test test -count=1 -v -timeout 30m -run TestKill ./command -kills 200
+
+# test-cluster plays a few rounds.
+mirror-campaign:
+	go -C test test -count=1 -v -timeout 30m -run TestMirrorCampaign ./command -mirror-rounds 500
 
 # test-cluster makes one of each kind, and does not time them.
 failovers:

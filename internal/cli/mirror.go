@@ -41,7 +41,7 @@ func (a *app) mirrorCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "mirror configmaps|secrets|configmaps,secrets [NAME] --dir DIR",
 		Short:   "Keep a folder equal to the keys of ConfigMaps and Secrets",
-		Example: a.examples([2]string{"Mirror labelled ConfigMaps, and reload a server", "mirror configmaps -l app=web --dir ./conf --reload-url http://localhost:9090/-/reload"}),
+		Example: a.examples([2]string{"Mirror labelled objects, and reload a server", `mirror configmaps,secrets -n shop -l mirror=true --dir ./conf --reload-exec 'kill -HUP "$(cat server.pid)"'`}),
 		RunE:    func(cmd *cobra.Command, args []string) error { return f.run(cmd.Context(), cmd.Flags(), args) },
 	}
 	flags, s := cmd.Flags(), &f.spec

@@ -69,8 +69,8 @@ func statusCommand(ts *testscript.TestScript, _ bool, args []string) {
 }
 
 var simulated = map[string]simapi.Resource{
-	"namespaces":  simapi.Namespaces,
-	"pods":        simapi.Pods,
+	"namespaces": simapi.Namespaces,
+	"pods":       simapi.Pods, "configmaps": simapi.ConfigMaps,
 	"deployments": simapi.Deployments,
 	"widgets":     simapi.Widgets,
 	"secrets":     {Version: "v1", Plural: "secrets", Kind: "Secret", ShortNames: []string{"sec"}},

@@ -315,3 +315,21 @@ func TestAnIdleHourFetchesNoBody(t *testing.T) {
 		testkit.Equal(s.t, audits > 0, true, "it has read metadata")
 	})
 }
+
+// This record stands for every user's. Never change it: a new format gets a sample of its own.
+func TestTheSampleOfARecord(t *testing.T) {
+	simulate(t, func(s *scene) {
+		s.write(".steadywatch-4b749e34f4552e60", `# The files that steadywatch mirror owns.
+# {"Reload":true}
+# {"Path":"sub/gone","Owner":{"Namespace":"shop","Name":"gone","Kind":"secret"}}
+# {"Path":"foreign","Own
+# {"Path":"../outside","Owner":{"Namespace":"shop","Name":"gone","Kind":"secret"}}`)
+		for _, name := range []string{"sub/gone", "foreign", "../outside"} {
+			s.write(name, "x")
+		}
+		s.start()
+		s.has(keys{"foreign": "x"})
+		s.stat("../outside")
+		s.reloaded(1)
+	})
+}

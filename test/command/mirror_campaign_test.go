@@ -28,10 +28,26 @@ var mirrorRounds = flag.Int("mirror-rounds", 6, "how many rounds TestMirrorCampa
 
 // mirrorFaults each cut the open watches, or spoil the next events.
 var mirrorFaults = [][]faults.Fault{
-	{faults.Status(http.StatusServiceUnavailable)}, {faults.Status(http.StatusForbidden)}, {faults.Throttle(time.Second)}, {faults.NotFound()},
-	{faults.EmptyBody()}, {faults.NoHeaders()}, {faults.Refuse()}, {faults.Reset()}, {faults.DeadConnection()}, {faults.FrozenBackend()},
-	{faults.CleanClose()}, {faults.Cut(70_000)}, {faults.Truncate(70_000)}, {faults.Stall()}, {faults.Garbage()}, {faults.RepeatEvents()},
-	{faults.ErrorEvent(http.StatusInternalServerError)}, {faults.ExpiredEvent()}, {faults.ExpiredStatus()}, {faults.Mute()},
+	{faults.Status(http.StatusServiceUnavailable)},
+	{faults.Status(http.StatusForbidden)},
+	{faults.Throttle(time.Second)},
+	{faults.NotFound()},
+	{faults.EmptyBody()},
+	{faults.NoHeaders()},
+	{faults.Refuse()},
+	{faults.Reset()},
+	{faults.DeadConnection()},
+	{faults.FrozenBackend()},
+	{faults.CleanClose()},
+	{faults.Cut(70_000)},
+	{faults.Truncate(70_000)},
+	{faults.Stall()},
+	{faults.Garbage()},
+	{faults.RepeatEvents()},
+	{faults.ErrorEvent(http.StatusInternalServerError)},
+	{faults.ExpiredEvent()},
+	{faults.ExpiredStatus()},
+	{faults.Mute()},
 	{faults.ExpiredEvent(), faults.NoStreamingLists(), faults.ExpiredContinue()},
 }
 

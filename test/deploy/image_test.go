@@ -76,6 +76,11 @@ func TestContainerfileAgreesWithTheModuleAndTheManifests(t *testing.T) {
 	}
 
 	for _, image := range stages[1:] {
+		if image.from == "shell AS k8s-sidecar" {
+			testkit.Equal(t, image.entrypoint, slices.Concat(stages[1].entrypoint, []string{"mirror", "--k8s-sidecar"}), "the entrypoint")
+			testkit.Equal(t, image.uid, 65534, "the user, which is that of k8s-sidecar")
+			continue
+		}
 		if len(image.entrypoint) != 1 || image.copies[image.entrypoint[0]] != builder.output() {
 			t.Errorf("FROM %s: the entrypoint %q is not the program that was built", image.from, image.entrypoint)
 		}

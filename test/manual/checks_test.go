@@ -13,7 +13,7 @@ var checks = []check{
 
 	// Recipes and sinks
 	{match: `steadywatch follow pods .* ./count.sh$`, with: []string{`#!/bin/sh\n# count.sh`, `ls finished`}, run: countsFinishedPods},
-	{match: `steadywatch follow configmaps .* ./mirror.sh$`, with: []string{`#!/bin/sh\n# mirror.sh`}, run: mirrorsConfigMaps},
+	{match: `steadywatch mirror configmaps,secrets `, run: mirrorsConfigMaps},
 	{match: `steadywatch follow events .* --webhook "\$URL"`, run: shipsWarnings},
 	{match: `steadywatch follow events .* --webhook https://example.com/`, with: []string{`echo "whsec_`}, run: postsEvents},
 	{match: `steadywatch follow deployment/web `, run: waitsForARollout},
@@ -78,7 +78,7 @@ var checks = []check{
 	{match: `docker build `, run: namesAStage},
 	{match: `.*steadywatch completion (zsh|fish|powershell)`, run: printsAScript},
 	{match: `steadywatch follow RESOURCE`, run: isUsage},
-	{match: `(steadywatch )?(follow|proxy|inject|drill|completion)( -o json| --help| -- COMMAND)?$`, run: parses},
+	{match: `(steadywatch )?(follow|mirror|proxy|inject|drill|completion)( -o json| --k8s-sidecar| --help| -- COMMAND)?$`, run: parses},
 	{match: `kubectl (get -w|wait --timeout)`, run: parses},
 	{match: `stateDiagram|flowchart`, run: isADiagram},
 

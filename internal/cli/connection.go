@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"os"
 	"os/exec"
 	"slices"
 	"strings"
@@ -65,6 +66,9 @@ func (c *connection) loader() (clientcmd.ClientConfig, error) {
 		extra[key] = append(extra[key], value)
 		overrides.AuthInfo.ImpersonateUserExtra = extra
 	}
+	if c.kubeconfig+os.Getenv("KUBECONFIG") == "" && os.Getenv("KUBERNETES_SERVICE_HOST") != "" {
+		overrides.ClusterInfo.InsecureSkipTLSVerify = false // client-go would not use the service account. load sets it.
+	}
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath, rules.DefaultClientConfig = c.kubeconfig, &clientcmd.DefaultClientConfig
 	rules.WarnIfAllMissing = false // load says so, and only once.
@@ -104,7 +108,7 @@ func (c *connection) load() (cfg *rest.Config, namespace string, err error) {
 	c.loaded = c.chosen(c.raw)
 	current := c.raw.Contexts[c.loaded.context]
 	c.noNamespace = current != nil && current.Namespace == "" && namespace == metav1.NamespaceDefault
-	if c.overrides.ClusterInfo.InsecureSkipTLSVerify { // client-go drops that too.
+	if c.overrides.ClusterInfo.InsecureSkipTLSVerify {
 		cfg.Insecure, cfg.CAFile, cfg.CAData = true, "", nil
 	}
 	cfg.Timeout = 0

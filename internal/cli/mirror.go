@@ -37,7 +37,8 @@ type mirrorFlags struct {
 }
 
 func (a *app) mirrorCommand() *cobra.Command {
-	f := &mirrorFlags{app: a, request: mirror.Request{Client: http.DefaultClient}}
+	f := &mirrorFlags{app: a}
+	f.request.Client = &http.Client{CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }} // It may lead to a login.
 	cmd := &cobra.Command{
 		Use:     "mirror configmaps|secrets|configmaps,secrets [NAME] --dir DIR",
 		Short:   "Keep a folder equal to the keys of ConfigMaps and Secrets",
@@ -158,7 +159,7 @@ func (f *mirrorFlags) completeReloads() error {
 	case err != nil || !slices.Contains([]string{"GET", "POST", "PUT"}, r.Method):
 		return usagef("cannot reload: %w", cmp.Or(err, fmt.Errorf("the method is %q: choose from GET|POST|PUT", r.Method)))
 	default:
-		f.spec.Reloads = append(f.spec.Reloads, mirror.Reload{Do: r.Do, Timeout: f.reloadTimeout, SkipFirst: f.sidecar.on && isTrue("REQ_SKIP_INIT")})
+		f.spec.Reloads = append(f.spec.Reloads, mirror.Reload{Do: r.Do, Timeout: f.reloadTimeout, SkipFirst: f.sidecar.on && isTrue("REQ_SKIP_INIT") && !f.spec.ExitOnSync})
 	}
 	return nil
 }

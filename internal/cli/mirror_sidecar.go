@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -26,6 +27,8 @@ var ignoredVariables = strings.Fields(`
 	SLEEP_TIME ERROR_THROTTLE_SLEEP WATCH_SERVER_TIMEOUT WATCH_CLIENT_TIMEOUT IGNORE_ALREADY_PROCESSED
 	REQ_RETRY_TOTAL REQ_RETRY_CONNECT REQ_RETRY_READ REQ_RETRY_BACKOFF_FACTOR ENABLE_5XX
 	DISABLE_X509_STRICT_VERIFICATION REQUESTS_CA_BUNDLE LOG_TZ LOG_CONFIG`)
+
+var plainNumber = regexp.MustCompile(`^[\d.]+$`)
 
 // sidecar is what --k8s-sidecar sets that no flag can.
 type sidecar struct {
@@ -59,16 +62,20 @@ func (f *mirrorFlags) fromSidecarVariables(flags *pflag.FlagSet, args []string) 
 		"mode":                     {cmp.Or(variable("DEFAULT_FILE_MODE"), "644")},
 		"reload-url":               {variable("REQ_URL")},
 		"reload-method":            {cmp.Or(variable("REQ_METHOD"), http.MethodGet)},
-		"reload-timeout":           {cmp.Or(variable("REQ_TIMEOUT"), "10") + "s"},
+		"reload-timeout":           {plainNumber.ReplaceAllString(cmp.Or(variable("REQ_TIMEOUT"), "10"), "${0}s")},
 		"insecure-skip-tls-verify": {fmt.Sprint(isTrue("SKIP_TLS_VERIFY"))},
 		"exit-on-sync":             {fmt.Sprint(strings.EqualFold(variable("METHOD"), "LIST"))},
 		"listen":                   {net.JoinHostPort(variable("HEALTH_HOST"), cmp.Or(variable("HEALTH_PORT"), "8080"))},
 		"log-format":               {cmp.Or(map[string]string{"LOGFMT": "text"}[strings.ToUpper(variable("LOG_FORMAT"))], "json")},
 	}
+	ignored := slices.Clone(ignoredVariables)
 	if slices.Contains(values["namespace"], "ALL") {
-		values["namespace"], values["all-namespaces"] = nil, []string{"true"}
+		values["namespace"], values["all-namespaces"], ignored = nil, []string{"true"}, append(ignored, "RESOURCE_NAME")
 	} else {
 		f.sidecar.names = listIn("RESOURCE_NAME")
+	}
+	if strings.EqualFold(variable("METHOD"), "SLEEP") {
+		ignored = append(ignored, "METHOD")
 	}
 	for name, list := range values {
 		for _, value := range slices.DeleteFunc(list, func(v string) bool { return v == "" || flags.Changed(name) }) {
@@ -78,18 +85,14 @@ func (f *mirrorFlags) fromSidecarVariables(flags *pflag.FlagSet, args []string) 
 		}
 	}
 	f.spec.DownloadHosts = append([]string{}, f.spec.DownloadHosts...) // With no host, a .url key is refused.
+	f.addSidecarReloads()
+	if ignored = slices.DeleteFunc(ignored, func(name string) bool { return variable(name) == "" }); len(ignored) > 0 && f.startLog() == nil {
+		f.log.Warn("these variables of k8s-sidecar have no effect", "variables", strings.Join(ignored, ",")) // whatever LOG_LEVEL is
+	}
 	f.logging.level = map[string]slog.Level{
 		"DEBUG": slog.LevelDebug, "WARN": slog.LevelWarn, "WARNING": slog.LevelWarn, "ERROR": slog.LevelError, "CRITICAL": slog.LevelError,
 	}[strings.ToUpper(variable("LOG_LEVEL"))]
-	f.addSidecarReloads()
-	err := f.startLog()
-	ignored := slices.DeleteFunc(append(slices.Clone(ignoredVariables), "RESOURCE_NAME"), func(name string) bool {
-		return variable(name) == "" || name == "RESOURCE_NAME" && f.sidecar.names != nil
-	})
-	if len(ignored) > 0 {
-		f.log.Warn("these variables of k8s-sidecar have no effect", "variables", strings.Join(ignored, ","))
-	}
-	return []string{resources}, err
+	return []string{resources}, f.startLog()
 }
 
 func (f *mirrorFlags) addSidecarReloads() {
@@ -105,7 +108,7 @@ func (f *mirrorFlags) addSidecarReloads() {
 		r.JSON = string(quoted)
 	}
 	if isTrue("REQ_SKIP_TLS_VERIFY") {
-		r.Client = &http.Client{Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}}
+		r.Client.Transport = &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}
 	}
 }
 
@@ -122,8 +125,9 @@ func (s *sidecar) authorize(r *http.Request) error {
 func credential(name, file string) (string, error) {
 	value := os.Getenv(name)
 	if file = cmp.Or(file, variable(name+"_FILE")); file != "" {
-		text, err := os.ReadFile(file)
-		if value = strings.TrimSpace(strings.TrimPrefix(string(text), "\uFEFF")); err != nil {
+		if text, err := os.ReadFile(file); err == nil {
+			value = strings.TrimSpace(strings.TrimPrefix(string(text), "\uFEFF"))
+		} else if value == "" {
 			return "", err
 		}
 	}

@@ -84,13 +84,14 @@ func (m *Mirror) handle(_ context.Context, e steadywatch.Event[object]) error {
 	for _, path := range old.paths {
 		m.files[path].claims = slices.DeleteFunc(m.files[path].claims, func(c *claim) bool { return c.owner == o })
 	}
-	if delete(m.objects, o); e.Type != steadywatch.Deleted {
+	delete(m.objects, o)
+	if e.Type != steadywatch.Deleted {
 		m.objects[o] = m.addClaims(o, e.Object, atHand)
 	}
 	paths := slices.Concat(old.paths, m.countFolders(old, -1), m.countFolders(m.objects[o], +1), m.objects[o].paths)
-	for _, won := range [...]bool{false, true} { // What goes may make room for what comes.
+	for _, goes := range [...]bool{true, false} { // What goes may make room for what comes.
 		for _, path := range paths {
-			if m.files[path] != nil && (m.winner(path) != nil) == won {
+			if m.files[path] != nil && goes == (m.winner(path) == nil) {
 				m.settle(path, atHand)
 			}
 		}

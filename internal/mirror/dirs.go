@@ -23,25 +23,30 @@ const (
 // Files go to the first, unless an annotation names another.
 type Dirs []string
 
+// split returns the innermost of the folders that has a path, and the path's name in it.
 func (d Dirs) split(path string) (dir, name string) {
-	for _, dir := range d {
-		if name, err := filepath.Rel(dir, path); err == nil && filepath.IsLocal(name) && name != "." {
-			return dir, name
+	for _, other := range d {
+		if in, err := filepath.Rel(other, path); err == nil && filepath.IsLocal(in) && in != "." && len(other) > len(dir) {
+			dir, name = other, in
 		}
 	}
-	return "", ""
+	return dir, name
 }
 
-// check refuses a file that no retry could write.
+// check refuses a file that no retry could write, and one behind a link, which would have two paths.
 func (d Dirs) check(folder, file string) error {
 	path := filepath.Join(folder, file)
-	_, name := d.split(path)
+	dir, name := d.split(path)
 	if name == "" || filepath.Base(path) != file {
 		return fmt.Errorf("%.300q is no file in the allowed folders, %q", path, []string(d))
 	}
 	for part := range strings.SplitSeq(name, string(filepath.Separator)) {
 		if len(part) > maxName || len(path) > maxPath || strings.ContainsRune(part, 0) || strings.HasPrefix(part, ownPrefix) {
 			return fmt.Errorf("%.300q is too long, has a NUL, or has a name that begins with %s", path, ownPrefix)
+		}
+		dir = filepath.Join(dir, part)
+		if _, err := os.Readlink(dir); err == nil && dir != path {
+			return fmt.Errorf("%q is a link", dir)
 		}
 	}
 	return nil
@@ -81,9 +86,10 @@ func (d Dirs) write(path string, content []byte, mode fs.FileMode) (info fs.File
 		if old, absent := root.Lstat(name); err == nil && absent == nil && old.IsDir() {
 			err = removeEmpty(root, name)
 		}
-		if info, _ = root.Lstat(draft); err != nil {
+		if err != nil {
 			return err
 		}
+		info, _ = root.Lstat(draft)
 		return root.Rename(draft, name)
 	})
 	return info, err
@@ -100,14 +106,14 @@ func removeEmpty(root *os.Root, name string) error {
 	return root.Remove(name)
 }
 
-// has reports whether there may be anything but a folder at a path.
-func (d Dirs) has(path string) bool {
+// remove removes anything but a folder.
+func (d Dirs) remove(path string) error {
 	return d.in(path, func(root *os.Root, name string) error {
 		if info, err := root.Lstat(name); err == nil && !info.IsDir() || errors.Is(err, fs.ErrPermission) {
-			return fs.ErrExist
+			return root.Remove(name)
 		}
 		return nil
-	}) != nil
+	})
 }
 
 // removeDrafts removes those that a crash has left in a folder.
@@ -115,7 +121,7 @@ func (d Dirs) removeDrafts(folder string) {
 	entries, _ := os.ReadDir(folder)
 	for _, e := range entries {
 		if strings.HasPrefix(e.Name(), draftPrefix) {
-			_ = d.in(filepath.Join(folder, e.Name()), (*os.Root).Remove)
+			_ = d.remove(filepath.Join(folder, e.Name()))
 		}
 	}
 }

@@ -3,7 +3,6 @@ package mirror
 import (
 	"errors"
 	"io/fs"
-	"os"
 	"runtime"
 	"slices"
 )
@@ -19,7 +18,7 @@ type file struct {
 }
 
 // errWaiting leaves a path pending, but is no failure.
-var errWaiting = errors.New("its object has yet to be read")
+var errWaiting = errors.New("not all objects have been read")
 
 // settle makes a path match its claims, or leaves it pending.
 func (m *Mirror) settle(path string, atHand contents) {
@@ -38,64 +37,65 @@ func (m *Mirror) settle(path string, atHand contents) {
 	f.losers = losers
 	if err := m.update(path, f, c, atHand); err != nil {
 		m.leavePending(path, err)
-	} else if delete(m.pending, path); len(f.claims) == 0 {
+		return
+	}
+	delete(m.pending, path)
+	if len(f.claims) == 0 {
 		delete(m.files, path)
 	}
 }
 
 func (m *Mirror) update(path string, f *file, c *claim, atHand contents) error {
-	if f.unconfirmed = f.unconfirmed && (c == nil || f.owner.compare(c.owner) < 0); f.unconfirmed {
+	if f.unconfirmed && (c == nil || f.owner.compare(c.owner) < 0) {
 		return errWaiting
 	}
+	f.unconfirmed = false
 	if c == nil {
 		return m.remove(path, f)
-	}
-	if f.owner != c.owner { // The record comes first, so that no crash leaves a file that it lacks.
-		if err := m.addToRecord(m.entryOf(path, c.owner)); err != nil {
-			return err
-		}
-		f.owner = c.owner
 	}
 	if !unchanged(path, f.info) {
 		f.sum, f.info = m.Dirs.read(path)
 	}
-	if f.info != nil && f.sum == c.sum && (f.info.Mode() == c.mode || runtime.GOOS == "windows") {
-		return nil
-	}
+	equal := f.info != nil && f.sum == c.sum && (f.info.Mode() == c.mode || runtime.GOOS == "windows")
 	content, ok := atHand[c.sum]
-	if !ok {
+	switch {
+	case equal && f.owner == c.owner:
+		return nil
+	case !equal && !ok:
 		return errWaiting
 	}
-	return m.change("written", path, func() error {
-		info, err := m.Dirs.write(path, content, c.mode)
-		if err == nil {
-			f.sum, f.info = c.sum, info
-		}
+	// The record comes first, so that no crash leaves a file that it lacks, or loses a reload.
+	e := m.entryOf(path, c.owner)
+	e.Reload = !equal && len(m.Reloads) > 0
+	if err := m.addToRecord(e); err != nil {
 		return err
-	})
-}
-
-func (m *Mirror) remove(path string, f *file) (err error) {
-	if f.owner != (owner{}) && m.Dirs.has(path) {
-		err = m.change("removed", path, func() error { return m.Dirs.in(path, (*os.Root).Remove) })
 	}
+	if f.owner = c.owner; equal {
+		return nil
+	}
+	info, err := m.Dirs.write(path, content, c.mode)
 	if err == nil {
-		f.owner, f.info, m.record.info = owner{}, nil, nil
+		f.sum, f.info = c.sum, info
+		m.changed(path)
 	}
 	return err
 }
 
-// change first records that a reload is owed, so that one follows even after a crash.
-func (m *Mirror) change(how, path string, do func() error) error {
-	if !m.record.reload && len(m.Reloads) > 0 {
-		m.record.reload = true
-		_ = m.addToRecord(entry{Reload: true}) // A full disk must not prevent a removal. saveRecord tries again.
+func (m *Mirror) remove(path string, f *file) error {
+	if f.owner == (owner{}) {
+		return nil
 	}
-	err := do()
+	err := m.Dirs.remove(path) // After a crash the record still has the path, so the reload is not lost.
 	if err == nil {
-		m.counts.changes++
-		signal(m.changes)
-		m.Log.Debug("file changed", "path", path, "change", how)
+		f.owner, f.info, m.record.outdated = owner{}, nil, true
+		m.changed(path)
 	}
 	return err
+}
+
+func (m *Mirror) changed(path string) {
+	m.counts.changes++
+	m.record.reload = len(m.Reloads) > 0
+	signal(m.changes)
+	m.Log.Debug("file changed", "path", path)
 }

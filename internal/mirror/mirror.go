@@ -85,7 +85,8 @@ func (m *Mirror) Run(ctx context.Context) error {
 		wg.Go(func() { stop(w.Run(ctx, m.handle)) })
 	}
 	wg.Go(func() { m.awaitLists(ctx) })
-	m.repairLoop(ctx, sync.OnceFunc(func() { wg.Go(func() { stop(m.reloadLoop(ctx)) }) }))
+	reloads := func() { stop(m.reloadLoop(ctx)) }
+	stop(m.repairLoop(ctx, sync.OnceFunc(func() { wg.Go(reloads) })))
 	wg.Wait()
 	m.saveRecord()
 	return context.Cause(ctx)

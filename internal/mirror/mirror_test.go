@@ -193,13 +193,51 @@ func TestNothingLeadsOutsideTheFolders(t *testing.T) {
 		testkit.Must(s.t, errors.Join(os.Symlink(outside, s.path("link")), os.Symlink(outside+"/file", s.path("file"))))
 		s.put("shop/through", "link", keys{"file": "ours"})
 		s.put("shop/onto", "", keys{"file": "ours"})
-		s.isReady(false)
-		s.delete("shop/through")
-		pass(time.Minute)
+		s.logged("is a link", 1)
 		s.isReady(true)
 		s.dir = filepath.Dir(s.dir)
 		testkit.Must(s.t, os.Remove(s.mirror.record.path))
 		s.has(keys{"outside/file": "theirs", "allowed/sub/file": "ours", "files/file": "ours"})
+	})
+}
+
+func TestAnAllowedFolderMayBeALinkInAnother(t *testing.T) {
+	simulate(t, func(s *scene) {
+		s.write("../shared/other", "theirs")
+		s.write("own/file", "theirs")
+		testkit.Must(s.t, os.Symlink(s.path("../shared"), s.path("link")))
+		s.spec.Dirs = append(s.spec.Dirs, s.path("link"))
+		s.put("shop/linked", "link", keys{"file": "ours"})
+		s.write("plain", "theirs")
+		s.put("shop/named-as-a-folder", "", keys{"own": "ours"})
+		s.put("shop/in-a-file", "plain/x", keys{"file": "ours"})
+		s.start()
+		s.isReady(true)
+		s.has(keys{"own/file": "theirs", "plain": "theirs"})
+		testkit.Equal(s.t, testkit.Read(s.t, s.path("../shared/file")), "ours", "the file behind the link")
+	})
+}
+
+func TestALostRecordIsBackBeforeAnyFile(t *testing.T) {
+	simulate(t, func(s *scene) {
+		s.put("shop/a", "", keys{"a": "1"})
+		s.put("shop/b", "", keys{"b": "1"})
+		s.start()
+		testkit.Must(s.t, os.Remove(s.mirror.record.path))
+		s.put("shop/a", "", keys{"a": "2"})
+		testkit.Equal(s.t, strings.Contains(testkit.Read(s.t, s.mirror.record.path), `"Path":"b"`), true, "the record has the other file")
+	})
+}
+
+func TestAFileThatWentWithItsObjectIsReloaded(t *testing.T) {
+	simulate(t, func(s *scene) {
+		s.put("shop/a", "", keys{"a": "1"})
+		s.start()
+		_ = s.stop()
+		s.delete("shop/a")
+		testkit.Must(s.t, os.Remove(s.path("a")))
+		s.start()
+		s.reloaded(2)
 	})
 }
 

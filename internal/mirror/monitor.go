@@ -1,8 +1,6 @@
 package mirror
 
 import (
-	"errors"
-	"fmt"
 	"net/http"
 	"slices"
 
@@ -29,21 +27,6 @@ func (m *Mirror) Stats() (all []steadywatch.Stats) {
 	return all
 }
 
-// unready says why the files may differ from what the streams have delivered.
-func (m *Mirror) unready() error {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if !m.synced {
-		return errors.New("the first lists are not complete")
-	}
-	for path, r := range m.pending {
-		if !errors.Is(r.err, errDownload) {
-			return fmt.Errorf("%s is not up to date: %w", path, r.err)
-		}
-	}
-	return nil
-}
-
 func (m *Mirror) report() (all health.Report) {
 	for _, w := range m.watchers {
 		r := w.Handler().(health.Routes).Report()
@@ -57,8 +40,8 @@ func (m *Mirror) report() (all health.Report) {
 func (m *Mirror) Handler() http.Handler {
 	routes := health.Handler(func() []string { return m.report().Problems }, func() []health.Stream {
 		streams, files := m.report().Streams, health.Stream{Name: "the folder", State: "mirroring", Live: true, Synced: true}
-		if err := m.unready(); err != nil {
-			files.Live, files.Synced, files.Error = false, false, err.Error()
+		if r := m.worst(); r != nil {
+			files.Live, files.Synced, files.Error = false, false, r.err.Error()
 		}
 		return append(streams, files)
 	})

@@ -15,10 +15,11 @@ import (
 // record is the file that tells the next run which files are ours. docs/reference/state-format.md
 // describes it. Its lines are comments, for programs that read every file in the folder.
 type record struct {
-	path   string
-	first  bool        // all files are those of the first lists in a new folder
-	reload bool        // one is owed
-	info   fs.FileInfo // nil if it must be written again
+	path     string
+	info     fs.FileInfo // as this run last wrote it
+	outdated bool        // it has lines that no longer hold
+	first    bool        // all files are those of the first lists in a new folder
+	reload   bool        // one is owed
 }
 
 type entry struct {
@@ -38,14 +39,23 @@ func (e entry) line() []byte {
 	return append([]byte("\n# "), text...)
 }
 
+// addToRecord first writes the record again if it has been lost.
 func (m *Mirror) addToRecord(e entry) error {
-	m.record.info = nil
-	return m.Dirs.in(m.record.path, func(root *os.Root, name string) error {
-		f, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
-		if err == nil {
-			_, err = f.Write(e.line())
-			err = errors.Join(err, f.Close())
+	r := &m.record
+	if !unchanged(r.path, r.info) {
+		if err := m.writeRecord(); err != nil {
+			return err
 		}
+	}
+	return m.Dirs.in(r.path, func(root *os.Root, name string) error {
+		f, err := root.OpenFile(name, os.O_WRONLY|os.O_APPEND, 0)
+		if err != nil {
+			return err
+		}
+		defer f.Close()
+		_, err = f.Write(e.line())
+		r.info, _ = f.Stat()
+		r.outdated = true
 		return err
 	})
 }
@@ -84,16 +94,21 @@ func (m *Mirror) loadRecord() error {
 func (m *Mirror) saveRecord() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if unchanged(m.record.path, m.record.info) {
-		return
+	if m.record.outdated || !unchanged(m.record.path, m.record.info) {
+		_ = m.writeRecord() // No file changes unless it is in the record.
 	}
+}
+
+func (m *Mirror) writeRecord() error {
 	text := append([]byte("# The files that steadywatch mirror owns."), entry{Reload: m.record.reload}.line()...)
 	for path, f := range m.files {
 		if f.owner != (owner{}) {
 			text = append(text, m.entryOf(path, f.owner).line()...)
 		}
 	}
-	if info, err := m.Dirs.write(m.record.path, text, 0o644); err == nil { // Otherwise the old one still serves.
-		m.record.info = info
+	info, err := m.Dirs.write(m.record.path, text, 0o644)
+	if err == nil {
+		m.record.info, m.record.outdated = info, false
 	}
+	return err
 }

@@ -51,29 +51,31 @@ type Request struct {
 
 // Do is a [Reload.Do].
 func (r Request) Do(ctx context.Context) error {
-	return r.send(ctx, func(io.ReadCloser) error { return nil })
+	_, err := r.send(ctx, 0)
+	return err
 }
 
-func (r Request) send(ctx context.Context, read func(io.ReadCloser) error) error {
+// send returns up to limit bytes of the answer.
+func (r Request) send(ctx context.Context, limit int64) ([]byte, error) {
 	request, err := http.NewRequestWithContext(ctx, r.Method, r.URL, strings.NewReader(r.JSON))
 	if err == nil && r.Authorize != nil {
 		err = r.Authorize(request)
 	}
 	if err != nil {
-		return sink.WithoutQuotes(err)
+		return nil, sink.WithoutQuotes(err)
 	}
 	if request.Close = true; r.JSON != "" {
 		request.Header.Set("Content-Type", "application/json")
 	}
 	response, err := r.Client.Do(request)
 	if err != nil {
-		return fmt.Errorf("%s: %w", request.URL.Host, sink.WithoutQuotes(errors.Unwrap(err)))
+		return nil, fmt.Errorf("%s: %w", request.URL.Host, sink.WithoutQuotes(errors.Unwrap(err)))
 	}
 	defer response.Body.Close()
 	if code := response.StatusCode; code/100 != 2 {
-		return fmt.Errorf("%s answered %d %s", request.URL.Host, code, http.StatusText(code))
+		return nil, fmt.Errorf("%s answered %d %s", request.URL.Host, code, http.StatusText(code))
 	}
-	return read(response.Body)
+	return io.ReadAll(io.LimitReader(response.Body, limit))
 }
 
 // reloadLoop starts once the first files are in place.
@@ -82,15 +84,14 @@ func (m *Mirror) reloadLoop(ctx context.Context) error {
 		if err := m.reload(ctx); err != nil || m.ExitOnSync {
 			return cmp.Or(err, ErrDone)
 		}
-		var quiet, limit <-chan time.Time
-		for ended := false; !ended; {
+		var ended <-chan time.Time
+		for batching, limit := true, (time.Time{}); batching; {
 			select {
 			case <-m.changes:
-				quiet, limit = time.After(batchQuiet), cmp.Or(limit, time.After(batchLimit))
-			case <-quiet:
-				ended = true
-			case <-limit:
-				ended = true
+				limit = cmp.Or(limit, time.Now().Add(batchLimit))
+				ended = time.After(min(batchQuiet, time.Until(limit)))
+			case <-ended:
+				batching = false
 			case <-ctx.Done():
 				return context.Cause(ctx)
 			}
@@ -114,11 +115,12 @@ func (m *Mirror) reload(ctx context.Context) error {
 		var err error
 		left, err = doAll(ctx, left, first)
 		m.mu.Lock()
-		if covered = changes; err != nil {
+		covered = changes
+		if err != nil {
 			m.counts.failedReloads++
 		} else {
 			m.counts.reloads++
-			m.record = record{path: m.record.path, reload: m.counts.changes != covered}
+			m.record.reload, m.record.first, m.record.outdated = m.counts.changes != covered, false, true
 		}
 		m.mu.Unlock()
 		switch {

@@ -5,13 +5,15 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
+	"io/fs"
 	"maps"
 	"math/rand/v2"
 	"net/http"
 	"path"
 	"slices"
 	"strings"
+	"sync"
+	"syscall"
 	"time"
 
 	"github.com/steadywatch/steadywatch/internal/kube"
@@ -23,62 +25,104 @@ import (
 const (
 	checkEvery               = 3 * time.Second
 	checksPerRead            = 100 // on average, for an edit that has kept a file's size and time
-	maxBackoff, fetchTimeout = 30 * time.Second, 30 * time.Second
+	maxBackoff, fetchTimeout = 30 * time.Second, 10 * time.Second
 	maxDownload              = 16 << 20
 )
 
-// errDownload does not make the mirror unready, or a wrong URL in any object could.
 var errDownload = errors.New("cannot download it")
 
-// retry is the state of a pending path.
+// retry is the state of a pending path, for one winner.
 type retry struct {
+	claim *claim
 	err   error
 	tries int
 	due   time.Time
 }
 
+// excused reports whether the mirror may be ready all the same. Otherwise any object could prevent that, with a
+// wrong URL, or with the name of another program's folder.
+func (r *retry) excused() bool {
+	return errors.Is(r.err, errDownload) || errors.Is(r.err, fs.ErrExist) || errors.Is(r.err, syscall.ENOTDIR)
+}
+
 func (m *Mirror) leavePending(path string, err error) {
-	if m.pending[path] == nil {
-		m.pending[path] = &retry{err: errWaiting}
+	r, c := m.pending[path], m.winner(path)
+	if r == nil || r.claim != c {
+		r = &retry{claim: c, err: errWaiting}
+		if c != nil && c.url != "" && m.synced {
+			r.err = errDownload
+		}
+		m.pending[path] = r
 		signal(m.repairs)
 	}
-	if !errors.Is(err, errWaiting) { // A failure stays in sight while the content is fetched again.
-		if m.pending[path].err = err; m.outage.Fail("", errors.New(path)) {
-			m.Log.Warn("cannot update a file; retrying", "path", path, "error", err)
-		}
+	if errors.Is(err, errWaiting) {
+		return // A failure stays in sight while the content is fetched again.
+	}
+	r.err, r.due = err, time.Now().Add(backoff.Delay(r.tries+4, maxBackoff))
+	if m.outage.Fail("", errors.New(path)) {
+		m.Log.Warn("cannot update a file; retrying", "path", path, "error", err)
 	}
 }
 
-// repairLoop calls inPlace whenever it has tried all files, once the lists are complete.
-func (m *Mirror) repairLoop(ctx context.Context, inPlace func()) {
-	for checks := time.Tick(checkEvery); ctx.Err() == nil; {
+// repairLoop calls inPlace whenever the lists are complete and all files have been tried.
+func (m *Mirror) repairLoop(ctx context.Context, inPlace func()) error {
+	var downloads sync.WaitGroup
+	defer downloads.Wait()
+	for checks := time.Tick(checkEvery); ; {
 		all := false
 		select {
 		case <-ctx.Done():
+			return context.Cause(ctx)
 		case <-m.repairs:
 		case <-checks:
 			all = true
 		}
-		m.mu.Lock()
-		synced, paths := m.synced, slices.Collect(maps.Keys(m.pending))
-		if all {
-			paths = slices.Collect(maps.Keys(m.files))
-		}
-		if len(m.pending) == 0 {
-			if lasted, logged := m.outage.End(); logged {
-				m.Log.Info("all files are up to date again", "after", lasted)
+		for _, path := range m.paths(all) {
+			switch c := m.check(path); {
+			case c == nil:
+			case c.url != "":
+				downloads.Go(func() { m.repair(ctx, path, c, m.download) })
+			default:
+				m.repair(ctx, path, c, m.fetch)
 			}
 		}
-		m.mu.Unlock()
-		for _, path := range paths {
-			if c := m.check(path); c != nil && ctx.Err() == nil {
-				m.repair(ctx, path, c)
-			}
-		}
-		if m.saveRecord(); synced && ctx.Err() == nil && (!m.ExitOnSync || m.unready() == nil) {
+		m.saveRecord()
+		switch r := m.worst(); {
+		case r == nil || !m.ExitOnSync && !errors.Is(r.err, errWaiting):
 			inPlace()
+		case m.ExitOnSync && r.tries >= exitTries/2 && !errors.Is(r.err, errWaiting):
+			return r.err
 		}
 	}
+}
+
+func (m *Mirror) paths(all bool) []string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if len(m.pending) == 0 {
+		if lasted, logged := m.outage.End(); logged {
+			m.Log.Info("all files are up to date again", "after", lasted)
+		}
+	}
+	if all {
+		return slices.Collect(maps.Keys(m.files))
+	}
+	return slices.Collect(maps.Keys(m.pending))
+}
+
+// worst says why the files may differ from what the streams have delivered, or returns nil.
+func (m *Mirror) worst() (worst *retry) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if !m.synced {
+		return &retry{err: errWaiting}
+	}
+	for path, r := range m.pending {
+		if !r.excused() && (worst == nil || errors.Is(r.err, errWaiting)) {
+			worst = &retry{err: fmt.Errorf("%s is not up to date: %w", path, r.err), tries: r.tries}
+		}
+	}
+	return worst
 }
 
 // check finds a file that was lost or edited. It returns the claim whose content is due to be fetched, if any.
@@ -92,34 +136,36 @@ func (m *Mirror) check(path string) *claim {
 	if rand.N(checksPerRead) == 0 {
 		f.info = nil
 	}
-	if m.settle(path, nil); m.pending[path] == nil {
+	m.settle(path, nil)
+	r := m.pending[path]
+	if r == nil {
 		return nil
 	}
 	if was == nil {
 		m.Log.Info("file was lost or edited; putting it back", "path", path)
 	}
-	r := m.pending[path]
-	r.tries, r.due = r.tries+1, time.Now().Add(backoff.Delay(r.tries+4, maxBackoff))
-	return m.winner(path)
+	r.tries, r.due = r.tries+1, time.Now().Add(fetchTimeout) // A failure brings that forward.
+	return r.claim
 }
 
 // repair uses only the content that the claims name. If the server has other content by now, an event is on its way.
-func (m *Mirror) repair(ctx context.Context, path string, c *claim) {
-	atHand, get := contents{}, m.fetch
-	if c.url != "" {
-		get = m.download
-	}
-	err := get(ctx, c, atHand)
+func (m *Mirror) repair(ctx context.Context, path string, c *claim, get func(context.Context, *claim) ([][]byte, error)) {
+	all, err := get(ctx, c)
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	switch {
-	case m.winner(path) != c || m.pending[path] == nil || ctx.Err() != nil:
+	defer signal(m.repairs)
+	if m.winner(path) != c || m.pending[path] == nil || ctx.Err() != nil {
 		return
-	case err != nil:
+	}
+	if err != nil {
 		m.leavePending(path, err)
 		return
-	case c.url != "":
-		c.sum = slices.Collect(maps.Keys(atHand))[0]
+	}
+	atHand := contents{}
+	for _, content := range all {
+		if sum := atHand.add(content); c.url != "" {
+			c.sum = sum
+		}
 	}
 	for _, path := range m.objects[c.owner].paths {
 		m.settle(path, atHand)
@@ -127,10 +173,10 @@ func (m *Mirror) repair(ctx context.Context, path string, c *claim) {
 }
 
 // fetch lists one name, which needs no right that the watch has not.
-func (m *Mirror) fetch(ctx context.Context, c *claim, into contents) error {
+func (m *Mirror) fetch(ctx context.Context, c *claim) (all [][]byte, _ error) {
 	conn, release, err := kube.Of(m.cluster).Connect()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer release()
 	var list struct{ Items []object }
@@ -138,11 +184,9 @@ func (m *Mirror) fetch(ctx context.Context, c *claim, into contents) error {
 	request.Path = path.Join("/api/v1/namespaces", c.owner.Namespace, c.owner.Kind+"s")
 	err = conn.Client.Get(ctx, request, fetchTimeout, func(r *api.Response) error { return json.NewDecoder(r.Body).Decode(&list) })
 	for _, o := range list.Items {
-		for _, content := range o.keys(c.owner.Kind) {
-			into.add(content)
-		}
+		all = slices.AppendSeq(all, maps.Values(o.keys(c.owner.Kind)))
 	}
-	return err
+	return all, err
 }
 
 func (m *Mirror) checkURL(text string) error {
@@ -153,15 +197,14 @@ func (m *Mirror) checkURL(text string) error {
 	return err
 }
 
-func (m *Mirror) download(ctx context.Context, c *claim, into contents) error {
+func (m *Mirror) download(ctx context.Context, c *claim) ([][]byte, error) {
 	client := &http.Client{Timeout: fetchTimeout, CheckRedirect: func(r *http.Request, _ []*http.Request) error { return m.checkURL(r.URL.String()) }}
-	err := Request{Client: client, Method: http.MethodGet, URL: c.url}.send(ctx, func(body io.ReadCloser) error {
-		content, err := io.ReadAll(http.MaxBytesReader(nil, body, maxDownload))
-		into.add(content)
-		return err
-	})
-	if err != nil {
-		return fmt.Errorf("%w: %w", errDownload, err)
+	content, err := Request{Client: client, Method: http.MethodGet, URL: c.url}.send(ctx, maxDownload+1)
+	if len(content) > maxDownload {
+		err = errors.New("it is larger than 16 MiB")
 	}
-	return nil
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", errDownload, err)
+	}
+	return [][]byte{content}, nil
 }

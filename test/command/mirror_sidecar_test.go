@@ -3,6 +3,7 @@ package command_test
 import (
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -110,4 +111,23 @@ func TestASidecarsScriptNamesPayloadAndDownloads(t *testing.T) {
 	testkit.Equal(t, app.requests.All(), []string{"POST / me:p\xe4ssword application/json \"not json\" with 4 files"}, "the reloads")
 	testkit.Equal(t, other.requests.All(), nil, "requests to a host that is not listed")
 	testkit.Equal(t, strings.Contains(fmt.Sprint(store.requests.All()), "me:"), false, "a download had the credentials")
+}
+
+func TestAHangingDownloadAndARedirectHoldUpNoFile(t *testing.T) {
+	t.Parallel()
+	f := newFolder(t)
+	hanging := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }))
+	t.Cleanup(hanging.Close)
+	f.put(labelled("b", "any", "1"), keys{"b": "plain", "c": "plain"})
+	p := f.sidecar("LABEL=any", "STEADYWATCH_DOWNLOAD_FROM="+hanging.Listener.Addr().String(), "REQ_URL="+f.newRequestLog().URL+"?to=/login", "METHOD=SLEEP")
+	get := answers(t, p)
+	awaitAnswer(t, get, "/healthz", http.StatusOK, "ok")
+	p.Await(p.Stderr, `(?s)"variables":"METHOD".*reload failed.*answered 302`)
+
+	f.put(labelled("a", "any", "1"), keys{"b.url": hanging.URL})
+	awaitAnswer(t, get, "/metrics", http.StatusOK, `steadywatch_mirror_pending_files{watcher="mirror"} 1`)
+	status, _ := get("/healthz")
+	testkit.Equal(t, status, http.StatusOK, "/healthz during the download")
+	rig.Must(t, os.Remove(f.dir+"/c"))
+	becomes(t, keys{"b": "644 plain", "c": "644 plain"}, f.files)
 }

@@ -26,14 +26,14 @@ import (
 // mirrorFlags is the command mirror. Its flags, or the variables of k8s-sidecar, fill in spec.
 type mirrorFlags struct {
 	*app
-	spec                   mirror.Spec
-	selection              selection
-	listen                 listenFlag
-	timing                 timingFlags
-	sidecar                sidecar
-	request                mirror.Request
-	dir, mode, command     string
-	timeout, reloadTimeout time.Duration
+	spec               mirror.Spec
+	selection          selection
+	listen             listenFlag
+	timing             timingFlags
+	sidecar            sidecar
+	request            mirror.Request
+	dir, mode, command string
+	timeout            time.Duration
 }
 
 func (a *app) mirrorCommand() *cobra.Command {
@@ -57,7 +57,7 @@ func (a *app) mirrorCommand() *cobra.Command {
 	flags.StringVar(&f.command, "reload-exec", "", "Run this shell `command` after each batch of changes, until it succeeds")
 	flags.StringVar(&f.request.URL, "reload-url", "", "Then send a request to this `URL`, until it answers with a 2xx")
 	flags.StringVar(&f.request.Method, "reload-method", http.MethodPost, "Use this `method` for that request")
-	flags.DurationVar(&f.reloadTimeout, "reload-timeout", 30*time.Second, "Give up one attempt to reload after this long")
+	flags.DurationVar(&f.request.Client.Timeout, "reload-timeout", 30*time.Second, "Give up one attempt to reload after this long")
 	f.timing.addFlags(flags)
 	f.listen.addFlags(flags)
 	flags.BoolVar(&s.ExitOnSync, "exit-on-sync", false, "Exit with status 0 once the files are in place, and the reload is made")
@@ -147,19 +147,19 @@ func (f *mirrorFlags) completeFiles() (err error) {
 }
 
 func (f *mirrorFlags) completeReloads() error {
+	r, timeout := &f.request, f.request.Client.Timeout
 	if f.command != "" {
-		f.spec.Reloads = append(f.spec.Reloads, mirror.Reload{Do: mirror.Shell(f.console.StdoutFile, f.command), Timeout: f.reloadTimeout})
+		f.spec.Reloads = append(f.spec.Reloads, mirror.Reload{Do: mirror.Shell(f.console.StdoutFile, timeout, f.command)})
 	}
-	r := &f.request
 	r.Method, r.URL = strings.ToUpper(r.Method), strings.TrimSpace(r.URL)
 	switch _, err := sink.ParseURL(r.URL); {
-	case f.timeout < 0 || f.reloadTimeout <= 0:
+	case f.timeout < 0 || timeout <= 0:
 		return usagef("--timeout must not be negative, and --reload-timeout must be positive")
 	case r.URL == "":
 	case err != nil || !slices.Contains([]string{"GET", "POST", "PUT"}, r.Method):
 		return usagef("cannot reload: %w", cmp.Or(err, fmt.Errorf("the method is %q: choose from GET|POST|PUT", r.Method)))
 	default:
-		f.spec.Reloads = append(f.spec.Reloads, mirror.Reload{Do: r.Do, Timeout: f.reloadTimeout, SkipFirst: f.sidecar.on && isTrue("REQ_SKIP_INIT") && !f.spec.ExitOnSync})
+		f.spec.Reloads = append(f.spec.Reloads, mirror.Reload{Do: r.Do, SkipFirst: f.sidecar.on && isTrue("REQ_SKIP_INIT") && !f.spec.ExitOnSync})
 	}
 	return nil
 }

@@ -98,7 +98,7 @@ func (f *mirrorFlags) fromSidecarVariables(flags *pflag.FlagSet, args []string) 
 func (f *mirrorFlags) addSidecarReloads() {
 	if script, _ := filepath.Abs(variable("SCRIPT")); variable("SCRIPT") != "" {
 		const run = `if [ -x "$0" ]; then exec "$0"; else exec sh "$0"; fi`
-		f.spec.Reloads = []mirror.Reload{{Do: mirror.Shell(f.console.StdoutFile, run, script), Timeout: 10 * time.Minute}}
+		f.spec.Reloads = []mirror.Reload{{Do: mirror.Shell(f.console.StdoutFile, 10*time.Minute, run, script)}}
 	}
 	r := &f.request
 	if r.Authorize = f.sidecar.authorize; !strings.EqualFold(r.Method, http.MethodGet) {

@@ -5,6 +5,8 @@ import (
 	"io/fs"
 	"runtime"
 	"slices"
+
+	"github.com/steadywatch/steadywatch/internal/support/channel"
 )
 
 // file is a path that is claimed, or that the record names.
@@ -96,6 +98,6 @@ func (m *Mirror) remove(path string, f *file) error {
 func (m *Mirror) changed(path string) {
 	m.counts.changes++
 	m.record.reload = len(m.Reloads) > 0
-	signal(m.changes)
+	channel.Signal(m.changes)
 	m.Log.Debug("file changed", "path", path)
 }

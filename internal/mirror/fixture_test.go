@@ -54,7 +54,7 @@ func simulate(t *testing.T, test func(*scene)) {
 		s.spec = Spec{
 			Selections: []rule.Selection{{Resources: []string{"configmaps", "secrets"}, Namespaces: []string{"bank", "shop"}, LabelSelector: "!hidden"}},
 			Dirs:       Dirs{dir}, FolderAnnotation: "folder", Log: slog.New(slog.NewTextHandler(&s.log, nil)),
-			Reloads: []Reload{{Timeout: time.Second, Do: func(context.Context) error {
+			Reloads: []Reload{{Do: func(context.Context) error {
 				if *s.failing.Load() == nil {
 					s.reloads.Add(1)
 				}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/internal/rule"
+	"github.com/steadywatch/steadywatch/internal/support/channel"
 	"github.com/steadywatch/steadywatch/internal/support/outage"
 )
 
@@ -106,12 +107,5 @@ func (m *Mirror) awaitLists(ctx context.Context) {
 		m.settle(path, nil)
 	}
 	m.synced = true
-	signal(m.repairs)
-}
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
+	channel.Signal(m.repairs)
 }

@@ -280,7 +280,7 @@ func TestOneReloadFollowsEachBatch(t *testing.T) {
 func TestAReloadIsRetriedAcrossARestartAndReadinessDoesNotWait(t *testing.T) {
 	simulate(t, func(s *scene) {
 		commands := 0
-		s.spec.Reloads = slices.Insert(s.spec.Reloads, 0, Reload{Timeout: time.Second, Do: func(context.Context) error { commands++; return nil }})
+		s.spec.Reloads = slices.Insert(s.spec.Reloads, 0, Reload{Do: func(context.Context) error { commands++; return nil }})
 		s.failing.Store(new(errors.New("not up yet")))
 		s.put("shop/a", "", keys{"a": "1"})
 		s.start()

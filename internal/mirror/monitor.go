@@ -2,7 +2,7 @@ package mirror
 
 import (
 	"net/http"
-	"slices"
+	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -30,7 +30,7 @@ func (m *Mirror) Stats() (all []steadywatch.Stats) {
 func (m *Mirror) report() (all health.Report) {
 	for _, w := range m.watchers {
 		r := w.Handler().(health.Routes).Report()
-		all.Problems, all.Streams = slices.Concat(all.Problems, r.Problems), slices.Concat(all.Streams, r.Streams)
+		all.Problems, all.Streams = append(all.Problems, r.Problems...), append(all.Streams, r.Streams...)
 	}
 	return all
 }
@@ -39,16 +39,14 @@ func (m *Mirror) report() (all health.Report) {
 // /healthz is /readyz, under the name that k8s-sidecar has for it.
 func (m *Mirror) Handler() http.Handler {
 	routes := health.Handler(func() []string { return m.report().Problems }, func() []health.Stream {
-		streams, files := m.report().Streams, health.Stream{Name: "the folder", State: "mirroring", Live: true, Synced: true}
+		files := health.Stream{Name: "the folder", State: "mirroring", Live: true, Synced: true}
 		if r := m.worst(); r != nil {
 			files.Live, files.Synced, files.Error = false, false, r.err.Error()
 		}
-		return append(streams, files)
+		return append(m.report().Streams, files)
 	})
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.URL.Path == "/healthz" {
-			r.URL.Path = "/readyz"
-		}
+		r.URL.Path = strings.Replace(r.URL.Path, "/healthz", "/readyz", 1)
 		routes.ServeHTTP(w, r)
 	})
 }

@@ -28,13 +28,14 @@ var ErrReload = errors.New("reload failed")
 // Reload tells another program that files have changed.
 type Reload struct {
 	Do        func(context.Context) error
-	Timeout   time.Duration
 	SkipFirst bool // not for the first files in a folder
 }
 
 // Shell returns a [Reload.Do] that runs sh -c.
-func Shell(output *os.File, args ...string) func(context.Context) error {
+func Shell(output *os.File, timeout time.Duration, args ...string) func(context.Context) error {
 	return func(ctx context.Context) error {
+		ctx, cancel := context.WithTimeout(ctx, timeout)
+		defer cancel()
 		cmd := exec.CommandContext(ctx, "sh", append([]string{"-c"}, args...)...)
 		cmd.Stdout, cmd.Stderr = output, output
 		sink.SetProcessGroup(cmd)
@@ -139,14 +140,13 @@ func (m *Mirror) reload(ctx context.Context) error {
 }
 
 // doAll returns the reloads from the one that has failed.
-func doAll(ctx context.Context, reloads []Reload, first bool) (left []Reload, err error) {
+func doAll(ctx context.Context, reloads []Reload, first bool) (left []Reload, _ error) {
 	for i, r := range reloads {
-		if !first || !r.SkipFirst {
-			attempt, cancel := context.WithTimeout(ctx, r.Timeout)
-			err = r.Do(attempt)
-			if cancel(); err != nil {
-				return reloads[i:], err
-			}
+		if first && r.SkipFirst {
+			continue
+		}
+		if err := r.Do(ctx); err != nil {
+			return reloads[i:], err
 		}
 	}
 	return nil, nil

@@ -20,6 +20,7 @@ import (
 	"github.com/steadywatch/steadywatch/internal/kube/api"
 	"github.com/steadywatch/steadywatch/internal/rule/sink"
 	"github.com/steadywatch/steadywatch/internal/support/backoff"
+	"github.com/steadywatch/steadywatch/internal/support/channel"
 )
 
 const (
@@ -53,7 +54,7 @@ func (m *Mirror) leavePending(path string, err error) {
 			r.err = errDownload
 		}
 		m.pending[path] = r
-		signal(m.repairs)
+		channel.Signal(m.repairs)
 	}
 	if errors.Is(err, errWaiting) {
 		return // A failure stays in sight while the content is fetched again.
@@ -153,7 +154,7 @@ func (m *Mirror) repair(ctx context.Context, path string, c *claim, get func(con
 	all, err := get(ctx, c)
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	defer signal(m.repairs)
+	defer channel.Signal(m.repairs)
 	if m.winner(path) != c || m.pending[path] == nil || ctx.Err() != nil {
 		return
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/steadywatch/steadywatch/internal/engine/stream"
 	"github.com/steadywatch/steadywatch/internal/kube/api"
 	"github.com/steadywatch/steadywatch/internal/kube/discovery"
+	"github.com/steadywatch/steadywatch/internal/support/channel"
 )
 
 // namespaceSet is the set of namespaces that match a selector, kept by a stream of
@@ -98,7 +99,7 @@ func (s *namespaceSet) Synced(_ context.Context, _ api.Resource, c stream.Checkp
 func (s *namespaceSet) changed(c stream.Checkpoint) {
 	if s.asOf = c.ResourceVersion; s.synced {
 		for _, wake := range s.subscribers {
-			signal(wake)
+			channel.Signal(wake)
 		}
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/steadywatch/steadywatch/internal/engine/stream"
 	"github.com/steadywatch/steadywatch/internal/kube/api"
 	"github.com/steadywatch/steadywatch/internal/kube/discovery"
+	"github.com/steadywatch/steadywatch/internal/support/channel"
 )
 
 // resource keeps one resource's streams matched to the scopes that are wanted.
@@ -271,7 +272,7 @@ func (r *resource[C]) open(ctx context.Context, served api.Resource, namespace s
 			delete(r.running, namespace)
 			delete(r.unsynced, namespace)
 		})
-		signal(r.wake) // The namespace may be wanted again by now.
+		channel.Signal(r.wake) // The namespace may be wanted again by now.
 		return nil
 	}, nil
 }
@@ -288,7 +289,7 @@ func (r *resource[C]) relocate(ctx context.Context, was api.Resource) (api.Resou
 	r.mu.Unlock()
 	r.held.servedAs(now)
 	if now.Namespaced != was.Namespaced && r.group.narrowed() {
-		signal(r.wake)
+		channel.Signal(r.wake)
 		return was, api.Errorf(api.NotFound, "the resource has changed its scope")
 	}
 	return now, nil
@@ -298,12 +299,5 @@ func (r *resource[C]) becameNamespaced() {
 	r.mu.Lock()
 	r.served.Namespaced = true
 	r.mu.Unlock()
-	signal(r.wake)
-}
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
+	channel.Signal(r.wake)
 }

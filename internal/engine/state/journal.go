@@ -5,6 +5,8 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/steadywatch/steadywatch/internal/support/channel"
 )
 
 // A commit that has grown to this makes the streams wait for it.
@@ -27,7 +29,7 @@ func (j *journal) put(key string, value []byte) {
 	}
 	j.size += len(value) - len(j.values[key])
 	j.values[key] = value
-	j.signal()
+	channel.Signal(j.changed)
 }
 
 func (j *journal) putJSON(key string, value any) {
@@ -43,14 +45,7 @@ func (j *journal) putStream(id ID, s Stream) {
 		j.streams = map[ID]Stream{}
 	}
 	j.streams[id] = s
-	j.signal()
-}
-
-func (j *journal) signal() {
-	select {
-	case j.changed <- struct{}{}:
-	default:
-	}
+	channel.Signal(j.changed)
 }
 
 // Changed is signalled when there is something to commit.

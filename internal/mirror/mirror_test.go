@@ -203,9 +203,9 @@ func TestNothingLeadsOutsideTheFolders(t *testing.T) {
 
 func TestAnAllowedFolderMayBeALinkInAnother(t *testing.T) {
 	simulate(t, func(s *scene) {
-		s.write("../shared/other", "theirs")
+		s.write("../linked/other", "theirs")
 		s.write("own/file", "theirs")
-		testkit.Must(s.t, os.Symlink(s.path("../shared"), s.path("link")))
+		testkit.Must(s.t, os.Symlink(s.path("../linked"), s.path("link")))
 		s.spec.Dirs = append(s.spec.Dirs, s.path("link"))
 		s.put("shop/linked", "link", keys{"file": "ours"})
 		s.write("plain", "theirs")
@@ -214,7 +214,7 @@ func TestAnAllowedFolderMayBeALinkInAnother(t *testing.T) {
 		s.start()
 		s.isReady(true)
 		s.has(keys{"own/file": "theirs", "plain": "theirs"})
-		testkit.Equal(s.t, testkit.Read(s.t, s.path("../shared/file")), "ours", "the file behind the link")
+		testkit.Equal(s.t, testkit.Read(s.t, s.path("../linked/file")), "ours", "the file behind the link")
 	})
 }
 

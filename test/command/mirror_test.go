@@ -72,28 +72,6 @@ func becomes[V any](t *testing.T, want V, got func() V) {
 	})
 }
 
-// answers returns a function that gets a path of a process's --listen, as its status and its body.
-func answers(t *testing.T, p *rig.Process) func(path string) (int, string) {
-	t.Helper()
-	address := p.Await(p.Stderr, `serving health and metrics.*?(127\.0\.0\.1:\d+)`)[1]
-	return func(path string) (int, string) {
-		response, err := http.DefaultClient.Do(testkit.Value(http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+address+path, nil)))
-		rig.Must(t, err)
-		defer response.Body.Close()
-		return response.StatusCode, string(testkit.Value(io.ReadAll(response.Body)))
-	}
-}
-
-func awaitAnswer(t *testing.T, get func(string) (int, string), path string, status int, words string) {
-	t.Helper()
-	rig.Await(t, func() error {
-		if got, body := get(path); got != status || !strings.Contains(body, words) {
-			return fmt.Errorf("%s answers %d %.2000s", path, got, body)
-		}
-		return nil
-	})
-}
-
 // A requestLog notes each request, with the files that the folder had then.
 type requestLog struct {
 	*httptest.Server

@@ -5,10 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"net/http"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -126,29 +124,11 @@ func TestOwnMapper(t *testing.T) {
 	}
 }
 
-type countedConn struct {
-	net.Conn
-	closed func()
-}
-
-func (c countedConn) Close() error {
-	c.closed()
-	return c.Conn.Close()
-}
-
 // The module's own tests look for goroutines.
 func TestNoConnectionOutlivesStart(t *testing.T) {
 	f := newFixture(t)
-	var open atomic.Int32
 	cfg := plane.Config()
-	cfg.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
-		conn, err := new(net.Dialer).DialContext(ctx, network, address)
-		if err != nil {
-			return nil, err
-		}
-		open.Add(1)
-		return countedConn{conn, sync.OnceFunc(func() { open.Add(-1) })}, nil
-	}
+	open := rig.CountConnections(cfg)
 	opts := cache.Options{Scheme: f.scheme, ByObject: map[client.Object]cache.ByObject{f.newObject(): {Namespaces: map[string]cache.Config{f.namespace: {}}}}}
 	unstarted := testkit.Value(ctrlcache.New(cfg, opts))
 	newMirror(t, unstarted, f.newObject())

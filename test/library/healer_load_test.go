@@ -1,13 +1,9 @@
 package library_test
 
 import (
-	"context"
 	"fmt"
-	"net"
 	"runtime/pprof"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"testing"
 
 	"k8s.io/client-go/rest"
@@ -47,16 +43,6 @@ func TestAStuckClientDelaysNoOther(t *testing.T) {
 	}
 }
 
-type countedConn struct {
-	net.Conn
-	closed func()
-}
-
-func (c countedConn) Close() error {
-	c.closed()
-	return c.Conn.Close()
-}
-
 // goroutines counts those whose stack has the text.
 func goroutines(t *testing.T, text string) (n int) {
 	t.Helper()
@@ -73,16 +59,8 @@ func goroutines(t *testing.T, text string) (n int) {
 func TestAThousandWatchesLeaveNothingBehind(t *testing.T) {
 	const n = 1000
 	s := configMaps(t)
-	var connections atomic.Int32
 	upstream := plane.Config()
-	upstream.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
-		conn, err := new(net.Dialer).DialContext(ctx, network, address)
-		if err != nil {
-			return nil, err
-		}
-		connections.Add(1)
-		return countedConn{conn, sync.OnceFunc(func() { connections.Add(-1) })}, nil
-	}
+	connections := rig.CountConnections(upstream)
 	healer := newHealer(t, upstream, largeMemory)
 	healed := newClient(t, serve(t, healer))
 	s.put("a")

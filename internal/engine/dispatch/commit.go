@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/steadywatch/steadywatch/internal/support/backoff"
+	"github.com/steadywatch/steadywatch/internal/support/channel"
 )
 
 const (
@@ -50,10 +51,7 @@ func (d *Dispatcher[E]) remember(event E, attempts, size int) {
 	b := &d.batch
 	if len(b.events) == 0 {
 		b.due = time.Now().Add(d.config.FlushEvery)
-		select {
-		case d.wake <- struct{}{}:
-		default:
-		}
+		channel.Signal(d.wake)
 	}
 	b.events, b.size = append(b.events, attempted[E]{event, attempts}), b.size+size
 	if len(b.events) >= fullEvents || b.size >= fullBytes {

@@ -89,6 +89,9 @@ func (a *readAhead) currentLag() time.Duration {
 	return total
 }
 
+// drained notes that the server had nothing more for the stream when it sent what is being handled.
+func (s *Stream) drained() { s.report.caughtUp(time.Now().Add(-s.ahead.currentLag())) }
+
 // setSynced starts the measuring. A first list is not lag, but the changes that wait behind it are.
 func (a *readAhead) setSynced(report *reporter, listed bool) {
 	a.mu.Lock()

@@ -121,5 +121,5 @@ func (s *Stream) sawBookmark(version ledger.Version) {
 		s.member.SawBookmark()
 	}
 	s.report.proved(true)
-	s.report.caughtUp(time.Now().Add(-s.ahead.currentLag()))
+	s.drained()
 }

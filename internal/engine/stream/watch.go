@@ -40,7 +40,7 @@ func (s *Stream) watch(ctx context.Context, w *watching, o *watchOutcome) error 
 		s.checkReplay(ctx, w, o)
 	}
 	if s.report.proved(true); !o.changes {
-		s.report.caughtUp(time.Now().Add(-s.ahead.currentLag()))
+		s.drained()
 	}
 	if o.replayedAll() {
 		return s.endReplay(ctx)

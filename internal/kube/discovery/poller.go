@@ -7,6 +7,7 @@ import (
 
 	"github.com/steadywatch/steadywatch/internal/kube/api"
 	"github.com/steadywatch/steadywatch/internal/support/backoff"
+	"github.com/steadywatch/steadywatch/internal/support/channel"
 )
 
 const (
@@ -33,10 +34,7 @@ func newPoller(budget *api.Budget, queue api.Queue) poller {
 // wake asks for a step at once. More follow at growing intervals, since the server
 // may need some time to serve a new CRD.
 func (p poller) wake() {
-	select {
-	case p.woken <- struct{}{}:
-	default:
-	}
+	channel.Signal(p.woken)
 }
 
 func (p poller) run(ctx context.Context, step func(context.Context) (requests int)) {

@@ -1,5 +1,7 @@
 package abandon
 
+import "github.com/steadywatch/steadywatch/internal/support/channel"
+
 // A standby that the proxy does not recognise must not be restarted without end. So these limit the
 // restarts in a row that do not help.
 const (
@@ -19,10 +21,7 @@ func (d *Detector) askForRestart(w *watch) {
 		d.config.Logger.Warn("restarts have not helped; leaving the client alone", "stream", w.key.name())
 		return
 	}
-	select {
-	case d.restarts <- struct{}{}:
-	default:
-	}
+	channel.Signal(d.restarts)
 }
 
 // noteLasted forgets the restarts for a resource once they have helped. It needs the mutex.

@@ -33,7 +33,7 @@ func (c *consumer[T]) Deliver(ctx context.Context, change *stream.Change) error 
 	deleted := change.Type == watch.Deleted
 	skipped := c.opts.SkipExisting && change.Origin == stream.Initial || c.opts.When != nil && deleted
 	filtered := c.opts.filtered() && !deleted
-	if skipped && !filtered && !c.opts.KeepObjects {
+	if skipped && !filtered && (deleted || !c.opts.KeepObjects) {
 		return c.drop(ctx, change)
 	}
 

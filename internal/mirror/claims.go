@@ -89,6 +89,7 @@ func (m *Mirror) handle(_ context.Context, e steadywatch.Event[object]) error {
 		m.objects[o] = m.addClaims(o, e.Object, atHand)
 	}
 	paths := slices.Concat(old.paths, m.countFolders(old, -1), m.countFolders(m.objects[o], +1), m.objects[o].paths)
+	paths = slices.Compact(slices.Sorted(slices.Values(paths)))
 	for _, goes := range [...]bool{true, false} { // What goes may make room for what comes.
 		for _, path := range paths {
 			if m.files[path] != nil && goes == (m.winner(path) == nil) {

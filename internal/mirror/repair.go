@@ -9,7 +9,6 @@ import (
 	"maps"
 	"math/rand/v2"
 	"net/http"
-	"path"
 	"slices"
 	"strings"
 	"sync"
@@ -181,9 +180,9 @@ func (m *Mirror) fetch(ctx context.Context, c *claim) (all [][]byte, _ error) {
 	}
 	defer release()
 	var list struct{ Items []object }
-	request := api.Selection{Fields: "metadata.name=" + c.owner.Name, Media: api.JSON}.List(0, "")
-	request.Path = path.Join("/api/v1/namespaces", c.owner.Namespace, c.owner.Kind+"s")
-	err = conn.Client.Get(ctx, request, fetchTimeout, func(r *api.Response) error { return json.NewDecoder(r.Body).Decode(&list) })
+	s := api.Selection{Namespace: c.owner.Namespace, Fields: "metadata.name=" + c.owner.Name, Media: api.JSON}
+	s.Resource.Version, s.Resource.Resource = "v1", c.owner.Kind+"s"
+	err = conn.Client.Get(ctx, s.List(0, ""), fetchTimeout, func(r *api.Response) error { return json.NewDecoder(r.Body).Decode(&list) })
 	for _, o := range list.Items {
 		all = slices.AppendSeq(all, maps.Values(o.keys(c.owner.Kind)))
 	}

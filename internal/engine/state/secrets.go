@@ -1,6 +1,7 @@
 package state
 
 import (
+	"bytes"
 	"context"
 	"strings"
 
@@ -23,9 +24,14 @@ var secrets = ID{Resource: secret.Resource}
 // secretEntry returns what is saved of a Secret with the given body, which may be
 // nil. A hash would let a guess be tested, so none covers a value.
 func secretEntry(e ledger.Entry, body []byte) ledger.Entry {
-	e.Digest, e.Body = 0, secret.Omit(e.Body)
-	if body = secret.Omit(body); body != nil {
-		e.Digest = stream.Digest(body)
+	omitted := secret.Omit(body)
+	if e.Digest = 0; omitted != nil {
+		e.Digest = stream.Digest(omitted)
+	}
+	if bytes.Equal(e.Body, body) {
+		e.Body = omitted
+	} else { // Less of it is kept, or nothing.
+		e.Body = secret.Omit(e.Body)
 	}
 	if e.FilterState > 1 { // It is OnChange's, and not When's.
 		e.FilterState = 0

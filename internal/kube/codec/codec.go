@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"reflect"
 	"strings"
+	"sync"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -36,7 +37,7 @@ type decoder struct {
 	Form string
 
 	json  jsonDecoder
-	shape *shape
+	shape func() *shape // made when it is first needed, which is only to keep bodies
 }
 
 // message is what the generated protobuf code gives a type.
@@ -53,7 +54,8 @@ func For[T any]() (Codec[T], error) {
 }
 
 func decoderFor(t reflect.Type) (decoder, error) {
-	d := decoder{Media: []api.Media{api.JSON}, Form: "json", json: jsonDecoderFor(t), shape: shapes{}.of(t)}
+	d := decoder{Media: []api.Media{api.JSON}, Form: "json", json: jsonDecoderFor(t)}
+	d.shape = sync.OnceValue(func() *shape { return shapes{}.of(t) })
 	switch reflect.New(t).Interface().(type) {
 	case *metav1.PartialObjectMetadata:
 		d.Media, d.Form = api.AnyMetadata, "metadata"

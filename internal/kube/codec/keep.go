@@ -14,13 +14,13 @@ import (
 )
 
 // Prunes reports whether [Codec.Prune] leaves anything out, as it does for a plain struct.
-func (d decoder) Prunes() bool { return d.Form == "json" && d.shape.members != nil }
+func (d decoder) Prunes() bool { return d.Form == "json" && d.shape().members != nil }
 
 // Prune returns a copy of a body that decodes as the body does, with only the members that T has fields for.
 func (d decoder) Prune(body []byte) []byte {
 	if d.Prunes() && wire.BodyFormat(body) == wire.JSON {
 		var room [2048]byte
-		body = d.shape.appendPruned(room[:0], wire.NewCursor(body)) // The reader has checked the syntax.
+		body = d.shape().appendPruned(room[:0], wire.NewCursor(body)) // The reader has checked the syntax.
 	}
 	return bytes.Clone(body)
 }
@@ -28,7 +28,7 @@ func (d decoder) Prune(body []byte) []byte {
 // Fields returns a name that changes when T gains or loses a field, at any depth.
 func (d decoder) Fields() string {
 	sum := xxhash.New()
-	d.shape.describe(sum, map[*shape]int{})
+	d.shape().describe(sum, map[*shape]int{})
 	return strconv.FormatUint(sum.Sum64(), 16)
 }
 

@@ -85,6 +85,7 @@ func TestAWarmStartAnswersWhileTheServerIsAway(t *testing.T) {
 			f = start(c, byNode(opts), own.handle) // The index is new.
 			testkit.Equal(t, f.Lister().Wait(t.Context()), true, "Wait")
 			testkit.Equal(t, time.Since(stopped), time.Hour, "the time until then")
+			f.expectInAnyOrder("ADDED bank/a", "ADDED shop/b")
 			for range 2 {
 				reads(t, own.has(), "a@north", "b@north")
 				reads(t, answer(f.Lister().ByIndex("node", "north")), "a@north", "b@north")
@@ -98,7 +99,7 @@ func TestAWarmStartAnswersWhileTheServerIsAway(t *testing.T) {
 
 			c.refuse(nil)
 			f.awaitSync(recovery)
-			f.expect("ADDED bank/a", "ADDED shop/b", "MODIFIED shop/b")
+			f.expect("MODIFIED shop/b")
 			events := f.Events.All()
 			testkit.Equal(t, []bool{events[0].Replayed, events[1].Replayed, events[2].Replayed}, []bool{true, true, false}, "Replayed")
 			reads(t, answer(f.Lister().ByIndex("node", "south")), "b@south")

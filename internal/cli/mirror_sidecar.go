@@ -20,6 +20,7 @@ import (
 
 	"github.com/steadywatch/steadywatch/internal/mirror"
 	"github.com/steadywatch/steadywatch/internal/rule"
+	"github.com/steadywatch/steadywatch/internal/rule/sink"
 )
 
 // ignoredVariables are those of k8s-sidecar that have no effect. docs/guides/mirror.md says why.
@@ -125,8 +126,8 @@ func (s *sidecar) authorize(r *http.Request) error {
 func credential(name, file string) (string, error) {
 	value := os.Getenv(name)
 	if file = cmp.Or(file, variable(name+"_FILE")); file != "" {
-		if text, err := os.ReadFile(file); err == nil {
-			value = strings.TrimSpace(strings.TrimPrefix(string(text), "\uFEFF"))
+		if text, err := sink.ReadText(file); err == nil {
+			value = strings.TrimSpace(text)
 		} else if value == "" {
 			return "", err
 		}

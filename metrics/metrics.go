@@ -3,7 +3,7 @@
 //
 // No series has a namespace or an object's name, so their number does not grow
 // with the cluster. All of a resource's series exist, at 0, from the moment it is
-// known. docs/reference/metrics-and-logs.md lists them, with alert rules.
+// known. docs/reference/metrics-and-logs.md lists them, and deploy/alerts.yaml has alert rules.
 package metrics
 
 import (

@@ -31,10 +31,14 @@ func manual(t *testing.T, page string) string {
 	return string(text)
 }
 
-func TestManualExplainsEveryLogMessage(t *testing.T) {
+func TestManualListsEveryLogMessage(t *testing.T) {
 	documented := map[string]string{}
-	for _, row := range regexp.MustCompile("(?m)^\\| `(.+?)` \\| (info|warn) \\|").FindAllStringSubmatch(manual(t, "reference/metrics-and-logs.md"), -1) {
-		documented[row[1]] = row[2]
+	for _, level := range []string{"warn", "info"} {
+		_, section, _ := strings.Cut(manual(t, "reference/metrics-and-logs.md"), "\n### Level `"+level+"`\n")
+		section, _, _ = strings.Cut(section, "\n#")
+		for _, item := range regexp.MustCompile("(?m)^- `(.+?)`").FindAllStringSubmatch(section, -1) {
+			documented[item[1]] = level
+		}
 	}
 	logged := map[string]string{}
 	err := filepath.WalkDir(moduleRoot, func(path string, entry fs.DirEntry, err error) error {

@@ -37,7 +37,7 @@ import (
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
-// alertPlays has, for each alert of the manual, the failures that must make it fire.
+// alertPlays has, for each alert of deploy/alerts.yaml, the failures that must make it fire.
 // Each play also sees it go silent.
 var alertPlays = map[string]struct {
 	speed time.Duration // of the rule's clock
@@ -70,7 +70,7 @@ func TestAlerts(t *testing.T) {
 	var fast []alertRule
 	for _, rule := range rules {
 		if alertPlays[rule.Alert].plays == nil {
-			t.Fatalf("the manual has the alert %s, and alertPlays has nothing that makes it fire", rule.Alert)
+			t.Fatalf("deploy/alerts.yaml has the alert %s, and alertPlays has nothing that makes it fire", rule.Alert)
 		}
 		fast = append(fast, rule.faster(t, alertPlays[rule.Alert].speed))
 	}

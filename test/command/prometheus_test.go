@@ -45,25 +45,23 @@ type ruleFile struct {
 	Groups []ruleGroup `json:"groups"`
 }
 
-// documentedRules returns the manual's rule file, and the rules in it.
+// documentedRules returns the rule file for users, and the rules in it.
 func documentedRules(t *testing.T) (text string, rules []alertRule) {
 	t.Helper()
-	manual := testkit.Read(t, "../../docs/reference/metrics-and-logs.md")
-	_, text, _ = strings.Cut(manual, "```yaml\ngroups:")
-	text, _, _ = strings.Cut("groups:"+text, "```")
+	text = testkit.Read(t, "../../deploy/alerts.yaml")
 	var file ruleFile
 	rig.Must(t, yaml.UnmarshalStrict([]byte(text), &file))
 	for _, group := range file.Groups {
 		rules = append(rules, group.Rules...)
 	}
-	testkit.Equal(t, len(rules), strings.Count(manual, "- alert:"))
+	testkit.Equal(t, len(rules), strings.Count(text, "- alert:"))
 	return text, rules
 }
 
 var durationInRule = regexp.MustCompile(`\[(\w+)\]|time\(\) - (\d+)`)
 
 // faster returns the rule with its durations divided by speed, and at most a second
-// of "for". All else is as in the manual.
+// of "for". All else is as in the file.
 func (r alertRule) faster(t *testing.T, speed time.Duration) alertRule {
 	t.Helper()
 	r.Alert = "Fast" + r.Alert
@@ -85,7 +83,7 @@ func (r alertRule) faster(t *testing.T, speed time.Duration) alertRule {
 // An alertServer is a real Prometheus, which scrapes the targets in the files of its folder.
 type alertServer struct{ dir, address string }
 
-// startPrometheus loads the manual's file too, and so fails if that is not valid.
+// startPrometheus loads the users' file too, and so fails if that is not valid.
 func startPrometheus(t *testing.T, documented string, fast []alertRule) *alertServer {
 	t.Helper()
 	program, err := controlplane.Prometheus(t.Context())

@@ -62,9 +62,6 @@ var checks = []check{
 	{match: `options.NewCache = `, run: waitsForACRD},
 	{match: `go get \S+/ctrlcache$`, run: runBy("test/install", "TestControllerCache")},
 
-	// Prometheus
-	{match: `groups:`, run: runBy("test/command", "TestAlerts")},
-
 	// Installing
 	{match: `steadywatch version$`, run: printsTheVersion},
 	{match: `source <\(steadywatch completion bash\)`, run: loadsInBash},

@@ -183,7 +183,7 @@ bench-cache:
 	go -C test test -count=1 -run '^$$' -bench . -benchtime 1x -timeout 30m ./cachebench
 
 bench-state:
-	go -C test test -run '^$$' -bench 'Events|Start' -benchtime 3x -timeout 30m ./command
+	go -C test test -run '^$$' -bench Start -benchtime 3x -timeout 30m ./command
 
 bench-nats:
 	go -C test test -run '^$$' -bench Publish -benchtime 25x ./command

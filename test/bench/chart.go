@@ -27,7 +27,7 @@ func (all results) chart() []byte {
 <text x="10" y="22" font-size="15" font-weight="bold">CPU for one event of a backlog (each pair to its own scale)</text>
 `, top+step*len(pairs))
 	for i, p := range pairs {
-		y, ours, peer := top+i*step, all[p.ours]["churn"], all[p.peer]["churn"]
+		y, ours, peer := top+i*step, all[p.ours]["churn"].median(), all[p.peer]["churn"].median()
 		fmt.Fprintf(&svg, `<text x="%d" y="%d" text-anchor="end">%s</text>`+"\n", left-10, y+bar+4, p.job)
 		draw := func(y int, value float64, color, label string) {
 			length := width * value / max(ours, peer, 1e-9)

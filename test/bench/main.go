@@ -29,6 +29,8 @@ type bench struct {
 	profiles     string
 	rounds       int
 	idleWindow   time.Duration
+	seed         uint64
+	server       *process // replays a history to each client in turn
 	only         *regexp.Regexp
 }
 
@@ -41,8 +43,9 @@ type entry struct {
 }
 
 var (
-	usual  = plan{objects: 10_000, churn: 50_000, live: 2_000, relist: true} // in protobuf
-	inJSON = plan{objects: 10_000, churn: 15_000, live: 2_000}               // the peers take a millisecond an event
+	usual  = plan{resource: "pods", objects: 10_000, churn: 50_000, live: 2_000, relist: true} // in protobuf
+	inJSON = plan{resource: "pods", objects: 10_000, churn: 15_000, live: 2_000}               // the peers take a millisecond an event
+	custom = plan{resource: "widgets", objects: 10_000, churn: 15_000, live: 2_000}
 
 	entries = []entry{
 		{"`corev1.Pod`", "pod", usual},
@@ -50,8 +53,8 @@ var (
 		{"typed informer", "typed-informer", usual},
 		{"`json.RawMessage`", "raw", inJSON},
 		{"dynamic informer", "dynamic-informer", inJSON},
-		{"custom resource, small struct", "widget", inJSON},
-		{"dynamic informer, custom resource", "widget-informer", inJSON},
+		{"custom resource, small struct", "widget", custom},
+		{"dynamic informer, custom resource", "widget-informer", custom},
 		{"metadata only", "metadata", usual},
 		{"metadata informer", "metadata-informer", usual},
 		{"`follow -o json`", "follow", inJSON},
@@ -64,27 +67,28 @@ var (
 		{"`ReverseProxy`, protobuf", "reverse-proxy>pod", inJSON},
 		{"`ctrlcache`, `corev1.Pod`", "healed-cache", usual},
 		{"stock cache, `corev1.Pod`", "stock-cache", usual},
-		{"`ctrlcache`, unstructured custom resource", "healed-cache-widget", inJSON},
-		{"stock cache, unstructured custom resource", "stock-cache-widget", inJSON},
+		{"`ctrlcache`, unstructured custom resource", "healed-cache-widget", custom},
+		{"stock cache, unstructured custom resource", "stock-cache-widget", custom},
 		{"`ctrlcache`, metadata only", "healed-cache-metadata", usual},
 		{"stock cache, metadata only", "stock-cache-metadata", usual},
 	}
 
 	// These take long, and are run once.
 	large = map[string]entry{
-		"follow-100k": {"`follow -o json`, 100,000 Pods", "follow", plan{objects: 100_000, relist: true}},
-		"raw-1m":      {"`json.RawMessage`, 1,000,000 Pods", "raw", plan{objects: 1_000_000, churn: 200_000}},
-		"pod-1m":      {"`corev1.Pod`, 1,000,000 Pods", "pod", plan{objects: 1_000_000, churn: 200_000}},
+		"follow-100k": {"`follow -o json`, 100,000 Pods", "follow", plan{resource: "pods", objects: 100_000, relist: true}},
+		"raw-1m":      {"`json.RawMessage`, 1,000,000 Pods", "raw", plan{resource: "pods", objects: 1_000_000, churn: 200_000}},
+		"pod-1m":      {"`corev1.Pod`, 1,000,000 Pods", "pod", plan{resource: "pods", objects: 1_000_000, churn: 200_000}},
 	}
 )
 
 func main() {
 	log.SetFlags(0)
 	var b bench
-	flag.IntVar(&b.rounds, "rounds", 3, "report the best of this many")
+	flag.IntVar(&b.rounds, "rounds", 5, "report the median and the range of this many")
+	flag.Uint64Var(&b.seed, "seed", 0, "make the objects from this `number`")
 	flag.StringVar(&b.profiles, "profiles", "", "write a CPU profile of each library client to this `directory`")
 	only := flag.String("only", "", "measure only the clients that match this `regexp`; \"real\" and \"idle\" are the runs on a real server")
-	chart := flag.String("chart", "", "draw the results to this SVG `file`")
+	chart := flag.String("chart", "", "draw the results to this SVG `file`, unless -only leaves some out")
 	flag.DurationVar(&b.idleWindow, "idle", 10*time.Minute, "measure the idle server for this long; in ten minutes, each watch is renewed about once")
 	plane := flag.Bool("plane", false, "only run a control plane, for the benchmark itself")
 	flag.Parse()
@@ -112,13 +116,18 @@ func (b *bench) run(ctx context.Context, chart string) (err error) {
 		return fmt.Errorf("%w: %s", err, output)
 	}
 
+	if b.server, err = start(nil, b.binary("server"), fmt.Sprint("-seed=", b.seed)); err != nil {
+		return err
+	}
+	defer b.server.stop(time.Second)
+
 	all, err := b.measure()
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(os.Stdout, "%d cores of %s, %s; best of %d.\n", runtime.NumCPU(), procField("/proc/cpuinfo", "model name"), runtime.Version(), b.rounds)
+	fmt.Fprintf(os.Stdout, "%d cores of %s, %s; the median of %d rounds, and their range.\n", runtime.NumCPU(), procField("/proc/cpuinfo", "model name"), runtime.Version(), b.rounds)
 	all.print(os.Stdout)
-	if chart != "" {
+	if chart != "" && b.only.String() == "" {
 		if err := os.WriteFile(chart, all.chart(), 0o644); err != nil {
 			return err
 		}
@@ -129,7 +138,7 @@ func (b *bench) run(ctx context.Context, chart string) (err error) {
 // measure alternates between the clients, so that a machine that changes its pace
 // changes it for all.
 func (b *bench) measure() (results, error) {
-	trials := map[string][]figures{}
+	all := results{}
 	try := func(key, client string, p plan) error {
 		if !b.only.MatchString(key) {
 			return nil
@@ -138,7 +147,7 @@ func (b *bench) measure() (results, error) {
 		if err != nil {
 			return fmt.Errorf("%s: %w", key, err)
 		}
-		trials[key] = append(trials[key], f)
+		all.add(key, f)
 		return nil
 	}
 	for round := range b.rounds {
@@ -148,7 +157,7 @@ func (b *bench) measure() (results, error) {
 				return nil, err
 			}
 			if strings.HasSuffix(e.client, "informer") {
-				if err := try(e.client+paged, e.client+paged, plan{objects: e.plan.objects, relist: e.plan.relist}); err != nil {
+				if err := try(e.client+paged, e.client+paged, plan{resource: e.plan.resource, objects: e.plan.objects, relist: e.plan.relist}); err != nil {
 					return nil, err
 				}
 			}
@@ -159,5 +168,6 @@ func (b *bench) measure() (results, error) {
 			return nil, err
 		}
 	}
-	return summarize(trials), nil
+	all.takeCheaperLists()
+	return all, nil
 }

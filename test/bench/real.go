@@ -16,8 +16,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/steadywatch/steadywatch/internal/testkit/sample"
 	"github.com/steadywatch/steadywatch/test/bench/load"
-	"github.com/steadywatch/steadywatch/test/bench/replay"
 	"github.com/steadywatch/steadywatch/test/controlplane"
 )
 
@@ -72,7 +72,7 @@ func (b *bench) realClients(ctx context.Context, w io.Writer, plane *controlplan
 		})
 	}
 	for i := range realPods {
-		pod, err := plane.Client.CoreV1().Pods(load.Namespace).Patch(ctx, load.Name(i), types.MergePatchType, []byte(`{"metadata":{"labels":{"seen":"yes"}}}`), metav1.PatchOptions{})
+		pod, err := plane.Client.CoreV1().Pods(sample.Namespace).Patch(ctx, load.Name(i), types.MergePatchType, []byte(`{"metadata":{"labels":{"seen":"yes"}}}`), metav1.PatchOptions{})
 		if err != nil {
 			return err
 		}
@@ -98,12 +98,8 @@ func labelOf(client string) string {
 }
 
 func createPods(ctx context.Context, plane *controlplane.ControlPlane) (totals load.Totals, _ error) {
-	model, err := replay.ReadPod("testdata/pod.json")
-	if err != nil {
-		return totals, err
-	}
 	core := plane.Client.CoreV1()
-	if _, err := core.Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: load.Namespace}}, metav1.CreateOptions{}); err != nil {
+	if _, err := core.Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: sample.Namespace}}, metav1.CreateOptions{}); err != nil {
 		return totals, err
 	}
 	var mu sync.Mutex
@@ -111,14 +107,15 @@ func createPods(ctx context.Context, plane *controlplane.ControlPlane) (totals l
 	creating.SetLimit(8)
 	for i := range realPods {
 		creating.Go(func() error {
+			model := sample.Pod(uint64(i), false).(*corev1.Pod)
 			pod := model.DeepCopy()
 			pod.Name, pod.UID, pod.ResourceVersion, pod.ManagedFields = load.Name(i), "", "", nil
-			pod, err := core.Pods(load.Namespace).Create(ctx, pod, metav1.CreateOptions{})
+			pod, err := core.Pods(sample.Namespace).Create(ctx, pod, metav1.CreateOptions{})
 			if err != nil {
 				return err
 			}
 			pod.Status = model.Status
-			if pod, err = core.Pods(load.Namespace).UpdateStatus(ctx, pod, metav1.UpdateOptions{}); err != nil {
+			if pod, err = core.Pods(sample.Namespace).UpdateStatus(ctx, pod, metav1.UpdateOptions{}); err != nil {
 				return err
 			}
 			mu.Lock()
@@ -127,6 +124,6 @@ func createPods(ctx context.Context, plane *controlplane.ControlPlane) (totals l
 			return nil
 		})
 	}
-	err = creating.Wait()
+	err := creating.Wait()
 	return totals, err
 }

@@ -3,7 +3,6 @@
 package main
 
 import (
-	"cmp"
 	"fmt"
 	"io"
 	"maps"
@@ -12,27 +11,57 @@ import (
 	"strings"
 )
 
-// results holds each client's figures.
-type results map[string]figures
+// series is one figure, in each round.
+type series []float64
 
-// summarize takes the least of each figure, since a busy machine only ever adds
-// to it, and gives each informer its cheaper way to list.
-func summarize(trials map[string][]figures) results {
-	all := results{}
-	for client, runs := range trials {
-		all[client] = figures{}
-		for name := range runs[0] {
-			all[client][name] = slices.MinFunc(runs, func(a, b figures) int { return cmp.Compare(a[name], b[name]) })[name]
-		}
+func (s series) median() float64 {
+	if len(s) == 0 {
+		return 0
 	}
+	sorted := slices.Sorted(slices.Values(s))
+	return (sorted[(len(s)-1)/2] + sorted[len(s)/2]) / 2
+}
+
+// over divides round by round, so the machine's pace cancels out. What ran once counts for every round.
+func (s series) over(other series) (ratios series) {
+	for i := range max(len(s), len(other)) {
+		ratios = append(ratios, s[i%len(s)]/other[i%len(other)])
+	}
+	return ratios
+}
+
+// String gives the median and the range.
+func (s series) String() string {
+	switch len(s) {
+	case 0:
+		return ""
+	case 1:
+		return digits(s[0])
+	}
+	return fmt.Sprintf("%s (%s–%s)", digits(s.median()), digits(slices.Min(s)), digits(slices.Max(s)))
+}
+
+// results holds each client's figures, by name.
+type results map[string]map[string]series
+
+func (all results) add(client string, round figures) {
+	if all[client] == nil {
+		all[client] = map[string]series{}
+	}
+	for name, value := range round {
+		all[client][name] = append(all[client][name], value)
+	}
+}
+
+// takeCheaperLists gives each informer its cheaper way to list.
+func (all results) takeCheaperLists() {
 	for client, f := range all {
 		for _, name := range []string{"fill", "relist"} {
-			if other, ok := all[client+paged][name]; ok {
-				f[name] = min(f[name], other)
+			if other, ok := all[client+paged][name]; ok && other.median() < f[name].median() {
+				f[name] = other
 			}
 		}
 	}
-	return all
 }
 
 // target is a bound on one figure of a client, or on its ratio to a peer's.
@@ -45,7 +74,7 @@ type target struct {
 var (
 	bulk    = []string{"fill", "churn"}
 	targets = []target{
-		{"`corev1.Pod`: less CPU than the typed informer", "pod", "typed-informer", bulk, 2, 0},
+		{"`corev1.Pod`: less CPU than the typed informer", "pod", "typed-informer", bulk, 2.5, 0},
 		{"the same with `KeepObjects`", "pod-kept", "typed-informer", bulk, 1.5, 0},
 		{"`json.RawMessage`: less CPU than the dynamic informer", "raw", "dynamic-informer", bulk, 18, 0},
 		{"the same, live", "raw", "dynamic-informer", []string{"live"}, 5, 0},
@@ -76,10 +105,10 @@ func (all results) print(w io.Writer) {
 	columns := []string{"fill", "churn", "live", "relist", "churn allocations", "kept", "p99", "resident"}
 	row(w, "\n| Client", "Fill µs", "Churn µs", "Live µs", "Relist µs", "Allocations", "Bytes kept", "p99 µs", "Peak MB")
 	row(w, "|---", slices.Repeat([]string{"--:"}, len(columns))...)
-	line := func(label string, f figures) {
+	line := func(label string, f map[string]series) {
 		var cells []string
 		for _, name := range columns {
-			cells = append(cells, f.cell(name))
+			cells = append(cells, f[name].String())
 		}
 		if f != nil {
 			row(w, "| "+label, cells...)
@@ -105,19 +134,20 @@ func (t target) judge(all results) []string {
 	unit, result := "×", "met"
 	var measured []string
 	for _, name := range t.figures {
-		value, peer := all[t.client][name], all[t.peer][name]
+		values, peer := all[t.client][name], all[t.peer][name]
 		switch {
 		case t.peer == "":
 			unit = ""
 		case t.most == 0:
-			value = peer / value
+			values = peer.over(values)
 		default:
-			value /= peer
+			values = values.over(peer)
 		}
+		value := values.median()
 		if met := value > 0 && value >= t.least && (t.most == 0 || value <= t.most); !met {
 			result = "**missed**"
 		}
-		text := digits(value) + unit
+		text := values.String() + unit
 		if len(t.figures) > 1 {
 			text += " " + strings.TrimSuffix(name, " allocations")
 		}
@@ -131,13 +161,6 @@ func (t target) judge(all results) []string {
 		bound = fmt.Sprintf("%v to %v%s", t.least, t.most, unit)
 	}
 	return []string{bound, strings.Join(measured, ", "), result}
-}
-
-func (f figures) cell(name string) string {
-	if value, ok := f[name]; ok {
-		return digits(value)
-	}
-	return ""
 }
 
 // digits keeps about three.

@@ -78,7 +78,7 @@ func (s *subject) ask(ask load.Ask) (load.Answer, error) {
 		if m := e.Object.Metadata; e.Type == "SYNCED" {
 			s.lists++
 		} else {
-			s.printed.Add(m.Name, m.ResourceVersion, e.Object.Status.PodIP == load.PodIP)
+			s.printed.Add(m.Name, m.ResourceVersion, load.IsPodIP(e.Object.Status.PodIP))
 		}
 	}
 	return s.printed, nil

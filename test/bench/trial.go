@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -20,6 +19,7 @@ import (
 
 // plan is the loads that one client is put through, in this order. Zero skips one.
 type plan struct {
+	resource             string
 	objects, churn, live int
 	relist               bool
 }
@@ -30,7 +30,7 @@ const spacing = 1000
 // figures are a trial's results, by name.
 type figures map[string]float64
 
-// trial is one client and a replay server of its own.
+// trial is one client and a history of its own on the replay server.
 type trial struct {
 	server      *process
 	subject     *subject
@@ -43,13 +43,8 @@ type trial struct {
 // replay measures a client. A name such as "proxy>raw" measures a proxy in
 // front of one.
 func (b *bench) replay(name string, p plan) (figures, error) {
-	server, err := start(nil, b.binary("server"), "-objects", strconv.Itoa(p.objects))
-	if err != nil {
-		return nil, err
-	}
-	defer server.stop(time.Second)
 	var receipt load.Receipt
-	if err := server.call(load.Order{}, &receipt); err != nil {
+	if err := b.server.call(load.Order{Resource: p.resource, Objects: p.objects}, &receipt); err != nil {
 		return nil, err
 	}
 	kubeconfig := filepath.Join(b.dir, "kubeconfig")
@@ -58,7 +53,7 @@ func (b *bench) replay(name string, p plan) (figures, error) {
 		return nil, err
 	}
 
-	t := &trial{server: server, history: load.History{Objects: p.objects}, changes: p.objects, figures: figures{}}
+	t := &trial{server: b.server, history: load.History{Objects: p.objects}, changes: p.objects, figures: figures{}}
 	if kind, client, ok := strings.Cut(name, ">"); ok {
 		proxy, inner, err := b.proxy(kind, kubeconfig)
 		if err != nil {
@@ -67,6 +62,7 @@ func (b *bench) replay(name string, p plan) (figures, error) {
 		defer proxy.stop(0)
 		name, kubeconfig, t.measuredPID = client, inner, proxy.cmd.Process.Pid
 	}
+	var err error
 	if t.subject, err = b.launch(name, kubeconfig); err != nil {
 		return nil, err
 	}

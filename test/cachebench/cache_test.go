@@ -3,6 +3,7 @@ package cachebench_test
 
 import (
 	"context"
+	"encoding/json"
 	"flag"
 	"fmt"
 	"runtime"
@@ -24,7 +25,6 @@ import (
 	"github.com/steadywatch/steadywatch/filestore"
 	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/test/bench/load"
-	"github.com/steadywatch/steadywatch/test/bench/replay"
 	"github.com/steadywatch/steadywatch/test/controlplane"
 )
 
@@ -63,7 +63,8 @@ type subject struct {
 // Run it with -benchtime 1x.
 func BenchmarkCache(b *testing.B) {
 	plane := controlplane.New(b, controlplane.Options{})
-	model := testkit.Value(replay.ReadPod("../testdata/pod.json"))
+	var model corev1.Pod
+	testkit.Must(b, json.Unmarshal([]byte(testkit.Read(b, "../testdata/pod.json")), &model))
 	model.Namespace, model.ResourceVersion = plane.Namespace(b), ""
 	for i := range *pods {
 		model.Name, model.UID, model.Spec.NodeName = load.Name(i), uuid.NewUUID(), node(i)

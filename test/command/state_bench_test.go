@@ -1,34 +1,30 @@
 package command_test
 
 import (
-	"fmt"
-	"io"
 	"net/http"
 	"os"
+	"path"
 	"path/filepath"
-	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
-	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/test/bench/replay"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
-// serveBacklog serves copies of a Pod. The next watch after a list finds as many
+// serveBacklog serves Leases. The next watch after a list finds as many
 // changes as have been stored in backlog.
-func serveBacklog(b *testing.B, pods int, pod corev1.Pod, backlog *atomic.Int64) *rest.Config {
+func serveBacklog(b *testing.B, objects int, backlog *atomic.Int64) *rest.Config {
 	b.Helper()
-	server := replay.New(pods, pod)
+	server := replay.New(0)
+	server.Reset("leases", objects)
 	server.Sorted = true
 	listener, ca := replay.Listen(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch query := r.URL.Query(); {
-		case r.URL.Path != "/api/v1/pods", query.Has("sendInitialEvents"), query.Get("limit") == "1":
+		case path.Base(r.URL.Path) != "leases", query.Has("sendInitialEvents"), query.Get("limit") == "1":
 		case query.Has("watch"):
 			server.Advance(int(backlog.Swap(0)), false)
 		default:
@@ -48,36 +44,11 @@ func cpuOf(r *rig.Process) time.Duration {
 	return state.UserTime() + state.SystemTime()
 }
 
-// BenchmarkEvents times the whole process as it prints a list of 8.7 KB Pods, and
-// then a backlog of changes to them, into a pipe.
-func BenchmarkEvents(b *testing.B) {
-	const pods, events = 20_000, 200_000
-	var backlog atomic.Int64
-	cfg := serveBacklog(b, pods, testkit.Value(replay.ReadPod("../testdata/pod.json")), &backlog)
-
-	for _, variant := range []struct{ name, flags string }{{"without state", ""}, {"with state", "--state=state"}} {
-		b.Run(variant.name, func(b *testing.B) {
-			j := newJob(b, cfg, strings.Fields(fmt.Sprint("pods -A -o=json --exit-after=", events, " ", variant.flags))...)
-			j.stdout = io.Discard
-			var cpu time.Duration
-			for b.Loop() {
-				rig.Must(b, os.RemoveAll(filepath.Join(j.dir, "state")))
-				backlog.Store(events - pods)
-				cpu += cpuOf(j.start())
-			}
-			b.ReportMetric(float64(b.N*events)/b.Elapsed().Seconds(), "events/s")
-			b.ReportMetric(float64(cpu.Microseconds())/float64(b.N*events), "cpu-µs/event")
-		})
-	}
-}
-
 // BenchmarkStart times a process that opens a million saved objects, prints one
 // new event, saves that and exits.
 func BenchmarkStart(b *testing.B) {
-	// No body is saved, so none need be sent.
-	pod := corev1.Pod{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"}, ObjectMeta: metav1.ObjectMeta{Namespace: "shop"}}
 	var backlog atomic.Int64
-	j := newJob(b, serveBacklog(b, 1_000_000, pod, &backlog), "pods", "-A", "-o=json", "--state=state", "--skip-existing")
+	j := newJob(b, serveBacklog(b, 1_000_000, &backlog), "leases", "-A", "-o=json", "--state=state", "--skip-existing")
 	cpuOf(j.start("--exit-on-sync"))
 
 	var cpu time.Duration

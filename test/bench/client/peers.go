@@ -73,12 +73,12 @@ func handle[T metav1.Object](ctx context.Context, informer crcache.Informer, m *
 	return nil
 }
 
-func podIsRight(p *corev1.Pod) bool                        { return p.Status.PodIP == load.PodIP }
+func podIsRight(p *corev1.Pod) bool                        { return load.IsPodIP(p.Status.PodIP) }
 func metadataIsRight(o *metav1.PartialObjectMetadata) bool { return hasLabel(o) }
 
 func unstructuredIsRight(u *unstructured.Unstructured) bool {
 	ip, _, _ := unstructured.NestedString(u.Object, "status", "podIP")
-	return ip == load.PodIP
+	return load.IsPodIP(ip)
 }
 
 func typedInformer(ctx context.Context, config *rest.Config, m *meter) error {

@@ -11,6 +11,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/internal/testkit/sample"
 	"github.com/steadywatch/steadywatch/test/bench/load"
 )
 
@@ -34,8 +35,8 @@ func followPods(keep bool) way {
 	return func(ctx context.Context, config *rest.Config, m *meter) error {
 		opts := steadywatch.Options[corev1.Pod]{Resources: []string{"pods"}, KeepObjects: keep}
 		return follow(ctx, config, m, opts, func(e steadywatch.Event[corev1.Pod]) bool {
-			return e.Object.ResourceVersion == e.ResourceVersion && e.Object.Status.PodIP == load.PodIP &&
-				(e.Old != nil && e.Old.Status.PodIP == load.PodIP) == (keep && e.Type == steadywatch.Modified)
+			return e.Object.ResourceVersion == e.ResourceVersion && load.IsPodIP(e.Object.Status.PodIP) &&
+				(e.Old != nil && load.IsPodIP(e.Old.Status.PodIP)) == (keep && e.Type == steadywatch.Modified)
 		})
 	}
 }
@@ -44,7 +45,7 @@ func followRaw(ctx context.Context, config *rest.Config, m *meter) error {
 	opts := steadywatch.Options[json.RawMessage]{Resources: []string{"pods"}}
 	return follow(ctx, config, m, opts, func(e steadywatch.Event[json.RawMessage]) bool {
 		body := *e.Object
-		return len(body) > 5000 && bytes.HasPrefix(body, []byte(`{"kind":"Pod"`)) && bytes.HasSuffix(body, []byte("}}")) &&
+		return len(body) > 3000 && bytes.HasPrefix(body, []byte(`{"kind":"Pod"`)) && bytes.HasSuffix(body, []byte("}}")) &&
 			bytes.Contains(body[:120], []byte(e.Name))
 	})
 }
@@ -63,7 +64,7 @@ type widget struct {
 func followWidgets(ctx context.Context, config *rest.Config, m *meter) error {
 	opts := steadywatch.Options[widget]{Resources: []string{"widgets.example.com"}}
 	return follow(ctx, config, m, opts, func(e steadywatch.Event[widget]) bool {
-		return e.Object.Metadata.Name == e.Name && e.Object.Status.PodIP == load.PodIP
+		return e.Object.Metadata.Name == e.Name && load.IsPodIP(e.Object.Status.PodIP)
 	})
 }
 
@@ -74,4 +75,4 @@ func followMetadata(ctx context.Context, config *rest.Config, m *meter) error {
 	})
 }
 
-func hasLabel(o metav1.Object) bool { return o.GetLabels()["pod-template-hash"] == load.HashLabel }
+func hasLabel(o metav1.Object) bool { return o.GetLabels()[sample.NameLabel] != "" }

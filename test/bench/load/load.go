@@ -5,19 +5,18 @@ package load
 import (
 	"fmt"
 	"strconv"
+	"strings"
 
 	"github.com/cespare/xxhash/v2"
+
+	"github.com/steadywatch/steadywatch/internal/testkit/sample"
 )
 
-// What every object has, deep in its body and in its metadata.
-const (
-	Namespace = "shop"
-	PodIP     = "10.244.7.53"
-	HashLabel = "6d8f7c9b54"
-)
+// IsPodIP checks a value from deep in the body of a Pod or a Widget.
+func IsPodIP(text string) bool { return strings.HasPrefix(text, sample.IPPrefix) }
 
-// Base is the version before the first. All versions have nine digits, so all
-// objects have the same size.
+// Base is the version before the first. All versions have nine digits, so
+// one can be written over another.
 const Base = 100_000_000
 
 // History is a run of changes. The first Objects create the objects, and each
@@ -29,6 +28,10 @@ const stride = 7919
 
 // Object returns the object of the nth change, counted from 1.
 func (h History) Object(n int) int { return (n - 1) % h.Objects * stride % h.Objects }
+
+// Changed reports whether the nth change leaves its object in its changed form.
+// Each goes back and forth between the two that [sample.Kind] makes.
+func (h History) Changed(n int) bool { return (n-1)/h.Objects%2 == 1 }
 
 // Name returns an object's name.
 func Name(object int) string { return fmt.Sprintf("orders-6d8f7c9b54-%07d", object) }
@@ -59,9 +62,11 @@ func (h History) Totals(n int) (t Totals) {
 
 // Order is a line from the driver to the replay server.
 type Order struct {
-	Changes int  // make this many more
-	Spacing int  // microseconds apart; zero for a backlog
-	Expire  bool // forget the history
+	Resource string // first begin a new history of this
+	Objects  int    // with this many
+	Changes  int    // make this many more
+	Spacing  int    // microseconds apart; zero for a backlog
+	Expire   bool   // forget the history
 }
 
 // Receipt answers an Order, once it is carried out.

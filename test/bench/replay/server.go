@@ -1,9 +1,10 @@
-// Package replay serves a made-up history of Pods and Widgets over HTTP/2 and TLS,
-// far faster than a real server can.
+// Package replay serves a made-up history of Pods, Leases, Secrets and Widgets
+// over HTTP/2 and TLS, far faster than a real server can.
 package replay
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"encoding/json"
 	"encoding/pem"
@@ -17,7 +18,6 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/encoding/protowire"
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
@@ -32,16 +32,17 @@ type Server struct {
 	// a state file depends on that order.
 	Sorted bool
 
-	history   load.History
-	forms     map[formKey]*form
+	seed      uint64
 	discovery http.Handler
 
-	mu  sync.Mutex
-	now moment
+	mu    sync.Mutex
+	now   moment
+	forms map[formKey]*form
 }
 
 // moment is the state of the history.
 type moment struct {
+	load.History
 	changes int
 	gaps    int // each takes a version, though no object changes
 	passed  chan struct{}
@@ -49,11 +50,23 @@ type moment struct {
 
 func (m moment) version() int { return load.Base + m.changes + m.gaps }
 
-// New returns a server that has so many copies of a Pod.
-func New(objects int, pod corev1.Pod) *Server {
+// New returns a server that makes its objects from a seed. It has none until [Server.Reset].
+func New(seed uint64) *Server {
 	discovery := simapi.New()
-	discovery.Install(simapi.Widgets)
-	return &Server{history: load.History{Objects: objects}, forms: newForms(pod), discovery: discovery, now: moment{changes: objects, passed: make(chan struct{})}}
+	for _, in := range inputs {
+		discovery.Install(in.Resource)
+	}
+	return &Server{seed: seed, discovery: discovery, forms: map[formKey]*form{}}
+}
+
+// Reset begins a new history of a resource, for new clients.
+func (s *Server) Reset(resource string, objects int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.forms[formKey{resource: resource}] == nil {
+		addForms(s.forms, resource, s.seed)
+	}
+	s.now = moment{History: load.History{Objects: objects}, changes: objects, passed: make(chan struct{})}
 }
 
 // Listen serves a handler on loopback, and returns its certificate too.
@@ -85,16 +98,22 @@ func (s *Server) moment() moment {
 type response struct {
 	*Server
 	*form
+	history load.History
 	out     *bufio.Writer
 	scratch []byte
 }
 
-func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+// formFor returns nil if the request is not for objects.
+func (s *Server) formFor(r *http.Request) *form {
 	accept, _, _ := strings.Cut(r.Header.Get("Accept"), ",")
-	f := s.forms[formKey{path.Base(r.URL.Path), strings.Contains(accept, "protobuf"), strings.Contains(accept, "PartialObjectMetadata")}]
-	if f == nil {
-		f = s.forms[formKey{resource: path.Base(r.URL.Path)}]
-	}
+	resource := path.Base(r.URL.Path)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return cmp.Or(s.forms[formKey{resource, strings.Contains(accept, "protobuf"), strings.Contains(accept, "PartialObjectMetadata")}], s.forms[formKey{resource: resource}])
+}
+
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	f := s.formFor(r)
 	if f == nil {
 		s.discovery.ServeHTTP(w, r)
 		return
@@ -108,7 +127,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", contentType)
 
 	// A write fails only when the client has gone, which ends the context too.
-	resp := &response{Server: s, form: f, out: bufio.NewWriterSize(w, 64<<10)}
+	resp := &response{Server: s, form: f, history: s.moment().History, out: bufio.NewWriterSize(w, 64<<10)}
 	flush := func() { _, _ = resp.out.Flush(), http.NewResponseController(w).Flush() }
 	defer flush()
 	if watching {
@@ -124,6 +143,12 @@ func number(r *http.Request, name string) int {
 }
 
 func (r *response) write(b []byte) { _, _ = r.out.Write(b) }
+
+// at returns the model of a change.
+func (r *response) at(change int) *model {
+	models := r.models[r.history.Changed(change)]
+	return &models[r.history.Object(change)%len(models)]
+}
 
 func (r *response) send(s template, change int) {
 	r.scratch = s.append(r.scratch[:0], r.history.Object(change), change)
@@ -146,7 +171,7 @@ func (r *response) list(req *http.Request) {
 			if i > from {
 				r.write([]byte{','})
 			}
-			r.send(r.item, first+i)
+			r.send(r.at(first+i).item, first+i)
 		}
 		r.write([]byte("]}"))
 		return
@@ -155,12 +180,17 @@ func (r *response) list(req *http.Request) {
 		return protowire.AppendVarint(protowire.AppendTag(b, n, protowire.BytesType), uint64(size))
 	}
 	typ := testkit.Value((&runtime.TypeMeta{APIVersion: r.typ.APIVersion, Kind: r.typ.Kind + "List"}).Marshal())
-	listMeta, itemHead := append(field(nil, 1, meta.Size()), testkit.Value(meta.Marshal())...), field(nil, 2, len(r.item.bytes))
-	r.write(field(append(field([]byte("k8s\x00"), 1, len(typ)), typ...), 2, len(listMeta)+(to-from)*(len(itemHead)+len(r.item.bytes))))
+	listMeta := append(field(nil, 1, meta.Size()), testkit.Value(meta.Marshal())...)
+	size := len(listMeta)
+	for i := from; i < to; i++ {
+		size += protowire.SizeTag(2) + protowire.SizeBytes(len(r.at(first+i).item.bytes))
+	}
+	r.write(field(append(field([]byte("k8s\x00"), 1, len(typ)), typ...), 2, size))
 	r.write(listMeta)
 	for i := from; i < to; i++ {
-		r.write(itemHead)
-		r.send(r.item, first+i)
+		item := r.at(first + i).item
+		r.write(field(r.scratch[:0], 2, len(item.bytes)))
+		r.send(item, first+i)
 	}
 }
 
@@ -182,7 +212,7 @@ func (r *response) watch(req *http.Request, flush func()) {
 			changes[i] = change
 		}
 		for _, change := range changes {
-			r.send(r.added, change)
+			r.send(r.at(change).added, change)
 		}
 		if at = now.version(); streaming {
 			r.write(r.frame("BOOKMARK", r.encode(&metav1.PartialObjectMetadata{TypeMeta: r.typ, ObjectMeta: metav1.ObjectMeta{
@@ -199,7 +229,8 @@ func (r *response) watch(req *http.Request, flush func()) {
 			return
 		}
 		for ; at < now.version() && ctx.Err() == nil; at++ {
-			r.send(r.modified, at+1-load.Base)
+			change := at + 1 - load.Base
+			r.send(r.at(change).modified, change)
 		}
 		flush()
 		select {

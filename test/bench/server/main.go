@@ -13,20 +13,14 @@ import (
 )
 
 func main() {
-	objects := flag.Int("objects", 10_000, "how many objects there are")
-	pod := flag.String("pod", "testdata/pod.json", "the Pod that they are copies of")
+	seed := flag.Uint64("seed", 0, "what the objects are made from")
 	flag.Parse()
-	if err := run(*objects, *pod); err != nil {
+	if err := run(replay.New(*seed)); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(objects int, path string) error {
-	pod, err := replay.ReadPod(path)
-	if err != nil {
-		return err
-	}
-	s := replay.New(objects, pod)
+func run(s *replay.Server) error {
 	listener, ca := replay.Listen(s)
 
 	in, out := json.NewDecoder(os.Stdin), json.NewEncoder(os.Stdout)
@@ -43,6 +37,9 @@ func run(objects int, path string) error {
 }
 
 func apply(s *replay.Server, order load.Order) (written []int64) {
+	if order.Resource != "" {
+		s.Reset(order.Resource, order.Objects)
+	}
 	if order.Spacing == 0 {
 		s.Advance(order.Changes, order.Expire)
 		return nil

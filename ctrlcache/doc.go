@@ -18,6 +18,21 @@
 // When the kind comes, its informers start. When it goes, each handler gets a
 // [toolscache.DeletedFinalStateUnknown] for every object that it still knows.
 //
+// All absent kinds share one read of discovery, about every 5 s. With the rights to list and watch
+// CRDs, a new one is found sooner. A kind is absent about a second after its CRD has gone, when the
+// server ends its watch.
+//
+// The manager's client is not a part of the cache. It reads unstructured objects from the server,
+// unless Client.Cache.Unstructured is set, so such a read gets a 404 after the CRD has gone. It
+// also remembers a kind's scope and plural for writes.
+//
+// A forbidden kind is as with the stock cache: a read waits until its context ends, and no
+// controller starts.
+//
+// # Metrics
+//
+// The label watcher is "ctrlcache", or "ctrlcache-2" for a second cache in the process.
+//
 // # Your own options
 //
 // The Healer makes its own connections from the [rest.Config], with the transport wrappers

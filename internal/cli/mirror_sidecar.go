@@ -23,7 +23,9 @@ import (
 	"github.com/steadywatch/steadywatch/internal/rule/sink"
 )
 
-// ignoredVariables are those of k8s-sidecar that have no effect. docs/guides/mirror.md says why.
+// ignoredVariables are those of k8s-sidecar that have no effect. Our watches heal and repeat
+// nothing, so nothing is polled or timed out. A reload must not be lost, so it is always retried. The
+// rest are settings of Python.
 var ignoredVariables = strings.Fields(`
 	SLEEP_TIME ERROR_THROTTLE_SLEEP WATCH_SERVER_TIMEOUT WATCH_CLIENT_TIMEOUT IGNORE_ALREADY_PROCESSED
 	REQ_RETRY_TOTAL REQ_RETRY_CONNECT REQ_RETRY_READ REQ_RETRY_BACKOFF_FACTOR ENABLE_5XX

@@ -1,8 +1,3 @@
-// Package mirror keeps files equal to the keys of ConfigMaps and Secrets.
-//
-// An event becomes claims on paths (claims.go). Each of those paths is then made to match its
-// winning claim (files.go). Only checksums are kept, so a path that needs other content than the
-// event's stays pending until its object has been fetched (repair.go).
 package mirror
 
 import (

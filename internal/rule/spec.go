@@ -1,11 +1,3 @@
-// Package rule runs rules. A rule follows a selection of objects, keeps the changes
-// that meet its conditions, and delivers them to one [Destination].
-//
-// An event goes from the watcher (worker.go) through the conditions, the choice
-// about Secret values, the exit conditions and the outbox to the sink.
-//
-// Rules share nothing but their cluster, so one process can run several. Flags,
-// signals, the environment and the standard files belong to the caller.
 package rule
 
 import (

@@ -1,6 +1,3 @@
-// Package state encodes what is saved between runs as the keys and values of a
-// store, and collects changes to it for the next commit. docs/reference/state-format.md describes
-// the format.
 package state
 
 import (

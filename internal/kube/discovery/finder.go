@@ -1,12 +1,3 @@
-// Package discovery turns the names that people type into resources, and finds a
-// resource again when it has moved.
-//
-// Discovery can be out of date, fail or hang. So a name that includes its group is
-// also requested directly, and a resource that answers counts as served whatever
-// discovery says.
-//
-// A search that fails goes on in the background, within the client's budget, for as
-// long as its callers keep asking.
 package discovery
 
 import (

@@ -1,13 +1,3 @@
-// Package monitor checks an API server for all streams of a cluster, at a price that does
-// not grow with their number.
-//
-// Its tool is the version read (read.go): a list of one absent name, which only says at which
-// resourceVersion the server is. One is made for each resource on each connection, every 45 s
-// and after a failure (schedule.go). It shows a rollback (check.go), a faulty watch cache
-// (cache.go), an API server without etcd (backend.go) and a frozen server (frozen.go). It also
-// moves the watch cache, which starts the bookmarks. The streams are told in report.go.
-//
-// The monitor also counts the quiet streams, since only a few can afford short watches.
 package monitor
 
 import (

@@ -1,10 +1,3 @@
-// Package expr owns the CEL expressions of the command: --when, --on-change,
-// --filter and --body. It compiles them, and evaluates them over JSON bodies.
-//
-// They mean what they mean in an admission policy, with two changes. A field that
-// is absent is not an error, and follows the rules of a label selector. Ordering
-// quantities as text is an error. Each failure is logged, also when an evaluation costs
-// far more than the object's size allows. All of it is safe for concurrent use.
 package expr
 
 import (

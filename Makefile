@@ -3,6 +3,7 @@
 
 GOLANGCI_LINT_VERSION := 2.12.2
 GORELEASER_VERSION := 2.11.2
+KO_VERSION := 0.18.1
 
 ifeq ($(shell go env GOHOSTOS),darwin)
 CACHE := $(HOME)/Library/Caches/steadywatch
@@ -11,6 +12,7 @@ CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/steadywatch
 endif
 LINT := $(CACHE)/golangci-lint-$(GOLANGCI_LINT_VERSION)/bin/golangci-lint
 GORELEASER := $(CACHE)/goreleaser-$(GORELEASER_VERSION)/bin/goreleaser
+KO := $(CACHE)/ko-$(KO_VERSION)/bin/ko
 
 # Its cache names files by their full path, so another checkout's entries lose their nolint comments.
 export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/lint-cache
@@ -21,7 +23,7 @@ RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 # go.mod has the oldest versions that work. After this, a command uses the newest.
 NEWEST := GOWORK='$(CURDIR)/newest.work'
 
-.PHONY: build demo dist test test-unit test-unit-newest test-cluster test-cluster-oldest test-nightly test-cluster-race test-dist test-image test-pods
+.PHONY: build demo dist image test test-unit test-unit-newest test-cluster test-cluster-oldest test-nightly test-cluster-race test-dist test-image test-pods
 .PHONY: matrix soak soak-simulated mutations fuzz kills mirror-campaign failovers nats-oldest clients failures languages kopf drills bench bench-state bench-nats bench-delivery bench-memory bench-proxy bench-cache lint vet vulncheck apidiff
 .PHONY: test-ctrlcache-versions test-ctrlcache-upstream soak-ctrlcache bench-ctrlcache
 
@@ -31,6 +33,15 @@ build:
 # PLATFORMS=linux/amd64 narrows it. VERSION=v1.2.3 stands in for git describe.
 dist: $(GORELEASER)
 	$(NEWEST) .ci/dist $(GORELEASER)
+
+# An OCI layout of one stage of deploy/Containerfile. PLATFORMS and VERSION are as for dist.
+# BASE_IMAGE=mirror.example/alpine:3 stands in for the stage's FROM; with a digest, it pins it.
+VARIANT ?= plain
+LAYOUT ?= bin/image/$(VARIANT)
+image: $(KO)
+	go -C deploy/image build -o ../../bin/build-image .
+	version=$$(.ci/version) && $(NEWEST) bin/build-image -ko '$(KO)' -version $$version \
+		-variant '$(VARIANT)' -base '$(BASE_IMAGE)' -platforms '$(PLATFORMS)' -layout '$(LAYOUT)'
 
 test: test-unit test-cluster
 
@@ -70,9 +81,11 @@ test-cluster-oldest:
 test-dist:
 	go -C test test -count=1 -v -timeout 60m -run 'TestArchive|TestLibrary' ./install -dist -platforms all
 
-# Runs the manifests in the Containerfile's root file system, with the in-cluster default. Needs Linux with user namespaces.
-test-image:
-	go -C test test -count=1 -v -parallel 128 ./deploy -image
+# Builds each variant, and runs the manifests in its root file system. Needs Linux with user namespaces.
+# PLATFORMS narrows it. Without BASE_IMAGE=alpine:3, this machine's sh stands in for Alpine.
+test-image: $(KO)
+	go -C deploy/image test -count=1 .
+	go -C test test -count=1 -v -timeout 60m -parallel 128 ./deploy -image
 
 # Injected Pods in Linux namespaces. test-nightly runs client-go; this adds Python and Helm, which need micromamba, and the kopf on PATH.
 test-pods:
@@ -201,10 +214,12 @@ demo: build
 lint: $(LINT)
 	$(NEWEST) $(LINT) run ./... ./ctrlcache/...
 	cd test && $(LINT) run ./...
+	cd deploy/image && $(LINT) run
 
 vet:
 	$(NEWEST) go vet ./... ./ctrlcache/...
 	go -C test vet ./...
+	go -C deploy/image vet
 
 # Checks the versions that are released. Needs the Go vulnerability database, over the network.
 vulncheck:
@@ -218,9 +233,11 @@ $(LINT): TOOL_VERSION = $(GOLANGCI_LINT_VERSION)
 $(LINT): TOOL_PACKAGE = github.com/golangci/golangci-lint/v2/cmd/golangci-lint
 $(GORELEASER): TOOL_VERSION = $(GORELEASER_VERSION)
 $(GORELEASER): TOOL_PACKAGE = github.com/goreleaser/goreleaser/v2
+$(KO): TOOL_VERSION = $(KO_VERSION)
+$(KO): TOOL_PACKAGE = github.com/google/ko
 
 # conda-forge has them built already; compiling one takes minutes.
-$(LINT) $(GORELEASER):
+$(LINT) $(GORELEASER) $(KO):
 	if command -v micromamba >/dev/null; then \
 		micromamba create --yes --quiet --prefix $(dir $(@D)) --override-channels -c conda-forge $(@F)=$(TOOL_VERSION); \
 	else \

@@ -1,5 +1,12 @@
 # Two replicas of follow, of which one publishes every change to a Pod to NATS JetStream.
-# Set the image and NATS_URL. To follow something else, change both args and the ClusterRole.
+# Set the image and NATS_URL. The roles grant only the verbs that are used.
+#
+# To follow another resource: change args and the ClusterRole.
+# To follow one namespace:    change --all-namespaces to -n, and the ClusterRole to a Role.
+# To run a second rule:       change the names and labels, the Lease (also in the Role), and the bucket.
+# To log in to NATS:          mount a Secret, and add --nats-creds and --nats-tlsca.
+#
+# If a rollout stops, the old leader still works, and the new Pod's log says what is missing.
 apiVersion: v1
 kind: Namespace
 metadata:

@@ -3,11 +3,14 @@
 package deploy_test
 
 import (
-	"context"
-	"encoding/json"
+	"archive/tar"
+	"crypto/x509"
+	"debug/buildinfo"
+	"debug/elf"
+	"encoding/pem"
 	"fmt"
+	"maps"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"runtime"
@@ -19,112 +22,157 @@ import (
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
-// certificates is the first place where Go looks for the system's on Linux.
-const certificates = "/etc/ssl/certs/ca-certificates.crt"
+const (
+	programPath = "/usr/local/bin/steadywatch"
+	licenses    = "/usr/share/licenses/steadywatch/"
 
-// A stage is a FROM of the Containerfile, and what follows it.
-type stage struct {
-	from       string
-	build      string            // the command that compiles
-	copies     map[string]string // from the first stage: sources by destination
-	uid, gid   int64
-	entrypoint []string
-}
+	// certificates is the first place where Go looks for the system's on Linux.
+	certificates = "/etc/ssl/certs/ca-certificates.crt"
+)
 
-func (s stage) output() string { return regexp.MustCompile(` -o (\S+)`).FindStringSubmatch(s.build)[1] }
-
-func readContainerfile() (stages []*stage, _ error) {
-	text, err := os.ReadFile("../../deploy/Containerfile")
-	if err != nil {
-		return nil, err
-	}
-	var s *stage
-	for line := range strings.Lines(string(text)) {
-		instruction, rest, _ := strings.Cut(strings.TrimSpace(line), " ")
-		switch words := strings.Fields(rest); {
-		case instruction == "FROM":
-			s = &stage{from: rest, copies: map[string]string{}}
-			stages = append(stages, s)
-		case instruction == "RUN" && strings.Contains(rest, "go build"):
-			s.build = rest
-		case instruction == "COPY" && words[0] == "--from=build":
-			s.copies[words[2]] = words[1]
-		case instruction == "USER":
-			_, err = fmt.Sscanf(rest, "%d:%d", &s.uid, &s.gid)
-		case instruction == "ENTRYPOINT":
-			err = json.Unmarshal([]byte(rest), &s.entrypoint)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("%s %s: %w", instruction, rest, err)
-		}
-	}
-	return stages, nil
-}
-
-func TestContainerfileAgreesWithTheModuleAndTheManifests(t *testing.T) {
-	t.Parallel()
-	stages, err := readContainerfile()
-	rig.Must(t, err)
-	builder := stages[0]
-	minor := regexp.MustCompile(`(?m)^go (\d+\.\d+)`).FindStringSubmatch(testkit.Read(t, "../../go.mod"))[1]
-	if !strings.HasSuffix(builder.from, "golang:"+minor+" AS build") {
-		t.Errorf("it builds FROM %s, and go.mod wants Go %s", builder.from, minor)
-	}
-	words := strings.Fields(builder.build)
-	if !slices.Contains(words, "CGO_ENABLED=0") || !strings.Contains(testkit.Read(t, filepath.Join("../..", words[len(words)-1], "main.go")), "package main") {
-		t.Errorf("%s makes no static program", builder.build)
-	}
-
-	for _, image := range stages[1:] {
-		if image.from == "shell AS k8s-sidecar" {
-			testkit.Equal(t, image.entrypoint, slices.Concat(stages[1].entrypoint, []string{"mirror", "--k8s-sidecar"}), "the entrypoint")
-			testkit.Equal(t, image.uid, 65534, "the user, which is that of k8s-sidecar")
-			continue
-		}
-		if len(image.entrypoint) != 1 || image.copies[image.entrypoint[0]] != builder.output() {
-			t.Errorf("FROM %s: the entrypoint %q is not the program that was built", image.from, image.entrypoint)
-		}
-		if image.copies[certificates] != certificates {
-			t.Errorf("FROM %s: it lacks %s", image.from, certificates)
-		}
-		for _, name := range []string{"follow.yaml", "sidecar.yaml"} {
-			spec := load(t, name).spec()
-			if user := spec.SecurityContext; *user.RunAsUser != image.uid || *user.RunAsGroup != image.gid {
-				t.Errorf("FROM %s: its user is %d:%d, and that of %s is not", image.from, image.uid, image.gid, name)
-			}
-			if c := own(spec); c.Command != nil || !*c.SecurityContext.ReadOnlyRootFilesystem || c.Resources.Requests.Memory().IsZero() {
-				t.Errorf("%s must keep the entrypoint, have a read-only root and request memory", name)
-			}
-		}
-	}
-}
-
-func buildAsTheContainerfileDoes(s *rig.Suite) string {
-	stages, err := readContainerfile()
-	s.Must(err)
-	path := filepath.Join(s.Dir, "steadywatch")
-	cmd := exec.CommandContext(context.Background(), "sh", "-c", strings.Replace(stages[0].build, stages[0].output(), `"$0"`, 1), path)
-	cmd.Dir, cmd.Env, cmd.Stderr = "../..", append(os.Environ(), "TARGETARCH="+runtime.GOARCH), os.Stderr
-	s.Must(cmd.Run())
-	return path
-}
-
-// commandInImage adds the default image's program to the volumes in root, and
-// prepares to run it there, as the image's user and with no other files.
-func commandInImage(t *testing.T, root string, args []string) *rig.Process {
+func needsImages(t *testing.T) {
 	t.Helper()
-	stages, err := readContainerfile()
-	rig.Must(t, err)
-	image := stages[len(stages)-1]
-	program := filepath.Join(root, image.entrypoint[0])
-	rig.Must(t, os.MkdirAll(filepath.Dir(program), 0o755))
-	rig.Must(t, os.Link(binary, program))
+	if !*inImage {
+		t.Skip("it builds the images: make test-image")
+	}
+	t.Parallel()
+}
 
-	// There is no /tmp and no home, and now it cannot make one.
-	rig.Must(t, os.Chmod(root, 0o555))
-	t.Cleanup(func() { rig.Must(t, os.Chmod(root, 0o755)) })
+func TestEveryVariantIsWholeOnEveryPlatform(t *testing.T) {
+	needsImages(t)
+	for variant, want := range map[string]struct {
+		user       string
+		entrypoint []string
+	}{
+		plain:      {"65532:65532", []string{programPath}},
+		shell:      {"65532:65532", []string{programPath}},
+		k8sSidecar: {"65534:65534", []string{programPath, "mirror", "--k8s-sidecar"}},
+	} {
+		testkit.Equal(t, slices.Sorted(maps.Keys(unpacked[variant])), slices.Sorted(slices.Values(platforms)), "the platforms of "+variant)
+		for platform, i := range unpacked[variant] {
+			t.Run(variant+"/"+platform, func(t *testing.T) {
+				testkit.Equal(t, i.OS+"/"+i.Architecture, platform, "the platform in its configuration")
+				testkit.Equal(t, i.Author, "github.com/ko-build/ko", "the author")
+				testkit.Equal(t, i.Config.User, want.user, "the user")
+				testkit.Equal(t, i.Config.Entrypoint, want.entrypoint, "the entrypoint")
+				testkit.Equal(t, i.Config.Labels["org.opencontainers.image.version"], version, "the label")
+				checkStatic(t, i.resolve(programPath), i.Architecture)
+				i.checkLicenses(t)
+				i.checkCertificates(t)
+				if run := i.files["/var/run"]; variant != plain && run.Typeflag != tar.TypeSymlink {
+					t.Error("the base's link at /var/run is gone")
+				}
+			})
+		}
+	}
+}
 
-	p := rig.Command(t, image.entrypoint[0], args...).In("/")
-	p.Cmd.Env, p.Cmd.SysProcAttr = []string{"HOME=/"}, confine(t, root, int(image.uid), int(image.gid))
-	return p
+func checkStatic(t *testing.T, path, architecture string) {
+	t.Helper()
+	program := testkit.Value(elf.Open(path))
+	defer program.Close()
+	testkit.Equal(t, program.Machine, map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64}[architecture], "the program's machine")
+	if program.Section(".interp") != nil {
+		t.Error("the program is linked dynamically")
+	}
+}
+
+func (i *image) checkLicenses(t *testing.T) {
+	t.Helper()
+	testkit.Equal(t, testkit.Read(t, i.resolve(licenses+"LICENSE")), testkit.Read(t, "../../LICENSE"), "the licence")
+	notices := testkit.Read(t, i.resolve(licenses+"THIRD_PARTY_LICENSES"))
+	for _, dependency := range testkit.Value(buildinfo.ReadFile(i.resolve(programPath))).Deps {
+		if !strings.Contains(notices, dependency.Path+"@"+dependency.Version) {
+			t.Errorf("the licence of %s is missing", dependency.Path)
+		}
+	}
+}
+
+func (i *image) checkCertificates(t *testing.T) {
+	t.Helper()
+	var names []string
+	for block, rest := pem.Decode([]byte(testkit.Read(t, i.resolve(certificates)))); block != nil; block, rest = pem.Decode(rest) {
+		names = append(names, testkit.Value(x509.ParseCertificate(block.Bytes)).Subject.CommonName)
+	}
+	for _, want := range []string{"ISRG Root X1", "Amazon Root CA 1", "GTS Root R1"} {
+		if !slices.Contains(names, want) {
+			t.Errorf("%s is not among its %d authorities", want, len(names))
+		}
+	}
+}
+
+func TestThePlainImageHasNothingElse(t *testing.T) {
+	needsImages(t)
+	var files []string
+	for name, header := range images[plain].files {
+		if header.Uid != 0 || header.Mode&0o4 == 0 || header.Typeflag != tar.TypeSymlink && header.Mode&0o6022 != 0 {
+			t.Errorf("%s has the owner %d and the mode %o", name, header.Uid, header.Mode)
+		}
+		if header.Typeflag != tar.TypeDir {
+			files = append(files, name)
+		}
+	}
+	slices.Sort(files)
+	testkit.Equal(t, files, []string{certificates, "/ko-app/steadywatch", programPath, licenses + "LICENSE", licenses + "THIRD_PARTY_LICENSES"}, "the files")
+	testkit.Equal(t, images[plain].command(t, t.TempDir(), "version").Output(), fmt.Sprintln("steadywatch", version, runtime.Version(), native))
+}
+
+// This build is later, has other ports, and replaces another variant.
+func TestTheSameSourceGivesTheSameImage(t *testing.T) {
+	needsImages(t)
+	again := layout(filepath.Join(t.TempDir(), "Image"))
+	rig.Must(t, os.CopyFS(string(again), os.DirFS(string(layouts[shell]))))
+	rig.Must(t, makeImage(again, "BASE_IMAGE=", "TMPDIR="+t.TempDir(), "KO_DOCKER_REPO=not a name", "GOAMD64=v3"))
+	rig.Command(t, "diff", "-r", string(again), string(layouts[plain])).Output()
+}
+
+func TestTheArchiveHasTheSameProgram(t *testing.T) {
+	needsImages(t)
+	clone := t.TempDir() // The checkout's dist/ may hold a release.
+	rig.Must(t, script("../..", `
+		git ls-files -z --cached --others --exclude-standard | tar -c --null -T - --ignore-failed-read | tar -x -C "$CLONE"
+		cd "$CLONE"
+		make dist
+		tar -xOf dist/*.tar.gz steadywatch | cmp - "$PROGRAM"`,
+		"CLONE="+clone, "PROGRAM="+binary, "VERSION="+version, "PLATFORMS="+native, "MAKEFLAGS="))
+}
+
+func TestTheLayoutIsPushed(t *testing.T) {
+	needsImages(t)
+	words := regexp.MustCompile(`(?m)^    crane (push) bin/image/plain registry\.example(/\S+)$`).FindStringSubmatch(testkit.Read(t, "../../deploy/README.md"))
+	if words == nil {
+		t.Fatal("deploy/README.md does not say how to push")
+	}
+	name := registry + words[2]
+	rig.Command(t, crane, words[1], string(layouts[plain]), name).Output()
+	testkit.Equal(t, strings.TrimSpace(rig.Command(t, crane, "digest", name).Output()), testkit.Value(layouts[plain].entry()).Digest)
+	rig.Command(t, crane, "validate", "--remote", name).Output()
+}
+
+func TestManifestsSuitTheImage(t *testing.T) {
+	t.Parallel()
+	for _, name := range []string{"follow.yaml", "sidecar.yaml"} {
+		spec := load(t, name).spec()
+		if user := spec.SecurityContext; *user.RunAsUser != 65532 || *user.RunAsGroup != 65532 {
+			t.Errorf("%s does not have the image's user", name)
+		}
+		if c := own(spec); c.Command != nil || !*c.SecurityContext.ReadOnlyRootFilesystem || c.Resources.Requests.Memory().IsZero() {
+			t.Errorf("%s must keep the entrypoint, have a read-only root and request memory", name)
+		}
+	}
+}
+
+// ko does the work of the first stage, so only a container engine would run it.
+func TestTheContainerfileCompilesTheProgram(t *testing.T) {
+	needsImages(t)
+	containerfile := testkit.Read(t, "../../deploy/Containerfile")
+	minor := regexp.MustCompile(`(?m)^go (\d+\.\d+)`).FindStringSubmatch(testkit.Read(t, "../../go.mod"))[1]
+	if !strings.Contains(containerfile, " golang:"+minor+" AS build\n") {
+		t.Errorf("it does not build with Go %s, which go.mod wants", minor)
+	}
+	program := filepath.Join(t.TempDir(), "steadywatch")
+	run := regexp.MustCompile(`(?m)^RUN (.*)`).FindStringSubmatch(containerfile)[1]
+	rig.Must(t, script("../..", strings.Replace(run, "/out/steadywatch", `"$OUT"`, 1), "OUT="+program, "TARGETARCH="+runtime.GOARCH))
+	testkit.Equal(t, testkit.Value(buildinfo.ReadFile(program)).Deps, testkit.Value(buildinfo.ReadFile(binary)).Deps, "its modules")
+	checkStatic(t, program, runtime.GOARCH)
 }

@@ -155,7 +155,7 @@ func (p *pod) start() *pod {
 	args, env := p.settings(own(&p.Spec), !*inImage)
 	switch {
 	case *inImage:
-		p.steadywatch = commandInImage(p.t, p.root, args)
+		p.steadywatch = images[plain].command(p.t, p.root, args...)
 	case args[0] == "proxy":
 		p.steadywatch = rig.Command(p.t, binary, append(args, "--service-account-dir="+filepath.Join(p.root, accountDir))...)
 	default:

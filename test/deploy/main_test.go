@@ -4,8 +4,8 @@
 // and plays the kubelet for their Pods. On Linux it starts injected Pods in
 // namespaces of their own, which needs user namespaces, util-linux and ip.
 //
-// With -image it also lays out the Containerfile's image, and runs the command
-// in that root, where it finds the cluster as it would in a Pod.
+// With -image it has "make image" build each variant, unpacks them, and runs the
+// command in their roots, where it finds the cluster as it would in a Pod.
 package deploy_test
 
 import (
@@ -17,7 +17,7 @@ import (
 )
 
 var (
-	inImage = flag.Bool("image", false, "run in the Containerfile's root file system; needs Linux with user namespaces")
+	inImage = flag.Bool("image", false, "build the images, and run in their root file systems; needs Linux with user namespaces")
 	all     = flag.Bool("all", false, "also run Python and Helm, which need micromamba, and the kopf on PATH")
 )
 
@@ -29,7 +29,8 @@ var (
 func TestMain(m *testing.M) {
 	rig.Main(m, func(s *rig.Suite) {
 		if *inImage {
-			binary = buildAsTheContainerfileDoes(s)
+			buildImages(s)
+			binary = images[plain].resolve(programPath)
 		} else {
 			binary = s.Command()
 		}

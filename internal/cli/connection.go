@@ -24,6 +24,10 @@ import (
 // connection is kubectl's connection flags, and its rules for the kubeconfig.
 // They come from clientcmd, as kubectl's do: cli-runtime would link
 // kustomize, and double the memory of an idle process.
+//
+// So all of these work: merged files, token files, client certificates, impersonation, oidc,
+// exec plugins, proxy-url (http, https, socks5), HTTPS_PROXY, tls-server-name, and a server URL
+// with a path. A kubeconfig or a token file may have CRLF, a byte order mark or UTF-16.
 type connection struct {
 	kubeconfig string
 	overrides  clientcmd.ConfigOverrides // no ClusterDefaults, which would mean localhost:8080

@@ -22,7 +22,7 @@ import (
 const lookupTimeout = 3 * time.Second
 
 // lookup asks the cluster for the words of one completion. There is nowhere to
-// report a failure, which only means fewer words.
+// report a failure, which only means fewer words: the built-in resources are still offered.
 type lookup struct {
 	client    *api.Client
 	discovery *discovery.Cache

@@ -55,6 +55,8 @@ func (c *connection) loadAndFollow(log *slog.Logger) (_ *rest.Config, namespace 
 }
 
 // reloader loads the kubeconfig again when its files have changed, and logs the result.
+// The flags still apply. New requests get the new token, client certificate, plugin and
+// authority, and a stream that was refused tries again within a second.
 type reloader struct {
 	connection connection
 	first      *rest.Config

@@ -38,7 +38,12 @@ func (i *issued) equal(other *issued) bool { return reflect.DeepEqual(i, other) 
 // them, so that a result which comes late is still used.
 //
 // It begins with client-go's [provider], so that one login serves the whole process. After an
-// exec plugin has failed, hung or been refused, a [command] takes over.
+// exec plugin has failed, hung or been refused, a [command] takes over. From then on a
+// failure's error ends with the last line of the plugin's standard error, unless it may prompt.
+//
+// A run hangs after four times the longest silence, or a minute if that is more. Another then
+// begins beside it, except for oidc and a plugin that may prompt. After [maxRuns] such
+// periods, it is a problem that fails /livez.
 type plugin struct {
 	login  *Login
 	config *rest.Config
@@ -215,7 +220,7 @@ func (p *plugin) refused(what *issued) {
 	}
 }
 
-// delay begins at about a second.
+// delay begins at about a second, and grows to the longest silence.
 func (p *plugin) delay(n int) time.Duration { return backoff.Delay(n+4, p.login.maxSilence) }
 
 // problem reports a plugin that hangs and will not be run again.

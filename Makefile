@@ -31,6 +31,7 @@ build:
 	$(NEWEST) go build -o bin/steadywatch ./cmd/steadywatch
 
 # PLATFORMS=linux/amd64 narrows it. VERSION=v1.2.3 stands in for git describe.
+# The same source, version and Go release give the same bytes.
 dist: $(GORELEASER)
 	$(NEWEST) .ci/dist $(GORELEASER)
 

@@ -44,6 +44,7 @@ jobs:
       - uses: ./.github/actions/setup
         with: {purpose: dist}
       - run: make dist PLATFORMS=darwin/arm64,windows/amd64
+      - run: make image PLATFORMS=linux/arm64
 
   vulncheck:
     runs-on: ubuntu-latest

@@ -27,6 +27,8 @@ jobs:
       - name: Allow user namespaces, which Ubuntu restricts
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: make ${{ matrix.target }}
+        env:
+          BASE_IMAGE: alpine:3 # test-image then runs the real base, and not its stand-in.
       - name: Keep the input that failed
         if: failure() && matrix.target == 'fuzz'
         uses: actions/upload-artifact@v4

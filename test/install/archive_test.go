@@ -82,7 +82,15 @@ func checkRelease(t *testing.T, dir string) {
 	for _, p := range manifest.Spec.Platforms {
 		platform := p.Selector.MatchLabels["os"] + "/" + p.Selector.MatchLabels["arch"]
 		t.Run(platform, func(t *testing.T) {
-			archive := filepath.Join(dir, path.Base(p.URI))
+			// Scripts download them by these names.
+			name := "steadywatch_" + tag + "_" + strings.Replace(platform, "/", "_", 1) + ".tar.gz"
+			if strings.HasPrefix(platform, "windows") {
+				name = strings.TrimSuffix(name, ".tar.gz") + ".zip"
+			}
+			if path.Base(p.URI) != name {
+				t.Errorf("the manifest names %s, want %s", p.URI, name)
+			}
+			archive := filepath.Join(dir, name)
 			packed, err := os.ReadFile(archive)
 			rig.Must(t, err)
 			if sum := fmt.Sprintf("%x", sha256.Sum256(packed)); sum != p.SHA256 {

@@ -17,7 +17,7 @@ runs:
           ~/go/pkg/mod
           ~/.cache/go-build
           ~/.cache/golangci-lint
-        key: go-${{ runner.os }}-${{ runner.arch }}-${{ inputs.purpose }}-${{ steps.go.outputs.go-version }}-${{ hashFiles('go.sum', 'ctrlcache/go.sum', 'test/go.sum', '.ci/run') }}
+        key: go-${{ runner.os }}-${{ runner.arch }}-${{ inputs.purpose }}-${{ steps.go.outputs.go-version }}-${{ hashFiles('go.sum', 'ctrlcache/go.sum', 'test/go.sum', 'deploy/image/go.sum', '.ci/run') }}
     # With it, Kubernetes and the linter come ready built from conda-forge.
     - uses: mamba-org/setup-micromamba@v2
       with:

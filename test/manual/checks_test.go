@@ -87,6 +87,7 @@ var checks = []check{
 	{page: "docs/guides/expressions.md", match: `at 1:1: `, run: runBy("internal/rule/expr", "TestManual")},
 	{match: `kubectl apply -f deploy/follow.yaml$`, run: isAppliedBy("TestFollowPublishesThroughATakeover")},
 	{match: `kubectl apply -n shop -f deploy/sidecar.yaml$`, run: isAppliedBy("TestSidecarServesItsProgram")},
+	{page: "deploy/README.md", match: `crane push `, run: runBy("test/deploy", "TestTheLayoutIsPushed")},
 	{match: `go install \./`, run: isInInstall},
 	{page: "docs/guides/install.md", run: runBy("test/install", "TestManualHasNoCommandThatIsNotRun")},
 }

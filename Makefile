@@ -24,7 +24,7 @@ RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 NEWEST := GOWORK='$(CURDIR)/newest.work'
 
 .PHONY: build demo dist image test test-unit test-unit-newest test-cluster test-cluster-oldest test-nightly test-cluster-race test-dist test-image test-pods
-.PHONY: matrix soak soak-simulated mutations fuzz kills mirror-campaign failovers nats-oldest clients failures languages kopf drills bench bench-state bench-nats bench-delivery bench-memory bench-proxy bench-cache lint vet vulncheck apidiff
+.PHONY: matrix soak soak-simulated mutations fuzz kills mirror-campaign failovers nats-oldest clients failures languages kopf drills bench bench-features bench-state bench-nats bench-delivery bench-memory bench-proxy bench-cache lint vet vulncheck apidiff
 .PHONY: test-ctrlcache-versions test-ctrlcache-upstream soak-ctrlcache bench-ctrlcache
 
 build:
@@ -187,6 +187,9 @@ bench-memory:
 	$(NEWEST) CGO_ENABLED=0 go build -trimpath -ldflags '-s -w' -o bin/released/steadywatch ./cmd/steadywatch
 	STEADYWATCH_TEST_COMMAND='$(CURDIR)/bin/released/steadywatch' go -C test test -run '^$$' -bench . -benchtime 1x -timeout 30m ./limits
 
+bench-features:
+	go -C test run ./bench -features $(BENCH)
+
 bench-proxy:
 	go -C test test -run '^$$' -bench Proxy -benchtime 5s ./command
 
@@ -200,7 +203,7 @@ bench-state:
 	go -C test test -run '^$$' -bench Start -benchtime 3x -timeout 30m ./command
 
 bench-nats:
-	go -C test test -run '^$$' -bench Publish -benchtime 25x ./command
+	go -C test run ./bench -features -only '/(nats|body)' $(BENCH)
 
 bench-delivery:
 	go -C test test -run '^$$' -bench Webhook -benchtime 1x ./command

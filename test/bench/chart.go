@@ -14,7 +14,7 @@ var pairs = []struct{ job, ours, peer, peerLabel string }{
 	{"json.RawMessage", "raw", "dynamic-informer", "dynamic informer"},
 	{"custom resource, small struct", "widget", "widget-informer", "dynamic informer"},
 	{"metadata only", "metadata", "metadata-informer", "metadata informer"},
-	{"follow -o json", "follow", "kubectl", "kubectl"},
+	{"follow -o json", "json", "kubectl-json", "kubectl"},
 }
 
 // chart draws the CPU for an event of a backlog. Each pair has its own scale,

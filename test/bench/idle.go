@@ -4,7 +4,6 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -17,6 +16,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/go-json-experiment/json"
 	corev1 "k8s.io/api/core/v1"
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/kubernetes"
@@ -61,7 +61,7 @@ func (b *bench) idleCost(ctx context.Context, w io.Writer) error {
 			return err
 		}
 		defer g.plane.stop(time.Minute)
-		if err := g.plane.out.Decode(&g.server); err != nil {
+		if err := json.UnmarshalDecode(g.plane.out, &g.server); err != nil {
 			return fmt.Errorf("start a control plane: %w", err)
 		}
 	}
@@ -205,7 +205,7 @@ func servePlane(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err = json.NewEncoder(os.Stdout).Encode(planeAddress{plane.Kubeconfig(), plane.APIServerPID()}); err == nil {
+	if err = json.MarshalWrite(os.Stdout, planeAddress{plane.Kubeconfig(), plane.APIServerPID()}); err == nil {
 		_, err = io.Copy(io.Discard, os.Stdin)
 	}
 	return errors.Join(err, plane.Close())

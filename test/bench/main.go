@@ -14,6 +14,7 @@ import (
 	"maps"
 	"os"
 	"os/exec"
+	"path"
 	"path/filepath"
 	"regexp"
 	"runtime"
@@ -28,6 +29,7 @@ type bench struct {
 	dir, kubectl string
 	profiles     string
 	rounds       int
+	features     bool
 	idleWindow   time.Duration
 	seed         uint64
 	server       *process // replays a history to each client in turn
@@ -57,8 +59,8 @@ var (
 		{"dynamic informer, custom resource", "widget-informer", custom},
 		{"metadata only", "metadata", usual},
 		{"metadata informer", "metadata-informer", usual},
-		{"`follow -o json`", "follow", inJSON},
-		{"`kubectl get -w -o json`", "kubectl", inJSON},
+		{"`follow -o json`", "json", inJSON},
+		{"`kubectl get -w -o json`", "kubectl-json", inJSON},
 		{"the limit, JSON", "limit-json", inJSON},
 		{"the limit, protobuf", "limit-protobuf", inJSON},
 		{"`proxy`, JSON", "proxy>raw", inJSON},
@@ -75,7 +77,7 @@ var (
 
 	// These take long, and are run once.
 	large = map[string]entry{
-		"follow-100k": {"`follow -o json`, 100,000 Pods", "follow", plan{resource: "pods", objects: 100_000, relist: true}},
+		"follow-100k": {"`follow -o json`, 100,000 Pods", "json", plan{resource: "pods", objects: 100_000, relist: true}},
 		"raw-1m":      {"`json.RawMessage`, 1,000,000 Pods", "raw", plan{resource: "pods", objects: 1_000_000, churn: 200_000}},
 		"pod-1m":      {"`corev1.Pod`, 1,000,000 Pods", "pod", plan{resource: "pods", objects: 1_000_000, churn: 200_000}},
 	}
@@ -86,8 +88,9 @@ func main() {
 	var b bench
 	flag.IntVar(&b.rounds, "rounds", 5, "report the median and the range of this many")
 	flag.Uint64Var(&b.seed, "seed", 0, "make the objects from this `number`")
-	flag.StringVar(&b.profiles, "profiles", "", "write a CPU profile of each library client to this `directory`")
+	flag.StringVar(&b.profiles, "profiles", "", "write a CPU profile of each client of ours to this `directory`")
 	only := flag.String("only", "", "measure only the clients that match this `regexp`; \"real\" and \"idle\" are the runs on a real server")
+	flag.BoolVar(&b.features, "features", false, "rank the features of the command; -only then matches INPUT/FEATURE, such as pods/name+when")
 	chart := flag.String("chart", "", "draw the results to this SVG `file`, unless -only leaves some out")
 	flag.DurationVar(&b.idleWindow, "idle", 10*time.Minute, "measure the idle server for this long; in ten minutes, each watch is renewed about once")
 	plane := flag.Bool("plane", false, "only run a control plane, for the benchmark itself")
@@ -111,21 +114,30 @@ func (b *bench) run(ctx context.Context, chart string) (err error) {
 	if b.kubectl, err = controlplane.Kubectl(ctx); err != nil {
 		return err
 	}
-	const command = "github.com/steadywatch/steadywatch/cmd/steadywatch"
-	if output, err := exec.CommandContext(ctx, "go", "build", "-o", b.dir, "./bench/server", "./bench/client", command).CombinedOutput(); err != nil {
+	command := "github.com/steadywatch/steadywatch/cmd/steadywatch"
+	if b.profiles != "" {
+		command = "./bench/profiled"
+	}
+	if output, err := exec.CommandContext(ctx, "go", "build", "-o", b.dir, "./bench/server", "./bench/client", "./bench/limit", command).CombinedOutput(); err != nil {
 		return fmt.Errorf("%w: %s", err, output)
 	}
 
+	if err := os.Rename(b.binary(path.Base(command)), b.binary("steadywatch")); err != nil {
+		return err
+	}
 	if b.server, err = start(nil, b.binary("server"), fmt.Sprint("-seed=", b.seed)); err != nil {
 		return err
 	}
 	defer b.server.stop(time.Second)
 
+	fmt.Fprintf(os.Stdout, "%d cores of %s, %s; the median of %d rounds, and their range.\n", runtime.NumCPU(), procField("/proc/cpuinfo", "model name"), runtime.Version(), b.rounds)
+	if b.features {
+		return b.rankFeatures(os.Stdout)
+	}
 	all, err := b.measure()
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(os.Stdout, "%d cores of %s, %s; the median of %d rounds, and their range.\n", runtime.NumCPU(), procField("/proc/cpuinfo", "model name"), runtime.Version(), b.rounds)
 	all.print(os.Stdout)
 	if chart != "" && b.only.String() == "" {
 		if err := os.WriteFile(chart, all.chart(), 0o644); err != nil {

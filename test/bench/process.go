@@ -4,7 +4,6 @@ package main
 
 import (
 	"bufio"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -14,6 +13,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 	"golang.org/x/sys/unix"
 )
 
@@ -22,9 +23,10 @@ const timeout = 5 * time.Minute
 
 // process is a child that reads and writes JSON.
 type process struct {
-	cmd *exec.Cmd
-	in  io.WriteCloser
-	out *json.Decoder
+	cmd   *exec.Cmd
+	in    io.WriteCloser
+	lines *bufio.Reader
+	out   *jsontext.Decoder // of lines
 }
 
 func start(env []string, name string, args ...string) (*process, error) {
@@ -36,16 +38,17 @@ func start(env []string, name string, args ...string) (*process, error) {
 	if err := errors.Join(inErr, outErr); err != nil {
 		return nil, err
 	}
-	return &process{cmd, in, json.NewDecoder(bufio.NewReaderSize(out, 1<<20))}, cmd.Start()
+	lines := bufio.NewReaderSize(out, 1<<20)
+	return &process{cmd, in, lines, jsontext.NewDecoder(lines, jsontext.AllowDuplicateNames(true))}, cmd.Start()
 }
 
 // call sends a question and reads the answer. Both are JSON of the child's choosing.
 func (p *process) call(question, answer any) error {
 	defer time.AfterFunc(timeout, p.kill).Stop()
-	if err := json.NewEncoder(p.in).Encode(question); err != nil {
+	if err := json.MarshalWrite(p.in, question); err != nil {
 		return err
 	}
-	return p.out.Decode(answer)
+	return json.UnmarshalDecode(p.out, answer)
 }
 
 func (p *process) kill() { _ = p.cmd.Process.Kill() }
@@ -65,6 +68,13 @@ func cpuTime(pid int) time.Duration {
 		return 0 // It has died, which the next call reports.
 	}
 	return time.Duration(t.Nano())
+}
+
+// awaitIdle returns once a process has done nothing for longer than a commit may be put off.
+func awaitIdle(pid int) {
+	for last := -time.Second; cpuTime(pid)-last > time.Millisecond; time.Sleep(250 * time.Millisecond) {
+		last = cpuTime(pid)
+	}
 }
 
 // procField returns the rest of the first line of a file that has the prefix.

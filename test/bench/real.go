@@ -48,8 +48,8 @@ func (b *bench) realClients(ctx context.Context, w io.Writer, plane *controlplan
 	}
 	var subjects []*subject
 	fill := map[string]cost{}
-	for _, name := range []string{"pod", "typed-informer", "raw", "dynamic-informer", "follow", "kubectl"} {
-		s, err := b.launch(name, plane.Kubeconfig())
+	for _, name := range []string{"pod", "typed-informer", "raw", "dynamic-informer", "json", "kubectl-json"} {
+		s, err := b.launch(name, "pods", plane.Kubeconfig())
 		if err != nil {
 			return err
 		}

@@ -82,7 +82,7 @@ var (
 		{"the same: allocations an event", "raw", "", []string{"fill allocations", "churn allocations"}, 0, 5},
 		{"custom resource into a small struct: less CPU than the dynamic informer", "widget", "widget-informer", bulk, 4, 0},
 		{"metadata only: less CPU than the metadata informer", "metadata", "metadata-informer", bulk, 1.5, 0},
-		{"`follow -o json`: less CPU than kubectl", "follow", "kubectl", bulk, 20, 0},
+		{"`follow -o json`: less CPU than kubectl", "json", "kubectl-json", bulk, 20, 0},
 		{"the ledger: bytes an object, of 1,000,000", "raw-1m", "", []string{"kept"}, 0, 120},
 		{"`KeepObjects`: smaller than the typed informer's cache", "pod-kept", "typed-informer", []string{"kept"}, 2.3, 0},
 		{"`follow -o json` on 100,000 Pods through a relist: peak MB resident", "follow-100k", "", []string{"resident"}, 0, 80},

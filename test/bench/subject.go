@@ -6,8 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"strconv"
 	"strings"
+	"syscall"
 	"time"
+
+	"github.com/go-json-experiment/json"
 
 	"github.com/steadywatch/steadywatch/test/bench/load"
 )
@@ -16,8 +20,9 @@ import (
 // command whose output is read.
 type subject struct {
 	*process
+	*launcher
 	name    string
-	command bool
+	command string // empty for a library
 	printed load.Answer
 	lists   int
 }
@@ -26,62 +31,105 @@ type subject struct {
 // cheaper counts.
 const paged = "/paged"
 
-func (b *bench) launch(name, kubeconfig string) (*subject, error) {
+func (b *bench) launch(name, resource, kubeconfig string) (_ *subject, err error) {
+	s := &subject{launcher: &launcher{bench: b, resource: resource, kubeconfig: kubeconfig}, name: name, command: features[name].command}
 	way, isPaged := strings.CutSuffix(name, paged)
-	s := &subject{name: name, command: true}
-	var err error
-	switch way {
-	case "follow":
-		s.process, err = start(nil, b.binary("steadywatch"), "follow", "pods", "-A", "-o=json", "--show-synced", "--kubeconfig", kubeconfig)
-	case "kubectl":
-		// Without --chunk-size=0 it would print a page as one event.
-		s.lists = 1
-		s.process, err = start(nil, b.kubectl, "get", "pods", "-A", "-w", "-o=json", "--output-watch-events", "--show-managed-fields",
-			"--chunk-size=0", "--kubeconfig", kubeconfig, "--cache-dir", filepath.Join(b.dir, "kubectl"))
-	default:
-		args := []string{"-kubeconfig", kubeconfig, way}
-		if b.profiles != "" {
-			args = append([]string{"-cpuprofile", filepath.Join(b.profiles, way+".prof")}, args...)
+	env := []string{fmt.Sprint("KUBE_FEATURE_WatchListClient=", !isPaged)}
+	words := []string{b.binary("client"), "-kubeconfig", kubeconfig, way}
+	if s.command != "" {
+		if words = s.words(s.command); !s.says("--show-synced") {
+			s.lists = 1
 		}
-		s.command = false
-		s.process, err = start([]string{fmt.Sprint("KUBE_FEATURE_WatchListClient=", !isPaged)}, b.binary("client"), args...)
 	}
-	return s, err
+	if b.profiles != "" {
+		env = append(env, "CPUPROFILE="+filepath.Join(b.profiles, resource+"-"+way+".prof"))
+	}
+	if s.process, err = start(env, words[0], words[1:]...); err == nil && s.delivered != nil && !s.says("-o=") {
+		s.lines.Reset(s.delivered)
+	}
+	return s, errors.Join(s.err, err)
+}
+
+func (s *subject) says(text string) bool { return strings.Contains(s.command, text) }
+
+// printsJSON reports whether each event comes with its version and its body, and not with its name alone.
+func (s *subject) printsJSON() bool {
+	return s.command == "" || s.says("-o=json ") || !s.says("-o=") && !s.says(`"text"`)
 }
 
 func (s *subject) close() {
-	if s.command {
-		s.stop(0)
-	} else {
-		s.stop(time.Second)
+	if s.command != "" {
+		_ = s.cmd.Process.Signal(syscall.SIGTERM)
+	}
+	s.stop(time.Second)
+	s.launcher.close()
+}
+
+// want returns what the subject should have made of the first so many changes.
+func (s *subject) want(h load.History, changes int) (t load.Totals) {
+	for n := 1; n <= changes; n++ {
+		switch name := load.Name(h.Object(n)); {
+		case s.says("--when") && h.Changed(n):
+		case s.printsJSON():
+			t.Add(name, strconv.Itoa(load.Base+n), true)
+		default:
+			t.Add(name, "", true)
+		}
+	}
+	return t
+}
+
+func (s *subject) ask(ask load.Ask) (a load.Answer, err error) {
+	if s.command == "" {
+		err = s.call(ask, &a)
+		return a, err
+	}
+	defer time.AfterFunc(timeout, s.abandon).Stop()
+	read := s.readName
+	if s.printsJSON() {
+		read = s.readJSON
+	}
+	for err == nil && (s.printed.Events < ask.Events || s.lists < ask.Lists) {
+		err = read()
+	}
+	return s.printed, err
+}
+
+func (s *subject) abandon() {
+	if s.kill(); s.delivered != nil {
+		_ = s.delivered.Close()
 	}
 }
 
-func (s *subject) ask(ask load.Ask) (load.Answer, error) {
-	if !s.command {
-		var a load.Answer
-		err := s.call(ask, &a)
-		return a, err
+func (s *subject) readName() error {
+	line, err := s.lines.ReadSlice('\n')
+	if name := load.FindName(line); name != "" {
+		s.printed.Add(name, "", true)
 	}
-	defer time.AfterFunc(timeout, s.kill).Stop()
-	for s.printed.Events < ask.Events || s.lists < ask.Lists {
-		var e struct {
-			Type   string
-			Object struct {
-				Metadata struct{ Name, ResourceVersion string }
-				Status   struct{ PodIP string }
-			}
-		}
-		if err := s.out.Decode(&e); err != nil {
-			return s.printed, err
-		}
-		if m := e.Object.Metadata; e.Type == "SYNCED" {
-			s.lists++
-		} else {
-			s.printed.Add(m.Name, m.ResourceVersion, load.IsPodIP(e.Object.Status.PodIP))
-		}
+	return err
+}
+
+func (s *subject) readJSON() error {
+	var e struct {
+		Type   string `json:"type"`
+		Object struct {
+			Metadata struct {
+				Name    string `json:"name"`
+				Version string `json:"resourceVersion"`
+			} `json:"metadata"`
+			Status *struct {
+				PodIP string `json:"podIP"`
+			} `json:"status"`
+		} `json:"object"`
 	}
-	return s.printed, nil
+	err := json.UnmarshalDecode(s.out, &e)
+	if o := e.Object; e.Type == "SYNCED" {
+		s.lists++
+	} else {
+		hasStatus := inputs[s.resource].when == isReady
+		s.printed.Add(o.Metadata.Name, o.Metadata.Version, !hasStatus || o.Status != nil && load.IsPodIP(o.Status.PodIP))
+	}
+	return err
 }
 
 // cost is what one event took.
@@ -98,17 +146,20 @@ func (s *subject) spend(events, lists, times int, want load.Totals, measuredPID 
 	caused := make(chan error, 1)
 	if cause == nil {
 		cause = func() error { return nil }
-		if s.command {
+		if s.command != "" {
 			began = 0 // It started by itself, so its start-up counts.
 		}
 	}
 	go func() { caused <- cause() }()
 	after, err := s.ask(load.Ask{Events: want.Events, Lists: lists})
+	if s.says("--state") {
+		awaitIdle(measuredPID) // The last commit follows the last event.
+	}
 	spent := cpuTime(measuredPID) - began
 	if err := errors.Join(err, <-caused); err != nil {
 		return cost{}, err
 	}
-	if strings.HasPrefix(s.name, "limit") {
+	if s.command == "" && strings.HasPrefix(s.name, "limit") {
 		want.Sum = after.Sum // It only counts.
 	}
 	if after.Totals != want {

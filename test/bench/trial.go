@@ -40,19 +40,24 @@ type trial struct {
 	figures     figures
 }
 
+// serve begins a history, and returns the way to it.
+func (b *bench) serve(p plan) (kubeconfig string, _ error) {
+	var receipt load.Receipt
+	if err := b.server.call(load.Order{Resource: p.resource, Objects: p.objects}, &receipt); err != nil {
+		return "", err
+	}
+	kubeconfig = filepath.Join(b.dir, "kubeconfig")
+	config := &rest.Config{Host: receipt.URL, BearerToken: "any", TLSClientConfig: rest.TLSClientConfig{CAData: receipt.CA}}
+	return kubeconfig, controlplane.WriteKubeconfig(kubeconfig, config)
+}
+
 // replay measures a client. A name such as "proxy>raw" measures a proxy in
 // front of one.
 func (b *bench) replay(name string, p plan) (figures, error) {
-	var receipt load.Receipt
-	if err := b.server.call(load.Order{Resource: p.resource, Objects: p.objects}, &receipt); err != nil {
+	kubeconfig, err := b.serve(p)
+	if err != nil {
 		return nil, err
 	}
-	kubeconfig := filepath.Join(b.dir, "kubeconfig")
-	config := &rest.Config{Host: receipt.URL, BearerToken: "any", TLSClientConfig: rest.TLSClientConfig{CAData: receipt.CA}}
-	if err := controlplane.WriteKubeconfig(kubeconfig, config); err != nil {
-		return nil, err
-	}
-
 	t := &trial{server: b.server, history: load.History{Objects: p.objects}, changes: p.objects, figures: figures{}}
 	if kind, client, ok := strings.Cut(name, ">"); ok {
 		proxy, inner, err := b.proxy(kind, kubeconfig)
@@ -62,8 +67,7 @@ func (b *bench) replay(name string, p plan) (figures, error) {
 		defer proxy.stop(0)
 		name, kubeconfig, t.measuredPID = client, inner, proxy.cmd.Process.Pid
 	}
-	var err error
-	if t.subject, err = b.launch(name, kubeconfig); err != nil {
+	if t.subject, err = b.launch(name, p.resource, kubeconfig); err != nil {
 		return nil, err
 	}
 	defer t.subject.close()
@@ -122,8 +126,9 @@ func (t *trial) run(p plan) error {
 			return err
 		}
 	}
-	if last, err := t.subject.ask(load.Ask{Heap: true}); err != nil || last.Events != t.changes {
-		return errors.Join(err, fmt.Errorf("%d events in the end, want %d", last.Events, t.changes))
+	want := t.subject.want(t.history, t.changes).Events
+	if last, err := t.subject.ask(load.Ask{Heap: true}); err != nil || last.Events != want {
+		return errors.Join(err, fmt.Errorf("%d events in the end, want %d", last.Events, want))
 	}
 	t.figures["resident"], err = peakResident(t.measuredPID)
 	return err
@@ -143,7 +148,7 @@ func (t *trial) phase(name string, events, lists int, order *load.Order) (writte
 			times = events
 		}
 	}
-	c, err := t.subject.spend(events, lists, times, t.history.Totals(t.changes), t.measuredPID, cause)
+	c, err := t.subject.spend(events, lists, times, t.subject.want(t.history, t.changes), t.measuredPID, cause)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
@@ -156,7 +161,7 @@ func (t *trial) phase(name string, events, lists int, order *load.Order) (writte
 // inspected reports whether the client's account of its heap is that of the
 // process being measured.
 func (t *trial) inspected() bool {
-	return !t.subject.command && t.measuredPID == t.subject.cmd.Process.Pid
+	return t.subject.command == "" && t.measuredPID == t.subject.cmd.Process.Pid
 }
 
 // percentile99 is in microseconds.

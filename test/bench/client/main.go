@@ -1,5 +1,5 @@
 // Client follows a server in one of the ways that are compared, and answers
-// [load.Ask]s on standard input. It starts at the first.
+// [load.Ask]s on standard input. It starts at the first. CPUPROFILE may name a file for a profile.
 package main
 
 import (
@@ -49,9 +49,8 @@ var ways = map[string]way{
 
 func main() {
 	kubeconfig := flag.String("kubeconfig", "", "where the server is")
-	profile := flag.String("cpuprofile", "", "write a CPU profile to this file")
 	flag.Parse()
-	if err := run(*kubeconfig, flag.Arg(0), *profile); err != nil {
+	if err := run(*kubeconfig, flag.Arg(0), os.Getenv("CPUPROFILE")); err != nil {
 		log.Fatal(err)
 	}
 }

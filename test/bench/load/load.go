@@ -3,8 +3,8 @@
 package load
 
 import (
+	"bytes"
 	"fmt"
-	"strconv"
 	"strings"
 
 	"github.com/cespare/xxhash/v2"
@@ -33,8 +33,18 @@ func (h History) Object(n int) int { return (n - 1) % h.Objects * stride % h.Obj
 // Each goes back and forth between the two that [sample.Kind] makes.
 func (h History) Changed(n int) bool { return (n-1)/h.Objects%2 == 1 }
 
+const namePrefix = "orders-6d8f7c9b54-"
+
 // Name returns an object's name.
-func Name(object int) string { return fmt.Sprintf("orders-6d8f7c9b54-%07d", object) }
+func Name(object int) string { return fmt.Sprintf("%s%07d", namePrefix, object) }
+
+// FindName returns the first name in a line, or "".
+func FindName(line []byte) string {
+	if _, digits, _ := bytes.Cut(line, []byte(namePrefix)); len(digits) >= 7 {
+		return namePrefix + string(digits[:7])
+	}
+	return ""
+}
 
 // Totals is what a client has been given. Order does not count.
 type Totals struct {
@@ -50,14 +60,6 @@ func (t *Totals) Add(name, version string, bodyIsRight bool) {
 	if !bodyIsRight {
 		t.Wrong++
 	}
-}
-
-// Totals returns what the first n changes come to.
-func (h History) Totals(n int) (t Totals) {
-	for i := 1; i <= n; i++ {
-		t.Add(Name(h.Object(i)), strconv.Itoa(Base+i), true)
-	}
-	return t
 }
 
 // Order is a line from the driver to the replay server.

@@ -43,8 +43,18 @@ func Main() int {
 
 func (a *app) rootCommand() *cobra.Command {
 	root := &cobra.Command{
-		Use:         "steadywatch",
-		Short:       "Follow Kubernetes resources, and never go quiet without saying so",
+		Use:   "steadywatch",
+		Short: "Follow Kubernetes resources, and never go quiet without saying so",
+		Long: `Follow Kubernetes resources, and never go quiet without saying so.
+
+To print changes, or to send them to a script, a webhook or NATS, use follow.
+To keep ConfigMaps and Secrets in a folder, use mirror.
+If your own program watches the cluster, run it behind proxy, or use inject for
+its Pod. To test how that program handles faults, use drill.`,
+		Example: a.examples(
+			[2]string{"Print the Pods of all namespaces, and then each change", "follow pods -A"},
+			[2]string{"Keep a program's watches working, with no change to it", "proxy -- python controller.py"},
+		),
 		Annotations: map[string]string{cobra.CommandDisplayNameAnnotation: a.name},
 
 		SilenceErrors: true,

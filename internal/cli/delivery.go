@@ -39,8 +39,8 @@ func (d *deliveryFlags) addFlags(flags *pflag.FlagSet) {
 	d.webhook.addFlags(flags)
 	d.nats.addFlags(flags)
 	flags.StringVar(&d.bodySource, "body", "", "Send this `CEL` value as the JSON of --webhook or --nats; it can read type, object, oldObject, event, now and env")
-	flags.IntVar(&d.parallel, "parallel", 0, "Deliver up to `N` objects at once to --webhook or --exec, each in order (default: 1, but pass a slow call of another stream)")
-	flags.IntVar(&d.maxAttempts, "max-attempts", 0, "Set an event aside in --dead-letter after `N` failures (default: retry for ever)")
+	flags.IntVar(&d.parallel, "parallel", 0, "Run up to `N` calls of --webhook or --exec at once (default: 1, but a slow call blocks only its own stream)")
+	flags.IntVar(&d.maxAttempts, "max-attempts", 0, "Set an event aside in --dead-letter after `N` refusals (default: retry for ever)")
 	flags.StringVar(&d.deadLetter, "dead-letter", "", "Append the events that have used up --max-attempts to this `file`")
 	flags.StringVar(&d.secretValues, "secret-values", "", "Say whether --webhook, --nats and --dead-letter get the values of Secrets: `omit|send`")
 }

@@ -39,10 +39,13 @@ func (a *app) followCommand() *cobra.Command {
 		Use:        "follow RESOURCE[,RESOURCE...] [NAME]",
 		SuggestFor: []string{"get", "watch"},
 		Short:      "Print every change to some resources, through any outage",
-		Long: `Print the objects that exist, then every change to them, once and in order.
+		Long: `Print the objects that exist, then every change to them, in order.
 
 Every failure of the network or the server is retried. Standard error says when
-a stream stops being live and why, and when it is live again.`,
+a stream stops being live and why, and when it is live again.
+
+A reconnect repeats no event. A restart repeats every object, unless you set
+--state. Even then, the last events may come again after a crash.`,
 		Example: a.examples(
 			[2]string{"Follow the pods of all namespaces", "follow pods -A"},
 			[2]string{"Follow two resources in two namespaces, as lines of JSON", "follow deploy,svc -n shop -n billing -o json"},
@@ -71,7 +74,7 @@ func (f *follow) addFlags(flags *pflag.FlagSet) {
 	flags.Var(&f.filter, "filter", "Deliver only the events that meet this `CEL` condition over type, object, oldObject and event; if repeated, all")
 	flags.StringVarP(&f.format, "output", "o", "table", "Print events in this `format`: "+output.Formats)
 	flags.BoolVar(&f.spec.MetadataOnly, "metadata-only", false, "Ask the server for metadata only")
-	flags.BoolVar(&f.spec.KeepObjects, "keep-objects", false, "Keep the objects in memory, for oldObject and for whole objects on inferred deletions")
+	flags.BoolVar(&f.spec.KeepObjects, "keep-objects", false, "Keep objects in memory and in --state, for oldObject and whole inferred deletions")
 	flags.BoolVar(&f.spec.SkipExisting, "skip-existing", false, "Leave out the objects that exist at the start")
 	flags.BoolVar(&f.spec.ShowSynced, "show-synced", false, "Print a SYNCED event when a stream has caught up")
 	f.timing.addFlags(flags)

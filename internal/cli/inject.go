@@ -76,7 +76,8 @@ func (c *injectCommand) addFlags(flags *pflag.FlagSet) {
 	for _, name := range passedOn() {
 		flags.AddFlag(proxyFlags.Lookup(name))
 	}
-	flags.Lookup("max-silence").Usage += "; a DaemonSet gets 90s"
+	maxSilence := flags.Lookup("max-silence")
+	maxSilence.Usage = strings.Replace(maxSilence.Usage, "90s", "90s in a DaemonSet and", 1)
 }
 
 // passedOn returns the flags that go to the sidecar as they are.

@@ -40,8 +40,16 @@ func (a *app) mirrorCommand() *cobra.Command {
 	f := &mirrorFlags{app: a}
 	f.request.Client = &http.Client{CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }} // It may lead to a login.
 	cmd := &cobra.Command{
-		Use:     "mirror configmaps|secrets|configmaps,secrets [NAME] --dir DIR",
-		Short:   "Keep a folder equal to the keys of ConfigMaps and Secrets",
+		Use:   "mirror configmaps|secrets|configmaps,secrets [NAME] --dir DIR",
+		Short: "Keep a folder equal to the keys of ConfigMaps and Secrets",
+		Long: `Write each key of the selected ConfigMaps and Secrets as a file in DIR, and keep
+the files equal to the cluster, through any outage.
+
+A file is replaced whole, and removed when its key or object goes. After each batch
+of changes, a command or a request can tell your program to reload.
+
+With --k8s-sidecar it replaces kiwigrid/k8s-sidecar. Any user can then read the
+files of Secrets, unless you set DEFAULT_FILE_MODE.`,
 		Example: a.examples([2]string{"Mirror labelled objects, and reload a server", `mirror configmaps,secrets -n shop -l mirror=true --dir ./conf --reload-exec 'kill -HUP "$(cat server.pid)"'`}),
 		RunE:    func(cmd *cobra.Command, args []string) error { return f.run(cmd.Context(), cmd.Flags(), args) },
 	}
@@ -62,7 +70,7 @@ func (a *app) mirrorCommand() *cobra.Command {
 	f.listen.addFlags(flags)
 	flags.BoolVar(&s.ExitOnSync, "exit-on-sync", false, "Exit with status 0 once the files are in place, and the reload is made")
 	flags.DurationVar(&f.timeout, "timeout", 0, "Exit with status 1 after this long (default: never)")
-	flags.BoolVar(&f.sidecar.on, "k8s-sidecar", false, "Take the settings from the environment variables of kiwigrid/k8s-sidecar")
+	flags.BoolVar(&f.sidecar.on, "k8s-sidecar", false, "Use kiwigrid/k8s-sidecar's environment variables; even Secrets get mode 644")
 	flags.StringVar(&f.sidecar.userFile, "req-username-file", "", "With --k8s-sidecar, read the reload's user name from this `file`")
 	flags.StringVar(&f.sidecar.passwordFile, "req-password-file", "", "With --k8s-sidecar, read the reload's password from this `file`")
 	return cmd

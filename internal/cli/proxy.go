@@ -44,7 +44,10 @@ func (a *app) proxyCommand() *cobra.Command {
 
 The program keeps its own client, and gets a kubeconfig that points at the proxy:
 as KUBECONFIG if it is the COMMAND, or as DIR/kubeconfig. To the program, a watch
-opens at the first try and lasts as long as it asked. All else passes through.`,
+opens at the first try and lasts as long as it asked. All else passes through.
+
+The proxy sends each request with your credentials, unless you set --in-cluster.
+So whoever can read that kubeconfig can act as you.`,
 		Example: a.examples(
 			[2]string{"Run an operator behind the proxy", "proxy -- python controller.py"},
 			[2]string{"Start it again if it stops watching its resource", "proxy --expect widgets.example.com --restart -- python controller.py"},
@@ -66,7 +69,7 @@ func (p *proxyCommand) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&p.dir, "dir", "", "Write the kubeconfig to this `directory`, and keep its address, certificate and token across restarts")
 	flags.StringVar(&p.address, "address", "", "Serve the program on this loopback `address` (default: a free port, or the one that --dir remembers)")
 	flags.StringVarP(&p.namespace, "namespace", "n", "", "Give the program this default `namespace` (default: your own)")
-	flags.StringVar(&p.maxMemory, "max-memory", "256Mi", "Keep the process within this `size`, or within 64Mi if that is more; with 0, every 410 reaches the clients")
+	flags.StringVar(&p.maxMemory, "max-memory", "256Mi", "Keep the proxy within this `size`, or within 64Mi if that is more; with 0, every 410 reaches the clients")
 	flags.StringSliceVar(&p.heal.Expect, "expect", nil, "Fail /livez unless the program has a healed watch of this `resource` while it is served; repeatable")
 	flags.DurationVar(&p.heal.AbandonAfter, "abandon-after", proxy.DefaultAbandonAfter, "Call a watch abandoned if it stays closed this long while its resource is served")
 	flags.BoolVar(&p.restart, "restart", false, "Start COMMAND again when an expected watch is abandoned, or never opened")

@@ -16,22 +16,19 @@ type timingFlags struct {
 }
 
 func (f *timingFlags) addFlags(flags *pflag.FlagSet) {
-	flags.DurationVar(&f.maxSilence, "max-silence", stream.DefaultMaxSilence, "Report a dead stream within this long; if not given, more than ten quiet streams get 90s, to spare the server")
+	flags.DurationVar(&f.maxSilence, "max-silence", 0, "Report a dead stream within this long (default: 30s, or 90s while more than ten streams are quiet)")
 	f.maxSilenceFlag = flags.Lookup("max-silence")
 	flags.DurationVar(&f.auditEvery, "audit-every", stream.DefaultAuditEvery, "Compare each stream with a list this often; 0 leaves only the audits that have a cause, such as an outage")
 }
 
 func (f *timingFlags) complete() error {
 	switch {
-	case f.maxSilence < stream.LeastMaxSilence:
+	case f.maxSilenceFlag.Changed && f.maxSilence < stream.LeastMaxSilence:
 		return usagef("--max-silence is %v, and must be at least %v", f.maxSilence, stream.LeastMaxSilence)
 	case f.auditEvery < 0:
 		return usagef("--audit-every is %v, and must not be negative", f.auditEvery)
 	case f.auditEvery == 0:
 		f.auditEvery = -1 // to the library, zero means the default
-	}
-	if !f.maxSilenceFlag.Changed {
-		f.maxSilence = 0
 	}
 	return nil
 }

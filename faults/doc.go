@@ -15,7 +15,7 @@
 //
 //   - [Status], [NotFound], [Throttle], [EmptyBody], [NoHeaders]
 //   - [ExpiredContinue], [VersionTooLarge], [NoStreamingLists]
-//   - [StaleDiscovery], [FailingDiscovery], [HangingDiscovery]
+//   - [StaleDiscovery], [FailingDiscovery], [HangingDiscovery], [LateCRD]
 //
 // These too hit new requests only, and change what the server is asked or answers.
 //
@@ -24,9 +24,10 @@
 // These hit watches that are already open too, in JSON and protobuf alike.
 //
 //   - Connections: [Refuse], [Reset], [DeadConnection], [FrozenBackend]
-//   - Ends: [CleanClose], [ResetStream], [Cut], [Truncate], [ErrorEvent], [ExpiredEvent], [ExpiredStatus]
-//   - Silence: [Stall], [StallAfter], [Mute], [DropEvents]
-//   - Content: [Garbage], [PartialEvent], [RepeatEvents], [BareBookmark], [WrongType]
+//   - Ends: [CleanClose], [CloseWithinVersion], [ResetStream], [Cut], [Truncate]
+//   - Errors: [ErrorEvent], [ExpiredEvent], [ExpiredStatus]
+//   - Silence: [Stall], [StallAfter], [Mute], [DropEvents], [NoInitialEventsEnd]
+//   - Content: [Garbage], [PartialEvent], [RepeatEvents], [SpuriousChanges], [BareBookmark], [WrongType]
 //   - Delivery: [SplitChunks], [Pause], [Buffer], [Latency]
 //
 // Several may be injected at once. They apply to a request in the order of their

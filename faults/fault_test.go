@@ -42,6 +42,7 @@ func TestFaultsHitAnOpenWatch(t *testing.T) {
 		{faults.Mute(), "end @10s", faults.ByServer, ""},
 		{faults.DropEvents(), "ADDED 4 @3s, end @10s", faults.ByServer, "4"},
 		{faults.RepeatEvents(), "ADDED 3 @2s, " + healthy, faults.ByServer, "4"},
+		{faults.SpuriousChanges(2), "MODIFIED 3 @1s, MODIFIED 3 @1s, " + healthy, faults.ByServer, "4"},
 		{faults.BareBookmark(), "BOOKMARK 2 @1s, " + healthy, faults.ByServer, "4"},
 		{faults.WrongType(), "undecodable @2s", faults.ByClient, "3"},
 	} {
@@ -288,10 +289,11 @@ func TestDiscoveryFaults(t *testing.T) {
 
 func TestMeaninglessArgumentsPanic(t *testing.T) {
 	for want, call := range map[string]func(){
-		"faults.Status(200): the code must be from 400 to 599":   func() { faults.Status(http.StatusOK) },
-		"faults.SplitChunks(0): the argument must be at least 1": func() { faults.SplitChunks(0) },
-		"faults.Times(0): the argument must be at least 1":       func() { faults.Times(0) },
-		"faults.For(0s): the argument must be at least 1ns":      func() { faults.For(0) },
+		"faults.Status(200): the code must be from 400 to 599":          func() { faults.Status(http.StatusOK) },
+		"faults.SplitChunks(0): the argument must be at least 1":        func() { faults.SplitChunks(0) },
+		`faults.LateCRD("pods"): the name must be a plural and a group`: func() { faults.LateCRD("pods") },
+		"faults.Times(0): the argument must be at least 1":              func() { faults.Times(0) },
+		"faults.For(0s): the argument must be at least 1ns":             func() { faults.For(0) },
 	} {
 		t.Run(want, func(t *testing.T) {
 			defer func() { testkit.Equal[any](t, recover(), want) }()

@@ -42,6 +42,7 @@ type fixture struct {
 	client *http.Client
 	info   runtime.SerializerInfo
 	http1  bool
+	path   string // of lists and watches
 
 	webSocket bool // for watches
 }
@@ -49,7 +50,7 @@ type fixture struct {
 func inBubble(t *testing.T, options faults.Options, mediaType string, test func(*fixture)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		b := &fixture{t: t, server: newServer(), http1: options.HTTP1}
+		b := &fixture{t: t, server: newServer(), http1: options.HTTP1, path: configMaps}
 		options.InMemory = true
 		b.Proxy = start(t, b.server.config(), options)
 		b.client = clientFor(t, b.Config())
@@ -148,7 +149,7 @@ func outcome(err error) string {
 }
 
 func (b *fixture) list(query string) string {
-	return b.ask(configMaps+"?"+query, func(r io.Reader) string {
+	return b.ask(b.path+"?"+query, func(r io.Reader) string {
 		body, err := io.ReadAll(r)
 		if err != nil {
 			return fmt.Sprint(len(body), " bytes, ", outcome(err))
@@ -164,7 +165,7 @@ func (b *fixture) list(query string) string {
 // watch runs a watch of ten seconds through client-go's decoder, and tells what it brought and when.
 func (b *fixture) watch(query string) string {
 	began := time.Now()
-	return b.ask(configMaps+"?watch=true&timeoutSeconds=10&"+query, func(r io.Reader) string {
+	return b.ask(b.path+"?watch=true&timeoutSeconds=10&"+query, func(r io.Reader) string {
 		body := &errorRecorder{Reader: r}
 		stream := b.info.StreamSerializer
 		decoder := restwatch.NewDecoder(streaming.NewDecoder(stream.NewFrameReader(io.NopCloser(body)), stream), b.info.Serializer)

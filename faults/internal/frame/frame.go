@@ -22,6 +22,7 @@ type Header struct {
 type Event struct {
 	Header
 	Type        watch.EventType
+	Name        string
 	EndsInitial bool   // it is the bookmark that completes a streaming list
 	Code        int    // of an ERROR
 	Object      []byte // as encoded inside the frame
@@ -46,12 +47,16 @@ type Codec interface {
 	Error(status *metav1.Status) Event
 	// Garbage makes a frame that is delimited properly and means nothing.
 	Garbage() Event
+	// Rewrite gives an event another type, and its object another version.
+	Rewrite(e Event, t watch.EventType, version string) (Event, bool)
 	// Mistype puts a string in the object's metadata.generation.
 	Mistype(e Event) (Event, bool)
 	// MistypeList does so to the first item of a list.
 	MistypeList(list []byte) ([]byte, bool)
 	// EmptyPage takes the items out of a list, and gives it a continue token.
 	EmptyPage(list []byte, token string) ([]byte, bool)
+	// Without takes the item of that name out of a list, if it is there.
+	Without(list []byte, name string) ([]byte, bool)
 }
 
 // For returns the codec of a Content-Type, or nil if there is none.

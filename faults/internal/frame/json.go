@@ -6,7 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
-	"strconv"
+	"slices"
 
 	"github.com/go-json-experiment/json/jsontext"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -26,6 +26,7 @@ type jsonObject struct {
 	APIVersion string `json:"apiVersion"`
 	Kind       string `json:"kind"`
 	Metadata   struct {
+		Name            string            `json:"name,omitempty"`
 		ResourceVersion string            `json:"resourceVersion"`
 		Annotations     map[string]string `json:"annotations,omitempty"`
 	} `json:"metadata"`
@@ -57,7 +58,7 @@ func parseJSON(wire []byte) Event {
 	_ = kjson.Unmarshal(envelope.Object, &o) // a field of another type is skipped, and the rest filled in
 	e := Event{
 		Header: Header{o.APIVersion, o.Kind, o.Metadata.ResourceVersion},
-		Type:   envelope.Type, Object: envelope.Object, Wire: wire,
+		Type:   envelope.Type, Name: o.Metadata.Name, Object: envelope.Object, Wire: wire,
 	}
 	e.EndsInitial = e.Type == watch.Bookmark && o.Metadata.Annotations[metav1.InitialEventsAnnotationKey] == "true"
 	if e.Type == watch.Error {
@@ -110,6 +111,15 @@ func (JSON) Error(status *metav1.Status) Event {
 // Garbage implements [Codec].
 func (JSON) Garbage() Event { return Event{Wire: []byte(garbage + "\n")} }
 
+// Rewrite implements [Codec].
+func (JSON) Rewrite(e Event, t watch.EventType, version string) (Event, bool) {
+	object, ok := setMetadata(e.Object, "resourceVersion", version)
+	if !ok {
+		return e, false
+	}
+	return frameJSON(t, object), true
+}
+
 // Mistype implements [Codec].
 func (JSON) Mistype(e Event) (Event, bool) {
 	object, ok := mistypeJSON(e.Object)
@@ -121,12 +131,31 @@ func (JSON) Mistype(e Event) (Event, bool) {
 
 // MistypeList implements [Codec].
 func (JSON) MistypeList(list []byte) ([]byte, bool) {
+	return editItems(list, func(items []json.RawMessage) (_ []json.RawMessage, ok bool) {
+		items[0], ok = mistypeJSON(items[0])
+		return items, ok
+	})
+}
+
+// Without implements [Codec].
+func (JSON) Without(list []byte, name string) ([]byte, bool) {
+	return editItems(list, func(items []json.RawMessage) ([]json.RawMessage, bool) {
+		others := slices.DeleteFunc(items, func(item json.RawMessage) bool {
+			var o jsonObject
+			return kjson.Unmarshal(item, &o) == nil && o.Metadata.Name == name
+		})
+		return others, len(others) < len(items)
+	})
+}
+
+// editItems edits the items of a list that has some.
+func editItems(list []byte, edit func([]json.RawMessage) ([]json.RawMessage, bool)) ([]byte, bool) {
 	return editMember(list, "items", func(value []byte) (_ []byte, ok bool) {
 		var items []json.RawMessage
 		if json.Unmarshal(value, &items) != nil || len(items) == 0 {
 			return nil, false
 		}
-		if items[0], ok = mistypeJSON(items[0]); !ok {
+		if items, ok = edit(items); !ok {
 			return nil, false
 		}
 		return must(json.Marshal(items)), true
@@ -144,7 +173,7 @@ func (JSON) EmptyPage(list []byte, token string) ([]byte, bool) {
 			members[name] = json.RawMessage("[]")
 		}
 	}
-	return editMember(must(json.Marshal(members)), "metadata", setContinue(token))
+	return setMetadata(must(json.Marshal(members)), "continue", token)
 }
 
 // EmptyContinue writes the empty continue token of a list's last page.
@@ -153,20 +182,15 @@ func (JSON) EmptyContinue(list []byte) ([]byte, bool) {
 	if kjson.Unmarshal(list, &page) != nil || page.Continue != "" {
 		return nil, false
 	}
-	return editMember(list, "metadata", setContinue(""))
+	return setMetadata(list, "continue", "")
 }
 
-func setContinue(token string) func(metadata []byte) ([]byte, bool) {
-	return func(metadata []byte) ([]byte, bool) {
-		return editMember(metadata, "continue", func([]byte) ([]byte, bool) { return must(json.Marshal(token)), true })
-	}
-}
+func mistypeJSON(object []byte) ([]byte, bool) { return setMetadata(object, "generation", notANumber) }
 
-func mistypeJSON(object []byte) ([]byte, bool) {
+// setMetadata sets one member of an object's or a list's metadata.
+func setMetadata(object []byte, name, value string) ([]byte, bool) {
 	return editMember(object, "metadata", func(metadata []byte) ([]byte, bool) {
-		return editMember(metadata, "generation", func([]byte) ([]byte, bool) {
-			return []byte(strconv.Quote(notANumber)), true
-		})
+		return editMember(metadata, name, func([]byte) ([]byte, bool) { return must(json.Marshal(value)), true })
 	})
 }
 

@@ -24,7 +24,8 @@ const magic = "k8s\x00"
 const (
 	metadataField   protowire.Number = 1 // of an object or a list
 	itemsField      protowire.Number = 2 // of a list
-	generationField protowire.Number = 7 // of ObjectMeta
+	versionField    protowire.Number = 6 // of ObjectMeta
+	generationField protowire.Number = 7
 )
 
 // ReadEvent implements [Codec].
@@ -68,7 +69,7 @@ func parseProtobuf(wire []byte) Event {
 	}
 	var partial metav1.PartialObjectMetadata
 	_ = partial.Unmarshal(object.Raw)
-	e.ResourceVersion = partial.ResourceVersion
+	e.Name, e.ResourceVersion = partial.Name, partial.ResourceVersion
 	e.EndsInitial = e.Type == watch.Bookmark && partial.Annotations[metav1.InitialEventsAnnotationKey] == "true"
 	return e
 }
@@ -124,6 +125,15 @@ func (Protobuf) Error(status *metav1.Status) Event {
 // Garbage implements [Codec].
 func (Protobuf) Garbage() Event { return Event{Wire: withLength([]byte(garbage))} }
 
+// Rewrite implements [Codec].
+func (Protobuf) Rewrite(e Event, t watch.EventType, version string) (Event, bool) {
+	object, ok := editWrapped(e.Object, func(object []byte) ([]byte, bool) { return addMetadata(object, versionField, version) })
+	if !ok {
+		return e, false
+	}
+	return frameProtobuf(t, object), true
+}
+
 // Mistype implements [Codec].
 func (Protobuf) Mistype(e Event) (Event, bool) {
 	object, ok := editWrapped(e.Object, mistypeProtobuf)
@@ -148,9 +158,33 @@ func (Protobuf) EmptyPage(list []byte, token string) ([]byte, bool) {
 	})
 }
 
+// Without implements [Codec].
+func (Protobuf) Without(list []byte, name string) ([]byte, bool) {
+	return editWrapped(list, func(list []byte) ([]byte, bool) {
+		for at := 0; at < len(list); {
+			_, _, size := protowire.ConsumeField(list[at:])
+			if size < 0 {
+				break
+			}
+			var one metav1.PartialObjectMetadataList
+			_ = one.Unmarshal(list[at : at+size]) // the metadata comes before what it cannot read
+			if len(one.Items) == 1 && one.Items[0].Name == name {
+				return slices.Concat(list[:at], list[at+size:]), true
+			}
+			at += size
+		}
+		return nil, false
+	})
+}
+
 func mistypeProtobuf(object []byte) ([]byte, bool) {
+	return addMetadata(object, generationField, notANumber)
+}
+
+// addMetadata adds a string to an object's metadata. Of two values of a field, the last counts.
+func addMetadata(object []byte, number protowire.Number, value string) ([]byte, bool) {
 	return editField(object, metadataField, func(metadata []byte) ([]byte, bool) {
-		return slices.Concat(metadata, bytesField(generationField, []byte(notANumber))), true
+		return slices.Concat(metadata, bytesField(number, []byte(value))), true
 	})
 }
 

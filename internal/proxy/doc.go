@@ -33,7 +33,8 @@
 // as an ERROR event.
 //
 // A list is held until it is whole, so that a cut can be retried. All lists together may hold 64
-// MiB, and the rest is passed on as it comes. If no answer has begun after a third of MaxSilence,
+// MiB, and the rest is passed on as it comes, even with an object that mistyped.go would mend.
+// If no answer has begun after a third of MaxSilence,
 // the proxy also asks on a new connection. A 500 for a version that is no number is passed on at
 // once, and so is a 5xx for one group's discovery.
 //

@@ -70,7 +70,7 @@ type Healer struct {
 	unprotected   *unprotected
 	firstSearches []chan struct{} // each is closed once an expected resource has been searched for
 
-	memoryWarnings rate.Sometimes
+	memoryWarnings, typeWarnings rate.Sometimes
 
 	ctx   context.Context //nolint:containedctx // Close ends it.
 	close context.CancelCauseFunc
@@ -97,7 +97,8 @@ func New(config Config) (*Healer, error) {
 	h := &Healer{
 		config: config, client: conn.Client, discovery: conn.Discovery, monitor: conn.Monitor, release: release,
 		snapshots: snapshotStore{limit: config.MaxMemory, room: unmeasured, open: map[*openWatch]struct{}{}}, active: map[*activity]struct{}{},
-		counters: stream.CounterTable{Limit: maxCounted}, memoryWarnings: rate.Sometimes{Interval: 10 * time.Minute},
+		counters:       stream.CounterTable{Limit: maxCounted},
+		memoryWarnings: rate.Sometimes{Interval: 10 * time.Minute}, typeWarnings: rate.Sometimes{Interval: 10 * time.Minute},
 	}
 	h.ctx, h.close = context.WithCancelCause(context.Background())
 	h.forwarder = newForwarder(notingTransport{h, limitedTransport{h}}, config.Logger)

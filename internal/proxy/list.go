@@ -28,6 +28,7 @@ type clientList struct {
 
 	slow      *sending  // an earlier try that may still be answered
 	snapshot  *snapshot // what the client will have seen, if that is being kept
+	mistyped  bool      // an object of this try is
 	tries     int
 	malformed int
 }
@@ -79,6 +80,7 @@ func (h *Healer) serveList(w http.ResponseWriter, r *http.Request, c clientReque
 
 func (l *clientList) try(ctx context.Context) error {
 	l.reset()
+	l.mistyped = false
 	if l.tries++; l.tries > 1 { // The client limits the rate of its own requests.
 		if err := l.healer.client.Pace(ctx); err != nil {
 			return err
@@ -148,6 +150,9 @@ func (l *clientList) read(body *listBody) error {
 	}
 	if err == nil && l.received == 0 {
 		err = io.ErrUnexpectedEOF
+	}
+	if err == nil && l.mistyped && !l.sent {
+		err = l.dropMistyped()
 	}
 	switch {
 	case err == nil && parsed:

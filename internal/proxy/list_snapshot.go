@@ -34,6 +34,7 @@ func (l *clientList) readList(body io.Reader, format wire.Format) (wire.Page, er
 	var key []byte
 	return wire.ReadList(body, format, l.selection.Resource.TypeMeta(), func(o *wire.Object) error {
 		l.healer.noteObject(&l.clientRequest, o, false)
+		l.mistyped = l.mistyped || l.healer.isMistyped(&l.clientRequest, o)
 		if l.snapshot == nil || l.snapshot.memory == stream.Position {
 			return nil
 		}

@@ -254,6 +254,8 @@ func (cw *clientWatch) Deliver(_ context.Context, c *stream.Change) error {
 		return stream.ErrGap // Controllers read a deleted object's owners from its body.
 	case healing:
 		return nil
+	case cw.healer.isMistyped(&cw.clientRequest, &c.Object):
+		return cw.send(c.Type, c.Entry.Version, wire.DropMistyped(c.Object.Body))
 	}
 	return cw.send(c.Type, c.Entry.Version, c.Object.Body)
 }
@@ -275,7 +277,7 @@ func (cw *clientWatch) Advance(ctx context.Context, c stream.Checkpoint) error {
 	}
 	cw.snapshot.checkpoint = c
 	for _, change := range cw.snapshot.difference.take() {
-		if err := cw.send(change.event, change.version, change.body); err != nil {
+		if err := cw.send(change.event, change.version, wire.DropMistyped(change.body)); err != nil {
 			return err
 		}
 	}

@@ -161,7 +161,7 @@ func compareLists(t *testing.T, f Format, list, sizes []byte, oracle expected[li
 		return reflect.DeepEqual(a, b)
 	}
 	if (err == nil) != (untypedErr == nil) || err == nil && !slices.EqualFunc(items, untyped, sameObject) {
-		t.Fatalf("with a type: %q and %v; without: %q and %v", items, err, untyped, untypedErr)
+		t.Fatalf("with a type: %+v and %v; without: %+v and %v", items, err, untyped, untypedErr)
 	}
 
 	oracle.err = unexpected(oracle.err) // A list has no clean end but its own.

@@ -31,6 +31,7 @@ func newJSONReader(r io.Reader, typ metav1.TypeMeta) *jsonReader {
 type outline struct {
 	body, apiVersion, kind                span
 	namespace, name, uid, resourceVersion span
+	mistyped                              bool
 }
 
 func (s *scanner) outline(i int, o *outline) int {
@@ -72,6 +73,7 @@ func (s *scanner) outlineMetadata(i int, o *outline) int {
 		case "resourceVersion":
 			return s.span(i, &o.resourceVersion)
 		}
+		o.mistyped = o.mistyped || !fitsMetadata(name, s.at(i))
 		return s.value(i)
 	})
 }
@@ -81,6 +83,7 @@ func (s *scanner) object(o *outline) Object {
 	return Object{
 		Body: oneLine(s.bytes(o.body)), APIVersion: s.text(o.apiVersion), Kind: s.text(o.kind),
 		Namespace: s.text(o.namespace), Name: s.text(o.name), UID: s.text(o.uid), ResourceVersion: s.text(o.resourceVersion),
+		mistyped: o.mistyped,
 	}
 }
 

@@ -14,21 +14,24 @@ const magic = "k8s\x00"
 
 // Field numbers, from apimachinery's generated.proto files.
 const (
-	eventTypeField   = 1 // WatchEvent
-	eventObjectField = 2
-	extensionRaw     = 1 // RawExtension
-	wrapperType      = 1 // Unknown
-	wrapperRaw       = 2
-	wrapperEncoding  = 3
-	wrapperMedia     = 4
-	typeVersion      = 1 // TypeMeta
-	typeKind         = 2
-	metadataField    = 1 // every object and list
-	listItems        = 2
-	metaName         = 1 // ObjectMeta
-	metaNamespace    = 3
-	metaUID          = 5
-	metaVersion      = 6
+	eventTypeField    = 1 // WatchEvent
+	eventObjectField  = 2
+	extensionRaw      = 1 // RawExtension
+	wrapperType       = 1 // Unknown
+	wrapperRaw        = 2
+	wrapperEncoding   = 3
+	wrapperMedia      = 4
+	typeVersion       = 1 // TypeMeta
+	typeKind          = 2
+	metadataField     = 1 // every object and list
+	listItems         = 2
+	metaName          = 1 // ObjectMeta
+	metaNamespace     = 3
+	metaUID           = 5
+	metaVersion       = 6
+	metaGeneration    = 7
+	metaGracePeriod   = 10
+	metaManagedFields = 17
 )
 
 var errProto = malformed("invalid protobuf")

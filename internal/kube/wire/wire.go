@@ -73,6 +73,8 @@ type Object struct {
 	Columns []byte
 
 	Namespace, Name, UID, ResourceVersion []byte
+
+	mistyped bool // in JSON
 }
 
 // Event is one frame of a watch.

@@ -1,0 +1,129 @@
+package wire
+
+import (
+	"encoding/json"
+	"slices"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	kjson "k8s.io/apimachinery/pkg/util/json"
+)
+
+// The metadata has the same types in every kind, so a wrong one there is the only one that can be
+// found without a schema. kube-apiserver drops such a field of a stored custom resource too. See
+// https://github.com/kubernetes/apiextensions-apiserver/blob/v0.34.3/pkg/apiserver/schema/objectmeta/coerce.go
+
+// fitsMetadata reports whether a member of the metadata in JSON may have a value that begins so.
+func fitsMetadata(name []byte, first byte) bool {
+	switch string(name) {
+	case "generation", "deletionGracePeriodSeconds":
+		return first == 'n' || first == '-' || '0' <= first && first <= '9'
+	case "generateName", "selfLink", "creationTimestamp", "deletionTimestamp":
+		return first == 'n' || first == '"'
+	case "labels", "annotations":
+		return first == 'n' || first == '{'
+	case "ownerReferences", "finalizers", "managedFields":
+		return first == 'n' || first == '['
+	}
+	return true
+}
+
+// Mistyped reports whether a field of the metadata is of the wrong type, so that no typed
+// client can decode the object. It does not look inside the fields.
+func (o *Object) Mistyped() bool {
+	if BodyFormat(o.Body) == JSON {
+		return o.mistyped
+	}
+	for rest := Message(o.Body).Get(metadataField); len(rest) > 0; {
+		number, typ, length := protowire.ConsumeField(rest)
+		if length < 0 {
+			return false
+		}
+		isNumber := number == metaGeneration || number == metaGracePeriod
+		if number <= metaManagedFields && (isNumber && typ != protowire.VarintType || !isNumber && typ != protowire.BytesType) {
+			return true
+		}
+		rest = rest[length:]
+	}
+	return false
+}
+
+// DropMistyped returns an [Object.Body] without the fields of its metadata that do not decode. It is slow.
+func DropMistyped(body []byte) []byte {
+	if BodyFormat(body) == Protobuf {
+		return editFields(body, metadataField, func(metadata []byte) []byte {
+			return mapFields(metadata, func(_ protowire.Number, field []byte) []byte {
+				if new(metav1.ObjectMeta).Unmarshal(field) != nil {
+					return nil
+				}
+				return field
+			})
+		})
+	}
+	return editMember(body, "metadata", func(metadata Value) []byte {
+		kept := map[string]json.RawMessage{}
+		for name, value := range metadata.All() {
+			alone, _ := json.Marshal(map[string]json.RawMessage{string(name): value.Raw()}) // It was parsed.
+			if kjson.Unmarshal(alone, new(metav1.ObjectMeta)) == nil {
+				kept[string(name)] = value.Raw()
+			}
+		}
+		text, _ := json.Marshal(kept)
+		return text
+	})
+}
+
+// DropMistypedInList is [DropMistyped] for each item of a list that [ReadList] has accepted.
+func DropMistypedInList(list []byte, f Format) []byte {
+	if f == Protobuf {
+		return append([]byte(magic), editFields(list[len(magic):], wrapperRaw, func(list []byte) []byte {
+			return editFields(list, listItems, DropMistyped)
+		})...)
+	}
+	return editMember(list, "items", func(items Value) []byte {
+		text := []byte{'['}
+		for _, item := range items.All() {
+			if len(text) > 1 {
+				text = append(text, ',')
+			}
+			text = append(text, DropMistyped(item.Raw())...)
+		}
+		return append(text, ']')
+	})
+}
+
+// editMember replaces a member of a JSON object, if that is an object or an array.
+func editMember(object []byte, name string, edit func(Value) []byte) []byte {
+	parsed, err := Parse(object)
+	if err != nil {
+		return object
+	}
+	for found, value := range parsed.All() {
+		if raw := value.Raw(); string(found) == name && (raw[0] == '{' || raw[0] == '[') {
+			return slices.Concat(object[:value.Offset()], edit(value), object[value.Offset()+len(raw):])
+		}
+	}
+	return object
+}
+
+// editFields replaces the content of each length-delimited field with that number.
+func editFields(message []byte, number protowire.Number, edit func([]byte) []byte) []byte {
+	return mapFields(message, func(found protowire.Number, field []byte) []byte {
+		if found != number {
+			return field
+		}
+		content := edit(Message(field).Get(number))
+		return append(openField(nil, number, len(content)), content...)
+	})
+}
+
+// mapFields replaces each field of a message, with its tag.
+func mapFields(message []byte, replace func(number protowire.Number, field []byte) []byte) (mapped []byte) {
+	for {
+		number, _, length := protowire.ConsumeField(message)
+		if length < 0 {
+			return append(mapped, message...)
+		}
+		mapped, message = append(mapped, replace(number, message[:length])...), message[length:]
+	}
+}

@@ -76,6 +76,7 @@ func (a *app) addCompletions(root *cobra.Command) {
 			"namespace": namespace,
 			"resource":  commaList(a.fromCluster(findPlurals)),
 			"only":      commaList(oneOf(drillNames()...)),
+			"skip":      commaList(oneOf(drillNames()...)),
 			"output":    oneOf("table", "json"),
 		},
 	} {

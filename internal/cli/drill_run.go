@@ -8,9 +8,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
-
-	"golang.org/x/term"
 
 	"github.com/steadywatch/steadywatch/faults"
 	"github.com/steadywatch/steadywatch/internal/cli/child"
@@ -55,10 +54,12 @@ func (d *drillCommand) run(ctx context.Context) error {
 
 	d.options.Upstream, d.options.Log = conn.Client.Config(), d.log
 	d.options.Start = func(name string, proxy *faults.Proxy) (drill.Client, error) { return d.start(name, proxy, log, caches) }
-	if term.IsTerminal(int(os.Stderr.Fd())) {
-		d.showProgress()
+	if !isSteadywatch(d.command) {
+		d.options.Heal = d.healLine
 	}
+	d.showProgress()
 	report, err := drill.Run(ctx, d.options)
+	report.Skipped = d.skipped
 	return d.finish(report, err)
 }
 
@@ -103,7 +104,12 @@ func (d *drillCommand) start(name string, proxy *faults.Proxy, log *os.File, cac
 // showProgress writes whole lines, since the command may write between them.
 func (d *drillCommand) showProgress() {
 	say := func(format string, args ...any) {
-		_, _ = fmt.Fprintln(d.console.Stderr, escape.Control(fmt.Sprintf(format, args...))) // The report does not depend on it.
+		line := strings.TrimRight(fmt.Sprintf(format, args...), " ")
+		if d.logging.format == "json" {
+			d.log.Info("drill progress", "text", strings.TrimSpace(line))
+			return
+		}
+		_, _ = fmt.Fprintln(d.console.Stderr, escape.Control(line)) // The report does not depend on it.
 	}
 	drills, done := d.options.Drills, 0
 	announce := func() {

@@ -56,7 +56,7 @@ func (a *app) exit(ctx context.Context, cmd *cobra.Command, err error) int {
 	say := func() error { a.log.Error(err.Error()); return nil }
 	if failure, ok := errors.AsType[*child.StartError](err); ok {
 		status = failure.Status
-	} else if errors.Is(err, drill.ErrNoWatch) {
+	} else if errors.Is(err, drill.ErrNoWatch) || errors.Is(err, drill.ErrProbeFails) {
 		status = statusNotTried
 	} else if errors.As(err, new(usageError)) || errors.As(err, new(rule.SecretValuesError)) {
 		status = statusUsage

@@ -31,7 +31,7 @@ func runBaseline(ctx context.Context, o Options) (baseline, error) {
 		return baseline{}, err
 	}
 	defer s.close(ctx)
-	if err := s.startClient(); err != nil {
+	if err := s.startClient(ctx); err != nil {
 		return baseline{}, err
 	}
 
@@ -44,7 +44,7 @@ func runBaseline(ctx context.Context, o Options) (baseline, error) {
 			}
 		}
 		age := v.now.Sub(began)
-		return v.exited || age >= o.Patience || base.lacks(o.Resources) == "" && age >= base.startup+settleTime
+		return v.exited || age >= o.startPatience() || base.lacks(o.Resources) == "" && age >= base.startup+settleTime && v.probe != probeFails
 	})
 	if err != nil {
 		return baseline{}, err
@@ -53,7 +53,10 @@ func runBaseline(ctx context.Context, o Options) (baseline, error) {
 	maps.DeleteFunc(base.copies, func(w Watch, _ int) bool { return v.now.Sub(lastStable[w]) > stableAfter })
 	base.untested = slices.Concat(s.traffic.untestedClients(), base.untestedWatches(v, o))
 	if lack := base.lacks(o.Resources); v.exited || lack != "" {
-		return base, fmt.Errorf("%w: %s", ErrNoWatch, base.whyNoWatch(v, lack, o.Patience))
+		return base, fmt.Errorf("%w: %s", ErrNoWatch, base.whyNoWatch(v, lack, o.startPatience()))
+	}
+	if state, why := s.prober.state(); state == probeFails {
+		return base, fmt.Errorf("%w, although the command has had no fault for %v: %w", ErrProbeFails, o.startPatience(), why)
 	}
 	base.groups = s.traffic.usedGroups()
 	base.drilled = slices.DeleteFunc(base.watches(), func(w Watch) bool { return !o.selects(w) })

@@ -28,9 +28,12 @@ import (
 type testClient struct {
 	exitsOn, quitsOn, hotLoopsOn, repeatsOn, hangsOn symptom
 
-	webSocket          bool // no bug: it watches over one
-	slowToRetry        bool // no bug: it waits for longer than a fault lasts
+	namespace          string // no bug: all by default
+	webSocket          bool   // no bug: it watches over one
+	slowToRetry        bool   // no bug: it waits for longer than a fault lasts
+	streams            bool   // no bug: it tries a streaming list first
 	ignoresRetryAfter  bool
+	trustsLastVersion  bool // to have no more events
 	keepsConnection    bool // after a silence
 	watchesFromNothing bool // when it reconnects
 	watchesFromNewest  bool // it asks the server where that is
@@ -44,7 +47,7 @@ type testClient struct {
 	listsOnAnyContinue bool
 }
 
-// A symptom is what ended a request, as "PHASE: CAUSE". A bug names one, or a cause alone.
+// A symptom is what ended a request, as "PHASE: CAUSE". A bug names one, a cause alone, or "any".
 type symptom string
 
 type failure struct {
@@ -53,7 +56,7 @@ type failure struct {
 }
 
 func (f *failure) is(t symptom) bool {
-	return t == symptom(f.cause) || t == symptom(f.phase+": "+f.cause)
+	return t == "any" || t == symptom(f.cause) || t == symptom(f.phase+": "+f.cause)
 }
 
 func (b testClient) on(r simapi.Resource) program {
@@ -80,8 +83,8 @@ type session struct {
 	dialer     *connrotation.Dialer
 	background sync.WaitGroup
 
-	listed, watched bool
-	version         string
+	listed, watched, streamed bool
+	version                   string
 }
 
 func (s *session) run(ctx context.Context) error {
@@ -128,6 +131,11 @@ func (s *session) step(ctx context.Context) *failure {
 	if s.obeysDiscovery && s.discover(ctx, s.groupPath()) != nil {
 		return &failure{phase: "discovery", cause: "not yet"}
 	}
+	if s.streams && !s.streamed {
+		s.streamed = true
+		query := url.Values{"watch": {"true"}, "allowWatchBookmarks": {"true"}, "sendInitialEvents": {"true"}, "resourceVersionMatch": {"NotOlderThan"}}
+		return s.get(ctx, "list", s.path(query), s.readEvents)
+	}
 	return s.list(ctx)
 }
 
@@ -139,7 +147,11 @@ func (s *session) groupPath() string {
 }
 
 func (s *session) path(query url.Values) string {
-	return s.groupPath() + "/" + s.resource.Plural + "?" + query.Encode()
+	scope := s.groupPath()
+	if s.namespace != "" {
+		scope += "/namespaces/" + s.namespace
+	}
+	return scope + "/" + s.resource.Plural + "?" + query.Encode()
 }
 
 // get gives read the body of a 200. read returns the cause of its end, if that is a symptom.
@@ -291,7 +303,10 @@ func (s *session) readEvents(body io.Reader) (cause string, _ error) {
 			Type   string
 			Object struct {
 				Code     int
-				Metadata struct{ Name, ResourceVersion string }
+				Metadata struct {
+					Name, ResourceVersion string
+					Annotations           map[string]string
+				}
 			}
 		}
 		switch {
@@ -301,8 +316,13 @@ func (s *session) readEvents(body io.Reader) (cause string, _ error) {
 			return fmt.Sprint("ERROR ", e.Object.Code), nil
 		case e.Object.Metadata.Name == "" && s.exitsOn == "no name":
 			return "no name", nil
-		case !s.neverAdvances:
+		case s.neverAdvances:
+		case e.Type == "BOOKMARK", s.trustsLastVersion:
 			s.version = e.Object.Metadata.ResourceVersion
+			s.listed = s.listed || e.Object.Metadata.Annotations[metav1.InitialEventsAnnotationKey] != ""
+		default:
+			version, _ := strconv.Atoi(e.Object.Metadata.ResourceVersion)
+			s.version = strconv.Itoa(version - 1)
 		}
 	}
 }

@@ -7,11 +7,13 @@
 package drill
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/client-go/rest"
@@ -35,9 +37,16 @@ type Options struct {
 	// first run, which shows what the client watches, has no name.
 	Start func(drill string, proxy *faults.Proxy) (Client, error)
 
+	// Probe, if set, makes the client's health check once. An error is a failure.
+	Probe func(context.Context) error
+
+	// Heal, if set, returns the line that runs the client behind a proxy with these flags.
+	Heal func(proxyFlags []string) string
+
 	Drills    []Drill
 	Resources []string      // the plurals to drill, with or without the group; none means all
-	Patience  time.Duration // how long the client has for each step
+	Patience  time.Duration // how long the client has for each step; zero leaves that to each drill
+	TimeLimit time.Duration // for all drills together; zero means none
 	Log       *slog.Logger  // gets the traffic, at the debug level
 
 	// Found and Judged, if set, are called with the watches and with each result.
@@ -49,6 +58,9 @@ func (o Options) selects(w Watch) bool {
 	return len(o.Resources) == 0 || slices.ContainsFunc(o.Resources, w.isOf)
 }
 
+// startPatience is how long a client with no fault has to open its watches.
+func (o Options) startPatience() time.Duration { return cmp.Or(o.Patience, DefaultPatience) }
+
 // The bounds of [Options.Patience]. The default is longer than the 45 s that client-go
 // takes to find a dead connection.
 const (
@@ -56,22 +68,35 @@ const (
 	LeastPatience   = 3 * time.Second
 )
 
-// ErrNoWatch says that there was nothing to drill.
-var ErrNoWatch = errors.New("no watch seen")
+// These say that no drill could begin.
+var (
+	ErrNoWatch    = errors.New("no watch seen")
+	ErrProbeFails = errors.New("the probe fails")
+)
+
+var errOutOfTime = errors.New("the time limit was reached")
 
 // Run finds the client's watches and runs the drills. The report is complete even
 // with an error: it lists the remaining drills as not tried.
 func Run(ctx context.Context, o Options) (Report, error) {
 	began := time.Now()
+	if o.TimeLimit > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, o.TimeLimit, errOutOfTime)
+		defer cancel()
+	}
 	base, err := runBaseline(ctx, o)
-	report := Report{Watches: []Watch{}, Untested: base.untested}
-	var late []Watch
+	report := Report{Watches: []Watch{}, Untested: base.untested, Probed: o.Probe != nil}
 	if err == nil {
 		report.Watches = base.drilled
 		if o.Found != nil {
 			o.Found(base.drilled)
 		}
 	}
+	var (
+		late   []Watch
+		notRun []string
+	)
 	for _, d := range o.Drills {
 		var result Result
 		if err == nil {
@@ -80,12 +105,19 @@ func Run(ctx context.Context, o Options) (Report, error) {
 		}
 		if err != nil {
 			result = Result{Fault: d.Name, Outcome: Outcome{Verdict: NotTried, Message: fmt.Sprintf("The drill was not run: %v.", err)}, Watches: []WatchResult{}}
+			notRun = append(notRun, d.Name)
 		} else if o.Judged != nil {
 			o.Judged(result)
 		}
 		report.add(result)
 	}
-	report.addUntried(late)
+	if report.addUntried(late); o.Heal != nil {
+		report.addHeal(o.Heal)
+	}
 	report.Seconds = seconds(time.Since(began))
+	if errors.Is(err, errOutOfTime) && len(report.Watches) > 0 {
+		report.Untested = append(report.Untested, Untested{Cause: OutOfTime, Message: "the time was up; play the rest with --only " + strings.Join(notRun, ",")})
+		return report, nil
+	}
 	return report, err
 }

@@ -23,6 +23,7 @@ const (
 	HotLoop        Reason = "hot-loop"
 	TooSoon        Reason = "too-soon"
 	Multiplied     Reason = "multiplied"
+	Blind          Reason = "blind"
 )
 
 // messages has what the client did and, unless the drill says it better, what it should do.
@@ -40,15 +41,20 @@ var messages = map[Reason]struct{ did, should string }{
 	HotLoop:        {did: "made more than %d requests in %v", should: "wait between attempts, and longer each time"},
 	TooSoon:        {did: "asked again %v", should: "wait the %[2]v that it was told to"},
 	Multiplied:     {did: "had %d copies of the watch open", should: "have %[2]d, and close a watch before it opens the next"},
+	Blind:          {did: "still passed its probe %v"},
 }
 
 // A failure is a reason, and the arguments of its message.
 type failure struct {
 	reason Reason
 	args   []any // for fmt
+
+	beganWrong bool // see [watchCheck]
 }
 
-func failureOf(reason Reason, args ...any) (failure, bool) { return failure{reason, args}, true }
+func failureOf(reason Reason, args ...any) (failure, bool) {
+	return failure{reason: reason, args: args}, true
+}
 
 func (f failure) sentence(d Drill) string {
 	w := messages[f.reason]

@@ -84,7 +84,7 @@ func runWithError(t *testing.T, c cluster, p program, edits ...func(*drill.Optio
 	synctest.Test(t, func(t *testing.T) {
 		o := drill.Options{
 			Upstream: c.serve(t.Context()).Config(), Proxy: faults.Options{InMemory: true},
-			Drills: drill.All(), Patience: drill.DefaultPatience, Log: slog.New(slog.DiscardHandler),
+			Drills: slices.DeleteFunc(drill.All(), drill.Drill.NeedsProbe), Log: slog.New(slog.DiscardHandler),
 			Start: func(_ string, proxy *faults.Proxy) (drill.Client, error) {
 				return p.start(t.Context(), proxy.Config()), nil
 			},
@@ -108,7 +108,7 @@ func run(t *testing.T, c cluster, p program, edits ...func(*drill.Options)) dril
 
 func only(names ...string) func(*drill.Options) {
 	return func(o *drill.Options) {
-		o.Drills = slices.DeleteFunc(o.Drills, func(d drill.Drill) bool { return !slices.Contains(names, d.Name) })
+		o.Drills = slices.DeleteFunc(drill.All(), func(d drill.Drill) bool { return !slices.Contains(names, d.Name) })
 	}
 }
 

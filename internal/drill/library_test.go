@@ -32,10 +32,10 @@ func TestTheLibraryPassesAllInUnderFiveMinutes(t *testing.T) {
 		notTried []string
 	}{
 		"a custom resource":   {quiet, library[json.RawMessage]("widgets"), nil},
-		"an empty collection": {empty, library[json.RawMessage]("widgets"), []string{"wrong-type"}},
+		"an empty collection": {empty, library[json.RawMessage]("widgets"), []string{"wrong-type", "shared-version"}},
 		"two busy watches":    {busy, library[json.RawMessage]("pods", "widgets"), nil},
 		"two namespaces":      {quiet, libraryIn[json.RawMessage]([]string{"shop", "lab"}, "widgets"), nil},
-		"protobuf":            {quiet, library[corev1.Pod]("pods"), []string{"failing-discovery", "empty-continue"}},
+		"protobuf":            {quiet, library[corev1.Pod]("pods"), []string{"late-crd", "failing-discovery", "empty-continue"}},
 		"metadata":            {quiet, library[metav1.PartialObjectMetadata]("widgets"), []string{"empty-continue"}},
 	} {
 		t.Run(name, func(t *testing.T) {

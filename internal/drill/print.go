@@ -2,7 +2,6 @@ package drill
 
 import (
 	"bytes"
-	"encoding/xml"
 	"fmt"
 	"strconv"
 	"strings"
@@ -24,10 +23,49 @@ func (r Report) Table() []byte {
 		}
 		rows = append(rows, []string{result.Fault, result.Verdict.Words(), recovery, requests, result.Message})
 	}
-	text := fmt.Appendf(columns(rows), "\n%d passed, %d failed, %d not tried, in %.0fs, on %s\n",
+	text := fmt.Appendf(append([]byte(r.headline()), columns(rows)...), "\n%d passed, %d failed, %d not tried, in %.0fs, on %s\n",
 		r.Passed, r.Failed, r.NotTried, r.Seconds, escape.Control(Join(r.Watches)))
+	if len(r.Skipped) > 0 {
+		text = fmt.Appendf(text, "Skipped: %s\n", strings.Join(r.Skipped, ", "))
+	}
 	for _, u := range r.Untested {
 		text = fmt.Appendf(text, "Untested: %s\n", escape.Control(u.Message))
+	}
+	return r.appendHeal(text)
+}
+
+// headline says whether the probe told the truth.
+func (r Report) headline() string {
+	blind := r.DeadAndGreen + r.ProbeFailed
+	switch {
+	case !r.Probed:
+		return ""
+	case r.DeadAndGreen > 0:
+		return fmt.Sprintf("DEAD AND GREEN: the program passed its probe while it could see no change, in %d of %d such drills.\n\n", r.DeadAndGreen, blind)
+	case blind > 0:
+		return fmt.Sprintf("The probe told the truth: it failed while the program could see no change, in %d of %[1]d such drills.\n\n", blind)
+	}
+	return "The probe is not judged: no drill left the program running and blind.\n\n"
+}
+
+func (r Report) appendHeal(text []byte) []byte {
+	var (
+		line   string
+		healed []string
+	)
+	for _, result := range r.Results {
+		if result.Heal != "" {
+			line, healed = result.Heal, append(healed, result.Fault)
+		}
+	}
+	if healed != nil {
+		text = fmt.Appendf(text, "\nTo heal %s, run the program as:\n  %s\n", strings.Join(healed, ", "), escape.Control(line))
+	}
+	if r.healsProbe {
+		text = fmt.Appendf(text, "Then probe http://localhost%s/readyz, which fails while the program can see no change.\n", healPort)
+	}
+	if r.unhealed != nil {
+		text = fmt.Appendf(text, "\nThe proxy cannot heal %s.\n", strings.Join(r.unhealed, ", "))
 	}
 	return text
 }
@@ -58,60 +96,4 @@ func columns(rows [][]string) (text []byte) {
 		text = append(append(text, bytes.TrimRight(line, " \n")...), '\n')
 	}
 	return text
-}
-
-type (
-	junitSuite struct {
-		XMLName  xml.Name    `xml:"testsuite"`
-		Name     string      `xml:"name,attr"`
-		Tests    int         `xml:"tests,attr"`
-		Failures int         `xml:"failures,attr"`
-		Skipped  int         `xml:"skipped,attr"`
-		Time     float64     `xml:"time,attr"`
-		Cases    []junitCase `xml:"testcase"`
-	}
-	junitCase struct {
-		Name    string     `xml:"name,attr"`
-		Class   string     `xml:"classname,attr"`
-		Time    float64    `xml:"time,attr"`
-		Failure *junitNote `xml:"failure"`
-		Skipped *junitNote `xml:"skipped"`
-	}
-	junitNote struct {
-		Type    Reason `xml:"type,attr,omitempty"`
-		Message string `xml:"message,attr"`
-		Detail  string `xml:",chardata"`
-	}
-)
-
-// JUnit returns the report as JUnit XML: a test for each drill, skipped if it was not tried, and
-// a skipped one for all that is untested.
-func (r Report) JUnit() ([]byte, error) {
-	suite := junitSuite{Name: "steadywatch drill", Failures: r.Failed, Skipped: r.NotTried + len(r.Untested), Time: r.Seconds}
-	for _, result := range r.Results {
-		c := junitCase{Name: result.Fault, Class: "steadywatch.drill", Time: result.Took}
-		switch result.Verdict {
-		case Failed:
-			c.Failure = &junitNote{Type: result.Reason, Message: result.Message}
-			for _, w := range result.Watches {
-				if w.Verdict == Failed {
-					c.Failure.Detail += fmt.Sprintf("%v: %s\n", w.Watch, w.Message)
-				}
-			}
-		case NotTried:
-			c.Skipped = &junitNote{Message: result.Message}
-		case Passed:
-		}
-		suite.Cases = append(suite.Cases, c)
-	}
-	for _, u := range r.Untested {
-		name := strings.TrimSpace(fmt.Sprint("untested: ", u.Cause, " ", u.Watch))
-		suite.Cases = append(suite.Cases, junitCase{Name: name, Class: "steadywatch.drill", Skipped: &junitNote{Message: u.Message}})
-	}
-	suite.Tests = len(suite.Cases)
-	text, err := xml.MarshalIndent(struct {
-		XMLName xml.Name `xml:"testsuites"`
-		Suite   junitSuite
-	}{Suite: suite}, "", "  ")
-	return fmt.Appendf(nil, "%s%s\n", xml.Header, text), err
 }

@@ -15,7 +15,12 @@ const (
 	Passed   Verdict = "passed"
 	Failed   Verdict = "failed"
 	NotTried Verdict = "not-tried"
+
+	// DeadAndGreen is a failure that left the client blind while it passed its probe.
+	DeadAndGreen Verdict = "dead-and-green"
 )
+
+func (v Verdict) isFailure() bool { return v == Failed || v == DeadAndGreen }
 
 // A Report is the results of a run. Its JSON may only gain fields.
 type Report struct {
@@ -23,9 +28,18 @@ type Report struct {
 	Results  []Result   `json:"results"`
 	Untested []Untested `json:"untested,omitempty"`
 	Passed   int        `json:"passed"`
-	Failed   int        `json:"failed"`
+	Failed   int        `json:"failed"` // with those that are dead and green
 	NotTried int        `json:"notTried"`
+	Skipped  []string   `json:"skipped,omitempty"` // the drills that the user has left out
 	Seconds  float64    `json:"totalSeconds"`
+
+	// Of the drills that left the client blind, in how many it passed its probe, and failed it.
+	Probed       bool `json:"probed,omitempty"`
+	DeadAndGreen int  `json:"deadAndGreen,omitempty"`
+	ProbeFailed  int  `json:"probeFailed,omitempty"`
+
+	unhealed   []string // the failures that no line heals
+	healsProbe bool     // the line gives the client a probe
 }
 
 // An Outcome is a verdict and its figures.
@@ -35,16 +49,20 @@ type Outcome struct {
 	Requests int      `json:"requests"` // after the first that was hit
 	Reason   Reason   `json:"reason,omitempty"`
 	Message  string   `json:"message,omitempty"`
+
+	ProbeFailed bool `json:"probeFailed,omitempty"` // the client was blind, and its probe said so
 }
 
 // A Result is one drill: its worst watch, and then each.
 type Result struct {
 	Fault string `json:"fault"`
 	Outcome
+	Heal    string        `json:"heal,omitempty"` // the command line that heals a failure, if one does
 	Took    float64       `json:"totalSeconds"`
 	Watches []WatchResult `json:"watches"`
 
-	late []Watch // see [baseline.lateWatches]
+	checks []*watchCheck
+	late   []Watch // see [baseline.lateWatches]
 }
 
 // A WatchResult is one watch in one drill.
@@ -60,13 +78,19 @@ func (r *Report) add(result Result) {
 		r.Passed++
 	case Failed:
 		r.Failed++
+	case DeadAndGreen:
+		r.Failed++
+		r.DeadAndGreen++
 	case NotTried:
 		r.NotTried++
+	}
+	if result.ProbeFailed {
+		r.ProbeFailed++
 	}
 }
 
 func newResult(d Drill, checks []*watchCheck, took time.Duration) Result {
-	result := Result{Fault: d.Name, Took: seconds(took)}
+	result := Result{Fault: d.Name, Took: seconds(took), checks: checks}
 	if len(checks) == 0 {
 		return result
 	}
@@ -77,7 +101,8 @@ func newResult(d Drill, checks []*watchCheck, took time.Duration) Result {
 	}
 	worst := slices.MaxFunc(result.Watches, func(a, b WatchResult) int { return a.compare(b.Outcome) })
 	result.Outcome = worst.Outcome
-	switch failed, missed := with[Failed], with[NotTried]; {
+	result.ProbeFailed = result.Verdict != DeadAndGreen && slices.ContainsFunc(result.Watches, func(w WatchResult) bool { return w.ProbeFailed })
+	switch failed, missed := slices.Concat(with[Failed], with[DeadAndGreen]), with[NotTried]; {
 	case len(failed) > 1 && len(failed) < len(checks):
 		result.Message = fmt.Sprintf("%v and %d more: %s", worst.Watch, len(failed)-1, result.Message)
 	case len(failed) == 1 && len(checks) > 1:
@@ -90,7 +115,7 @@ func newResult(d Drill, checks []*watchCheck, took time.Duration) Result {
 
 // compare orders outcomes by importance: a failure is greatest, and then the slowest pass.
 func (o Outcome) compare(other Outcome) int {
-	order := []Verdict{NotTried, Passed, Failed}
+	order := []Verdict{NotTried, Passed, Failed, DeadAndGreen}
 	if o.Verdict == Passed && other.Verdict == Passed && o.Seconds != nil && other.Seconds != nil {
 		return cmp.Compare(*o.Seconds, *other.Seconds)
 	}

@@ -1,11 +1,13 @@
 package drill
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
 
 	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/internal/kube/discovery"
 )
 
 // warmUp takes a watch past its first second, in which client-go treats an end with no event as a failure.
@@ -14,12 +16,15 @@ const warmUp = 200 * time.Millisecond
 
 // runDrill runs one drill.
 func runDrill(ctx context.Context, o Options, d Drill, base baseline) (Result, error) {
-	began := time.Now()
+	began, checks := time.Now(), newChecks(o, d, base)
+	if len(undecided(checks)) == 0 {
+		return newResult(d, checks, 0), nil
+	}
 	s, err := newSession(o, d)
 	if err != nil {
 		return Result{}, err
 	}
-	checks, err := s.run(ctx, d, base)
+	err = s.run(ctx, d, base, checks)
 	var late []Watch
 	if err == nil {
 		late = base.lateWatches(s.takeSnapshot(), o)
@@ -34,48 +39,68 @@ func runDrill(ctx context.Context, o Options, d Drill, base baseline) (Result, e
 	return result, err
 }
 
-func (s *session) run(ctx context.Context, d Drill, base baseline) ([]*watchCheck, error) {
-	var checks []*watchCheck
-	for _, w := range base.drilled {
-		checks = append(checks, &watchCheck{Drill: d, watch: w, base: base, patience: s.Patience})
+func newChecks(o Options, d Drill, base baseline) (checks []*watchCheck) {
+	patience := cmp.Or(o.Patience, d.patience, DefaultPatience)
+	if patience == d.patience && d.atStart {
+		patience += base.startup.Truncate(time.Second) // A short one has no room for that.
 	}
+	for _, w := range base.drilled {
+		c := &watchCheck{Drill: d, watch: w, base: base, patience: patience}
+		if d.customOnly && !w.isCustom() {
+			c.outcome, c.closed = d.neverReached(), true
+		}
+		checks = append(checks, c)
+	}
+	return checks
+}
+
+func undecided(checks []*watchCheck) []*watchCheck {
+	return slices.DeleteFunc(slices.Clone(checks), func(c *watchCheck) bool { return c.closed })
+}
+
+func (s *session) run(ctx context.Context, d Drill, base baseline, checks []*watchCheck) error {
 	if d.atStart {
 		s.injectSteps(checks, d.steps)
 	}
-	if err := s.startClient(); err != nil {
-		return nil, err
+	if err := s.startClient(ctx); err != nil {
+		return err
 	}
 	if !d.atStart {
 		if err := s.awaitWatches(ctx, checks, base); err != nil {
-			return nil, err
+			return err
 		}
 		s.injectSteps(checks, d.steps)
 	}
 	if err := s.judge(ctx, checks); err != nil || d.afterRecovery == nil {
-		return checks, err
+		return err
 	}
 	for _, c := range checks {
 		c.reopen()
 	}
 	s.injectSteps(checks, d.afterRecovery)
-	return checks, s.judge(ctx, checks)
+	return s.judge(ctx, checks)
 }
 
-// awaitWatches waits until the client has the watches of the baseline. Those that it
-// does not open this time are not tried.
+// awaitWatches waits until the client has the watches of the baseline, and passes its probe.
+// Those that it does not open this time are not tried.
 func (s *session) awaitWatches(ctx context.Context, checks []*watchCheck, base baseline) error {
-	deadline := time.Now().Add(base.startup + s.Patience)
+	deadline := time.Now().Add(base.startup + s.startPatience())
 	absent := func(stableCopies map[Watch]int) []*watchCheck {
 		return slices.DeleteFunc(slices.Clone(checks), func(c *watchCheck) bool { return stableCopies[c.watch] >= base.copies[c.watch] })
 	}
 	v, err := s.until(ctx, func(v snapshot) bool {
 		stableCopies := v.stableCopies()
 		// As many watches as before, but others: their selectors change with each run.
-		renamed := len(stableCopies) >= len(base.copies) && deadline.Sub(v.now) < s.Patience-settleTime
-		return v.exited || v.now.After(deadline) || renamed || len(absent(stableCopies)) == 0
+		renamed := len(stableCopies) >= len(base.copies) && deadline.Sub(v.now) < s.startPatience()-settleTime
+		return v.exited || v.now.After(deadline) || v.probe != probeFails && (renamed || len(absent(stableCopies)) == 0)
 	})
 	if err != nil {
 		return err
+	}
+	if v.probe == probeFails {
+		for _, c := range checks {
+			c.outcome, c.closed = Outcome{Verdict: NotTried, Message: "The client did not pass its probe when it was started again."}, true
+		}
 	}
 	for _, c := range absent(v.stableCopies()) {
 		c.outcome, c.closed = Outcome{Verdict: NotTried, Message: "The client did not open this watch when it was started again."}, true
@@ -85,7 +110,7 @@ func (s *session) awaitWatches(ctx context.Context, checks []*watchCheck, base b
 
 // injectSteps injects the steps for each watch that is still to be judged.
 func (s *session) injectSteps(checks []*watchCheck, steps []faultStep) {
-	checks = slices.DeleteFunc(slices.Clone(checks), func(c *watchCheck) bool { return c.closed })
+	checks = undecided(checks)
 	for _, c := range checks {
 		c.injectedAt = time.Now()
 	}
@@ -100,7 +125,7 @@ func (s *session) injectSteps(checks []*watchCheck, steps []faultStep) {
 				c.names = append(c.names, fault.String())
 			}
 			if step.lifetime == fixedTime {
-				c.temporary = append(c.temporary, in)
+				c.temporary = append(c.temporary, temporaryFault{in, faultDuration + step.longer})
 			}
 		}
 	}
@@ -111,7 +136,8 @@ func (s *session) rulesFor(c *watchCheck, step faultStep) []faults.Rule {
 		// A resource that is missing from one namespace alone would look cluster-scoped.
 		// The client's other watches have steps of their own.
 		other := watchOf(r)
-		return c.watch.concerns(r) || step.anyScope && other.Resource == c.watch.Resource && c.base.copies[other] == 0
+		return c.watch.concerns(r) || step.anyScope && other.Resource == c.watch.Resource && c.base.copies[other] == 0 ||
+			step.crdsToo && discovery.IsCRDs(r.Resource.GroupResource())
 	})}
 	injectedAt := c.injectedAt
 	if step.newOnly {

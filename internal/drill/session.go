@@ -20,6 +20,7 @@ type session struct {
 	proxy      *faults.Proxy
 	traffic    *traffic
 	client     Client
+	prober     prober
 	injections []*faults.Injection
 }
 
@@ -29,6 +30,7 @@ type snapshot struct {
 	requests []request
 	exited   bool
 	status   int
+	probe    probeState
 }
 
 func newSession(o Options, d Drill) (*session, error) {
@@ -41,12 +43,15 @@ func newSession(o Options, d Drill) (*session, error) {
 	return s, err
 }
 
-func (s *session) startClient() error {
+func (s *session) startClient(ctx context.Context) error {
 	client, err := s.Start(s.name, s.proxy)
-	if err == nil {
-		s.client = client
+	if err != nil {
+		return err
 	}
-	return err
+	if s.client = client; s.Probe != nil {
+		s.prober.start(ctx, s.Probe)
+	}
+	return nil
 }
 
 func (s *session) inject(f faults.Fault, rules ...faults.Rule) *faults.Injection {
@@ -58,6 +63,7 @@ func (s *session) inject(f faults.Fault, rules ...faults.Rule) *faults.Injection
 // close lifts the faults first, so that the client can release a Lease as it stops.
 func (s *session) close(ctx context.Context) {
 	s.logTraffic(ctx)
+	s.prober.stop()
 	for _, in := range s.injections {
 		in.Lift()
 	}
@@ -75,6 +81,7 @@ func (s *session) takeSnapshot() (v snapshot) {
 	default:
 	}
 	v.now = time.Now()
+	v.probe, _ = s.prober.state()
 	for _, r := range s.proxy.Requests() {
 		s.traffic.note(r)
 	}

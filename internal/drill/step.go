@@ -6,8 +6,13 @@ import (
 	"github.com/steadywatch/steadywatch/faults"
 )
 
-// faultDuration is how long a temporary fault lasts: enough to show a hot loop.
-const faultDuration = 2 * time.Second
+const (
+	// faultDuration is how long a temporary fault lasts: enough to show a hot loop.
+	faultDuration = 2 * time.Second
+
+	// discoveryLag is how long discovery still lacks a CRD that has come.
+	discoveryLag = 3 * time.Second
+)
 
 // A faultStep is a fault as a drill applies it, to each watch separately.
 type faultStep struct {
@@ -15,9 +20,11 @@ type faultStep struct {
 	faultFor  func(Watch, baseline) faults.Fault // in its place, if it depends on the client
 	rules     []faults.Rule
 	lifetime  lifetime
-	setupOnly bool // it prepares for another step, and does not count as a hit
-	anyScope  bool // it hits the resource in any namespace and with any selector
-	newOnly   bool // it skips open requests, where the client would never notice it
+	longer    time.Duration // added to a fixed time
+	setupOnly bool          // it prepares for another step, and does not count as a hit
+	anyScope  bool          // it hits the resource in any namespace and with any selector
+	crdsToo   bool          // it also hits the requests for CRDs
+	newOnly   bool          // it skips open requests, where the client would never notice it
 }
 
 // A lifetime is how long a step lasts.

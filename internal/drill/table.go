@@ -15,7 +15,9 @@ type Drill struct {
 	When   string `json:"when"`   // ends "The client exited …"
 	Should string `json:"should"` // ends "It should …"
 
-	needs         string      // ends "The fault never reached the client: it needs …"
+	needs         string        // ends "The fault never reached the client: it needs …"
+	patience      time.Duration // in place of the default
+	cure          cure
 	steps         []faultStep // in the order in which they apply to a request
 	afterRecovery []faultStep // injected once the watch has recovered
 
@@ -25,10 +27,39 @@ type Drill struct {
 	mayContinue bool // a watch that was hit may go on
 	relist      bool // the client must list again, as it always must after a 410
 	redial      bool // the connection is lost, and may hide that the client has left it
+	midVersion  bool // the client lacks some events of the last version that it got
+	customOnly  bool // it is not tried on a built-in resource
+	probeOnly   bool // the fault never ends, so only the probe is judged
 }
+
+// NeedsProbe reports whether the drill means nothing without [Options.Probe].
+func (d Drill) NeedsProbe() bool { return d.probeOnly }
 
 // All returns the drills in the order in which they run. Their names must not change.
 func All() []Drill { return slices.Clone(table) }
+
+// QuickTime is how long the drills of [Quick] may take together.
+const QuickTime = 2 * time.Minute
+
+// Quick returns the drills for the failures that are most common in the field, each with a patience
+// of its own. A client that fails all of them needs just under [QuickTime], if it starts at once.
+func Quick() []Drill {
+	named := func(name string, patience time.Duration) Drill {
+		d := table[slices.IndexFunc(table, func(d Drill) bool { return d.Name == name })]
+		d.patience = patience
+		return d
+	}
+	// Clients that notice silence or an outage at all do so in 30 s. controller-runtime looks for a CRD every 10 s.
+	return []Drill{
+		named("stall", 38*time.Second),
+		named("first-watch-fails", 10*time.Second),
+		named("timeout", 10*time.Second),
+		named("410-event", 10*time.Second),
+		named("410-status", 10*time.Second),
+		named("late-crd", 12*time.Second),
+		named("outage", 35*time.Second),
+	}
+}
 
 const (
 	retry          = "keep trying, with a backoff"
@@ -55,6 +86,8 @@ var (
 	halfAnEvent = setupOnly(once(faults.PartialEvent()))
 	notServed   = inAnyScope(forDuration(faults.NotFound(), lists, watches, interrupt))
 	notListed   = faultStep{lifetime: fixedTime, faultFor: func(w Watch, _ baseline) faults.Fault { return faults.StaleDiscovery(w.Resource) }}
+	notDefined  = faultStep{lifetime: fixedTime, anyScope: true, crdsToo: true, faultFor: func(w Watch, _ baseline) faults.Fault { return faults.LateCRD(w.Resource) }}
+	listedLater = faultStep{lifetime: fixedTime, longer: discoveryLag, faultFor: notListed.faultFor}
 	othersFail  = faultStep{lifetime: wholeDrill, faultFor: func(_ Watch, s baseline) faults.Fault { return faults.FailingDiscovery(s.unrelatedGroups()...) }}
 )
 
@@ -82,21 +115,25 @@ var table = []Drill{
 	},
 	{
 		Name: "late-resource", When: "after its resource came late and discovery lagged", Should: "wait for the resource, and let no discovery stop a watch",
-		atStart: true, steps: []faultStep{notServed, notListed}, afterRecovery: []faultStep{notListed},
+		atStart: true, cure: byRestart, steps: []faultStep{notServed, notListed}, afterRecovery: []faultStep{notListed},
+	},
+	{
+		Name: "late-crd", When: "after its CRD came late, and discovery later still", Should: "ask again until the resource is there", needs: "a client that watches a custom resource",
+		atStart: true, customOnly: true, cure: byRestart, steps: []faultStep{notDefined, listedLater},
 	},
 	{
 		Name: "failing-discovery", When: "after the discovery of unrelated groups failed", Should: "carry on without them", needs: "a client that reads the discovery of other groups",
-		atStart: true, mayContinue: true, steps: []faultStep{othersFail},
+		atStart: true, mayContinue: true, cure: noCure, steps: []faultStep{othersFail},
 	},
 
 	// Ends.
 	{
 		Name: "timeout", When: "after the server ended its watch at the timeout", Should: resume,
-		atStart: true, steps: []faultStep{forDuration(faults.ShortTimeout(faultDuration))},
+		atStart: true, cure: byProxyAndRestart, steps: []faultStep{forDuration(faults.ShortTimeout(faultDuration))},
 	},
 	{
 		Name: "clean-close", When: "after its watch was closed early, with no error", Should: resume,
-		steps: []faultStep{once(faults.CleanClose())},
+		cure: byProxyAndRestart, steps: []faultStep{once(faults.CleanClose())},
 	},
 	{
 		Name: "reset", When: "after its connection was reset", Should: resume,
@@ -117,6 +154,10 @@ var table = []Drill{
 	{
 		Name: "truncated-event", When: "after its watch ended cleanly inside an event", Should: "drop the fragment, and " + resume,
 		steps: []faultStep{halfAnEvent, once(faults.CleanClose())},
+	},
+	{
+		Name: "shared-version", When: "after its watch was closed between two events of one version", Should: "watch again from the version before its last event", needs: "an object in the collection, and a watch that has a version",
+		midVersion: true, steps: []faultStep{once(faults.CloseWithinVersion()), setupOnly(once(faults.SpuriousChanges(2)))},
 	},
 	{
 		Name: "error-event", When: "after ERROR events with code 500", Should: retryAndResume,
@@ -168,7 +209,7 @@ var table = []Drill{
 	},
 	{
 		Name: "410-continue", When: "after a 410 on the second page of its list", Should: relist, needs: "a client that lists in pages",
-		atStart: true, steps: []faultStep{inPages, once(faults.ExpiredContinue()), setupOnly(untilEnd(faults.EmptyPage()))},
+		atStart: true, cure: noCure, steps: []faultStep{inPages, once(faults.ExpiredContinue()), setupOnly(untilEnd(faults.EmptyPage()))},
 	},
 	{
 		Name: "failed-relist", When: "after the list that followed a 410 got 500", Should: "retry the list, with a backoff", needs: "a client that lists after a 410",
@@ -186,7 +227,7 @@ var table = []Drill{
 	// Content.
 	{
 		Name: "bare-bookmark", When: "after a BOOKMARK with nothing but a version", Should: "take the version, and go on", needs: "a watch that asks for bookmarks and has a version",
-		mayContinue: true, steps: []faultStep{once(faults.BareBookmark(), bookmarks)},
+		mayContinue: true, cure: noCure, steps: []faultStep{once(faults.BareBookmark(), bookmarks)},
 	},
 	{
 		Name: "garbage", When: "after a frame that is no event", Should: "skip it, or " + resume,
@@ -194,7 +235,7 @@ var table = []Drill{
 	},
 	{
 		Name: "split-chunks", When: "after an event came in several chunks", Should: "read on until the event is whole", needs: "an event, or a watch that asks for bookmarks",
-		atStart: true, mayContinue: true, steps: []faultStep{
+		atStart: true, mayContinue: true, cure: noCure, steps: []faultStep{
 			setupOnly(untilEnd(faults.Pause(100*time.Millisecond), watches)),
 			untilEnd(faults.SplitChunks(16), watches),
 			setupOnly(once(faults.BareBookmark(), bookmarks)),
@@ -206,7 +247,7 @@ var table = []Drill{
 	},
 	{
 		Name: "empty-continue", When: `after a list ended with "continue":""`, Should: "take that for the last page", needs: "a client that lists in JSON",
-		atStart: true, mayContinue: true, steps: []faultStep{inPages, untilEnd(faults.EmptyContinue())},
+		atStart: true, mayContinue: true, cure: noCure, steps: []faultStep{inPages, untilEnd(faults.EmptyContinue())},
 	},
 
 	// Silence.
@@ -223,6 +264,10 @@ var table = []Drill{
 		steps: []faultStep{halfAnEvent, once(faults.Stall(), watches)},
 	},
 	{
+		Name: "no-end-bookmark", When: "after its streaming list got no closing bookmark", Should: "set a deadline of its own, and list in pages", needs: "a client that makes streaming lists, and a server that has them",
+		atStart: true, relist: true, steps: []faultStep{untilEnd(faults.NoInitialEventsEnd())},
+	},
+	{
 		Name: "dead-connection", When: "after its connection died with no FIN or RST", Should: redial,
 		redial: true, steps: []faultStep{once(faults.DeadConnection(), watches)},
 	},
@@ -233,5 +278,11 @@ var table = []Drill{
 	{
 		Name: "frozen-backend", When: "after the backend froze behind a connection that answers pings", Should: redial,
 		redial: true, steps: []faultStep{once(faults.FrozenBackend(), watches)},
+	},
+
+	// The probe.
+	{
+		Name: "outage", When: "after its lists and watches began to get nothing but 503", Should: "fail its probe", needs: aSecondWatch,
+		probeOnly: true, steps: []faultStep{untilEnd(faults.Status(http.StatusServiceUnavailable), lists, watches, interrupt)},
 	},
 }

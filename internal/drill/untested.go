@@ -30,6 +30,7 @@ const (
 	Refused    Cause = "refused"
 	Late       Cause = "late"
 	NeverHit   Cause = "never-hit"
+	OutOfTime  Cause = "out-of-time"
 )
 
 func untestedWatch(cause Cause, w Watch, why string) Untested {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -44,6 +45,7 @@ var bugs = map[string]struct {
 	"first-watch-fails":     {testClient{quitsOn: "watch: 503"}, drill.GaveUp, gaveUp + "after its first watch got 503;"},
 	"cut-list":              {testClient{takesPartForWhole: true}, drill.NoRelist, "The client watched again without a list after its first list was cut short; it should list first,"},
 	"late-resource":         {testClient{exitsOn: "404"}, drill.Exited, exited + "after its resource came late"},
+	"late-crd":              {testClient{quitsOn: "404"}, drill.GaveUp, gaveUp + "after its CRD came late, and discovery later still; it should ask again until the resource is there."},
 	"failing-discovery":     {testClient{exitsOn: "discovery: 503"}, drill.Exited, exited + "after the discovery of unrelated groups failed; it should carry on without them."},
 	"timeout":               {testClient{exitsOn: "end"}, drill.Exited, exited + "after the server ended its watch at the timeout;"},
 	"clean-close":           {testClient{watchesFromNothing: true}, drill.NoVersion, "The client watched again with no version after its watch was closed early, with no error; it should resume from # or list,"},
@@ -52,6 +54,7 @@ var bugs = map[string]struct {
 	"reset-stream":          {testClient{watchesFromItem: true}, drill.Replayed, "The client went back to version # after a gateway aborted its watch; it should resume from #,"},
 	"cut-event":             {testClient{exitsOn: "broken"}, drill.Exited, exited + "after its watch broke inside an event;"},
 	"truncated-event":       {testClient{exitsOn: "fragment"}, drill.Exited, exited + "after its watch ended cleanly inside an event;"},
+	"shared-version":        {testClient{trustsLastVersion: true}, drill.Skipped, "The client jumped to version # after its watch was closed between two events of one version; it should resume from # or list,"},
 	"error-event":           {testClient{hotLoopsOn: "ERROR 500"}, drill.HotLoop, hotLoop + "after ERROR events with code 500;"},
 	"refused":               {testClient{hotLoopsOn: "refused"}, drill.HotLoop, hotLoop + "after connections were refused;"},
 	"500":                   {testClient{exitsOn: "500"}, drill.Exited, exited + "after its requests got 500;"},
@@ -75,33 +78,48 @@ var bugs = map[string]struct {
 	"no-headers":            {testClient{hangsOn: "silence"}, drill.Hung, hung + "after its watch was accepted and never answered; it should set a deadline of its own,"},
 	"stall":                 {testClient{hangsOn: "silence"}, drill.Hung, hung + "after its watch went silent and never ended;"},
 	"stall-in-event":        {testClient{hangsOn: "silence"}, drill.Hung, hung + "after its watch went silent inside an event;"},
+	"no-end-bookmark":       {testClient{streams: true, hangsOn: "silence"}, drill.Hung, hung + "after its streaming list got no closing bookmark; it should set a deadline of its own, and list in pages."},
 	"dead-connection":       {testClient{exitsOn: "silence"}, drill.Exited, exited + "after its connection died with no FIN or RST;"},
 	"dead-connection-http1": {testClient{hangsOn: "silence"}, drill.Hung, hung + "after its HTTP/1.1 connection died"},
 	"frozen-backend":        {testClient{keepsConnection: true}, drill.SameConnection, "The client sent its next request down the same connection after the backend froze"},
 }
 
-var correct = testClient{}.on(simapi.Pods)
+var (
+	correct = testClient{}.on(simapi.Pods)
+
+	// These need a custom resource, and a streaming list.
+	notTriedOnCorrect = []string{"late-crd", "no-end-bookmark"}
+)
+
+// resourceFor prefers Pods, since each list of a custom resource has an empty continue token.
+func resourceFor(fault string) simapi.Resource {
+	if fault == "late-crd" {
+		return simapi.Widgets
+	}
+	return simapi.Pods
+}
 
 func TestEachDrillCatchesItsBug(t *testing.T) {
-	for _, d := range drill.All() {
+	for _, d := range slices.DeleteFunc(drill.All(), drill.Drill.NeedsProbe) {
 		t.Run(d.Name, func(t *testing.T) {
 			t.Parallel()
 			bug, ok := bugs[d.Name]
 			if !ok {
 				t.Fatal("no client has this bug")
 			}
-			fails(t, quiet, bug.client.on(simapi.Pods), d.Name, bug.reason, bug.sentence)
+			fails(t, quiet, bug.client.on(resourceFor(d.Name)), d.Name, bug.reason, bug.sentence)
 		})
 	}
 }
 
 func TestTheSameClientWithNoBugPassesAll(t *testing.T) {
-	for c, notTried := range map[cluster][]string{quiet: nil, busy: nil, empty: {"wrong-type"}} {
+	for c, notTried := range map[cluster][]string{quiet: nil, busy: nil, empty: {"wrong-type", "shared-version"}} {
 		t.Run(c.String(), func(t *testing.T) {
 			t.Parallel()
-			passesAll(t, run(t, c, correct), notTried...)
+			passesAll(t, run(t, c, correct), append(notTried, notTriedOnCorrect...)...)
 		})
 	}
+	passesAll(t, run(t, quiet, testClient{streams: true}.on(simapi.Widgets), only(notTriedOnCorrect...)))
 }
 
 // Each drill finds more than the one bug above, also in an empty or a busy cluster.
@@ -166,12 +184,12 @@ func TestAWatchThatHasPassedDoesNotFailLater(t *testing.T) {
 }
 
 func TestTwoCopiesOfACorrectWatchPassAll(t *testing.T) {
-	passesAll(t, run(t, busy, together(correct, correct)))
+	passesAll(t, run(t, busy, together(correct, correct)), notTriedOnCorrect...)
 }
 
 func TestOneBugDecidesNoOtherVerdict(t *testing.T) {
 	report := run(t, quiet, testClient{exitsOn: "401"}.on(simapi.Pods))
-	if report.Failed != 1 || report.NotTried != 0 {
+	if report.Failed != 1 || report.NotTried != len(notTriedOnCorrect) {
 		t.Errorf("want only 401 to fail:\n%s", report.Table())
 	}
 }
@@ -191,7 +209,7 @@ func TestNoWatchSeenSaysWhy(t *testing.T) {
 		`watched pods, but not "nodes"`:  {correct, []string{"pods", "nodes"}},
 	} {
 		report, err := runWithError(t, quiet, test.program, func(o *drill.Options) { o.Resources = test.resources })
-		if !errors.Is(err, drill.ErrNoWatch) || !strings.Contains(err.Error(), want) || report.NotTried != len(drill.All()) {
+		if !errors.Is(err, drill.ErrNoWatch) || !strings.Contains(err.Error(), want) || report.NotTried != len(report.Results) || report.NotTried == 0 {
 			t.Errorf("got %v and %d not tried, want %q and all", err, report.NotTried, want)
 		}
 	}
@@ -202,7 +220,7 @@ func TestManualHasEveryDrillAndReason(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	names := []string{string(drill.Skipped)}
+	names := []string{"outage", string(drill.Blind)}
 	for name, bug := range bugs {
 		names = append(names, name, string(bug.reason))
 	}
@@ -217,7 +235,7 @@ func TestASlowClientIsStillHitByARefusal(t *testing.T) {
 	for fault, cause := range map[string]symptom{"refused": "refused", "500": "500", "resource-recreated": "404"} {
 		fails(t, quiet, testClient{slowToRetry: true, exitsOn: cause}.on(simapi.Pods), fault, drill.Exited, exited)
 	}
-	passesAll(t, run(t, quiet, testClient{slowToRetry: true}.on(simapi.Pods)))
+	passesAll(t, run(t, quiet, testClient{slowToRetry: true}.on(simapi.Pods)), notTriedOnCorrect...)
 }
 
 func TestAClientThatExitsAtTheResetIsNotTriedForRefusal(t *testing.T) {
@@ -226,7 +244,7 @@ func TestAClientThatExitsAtTheResetIsNotTriedForRefusal(t *testing.T) {
 
 func TestAWatchOverAWebSocketIsDrilledLikeAnyOther(t *testing.T) {
 	t.Parallel()
-	passesAll(t, run(t, quiet, testClient{webSocket: true}.on(simapi.Pods)))
+	passesAll(t, run(t, quiet, testClient{webSocket: true}.on(simapi.Pods)), notTriedOnCorrect...)
 	for _, name := range []string{"timeout", "clean-close", "reset", "reset-stream", "cut-event", "410-status", "garbage", "stall", "dead-connection"} {
 		bug := bugs[name]
 		bug.client.webSocket = true

@@ -13,6 +13,7 @@ type versionRange struct {
 	lowest, highest string   // what it has certainly received, and what it may have
 	lists           []string // the versions of its lists, any of which it may have used
 	lastEvent       string   // the version of the last change that it has certainly received
+	incomplete      string   // a version of which it lacks some events, until its next watch or list
 	listed          bool     // it has listed since its last watch
 	needsList       bool     // it has no valid version
 }
@@ -33,6 +34,9 @@ func (w watchTraffic) wrongVersion() (failure, bool) {
 		if isExpired(r.Request) || w.relist && w.wasHit(r) {
 			v.needsList = true
 		}
+		if w.midVersion && w.wasHit(r) {
+			v.incomplete = r.LastResourceVersion
+		}
 	}
 	return failure{}, false
 }
@@ -42,13 +46,17 @@ func (v *versionRange) check(r request, stable bool) (failure, bool) {
 	switch {
 	case v.needsList && stable:
 		return failureOf(NoRelist)
+	case v.incomplete != "" && version == v.incomplete:
+		return failureOf(Skipped, version, justBefore(version))
 	case v.needsList, v.highest == "", slices.Contains(v.lists, version) && (v.listed || !resourceversion.Older(version, v.lowest)):
 	case !namesVersion(r.Request) && !v.listed:
 		return failureOf(NoVersion, v.highest)
 	case !namesVersion(r.Request):
 	case version == justBefore(v.lowest) && v.lowest == v.lastEvent: // More events may have that version.
 	case resourceversion.Older(version, v.lowest):
-		return failureOf(Replayed, version, v.highest)
+		f, _ := failureOf(Replayed, version, v.highest)
+		f.beganWrong = len(v.lists) > 0 && resourceversion.Older(version, v.lists[0])
+		return f, true
 	case resourceversion.Older(v.highest, version):
 		return failureOf(Skipped, version, v.highest)
 	}
@@ -60,6 +68,9 @@ func justBefore(version string) string { return ledger.ParseVersion(version).Pre
 // add applies one request. Copies of a watch move at different speeds, so only
 // a single copy has certainly received what was sent.
 func (v *versionRange) add(r request, alone bool) {
+	if broughtState(r.Request) || r.Verb == faults.VerbWatch && r.Accepted() {
+		v.incomplete = ""
+	}
 	if broughtState(r.Request) {
 		v.listed, v.needsList = true, false
 		if r.Verb == faults.VerbList && r.LastResourceVersion != "" {

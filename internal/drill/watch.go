@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/steadywatch/steadywatch/faults"
+	"github.com/steadywatch/steadywatch/internal/kube/discovery"
 	"github.com/steadywatch/steadywatch/internal/support/resourceversion"
 )
 
@@ -37,6 +38,11 @@ func (w Watch) isOf(resource string) bool {
 	return resource == w.Resource || resource == plural
 }
 
+func (w Watch) isCustom() bool {
+	q, err := discovery.Parse(w.Resource)
+	return err == nil && strings.Contains(w.Resource, ".") && q.Builtin().Empty()
+}
+
 // concerns reports whether r is one of the watch's own requests, or one that all need.
 func (w Watch) concerns(r faults.Request) bool {
 	return isShared(r) || isListOrWatch(r) && watchOf(r) == w
@@ -61,6 +67,11 @@ func asksForState(r faults.Request) bool {
 
 func isProbe(r faults.Request) bool {
 	return strings.Contains(r.Query.Get("fieldSelector"), "metadata.name=steadywatch-probe")
+}
+
+// isTestWatch reports whether r is the engine's side request that shows whether a server keeps to timeouts.
+func isTestWatch(r faults.Request) bool {
+	return r.Verb == faults.VerbWatch && r.ResourceVersion == "0" && r.Query.Get("timeoutSeconds") == "1"
 }
 
 // broughtState reports whether r is a list that the client got.

@@ -2,6 +2,8 @@ package manual_test
 
 import (
 	"net/http"
+	"net/http/httptest"
+	"regexp"
 	"strings"
 	"syscall"
 )
@@ -26,12 +28,17 @@ func servesAsASidecar(r *reader, s sample) {
 	stop(proxy)
 }
 
-// drillsAProgram plays one drill of the forty, which take minutes.
+// drillsAProgram plays one of the drills, which take minutes.
 func drillsAProgram(r *reader, s sample) {
 	r.createWidget("bolt")
 	r.write("operator", ownProgram)
 	command := s.text
-	if !strings.Contains(command, "--only") {
+	if s.starts(".* --probe ") {
+		healthy := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+		defer healthy.Close()
+		command = regexp.MustCompile(`http://\S+`).ReplaceAllString(command, healthy.URL)
+	}
+	if command = strings.Replace(command, " --quick ", " ", 1); !strings.Contains(command, "--only") {
 		command = strings.Replace(command, " -- ", " --only clean-close -- ", 1)
 	}
 	drill := r.start(command).Exits(0)

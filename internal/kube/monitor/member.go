@@ -169,15 +169,15 @@ func (s *Member) detach() {
 	s.news.Frozen = nil
 }
 
-// fewStreams is how many streams can afford short watches, and need not wait to audit.
-const fewStreams = 10
+// FewStreams is how many streams can afford short watches, and need not wait to audit.
+const FewStreams = 10
 
 // Quiet says whether the stream is without events. It reports whether the stream may use
 // short watches when it is; wanted says that it would.
 func (s *Member) Quiet(quiet, wanted bool) (short bool) {
 	defer s.lock()()
 	others := s.monitor.quiet - count(s.budgeted && s.quiet)
-	short = wanted && (!s.budgeted || others < fewStreams)
+	short = wanted && (!s.budgeted || others < FewStreams)
 	s.set(quiet, quiet && short)
 	return short
 }

@@ -71,7 +71,7 @@ func (c *check) reportVersion(s snapshot, version uint64, result finding) {
 	case result == wentBack, result == onceBehind, result == cacheMayLag && s.quiet:
 		s.news.Audit = true
 		s.hasNews.Store(true)
-		if result == wentBack || result == onceBehind && c.monitor.members <= fewStreams {
+		if result == wentBack || result == onceBehind && c.monitor.members <= FewStreams {
 			s.wake() // Otherwise it is not worth a new watch.
 		}
 	}

@@ -50,7 +50,7 @@ func (s *Member) WaitToAudit(ctx context.Context) {
 	defer start()
 	m := s.monitor
 	m.mu.Lock()
-	if m.members <= fewStreams || s.budgeted && s.short || s.auditIsUrgent() {
+	if m.members <= FewStreams || s.budgeted && s.short || s.auditIsUrgent() {
 		m.mu.Unlock()
 		return
 	}

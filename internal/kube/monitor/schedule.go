@@ -76,7 +76,7 @@ func (m *Monitor) drop(t *target) {
 // divideBudget gives short watches what they need, and version reads up to four fifths of the rest.
 func (m *Monitor) divideBudget() {
 	budget := m.client.Budget()
-	left := api.BudgetRequests - shortWatchCost*min(m.short, fewStreams)
+	left := api.BudgetRequests - shortWatchCost*min(m.short, FewStreams)
 	most := left - left/5
 	m.limiter.SetLimit(rate.Limit(float64(most-1) / budget.Period().Seconds()))
 

@@ -1,0 +1,41 @@
+package cli
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/steadywatch/steadywatch/internal/testkit"
+)
+
+func TestTheHealLineIsForAShellAndHasNoSecret(t *testing.T) {
+	for command, want := range map[string]string{
+		"python|controller.py|--namespace=shop":                "python controller.py --namespace=shop",
+		"sh|-c|echo it's $HOME; ./run|":                        `sh -c 'echo it'\''s $HOME; ./run' ''`,
+		"./operator|--token|s3cr3t|--api-key=s3cr3t|-v":        "./operator --token REDACTED --api-key=REDACTED -v",
+		"env|DB_PASSWORD=s3cr3t|./operator|nats://u:s3cr3t@db": "env DB_PASSWORD=REDACTED ./operator nats://REDACTED@db",
+		"sh|-c|run --password s3cr3t -H Bearer s3cr3t":         "sh -c 'run --password REDACTED -H Bearer REDACTED'",
+		"kubectl|get|secret|db|--token-file=/run/token|-w":     "kubectl get secret db --token-file=/run/token -w",
+	} {
+		d := drillCommand{app: &app{name: "steadywatch"}, command: strings.Split(command, "|")}
+		testkit.Equal(t, d.healLine([]string{"--restart"}), "steadywatch proxy --restart -- "+want)
+	}
+}
+
+func TestAProbeIsMadeAsByTheKubelet(t *testing.T) {
+	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Location", "/500")
+		w.WriteHeader(testkit.Value(strconv.Atoi(r.URL.Path[1:])))
+	}))
+	defer server.Close()
+	for path, want := range map[string]string{"/200": "<nil>", "/302": "<nil>", "/404": "it answers 404", "/503": "it answers 503"} {
+		testkit.Equal(t, fmt.Sprint(probe(t.Context(), server.URL+path)), want)
+	}
+	server.Close()
+	if err := probe(t.Context(), server.URL+"/200?token=s3cr3t"); err == nil || strings.Contains(err.Error(), "s3cr3t") {
+		t.Errorf("with no server: %v", err)
+	}
+}

@@ -1,0 +1,95 @@
+package drill
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/steadywatch/steadywatch/internal/engine/stream"
+	"github.com/steadywatch/steadywatch/internal/kube/monitor"
+)
+
+// A cure says what it takes for the proxy to heal a failure.
+type cure int
+
+const (
+	byProxy cure = iota // the client never meets the fault
+
+	// The client's own timeout ends its watch too. One that gives up then must be started again.
+	byProxyAndRestart
+
+	// The client gets the server's real answer. Only one that gives up then is healed, by a new start.
+	byRestart
+
+	noCure // the client gets what any server may send
+)
+
+// healPort is where the proxy of a heal line serves its probes, as an injected one does.
+const healPort = ":17080"
+
+// proxyFlags are those that the failures of a run call for.
+type proxyFlags struct {
+	expect       []string
+	abandonAfter time.Duration // zero for the default
+	maxSilence   bool
+	listen       bool
+}
+
+// add reports whether the proxy heals a watch that has failed, and adds the flags for that.
+func (f *proxyFlags) add(c *watchCheck) bool {
+	gaveUp := c.outcome.Reason == GaveUp
+	if c.cure == noCure || c.cure == byRestart && !gaveUp || c.beganWrong {
+		return false
+	}
+	if c.cure != byProxy && gaveUp && !slices.Contains(f.expect, c.watch.Resource) {
+		f.expect = append(f.expect, c.watch.Resource)
+	}
+	if c.cure == byRestart {
+		// The client was silent for at least this long, so it is more than its backoff.
+		f.abandonAfter = max(f.abandonAfter, (c.patience / 2).Truncate(time.Second))
+	}
+	// By default, the proxy takes longer to find a silent watch among so many.
+	f.maxSilence = f.maxSilence || c.outcome.Reason == Hung && c.base.total() > monitor.FewStreams
+	f.listen = f.listen || c.outcome.Verdict == DeadAndGreen
+	return true
+}
+
+func (f *proxyFlags) args() (args []string) {
+	if f.expect != nil {
+		args = append(args, "--expect", strings.Join(f.expect, ","), "--restart")
+	}
+	if f.abandonAfter > 0 {
+		args = append(args, "--abandon-after", fmt.Sprint(f.abandonAfter))
+	}
+	if f.maxSilence {
+		args = append(args, "--max-silence", fmt.Sprint(stream.DefaultMaxSilence))
+	}
+	if f.listen {
+		args = append(args, "--listen", healPort)
+	}
+	return args
+}
+
+// addHeal gives one line to all failures that the proxy heals, so that there is one to copy.
+func (r *Report) addHeal(line func(proxyFlags []string) string) {
+	var (
+		flags  proxyFlags
+		healed []*Result
+	)
+	for i, result := range r.Results {
+		heals := result.Verdict.isFailure()
+		for _, c := range result.checks {
+			heals = (!c.outcome.Verdict.isFailure() || flags.add(c)) && heals
+		}
+		if heals {
+			healed = append(healed, &r.Results[i])
+		} else if result.Verdict.isFailure() {
+			r.unhealed = append(r.unhealed, result.Fault)
+		}
+	}
+	for _, result := range healed {
+		result.Heal = line(flags.args())
+	}
+	r.healsProbe = flags.listen
+}

@@ -14,7 +14,8 @@
 //
 // # Guarantees
 //
-// A stream is one resource in one namespace scope.
+// A stream is one resource in one namespace, or in all of them. An audit compares what a stream has
+// delivered with a new list, to find missed changes: see [Options.AuditEvery].
 //
 //   - Complete: while the server has the history, every change is delivered.
 //     When it has not, the net difference is, marked Inferred.
@@ -48,18 +49,18 @@
 // too, it answers after a restart even while the server is away. A handler that fills
 // a map of its own needs [Options.Replay], since a restart repeats nothing.
 //
-// While a namespace that has just joined a selector is being listed, List and ByIndex lack its
-// objects. The objects of a CRD that was removed during a stop stay, and the status says why.
+// Reads can be incomplete or old in three cases:
 //
-// A restart audits each stream before it is ready. Of more than 5,000 kept objects, only the first
-// 500 are compared by then, so a restore of etcd may be found some seconds after the stream is
-// ready.
+//   - A namespace has just begun to match the selector. Its objects are missing until it is listed.
+//   - A CRD was removed between two runs. Its objects stay, and [Watcher.Status] says why.
+//   - etcd was restored between two runs. A stream is audited before it is ready, but if it keeps
+//     over 5,000 objects, only the first 500 are compared by then. The rest follow in seconds.
 //
 // # Decoding
 //
-// T gets the value that apimachinery's decoder gives: names are case-sensitive, unknown fields are
-// skipped, and a whole number in an interface is an int64. A type of k8s.io/api keeps its
-// apiVersion and kind.
+// An object of type T gets the value that apimachinery's decoder gives: names are case-sensitive,
+// unknown fields are skipped, and a whole number in an interface is an int64. A type of k8s.io/api
+// keeps its apiVersion and kind.
 //
 // # Credentials
 //
@@ -68,10 +69,10 @@
 // must choose the same context each time. An AuthProvider of your own sees each request, must
 // return when its context ends, and is not replaced by Reload.
 //
-// A credential plugin runs once for a Cluster. The clients made from [Healer.Config] also call it
-// themselves, through client-go. So with a Healer, a plugin that hangs is not started again, and
-// only fails /livez. Its message is then only on standard error, and client-go may log output that
-// it cannot decode.
+// One run of a credential plugin serves a whole [Cluster]. But the clients made from [Healer.Config]
+// also run it themselves, through client-go. So with a Healer, a plugin that hangs is not started
+// again, and only fails /livez. Its messages go only to standard error, and client-go may log any of
+// its output that does not decode.
 //
 // # Several Watchers
 //
@@ -83,31 +84,45 @@
 // commits what has been acknowledged, closes the connections that no other Watcher
 // or Healer uses, and returns.
 //
+// # The request budget
+//
+// All idle and failing streams of a [Cluster] share 40 requests a minute. These pay for one check of
+// the server for each resource on each connection, so with many resources, failures are found later.
+// The budget is enough to:
+//
+//   - find a stalled stream in 90 s, with about 20 resources;
+//   - find a stuck watch cache or a restore of etcd in 2 minutes, with about 50 resources, or with
+//     10 while ten streams are quiet;
+//   - audit about 25 streams a minute after an outage, if there are more than ten. Once one has
+//     found a restore, the others do not wait;
+//   - move about a dozen streams a minute away from a failed API server, if a balancer spreads
+//     single requests over the servers.
+//
+// Whatever the server answers, one stream makes at most 15 requests at once and then one a second,
+// besides later pages and discovery. With a MaxSilence under 4 s, it is two a second.
+//
 // # Limits
 //
-// The budget checks each resource on each connection. It is enough to find a stalled stream in 90 s
-// with about 20 of those. It finds a stuck watch cache or a restore in 2 minutes with about 50, or
-// with 10 beside ten quiet streams. After an outage, the audits of more than ten streams wait for
-// it, at about 25 a minute, until one has found a restore. Behind a balancer of single requests,
-// the failure of one API server looks like stalled streams, which move at about a dozen a minute.
+// A few faults are found late, or not at all:
 //
-// Whatever the server answers, one stream makes at most 15 requests and one more each second,
-// besides later pages and discovery. With a MaxSilence under 4 s, it is two each second.
+//   - A server that answers on time but leaves out events looks live until the next audit. To the
+//     audit it looks like a restore of etcd. So a rollback may be logged, and an object that differs
+//     at the same version comes again as Inferred.
+//   - If etcd is restored under a running server, that is found only with the right to list, and
+//     only while etcd is behind the server's cache. After that, every read gives the cache's wrong
+//     answer.
+//   - New writes can hide a restore that happens during one long list, a stall behind a gateway, or
+//     handler calls of less than MaxSilence each. Until the next routine audit, a watched change may
+//     then skip earlier ones without being Inferred.
+//   - A restore is missed if its only trace is an object rewritten at the same version.
 //
-// These cases are found late, or not at all:
+// Some cases are reported inexactly:
 //
-//   - A server that answers on time but leaves out events looks live until the next audit. That
-//     looks like a restore, so a rollback may be logged, and an object that differs at the same
-//     version comes again as Inferred.
-//   - A restore of etcd under a running server is found only with the right to list, and only while
-//     etcd is behind the server's cache. After that, every read gives the cache's wrong answer.
-//   - New writes can hide a restore that fits into one long list, into a stall behind a gateway, or
-//     into handler calls of less than MaxSilence each. Until the next routine audit, a watched
-//     change may skip earlier ones without being Inferred. A restore is missed if its only trace is
-//     an object rewritten at the same version.
-//   - A server with no history gives the net difference at each new watch. Such a list is no gap if
-//     it begins within 5 s of a working watch. If its lists have a version, a change just before a
-//     watch may wait for an audit, until the stream has seen that there is no history.
+//   - A list that begins within 5 s of a working watch is not counted as a gap if it finds no
+//     difference. Most renewals of an idle stream of Events need such a list.
+//   - A server with no history gives only the net difference at each new watch, and no list in those
+//     5 s counts as a gap. Until the stream has learned that there is no history, a change just
+//     before a watch may wait for an audit.
 //   - A server that ignores a watch's timeout and sends nothing at all looks stalled, until its
 //     first event.
 //   - When a namespace leaves the selection, a few later changes may come before its deletions.

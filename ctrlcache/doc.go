@@ -26,8 +26,8 @@
 // unless Client.Cache.Unstructured is set, so such a read gets a 404 after the CRD has gone. It
 // also remembers a kind's scope and plural for writes.
 //
-// A forbidden kind is as with the stock cache: a read waits until its context ends, and no
-// controller starts.
+// A forbidden kind is not absent. As with the stock cache, a read of it waits until its context
+// ends, and no controller starts.
 //
 // # Metrics
 //

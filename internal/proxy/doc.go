@@ -20,7 +20,7 @@
 // It makes a stream, runs it and reads its status. In between, calls go one way: the stream
 // calls [stream.Consumer] and [stream.ProxyHooks], and these never call the stream.
 //
-// The rest of this comment adds the exact rules to docs/guides/proxy.md.
+// docs/guides/proxy.md tells users what is healed. The sections below have the exact rules.
 //
 // # Requests
 //
@@ -28,9 +28,12 @@
 // paths with "..", and with --as a client's own impersonation. Headers such as Audit-ID and Warning
 // pass both ways.
 //
+// # Watches and lists
+//
 // A watch lasts until its timeoutSeconds, or longer if a slow client has yet to get events.
 // Bookmarks come only if it asked. A streaming list always gets the present state. A late 405 comes
-// as an ERROR event.
+// as an ERROR event. So does a refusal on a WebSocket that the server takes over 3 s to give: clients
+// limit the time of a handshake, so the proxy has accepted it by then.
 //
 // A list is held until it is whole, so that a cut can be retried. All lists together may hold 64
 // MiB, and the rest is passed on as it comes, even with an object that mistyped.go would mend.
@@ -42,27 +45,34 @@
 // request gets one try and 1 s to connect, until the server answers or no request has failed for 30
 // s. A Retry-After that is longer than the time left goes to the client at once.
 //
+// # Writes
+//
 // A write is sent again only after REFUSED_STREAM, after a GOAWAY that does not include it, or if
 // it was never sent. A GET of a subresource such as exec counts as a write. A body over 4 MiB is
 // sent once, and so is one that finds no room: all bodies may take an eighth of the memory limit,
 // and at most 32 MiB.
 //
-// With callers' tokens, a request with no token is anonymous, even with a client certificate. A 401
-// for the Pod's present token is retried for up to MaxSilence, and one for any other token is
-// passed on at once. An open watch ends as at its timeout instead, so that the client resumes with
-// its new token.
+// # Callers' tokens
+//
+// When the proxy passes on each caller's token, a request with none is anonymous, even with a
+// client certificate. A 401 for the Pod's present token is retried for up to MaxSilence. One for any
+// other token is passed on at once, except on an open watch. That ends as at its timeout, so that
+// the client resumes with its new token.
 //
 // # Discovery that lags
 //
-// The proxy asks again for up to 25 s, or four fifths of the request's timeout, also on new
-// connections. Then the client gets the last answer, and that resource is not waited for until the
-// same document has it. A stale entry, a 404 and a 5xx also lack the resource. Before it waits, the
-// proxy reads the CRD or lists the resource as the client, so a deleted CRD costs only a request or
-// two.
+// Discovery must have each resource that is expected, that the client has listed or watched, or whose
+// CRD it has seen. If an answer lacks one, is stale, or is a 404 or a 5xx, the proxy asks again, also
+// on new connections. It gives up after 25 s, or four fifths of the request's timeout. The client then
+// gets the last answer, and that resource is not waited for again until the same document has had it.
+// Before it waits, the proxy reads the CRD or lists the resource with the client's identity, so a
+// deleted CRD costs only a request or two.
 //
-// For a client that reads /apis in the older form and may list CRDs, the proxy also waits for each
-// CRD that is under five minutes old, or whose whole group is missing. A list or a watch that gets
-// a 404 is retried for RetryFor if the client was shown its CRD in the last minute.
+// Kopf reads /apis in the older form. For such a client, if it may list CRDs, the proxy also waits for
+// each CRD that is under five minutes old, or whose whole group is missing.
+//
+// A list or a watch that gets a 404 is retried for RetryFor if the client was shown its CRD in the
+// last minute.
 //
 // # Memory
 //

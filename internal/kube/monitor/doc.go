@@ -9,18 +9,19 @@
 //
 // The monitor also counts the quiet streams, since only a few can afford short watches.
 //
-// # What each read shows
+// # How each fault shows
 //
-//   - The routine read shows a rollback, if its answer is behind a position.
-//   - One after 20 s without any proof shows a frozen server, if neither it nor a watch of 1 s ends
-//     in 9 s.
-//   - One on another connection, after a stall or a 5xx, shows an API server that has lost etcd.
-//   - One with NotOlderThan, after a read that took 3 s, shows a stuck watch cache. It must fail
-//     twice, reads must have been quick before, and a read of etcd must still be. Otherwise it only
-//     causes audits.
-//   - One with resourceVersion=0, made once, shows whether version reads move the cache. They do
-//     from Kubernetes 1.31.
-//   - One with Exact, for one resource every 45 s, shows a restore under a running server.
+//   - A rollback: the answer to the routine read is behind a stream's position.
+//   - A frozen server: after 20 s without any proof, neither a read nor a watch of 1 s ends in 9 s.
+//   - An API server that has lost etcd: its read stalls or gets a 5xx, and one on another connection
+//     works.
+//   - A stuck watch cache: a read takes 3 s, and then a read with NotOlderThan fails twice. Reads
+//     must have been quick before, and a read of etcd must still be. Otherwise the streams only audit.
+//   - A restore under a running server: a read with Exact, made for one resource every 45 s, always
+//     reaches etcd.
+//
+// One read with resourceVersion=0 shows whether version reads move the cache, as they do from
+// Kubernetes 1.31.
 //
 // A stream's position never moves to the answer of a version read, since a stalled watch also ends
 // on time.

@@ -16,9 +16,9 @@
 //
 // # Values
 //
-// A whole number is an int. Loops take a map's keys in sorted order. Quantities may not be ordered
-// as text, by <, sort, max and the like. Other text may, and so may whole numbers of equal length.
-// To get the order of text anyway, compare bytes(a) with bytes(b).
+// A whole number is an int. Loops take a map's keys in sorted order. Two strings that look like
+// quantities cannot be ordered by <, sort, max and the like, unless they are whole numbers of equal
+// length. To get the order of text anyway, compare bytes(a) with bytes(b).
 //
 // In a body, absent, NaN and infinite values become null, and {?"key": a.?b} leaves the member out.
 // An absent or null value adds nothing in +, join and format. A number or a bool becomes its text

@@ -174,9 +174,9 @@ clients failures languages:
 kopf:
 	go -C test test -count=1 -v -timeout 30m -run TestKopf ./clients -kopf 20
 
-# Needs micromamba too. DRILLS='-only stall -traffic /tmp/traffic' shows what lies behind a verdict.
+# Needs micromamba and Kopf. DRILLS='-clients node -choose --only=stall -traffic /tmp/traffic' shows what lies behind a verdict.
 drills:
-	go -C test test -count=1 -v -timeout 30m -run TestRealClients ./drills -all $(DRILLS)
+	go -C test test -count=1 -v -timeout 90m -run TestRealClients ./drills -all $(DRILLS)
 
 # About half an hour, on an idle Linux machine. BENCH='-only ^idle' measures only the idle server.
 bench:

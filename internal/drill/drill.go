@@ -99,12 +99,16 @@ func Run(ctx context.Context, o Options) (Report, error) {
 	)
 	for _, d := range o.Drills {
 		var result Result
-		if err == nil {
+		switch {
+		case err != nil:
+		case d.probeOnly && o.TimeLimit > 0 && report.DeadAndGreen > 0:
+			result = notTried(d, "The probe has been judged already.")
+		default:
 			result, err = runDrill(ctx, o, d, base)
 			late = append(late, result.late...)
 		}
 		if err != nil {
-			result = Result{Fault: d.Name, Outcome: Outcome{Verdict: NotTried, Message: fmt.Sprintf("The drill was not run: %v.", err)}, Watches: []WatchResult{}}
+			result = notTried(d, fmt.Sprintf("The drill was not run: %v.", err))
 			notRun = append(notRun, d.Name)
 		} else if o.Judged != nil {
 			o.Judged(result)

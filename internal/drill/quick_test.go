@@ -22,8 +22,10 @@ func quick(o *drill.Options) {
 }
 
 func TestQuickHasTimeForAClientThatFailsEverything(t *testing.T) {
-	report := run(t, quiet, testClient{quitsOn: "any", hangsOn: "silence"}.on(simapi.Widgets), quick)
-	if report.Passed > 0 || len(report.Untested) > 0 {
+	report := run(t, quiet, testClient{quitsOn: "any", hangsOn: "silence"}.on(simapi.Widgets), quick, failsBetween(0, 0), func(o *drill.Options) {
+		o.Drills = drill.Quick()
+	})
+	if report.DeadAndGreen != 5 || len(report.Untested) > 0 {
 		t.Errorf("\n%s", report.Table())
 	}
 }

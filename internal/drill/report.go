@@ -89,6 +89,10 @@ func (r *Report) add(result Result) {
 	}
 }
 
+func notTried(d Drill, why string) Result {
+	return Result{Fault: d.Name, Outcome: Outcome{Verdict: NotTried, Message: why}, Watches: []WatchResult{}}
+}
+
 func newResult(d Drill, checks []*watchCheck, took time.Duration) Result {
 	result := Result{Fault: d.Name, Took: seconds(took), checks: checks}
 	if len(checks) == 0 {

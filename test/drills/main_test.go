@@ -23,7 +23,8 @@ import (
 
 var (
 	all     = flag.Bool("all", false, "drill every client, and print the table")
-	only    = flag.String("only", "", "with -all, play only these `faults`")
+	choice  = flag.String("choose", "", "with -all, the drill's `flags` that choose faults, such as --quick")
+	clients = flag.String("clients", "", "with -all, drill only the clients of these `names`, with commas between them")
 	traffic = flag.String("traffic", "", "with -all, keep each client's traffic, output and report in this `folder`")
 )
 
@@ -37,7 +38,7 @@ func TestMain(m *testing.M) {
 	rig.Main(m, func(s *rig.Suite) {
 		chosen := []peers.Peer{peers.Kubectl}
 		if *all {
-			chosen = append(chosen, peers.Informer, peers.RetryWatcher, peers.Python, peers.Node)
+			chosen = append(chosen, peers.Informer, peers.Controller, peers.RetryWatcher, peers.Python, peers.Node, peers.Traefik, peers.Prometheus)
 		}
 		for _, peer := range chosen {
 			program, err := peer.Install(context.Background(), s.Dir)

@@ -21,6 +21,9 @@ import (
 	"github.com/steadywatch/steadywatch/test/controlplane"
 )
 
+// ProbeAddress is the variable that tells a peer where to serve its health check.
+const ProbeAddress = "PROBE_ADDRESS"
+
 // Peer is a client that can be installed.
 type Peer struct {
 	Name string
@@ -28,6 +31,9 @@ type Peer struct {
 	// Ingresses says that it follows those of rig.Ingresses. It prints "-" for a UID,
 	// and the number of the write for a version.
 	Ingresses bool
+
+	// ProbePath is where it serves its health check, if it has one and [ProbeAddress] is set.
+	ProbePath string
 
 	// inProcess says that it is healed by a Healer, not by the proxy command.
 	inProcess bool
@@ -39,7 +45,7 @@ type Peer struct {
 var (
 	Kubectl      = Peer{Name: "kubectl", install: installKubectl}
 	Informer     = Peer{Name: "client-go", inProcess: true, install: goPeer("informer")}
-	Controller   = Peer{Name: "controller-runtime", inProcess: true, install: goPeer("controller")}
+	Controller   = Peer{Name: "controller-runtime", ProbePath: "/readyz", inProcess: true, install: goPeer("controller")}
 	RetryWatcher = Peer{Name: "RetryWatcher", inProcess: true, install: goPeer("retrywatcher")}
 
 	// InformerWithoutStatus and the next have a scheme that lacks metav1.Status.
@@ -56,8 +62,8 @@ var (
 	Python = Peer{Name: "python", install: python("follow.py")}
 	Node   = Peer{Name: "node", install: installNode}
 
-	Traefik    = Peer{Name: "traefik", Ingresses: true, install: ingressPeer("traefik", findTraefik)}
-	Prometheus = Peer{Name: "prometheus", Ingresses: true, install: ingressPeer("prometheus", controlplane.Prometheus)}
+	Traefik    = Peer{Name: "traefik", Ingresses: true, ProbePath: "/ping", install: ingressPeer("traefik", findTraefik)}
+	Prometheus = Peer{Name: "prometheus", Ingresses: true, ProbePath: "/-/ready", install: ingressPeer("prometheus", controlplane.Prometheus)}
 
 	// StrictPython and the next three make one list and one watch, with their language's own HTTP client.
 	StrictPython  = Peer{Name: "python with strict X.509", install: python("plain.py")}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"os"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -11,6 +12,7 @@ import (
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
@@ -24,7 +26,12 @@ func runController(ctx context.Context, cfg *rest.Config, namespace string) erro
 	mgr, err := manager.New(cfg, manager.Options{
 		Cache:   cache.Options{DefaultNamespaces: map[string]cache.Config{namespace: {}}},
 		Metrics: metricsserver.Options{BindAddress: "0"},
+
+		HealthProbeBindAddress: os.Getenv("PROBE_ADDRESS"),
 	})
+	if err == nil {
+		err = mgr.AddReadyzCheck("readyz", healthz.Ping) // as Kubebuilder writes it
+	}
 	if err != nil {
 		return err
 	}

@@ -7,6 +7,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -37,7 +38,7 @@ var programs = map[string]program{"traefik": traefik, "prometheus": prometheus}
 func traefik(address, namespace, _ string) (args []string, route string) {
 	const provider = "--providers.kubernetesIngress."
 	return []string{
-		"--global.checkNewVersion=false", "--global.sendAnonymousUsage=false", "--api.insecure",
+		"--global.checkNewVersion=false", "--global.sendAnonymousUsage=false", "--api.insecure", "--ping",
 		"--entryPoints.traefik.address=" + address, "--entryPoints.web.address=127.0.0.1:0",
 		provider + "namespaces=" + namespace, provider + "allowEmptyServices", provider + "disableClusterScopeResources",
 	}, "/api/http/routers"
@@ -60,7 +61,7 @@ func run(p program, path, namespace string) (status int) {
 	dir, err := os.MkdirTemp("", "ingresspeer")
 	must(err)
 	defer os.RemoveAll(dir)
-	free, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
+	free, err := new(net.ListenConfig).Listen(ctx, "tcp", cmp.Or(os.Getenv("PROBE_ADDRESS"), "127.0.0.1:0"))
 	must(err)
 	must(free.Close())
 

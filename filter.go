@@ -50,6 +50,9 @@ func (c *consumer[T]) filter(change *stream.Change, object *T) (passes bool) {
 
 // hash relies on encoding/json sorting the keys of maps.
 func (c *consumer[T]) hash(change *stream.Change, value any) uint64 {
+	if encoded, ok := value.(state.Encoded); ok {
+		return hashOf(encoded)
+	}
 	encoded, err := json.Marshal(value)
 	if err != nil {
 		c.warnOnce.Do(func() { // The error may quote the value.
@@ -57,5 +60,7 @@ func (c *consumer[T]) hash(change *stream.Change, value any) uint64 {
 		})
 		return 0
 	}
-	return max(xxhash.Sum64(encoded), 1)
+	return hashOf(encoded)
 }
+
+func hashOf(encoded []byte) uint64 { return max(xxhash.Sum64(encoded), 1) }

@@ -66,6 +66,9 @@ const (
 	OnChange = "on-change:"
 )
 
+// Encoded is a value of OnChange that is hashed as it is, since it is what encoding/json would write.
+type Encoded []byte
+
 // Revision may appear in a [Settings.Filter], between the name of an expression and
 // that of the rules for evaluating it. Under other rules the filter states are computed
 // again, except for an object whose earlier version is no longer on the server.

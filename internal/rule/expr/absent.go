@@ -86,8 +86,8 @@ func equality(call interpreter.InterpretableCall, sameField bool) *step {
 			equal = types.Bool(sameField)
 		case a == absent || b == absent:
 			equal = types.Bool(a == types.NullValue || b == types.NullValue)
-		case sameField && budgetOf(vars).sameJSON(a, b):
-			equal = types.True
+		case sameField:
+			equal = budgetOf(vars).equalVersions(a, b)
 		default:
 			equal = budgetOf(vars).equal(a, b)
 		}

@@ -8,6 +8,8 @@ import (
 	"github.com/google/cel-go/common/types/ref"
 	"github.com/google/cel-go/common/types/traits"
 	"github.com/google/cel-go/interpreter"
+
+	"github.com/steadywatch/steadywatch/internal/support/lazyjson"
 )
 
 // A budget is what an evaluation may still spend. One unit is about a byte of
@@ -112,15 +114,35 @@ func (b *budget) equal(x, y ref.Val) ref.Val {
 	return types.Equal(x, y)
 }
 
-// sameJSON is a quick way to see that most of an object has not changed.
-func (b *budget) sameJSON(x, y ref.Val) bool {
+// equalVersions is equal for one field in two versions of an object. Most of it has not
+// changed, so it compares text first, and makes values only of what differs.
+func (b *budget) equalVersions(x, y ref.Val) ref.Val {
 	first, ok := x.(*object)
 	second, also := y.(*object)
-	if !ok || !also || len(first.json.Raw()) != len(second.json.Raw()) {
-		return false
+	if !ok || !also {
+		return b.equal(x, y)
 	}
-	b.spend(int64(len(first.json.Raw()) / 32))
-	return bytes.Equal(first.json.Raw(), second.json.Raw())
+	return types.Bool(b.equalJSON(first.json, second.json, 0))
+}
+
+func (b *budget) equalJSON(x, y lazyjson.Value, depth int) bool {
+	const maxDepth = 64 // Each level compares the same text again.
+	if len(x.Raw()) == len(y.Raw()) {
+		if b.spend(int64(len(x.Raw()) / 32)); bytes.Equal(x.Raw(), y.Raw()) {
+			return true
+		}
+	}
+	if kind := x.Kind(); kind != y.Kind() || kind != '{' && kind != '[' || depth == maxDepth {
+		return b.equal(decode(x), decode(y)) != types.False
+	}
+	var buffers [2][8]lazyjson.Member
+	xs, ys := x.Parts(buffers[0][:]), y.Parts(buffers[1][:])
+	b.spend(elementCost*int64(len(xs)+len(ys)) + int64(len(x.Raw())+len(y.Raw()))/32)
+	equal := len(xs) == len(ys)
+	for i := 0; equal && i < len(xs); i++ {
+		equal = bytes.Equal(xs[i].Name, ys[i].Name) && b.equalJSON(xs[i].Value, ys[i].Value, depth+1)
+	}
+	return equal
 }
 
 // asKey spends the cost of hashing a key, and of the error that may quote it.

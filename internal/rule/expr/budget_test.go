@@ -73,7 +73,7 @@ func TestExpensiveExpressionsAreRefused(t *testing.T) {
 	} {
 		t.Run(fmt.Sprintf("%.60s", source), func(t *testing.T) {
 			log, logged := newLog()
-			value := testkit.Value(OnChange(Options{Log: log}, source))
+			value := testkit.Value(onChangeText(Options{Log: log}, source))
 			if bytes := allocated(func() { value(object) }); bytes > 256<<20 || !strings.Contains(logged.String(), `object=shop/big error="the cost limit`) {
 				t.Errorf("it allocates %d MB, and logs: %s", bytes>>20, logged)
 			}
@@ -127,7 +127,7 @@ func TestLargeObjectsEvaluate(t *testing.T) {
 			t.Errorf("%s is false: %s", source, logged)
 		}
 	}
-	if got := testkit.Value(OnChange(Options{}, "object"))(object).(string); len(got) < len(*object) {
+	if got := testkit.Value(onChangeText(Options{}, "object"))(object); len(got) < len(*object) {
 		t.Errorf("the whole object is %.80s", got)
 	}
 }

@@ -1,9 +1,11 @@
 package expr
 
 import (
+	"encoding/json"
 	"fmt"
 	"strconv"
 	"time"
+	"unicode/utf8"
 
 	"github.com/google/cel-go/common/types"
 	"github.com/google/cel-go/common/types/ref"
@@ -11,6 +13,8 @@ import (
 	"github.com/google/cel-go/interpreter"
 	"k8s.io/apimachinery/pkg/api/resource"
 	apiservercel "k8s.io/apiserver/pkg/cel"
+
+	"github.com/steadywatch/steadywatch/internal/support/lazyjson"
 )
 
 // asCanonical wraps a whole --on-change value.
@@ -18,36 +22,32 @@ func asCanonical(vars interpreter.Activation, v ref.Val) ref.Val {
 	if types.IsError(v) {
 		return v
 	}
-	size := 64
-	if whole, ok := v.(*object); ok {
-		size += len(whole.json.Raw()) * 9 / 8
-	}
-	return types.String(appendCanonical(make([]byte, 0, size), v, budgetOf(vars)))
+	return types.Bytes(append(appendCanonical(append(make([]byte, 0, 128+length(v)), '"'), v, budgetOf(vars)), '"'))
 }
 
 // appendCanonical encodes a value so that equal values, and only those, give the same text.
 // JSON cannot: it has no NaN, no bytes, no keys but strings, and nothing
-// to tell absent from null. See [currentRules] before changing it.
+// to tell absent from null. What is hashed is that text as a string of encoding/json, so it is
+// written with those escapes. See [currentRules] before changing it.
 func appendCanonical(b []byte, v ref.Val, limit *budget) []byte {
-	limit.spend(canonicalCost(length(v)))
+	if whole, ok := v.(*object); ok {
+		if b, size, ok := canonicalStyle.Append(b, whole.json); ok {
+			limit.spend(canonicalCost(size.Values+size.Names, size.Text+size.NameText) + sortingCost(size))
+			return b
+		}
+	}
+	limit.spend(canonicalCost(1, length(v)))
 	switch v := v.(type) {
 	case absentValue:
 		return append(b, "absent"...)
 	case types.String:
-		return appendQuoted(b, v)
+		return appendQuoted(b, string(v))
 	case types.Bytes:
 		return fmt.Appendf(b, "bytes(%x)", []byte(v))
 	case types.Bool:
 		return strconv.AppendBool(b, bool(v))
-	case types.Int:
-		return strconv.AppendInt(b, int64(v), 10)
-	case types.Uint:
-		return strconv.AppendUint(b, uint64(v), 10)
-	case types.Double:
-		if isWhole(float64(v)) {
-			return strconv.AppendInt(b, int64(v), 10)
-		}
-		return strconv.AppendFloat(b, float64(v), 'g', -1, 64)
+	case types.Int, types.Uint, types.Double:
+		return appendCanonicalNumber(b, v)
 	case types.Null:
 		return append(b, "null"...)
 	case types.Timestamp:
@@ -59,8 +59,6 @@ func appendCanonical(b []byte, v ref.Val, limit *budget) []byte {
 			return appendCanonical(b, v.GetValue(), limit)
 		}
 		return append(b, "absent"...)
-	case *object:
-		return appendCanonicalFields(b, v.inOrder(), limit)
 	case traits.Mapper:
 		b = append(b, '{')
 		for _, key := range limit.sortedKeys(v) {
@@ -84,38 +82,48 @@ func appendCanonical(b []byte, v ref.Val, limit *budget) []byte {
 	case apiservercel.Format:
 		return fmt.Appendf(b, "format(%s)", value.Name)
 	default: // a type, URL, IP, CIDR or version
-		return fmt.Appendf(b, "%s(%v)", v.Type().TypeName(), value)
+		return appendEscaped(b, fmt.Sprintf("%s(%v)", v.Type().TypeName(), value))
 	}
 }
 
-// appendCanonicalFields writes and spends what any other map does, but makes no
-// value of a key or a string.
-func appendCanonicalFields(b []byte, fields []field, limit *budget) []byte {
-	b = append(b, '{')
-	for i := range fields {
-		f := &fields[i]
-		limit.spend(sortCost(int64(len(f.name)), len(fields)) + canonicalCost(int64(len(f.name))))
-		b = append(appendQuoted(b, f.name), ':')
-		if text := f.json.Text(); text != nil {
-			limit.spend(canonicalCost(int64(len(text))))
-			b = appendQuoted(b, text)
-		} else {
-			b = appendCanonical(b, f.value(), limit)
+func appendCanonicalNumber(b []byte, v ref.Val) []byte {
+	switch v := v.(type) {
+	case types.Int:
+		return strconv.AppendInt(b, int64(v), 10)
+	case types.Double:
+		if isWhole(float64(v)) {
+			return strconv.AppendInt(b, int64(v), 10)
 		}
-		b = append(b, ',')
+		return strconv.AppendFloat(b, float64(v), 'g', -1, 64)
 	}
-	return append(b, '}')
+	return strconv.AppendUint(b, uint64(v.(types.Uint)), 10)
 }
 
-// canonicalCost allows for escapes, and for the copy that is hashed.
-func canonicalCost(length int64) int64 { return 4*elementCost + 16*length }
-
-// appendQuoted is [strconv.AppendQuoteToASCII], which is slow for text that needs no escape.
-func appendQuoted[Text ~string | []byte](b []byte, text Text) []byte {
-	for i := range len(text) {
-		if c := text[i]; c < ' ' || c > '~' || c == '"' || c == '\\' {
-			return strconv.AppendQuoteToASCII(b, string(text))
+// canonicalStyle writes an object as any other map is written, but makes no value of its parts.
+var canonicalStyle = lazyjson.NewStyle(lazyjson.Style{
+	EscapedQuotes: true, TrailingComma: true,
+	Number: func(b []byte, v lazyjson.Value) []byte { return appendCanonicalNumber(b, decode(v)) },
+	Rune: func(b []byte, r rune) []byte {
+		quoted := strconv.AppendQuoteToASCII(make([]byte, 0, 16), string(r))
+		if r < utf8.RuneSelf {
+			return appendEscaped(b, string(quoted[1:len(quoted)-1]))
 		}
+		return append(append(b, '\\'), quoted[1:len(quoted)-1]...) // It has one backslash, and digits.
+	},
+})
+
+// canonicalCost is for so many values with so much text. It allows for escapes.
+func canonicalCost(values, text int64) int64 { return 4*elementCost*values + 16*text }
+
+func appendQuoted(b []byte, text string) []byte {
+	if !utf8.ValidString(text) {
+		return appendEscaped(b, strconv.QuoteToASCII(text))
 	}
-	return append(append(append(b, '"'), text...), '"')
+	return canonicalStyle.AppendText(b, []byte(text))
+}
+
+// appendEscaped appends what encoding/json writes between the quotes of a string.
+func appendEscaped(b []byte, text string) []byte {
+	quoted, _ := json.Marshal(text) // A string always encodes.
+	return append(b, quoted[1:len(quoted)-1]...)
 }

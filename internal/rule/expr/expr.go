@@ -3,9 +3,11 @@ package expr
 import (
 	"encoding/json"
 	"slices"
-	"strings"
+
+	"github.com/google/cel-go/common/types"
 
 	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/internal/engine/state"
 )
 
 // When compiles conditions over object that must all be true, for
@@ -27,15 +29,20 @@ func OnChange(opts Options, sources ...string) (func(*json.RawMessage) any, erro
 		return nil, err
 	}
 	return func(body *json.RawMessage) any {
-		in, values := &input{object: lazyNode(body)}, make([]string, len(all))
+		in := &input{object: lazyNode(body)}
+		var text state.Encoded // one string, with commas between the values
 		for i, p := range all {
 			value, ok := p.eval(in)
-			if !ok {
+			switch {
+			case !ok:
 				return "failed at " + in.metadata("resourceVersion")
+			case i == 0:
+				text = state.Encoded(value.(types.Bytes))
+			default:
+				text = append(append(text[:len(text)-1], ','), value.(types.Bytes)[1:]...)
 			}
-			values[i] = textOf(value)
 		}
-		return strings.Join(values, ",")
+		return text
 	}, nil
 }
 

@@ -123,15 +123,6 @@ func TestALongNameIsShortenedInTheLog(t *testing.T) {
 	}
 }
 
-func TestBadJSONIsLogged(t *testing.T) {
-	for _, bad := range []string{``, `{"a":`, `{"a":[1,}`} {
-		log, logged := newLog()
-		if testkit.Value(When(Options{Log: log}, `object.a == 1`))(body(bad)) || !strings.Contains(logged.String(), "not valid JSON") {
-			t.Errorf("%q: the log is %q", bad, logged)
-		}
-	}
-}
-
 // Each level that is decoded scans all that lies under it, and the cost limit
 // does not see that work.
 func TestNestedListsAreDecodedOnlyAsFarAsTheyAreRead(t *testing.T) {
@@ -187,7 +178,7 @@ func TestOnChange(t *testing.T) {
 		`[object.spec.password + 1]`:                                                          `failed at 7`,
 	} {
 		log, logged := newLog()
-		value := testkit.Value(OnChange(Options{Log: log}, source))
+		value := testkit.Value(onChangeText(Options{Log: log}, source))
 		for range 20 {
 			if got := value(pod); got != want || (logged.Len() > 0) != strings.HasPrefix(want, "failed") {
 				t.Errorf("%s is %v, want %s; the log: %s", source, got, want, logged)
@@ -235,7 +226,7 @@ func TestSeveralExpressions(t *testing.T) {
 	if !testkit.Value(When(Options{}, yes, "true"))(pod) || testkit.Value(When(Options{}, yes, no))(pod) || testkit.Value(When(Options{}, no, yes))(pod) {
 		t.Error("conditions must all be true")
 	}
-	if got := testkit.Value(OnChange(Options{}, `object.gone`, `object.status.phase`))(pod); got != `absent,"Succeeded"` {
+	if got := testkit.Value(onChangeText(Options{}, `object.gone`, `object.status.phase`))(pod); got != `absent,"Succeeded"` {
 		t.Errorf("two values are %s", got)
 	}
 	if !testkit.Value(NewFilter(Options{}, yes, `oldObject == null`)).NeedsObjects() {

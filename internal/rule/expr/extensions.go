@@ -44,7 +44,7 @@ var extensions = []cel.EnvOption{
 	cel.Function("json.encode", cel.Overload("json_encode", []*cel.Type{cel.DynType}, cel.StringType, cel.UnaryBinding(encodeJSON))),
 	cel.Function("json.parse", cel.Overload("json_parse", []*cel.Type{cel.StringType}, cel.OptionalType(cel.DynType),
 		cel.UnaryBinding(func(v ref.Val) ref.Val {
-			parsed := node{raw: []byte(strings.TrimSpace(textOf(v)) + " ")} // A number ends only where something follows.
+			parsed := node{raw: []byte(strings.TrimSpace(textOf(v)))}
 			if !json.Valid(parsed.raw) {
 				return types.OptionalNone
 			}

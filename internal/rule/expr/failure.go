@@ -36,7 +36,6 @@ var causes = []struct{ prefix, cause string }{
 	{"unsupported index", "a list is indexed by something other than a whole number"},
 	{"index out of range", "a position is outside the string"},
 	{"invalid UTF-8", "bytes are not UTF-8"},
-	{errBadJSON.Error(), errBadJSON.Error()},
 	{errNoJSON.Error(), errNoJSON.Error()},
 	{errSameKey.Error(), errSameKey.Error()},
 }

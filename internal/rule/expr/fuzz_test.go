@@ -1,9 +1,11 @@
 package expr
 
 import (
+	"bytes"
 	"encoding/json"
 	"math"
 	"regexp"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -13,10 +15,44 @@ import (
 	"github.com/google/cel-go/common/types/traits"
 	kjson "k8s.io/apimachinery/pkg/util/json"
 
+	"github.com/steadywatch/steadywatch/internal/engine/state"
 	"github.com/steadywatch/steadywatch/internal/testkit"
+	"github.com/steadywatch/steadywatch/internal/testkit/sample"
 )
 
-func canonical(v ref.Val) string { return string(appendCanonical(nil, v, new(newBudget(1<<30)))) }
+func canonical(v ref.Val) string {
+	return unescaped(append(appendCanonical([]byte{'"'}, v, new(newBudget(1<<30))), '"'))
+}
+
+// unescaped panics unless encoding/json writes the string in just that way, as it did for the hashes that users have saved.
+func unescaped(encoded []byte) (text string) {
+	if json.Unmarshal(encoded, &text) != nil || !bytes.Equal(testkit.Value(json.Marshal(text)), encoded) {
+		panic("encoding/json does not write " + string(encoded))
+	}
+	return text
+}
+
+// onChangeText is OnChange with results that are easy to read.
+func onChangeText(opts Options, sources ...string) (func(*json.RawMessage) string, error) {
+	value, err := OnChange(opts, sources...)
+	return func(body *json.RawMessage) string {
+		result := value(body)
+		if encoded, ok := result.(state.Encoded); ok {
+			return unescaped(encoded)
+		}
+		return result.(string)
+	}, err
+}
+
+func FuzzCanonicalString(f *testing.F) {
+	for r := range rune(0x100) {
+		f.Add("plain text" + string(r))
+	}
+	f.Add("\xff\u2028\ufffd😀")
+	f.Fuzz(func(t *testing.T, text string) {
+		testkit.Equal(t, canonical(types.String(text)), strconv.QuoteToASCII(text))
+	})
+}
 
 // same compares a value with what apimachinery has decoded. That keeps no uint,
 // and a number that is written 1.0 stays a float there.
@@ -59,6 +95,8 @@ func FuzzInput(f *testing.F) {
 	f.Add([]byte(*pod), []byte(`{}`))
 	f.Add([]byte(`{"a":1.0,"b":[null,"\ud83d",-0],"a":2e0}`), []byte(`{"b":[null,"\ufffd",0],"\u0061":2}`))
 	f.Add([]byte(`{"a":"1"}`), []byte(`{"a":1}`))
+	f.Add([]byte(`{"a":[1,{"b":2}]}`), []byte(`{"a":[1,{"c":2}]}`))
+	f.Add([]byte(sample.Kind(sample.Widget).JSON(1, false)[0]), []byte(sample.Kind(sample.Widget).JSON(1, true)[0]))
 	f.Add([]byte(`{"a":`+strings.Repeat(`[{"b":`, 8)+"\"\xff\""+strings.Repeat("}]", 8)+"}"), []byte(`{"a":[1,]}`))
 	f.Fuzz(func(t *testing.T, a, b []byte) {
 		var values []ref.Val
@@ -67,15 +105,14 @@ func FuzzInput(f *testing.F) {
 			got := n.value()
 			var want map[string]any
 			if err := kjson.Unmarshal(raw, &want); err != nil || want == nil {
-				// A body has passed package wire, so only its own end is looked for.
-				if _, ok := got.(traits.Mapper); ok && !strings.Contains(err.Error(), "depth") && json.NewDecoder(strings.NewReader(string(raw))).Decode(new(json.RawMessage)) != nil {
-					t.Fatalf("%q was taken for an object", raw)
-				}
-				return
+				return // Package wire lets no such body through.
 			}
 			if values = append(values, got); !same(got, want) {
 				t.Fatalf("%q reads as %s, want %v", raw, canonical(got), want)
 			}
+		}
+		if got, want := new(newBudget(1<<30)).equalVersions(values[0], values[1]), values[0].Equal(values[1]); got != want {
+			t.Fatalf("%q and %q: as two versions, equal is %v", a, b, got)
 		}
 		if want, certain := equal(values[0], values[1]); certain && want != (canonical(values[0]) == canonical(values[1])) {
 			t.Fatalf("%s and %s: want equal to be %v", canonical(values[0]), canonical(values[1]), want)
@@ -116,7 +153,7 @@ func FuzzRewrite(f *testing.F) {
 		}
 		for _, source := range []string{source, Normalize(source)} {
 			log, logged := newLog()
-			value, err := OnChange(Options{Log: log}, source)
+			value, err := onChangeText(Options{Log: log}, source)
 			if err != nil {
 				t.Fatalf("%s: %v", source, err)
 			}

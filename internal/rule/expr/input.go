@@ -2,7 +2,6 @@ package expr
 
 import (
 	"encoding/json"
-	"errors"
 	"math"
 	"strconv"
 	"time"
@@ -13,7 +12,7 @@ import (
 	"github.com/google/cel-go/interpreter"
 
 	"github.com/steadywatch/steadywatch"
-	"github.com/steadywatch/steadywatch/internal/kube/wire"
+	"github.com/steadywatch/steadywatch/internal/support/lazyjson"
 )
 
 // input holds the variables of one evaluation.
@@ -78,8 +77,6 @@ func member(parent ref.Val, name string) ref.Val {
 	return absent
 }
 
-var errBadJSON = errors.New("the object is not valid JSON")
-
 // A node is a body, which is parsed when it is first read.
 type node struct {
 	raw     []byte
@@ -96,18 +93,14 @@ func lazyNode(body *json.RawMessage) node {
 
 func (n *node) value() ref.Val {
 	if n.decoded == nil {
-		if parsed, err := wire.Parse(n.raw); err != nil {
-			n.decoded = types.WrapErr(errBadJSON)
-		} else {
-			n.decoded = decode(parsed)
-		}
+		n.decoded = decode(lazyjson.Of(n.raw))
 	}
 	return n.decoded
 }
 
 // A part is a member or an element, which is decoded when it is first read.
 type part struct {
-	json    wire.Value
+	json    lazyjson.Value
 	decoded ref.Val
 }
 
@@ -135,8 +128,8 @@ func (partAdapter) NativeToValue(native any) ref.Val {
 	return types.DefaultTypeAdapter.NativeToValue(native)
 }
 
-func decode(v wire.Value) ref.Val {
-	switch raw := v.Raw(); raw[0] {
+func decode(v lazyjson.Value) ref.Val {
+	switch v.Kind() {
 	case '{':
 		return &object{json: v}
 	case '[':
@@ -147,12 +140,12 @@ func decode(v wire.Value) ref.Val {
 		return types.NewDynamicList(partAdapter{}, parts)
 	case '"':
 		return types.String(v.Text())
-	case 'n':
+	case 'n', 0:
 		return types.NullValue
 	case 't', 'f':
-		return types.Bool(raw[0] == 't')
+		return types.Bool(v.Kind() == 't')
 	default:
-		return number(string(raw))
+		return number(string(v.Raw()))
 	}
 }
 

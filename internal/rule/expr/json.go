@@ -7,12 +7,15 @@ import (
 	"math"
 	"strconv"
 	"time"
+	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/google/cel-go/common/types"
 	"github.com/google/cel-go/common/types/ref"
 	"github.com/google/cel-go/common/types/traits"
 	"github.com/google/cel-go/interpreter"
+
+	"github.com/steadywatch/steadywatch/internal/support/lazyjson"
 )
 
 var (
@@ -35,7 +38,13 @@ func asJSON(vars interpreter.Activation, v ref.Val) ref.Val {
 // appendJSON does not go through protobuf as json.encode does, which would make a
 // string of a large int, and has no form for what is absent.
 func appendJSON(b []byte, v ref.Val, limit *budget) (_ []byte, err error) {
-	limit.spend(2*elementCost + 8*length(v)) // Escapes make text longer.
+	if whole, ok := v.(*object); ok {
+		if b, size, ok := jsonStyle.Append(b, whole.json); ok {
+			limit.spend(jsonCost(size.Values, size.Text) + sortingCost(size))
+			return b, nil
+		}
+	}
+	limit.spend(jsonCost(1, length(v)))
 	switch v := v.(type) {
 	case *types.Err:
 		return nil, v
@@ -45,13 +54,10 @@ func appendJSON(b []byte, v ref.Val, limit *budget) (_ []byte, err error) {
 		return appendString(b, string(v)), nil
 	case types.Bytes:
 		return append(base64.StdEncoding.AppendEncode(append(b, '"'), v), '"'), nil
-	case types.Bool, types.Int, types.Uint:
-		return fmt.Append(b, v.Value()), nil
-	case types.Double:
-		if math.IsNaN(float64(v)) || math.IsInf(float64(v), 0) {
-			return append(b, "null"...), nil
-		}
-		return append(b, jsontext.Float(float64(v)).String()...), nil
+	case types.Bool:
+		return strconv.AppendBool(b, bool(v)), nil
+	case types.Int, types.Uint, types.Double:
+		return appendNumber(b, v), nil
 	case types.Timestamp:
 		return appendString(b, v.UTC().Format(time.RFC3339Nano)), nil
 	case types.Duration:
@@ -82,6 +88,32 @@ func appendJSON(b []byte, v ref.Val, limit *budget) (_ []byte, err error) {
 		return appendString(b, name.TypeName()), nil
 	}
 	return nil, errNoJSON
+}
+
+// jsonCost is for so many values with so much text, which escapes make longer.
+func jsonCost(values, text int64) int64 { return 2*elementCost*values + 8*text }
+
+// jsonStyle writes an object as any other map is written, but makes no value of its parts.
+var jsonStyle = lazyjson.NewStyle(lazyjson.Style{
+	Number: func(b []byte, v lazyjson.Value) []byte { return appendNumber(b, decode(v)) },
+	Rune: func(b []byte, r rune) []byte {
+		if r >= utf8.RuneSelf {
+			return utf8.AppendRune(b, r)
+		}
+		quoted := appendString(nil, string(r))
+		return append(b, quoted[1:len(quoted)-1]...)
+	},
+})
+
+func appendNumber(b []byte, v ref.Val) []byte {
+	switch f, ok := v.(types.Double); {
+	case !ok:
+		return fmt.Append(b, v.Value())
+	case math.IsNaN(float64(f)) || math.IsInf(float64(f), 0):
+		return append(b, "null"...)
+	default:
+		return jsontext.AppendFloat(b, float64(f), 64)
+	}
 }
 
 func appendObject(b []byte, m traits.Mapper, limit *budget) (_ []byte, err error) {

@@ -11,6 +11,8 @@ import (
 	"github.com/google/cel-go/common/types/ref"
 	"github.com/google/cel-go/common/types/traits"
 	"github.com/google/cel-go/interpreter"
+
+	"github.com/steadywatch/steadywatch/internal/support/lazyjson"
 )
 
 // asRange wraps what a loop such as map or exists runs over. It gives a
@@ -85,6 +87,11 @@ func (b *budget) sortedKeys(m traits.Mapper) []ref.Val {
 // sortCost is for one of so many keys.
 func sortCost(length int64, keys int) int64 {
 	return entryCost + length + elementCost*int64(bits.Len(uint(keys)))
+}
+
+// sortingCost is the sum of sortCost over all keys of a value.
+func sortingCost(size lazyjson.Size) int64 {
+	return entryCost*size.Names + size.NameText + elementCost*size.Comparisons
 }
 
 // elements yields a list's elements, or a map's keys.

@@ -1,7 +1,6 @@
 package expr
 
 import (
-	"bytes"
 	"reflect"
 	"slices"
 	"sort"
@@ -10,13 +9,13 @@ import (
 	"github.com/google/cel-go/common/types/ref"
 	"github.com/google/cel-go/common/types/traits"
 
-	"github.com/steadywatch/steadywatch/internal/kube/wire"
+	"github.com/steadywatch/steadywatch/internal/support/lazyjson"
 )
 
 // An object is a JSON object as a CEL map. It decodes only the members that are
 // read, since most expressions read a field or two of a large object.
 type object struct {
-	json   wire.Value
+	json   lazyjson.Value
 	fields []field // nil until one is read
 	sorted bool    // and of those with one name, only the last is left
 }
@@ -42,13 +41,7 @@ func (o *object) load() []field {
 
 func (o *object) inOrder() []field {
 	if !o.sorted {
-		slices.SortFunc(o.load(), func(a, b field) int {
-			if order := bytes.Compare(a.name, b.name); order != 0 {
-				return order
-			}
-			return b.json.Offset() - a.json.Offset()
-		})
-		o.fields, o.sorted = slices.CompactFunc(o.fields, func(a, b field) bool { return bytes.Equal(a.name, b.name) }), true
+		o.fields, o.sorted = lazyjson.SortByName(o.load(), func(f field) []byte { return f.name }), true
 	}
 	return o.fields
 }

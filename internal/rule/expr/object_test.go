@@ -1,6 +1,7 @@
 package expr
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -13,9 +14,10 @@ import (
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/internal/kube/wire"
 	"github.com/steadywatch/steadywatch/internal/testkit"
+	"github.com/steadywatch/steadywatch/internal/testkit/sample"
 )
 
-// decodeAll decodes all of a body into cel-go's own maps and lists.
+// decodeAll decodes all of a body into cel-go's own maps and lists. It returns nil for what package wire would refuse.
 func decodeAll(raw []byte) ref.Val {
 	c := wire.NewCursor(raw)
 	var next func() any
@@ -26,10 +28,10 @@ func decodeAll(raw []byte) ref.Val {
 		}
 		return types.DefaultTypeAdapter.NativeToValue(value)
 	}
-	if value := next(); c.Err() == nil {
+	if value := next(); c.Err() == nil && bytes.Equal(bytes.TrimSpace(raw), wire.NewCursor(raw).Raw()) {
 		return value.(ref.Val)
 	}
-	return types.WrapErr(errBadJSON)
+	return nil
 }
 
 // FuzzObject sees that an object is a map like any other. Saved state depends on the
@@ -41,7 +43,7 @@ func FuzzObject(f *testing.F) {
 	}
 	for _, seed := range []string{
 		string(*pod), string(testkit.Value(os.ReadFile("../../../test/testdata/pod.json"))), `{` + wide.String() + `"":""}`,
-		` { "a" : [ ] , "b" : { } , "a" : [ { "a" : 1 } , [ [ ] , [ 2 ] ] , "]" ] , "c" : { "d" : null } } x`,
+		` { "a" : [ ] , "b" : { } , "a" : [ { "a" : 1 } , [ [ ] , [ 2 ] ] , "]" ] , "c" : { "d" : null } }`,
 		"{\"a\":1,\"\\u0061\":{\"\xff\":1,\"\xfe\":\"\x7f\\\"é\\ud83d\"},\"b\":-1e999}", `{"a":{"b":[1,]}}`, `{"a":1`, `[{"a":true}]`, `1`, `"a"`, ``,
 		`{"a":` + strings.Repeat("[", wire.MaxDepth-1) + strings.Repeat("]", wire.MaxDepth-1) + `}`,
 		`{"a":` + strings.Repeat("[", wire.MaxDepth) + strings.Repeat("]", wire.MaxDepth) + `}`,
@@ -54,7 +56,12 @@ func FuzzObject(f *testing.F) {
 		`object.map(k, [k, object[k]])`, `object.transformList(k, v, [k, v])`, `object.a.transformList(i, v, v)`,
 		`[object == object, [object].distinct(), object in [object], object.includes(object.a), object.includes({"a": 1})]`, `json.encode([object] + [object])`, `"%s".format([object])`,
 	}, onChangeRole, Options{}))
+	all = append(all, testkit.Value(NewBody(`[object, {"a": object.a}]`, nil)).program)
+	for _, kind := range []sample.Kind{sample.Pod, sample.Widget} {
+		f.Add([]byte(kind.JSON(1, false)[0]))
+	}
 	f.Fuzz(func(t *testing.T, raw []byte) {
+		decoded := decodeAll(raw)
 		for i, p := range all {
 			result := func(n node) string {
 				in := &input{object: n}
@@ -62,9 +69,9 @@ func FuzzObject(f *testing.F) {
 				if err != nil {
 					return p.describe(err)
 				}
-				return fmt.Sprint(in.budget.left, " ", value)
+				return fmt.Sprintf("%d %s", in.budget.left, value)
 			}
-			if got, want := result(node{raw: raw}), result(node{raw: raw, decoded: decodeAll(raw)}); got != want {
+			if got, want := result(node{raw: raw}), result(node{raw: raw, decoded: decoded}); got != want {
 				t.Errorf("expression %d over %.200q gives %.200s, want %.200s", i, raw, got, want)
 			}
 		}
@@ -81,6 +88,6 @@ func TestAFieldIsUnchangedHoweverItIsWritten(t *testing.T) {
 
 // Users' state has hashes of this text.
 func TestTheCanonicalTextNeverChanges(t *testing.T) {
-	got := testkit.Value(OnChange(Options{}, `object`))(body(`{"b":[true,null,-1,0.5,1e3,18446744073709551615,{}],"a~":" \u007f","\"":"é\\\n"}`))
+	got := testkit.Value(onChangeText(Options{}, `object`))(body(`{"b":[true,null,-1,0.5,1e3,18446744073709551615,{}],"a~":" \u007f","\"":"é\\\n"}`))
 	testkit.Equal(t, got, `{"\"":"\u00e9\\\n","a~":" \x7f","b":[true,null,-1,0.5,1000,18446744073709551615,{},],}`)
 }

@@ -5,15 +5,12 @@ import (
 	"fmt"
 	"iter"
 	"maps"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
+	"unicode"
 )
-
-// A tree is decoded JSON, whose shape no type can know, or one of the two below.
-type tree = any
 
 type (
 	// missing is used where one side has no value.
@@ -63,7 +60,10 @@ type part struct {
 }
 
 func (c *comparison) compare(depth int, before, after tree) {
-	if equal(before, after) || depth < maxPathDepth && c.compareParts(depth+1, before, after) {
+	if equal(before, after) {
+		return
+	}
+	if before, after = open(before), open(after); depth < maxPathDepth && c.compareParts(depth+1, before, after) {
 		return
 	}
 	path := cmp.Or(strings.TrimPrefix(string(c.path), "."), ".")
@@ -93,7 +93,11 @@ func (c *comparison) compareParts(depth int, before, after tree) bool {
 
 // equal is reflect.DeepEqual for trees, without its record of all that it has seen.
 func equal(a, b tree) bool {
-	switch a := a.(type) {
+	if a, ok := a.(*closed); ok && a.isWrittenAs(b) {
+		return true
+	}
+	b = open(b)
+	switch a := open(a).(type) {
 	case map[string]tree:
 		b, ok := b.(map[string]tree)
 		return ok && maps.EqualFunc(a, b, equal)
@@ -128,15 +132,30 @@ func both[T any](before, after tree) (b, a T, ok bool) {
 	return b, a, (wasT || before == missing{}) && (isT || after == missing{})
 }
 
-var plainKey = regexp.MustCompile(`^[\w-]+$`)
+func isPlainKey(key string) bool {
+	return key != "" && !strings.ContainsFunc(key, func(r rune) bool {
+		return r > unicode.MaxASCII || r != '-' && r != '_' && !unicode.IsLetter(r) && !unicode.IsDigit(r)
+	})
+}
 
+// fields leaves out those that are equal.
 func fields(before, after map[string]tree) iter.Seq[part] {
-	keys := slices.AppendSeq(slices.Collect(maps.Keys(before)), maps.Keys(after))
+	var keys []string
+	for key, value := range before {
+		if !equal(value, lookUp(after, key)) {
+			keys = append(keys, key)
+		}
+	}
+	for key := range after {
+		if _, had := before[key]; !had {
+			keys = append(keys, key)
+		}
+	}
 	slices.Sort(keys)
 	return func(yield func(part) bool) {
-		for _, key := range slices.Compact(keys) {
+		for _, key := range keys {
 			step := "." + key
-			if !plainKey.MatchString(key) {
+			if !isPlainKey(key) {
 				step = "[" + strconv.Quote(key) + "]"
 			}
 			if !yield(part{step, lookUp(before, key), lookUp(after, key)}) {
@@ -200,7 +219,7 @@ type keyedList struct {
 func keyBy(field string, list []tree) (keyedList, bool) {
 	keyed := keyedList{elements: map[string]tree{}}
 	for _, element := range list {
-		fields, _ := element.(map[string]tree)
+		fields, _ := open(element).(map[string]tree)
 		key, ok := fields[field].(string)
 		if !ok || keyed.elements[key] != nil {
 			return keyedList{}, false
@@ -242,7 +261,7 @@ func keyedElements(field string, before, after keyedList) iter.Seq[part] {
 func formatValue(value tree) string { return string(appendValue(nil, value)) }
 
 func appendValue(b []byte, value tree) []byte {
-	switch value := value.(type) {
+	switch value := open(value).(type) {
 	case nil:
 		return append(b, "null"...)
 	case hiddenValue:

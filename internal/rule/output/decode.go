@@ -1,32 +1,64 @@
 package output
 
 import (
-	"encoding/json"
-	"errors"
+	"bytes"
 
-	"github.com/steadywatch/steadywatch/internal/kube/wire"
+	"github.com/steadywatch/steadywatch/internal/support/lazyjson"
 )
 
-// decodeObject gives what apimachinery's decoder would, but also for a body that
-// nests deeper than that one reads.
-func decodeObject(body []byte) (map[string]tree, error) {
-	c := wire.NewCursor(body)
-	object, ok := decodeTree(c).(map[string]tree)
-	if !ok {
-		return nil, errors.New("the body is not an object")
-	}
-	return object, c.Err()
+// A tree is JSON as apimachinery decodes it, whose shape no type can know. An object or an array
+// in it may still be a *[closed]. The diff also has [missing] and [hiddenValue].
+type tree = any
+
+// closed is an object or an array that is decoded only if it is read. Most have not changed, and never are.
+type closed struct {
+	json   lazyjson.Value
+	opened tree
 }
 
-func decodeTree(c *wire.Cursor) tree {
-	value := c.Decode(func() tree { return decodeTree(c) })
-	number, ok := value.(json.Number)
+func lazyTree(v lazyjson.Value) tree {
+	if v.Kind() == '{' || v.Kind() == '[' {
+		return &closed{json: v}
+	}
+	return v.Scalar()
+}
+
+// isWrittenAs is a quick way to see that two trees are equal. Once c is open, its parts can say so.
+func (c *closed) isWrittenAs(other tree) bool {
+	o, ok := other.(*closed)
+	return ok && c.opened == nil && bytes.Equal(c.json.Raw(), o.json.Raw())
+}
+
+// open decodes one level of a tree.
+func open(t tree) tree {
+	c, ok := t.(*closed)
 	if !ok {
-		return value
+		return t
 	}
-	if whole, err := number.Int64(); err == nil {
-		return whole
+	if c.opened == nil {
+		c.opened = decodeLevel(c.json, lazyTree)
 	}
-	float, _ := number.Float64() // The syntax is valid, and too large is infinite.
-	return float
+	return c.opened
+}
+
+// decodeTree decodes all of a value, also one that nests deeper than apimachinery reads.
+func decodeTree(v lazyjson.Value) tree { return decodeLevel(v, decodeTree) }
+
+func decodeLevel(v lazyjson.Value, decodePart func(lazyjson.Value) tree) tree {
+	parts := v.AppendMembers(make([]lazyjson.Member, 0, 16))
+	switch v.Kind() {
+	case '{':
+		members := make(map[string]tree, len(parts))
+		for _, m := range parts {
+			members[string(m.Name)] = decodePart(m.Value)
+		}
+		return members
+	case '[':
+		elements := make([]tree, len(parts))
+		for i, element := range parts {
+			elements[i] = decodePart(element.Value)
+		}
+		return elements
+	}
+	return v.Scalar()
 }

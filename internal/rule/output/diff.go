@@ -1,7 +1,6 @@
 package output
 
 import (
-	"cmp"
 	"io"
 	"path"
 	"slices"
@@ -11,6 +10,7 @@ import (
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/internal/kube/secret"
 	"github.com/steadywatch/steadywatch/internal/support/escape"
+	"github.com/steadywatch/steadywatch/internal/support/lazyjson"
 )
 
 // diff prints a heading for each event, and under a Modified, a line for each
@@ -47,13 +47,7 @@ func (d *diff) changes(e *Event) {
 		return
 	}
 	isSecret := e.Resource.GroupResource() == secret.Resource
-	before, beforeErr := shownFields(*e.Old, isSecret)
-	after, afterErr := shownFields(*e.Object, isSecret)
-	if cmp.Or(beforeErr, afterErr) != nil { // the error may quote a value
-		d.line(faint, "  (the versions cannot be compared)")
-		return
-	}
-	changes := compare(before, after)
+	changes := compare(shownFields(*e.Old, isSecret), shownFields(*e.Object, isSecret))
 	if len(changes) == 0 {
 		d.line(faint, "  (no change but to resourceVersion or managedFields)")
 	}
@@ -90,12 +84,12 @@ func (d *diff) text(before, after string) {
 }
 
 // shownFields decodes a body, without the fields that change on every write.
-func shownFields(body []byte, isSecret bool) (map[string]tree, error) {
-	object, err := decodeObject(body)
-	if err != nil {
-		return nil, err
+func shownFields(body []byte, isSecret bool) tree {
+	object, _ := decodeLevel(lazyjson.Of(body), lazyTree).(map[string]tree)
+	metadata, ok := open(object["metadata"]).(map[string]tree)
+	if ok {
+		object["metadata"] = metadata
 	}
-	metadata, _ := object["metadata"].(map[string]tree)
 	delete(metadata, "managedFields")
 	delete(metadata, "resourceVersion")
 	if isSecret {
@@ -105,17 +99,18 @@ func shownFields(body []byte, isSecret bool) (map[string]tree, error) {
 		// in annotations of their own.
 		hideValues(metadata, "annotations")
 	}
-	return object, nil
+	return object
 }
 
 // hideValues hides the values of a field, and keeps their keys.
 func hideValues(parent map[string]tree, field string) {
-	switch values := parent[field].(type) {
+	switch values := open(parent[field]).(type) {
 	case nil:
 	case map[string]tree:
 		for key, value := range values {
 			values[key] = hiddenValue{value}
 		}
+		parent[field] = values
 	default:
 		parent[field] = hiddenValue{values}
 	}

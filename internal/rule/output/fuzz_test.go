@@ -6,6 +6,8 @@ import (
 	"errors"
 	"log/slog"
 	"reflect"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"unicode/utf8"
@@ -14,6 +16,8 @@ import (
 	"k8s.io/client-go/util/jsonpath"
 
 	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/internal/support/lazyjson"
+	"github.com/steadywatch/steadywatch/internal/testkit/sample"
 )
 
 const fuzzedPod = `{"kind":"Pod","metadata":{"name":"a","deletionTimestamp":"t"},"spec":{"n":[1,-0,1.5,1e2,9223372036854775808,null,"\ud83d\u001b"],"n":[]},` +
@@ -32,19 +36,31 @@ func printed(t *testing.T, format string, e *Event) (string, error) {
 func FuzzFormats(f *testing.F) {
 	f.Add([]byte(fuzzedPod), []byte(`{"spec":{"n":[{"name":"a"},{"name":"\u001b"}]},"status":7}`), "a\"\n\xff")
 	f.Add([]byte(`{"a":[1,-0,1.5,1e2,9223372036854775808,true,null,{}]}`), []byte(`{"a":"1\n2"}`), "")
+	for _, kind := range []sample.Kind{sample.Pod, sample.Widget} {
+		f.Add([]byte(kind.JSON(1, false)[0]), []byte(kind.JSON(1, true)[0]), "")
+	}
 	f.Fuzz(func(t *testing.T, object, old []byte, text string) {
 		var trees [2]map[string]tree
 		for i, body := range [][]byte{object, old} {
-			got, err := decodeObject(body)
+			got := decodeTree(lazyjson.Of(body))
 			if kjson.Unmarshal(body, &trees[i]) != nil || body[0] != '{' || bytes.Contains(body, []byte("\n")) {
 				return // Package wire lets no such body through.
 			}
-			if err != nil || !reflect.DeepEqual(got, trees[i]) {
-				t.Fatalf("got %v and %v, want %v", got, err, trees[i])
+			if !reflect.DeepEqual(got, trees[i]) {
+				t.Fatalf("got %v, want %v", got, trees[i])
 			}
 		}
 		if got, want := len(compare(trees[0], trees[1])) == 0, reflect.DeepEqual(trees[0], trees[1]); got != want {
 			t.Fatalf("no change is %v, want %v", got, want)
+		}
+		describe := func(changes []change) (lines []string) {
+			for _, c := range changes {
+				lines = append(lines, c.path, formatValue(c.before), formatValue(c.after))
+			}
+			return lines
+		}
+		if got, want := describe(compare(lazyTree(lazyjson.Of(object)), lazyTree(lazyjson.Of(old)))), describe(compare(trees[0], trees[1])); !reflect.DeepEqual(got, want) {
+			t.Fatalf("decoded lazily, the changes are %q, want %q", got, want)
 		}
 
 		e := &Event{Type: steadywatch.Modified, ID: text, Name: text, Object: new(json.RawMessage(object)), Old: new(json.RawMessage(old))}
@@ -70,13 +86,23 @@ func FuzzFormats(f *testing.F) {
 	})
 }
 
+// unordered matches the templates that take a map's keys in Go's random order.
+var unordered = regexp.MustCompile(`(^|[^[])\*|\.\.`)
+
+func someOrder(got, want string) bool {
+	return bytes.Equal(slices.Sorted(slices.Values([]byte(got))), slices.Sorted(slices.Values([]byte(want))))
+}
+
 // FuzzJSONPath sees that a template which is accepted prints what it does in
 // kubectl, and that no template or object makes it panic.
 func FuzzJSONPath(f *testing.F) {
 	for _, template := range []string{
 		`{.metadata.name}{"\n"}`, `{range .status.conditions[?(@.type=="Ready")]}{.status}{end}`, `{.spec.n[0:1]}{.none}`, `{range .spec.n[*]}{[0]}{end}`, `{end}`, `{.a['b','c']}`,
+		`{@}`, `{.l[*][*]}|{.l[-1:]}|{.l[::2][0]}`, `{.m[?(@.n>1)].s}{.m[?(@.s)].n}{.m[?(@.n==@.n)]}`, `{.m[?(@.n==1.5)]}`, `{.m[0]['s','n']}{.m[1,0].s}`,
+		`{range .m[*]}{.s}:{range .l[*]}{@},{end};{end}.`, `{range .none}{[0]}{end}x`, `{range .l[*]}{@}`, `{..s}`, `{.m[0].s.*}`, `{.m[*].n}{.m[9]}`,
 	} {
 		f.Add(template, []byte(fuzzedPod))
+		f.Add(template, []byte(`{"l":[[1,2],null,[],[3e30]],"m":[{"s":"<a\u2028>","n":1,"l":[true,0.5]},{"n":2,"s":"b","l":[]}]}`))
 	}
 	f.Fuzz(func(t *testing.T, template string, body []byte) {
 		var object map[string]tree
@@ -84,8 +110,8 @@ func FuzzJSONPath(f *testing.F) {
 			return
 		}
 		got, err := printed(t, "jsonpath="+template, &Event{Object: new(json.RawMessage(body))})
-		if err != nil || strings.Contains(template, "*") || strings.Contains(template, "..") {
-			return // These take a map's keys in Go's random order.
+		if err != nil || unordered.MatchString(template) && strings.Contains(template, "[") {
+			return // An empty slice ends the results, so the order decides what they are.
 		}
 		var want strings.Builder
 		func() {
@@ -95,7 +121,7 @@ func FuzzJSONPath(f *testing.F) {
 				want.WriteString(out.String())
 			}
 		}()
-		if got != want.String() {
+		if got != want.String() && (!unordered.MatchString(template) || !someOrder(got, want.String())) {
 			t.Fatalf("got %q, want %q", got, &want)
 		}
 	})

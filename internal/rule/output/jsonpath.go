@@ -16,6 +16,7 @@ import (
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/internal/kube/wire"
 	"github.com/steadywatch/steadywatch/internal/support/escape"
+	"github.com/steadywatch/steadywatch/internal/support/lazyjson"
 )
 
 // maxWriteSize is how much of one event's text is held. A template that descends
@@ -31,6 +32,9 @@ type jsonPath struct {
 	terminal bool
 	log      *slog.Logger
 	warnings rate.Sometimes
+
+	actions []action // nil if lazy cannot run the template
+	lazy    lazyRun
 
 	buf     []byte
 	failure error // of w
@@ -48,10 +52,14 @@ func newJSONPath(w io.Writer, template string, opts Options) (Printer, error) {
 	if err != nil {
 		return nil, fmt.Errorf("invalid jsonpath template %q: %w", template, err)
 	}
-	return &jsonPath{
+	p := &jsonPath{
 		w: w, template: template, literals: check.literals, terminal: opts.Terminal,
 		log: opts.Logger, warnings: rate.Sometimes{First: 10, Interval: 10 * time.Second},
-	}, nil
+	}
+	if actions, rest, ok := parseActions(parsed.Root.Nodes); ok && len(rest) == 0 {
+		p.actions, p.lazy.escape = actions, p.appendResult
+	}
+	return p, nil
 }
 
 // Print logs an object that the template does not fit. kubectl would exit, but
@@ -62,6 +70,10 @@ func (p *jsonPath) Print(e *Event) error {
 		return nil
 	}
 	p.buf, p.failure = p.buf[:0], nil
+	if p.lazy.out = p.buf; p.actions != nil && p.lazy.execute(p.actions, *e.Object) {
+		p.buf = p.lazy.out
+		return p.flush()
+	}
 	err := p.execute(*e.Object)
 	if p.failure != nil {
 		return p.failure
@@ -81,15 +93,17 @@ func (p *jsonPath) Print(e *Event) error {
 
 // Write takes the text of one result.
 func (p *jsonPath) Write(text []byte) (int, error) {
-	if p.terminal && !slices.Contains(p.literals, string(text)) {
-		p.buf = append(p.buf, escape.Lines(string(text))...)
-	} else {
-		p.buf = append(p.buf, text...)
-	}
-	if len(p.buf) > maxWriteSize {
+	if p.buf = p.appendResult(p.buf, text); len(p.buf) > maxWriteSize {
 		return len(text), p.flush()
 	}
 	return len(text), nil
+}
+
+func (p *jsonPath) appendResult(b, text []byte) []byte {
+	if p.terminal && !slices.Contains(p.literals, string(text)) {
+		return append(b, escape.Lines(string(text))...)
+	}
+	return append(b, text...)
 }
 
 func (p *jsonPath) flush() error {
@@ -105,17 +119,13 @@ func (p *jsonPath) execute(body []byte) (err error) {
 			err = errors.New("a null is indexed")
 		}
 	}()
-	object, err := decodeObject(body)
-	if err != nil {
-		return err
-	}
 	// A JSONPath keeps the state of its ranges from one run to the next, so each
 	// object gets a new one.
 	template := jsonpath.New("").AllowMissingKeys(true)
 	if err := template.Parse(p.template); err != nil {
 		return err
 	}
-	return template.Execute(p, object)
+	return template.Execute(p, decodeTree(lazyjson.Of(body)))
 }
 
 // templateCheck finds the mistakes that client-go only finds once an object

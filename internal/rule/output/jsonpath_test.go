@@ -5,6 +5,9 @@ import (
 	"log/slog"
 	"strings"
 	"testing"
+
+	"github.com/steadywatch/steadywatch/internal/testkit"
+	"github.com/steadywatch/steadywatch/internal/testkit/sample"
 )
 
 func TestJSONPath(t *testing.T) {
@@ -52,6 +55,20 @@ func TestBadFormatsFailAtStart(t *testing.T) {
 	} {
 		if _, err := New(format, io.Discard, Options{}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", format, err, want)
+		}
+	}
+}
+
+func TestUsualTemplatesNeedNoDecoding(t *testing.T) {
+	for _, template := range []string{
+		`{.metadata.name} {.metadata.labels.app\.kubernetes\.io/name}{"\n"}`, `{.spec}`, `{..image}`, `{.metadata.labels.*}`, `{.spec.containers[0]['name','image']}`,
+		`{range .spec.containers[*]}{.name}{range .ports[*]}:{.containerPort}{end}{end}`, `{.status.conditions[?(@.type=="Ready")].status}`,
+	} {
+		p := testkit.Value(newJSONPath(io.Discard, template, Options{})).(*jsonPath)
+		for _, pod := range sample.Kind(sample.Pod).JSON(10, false) {
+			if p.lazy.out = nil; p.actions == nil || !p.lazy.execute(p.actions, pod) || len(p.lazy.out) == 0 {
+				t.Fatalf("%s is left to client-go", template)
+			}
 		}
 	}
 }

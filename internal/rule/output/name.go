@@ -10,6 +10,7 @@ import (
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/internal/kube/wire"
 	"github.com/steadywatch/steadywatch/internal/support/escape"
+	"github.com/steadywatch/steadywatch/internal/support/lazyjson"
 )
 
 // names prints what kubectl's -o name prints: "deployment.apps/web". Every line
@@ -18,6 +19,7 @@ type names struct {
 	w     io.Writer
 	log   *slog.Logger
 	kinds map[schema.GroupVersionResource]string
+	line  []byte
 }
 
 func (p *names) Print(e *Event) error {
@@ -25,11 +27,12 @@ func (p *names) Print(e *Event) error {
 		logSynced(p.log, e)
 		return nil
 	}
-	name := p.kind(e) + "/" + e.Name
+	p.line = append(append(append(p.line[:0], p.kind(e)...), '/'), escape.Control(e.Name)...)
 	if e.Err != nil {
-		p.log.Warn("object does not decode", "object", wire.Shorten(name), "namespace", e.Namespace, "error", e.Err)
+		p.log.Warn("object does not decode", "object", wire.Shorten(p.kind(e)+"/"+e.Name), "namespace", e.Namespace, "error", e.Err)
 	}
-	_, err := io.WriteString(p.w, escape.Control(name)+"\n")
+	p.line = append(p.line, '\n')
+	_, err := p.w.Write(p.line)
 	return err
 }
 
@@ -38,19 +41,11 @@ func (p *names) kind(e *Event) string {
 	if kind, ok := p.kinds[e.Resource]; ok {
 		return kind
 	}
-	var kind string
-	c := wire.NewCursor(*e.Object)
-	c.Each(func(name string) {
-		if name == "kind" {
-			kind = c.Text()
-		} else {
-			c.Raw()
-		}
-	})
+	kind := string(lazyjson.Of(*e.Object).Get("kind").Text())
 	if kind == "" {
-		return e.Resource.GroupResource().String() // kubectl accepts this form too
+		return escape.Control(e.Resource.GroupResource().String()) // kubectl accepts this form too
 	}
-	kind = schema.GroupKind{Group: e.Resource.Group, Kind: strings.ToLower(kind)}.String()
+	kind = escape.Control(schema.GroupKind{Group: e.Resource.Group, Kind: strings.ToLower(kind)}.String())
 	p.kinds[e.Resource] = kind
 	return kind
 }

@@ -7,6 +7,8 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/steadywatch/steadywatch/internal/support/lazyjson"
 )
 
 // maxSummaryLength is in characters. A custom resource may put anything in its status.
@@ -29,15 +31,30 @@ var mainConditions = []struct{ condition, whenFalse string }{
 // summaryFields is all that the table reads of a body. It has no field for data or
 // annotations, so a Secret's values cannot reach the screen.
 type summaryFields struct {
-	Metadata struct {
-		DeletionTimestamp string `json:"deletionTimestamp"`
-	} `json:"metadata"`
-	Status struct {
+	DeletionTimestamp string
+	Status            struct {
 		Phase          string      `json:"phase"`
 		Conditions     []condition `json:"conditions"`
 		InitContainers []container `json:"initContainerStatuses"`
 		Containers     []container `json:"containerStatuses"`
-	} `json:"status"`
+	}
+}
+
+// read reports whether the fields have their types. It spares the decoder all other parts of a body.
+func (o *summaryFields) read(body lazyjson.Value) bool {
+	for name, value := range body.All() {
+		var into any = &o.Status
+		switch kind := value.Kind(); {
+		case string(name) == "metadata" && kind == '{':
+			value, into = value.Get("deletionTimestamp"), &o.DeletionTimestamp
+		case string(name) != "status":
+			continue
+		}
+		if value.Kind() != 0 && json.Unmarshal(value.Raw(), into, lenient) != nil {
+			return false
+		}
+	}
+	return true
 }
 
 type condition struct {
@@ -57,11 +74,11 @@ type container struct {
 // says nothing of a status that does not follow Kubernetes' conventions.
 func summarize(body []byte, deleted bool) string {
 	var o summaryFields
-	if err := json.Unmarshal(body, &o, lenient); err != nil {
+	if !o.read(lazyjson.Of(body)) {
 		return ""
 	}
 	var words []string
-	if o.Metadata.DeletionTimestamp != "" && !deleted {
+	if o.DeletionTimestamp != "" && !deleted {
 		words = append(words, "Terminating")
 	}
 	words = append(words, o.Status.Phase)

@@ -7,6 +7,8 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kjson "k8s.io/apimachinery/pkg/util/json"
+
+	"github.com/steadywatch/steadywatch/internal/support/lazyjson"
 )
 
 // The metadata has the same types in every kind, so a wrong one there is the only one that can be
@@ -60,7 +62,7 @@ func DropMistyped(body []byte) []byte {
 			})
 		})
 	}
-	return editMember(body, "metadata", func(metadata Value) []byte {
+	return editMember(body, "metadata", func(metadata lazyjson.Value) []byte {
 		kept := map[string]json.RawMessage{}
 		for name, value := range metadata.All() {
 			alone, _ := json.Marshal(map[string]json.RawMessage{string(name): value.Raw()}) // It was parsed.
@@ -80,7 +82,7 @@ func DropMistypedInList(list []byte, f Format) []byte {
 			return editFields(list, listItems, DropMistyped)
 		})...)
 	}
-	return editMember(list, "items", func(items Value) []byte {
+	return editMember(list, "items", func(items lazyjson.Value) []byte {
 		text := []byte{'['}
 		for _, item := range items.All() {
 			if len(text) > 1 {
@@ -93,11 +95,9 @@ func DropMistypedInList(list []byte, f Format) []byte {
 }
 
 // editMember replaces a member of a JSON object, if that is an object or an array.
-func editMember(object []byte, name string, edit func(Value) []byte) []byte {
-	parsed, err := Parse(object)
-	if err != nil {
-		return object
-	}
+func editMember(object []byte, name string, edit func(lazyjson.Value) []byte) []byte {
+	parsed := lazyjson.Of(object)
+	object = parsed.Raw()
 	for found, value := range parsed.All() {
 		if raw := value.Raw(); string(found) == name && (raw[0] == '{' || raw[0] == '[') {
 			return slices.Concat(object[:value.Offset()], edit(value), object[value.Offset()+len(raw):])

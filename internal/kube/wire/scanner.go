@@ -23,7 +23,6 @@ type scanner struct {
 	err   error
 	depth int    // that the caller has entered
 	stack []byte // the closing bracket of each open value
-	nests []nest // in the order in which they open; nil unless they are wanted
 }
 
 const stop = -1
@@ -158,7 +157,7 @@ func (s *scanner) span(i int, p *span) int {
 // value validates the value at i, and returns its end. Nearly all bytes pass
 // through here, so the server's compact JSON gets through without a call.
 func (s *scanner) value(i int) int {
-	stack, open := s.stack[:0], int32(0) // the index of the innermost nest
+	stack := s.stack[:0]
 	for isName := false; s.err == nil; {
 		// A name or a value starts at i.
 		switch c := s.at(i); {
@@ -191,9 +190,6 @@ func (s *scanner) value(i int) int {
 			}
 			if s.at(i) != shut {
 				stack, isName = append(stack, shut), c == '{'
-				if s.nests != nil {
-					s.nests, open = append(s.nests, nest{next: open}), int32(len(s.nests))
-				}
 				continue
 			}
 			i++
@@ -215,9 +211,6 @@ func (s *scanner) value(i int) int {
 			}
 			if c == shut {
 				stack = stack[:len(stack)-1]
-				if s.nests != nil {
-					s.nests[open], open = nest{int32(i), int32(len(s.nests))}, s.nests[open].next
-				}
 			} else if !isSpace(c) {
 				return s.fail(errSyntax)
 			}

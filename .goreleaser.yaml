@@ -43,7 +43,7 @@ krews:
     url_template: https://github.com/steadywatch/steadywatch/releases/download/v{{ .Version }}/{{ .ArtifactName }}
     short_description: Follow resources through any outage
     description: |
-      Prints every change to some resources, once and in order, and says so
+      Prints every change to some resources, in order, and says so
       when it cannot see. It can also heal the watches of another program,
       or test how they handle faults.
     caveats: |

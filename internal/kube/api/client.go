@@ -198,7 +198,7 @@ func (c *Client) Open(ctx context.Context, r Request) (*Response, error) {
 		req.Header.Set("If-None-Match", r.ETag)
 	}
 	to, began := routeOf(r), time.Now()
-	resp, p, used, err := c.send(req.WithContext(ctx), to) //nolint:bodyclose // Response.Close does.
+	resp, p, used, err := c.send(req.WithContext(countSends(ctx)), to) //nolint:bodyclose // Response.Close does.
 	if err != nil {
 		return nil, err
 	}

@@ -116,6 +116,7 @@ func (p *pool) newTransport(tc *transport.Config, buffer int) (_ *http.Transport
 	if t.Proxy == nil {
 		t.Proxy = utilnet.NewProxierWithNoProxyCIDR(http.ProxyFromEnvironment)
 	}
+	t.Proxy = limitSends(t.Proxy)
 	return t, func() { end(); t.CloseIdleConnections(); dialer.CloseAll() }, nil
 }
 

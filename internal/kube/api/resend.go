@@ -1,10 +1,12 @@
 package api
 
 import (
+	"context"
 	"errors"
 	"io"
 	"net/http"
 	"net/http/httptrace"
+	"net/url"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -82,6 +84,31 @@ func (c *Client) preventResend(req *http.Request, p *pool) {
 	req.GetBody = nil
 	if !hasBody(req) {
 		req.Body, req.TransferEncoding = io.NopCloser(strings.NewReader("")), []string{"identity"} // not chunked
+	}
+}
+
+// On HTTP/1.1, net/http sends a read again at once whenever a connection that was idle breaks. Once is right,
+// since the server may just have closed it. But it goes on through all idle connections, and with one
+// dial to spare there is always another, so a server that resets each request would get a hot loop.
+const maxSends = 2
+
+type sendsKey struct{}
+
+// countSends returns the context for a request that [limitSends] applies to.
+func countSends(ctx context.Context) context.Context {
+	sends := new(atomic.Int32)
+	return httptrace.WithClientTrace(context.WithValue(ctx, sendsKey{}, sends), &httptrace.ClientTrace{WroteHeaders: func() { sends.Add(1) }})
+}
+
+type proxyFunc = func(*http.Request) (*url.URL, error)
+
+// limitSends wraps a transport's Proxy, which is the only hook that can fail a request between two tries.
+func limitSends(proxy proxyFunc) proxyFunc {
+	return func(req *http.Request) (*url.URL, error) {
+		if sends, ok := req.Context().Value(sendsKey{}).(*atomic.Int32); ok && sends.Load() >= maxSends {
+			return nil, errors.New("one connection after another broke before an answer")
+		}
+		return proxy(req)
 	}
 }
 

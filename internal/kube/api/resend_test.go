@@ -124,6 +124,36 @@ func TestAReadIsSentAgainAsWithoutAProxy(t *testing.T) {
 	testkit.Must(t, forwarder(t, config)(http.MethodGet, podPath+"/status", nil))
 }
 
+func TestAnOwnReadIsNotRepeatedOnEachIdleConnection(t *testing.T) {
+	const idle = 6
+	var requests atomic.Int32
+	all := make(chan struct{})
+	server := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
+		switch n := requests.Add(1); {
+		case n == idle:
+			close(all)
+		case n > idle:
+			panic(http.ErrAbortHandler)
+		}
+		<-all
+	}))
+	defer server.Close()
+	client := testkit.Value(api.New(&rest.Config{Host: server.URL}, time.Minute))
+	defer client.Close()
+	read := func() error {
+		return client.Get(t.Context(), api.Request{Path: podPath, HTTP1: true}, time.Minute, func(*api.Response) error { return nil })
+	}
+	results := make(chan error)
+	for range idle {
+		go func() { results <- read() }()
+	}
+	for range idle {
+		testkit.Must(t, <-results)
+	}
+	testkit.Equal(t, api.CauseOf(read()), api.Unreachable)
+	testkit.Equal(t, requests.Load()-idle, 2, "requests")
+}
+
 func TestALargeBodyIsSentButNotHeld(t *testing.T) {
 	const size = 5 << 20
 	config, bodies := framedServer(t, reset(http2.ErrCodeRefusedStream))

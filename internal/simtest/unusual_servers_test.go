@@ -127,6 +127,30 @@ func TestAGatewayThatIgnoresAParameterStaysReadyWhenBusyAndWhenQuiet(t *testing.
 	}
 }
 
+// Before any watch has ended on time, both the watch and its test may be late for another reason.
+func TestPassingFaultsAreNotTakenForAnIgnoredTimeout(t *testing.T) {
+	for _, slow := range []bool{false, true} {
+		var late atomic.Bool
+		simulateQuirks(t, fmt.Sprint("slow=", slow), []quirk{func(r *http.Request, next roundTrip) (*http.Response, error) {
+			if late.Load() {
+				return ignoresTimeout(r, next)
+			}
+			return next(r)
+		}}, func(t tb, c *cluster) {
+			c.Set(func(b *simapi.Behavior) { b.LeaseRenewals = true })
+			f := follow(c, podOptions{})
+			late.Store(true)
+			c.inject(faults.CleanClose(), faults.Watches(), faults.Once())
+			pass(3 * time.Second)
+			if late.Store(false); slow {
+				c.inject(faults.Pause(4*time.Second), faults.Watches())
+			}
+			pass(3 * time.Minute)
+			holds(t, f.Loud())
+		})
+	}
+}
+
 func TestAnUnusualServerWithNoObjectsIsFollowed(t *testing.T) {
 	for _, name := range []string{"no timeout", "no streaming", "no bookmarks", "projects", "held headers"} {
 		simulateQuirks(t, name, unusualServers()[name], func(_ tb, c *cluster) {

@@ -56,9 +56,9 @@ const (
 
 func (s *Stream) renewal() renewal {
 	switch m := &s.machine; {
-	case m.history.absent, m.timeouts.ignored && !s.canTest():
+	case m.history.absent, m.timeouts.confirmed && !s.canTest():
 		return renewalLists
-	case m.timeouts.ignored:
+	case m.timeouts.confirmed:
 		return renewalTests
 	}
 	return renewalIsFree

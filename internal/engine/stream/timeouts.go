@@ -22,12 +22,14 @@ import (
 //     That counts only if no watch of the stream has ever ended on time.
 //   - A watch brings news well after its timeout, and still does not end.
 //
-// From then on the stream ends each watch itself, and a test watch gives the proof of life.
+// From then on the stream ends each watch itself, and a test watch gives the proof of life. Two faults at
+// once can give the same signs, so the stream keeps its short watches until a quiet one is overdue too.
 
 // timeouts is what a stream has learned of how its watches end.
 type timeouts struct {
 	kept      bool // a watch has ended on time
 	ignored   bool
+	confirmed bool // since then, a watch without changes was overdue too
 	testWorks bool // a test watch has brought something, or a streaming list has
 	noProbe   bool // the server refuses the selector of [api.Selection.Probe]
 
@@ -79,6 +81,9 @@ func (s *Stream) checkOverdue(ctx context.Context, left time.Duration) *overdueC
 		return c
 	}
 	wait := left + m.path.lateness + m.timing.grace()/5
+	if c.ignored && !c.confirmed {
+		wait += m.timing.grace() * 2 / 5 // A slow path may yet bring the end.
+	}
 	c.running.Go(func() {
 		if backoff.Sleep(ctx, wait) != nil {
 			return
@@ -128,6 +133,7 @@ func (s *Stream) endOverdueCheck(ctx context.Context, c *overdueCheck, o *watchO
 		return err
 	}
 	o.overdue, s.watchedUntil, m.timeouts.passed = true, time.Now(), c.server
+	m.timeouts.confirmed = c.confirmed || wasIgnored && !o.changes
 	if !s.canTest() && !o.progress && !s.positionOnly {
 		s.auditor.require() // Nothing else can show that the watch has missed no change.
 	}

@@ -75,6 +75,18 @@ func TestAWatchWithOutdatedBookmarksIsOpenedAgain(t *testing.T) {
 	})
 }
 
+func TestAnAuditTriesAnotherServerBeforeItGivesUpTheHistory(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		c.Set(func(b *simapi.Behavior) { b.LeaseRenewals = true })
+		f := follow(c, podOptions{AuditEvery: time.Minute})
+		pass(3 * time.Minute)
+		c.inject(faults.Mute(), faults.Matching(func(r faults.Request) bool { return r.Connection == 1 && !r.IsStreamingList() }))
+		c.put("shop/a", "shop/a")
+		f.settles(recovery, check.Lossless)
+		testkit.Equal(t, f.Warnings(), nil, "warnings")
+	})
+}
+
 func TestAListThatIsRefusedForAStuckCacheIsReported(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
 		f := followQuietTeams(c, 1)

@@ -57,6 +57,7 @@ func (s *Stream) startAudit(ctx context.Context) {
 	}
 	s.audits.current = c
 	c.sample, s.audits.warm = s.samples(), false
+	c.findings.movesCache = s.member.CacheFollowsReads() && s.member.Cached()
 
 	from := s.sideSource(a.timing.progress() << min(a.failures, 3))
 	from.selection.Media = api.AnyMetadata[s.audits.malformed%len(api.AnyMetadata)]

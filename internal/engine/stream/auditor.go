@@ -37,6 +37,10 @@ type findings struct {
 	version      ledger.Version
 	differences  int  // that the watch has not cleared so far
 	missed       bool // the list has a change from before the position, which no watch will bring
+
+	// movesCache says that the list brings a healthy watch cache up to date, and so the bookmark of a watch.
+	// One that stays quiet is then most likely on an API server that lags.
+	movesCache bool
 }
 
 // trial counts the chances that watches have had to clear the differences.
@@ -139,10 +143,23 @@ func (a *auditor) judge(f findings, at *Checkpoint) auditResult {
 		return pending
 	case f.differences == 0:
 		return agreed
-	case f.version.AtMost(at.complete()), f.missed, a.trial.quiet >= a.timing.settle(), a.trial.idle > 0 && !orderedPair(f.version, at.ResourceVersion):
+	case f.version.AtMost(at.complete()), f.missed, a.trial.quiet >= a.patience(f), a.trial.idle > 0 && !orderedPair(f.version, at.ResourceVersion):
 		return differs
 	}
 	return pending
+}
+
+// patience is how long watches must bring nothing before the differences count.
+func (a *auditor) patience(f findings) time.Duration {
+	if f.movesCache {
+		return 2 * a.timing.settle() // The second may reach another API server, which has the history.
+	}
+	return a.timing.settle()
+}
+
+// wantsOtherServer reports whether the next watch is the last chance, and should have a new connection.
+func (a *auditor) wantsOtherServer(f findings, at *Checkpoint) bool {
+	return f.differences > 0 && a.trial.quiet >= a.timing.settle() && a.judge(f, at) == pending
 }
 
 // trialWatch returns how long the next watch may last, so that it helps to judge the findings.

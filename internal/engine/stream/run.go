@@ -79,7 +79,9 @@ func (s *Stream) attempt(ctx context.Context) (outcome, step, error) {
 			return o.outcome, step{}, err
 		}
 		if f, ok := s.findings(); ok {
-			s.auditor.watchEnded(o, f)
+			if s.auditor.watchEnded(o, f); o.err == nil && s.auditor.wantsOtherServer(f, &s.checkpoint) {
+				s.config.Client.Redial(s.machine.timing.settle())
+			}
 		}
 		return o.outcome, s.machine.afterWatch(state, o), nil
 	}

@@ -64,6 +64,9 @@ func (l *clientList) isFinal(ctx context.Context, failure *api.Error) bool {
 func (cw *clientWatch) Failed(f stream.Failure) error {
 	verb, failure := f.Verb, f.Err
 	cw.out.flush()
+	if failure.RetryAfter > 0 {
+		cw.attempt.AskedToWait(failure.RetryAfter)
+	}
 	if cw.listing {
 		if answer := cw.unwatchable(failure); answer != nil {
 			return refusedError{answer}

@@ -23,6 +23,7 @@ import (
 	"github.com/steadywatch/steadywatch/faults"
 	"github.com/steadywatch/steadywatch/internal/proxy"
 	"github.com/steadywatch/steadywatch/internal/testkit"
+	"github.com/steadywatch/steadywatch/internal/testkit/check"
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
 
@@ -552,5 +553,18 @@ func TestACallerThatKeepsAnExpiredTokenFailsLivez(t *testing.T) {
 		defer p.watch(watchPods)()
 		p.staysAlive(2 * time.Minute)
 		testkit.Equal(t, p.healer.Unprotected()["token"] > 0, true, "counted")
+	})
+}
+
+func TestTheCheckOfAClosedWatchObeysTheRetryAfterThatTheWatchGot(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		h := heal(c, "application/json", steadywatch.HealOptions{})
+		options := metav1.ListOptions{ResourceVersion: h.listed(), TimeoutSeconds: new(int64(2))}
+		h.watch(options)
+		h.expect(3*time.Second, "END")
+		c.inject(faults.Throttle(time.Minute), faults.Watches(), faults.Once())
+		h.watch(options)
+		pass(2 * time.Minute)
+		holds(t, check.Polite(c.asked()))
 	})
 }

@@ -46,6 +46,7 @@ func (c checker) checkAll(ctx context.Context) (wait time.Duration) {
 	served := map[key]bool{}
 	for _, w := range c.closed() {
 		place := key{resource: w.key.resource, namespace: w.key.namespace, first: w.key.first}
+		c.notBefore[place] = backoff.Later(c.notBefore[place], w.retryAt)
 		if _, asked := served[place]; !asked {
 			if time.Since(began) > c.interval {
 				return 0 // The budget is short, and a more urgent watch may have ended meanwhile.

@@ -83,6 +83,7 @@ type watch struct {
 	accepted bool          // by the server, at any time
 	lasted   time.Duration // the time for which it has been open, in all
 	refusal  int           // the status with which the last attempt was refused, or 0
+	retryAt  time.Time     // until when the server has asked an attempt to wait
 	clock
 
 	openAsStandby time.Time // since when each call of [Detector.StandBy] has found it open, or zero

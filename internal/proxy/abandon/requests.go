@@ -115,6 +115,13 @@ func (a *Attempt) Answered(status int) {
 	}
 }
 
+// AskedToWait notes a Retry-After, which holds for the checks too.
+func (a *Attempt) AskedToWait(d time.Duration) {
+	a.detector.mu.Lock()
+	defer a.detector.mu.Unlock()
+	cmp.Or(a.watch, a.doubted).retryAt = time.Now().Add(d)
+}
+
 // End notes that the request is over. Only the first call counts.
 func (a *Attempt) End() {
 	d := a.detector

@@ -1,6 +1,7 @@
 package simtest_test
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"net/http"
@@ -38,7 +39,8 @@ func startSidecar(c *cluster, opts steadywatch.HealOptions) *sidecar {
 	s.expire("")
 	config := rest.CopyConfig(c.config)
 	config.BearerToken = sidecarsToken
-	opts.MaxMemory, opts.Logger = largeMemory, slog.New(slog.NewTextHandler(&s.log, &slog.HandlerOptions{Level: slog.LevelDebug}))
+	opts.MaxMemory = largeMemory
+	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.NewTextHandler(&s.log, &slog.HandlerOptions{Level: slog.LevelDebug})))
 	s.healer = testkit.Value(steadywatch.NewHealer(config, opts))
 	core := (*proxy.Healer)(s.healer)
 	core.PassOnTokens(func(token string) bool { return strings.HasPrefix(token, "pod") })

@@ -14,26 +14,29 @@ import (
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
 
-func (s *campaign) written(namespace string) []check.Change {
-	return s.c.Written(s.resource, simapi.Selection{Namespace: namespace, Labels: visible})
+func (s *campaign) written(namespace string) []check.Write {
+	return s.c.Writes(s.resource, simapi.Selection{Namespace: namespace, Labels: visible})
 }
 
 // judge judges each stream's events. In a lossless round none may be missing.
 func (s *campaign) judge(lossless bool) {
 	for _, namespace := range s.namespaces {
 		hidden := s.restored || s.withheld
-		round := check.Round{Before: s.before[namespace], Continued: s.rounds > 0, Exceptions: check.Exceptions{
+		round := check.Round{Written: s.written(namespace), Before: s.before[namespace], Continued: s.rounds > 0, Exceptions: check.Exceptions{
 			Gap:            !lossless && s.historyLost(namespace),
 			Hidden:         hidden,
 			NoInferredFlag: !s.client.hasInferredFlag(),
 			Redelivered:    hidden && s.mistyped,
 		}}
-		for _, change := range s.written(namespace) {
-			round.Written = append(round.Written, check.Write{Change: change})
-		}
-		_, err := round.Judge(slices.DeleteFunc(s.delivered.All(), func(e check.Event) bool { return namespace != "" && e.Namespace != namespace }))
-		holds(s.t, err)
+		events := slices.DeleteFunc(s.delivered.All(), func(e check.Event) bool { return namespace != "" && e.Namespace != namespace })
+		holds(s.t, s.client.judgeStream(namespace, round, events))
 	}
+}
+
+// judgeStream is for a client that is to deliver every change.
+func (*campaign) judgeStream(_ string, r check.Round, events []check.Event) error {
+	_, err := r.Judge(events)
+	return err
 }
 
 // historyLost reports whether anything but the client has cost one stream history in
@@ -73,7 +76,7 @@ func (s *campaign) asked(since time.Time, namespaces ...string) (asked []check.R
 		if r.Namespace == metav1.NamespaceDefault {
 			r.Namespace = "" // A version read for all namespaces is made there.
 		}
-		if r.Start.After(since) && !r.IsContinuePage() && slices.Contains(namespaces, r.Namespace) && r.Verb != faults.VerbDiscovery {
+		if r.Start.After(since) && !r.IsContinuePage() && slices.Contains(namespaces, r.Namespace) && !findsResource(r) {
 			request := record.Request(r)
 			request.Stream = r.Namespace
 			asked = append(asked, request)
@@ -81,4 +84,9 @@ func (s *campaign) asked(since time.Time, namespaces ...string) (asked []check.R
 	}
 	slices.SortStableFunc(asked, func(a, b check.Request) int { return a.At.Compare(b.At) })
 	return asked
+}
+
+// findsResource is true of discovery, and of the watch of CRDs that wakes it.
+func findsResource(r faults.Request) bool {
+	return r.Verb == faults.VerbDiscovery || r.Resource.Resource == "customresourcedefinitions"
 }

@@ -16,8 +16,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/transport"
 
 	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/internal/engine/dispatch"
 	"github.com/steadywatch/steadywatch/internal/support/backoff"
 	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/internal/testkit/check"
@@ -34,13 +36,18 @@ func (s *campaign) Write(line []byte) (int, error) {
 func (s *campaign) logger() *slog.Logger { return slog.New(slog.NewTextHandler(s, nil)) }
 
 func (s *campaign) deliver(e check.Event) {
-	s.note("    %v inferred=%t", e, e.Inferred)
+	s.note("    %v inferred=%t %s", e, e.Inferred, e.AlertKey)
+	e.At = time.Now()
 	s.delivered.Add(e)
 }
 
 // disruptionsBut returns the disruptions of the path and the server, without those named.
 func disruptionsBut(names ...string) []disruption {
-	return slices.DeleteFunc(slices.Concat(pathDisruptions, serverDisruptions, []disruption{restore}), func(h disruption) bool { return slices.Contains(names, h.name) })
+	return without(slices.Concat(pathDisruptions, serverDisruptions, []disruption{restore}), names...)
+}
+
+func without(all []disruption, names ...string) []disruption {
+	return slices.DeleteFunc(all, func(h disruption) bool { return slices.Contains(names, h.name) })
 }
 
 func relistsOf(stats []steadywatch.Stats) (n uint64) {
@@ -51,7 +58,10 @@ func relistsOf(stats []steadywatch.Stats) (n uint64) {
 }
 
 // A setup has the options in which the campaign's Watchers differ.
-type setup struct{ store, keep, batch bool }
+type setup struct {
+	store, keep, batch bool
+	receivers          bool // each stream has its own, as for a webhook
+}
 
 // A program runs a Watcher. The campaign's record holds what its receiver has taken,
 // less what a crash has left uncommitted, and so must read as one unbroken run.
@@ -62,9 +72,13 @@ type program[T any] struct {
 	watcher *steadywatch.Watcher[T]
 	stop    func() error
 
+	crashed   func() // notes that a run has ended with events that are not committed
+	restarted func() // begins the next run
+
 	pending     testkit.List[check.Event] // until Flush
-	uncommitted atomic.Int64              // events at the end of the record
-	covered     int64                     // of them, by the commit that is being tried
+	replayed    testkit.List[check.Event]
+	uncommitted atomic.Int64 // events at the end of the record
+	covered     int64        // of them, by the commit that is being tried
 	retrying    bool
 
 	failures, flushFailures atomic.Int32 // still to come
@@ -73,32 +87,41 @@ type program[T any] struct {
 }
 
 func watching[T any](h setup) func(*campaign) campaignClient {
-	return func(s *campaign) campaignClient {
-		p := &program[T]{campaign: s, setup: h, memoryStore: newStore()}
-		opts := steadywatch.Options[T]{
-			Resources: s.resource.ShortNames, Namespaces: s.namespaces, LabelSelector: visible, KeepObjects: h.keep, Logger: s.logger(),
-		}
-		if h.store {
-			opts.Store = p
-		}
-		if h.batch {
-			opts.Flush = p.flush
-		}
-		var err error
-		if p.watcher, err = steadywatch.New(s.c.config, opts); err != nil {
-			s.t.Fatal(err)
-		}
-		p.launch()
-		s.t.Cleanup(func() { _ = p.stop() })
-		return p
+	return func(s *campaign) campaignClient { return startProgram(s, h, steadywatch.Options[T]{}) }
+}
+
+func startProgram[T any](s *campaign, h setup, opts steadywatch.Options[T]) *program[T] {
+	p := &program[T]{campaign: s, setup: h, memoryStore: newStore()}
+	p.crashed, p.restarted = p.undoUncommitted, p.launch
+	opts.Resources, opts.Namespaces, opts.LabelSelector = s.resource.ShortNames, s.namespaces, visible
+	opts.KeepObjects, opts.Logger = h.keep, s.logger()
+	if h.store {
+		opts.Store = p
+	}
+	if h.batch && !h.receivers {
+		opts.Flush = p.receiver(&p.pending).Flush
+	}
+	p.watcher = testkit.Value(steadywatch.New(s.c.config, opts))
+	p.launch()
+	s.t.Cleanup(func() { _ = p.stop() })
+	return p
+}
+
+func (p *program[T]) receiver(pending *testkit.List[check.Event]) dispatch.Receiver[steadywatch.Event[T]] {
+	return dispatch.Receiver[steadywatch.Event[T]]{
+		Handle: func(ctx context.Context, e steadywatch.Event[T]) error { return p.handle(ctx, e, pending) },
+		Flush:  func(context.Context) error { return p.flush(pending) },
 	}
 }
 
 func (p *program[T]) launch() {
 	ctx, cancel := context.WithCancel(context.Background())
+	if p.receivers {
+		ctx = dispatch.WithReceivers(ctx, func() dispatch.Receiver[steadywatch.Event[T]] { return p.receiver(new(testkit.List[check.Event])) })
+	}
 	ended := make(chan error)
 	go func() {
-		err := p.watcher.Run(ctx, p.handle)
+		err := p.watcher.Run(ctx, p.receiver(&p.pending).Handle)
 		line := check.Timeline{Ended: ctx.Err() == nil || err == nil, Err: err}
 		if line.Ended {
 			holds(p.t, errors.Join(check.Loud(line), check.Persistent(line, 0)))
@@ -112,7 +135,11 @@ func (p *program[T]) launch() {
 // commit, which would leave open whether the commit has it.
 const handlerTime = 3*time.Millisecond + 7*time.Nanosecond
 
-func (p *program[T]) handle(ctx context.Context, e steadywatch.Event[T]) error {
+func (p *program[T]) handle(ctx context.Context, e steadywatch.Event[T], pending *testkit.List[check.Event]) error {
+	if e.Replayed {
+		p.replayed.Add(record.Event(e))
+		return nil
+	}
 	delay := time.Duration(p.delay.Swap(0))
 	failing := p.failures.Add(-1) >= 0
 	if failing || delay > 0 {
@@ -122,7 +149,7 @@ func (p *program[T]) handle(ctx context.Context, e steadywatch.Event[T]) error {
 		return cmp.Or(err, errSink)
 	}
 	if p.batch {
-		p.pending.Add(record.Event(e))
+		pending.Add(record.Event(e))
 	} else {
 		p.take(record.Event(e))
 	}
@@ -137,13 +164,13 @@ func (p *program[T]) take(e check.Event) {
 	p.uncommitted.Add(1)
 }
 
-func (p *program[T]) flush(context.Context) error {
-	defer p.pending.Keep(0)
+func (p *program[T]) flush(pending *testkit.List[check.Event]) error {
+	defer pending.Keep(0)
 	if p.flushFailures.Add(-1) >= 0 {
 		p.noteHeldUp(0)
 		return errSink
 	}
-	for _, e := range p.pending.All() {
+	for _, e := range pending.All() {
 		p.take(e)
 	}
 	return nil
@@ -172,7 +199,7 @@ func (p *program[T]) restart(crash bool) {
 	}
 	if err := p.stop(); !errors.Is(err, context.Canceled) {
 		p.note("%d events were not committed: %v", p.uncommitted.Load(), err)
-		p.delivered.Keep(len(p.delivered.All()) - int(p.uncommitted.Load()))
+		p.crashed()
 	}
 	p.uncommitted.Store(0)
 	p.pending.Keep(0)
@@ -186,7 +213,11 @@ func (p *program[T]) restart(crash bool) {
 	time.Sleep(p.upTo(time.Minute))
 	p.restarts.Add(time.Now())
 	p.note("the watcher runs again")
-	p.launch()
+	p.restarted()
+}
+
+func (p *program[T]) undoUncommitted() {
+	p.delivered.Keep(len(p.delivered.All()) - int(p.uncommitted.Load()))
 }
 
 func (p *program[T]) disruptions() []disruption {
@@ -241,20 +272,24 @@ type reflector struct {
 	opened     atomic.Pointer[time.Time]
 }
 
-func healing(memory int64, forms ...string) func(*campaign) campaignClient {
+// wrap may be nil.
+func healing(memory int64, wrap transport.WrapperFunc, forms ...string) func(*campaign) campaignClient {
 	return func(s *campaign) campaignClient {
-		r := &reflector{
-			campaign: s, remembered: memory > 0, objects: map[string]check.Change{},
-			healed: heal(s.c, pick(s.rng, forms...), steadywatch.HealOptions{MaxMemory: memory, Logger: s.logger()}),
-			options: metav1.ListOptions{
-				LabelSelector: visible, AllowWatchBookmarks: s.rng.IntN(2) == 0, TimeoutSeconds: new(pick[int64](s.rng, 0, 45, 300)),
-			},
-		}
-		ctx, cancel := context.WithCancel(context.Background())
-		s.t.Cleanup(cancel)
-		go r.follow(ctx)
-		return r
+		return startReflector(s, heal(s.c, pick(s.rng, forms...), steadywatch.HealOptions{MaxMemory: memory, Logger: s.logger()}, wrap), memory > 0)
 	}
+}
+
+func startReflector(s *campaign, h *healed, remembered bool) *reflector {
+	r := &reflector{
+		campaign: s, healed: h, remembered: remembered, objects: map[string]check.Change{},
+		options: metav1.ListOptions{
+			LabelSelector: visible, AllowWatchBookmarks: s.rng.IntN(2) == 0, TimeoutSeconds: new(pick[int64](s.rng, 0, 45, 300)),
+		},
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	s.t.Cleanup(cancel)
+	go r.follow(ctx)
+	return r
 }
 
 func (r *reflector) follow(ctx context.Context) {
@@ -348,7 +383,7 @@ func (*reflector) heldUp() bool   { return false }
 
 // A Healer's watch is live from its opening until it fails.
 func (r *reflector) sample() (check.Sample, bool) {
-	streams := r.healer.Status()
+	streams := slices.DeleteFunc(r.healer.Status(), func(s steadywatch.Status) bool { return s.State == steadywatch.Unprotected })
 	sample := record.Sample(time.Now(), streams)
 	if opened := r.opened.Load(); opened != nil && opened.After(sample.LastProof) {
 		sample.LastProof = *opened

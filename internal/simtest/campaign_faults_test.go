@@ -53,6 +53,7 @@ func (s *campaign) disrupt(lossless bool) {
 		if in.Lift(); in.Fired() > 0 {
 			s.counts[name]++
 			s.withheld = s.withheld || name == faults.DropEvents().String()
+			s.muted = s.muted || name == faults.Mute().String()
 		}
 	}
 	s.client.clearFailures()

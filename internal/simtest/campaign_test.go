@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"path"
 	"runtime"
 	"runtime/debug"
 	"slices"
@@ -22,6 +23,7 @@ import (
 	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/internal/testkit/check"
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
+	"github.com/steadywatch/steadywatch/internal/testkit/wsclient"
 )
 
 var (
@@ -42,8 +44,13 @@ var subjects = []subject{
 	{"protobuf", simapi.Pods, []string{""}, watching[corev1.Pod](setup{store: true})},
 	{"json", simapi.Widgets, []string{""}, watching[unstructured.Unstructured](setup{store: true, keep: true, batch: true})},
 	{"metadata", simapi.Pods, []string{"bank", "shop"}, watching[metav1.PartialObjectMetadata](setup{})},
-	{"healer", simapi.Pods, []string{""}, healing(largeMemory, kruntime.ContentTypeProtobuf, kruntime.ContentTypeJSON, "metadata")},
-	{"healer-without-memory", simapi.Pods, []string{""}, healing(0, kruntime.ContentTypeProtobuf, kruntime.ContentTypeJSON)},
+	{"healer", simapi.Pods, []string{""}, healing(largeMemory, nil, kruntime.ContentTypeProtobuf, kruntime.ContentTypeJSON, "metadata")},
+	{"healer-without-memory", simapi.Pods, []string{""}, healing(0, nil, kruntime.ContentTypeProtobuf, kruntime.ContentTypeJSON)},
+	{"websocket", simapi.Pods, []string{""}, healing(largeMemory, wsclient.Watches, kruntime.ContentTypeProtobuf, kruntime.ContentTypeJSON)},
+	{"sidecar", simapi.Pods, []string{""}, calling},
+	{"lister", simapi.Pods, []string{"bank", "shop"}, reading},
+	{"alerts", simapi.Pods, []string{""}, alerting(setup{store: true, batch: true})},
+	{"alerts-by-stream", simapi.Pods, []string{"bank", "shop"}, alerting(setup{store: true, batch: true, keep: true, receivers: true})},
 }
 
 // A campaignClient is a running client of either sort.
@@ -58,8 +65,10 @@ type campaignClient interface {
 	heldUp() bool
 	// relists counts the lists after the first.
 	relists() uint64
-	// marks reports whether events say when they are inferred.
+	// hasInferredFlag reports whether events say when they are inferred.
 	hasInferredFlag() bool
+	// judgeStream judges one stream, once that has caught up. It may be called twice in a round.
+	judgeStream(namespace string, r check.Round, events []check.Event) error
 }
 
 // The seed fixes the writes and the faults. The client's jitter and the order of
@@ -97,6 +106,8 @@ const (
 	visible = "!hidden" // the label selector
 
 	wrongType = "wrong-type"
+
+	campaignFor = 10 * time.Second // of the alerts
 )
 
 // A campaign is rounds of faults and a quiet time, on one client that runs
@@ -133,6 +144,7 @@ type round struct {
 	outages    []check.Outage
 	restored   bool // the server has gone back in time
 	withheld   bool // there may be changes that only the routine audit finds
+	muted      bool // a watch has ended on time without its changes
 }
 
 func newCampaign(t tb, subject subject, rng *rand.Rand) *campaign {
@@ -228,7 +240,7 @@ func (s *campaign) stayQuiet() {
 	}
 	s.c.Put(s.resource, "shop/calm")
 	s.c.Put(s.resource, "bank/calm")
-	s.wait(5 * time.Second)
+	s.wait(5*time.Second + campaignFor)
 }
 
 // idleSilence allows for a Healer's client, whose own renewals come on top.
@@ -291,8 +303,8 @@ func (s *campaign) report() string {
 			query := maps.Clone(r.Query)
 			delete(query, "labelSelector")
 			delete(query, "allowWatchBookmarks")
-			lines = append(lines, fmt.Sprintf("%s   %s %s %s: %d, %d events to %q, ended after %v by the %s %v", r.Start.UTC().Format(clock),
-				r.Verb, r.Namespace, query.Encode(), r.Status, r.Events, r.LastResourceVersion, r.End.Sub(r.Start).Round(time.Millisecond), r.EndedBy, r.Faults))
+			lines = append(lines, fmt.Sprintf("%s   conn %d %s %s %s: %d, %d events to %q, ended after %v by the %s %v", r.Start.UTC().Format(clock),
+				r.Connection, r.Verb, path.Join(r.Namespace, r.Resource.Resource), query.Encode(), r.Status, r.Events, r.LastResourceVersion, r.End.Sub(r.Start).Round(time.Millisecond), r.EndedBy, r.Faults))
 		}
 	}
 	slices.SortStableFunc(lines, func(a, b string) int { return strings.Compare(a[:len(clock)], b[:len(clock)]) })

@@ -27,6 +27,7 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/transport"
 	"pgregory.net/rapid"
 
 	"github.com/steadywatch/steadywatch"
@@ -49,7 +50,7 @@ type healed struct {
 
 const largeMemory = 64 << 20
 
-func heal(c *cluster, form string, opts steadywatch.HealOptions) *healed {
+func heal(c *cluster, form string, opts steadywatch.HealOptions, wrappers ...transport.WrapperFunc) *healed {
 	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
 	healer, err := steadywatch.NewHealer(c.config, opts)
 	holds(c.t, err)
@@ -57,6 +58,7 @@ func heal(c *cluster, form string, opts steadywatch.HealOptions) *healed {
 	c.t.Cleanup(func() { cancel(); holds(c.t, healer.Close()) })
 
 	h, config := &healed{t: c.t, healer: healer}, healer.Config()
+	config.Wrap(transport.Wrappers(wrappers...))
 	if form == "metadata" {
 		pods := metadata.NewForConfigOrDie(config).Resource(simapi.Pods.GVR())
 		h.list = func(o metav1.ListOptions) (runtime.Object, error) { return pods.List(ctx, o) }

@@ -39,8 +39,9 @@ type Event struct {
 	ID                string // may be empty
 	Initial, Inferred bool
 
-	// Only a [Round] reads these.
+	// Only a [Round] and [Alerts] read these.
 	At          time.Time
+	AlertKey    string
 	OldVersion  string // of the previous body, if that came too
 	BeforeCrash bool   // it is the stream's last event before its process was killed
 }

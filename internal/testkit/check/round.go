@@ -12,6 +12,7 @@ type Write struct {
 	Change
 	Ready        bool // the object meets the condition of When
 	AfterRestore bool
+	At           time.Time // for [Alerts]
 }
 
 // A Round judges what one stream has delivered in one round of a campaign. With no

@@ -21,7 +21,7 @@ func Change(typ check.Type, o metav1.Object) check.Change {
 // Event converts an event of the library.
 func Event[T any](e steadywatch.Event[T]) check.Event {
 	change := check.Change{Type: check.Type(e.Type), Namespace: e.Namespace, Name: e.Name, UID: string(e.UID), ResourceVersion: e.ResourceVersion}
-	return check.Event{Change: change, ID: e.ID, Initial: e.Initial, Inferred: e.Inferred}
+	return check.Event{Change: change, ID: e.ID, Initial: e.Initial, Inferred: e.Inferred, AlertKey: e.AlertKey}
 }
 
 // ParseEvent reads an event as the command writes it in JSON.

@@ -1,6 +1,9 @@
 package simapi
 
-import "slices"
+import (
+	"slices"
+	"time"
+)
 
 // Compact forgets all history. Open watches go on, but a new one that has missed
 // a write gets 410, as does a continue token from before the last write.
@@ -108,13 +111,13 @@ func (s *Server) restore(backup Snapshot) {
 		restored := c.at(backup.revision)
 		for _, o := range sorted(c.objects) {
 			if r := restored[o.key]; r == nil || r.GetUID() != o.GetUID() {
-				c.written = append(c.written, write{revision: backup.revision, key: o.key, before: o})
+				c.written = append(c.written, write{revision: backup.revision, at: time.Now(), key: o.key, before: o})
 				delete(c.objects, o.key)
 			}
 		}
 		for _, r := range sorted(restored) {
 			if o := c.objects[r.key]; o != r {
-				c.written = append(c.written, write{revision: backup.revision, key: r.key, before: o, after: r})
+				c.written = append(c.written, write{revision: backup.revision, at: time.Now(), key: r.key, before: o, after: r})
 			}
 		}
 		c.objects = restored

@@ -29,6 +29,7 @@ type object struct {
 // A write takes a key from one object to the next. Either may be nil.
 type write struct {
 	revision      int64
+	at            time.Time
 	key           string
 	before, after *object
 	lost          bool // no watch gets it
@@ -244,31 +245,38 @@ func (s *Server) write(c *collection, key string, o *object) {
 	if o != nil {
 		o.SetResourceVersion(c.resource.version(s.revision))
 	}
-	w := write{revision: s.revision, key: key, before: c.objects[key], after: o, lost: s.behavior.LoseChanges}
+	w := write{revision: s.revision, at: time.Now(), key: key, before: c.objects[key], after: o, lost: s.behavior.LoseChanges}
 	c.apply(w)
 	c.written = append(c.written, w)
 	s.wake()
 }
 
 // Written returns every change to a resource, as seen through a selection.
-func (s *Server) Written(r Resource, sel Selection) []check.Change {
+func (s *Server) Written(r Resource, sel Selection) (changes []check.Change) {
+	for _, w := range s.Writes(r, sel) {
+		changes = append(changes, w.Change)
+	}
+	return changes
+}
+
+// Writes is [Server.Written] with the time of each change.
+func (s *Server) Writes(r Resource, sel Selection) (writes []check.Write) {
 	s.lock()
 	defer s.mu.Unlock()
 	c := s.collection(r)
 	f := value(sel.compile(c.resource))
-	var changes []check.Change
 	for _, w := range c.written {
 		if e, ok := f.see(w); ok {
-			changes = append(changes, check.Change{
+			writes = append(writes, check.Write{At: w.at, Change: check.Change{
 				Type:            check.Type(e.kind),
 				Namespace:       e.object.GetNamespace(),
 				Name:            e.object.GetName(),
 				UID:             string(e.object.GetUID()),
 				ResourceVersion: e.version,
-			})
+			}})
 		}
 	}
-	return changes
+	return writes
 }
 
 // must and value stop a test that has handed the server something impossible.

@@ -3,11 +3,13 @@
 package wsclient
 
 import (
+	"context"
 	"encoding/binary"
 	"errors"
 	"io"
 	"maps"
 	"net/http"
+	"strings"
 
 	"k8s.io/client-go/rest"
 )
@@ -34,6 +36,39 @@ func Handshake(h http.Header) {
 		"Connection": {"Upgrade"}, "Upgrade": {"websocket"}, "Origin": {"https://localhost"},
 		"Sec-Websocket-Version": {"13"}, "Sec-Websocket-Key": {"dGhlIHNhbXBsZSBub25jZQ=="},
 	})
+}
+
+// Watches makes each watch of a client-go client go over a WebSocket. next must speak HTTP/1.1.
+func Watches(next http.RoundTripper) http.RoundTripper { return upgrader{next} }
+
+type upgrader struct{ next http.RoundTripper }
+
+func (u upgrader) RoundTrip(r *http.Request) (*http.Response, error) {
+	if r.URL.Query().Has("watch") {
+		r = r.Clone(r.Context())
+		Handshake(r.Header)
+	}
+	response, err := u.next.RoundTrip(r)
+	if err != nil || response.StatusCode != http.StatusSwitchingProtocols {
+		return response, err
+	}
+	socket := response.Body
+	stop := context.AfterFunc(r.Context(), func() { _ = socket.Close() })
+	mediaType, _, _ := strings.Cut(r.Header.Get("Accept"), ",")
+	response.Header.Set("Content-Type", mediaType)
+	response.StatusCode, response.Body = http.StatusOK, &watchBody{Plain{Body: socket}, socket, stop}
+	return response, nil
+}
+
+type watchBody struct {
+	Plain
+	socket io.Closer
+	stop   func() bool
+}
+
+func (b *watchBody) Close() error {
+	b.stop()
+	return b.socket.Close()
 }
 
 // Read returns the next frame from the body of a 101. The error is io.EOF only between frames.

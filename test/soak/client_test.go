@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/steadywatch/steadywatch/internal/testkit/check"
+	"github.com/steadywatch/steadywatch/internal/testkit/wsclient"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
@@ -37,6 +38,10 @@ func newClient(s *subject, resource string) (*client, error) {
 	cfg, err := clientcmd.BuildConfigFromFlags("", filepath.Join(s.dir, "proxy", "kubeconfig"))
 	if err != nil {
 		return nil, err
+	}
+	if resource == s.upgraded {
+		cfg.NextProtos = []string{"http/1.1"}
+		cfg.Wrap(wsclient.Watches)
 	}
 	api, err := dynamic.NewForConfig(cfg)
 	if err != nil {

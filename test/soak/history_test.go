@@ -31,6 +31,7 @@ type history struct {
 	streams  map[string]*stream
 	requests []faults.Request // that have ended
 	log      []string
+	crashes  []time.Time
 	problems []error // that need no checker
 }
 
@@ -70,7 +71,7 @@ func (h *history) addOutput(text []byte) {
 		h.addProblem(errors.Join(fmt.Errorf("a line is no valid event: %s", text), err))
 		return
 	}
-	e := check.Event{Change: changeOf(l.Type, l.Object), ID: l.ID, Initial: l.Initial, Inferred: l.Inferred}
+	e := check.Event{Change: changeOf(l.Type, l.Object), ID: l.ID, Initial: l.Initial, Inferred: l.Inferred, AlertKey: l.AlertKey}
 	if l.OldObject != nil {
 		e.OldVersion = changeOf(check.Modified, l.OldObject).ResourceVersion
 	}
@@ -79,6 +80,7 @@ func (h *history) addOutput(text []byte) {
 
 func (h *history) noteCrash() {
 	h.locked(func() {
+		h.crashes = append(h.crashes, time.Now())
 		for _, s := range h.streams {
 			if len(s.events) > 0 {
 				s.events[len(s.events)-1].BeforeCrash = true

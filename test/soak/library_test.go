@@ -46,6 +46,7 @@ type line[T any] struct {
 	Resource  string     `json:"resource"`
 	Initial   bool       `json:"initial"`
 	Inferred  bool       `json:"inferred"`
+	AlertKey  string     `json:"alertKey"`
 	Error     string     `json:"error"`
 	Object    *T         `json:"object"`
 	OldObject *T         `json:"oldObject"`

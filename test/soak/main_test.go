@@ -1,5 +1,5 @@
 // Package soak runs a seeded campaign of writes and overlapping faults against a
-// real control plane, through the library, follow and the proxy.
+// real control plane, through the library, follow, the proxy and the mirror.
 //
 // A campaign is made of rounds. In a round's fault phase, objects are written
 // while faults hit each subject's path, subjects are killed, and the server is

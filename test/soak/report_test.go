@@ -119,7 +119,8 @@ func (c *campaign) report(r *round, err error) string {
 			section(&b, "the writes to "+resource, c.world.rounds[resource].Written)
 			var events []string
 			for _, e := range t.stream(resource).events {
-				events = append(events, fmt.Sprintf("%s %v id=%.8s initial=%t inferred=%t last=%t", clock(e.At), e.Change, e.ID, e.Initial, e.Inferred, e.BeforeCrash))
+				events = append(events, fmt.Sprintf("%s %v id=%.8s initial=%t inferred=%t last=%t %.8s",
+					clock(e.At), e.Change, e.ID, e.Initial, e.Inferred, e.BeforeCrash, e.AlertKey))
 			}
 			section(&b, "the events of "+resource, events)
 		}

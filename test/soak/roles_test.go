@@ -24,6 +24,7 @@ const (
 	metadataLibrary program = "metadata"
 	followCommand   program = "follow"
 	proxyCommand    program = "proxy"
+	mirrorCommand   program = "mirror"
 )
 
 // A role describes a subject. Each is a process with a fault proxy of its own.
@@ -35,6 +36,9 @@ type role struct {
 
 	store, keep, when bool
 
+	// parallel has follow call a webhook, several times at once. With alerts it sends only those.
+	parallel, alerts bool
+
 	// ends are the signals with which it may be ended, to be started again. A
 	// subject with none lives as long as the campaign, and must stay flat.
 	ends []os.Signal
@@ -42,8 +46,8 @@ type role struct {
 	// reruns says that the library cancels Run, and calls it again, on a SIGHUP.
 	reruns bool
 
-	// renewed is the resource whose client of the proxy sets a timeout.
-	renewed string
+	// Of the proxy's clients, that of the resource renewed sets a timeout, and that of upgraded uses a WebSocket.
+	renewed, upgraded string
 }
 
 var eitherEnd = []os.Signal{syscall.SIGKILL, syscall.SIGTERM}
@@ -55,6 +59,9 @@ var roles = []role{
 	{name: "library/when+keep+store", program: typedLibrary, resources: []string{configMaps}, when: true, keep: true, store: true, ends: eitherEnd},
 	{name: "follow", program: followCommand, resources: []string{configMaps, secrets}, http1: true, keep: true},
 	{name: "follow/state", program: followCommand, resources: resources, store: true, ends: eitherEnd},
-	{name: "proxy", program: proxyCommand, resources: resources, renewed: widgets},
-	{name: "proxy/killed", program: proxyCommand, resources: []string{configMaps, secrets}, ends: eitherEnd},
+	{name: "proxy", program: proxyCommand, resources: resources, renewed: widgets, upgraded: configMaps},
+	{name: "proxy/killed", program: proxyCommand, resources: []string{configMaps, secrets}, ends: eitherEnd, upgraded: secrets},
+	{name: "follow/parallel", program: followCommand, resources: resources, store: true, parallel: true, ends: eitherEnd},
+	{name: "follow/alerts", program: followCommand, resources: resources, store: true, parallel: true, alerts: true, ends: eitherEnd},
+	{name: "mirror", program: mirrorCommand, resources: []string{configMaps, secrets}},
 }

@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -26,7 +27,10 @@ import (
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
-const sampleEvery = 500 * time.Millisecond
+const (
+	sampleEvery = 500 * time.Millisecond
+	alertAfter  = 3 * time.Second
+)
 
 // A subject plays a role, in one process after another. It does not use
 // [rig.Process], which keeps every run's transcripts until the test ends.
@@ -37,6 +41,9 @@ type subject struct {
 	dir     string
 	path    *faults.Proxy
 	clients map[string]*client // of the proxy, by resource
+	webhook *webhook           // of the present run, if it is parallel
+
+	firing map[string]map[string]string // by resource, the alerts that the last round has left open
 
 	cmd     *exec.Cmd
 	process *controlplane.Process
@@ -67,6 +74,7 @@ func newSubject(t *testing.T, r role, namespace string, silence time.Duration) *
 		if helpers.Wait(); s.process != nil {
 			s.process.Kill()
 		}
+		s.closeWebhook()
 	})
 	rig.Must(t, s.start(t.Context()))
 	helpers.Go(func() {
@@ -92,14 +100,14 @@ func (s *subject) command(ctx context.Context) (*exec.Cmd, error) {
 		string(s.program), "--kubeconfig=kubeconfig", "--listen=127.0.0.1:0", "--log-format=json", "-v",
 		"--max-silence=" + o.Silence.String(), "--audit-every=" + o.Audit.String(),
 	}
+	selection := []string{strings.Join(o.Resources, ","), "-n", o.Namespace, "-l", selector}
 	switch s.program {
 	case proxyCommand:
 		args = append(args, "--dir=proxy")
+	case mirrorCommand:
+		args = slices.Concat(args, selection, []string{"--dir=files"})
 	case followCommand:
-		args = append(args, strings.Join(o.Resources, ","), "-n", o.Namespace, "-l", selector, "-o=json", "--keep-objects="+strconv.FormatBool(o.Keep))
-		if o.Store {
-			args = append(args, "--state=state")
-		}
+		args = slices.Concat(args, selection, s.followFlags())
 	default:
 		encoded, err := json.Marshal(o)
 		if err != nil {
@@ -115,10 +123,34 @@ func (s *subject) command(ctx context.Context) (*exec.Cmd, error) {
 	return cmd, nil
 }
 
+func (s *subject) followFlags() []string {
+	flags := []string{"--keep-objects=" + strconv.FormatBool(s.keep)}
+	if s.store {
+		flags = append(flags, "--state=state")
+	}
+	if s.alerts {
+		flags = append(flags, `--when=object.metadata.annotations.ready == "true"`, "--for="+alertAfter.String(), "--resolved")
+	}
+	if s.parallel {
+		return append(flags, "--webhook="+s.webhook.URL, "--parallel=4", "--body="+webhookBody, "--secret-values=omit")
+	}
+	return append(flags, "-o=json")
+}
+
+// closeWebhook waits for the calls of a run that has ended.
+func (s *subject) closeWebhook() {
+	if s.webhook != nil {
+		s.webhook.Close()
+	}
+}
+
 var serving = regexp.MustCompile(`"serving health and metrics".*"address":"([^"]+)"`)
 
 // start returns once the process serves, and so handles signals.
 func (s *subject) start(ctx context.Context) (err error) {
+	if s.parallel {
+		s.webhook = newWebhook(s.addOutput)
+	}
 	if s.cmd, err = s.command(ctx); err != nil {
 		return err
 	}
@@ -159,6 +191,9 @@ func (s *subject) receive(ctx context.Context, sig signal) error {
 		case <-time.After(time.Second):
 		}
 	}
+	if s.parallel {
+		s.webhook.reliable.Store(sig.Signal == syscall.SIGTERM) // A call that fails during a stop makes its batch come again.
+	}
 	s.began = time.Now() // At SIGHUP the process stays, and calls Run again.
 	if err := s.cmd.Process.Signal(sig.Signal); err != nil || sig.Signal == syscall.SIGHUP {
 		return errors.Join(err, s.ended())
@@ -169,6 +204,7 @@ func (s *subject) receive(ctx context.Context, sig signal) error {
 	case <-time.After(rig.Timeout):
 		return fmt.Errorf("%s does not end", s.name)
 	}
+	s.closeWebhook()
 	switch status := s.cmd.ProcessState.ExitCode(); {
 	case sig.Signal == syscall.SIGKILL && status == rig.Killed:
 		if s.store {

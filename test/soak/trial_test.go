@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -27,9 +29,10 @@ type trial struct {
 	runs     []time.Time // when each began, but for the first
 
 	failure   error
-	judged    map[string]stream // by resource
-	undone    int               // events that a crash undid
-	blackouts int               // streams that had to report one
+	judged    map[string]stream            // by resource
+	open      map[string]map[string]string // the next round's [subject.firing]
+	undone    int                          // events that a crash undid
+	blackouts int                          // streams that had to report one
 }
 
 func (t *trial) loss() loss {
@@ -68,7 +71,7 @@ const commitDelay = 3 * time.Second
 
 func (t *trial) judge(resource string, events []check.Event) (undone int, _ error) {
 	round, loss := *t.campaign.world.rounds[resource], t.loss()
-	round.Continued, round.KeepObjects, round.When = true, t.keep, t.when
+	round.Continued, round.KeepObjects, round.When, round.Parallel = true, t.keep, t.when, t.parallel
 	round.Exceptions = check.Exceptions{
 		Gap:            loss >= gap,
 		Hidden:         loss == withheld,
@@ -77,7 +80,23 @@ func (t *trial) judge(resource string, events []check.Event) (undone int, _ erro
 		RestoredAt:     t.round.restoredAt,
 		CommitDelay:    commitDelay + t.lag(),
 	}
+	if t.parallel {
+		round.CommitDelay += 2 * slowCall // A batch is committed once all of its calls have worked.
+	}
+	if t.alerts {
+		return 0, t.judgeAlerts(resource, round, events)
+	}
 	return round.Judge(events)
+}
+
+func (t *trial) judgeAlerts(resource string, round check.Round, events []check.Event) (err error) {
+	muted := slices.ContainsFunc(t.hits, func(h hit) bool { return slices.Contains(h.fired, faults.Mute().String()) })
+	alerts := check.Alerts{
+		For:  alertAfter - slack/2 - t.lag(), // A write is dated when its answer has come.
+		Open: t.firing[resource], Crashes: t.crashes, Blind: round.Hidden || muted || t.round.restores(),
+	}
+	t.open[resource], err = alerts.Judge(round, events)
+	return err
 }
 
 // caughtUp is Complete, Ordered, Once, Truthful and Persistent.
@@ -86,14 +105,14 @@ func (t *trial) caughtUp(ctx context.Context) error {
 		return check.Persistent(check.Timeline{Ended: true, Err: err}, 0)
 	}
 	views := t.compareViews(ctx) // First, so that the events taken next include all that led there.
-	t.judged, t.undone = map[string]stream{}, 0
+	t.judged, t.open, t.undone = map[string]stream{}, map[string]map[string]string{}, 0
 	for _, resource := range t.resources {
 		s := t.stream(resource)
 		t.judged[resource] = s
 		if err := persistent(s.samples, t.round.span); err != nil {
 			return fmt.Errorf("%s: %w", resource, err)
 		}
-		if t.cannotHeal() {
+		if t.cannotHeal() || t.program == mirrorCommand {
 			continue
 		}
 		undone, err := t.judge(resource, s.events)
@@ -112,6 +131,8 @@ func (t *trial) compareViews(ctx context.Context) error {
 		views[resource] = map[string]string{}
 	}
 	switch {
+	case t.program == mirrorCommand:
+		return t.compareFiles()
 	case t.program == proxyCommand:
 		for resource, c := range t.clients {
 			for name, o := range c.view() {
@@ -139,8 +160,31 @@ func (t *trial) compareViews(ctx context.Context) error {
 	return nil
 }
 
-// watching reports whether the last markers came on a watch.
+func (t *trial) compareFiles() error {
+	got, want := map[string]string{}, map[string]string{}
+	for _, resource := range t.resources {
+		for name, o := range t.campaign.world.objects[resource] {
+			if isShown(o) {
+				want[fileOf(resource, name)] = serialOf(o)
+			}
+		}
+	}
+	files, err := filepath.Glob(filepath.Join(t.dir, "files", "[^.]*"))
+	for _, file := range files {
+		content, readErr := os.ReadFile(file)
+		got[filepath.Base(file)], err = string(content), errors.Join(err, readErr)
+	}
+	if err == nil && !maps.Equal(got, want) {
+		err = fmt.Errorf("%w: it has the files %v, want %v", check.ErrComplete, got, want)
+	}
+	return err
+}
+
+// watching reports whether the last markers came on a watch. A mirror does not tell.
 func (t *trial) watching() bool {
+	if t.program == mirrorCommand {
+		return true
+	}
 	for _, s := range t.judged {
 		if last := s.events[len(s.events)-1]; last.Name != marker || last.Inferred || last.Initial {
 			return false
@@ -200,6 +244,6 @@ func (t *trial) forget() {
 			}
 			*s = stream{events: slices.Clone(s.events[judged:])}
 		}
-		t.requests, t.log, t.problems = nil, nil, nil
+		t.requests, t.log, t.crashes, t.problems, t.firing = nil, nil, nil, nil, t.open
 	})
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"testing"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -31,6 +32,11 @@ var kinds = map[string]rig.Kind{
 	widgets:    rig.Custom(widgetCRD),
 	secrets:    {Resource: rig.ConfigMaps.Resource.GroupVersion().WithResource(secrets), Name: "Secret"},
 }
+
+// dataFields take the text that a mirror writes to the file [fileOf].
+var dataFields = map[string]string{configMaps: "data", secrets: "stringData"}
+
+func fileOf(resource, name string) string { return resource + "." + name }
 
 type verb int
 
@@ -132,6 +138,9 @@ func (w *world) write(ctx context.Context, in writeSpec) error {
 		"serial": strconv.Itoa(w.writes), // A Secret's annotations are not saved.
 	})
 	next.SetAnnotations(map[string]string{"ready": strconv.FormatBool(in.ready)})
+	if field := dataFields[in.resource]; field != "" {
+		next.Object[field] = map[string]any{fileOf(in.resource, in.name): serialOf(next)}
+	}
 	var err error
 	if old == nil {
 		next, err = client.Create(ctx, next, metav1.CreateOptions{})
@@ -166,7 +175,7 @@ func isShown(o *unstructured.Unstructured) bool { return o != nil && o.GetLabels
 func (w *world) record(resource string, from, to *unstructured.Unstructured) {
 	note := func(typ check.Type, o *unstructured.Unstructured) {
 		t := w.rounds[resource]
-		t.Written = append(t.Written, check.Write{Change: changeOf(typ, o), Ready: typ != check.Deleted && isReady(o), AfterRestore: w.restored})
+		t.Written = append(t.Written, check.Write{Change: changeOf(typ, o), Ready: typ != check.Deleted && isReady(o), AfterRestore: w.restored, At: time.Now()})
 	}
 	switch {
 	case from == to:

@@ -27,6 +27,9 @@ type Round struct {
 	// The client's options. Each needs Continued.
 	KeepObjects, When bool
 
+	// Parallel says that the events of different objects may pass each other.
+	Parallel bool
+
 	Exceptions
 }
 
@@ -65,6 +68,9 @@ type Exceptions struct {
 // there must be some recent event after which the next run makes a valid history.
 func (r Round) Judge(events []Event) (undone int, _ error) {
 	crash := 1 + slices.IndexFunc(events, func(e Event) bool { return e.BeforeCrash })
+	if r.Parallel {
+		return r.judgeEachName(events, crash)
+	}
 	broken := r.whole(events)
 	if broken == nil || crash == 0 {
 		return 0, broken
@@ -79,6 +85,29 @@ func (r Round) Judge(events []Event) (undone int, _ error) {
 		}
 	}
 	return 0, fmt.Errorf("no commit before the crash explains it: %w", broken)
+}
+
+// judgeEachName takes each name for a stream of its own. crash counts the events before it.
+func (r Round) judgeEachName(events []Event, crash int) (undone int, err error) {
+	rounds, own := map[string]Round{}, map[string][]Event{}
+	for i, w := range r.Written {
+		round := rounds[w.key()]
+		if round.Written = append(round.Written, w); i < r.Before {
+			round.Before++
+		}
+		rounds[w.key()] = round
+	}
+	for i, e := range events {
+		later := slices.ContainsFunc(events[min(i+1, crash):crash], func(l Event) bool { return l.key() == e.key() })
+		e.BeforeCrash = i < crash && !later && events[crash-1].At.Sub(e.At) <= r.CommitDelay
+		own[e.key()], rounds[e.key()] = append(own[e.key()], e), rounds[e.key()]
+	}
+	for key, round := range rounds {
+		r.Written, r.Before, r.Parallel = round.Written, round.Before, false
+		n, broken := r.Judge(own[key])
+		undone, err = undone+n, errors.Join(err, broken)
+	}
+	return undone, err
 }
 
 // sameIDs checks that a watched change which comes again has the ID that it had.

@@ -54,6 +54,7 @@ func TestRound(t *testing.T) {
 	)
 	gap := check.Exceptions{Gap: true}
 	gapped, restored := check.Round{Exceptions: gap}, check.Round{Exceptions: check.Exceptions{Gap: true, RestoredAt: second(0)}}
+	parallel := check.Round{Parallel: true}
 	when, gappedWhen := check.Round{When: true}, check.Round{When: true, Exceptions: gap}
 	keep, unsaved, unmarked, redelivered := check.Round{KeepObjects: true, Exceptions: gap}, gapped, gapped, gapped
 	unsaved.KeepObjects, unsaved.OldUnsaved, unmarked.NoInferredFlag, redelivered.Redelivered = true, true, true, true
@@ -86,6 +87,13 @@ func TestRound(t *testing.T) {
 		"a new ID after a crash": {delivered: "~a2 +b3! +b3* ~a4 -b3 ~a5 ~a6", want: check.ErrOnce},
 		"a lie before a crash":   {delivered: "~a2 +c9! +b3 ~a4 -b3 ~a5 ~a6", want: check.ErrTruthful},
 		"a commit long overdue":  {delivered: "~a2 +b3 ~a4 -b3 ~a5! ~a2 +b3 ~a4 -b3 ~a5 ~a6", want: check.ErrOnce},
+
+		"objects that pass":        {round: parallel, delivered: "+b3 -b3 ~a2 ~a4 ~a5 ~a6"},
+		"an object's events swap":  {round: parallel, delivered: "+b3 -b3 ~a4 ~a2 ~a5 ~a6", want: check.ErrOrdered},
+		"an object is left out":    {round: parallel, delivered: "~a2 ~a4 ~a5 ~a6", want: check.ErrComplete},
+		"an object that never was": {round: parallel, delivered: "+b3 -b3 +c9 ~a2 ~a4 ~a5 ~a6", want: check.ErrTruthful},
+		"a crash among calls":      {round: parallel, delivered: "+b3 ~a2 ~a4! ~a2 +b3 ~a4 -b3 ~a5 ~a6"},
+		"an old call again":        {round: parallel, delivered: "+b3 ~a2 ~a4 ~a5 ~a6! +b3 -b3", want: check.ErrOnce},
 
 		"a restore":              {restored, rollback, "~a2 +b3 ~a1? -b3? ~a4 ~a5 ~a6", nil},
 		"a restore while away":   {restored, rollback, "~a4 ~a5 ~a6", nil},

@@ -78,7 +78,9 @@ func (s *campaign) asked(since time.Time, namespaces ...string) (asked []check.R
 		}
 		if r.Start.After(since) && !r.IsContinuePage() && slices.Contains(namespaces, r.Namespace) && !findsResource(r) {
 			request := record.Request(r)
-			request.Stream = r.Namespace
+			if request.Stream = r.Namespace; len(s.namespaces) > 1 && r.Query.Get("limit") == "1" && !r.Query.Has("fieldSelector") {
+				request.Stream = "the search in " + r.Namespace // It may be made for another stream.
+			}
 			asked = append(asked, request)
 		}
 	}

@@ -41,6 +41,9 @@ func (s *campaign) deliver(e check.Event) {
 	s.delivered.Add(e)
 }
 
+// notForBuiltIn are the faults that never meet a built-in resource, which needs no discovery.
+var notForBuiltIn = []string{"stale-discovery", "failing-discovery", "hanging-discovery", "empty-continue", "late-crd"}
+
 // disruptionsBut returns the disruptions of the path and the server, without those named.
 func disruptionsBut(names ...string) []disruption {
 	return without(slices.Concat(pathDisruptions, serverDisruptions, []disruption{restore}), names...)
@@ -234,8 +237,8 @@ func (p *program[T]) disruptions() []disruption {
 	if p.batch {
 		all = append(all, certain("flush errors", func(s *campaign) { p.flushFailures.Store(1 + s.rng.Int32N(4)) }))
 	}
-	if p.resource.Group == "" { // A built-in resource needs no discovery.
-		return append(all, disruptionsBut("stale-discovery", "failing-discovery", "hanging-discovery", "empty-continue")...)
+	if p.resource.Group == "" {
+		return append(all, disruptionsBut(notForBuiltIn...)...)
 	}
 	return append(all, disruptionsBut()...)
 }
@@ -367,15 +370,13 @@ func (r *reflector) apply(change check.Change) {
 	r.deliver(check.Event{Change: change})
 }
 
-// A body of the wrong type is passed on, and breaks the client's own decoder. This
-// client always names a version, so a Healer without bodies makes no list of its own
-// but the audit.
+// This client always names a version, so a Healer without bodies makes no list of its own but the audit.
 func (r *reflector) disruptions() []disruption {
-	skipped := []string{wrongType, "stale-discovery", "failing-discovery", "hanging-discovery", "empty-continue"}
+	all := disruptionsBut(notForBuiltIn...)
 	if !r.remembered {
-		skipped = append(skipped, "expired-continue", "empty-page", "no-streaming-lists")
+		return without(all, "expired-continue", "empty-page", "no-streaming-lists", "no-initial-events-end")
 	}
-	return disruptionsBut(skipped...)
+	return all
 }
 
 func (*reflector) clearFailures() {}

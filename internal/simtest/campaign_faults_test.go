@@ -125,7 +125,12 @@ var pathFaults = []faults.Fault{
 	faults.Cut(100), faults.Cut(1500), faults.Truncate(100), faults.Truncate(1500), faults.Stall(), faults.StallAfter(700),
 	faults.Mute(), faults.DropEvents(), faults.Garbage(), faults.PartialEvent(), faults.RepeatEvents(), faults.BareBookmark(), faults.WrongType(),
 	faults.SplitChunks(200), faults.Pause(4 * time.Second), faults.Buffer(4096), faults.Latency(300 * time.Millisecond), faults.Latency(4 * time.Second),
+	faults.NoInitialEventsEnd(), faults.LateCRD("widgets.example.com"),
 }
+
+// inventing are the faults that give an event a version which was never written, so that no client
+// could be Truthful. The campaign has real changes that share a version, and cuts between those.
+var inventing = []faults.Fault{faults.CloseWithinVersion(), faults.SpuriousChanges(1)}
 
 var pathDisruptions = func() (all []disruption) {
 	for _, fault := range pathFaults {
@@ -143,7 +148,7 @@ func TestEveryKindOfFaultIsInTheCampaign(t *testing.T) {
 		holds(t, err)
 		for _, m := range constructor.FindAllStringSubmatch(string(text), -1) {
 			kinds++
-			if !slices.ContainsFunc(pathFaults, func(f faults.Fault) bool {
+			if !slices.ContainsFunc(slices.Concat(pathFaults, inventing), func(f faults.Fault) bool {
 				return strings.EqualFold(strings.TrimRight(strings.ReplaceAll(f.String(), "-", ""), "0123456789"), m[1])
 			}) {
 				t.Errorf("pathFaults lacks faults.%s", m[1])

@@ -40,8 +40,8 @@ var (
 	noList = []faults.Rule{faults.Matching(func(r faults.Request) bool { return !r.IsStreamingList() })}
 )
 
-// pathFaults has every fault but WrongType, which is a fault of an object and not of
-// the path. Those of lists and discovery come with one that calls for such a request.
+// pathFaults has every fault but WrongType, which is a fault of an object and not of the path, and
+// those that invent versions. Those of lists and discovery come with one that calls for such a request.
 var pathFaults = []pathFault{
 	{faults: of(faults.Status(http.StatusInternalServerError)), rules: interrupting},
 	{faults: of(faults.Status(http.StatusServiceUnavailable)), rules: interrupting},
@@ -55,6 +55,7 @@ var pathFaults = []pathFault{
 	{faults: of(faults.StaleDiscovery(), faults.NotFound()), rules: interrupting, counted: true},
 	{faults: of(faults.FailingDiscovery(), faults.NotFound()), rules: interrupting, counted: true},
 	{faults: of(faults.HangingDiscovery(), faults.NotFound()), rules: interrupting, counted: true},
+	{faults: of(faults.LateCRD(widgets)), rules: interrupting},
 
 	{faults: of(faults.Refuse()), losesAnswers: true},
 	{faults: of(faults.Reset()), counted: true, losesAnswers: true},
@@ -82,6 +83,7 @@ var pathFaults = []pathFault{
 	{faults: of(faults.ExpiredEvent(), faults.NoStreamingLists()), loss: gap},
 	{faults: of(faults.ExpiredEvent(), faults.NoStreamingLists(), faults.EmptyContinue()), rules: custom, loss: gap},
 	{faults: of(faults.ExpiredEvent(), faults.NoStreamingLists(), faults.ExpiredContinue(), faults.EmptyPage()), loss: gap},
+	{faults: of(faults.ExpiredEvent(), faults.NoInitialEventsEnd()), loss: gap},
 	{faults: of(faults.VersionTooLarge()), rules: interrupting, counted: true, loss: gap},
 	{faults: of(faults.Mute()), loss: gap},
 	{faults: of(faults.DropEvents()), rules: noList, counted: true, loss: withheld},

@@ -26,11 +26,11 @@ const isReady = `object.status.conditions.exists(c, c.type == "Ready" && c.statu
 
 var inputs = map[string]input{
 	"pods": {
-		4000, "/api/v1/pods", isReady, `object.spec.containers.map(c, c.image)`, `object.spec`,
+		10_000, "/api/v1/pods", isReady, `object.spec.containers.map(c, c.image)`, `object.spec`,
 		`{.status.phase} {.spec.containers[*].image}`, // In a watch, kubectl fails at the second range.
 	},
 	"widgets": {
-		4000, "/apis/example.com/v1/widgets", isReady, `object.status.conditions`, `object.spec`,
+		10_000, "/apis/example.com/v1/widgets", isReady, `object.status.conditions`, `object.spec`,
 		`{.status.conditions[?(@.type=="Ready")].status}`,
 	},
 	"leases": {

@@ -80,7 +80,7 @@ func decoderFor(t reflect.Type) (decoder, error) {
 	return decoder{}, fmt.Errorf("the type argument %v cannot hold an object: use a struct or json.RawMessage", t)
 }
 
-// Decode returns an object that shares no memory with body.
+// Decode returns an object that shares no memory with body, unless it is [Lent].
 func (c Codec[T]) Decode(body []byte, r api.Resource) (*T, error) {
 	object := new(T)
 	if err := c.decode(object, body, r); err != nil {
@@ -107,6 +107,8 @@ func (d decoder) decode(object any, body []byte, r api.Resource) (err error) {
 	switch object := object.(type) {
 	case *stdjson.RawMessage:
 		*object = bytes.Clone(body)
+	case *Lent:
+		*object = body
 	case *unstructured.Unstructured:
 		if object.UnmarshalJSON(body) != nil { // The error would quote the body.
 			return errors.New("the object has no kind, or has a number or a depth that an Unstructured cannot hold")

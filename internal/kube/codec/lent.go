@@ -1,0 +1,13 @@
+package codec
+
+import "bytes"
+
+// Lent is a json.RawMessage that is not copied from the stream's buffer. It holds a body
+// only until the call that got it returns, and then other bytes.
+type Lent []byte
+
+// UnmarshalJSON keeps all of the body.
+func (l *Lent) UnmarshalJSON(body []byte) error {
+	*l = bytes.Clone(body)
+	return nil
+}

@@ -6,12 +6,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/internal/kube/codec"
 	"github.com/steadywatch/steadywatch/internal/rule/output"
 )
 
-// metadataEvent gives an event of MetadataOnly the form of any other.
-func metadataEvent(e steadywatch.Event[metav1.PartialObjectMetadata]) output.Event {
-	return output.Event{
+// asJSON gives an event of any type the form that sinks take.
+func asJSON[T any](e *steadywatch.Event[T], body func(*T) *json.RawMessage) *output.Event {
+	return &output.Event{
 		Type:            e.Type,
 		ID:              e.ID,
 		Attempt:         e.Attempt,
@@ -20,8 +21,8 @@ func metadataEvent(e steadywatch.Event[metav1.PartialObjectMetadata]) output.Eve
 		Name:            e.Name,
 		UID:             e.UID,
 		ResourceVersion: e.ResourceVersion,
-		Object:          metadataJSON(e.Object),
-		Old:             metadataJSON(e.Old),
+		Object:          body(e.Object),
+		Old:             body(e.Old),
 		Initial:         e.Initial,
 		Inferred:        e.Inferred,
 		AlertKey:        e.AlertKey,
@@ -29,6 +30,9 @@ func metadataEvent(e steadywatch.Event[metav1.PartialObjectMetadata]) output.Eve
 		Err:             e.Err,
 	}
 }
+
+func rawJSON(body *json.RawMessage) *json.RawMessage { return body }
+func lentJSON(body *codec.Lent) *json.RawMessage     { return (*json.RawMessage)(body) }
 
 func metadataJSON(m *metav1.PartialObjectMetadata) *json.RawMessage {
 	if m == nil {

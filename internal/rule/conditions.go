@@ -55,9 +55,9 @@ func (c *Conditions) pass(e *output.Event, log *slog.Logger) bool {
 }
 
 // over adapts an expression, which may be nil, to objects of type T.
-func over[T, V any](expression func(*json.RawMessage) V, asJSON func(*T) *json.RawMessage) func(*T) V {
+func over[T, V any](expression func(*json.RawMessage) V, body func(*T) *json.RawMessage) func(*T) V {
 	if expression == nil {
 		return nil
 	}
-	return func(object *T) V { return expression(asJSON(object)) }
+	return func(object *T) V { return expression(body(object)) }
 }

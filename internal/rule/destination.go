@@ -35,6 +35,7 @@ type delivery struct {
 	timeout    time.Duration // of one attempt
 	flushEvery time.Duration
 	concurrent bool   // the sink is safe for concurrent use, and no [sink.Flusher]
+	borrows    bool   // the sink reads an event's bodies only while it gets them, and a failure ends the run
 	remote     string // the flag of a sink that sends events off this machine
 	close      func() // may be nil
 }

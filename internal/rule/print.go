@@ -34,9 +34,9 @@ func NewPrinter(format string, w io.Writer, opts output.Options) (p *Printer, er
 func (p *Printer) newSink(w *worker) delivery {
 	p.buffer.Reset(p.w) // An earlier term may have left events in it.
 	if w.State.Saved() {
-		return delivery{sink: printSink{p}}
+		return delivery{sink: printSink{p}, borrows: true}
 	}
-	return delivery{sink: &burstSink{printSink: printSink{p}}}
+	return delivery{sink: &burstSink{printSink: printSink{p}}, borrows: true}
 }
 
 func (*Printer) check(context.Context) error { return nil }

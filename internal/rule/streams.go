@@ -2,6 +2,7 @@ package rule
 
 import (
 	"context"
+	"encoding/json"
 	"time"
 
 	"github.com/steadywatch/steadywatch"
@@ -14,7 +15,7 @@ import (
 const parallelFlushEvery = time.Second
 
 // withReceivers gives each stream an outbox of its own. All share the worker's sink, and its slots.
-func withReceivers[T any](ctx context.Context, w *worker, event func(steadywatch.Event[T]) output.Event) context.Context {
+func withReceivers[T any](ctx context.Context, w *worker, object func(*T) *json.RawMessage) context.Context {
 	slots := sink.NewSlots(max(w.Parallel, 1))
 	// A call may begin long after its event was taken, so the term and the run are checked then.
 	shared := sink.Func(func(_ context.Context, e *output.Event) error {
@@ -27,7 +28,7 @@ func withReceivers[T any](ctx context.Context, w *worker, event func(steadywatch
 			parallel := sink.NewParallel(share)
 			o.sink, r.Flush, r.FlushEvery, r.Close = parallel, w.flusher(o), parallelFlushEvery, parallel.Close
 		}
-		r.Handle = func(ctx context.Context, e steadywatch.Event[T]) error { return w.handle(ctx, o, new(event(e))) }
+		r.Handle = func(ctx context.Context, e steadywatch.Event[T]) error { return w.handle(ctx, o, asJSON(&e, object)) }
 		return r
 	})
 }

@@ -48,10 +48,13 @@ func (r *rule) newWorker(term *leader.Term) (w *worker, err error) {
 	if r.NamespaceSelector != "" {
 		w.synced.Store(streamKey{resource: schema.GroupResource{Resource: "namespaces"}}, true) // That stream sends no event.
 	}
-	if r.MetadataOnly {
-		err = addWatcher(w, metadataJSON, metadataEvent)
-	} else {
-		err = addWatcher(w, same[*json.RawMessage], same[output.Event])
+	switch {
+	case r.MetadataOnly:
+		err = addWatcher(w, metadataJSON)
+	case w.delivery.borrows && r.DeadLetter == "":
+		err = addWatcher(w, lentJSON)
+	default:
+		err = addWatcher(w, rawJSON)
 	}
 	if err == nil {
 		r.latest.Store(w)
@@ -59,10 +62,8 @@ func (r *rule) newWorker(term *leader.Term) (w *worker, err error) {
 	return w, err
 }
 
-func same[T any](v T) T { return v }
-
-// addWatcher takes the functions that turn T into JSON. No other code knows T.
-func addWatcher[T any](w *worker, object func(*T) *json.RawMessage, event func(steadywatch.Event[T]) output.Event) error {
+// addWatcher takes the function that turns T into JSON. No other code knows T.
+func addWatcher[T any](w *worker, object func(*T) *json.RawMessage) error {
 	opts := steadywatch.Options[T]{
 		Resources:         w.Resources,
 		Namespaces:        w.Namespaces,
@@ -98,9 +99,11 @@ func addWatcher[T any](w *worker, object func(*T) *json.RawMessage, event func(s
 	typed, err := steadywatch.NewWatcher(w.cluster, opts)
 	w.watcher, w.watch = typed, func(ctx context.Context) error {
 		if w.delivery.concurrent && w.Parallel != 1 {
-			ctx = withReceivers(ctx, w, event)
+			ctx = withReceivers(ctx, w, object)
 		}
-		return typed.Run(ctx, func(_ context.Context, e steadywatch.Event[T]) error { return w.handle(ctx, &w.outbox, new(event(e))) })
+		return typed.Run(ctx, func(_ context.Context, e steadywatch.Event[T]) error {
+			return w.handle(ctx, &w.outbox, asJSON(&e, object))
+		})
 	}
 	return err
 }

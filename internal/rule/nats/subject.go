@@ -12,6 +12,8 @@ import (
 // text becomes it, since _ is escaped.
 const noToken = "_"
 
+const hexDigits = "0123456789ABCDEF"
+
 const (
 	// A server closes the connection on a protocol line of 4 KiB, which also holds the reply's subject.
 	maxSubjectLength = 3900
@@ -40,7 +42,7 @@ func encodeSubject(prefix string, e *output.Event, limit int) string {
 			if 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9' || c == '-' {
 				b = append(b, c)
 			} else {
-				b = fmt.Appendf(b, "%%%02X", c)
+				b = append(b, '%', hexDigits[c>>4], hexDigits[c&15])
 			}
 		}
 		if len(text) > limit {

@@ -35,6 +35,9 @@ func (j jsonWriter) Write(lines []byte) (int, error) {
 
 // escapeHidden escapes each hidden character that is not one of kept.
 func escapeHidden(s, kept string, escapeChar func(char string) string) string {
+	if isPrintableASCII(s) {
+		return s
+	}
 	unwanted := func(r rune) bool { return !strconv.IsGraphic(r) && !strings.ContainsRune(kept, r) }
 	if utf8.ValidString(s) && !strings.ContainsFunc(s, unwanted) {
 		return s
@@ -50,6 +53,15 @@ func escapeHidden(s, kept string, escapeChar func(char string) string) string {
 		s = s[size:]
 	}
 	return b.String()
+}
+
+func isPrintableASCII(s string) bool {
+	for i := range len(s) {
+		if s[i] < ' ' || s[i] > '~' {
+			return false
+		}
+	}
+	return true
 }
 
 func goEscape(char string) string { return strings.Trim(strconv.Quote(char), `"`) }

@@ -281,3 +281,16 @@ func FuzzScanner(f *testing.F) {
 		}
 	})
 }
+
+func TestEachByteOfALongStringIsChecked(t *testing.T) {
+	const length = 4 * longString
+	for at := range length {
+		for _, odd := range []string{`"`, `\"`, `\x`, "\x1f", "é"} {
+			text := []byte(`["` + strings.Repeat("x", at) + odd + strings.Repeat("x", length-at) + `"]`)
+			s := scanner{data: text}
+			if got, want := s.value(0) == len(text) && s.err == nil, json.Valid(text); got != want {
+				t.Fatalf("with %q at %d, valid is %v", odd, at, got)
+			}
+		}
+	}
+}

@@ -162,7 +162,7 @@ func (s *scanner) value(i int) int {
 		// A name or a value starts at i.
 		switch c := s.at(i); {
 		case c == '"':
-			if end, ok := plainString(s.data, i+1); ok {
+			if end, ok := plainString(s.data[:min(len(s.data), i+longString)], i+1); ok {
 				i = end
 			} else {
 				i = s.string(end)
@@ -238,12 +238,30 @@ func plainString(b []byte, i int) (end int, ok bool) {
 	return i, false
 }
 
+// longString is the length from which a string is checked in pieces, as a Secret's values are.
+const longString = 512
+
+// isPlain reports whether a piece of a string has no end, escape or control character.
+func isPlain(piece []byte) bool {
+	const ones = 0x0101010101010101
+	var controls uint64
+	for rest := piece; len(rest) >= 16; rest = rest[16:] {
+		v, w := binary.LittleEndian.Uint64(rest), binary.LittleEndian.Uint64(rest[8:])
+		controls |= (v-ones*' ')&^v | (w-ones*' ')&^w
+	}
+	return controls&(ones<<7) == 0 && bytes.IndexByte(piece, '"') < 0 && bytes.IndexByte(piece, '\\') < 0
+}
+
 // string returns the end of the string that i is inside.
 func (s *scanner) string(i int) int {
 	for s.err == nil {
 		var ended bool
-		if i, ended = plainString(s.data, i); ended {
+		limit := min(len(s.data), i+longString)
+		if i, ended = plainString(s.data[:limit], i); ended {
 			return i
+		}
+		for i == limit && i+longString <= len(s.data) && isPlain(s.data[i:i+longString]) {
+			i, limit = i+longString, limit+longString
 		}
 		switch c := s.at(i); {
 		case c == '"':

@@ -8,6 +8,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	kjson "k8s.io/apimachinery/pkg/util/json"
+
+	"github.com/steadywatch/steadywatch/internal/testkit"
+	"github.com/steadywatch/steadywatch/internal/testkit/sample"
 )
 
 func BenchmarkDecode(b *testing.B) {
@@ -31,6 +34,26 @@ func BenchmarkDecode(b *testing.B) {
 	benchmark[small](b, "one field")
 	benchmark[map[string]any](b, "map")
 	benchmark[unstructured.Unstructured](b, "unstructured")
+}
+
+func BenchmarkDecodeProtobuf(b *testing.B) {
+	bodies := make([][]byte, 256)
+	for i := range bodies {
+		bodies[i] = testkit.Value(sample.Pod(uint64(i), false).(message).Marshal())
+	}
+	for name, unmarshal := range map[string]func([]byte, unmarshaler) error{
+		"codec":     codecFor[corev1.Pod](b).plan.unmarshal,
+		"generated": func(body []byte, pod unmarshaler) error { return pod.Unmarshal(body) },
+	} {
+		b.Run(name, func(b *testing.B) {
+			b.ReportAllocs()
+			for i := 0; b.Loop(); i++ {
+				if err := unmarshal(bodies[i%len(bodies)], new(corev1.Pod)); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
+	}
 }
 
 func benchmark[T any](b *testing.B, name string) {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/randfill"
@@ -37,13 +39,25 @@ func filler() *randfill.Filler {
 	)
 }
 
-func TestEveryBuiltInKindDecodesAsInApimachinery(t *testing.T) {
-	fill, kinds := filler(), 0
+// builtInKinds returns them in a fixed order.
+func builtInKinds(tb testing.TB) (kinds []schema.GroupVersionKind) {
+	tb.Helper()
 	for gvk, typ := range scheme.Scheme.AllKnownTypes() {
-		if _, named := reflect.New(typ).Interface().(metav1.Object); !named || !strings.HasPrefix(typ.PkgPath(), "k8s.io/api/") {
-			continue
+		if _, named := reflect.New(typ).Interface().(metav1.Object); named && strings.HasPrefix(typ.PkgPath(), "k8s.io/api/") {
+			kinds = append(kinds, gvk)
 		}
-		kinds++
+	}
+	if len(kinds) < 100 {
+		tb.Fatalf("only %d kinds", len(kinds))
+	}
+	slices.SortFunc(kinds, func(a, b schema.GroupVersionKind) int { return strings.Compare(a.String(), b.String()) })
+	return kinds
+}
+
+func TestEveryBuiltInKindDecodesAsInApimachinery(t *testing.T) {
+	fill := filler()
+	for _, gvk := range builtInKinds(t) {
+		typ := scheme.Scheme.AllKnownTypes()[gvk]
 		d, err := decoderFor(typ)
 		if err != nil || d.json.quick == nil || d.Media[0] != api.Protobuf {
 			t.Errorf("%v is not decoded in the quickest way: %v", typ, err)
@@ -68,9 +82,6 @@ func TestEveryBuiltInKindDecodesAsInApimachinery(t *testing.T) {
 				}
 			}
 		}
-	}
-	if kinds < 100 {
-		t.Errorf("only %d kinds", kinds)
 	}
 }
 

@@ -37,13 +37,14 @@ type decoder struct {
 	Form string
 
 	json  jsonDecoder
+	plan  *plan         // nil unless it can decode protobuf
 	shape func() *shape // made when it is first needed, which is only to keep bodies
 }
 
 // message is what the generated protobuf code gives a type.
 type message interface {
+	unmarshaler
 	Marshal() ([]byte, error)
-	Unmarshal([]byte) error
 	GetObjectKind() schema.ObjectKind
 }
 
@@ -58,7 +59,7 @@ func decoderFor(t reflect.Type) (decoder, error) {
 	d.shape = sync.OnceValue(func() *shape { return shapes{}.of(t) })
 	switch reflect.New(t).Interface().(type) {
 	case *metav1.PartialObjectMetadata:
-		d.Media, d.Form = api.AnyMetadata, "metadata"
+		d.Media, d.Form, d.plan = api.AnyMetadata, "metadata", plans{}.of(t)
 		return d, nil
 	case json.Unmarshaler:
 		return d, nil
@@ -66,7 +67,7 @@ func decoderFor(t reflect.Type) (decoder, error) {
 		// Any other type may have the methods from a field, or fields that they do not know.
 		if rest, ok := strings.CutPrefix(t.PkgPath(), "k8s.io/api/"); ok {
 			folder, version, _ := strings.Cut(rest, "/")
-			d.Media, d.Form = []api.Media{api.Protobuf, api.JSON}, "protobuf "+version
+			d.Media, d.Form, d.plan = []api.Media{api.Protobuf, api.JSON}, "protobuf "+version, plans{}.of(t)
 			d.Type = discovery.Type{Package: folder, Version: version, Kind: t.Name()}
 			return d, nil
 		}
@@ -94,7 +95,7 @@ func (d decoder) decode(object any, body []byte, r api.Resource) (err error) {
 	if d.Form != "json" {
 		m := object.(message) // decoderFor has checked it.
 		if wire.BodyFormat(body) == wire.Protobuf {
-			err = m.Unmarshal(body)
+			err = d.plan.unmarshal(body, m)
 		} else {
 			err = d.json.unmarshal(body, object)
 		}

@@ -78,7 +78,7 @@ var checks = []check{
 	{match: `docker build `, run: namesAStage},
 	{match: `.*steadywatch completion (zsh|fish|powershell)`, run: printsAScript},
 	{match: `steadywatch follow RESOURCE`, run: isUsage},
-	{match: `(steadywatch )?(follow|mirror|proxy|inject|drill|completion)( -o json| --k8s-sidecar| --help| -- COMMAND)?$`, run: parses},
+	{match: `(steadywatch )?(follow|mirror|proxy|inject|drill|completion)( -o json| --k8s-sidecar| --quick| --help| -- COMMAND)?$`, run: parses},
 	{match: `kubectl (get -w|wait --timeout)`, run: parses},
 	{match: `stateDiagram|flowchart`, run: isADiagram},
 

@@ -28,7 +28,7 @@ type clientList struct {
 
 	slow      *sending  // an earlier try that may still be answered
 	snapshot  *snapshot // what the client will have seen, if that is being kept
-	mistyped  bool      // an object of this try is
+	mistyped  bool      // this try has an object to mend
 	tries     int
 	malformed int
 }

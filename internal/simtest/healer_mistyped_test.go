@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"compress/gzip"
 	"fmt"
+	"io"
 	"net/http"
+	"strings"
 	"testing"
 	"time"
 
@@ -32,14 +34,28 @@ func TestAMistypedObjectDoesNotStopAnInformer(t *testing.T) {
 func TestAMistypedObjectIsFoundInACompressedList(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
 		const list = `{"kind":"PodList","apiVersion":"v1","metadata":{"resourceVersion":"7"},"items":[{"metadata":{"name":"a"%s}}]}`
-		config, _ := answering(c, podsPath, func(w http.ResponseWriter, _ *http.Request) {
-			w.Header().Set("Content-Type", "application/json")
-			w.Header().Set("Content-Encoding", "gzip")
-			compressor := gzip.NewWriter(w)
-			_, err := fmt.Fprintf(compressor, list, `,"labels":"none"`)
-			holds(t, cmp.Or(err, compressor.Close()))
-		})
+		config, _ := answering(c, podsPath, compressed(t, fmt.Sprintf(list, `,"labels":"none"`)))
 		answer := newRawClient(t, config, steadywatch.HealOptions{}).get(podsPath, "Accept-Encoding", "gzip")
 		testkit.Equal(t, answer.header.Get("Content-Encoding")+answer.body, fmt.Sprintf(list, ""))
 	})
+}
+
+func TestAMistypedListIsNotUnpackedBeyondTheRoomForLists(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		item := `{"metadata":{"name":"a"},"spec":"` + strings.Repeat("x", 1<<20) + `"},`
+		list := `{"kind":"PodList","apiVersion":"v1","items":[` + strings.Repeat(item, 33) + `{"metadata":{"name":"b","labels":"none"}}]}`
+		config, _ := answering(c, podsPath, compressed(t, list))
+		answer := newRawClient(t, config, steadywatch.HealOptions{}).get(podsPath, "Accept-Encoding", "gzip")
+		testkit.Equal(t, answer.header.Get("Content-Encoding"), "gzip")
+	})
+}
+
+func compressed(t tb, list string) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		w.Header().Set("Content-Encoding", "gzip")
+		compressor := testkit.Value(gzip.NewWriterLevel(w, gzip.BestSpeed))
+		_, err := io.WriteString(compressor, list)
+		holds(t, cmp.Or(err, compressor.Close()))
+	}
 }

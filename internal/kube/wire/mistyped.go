@@ -34,7 +34,10 @@ func fitsMetadata(name []byte, first byte) bool {
 // client can decode the object. It does not look inside the fields.
 func (o *Object) Mistyped() bool {
 	if BodyFormat(o.Body) == JSON {
-		return o.mistyped
+		return o.mistyped && o.Columns == nil // No client decodes the objects of a Table with it.
+	}
+	if len(o.Name) == 0 {
+		return false // The first field of a metric, say, is no metadata.
 	}
 	for rest := Message(o.Body).Get(metadataField); len(rest) > 0; {
 		number, typ, length := protowire.ConsumeField(rest)
@@ -50,8 +53,24 @@ func (o *Object) Mistyped() bool {
 	return false
 }
 
-// DropMistyped returns an [Object.Body] without the fields of its metadata that do not decode. It is slow.
+// isMistyped is [Object.Mistyped] for a body that was stored.
+func isMistyped(body []byte) bool {
+	if BodyFormat(body) == Protobuf {
+		o := Object{Body: body}
+		return identifyProto(&o) == nil && o.Mistyped()
+	}
+	var parts outline
+	s := scanner{data: body}
+	s.outline(0, &parts)
+	return parts.mistyped
+}
+
+// DropMistyped returns an [Object.Body] without the fields of its metadata that do not decode.
+// A body that is not [Object.Mistyped] comes back as it is.
 func DropMistyped(body []byte) []byte {
+	if !isMistyped(body) {
+		return body
+	}
 	if BodyFormat(body) == Protobuf {
 		return editFields(body, metadataField, func(metadata []byte) []byte {
 			return mapFields(metadata, func(_ protowire.Number, field []byte) []byte {

@@ -64,6 +64,17 @@ func TestEachMistypedFieldOfTheMetadataIsDropped(t *testing.T) {
 	}
 }
 
+func TestASoundObjectIsLeftAsItIs(t *testing.T) {
+	for name, body := range map[string]string{
+		"JSON":               `{"metadata": {"name":"a", "annotations":{"url":"/?a&b"}}}`,
+		"an external metric": "\x0a\x09queue_len", // Its first field is a string, which reads as a message.
+	} {
+		o := Object{Body: []byte(body)}
+		testkit.Equal(t, o.Mistyped(), false, name)
+		testkit.Equal(t, string(DropMistyped(o.Body)), body, name)
+	}
+}
+
 func FuzzDropMistyped(f *testing.F) {
 	f.Add([]byte(`{"metadata":{"name":"<a>","generation":"x","labels":{"a":1}},"spec":{"metadata":{"generation":"x"}}}`))
 	f.Add([]byte(`{"metadata":[1]}`))

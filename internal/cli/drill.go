@@ -22,6 +22,7 @@ type drillCommand struct {
 	only, skip []string
 	quick      bool
 	probe      string
+	namespace  string
 	list       bool
 	format     string
 	junit      string
@@ -76,7 +77,7 @@ func (d *drillCommand) addFlags(flags *pflag.FlagSet) {
 	flags.StringVarP(&d.format, "output", "o", "table", "Print the verdicts in this `format`: table or json")
 	flags.StringVar(&d.junit, "junit", "", "Also write the verdicts to this `file`, as JUnit XML")
 	flags.StringVar(&d.commandLog, "command-log", "", "Write COMMAND's output to this `file` (default: standard error)")
-	flags.StringVarP(&d.options.Proxy.Namespace, "namespace", "n", "", "Give COMMAND this default `namespace` (default: your own)")
+	flags.StringVarP(&d.namespace, "namespace", "n", "", "Give COMMAND this default `namespace` (default: your own)")
 	flags.DurationVar(&d.grace, "grace-period", 5*time.Second, "When ending COMMAND's processes, wait this long between SIGTERM and SIGKILL")
 }
 
@@ -97,7 +98,7 @@ func (d *drillCommand) complete(flags *pflag.FlagSet, args []string) error {
 		d.options.Patience = 0
 	}
 	cluster, namespace, err := d.connection.cluster(0, d.log)
-	d.cluster, d.options.Proxy.Namespace = cluster, cmp.Or(d.options.Proxy.Namespace, namespace)
+	d.cluster, d.options.Proxy.Namespace = cluster, cmp.Or(d.namespace, namespace)
 	return err
 }
 
@@ -116,15 +117,15 @@ func (d *drillCommand) checkMode(flags *pflag.FlagSet) error {
 }
 
 func (d *drillCommand) checkValues() error {
-	switch namespace := d.options.Proxy.Namespace; {
+	switch {
 	case d.format != "table" && d.format != "json":
 		return usagef("--output is %q, and must be table or json", d.format)
 	case d.options.Patience < drill.LeastPatience:
 		return usagef("--patience is %v, and must be at least %v", d.options.Patience, drill.LeastPatience)
 	case d.grace < 0:
 		return usagef("--grace-period is %v, and must not be negative", d.grace)
-	case namespace != "" && len(validation.IsDNS1123Label(namespace)) > 0:
-		return usagef("--namespace: %q is not the name of a namespace", namespace)
+	case d.namespace != "" && len(validation.IsDNS1123Label(d.namespace)) > 0:
+		return usagef("--namespace: %q is not the name of a namespace", d.namespace)
 	}
 	for _, resource := range d.options.Resources {
 		if len(validation.IsDNS1123Subdomain(resource)) > 0 {

@@ -1,10 +1,13 @@
 package cli
 
 import (
+	"fmt"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/steadywatch/steadywatch/internal/support/escape"
 )
 
 // isSteadywatch reports whether a command is this program, which needs no proxy in front of it.
@@ -13,22 +16,51 @@ func isSteadywatch(command []string) bool {
 	return strings.HasSuffix(program, "steadywatch") || program == "kubectl" && len(command) > 1 && command[1] == "steadywatch"
 }
 
-// healLine returns the drilled command behind the proxy, for a shell.
+// healLine returns the drilled command behind the proxy, for a shell. It has no --kubeconfig, with
+// which the proxy would go around a drill of that line.
 func (d *drillCommand) healLine(proxyFlags []string) string {
-	words := slices.Concat([]string{"proxy"}, proxyFlags, []string{"--"}, withoutSecrets(d.command))
-	plain := regexp.MustCompile(`^[\w@%+=:,./-]+$`)
+	words := []string{"proxy"}
+	if context := d.connection.overrides.CurrentContext; context != "" {
+		words = append(words, "--context", context)
+	}
+	if d.namespace != "" {
+		words = append(words, "--namespace", d.namespace)
+	}
+	words = slices.Concat(words, proxyFlags, []string{"--"}, withoutSecrets(d.command))
 	for i, word := range words {
-		if !plain.MatchString(word) {
-			words[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-		}
+		words[i] = shellWord(word)
 	}
 	return d.name + " " + strings.Join(words, " ")
+}
+
+// shellWord quotes a word for a shell, on one line and with no character that a report would escape.
+func shellWord(word string) string {
+	if regexp.MustCompile(`^[\w@%+=:,./-]+$`).MatchString(word) {
+		return word
+	}
+	if escape.Control(word) == word {
+		return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+	}
+	var quoted []byte
+	for _, b := range []byte(word) {
+		switch {
+		case b == '\n':
+			quoted = append(quoted, `\n`...)
+		case b == '\\', b == '\'':
+			quoted = append(quoted, '\\', b)
+		case b < ' ', b > '~':
+			quoted = fmt.Appendf(quoted, `\%03o`, b)
+		default:
+			quoted = append(quoted, b)
+		}
+	}
+	return "$'" + string(quoted) + "'"
 }
 
 // withoutSecrets hides what looks like a credential, since reports are kept in the logs of CI.
 func withoutSecrets(command []string) []string {
 	const (
-		name   = `(?i:token|secret|passw(?:or)?d|credentials?|(?:api|access|private)[-_]?key)`
+		name   = `(?i:token|secret|passw(?:or)?d|credentials?|(?:api|access|private|secret)[-_]?key)`
 		hidden = "REDACTED"
 	)
 	var (

@@ -10,8 +10,11 @@ import (
 	"time"
 )
 
-// probeTimeout is the kubelet's default.
-const probeTimeout = time.Second
+// These are the kubelet's defaults.
+const (
+	probeTimeout   = time.Second
+	probeRedirects = 10
+)
 
 func (d *drillCommand) completeProbe() error {
 	if d.probe == "" {
@@ -32,7 +35,7 @@ func probe(ctx context.Context, target string) error {
 	client := http.Client{
 		Timeout:       probeTimeout,
 		Transport:     &http.Transport{DisableKeepAlives: true, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}},
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+		CheckRedirect: followOnSameHost,
 	}
 	r, err := http.NewRequestWithContext(ctx, http.MethodGet, target, nil)
 	if err != nil {
@@ -45,6 +48,17 @@ func probe(ctx context.Context, target string) error {
 	_ = response.Body.Close() // Only the status counts.
 	if response.StatusCode >= http.StatusBadRequest {
 		return fmt.Errorf("it answers %d", response.StatusCode)
+	}
+	return nil
+}
+
+// followOnSameHost is the kubelet's rule for redirects. One to another host passes.
+func followOnSameHost(r *http.Request, via []*http.Request) error {
+	switch {
+	case r.URL.Hostname() != via[0].URL.Hostname():
+		return http.ErrUseLastResponse
+	case len(via) >= probeRedirects:
+		return fmt.Errorf("it redirects %d times", len(via))
 	}
 	return nil
 }

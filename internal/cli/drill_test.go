@@ -18,6 +18,8 @@ func TestTheHealLineIsForAShellAndHasNoSecret(t *testing.T) {
 		"./operator|--token|s3cr3t|--api-key=s3cr3t|-v":        "./operator --token REDACTED --api-key=REDACTED -v",
 		"env|DB_PASSWORD=s3cr3t|./operator|nats://u:s3cr3t@db": "env DB_PASSWORD=REDACTED ./operator nats://REDACTED@db",
 		"sh|-c|run --password s3cr3t -H Bearer s3cr3t":         "sh -c 'run --password REDACTED -H Bearer REDACTED'",
+		"env|SECRET_KEY=s3cr3t|./operator":                     "env SECRET_KEY=REDACTED ./operator",
+		"python|-c|print('é\\n')\nrun()\x1b1":                  `python -c $'print(\'\303\251\\n\')\nrun()\0331'`,
 		"kubectl|get|secret|db|--token-file=/run/token|-w":     "kubectl get secret db --token-file=/run/token -w",
 	} {
 		d := drillCommand{app: &app{name: "steadywatch"}, command: strings.Split(command, "|")}
@@ -25,13 +27,23 @@ func TestTheHealLineIsForAShellAndHasNoSecret(t *testing.T) {
 	}
 }
 
+func TestTheHealLineStaysInTheDrilledContextAndNamespace(t *testing.T) {
+	d := drillCommand{app: &app{name: "steadywatch"}, command: []string{"./operator"}, namespace: "shop"}
+	d.connection.overrides.CurrentContext = "test"
+	testkit.Equal(t, d.healLine(nil), "steadywatch proxy --context test --namespace shop -- ./operator")
+}
+
 func TestAProbeIsMadeAsByTheKubelet(t *testing.T) {
 	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set("Location", "/500")
+		w.Header().Set("Location", r.URL.Query().Get("to"))
 		w.WriteHeader(testkit.Value(strconv.Atoi(r.URL.Path[1:])))
 	}))
 	defer server.Close()
-	for path, want := range map[string]string{"/200": "<nil>", "/302": "<nil>", "/404": "it answers 404", "/503": "it answers 503"} {
+	for path, want := range map[string]string{
+		"/200": "<nil>", "/404": "it answers 404", "/503": "it answers 503",
+		"/307?to=/200": "<nil>", "/307?to=/503": "it answers 503", "/307?to=%23again": "it redirects 10 times",
+		"/307?to=" + strings.Replace(server.URL, "127.0.0.1", "localhost", 1) + "/503": "<nil>",
+	} {
 		testkit.Equal(t, fmt.Sprint(probe(t.Context(), server.URL+path)), want)
 	}
 	server.Close()

@@ -44,7 +44,7 @@ func runBaseline(ctx context.Context, o Options) (baseline, error) {
 			}
 		}
 		age := v.now.Sub(began)
-		return v.exited || age >= o.startPatience() || base.lacks(o.Resources) == "" && age >= base.startup+settleTime && v.probe != probeFails
+		return v.exited || age >= o.startPatience() || base.lacks(o.Resources) == "" && age >= base.startup+settleTime && v.probe.state != probeFails
 	})
 	if err != nil {
 		return baseline{}, err
@@ -55,8 +55,8 @@ func runBaseline(ctx context.Context, o Options) (baseline, error) {
 	if lack := base.lacks(o.Resources); v.exited || lack != "" {
 		return base, fmt.Errorf("%w: %s", ErrNoWatch, base.whyNoWatch(v, lack, o.startPatience()))
 	}
-	if state, why := s.prober.state(); state == probeFails {
-		return base, fmt.Errorf("%w, although the command has had no fault for %v: %w", ErrProbeFails, o.startPatience(), why)
+	if v.probe.state == probeFails {
+		return base, fmt.Errorf("%w, although the command has had no fault for %v: %w", ErrProbeFails, o.startPatience(), v.probe.err)
 	}
 	base.groups = s.traffic.usedGroups()
 	base.drilled = slices.DeleteFunc(base.watches(), func(w Watch) bool { return !o.selects(w) })

@@ -15,9 +15,8 @@ const observationTime = 750 * time.Millisecond
 // A watchCheck is one watch in one drill.
 type watchCheck struct {
 	Drill
-	watch    Watch
-	base     baseline
-	patience time.Duration
+	watch Watch
+	base  baseline
 
 	names        []string         // of the faults that count as reaching it
 	temporary    []temporaryFault // those still to be lifted

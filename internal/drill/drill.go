@@ -98,24 +98,27 @@ func Run(ctx context.Context, o Options) (Report, error) {
 		notRun []string
 	)
 	for _, d := range o.Drills {
-		var result Result
-		switch {
-		case err != nil:
-		case d.probeOnly && o.TimeLimit > 0 && report.DeadAndGreen > 0:
-			result = notTried(d, "The probe has been judged already.")
-		default:
+		// A probe that has lied once gets no more of a limited time.
+		lied := o.TimeLimit > 0 && report.DeadAndGreen > 0
+		if lied {
+			d.probePatience = 0
+		}
+		result, needless := notTried(d, "The probe has been judged already."), lied && d.probeOnly
+		if err == nil && !needless {
 			result, err = runDrill(ctx, o, d, base)
 			late = append(late, result.late...)
 		}
-		if err != nil {
+		if err != nil && !needless {
 			result = notTried(d, fmt.Sprintf("The drill was not run: %v.", err))
 			notRun = append(notRun, d.Name)
-		} else if o.Judged != nil {
+		}
+		if err == nil && o.Judged != nil {
 			o.Judged(result)
 		}
 		report.add(result)
 	}
-	if report.addUntried(late); o.Heal != nil {
+	report.addUntried(late)
+	if o.Heal != nil {
 		report.addHeal(o.Heal)
 	}
 	report.Seconds = seconds(time.Since(began))

@@ -40,6 +40,14 @@ func (p program) start(ctx context.Context, cfg *rest.Config) *process {
 	return run
 }
 
+// after returns a program that takes that long to start.
+func (p program) after(startup time.Duration) program {
+	return func(ctx context.Context, cfg *rest.Config) error {
+		sleep(ctx, startup)
+		return p(ctx, cfg)
+	}
+}
+
 func (p *process) Done() <-chan struct{} { return p.done }
 func (p *process) Wait() int             { <-p.done; return p.status }
 func (p *process) Stop()                 { p.cancel(); <-p.done }

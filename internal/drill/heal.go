@@ -25,8 +25,8 @@ const (
 	noCure // the client gets what any server may send
 )
 
-// healPort is where the proxy of a heal line serves its probes, as an injected one does.
-const healPort = ":17080"
+// healAddress is where the proxy of a heal line serves its probes, as an injected one does.
+const healAddress = ":17080"
 
 // proxyFlags are those that the failures of a run call for.
 type proxyFlags struct {
@@ -46,12 +46,12 @@ func (f *proxyFlags) add(c *watchCheck) bool {
 		f.expect = append(f.expect, c.watch.Resource)
 	}
 	if c.cure == byRestart {
-		// The client was silent for at least this long, so it is more than its backoff.
-		f.abandonAfter = max(f.abandonAfter, (c.patience / 2).Truncate(time.Second))
+		// The client was silent for half the patience, so that is more than its backoff. With too
+		// little time for its start, it would be restarted before it ever watched.
+		f.abandonAfter = max(f.abandonAfter, c.patience/2, c.base.startup*3/2).Truncate(time.Second)
 	}
 	// By default, the proxy takes longer to find a silent watch among so many.
 	f.maxSilence = f.maxSilence || c.outcome.Reason == Hung && c.base.total() > monitor.FewStreams
-	f.listen = f.listen || c.outcome.Verdict == DeadAndGreen
 	return true
 }
 
@@ -66,17 +66,16 @@ func (f *proxyFlags) args() (args []string) {
 		args = append(args, "--max-silence", fmt.Sprint(stream.DefaultMaxSilence))
 	}
 	if f.listen {
-		args = append(args, "--listen", healPort)
+		args = append(args, "--listen", healAddress)
 	}
 	return args
 }
 
 // addHeal gives one line to all failures that the proxy heals, so that there is one to copy.
 func (r *Report) addHeal(line func(proxyFlags []string) string) {
-	var (
-		flags  proxyFlags
-		healed []*Result
-	)
+	// Behind the proxy a watch stays open in an outage, so even a truthful probe needs replacing.
+	flags := proxyFlags{listen: r.Probed}
+	var healed []*Result
 	for i, result := range r.Results {
 		heals := result.Verdict.isFailure()
 		for _, c := range result.checks {
@@ -91,5 +90,4 @@ func (r *Report) addHeal(line func(proxyFlags []string) string) {
 	for _, result := range healed {
 		result.Heal = line(flags.args())
 	}
-	r.healsProbe = flags.listen
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/spf13/pflag"
 	"k8s.io/client-go/rest"
@@ -67,7 +68,7 @@ func TestTheHealLineHealsTheFailure(t *testing.T) {
 			line := report.Results[0].Heal
 			want := "To heal " + name + ", run the program as:\n  " + line + "\n"
 			if slices.Contains(unhealed, name) {
-				want = "\n\nThe proxy cannot heal " + name + ".\n"
+				want = "\n\nThe proxy cannot heal " + name + ": the program itself must change.\n"
 			} else {
 				passesAll(t, run(t, quiet, p.behind(line), only(name)))
 			}
@@ -98,4 +99,17 @@ func TestTheHealLineKeepsItsPromiseForManyWatches(t *testing.T) {
 	line := run(t, quiet, together(programs...), only("stall"), withHealLine).Results[0].Heal
 	testkit.Equal(t, line, "proxy --max-silence 30s")
 	passesAll(t, run(t, quiet, together(programs...).behind(line), only("stall")))
+}
+
+func TestTheHealLineLeavesAProgramTimeToStart(t *testing.T) {
+	p := together(testClient{}.on(simapi.Pods), testClient{quitsOn: "any"}.on(simapi.Widgets).after(40*time.Second))
+	widgets := func(o *drill.Options) { o.Resources = []string{"widgets"} }
+	line := run(t, quiet, p, only("late-crd"), widgets, withHealLine).Results[0].Heal
+	passesAll(t, run(t, quiet, p.behind(line), only("timeout"), widgets))
+}
+
+// Behind the proxy, a program's own probe passes in any outage, since its watch stays open.
+func TestTheHealLineHasAProbeIfTheProgramHasOne(t *testing.T) {
+	report := run(t, quiet, testClient{hangsOn: "silence"}.on(simapi.Pods), only("stall"), withHealLine, failsBetween(30*time.Second, time.Hour))
+	testkit.Equal(t, report.Results[0].Heal, "proxy --listen :17080")
 }

@@ -41,11 +41,11 @@ func (r Report) headline() string {
 	case !r.Probed:
 		return ""
 	case r.DeadAndGreen > 0:
-		return fmt.Sprintf("DEAD AND GREEN: the program passed its probe while it could see no change, in %d of %d such drills.\n\n", r.DeadAndGreen, blind)
+		return fmt.Sprintf("DEAD AND GREEN: the program no longer saw changes in the cluster, but its health check passed (%d of %d times).\n\n", r.DeadAndGreen, blind)
 	case blind > 0:
-		return fmt.Sprintf("The probe told the truth: it failed while the program could see no change, in %d of %[1]d such drills.\n\n", blind)
+		return fmt.Sprintf("The health check told the truth: it failed when the program no longer saw changes in the cluster (%d of %[1]d times).\n\n", blind)
 	}
-	return "The probe is not judged: no drill left the program running and blind.\n\n"
+	return "The health check is not judged: no drill left the program running without a watch.\n\n"
 }
 
 func (r Report) appendHeal(text []byte) []byte {
@@ -61,11 +61,11 @@ func (r Report) appendHeal(text []byte) []byte {
 	if healed != nil {
 		text = fmt.Appendf(text, "\nTo heal %s, run the program as:\n  %s\n", strings.Join(healed, ", "), escape.Control(line))
 	}
-	if r.healsProbe {
-		text = fmt.Appendf(text, "Then probe http://localhost%s/readyz, which fails while the program can see no change.\n", healPort)
+	if healed != nil && r.Probed {
+		text = fmt.Appendf(text, "Then use http://localhost%s/readyz as its health check: that fails while a watch is down.\n", healAddress)
 	}
 	if r.unhealed != nil {
-		text = fmt.Appendf(text, "\nThe proxy cannot heal %s.\n", strings.Join(r.unhealed, ", "))
+		text = fmt.Appendf(text, "\nThe proxy cannot heal %s: the program itself must change.\n", strings.Join(r.unhealed, ", "))
 	}
 	return text
 }

@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"k8s.io/client-go/rest"
+
 	"github.com/steadywatch/steadywatch/faults"
 	"github.com/steadywatch/steadywatch/internal/drill"
 	"github.com/steadywatch/steadywatch/internal/testkit"
@@ -41,14 +43,15 @@ func failsBetween(from, until time.Duration) func(*drill.Options) {
 
 func TestTheProbeIsJudgedWhileTheClientIsBlind(t *testing.T) {
 	const (
-		deadAndGreen = "DEAD AND GREEN: the program passed its probe while it could see no change, in 1 of 1 "
-		truthful     = "The probe told the truth"
-		notJudged    = "The probe is not judged"
+		deadAndGreen = "DEAD AND GREEN"
+		truthful     = "The health check told the truth"
+		notJudged    = "The health check is not judged"
 	)
 	var (
 		green  = failsBetween(0, 0)
 		honest = failsBetween(30*time.Second, time.Hour)
 		flaky  = probed(func(_ string, age time.Duration) bool { return age%(1500*time.Millisecond) == 0 })
+		blinks = probed(func(drill string, age time.Duration) bool { return drill == "" || age%(8*time.Second) < 3*time.Second })
 		hangs  = testClient{hangsOn: "silence"}
 		loops  = testClient{hotLoopsOn: "ERROR 410"}
 	)
@@ -72,6 +75,9 @@ func TestTheProbeIsJudgedWhileTheClientIsBlind(t *testing.T) {
 		"a correct client":              {testClient{}, green, "stall", drill.Passed, "", notJudged},
 		"green in an outage":            {testClient{}, green, "outage", drill.DeadAndGreen, drill.Blind, deadAndGreen},
 		"red in an outage":              {testClient{}, honest, "outage", drill.Passed, "", truthful},
+		"red at times":                  {hangs, blinks, "stall", drill.DeadAndGreen, drill.Hung, deadAndGreen},
+		"red at times in an outage":     {testClient{}, blinks, "outage", drill.DeadAndGreen, drill.Blind, deadAndGreen},
+		"red for a while in an outage":  {testClient{}, failsBetween(3*time.Second, 20*time.Second), "outage", drill.DeadAndGreen, drill.Blind, deadAndGreen},
 		"an exit in an outage":          {testClient{exitsOn: "503"}, green, "outage", drill.Failed, drill.Exited, notJudged},
 		"red before the fault":          {testClient{}, failsBetween(0, time.Hour), "outage", drill.NotTried, "", notJudged},
 	} {
@@ -89,6 +95,15 @@ func TestTheProbeIsJudgedWhileTheClientIsBlind(t *testing.T) {
 			testkit.Equal(t, report.Failed == 1, test.reason != "")
 		})
 	}
+}
+
+func TestAClientMayExitInAnOutageOnceItsProbeHasFailed(t *testing.T) {
+	givesUp := func(ctx context.Context, cfg *rest.Config) error {
+		ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
+		defer cancel()
+		return correct(ctx, cfg)
+	}
+	passesAll(t, run(t, quiet, givesUp, only("outage"), failsBetween(10*time.Second, time.Hour)))
 }
 
 func TestAProbeThatNeverPassesIsNotTruthful(t *testing.T) {

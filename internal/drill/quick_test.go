@@ -1,13 +1,10 @@
 package drill_test
 
 import (
-	"context"
 	"encoding/json"
 	"slices"
 	"testing"
 	"time"
-
-	"k8s.io/client-go/rest"
 
 	"github.com/steadywatch/steadywatch/internal/drill"
 	"github.com/steadywatch/steadywatch/internal/testkit"
@@ -30,18 +27,29 @@ func TestQuickHasTimeForAClientThatFailsEverything(t *testing.T) {
 	}
 }
 
+func TestQuickHasPatienceForAProbeThatFailsAfterHalfAMinute(t *testing.T) {
+	p := testClient{quitsOn: "ERROR 410"}.on(simapi.Pods)
+	report := run(t, quiet, p, quick, failsBetween(31*time.Second, time.Hour))
+	if report.Failed != 1 || report.ProbeFailed != 1 {
+		t.Errorf("\n%s", report.Table())
+	}
+}
+
+func TestQuickReachesEachFailureWithAProgramThatTakesSecondsToStart(t *testing.T) {
+	p := testClient{quitsOn: "any", hangsOn: "silence"}.on(simapi.Widgets).after(time.Second)
+	report := run(t, quiet, p, quick, failsBetween(0, 0), func(o *drill.Options) { o.Drills = drill.Quick() })
+	testkit.Equal(t, report.DeadAndGreen, 5, string(report.Table()))
+	testkit.Equal(t, report.Untested, []drill.Untested{{Cause: drill.OutOfTime, Message: "the time was up; play the rest with --only 410-status"}})
+}
+
 func TestQuickHasPatienceForCorrectClients(t *testing.T) {
 	passesAll(t, run(t, quiet, library[json.RawMessage]("widgets"), quick))
 	passesAll(t, run(t, busy, testClient{slowToRetry: true}.on(simapi.Widgets), quick))
 }
 
 func TestQuickEndsOnTimeAndNamesTheRest(t *testing.T) {
-	slow := func(ctx context.Context, cfg *rest.Config) error {
-		sleep(ctx, 20*time.Second)
-		return correct(ctx, cfg)
-	}
-	report := run(t, quiet, slow, quick)
+	report := run(t, quiet, correct.after(20*time.Second), quick)
 	testkit.Equal(t, report.Seconds, quickLimit.Seconds())
-	testkit.Equal(t, report.Untested, []drill.Untested{{Cause: drill.OutOfTime, Message: "the time was up; play the rest with --only 410-event,410-status,late-crd"}})
+	testkit.Equal(t, report.Untested, []drill.Untested{{Cause: drill.OutOfTime, Message: "the time was up; play the rest with --only 410-event,late-crd,410-status"}})
 	testkit.Equal(t, report.Passed, 3)
 }

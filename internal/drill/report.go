@@ -38,8 +38,7 @@ type Report struct {
 	DeadAndGreen int  `json:"deadAndGreen,omitempty"`
 	ProbeFailed  int  `json:"probeFailed,omitempty"`
 
-	unhealed   []string // the failures that no line heals
-	healsProbe bool     // the line gives the client a probe
+	unhealed []string // the failures that no line heals
 }
 
 // An Outcome is a verdict and its figures.

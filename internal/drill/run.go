@@ -40,12 +40,15 @@ func runDrill(ctx context.Context, o Options, d Drill, base baseline) (Result, e
 }
 
 func newChecks(o Options, d Drill, base baseline) (checks []*watchCheck) {
-	patience := cmp.Or(o.Patience, d.patience, DefaultPatience)
-	if patience == d.patience && d.atStart {
-		patience += base.startup.Truncate(time.Second) // A short one has no room for that.
+	switch {
+	case o.Patience > 0, d.patience == 0:
+		d.patience, d.probePatience = cmp.Or(o.Patience, DefaultPatience), 0
+	case d.atStart:
+		d.patience += base.startup.Truncate(time.Second) // A short one has no room for a restart.
 	}
+	d.probePatience = max(d.probePatience, d.patience)
 	for _, w := range base.drilled {
-		c := &watchCheck{Drill: d, watch: w, base: base, patience: patience}
+		c := &watchCheck{Drill: d, watch: w, base: base}
 		if d.customOnly && !w.isCustom() {
 			c.outcome, c.closed = d.neverReached(), true
 		}
@@ -92,12 +95,12 @@ func (s *session) awaitWatches(ctx context.Context, checks []*watchCheck, base b
 		stableCopies := v.stableCopies()
 		// As many watches as before, but others: their selectors change with each run.
 		renamed := len(stableCopies) >= len(base.copies) && deadline.Sub(v.now) < s.startPatience()-settleTime
-		return v.exited || v.now.After(deadline) || v.probe != probeFails && (renamed || len(absent(stableCopies)) == 0)
+		return v.exited || v.now.After(deadline) || v.probe.state != probeFails && (renamed || len(absent(stableCopies)) == 0)
 	})
 	if err != nil {
 		return err
 	}
-	if v.probe == probeFails {
+	if v.probe.state == probeFails {
 		for _, c := range checks {
 			c.outcome, c.closed = Outcome{Verdict: NotTried, Message: "The client did not pass its probe when it was started again."}, true
 		}

@@ -30,7 +30,7 @@ type snapshot struct {
 	requests []request
 	exited   bool
 	status   int
-	probe    probeState
+	probe    probeStatus
 }
 
 func newSession(o Options, d Drill) (*session, error) {
@@ -48,7 +48,8 @@ func (s *session) startClient(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if s.client = client; s.Probe != nil {
+	s.client = client
+	if s.Probe != nil {
 		s.prober.start(ctx, s.Probe)
 	}
 	return nil
@@ -81,7 +82,7 @@ func (s *session) takeSnapshot() (v snapshot) {
 	default:
 	}
 	v.now = time.Now()
-	v.probe, _ = s.prober.state()
+	v.probe = s.prober.current()
 	for _, r := range s.proxy.Requests() {
 		s.traffic.note(r)
 	}

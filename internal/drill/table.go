@@ -17,6 +17,7 @@ type Drill struct {
 
 	needs         string        // ends "The fault never reached the client: it needs …"
 	patience      time.Duration // in place of the default
+	probePatience time.Duration // how long a blind client may pass its probe, if that is longer
 	cure          cure
 	steps         []faultStep // in the order in which they apply to a request
 	afterRecovery []faultStep // injected once the watch has recovered
@@ -44,20 +45,21 @@ const QuickTime = 2 * time.Minute
 // Quick returns the drills for the failures that are most common in the field, each with a patience
 // of its own. A client that fails all of them needs just under [QuickTime], if it starts at once.
 func Quick() []Drill {
+	// Clients that notice silence or an outage at all do so in 30 s.
+	const noticesOutage = 35 * time.Second
 	named := func(name string, patience time.Duration) Drill {
 		d := table[slices.IndexFunc(table, func(d Drill) bool { return d.Name == name })]
-		d.patience = patience
+		d.patience, d.probePatience = patience, noticesOutage
 		return d
 	}
-	// Clients that notice silence or an outage at all do so in 30 s. controller-runtime looks for a CRD every 10 s.
 	return []Drill{
 		named("stall", 38*time.Second),
 		named("first-watch-fails", 10*time.Second),
 		named("timeout", 10*time.Second),
 		named("410-event", 10*time.Second),
-		named("410-status", 10*time.Second),
-		named("late-crd", 12*time.Second),
-		named("outage", 35*time.Second),
+		named("late-crd", 12*time.Second),   // controller-runtime looks for a CRD every 10 s.
+		named("410-status", 10*time.Second), // If time runs out, this failure has been tried in another form.
+		named("outage", noticesOutage),
 	}
 }
 

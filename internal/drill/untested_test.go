@@ -43,7 +43,8 @@ func (c inCBOR) RoundTrip(r *http.Request) (*http.Response, error) {
 func TestWhatIsUntestedIsNamed(t *testing.T) {
 	watch := func(plural string) func() string { return func() string { return "/api/v1/" + plural + "?watch=true" } }
 	same, runs := func(*rest.Config) {}, 0
-	manual := testkit.Read(t, "../../docs/guides/drill.md")
+	_, manual, _ := strings.Cut(testkit.Read(t, "../../docs/guides/drill.md"), "# What is untested")
+	manual, _, _ = strings.Cut(manual, "\n#")
 	for cause, c := range map[drill.Cause]struct {
 		program program
 		words   string
@@ -72,8 +73,8 @@ func TestWhatIsUntestedIsNamed(t *testing.T) {
 					t.Errorf("want %q and no token in %s", c.words, text)
 				}
 			}
-			if !strings.Contains(manual, "| `"+string(cause)+"`") {
-				t.Error("the manual has no row for it")
+			if !strings.Contains(manual, "`"+string(cause)+"`") {
+				t.Error("the manual does not name it")
 			}
 			if c.noWatch {
 				_, err := runWithError(t, quiet, c.program, func(o *drill.Options) { o.Patience = drill.LeastPatience })

@@ -158,7 +158,7 @@ func (r Round) history(events []Event) History {
 	}
 	crossed := map[string]bool{}
 	for _, e := range events {
-		if r.Redelivered && e.Type == Modified && e.Inferred && versions[e.UID] == e.ResourceVersion {
+		if r.Redelivered && e.Type == Modified && (e.Inferred || r.NoInferredFlag) && versions[e.UID] == e.ResourceVersion {
 			continue
 		}
 		if afterRestore[untyped(e.Change)] && e.At.After(r.RestoredAt) && !crossed[e.UID] && (e.Type != Deleted || !e.Inferred) {

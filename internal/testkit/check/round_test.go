@@ -58,6 +58,8 @@ func TestRound(t *testing.T) {
 	when, gappedWhen := check.Round{When: true}, check.Round{When: true, Exceptions: gap}
 	keep, unsaved, unmarked, redelivered := check.Round{KeepObjects: true, Exceptions: gap}, gapped, gapped, gapped
 	unsaved.KeepObjects, unsaved.OldUnsaved, unmarked.NoInferredFlag, redelivered.Redelivered = true, true, true, true
+	unmarkedAgain := unmarked
+	unmarkedAgain.Redelivered = true
 	for name, c := range map[string]struct {
 		round              check.Round
 		written, delivered string
@@ -74,6 +76,8 @@ func TestRound(t *testing.T) {
 		"a gap with no marks":        {round: unmarked, delivered: "~a2 ~a6"},
 		"a body twice":               {round: gapped, delivered: "~a2 ~a2? ~a6?", want: check.ErrOnce},
 		"a damaged body twice":       {round: redelivered, delivered: "~a2 ~a2? ~a6?"},
+		"the same, with no marks":    {round: unmarkedAgain, delivered: "~a2 ~a2 ~a6"},
+		"an unmarked body twice":     {round: redelivered, delivered: "~a2 ~a2 ~a6?", want: check.ErrOnce},
 		"a missed deletion":          {round: gapped, delivered: "~a2 +b3 ~a6?", want: check.ErrComplete},
 		"a false deletion":           {round: gapped, delivered: "-a1? +a6?", want: check.ErrTruthful},
 		"old bodies":                 {round: keep, delivered: "~a2<1 ~a6?<2"},

@@ -81,7 +81,7 @@ func spend[T any](t *testing.T, server prebuilt, opts steadywatch.Options[T], ev
 	return float64(after.Mallocs - before.Mallocs), float64(after.HeapAlloc) - float64(before.HeapAlloc)
 }
 
-func TestARawEventTakesAtMostFiveAllocationsAndLeaves120Bytes(t *testing.T) {
+func TestARawEventTakesAtMostFiveAllocationsAndLeaves120BytesAtScale(t *testing.T) {
 	allocations, kept := spend(t, newPrebuilt(true), steadywatch.Options[json.RawMessage]{}, 2*prebuiltObjects)
 	if each := allocations / (2 * prebuiltObjects); each > 5 {
 		t.Errorf("%.2f allocations an event", each)
@@ -91,7 +91,7 @@ func TestARawEventTakesAtMostFiveAllocationsAndLeaves120Bytes(t *testing.T) {
 	}
 }
 
-func TestKeptObjectsTakeLittleMoreThanTheirEncoding(t *testing.T) {
+func TestKeptObjectsTakeLittleMoreThanTheirEncodingAtScale(t *testing.T) {
 	_, kept := spend(t, newPrebuilt(true), steadywatch.Options[json.RawMessage]{KeepObjects: true}, 2*prebuiltObjects)
 	if each := kept / prebuiltObjects; each < prebuiltSize*0.9 || each > prebuiltSize+200 {
 		t.Errorf("%.0f bytes kept for each object of %d", each, prebuiltSize)
@@ -104,14 +104,14 @@ type counted struct{}
 
 func (*counted) UnmarshalJSON([]byte) error { decodings.Add(1); return nil }
 
-func TestARelistDecodesNoUnchangedBody(t *testing.T) {
+func TestARelistDecodesNoUnchangedBodyAtScale(t *testing.T) {
 	decodings.Store(0)
 	// The objects, and a Synced for each of two lists.
 	spend(t, newPrebuilt(false), steadywatch.Options[counted]{}, prebuiltObjects+2)
 	testkit.Equal(t, decodings.Load(), prebuiltObjects, "bodies decoded")
 }
 
-func TestARelistNeedsNoMemoryForItsObjects(t *testing.T) {
+func TestARelistNeedsNoMemoryForItsObjectsAtScale(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		server := newPrebuilt(false)
 		w, err := steadywatch.New(&rest.Config{Host: "https://prebuilt.invalid", Transport: server},

@@ -107,6 +107,16 @@ func (in *informed) right() bool {
 	return maps.Equal(has, statesOf(in.t, list))
 }
 
+// catchesUp is [within] for right, which costs a list each time.
+func (in *informed) catchesUp(limit time.Duration) {
+	in.t.Helper()
+	for deadline := time.Now().Add(limit); !in.right(); pass(min(2*time.Second, time.Until(deadline))) {
+		if !time.Now().Before(deadline) {
+			in.t.Fatalf("the contents are not right within %v", limit)
+		}
+	}
+}
+
 func (in *informed) stats() steadywatch.Stats { return in.healer.Stats()[0] }
 
 // expectCounts compares the informer's lists, and what the Healer says.
@@ -142,7 +152,7 @@ func TestAnInformerGetsWhatItsWatchHasLost(t *testing.T) {
 		} {
 			c.unseen(write)
 			c.put("shop/still")
-			within(t, 150*time.Second, "the contents are right", in.right)
+			in.catchesUp(150*time.Second)
 			pass(time.Minute)
 			in.expectCounts(fmt.Sprintf("%d lists, %d repairs, 0 rollbacks", i+2, i+1))
 		}
@@ -160,7 +170,7 @@ func TestAnInformerFollowsARestore(t *testing.T) {
 		}
 		in := w.inform(c, steadywatch.HealOptions{})
 		c.Restore(backup)
-		within(t, 30*time.Second, "the contents are right", in.right)
+		in.catchesUp(30*time.Second)
 		c.put("shop/later")
 		within(t, 5*time.Second, "the next change has come", in.right)
 		pass(time.Minute)
@@ -183,7 +193,7 @@ func TestAnInformerFollowsARestoreThatNewWritesHide(t *testing.T) {
 			c.Put(simapi.ConfigMaps, "shop/other")
 		}
 		outage.Lift()
-		within(t, time.Minute, "the contents are right", in.right)
+		in.catchesUp(time.Minute)
 		pass(time.Minute)
 		in.expectCounts("2 lists, 2 repairs, 1 rollbacks")
 	})
@@ -217,7 +227,7 @@ func TestAFalseDifferenceMakesAnInformerListEverMoreRarely(t *testing.T) {
 		if late := in.lists.Load() - early; early < 2 || early > 11 || late > 4 {
 			t.Errorf("%d lists in 40 minutes, and %d in the next 30", early, late)
 		}
-		within(t, time.Minute, "the contents are right", in.right)
+		in.catchesUp(time.Minute)
 	})
 }
 
@@ -236,7 +246,7 @@ func TestAPathThatKeepsLosingChangesIsReportedAndCostsFewLists(t *testing.T) {
 			all := in.healer.Status()
 			return len(all) == 1 && !all[0].Live && strings.Contains(all[0].Err.Error(), "leaves out changes")
 		})
-		within(t, 12*time.Minute, "the contents are right", in.right)
+		in.catchesUp(12*time.Minute)
 		within(t, 12*time.Minute, "it is live", func() bool { return liveOf(in.healer) == 1 })
 	})
 }
@@ -265,7 +275,7 @@ func TestAFaultyWatchCacheSendsAnInformerToListOnlyForAChange(t *testing.T) {
 					t.Errorf("%d 410s for ten rounds of writes", gaps)
 				}
 				mend()
-				within(t, 2*time.Minute, "the contents are right", in.right)
+				in.catchesUp(2*time.Minute)
 			})
 		})
 	}

@@ -108,6 +108,7 @@ const (
 	wrongType = "wrong-type"
 
 	campaignFor = 10 * time.Second // of the alerts
+	timersEnd   = campaignFor + 2*timerDelay
 )
 
 // A campaign is rounds of faults and a quiet time, on one client that runs
@@ -208,6 +209,7 @@ func (s *campaign) play() {
 	if s.withheld {
 		s.wait(auditEvery + recovery)
 	}
+	s.wait(timersEnd)
 	// Nothing is written until this is judged: a write could repair what is wrong.
 	s.judge(false)
 	s.stayQuiet()
@@ -240,7 +242,7 @@ func (s *campaign) stayQuiet() {
 	}
 	s.c.Put(s.resource, "shop/calm")
 	s.c.Put(s.resource, "bank/calm")
-	s.wait(5*time.Second + campaignFor)
+	s.wait(timersEnd)
 }
 
 // idleSilence allows for a Healer's client, whose own renewals come on top.

@@ -230,3 +230,27 @@ func TestALongWatchThatABusyServerBeginsLateIsNotStalled(t *testing.T) {
 		f.staysLive(13 * time.Minute)
 	})
 }
+
+func TestCatchingUpDoesNotHideTheSilenceBeforeIt(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		opts := podOptions{Store: newStore()}
+		_ = follow(c, opts).Stop()
+		c.inject(faults.Latency(9500*time.Millisecond), faults.Lists(), faults.Once())
+		f := start(c, opts, nil)
+		pass(recovery)
+		testkit.Equal(t, f.live(), true, "live")
+		holds(t, f.Loud())
+	})
+}
+
+func TestStalledWatchesGiveTheListAfterThemNoLongerDeadline(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		f := follow(c, podOptions{})
+		stall := c.inject(faults.NoHeaders(), faults.Interrupt())
+		pass(3 * time.Minute)
+		c.gap(func() { c.put("shop/a") })
+		c.inject(faults.Stall(), faults.StreamingLists(), faults.Once())
+		stall.Lift()
+		within(t, time.Minute, "it has caught up", f.caughtUp)
+	})
+}

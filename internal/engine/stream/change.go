@@ -193,6 +193,8 @@ func (s *Stream) synced(ctx context.Context, listed bool, asOf time.Time) error 
 	s.ahead.setSynced(s.report, listed)
 	s.report.synced(asOf)
 	s.passed(asOf)
+	silent, _ := s.report.silence()
+	defer s.report.addSilence(silent) // Unlike an event, an audit is no proof that the watch is served.
 	defer s.report.pauseSilenceTimer()()
 	return s.consumer.Synced(ctx, s.resource, s.checkpoint, listed)
 }

@@ -138,8 +138,11 @@ func (l *listing) chooseWay(o listOutcome, p *path) {
 	}
 }
 
-// repair changes from watching to listing. A list or an audit has just shown that the
-// server is not slow to list, however often the watch has stalled.
+// leaveWatch changes to a list. An answer of the server has led to that, so it is not known to be
+// slow to list, however often the watch has stalled.
+func (m *machine) leaveWatch(l *listing) { m.state, m.failures.stalls = l, min(m.failures.stalls, 1) }
+
+// repair is leaveWatch for a watch that may go on if the list fails.
 func (m *machine) repair(w *watching) {
 	l := w.repair
 	if l == nil {
@@ -147,5 +150,5 @@ func (m *machine) repair(w *watching) {
 	}
 	l.resume = w
 	l.pager.restart() // The pages of a list that was given up are now out of date.
-	m.state, m.failures.stalls = l, min(m.failures.stalls, 1)
+	m.leaveWatch(l)
 }

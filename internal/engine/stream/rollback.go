@@ -67,7 +67,7 @@ func (s *Stream) monitorFoundRollback(r *monitor.Rollback) {
 		return
 	}
 	s.rolledBack(behind(ledger.Numbered(r.Version), ledger.Numbered(r.Stream.Position)))
-	s.machine.state = new(listing)
+	s.machine.leaveWatch(new(listing))
 }
 
 // checkListVersion fails for a list that is older than the position, until it is trusted.

@@ -52,6 +52,13 @@ func (r *reporter) resumeSilenceTimer() {
 	r.overdue = r.overdue || !r.quietBeforePause.IsZero() && r.quiet.Sub(r.quietBeforePause) > r.maxSilence
 }
 
+// addSilence gives the count what it had before a pause.
+func (r *reporter) addSilence(silent time.Duration) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.quiet = r.quiet.Add(-silent)
+}
+
 // consumerWasSlow reports whether, since it was last asked, one call of the consumer has
 // taken longer than MaxSilence.
 func (r *reporter) consumerWasSlow() (overdue bool) {

@@ -90,7 +90,8 @@ func (m *machine) watchFailed(w *watching, o watchOutcome) step {
 	case api.Expired, api.Behind:
 		// A 410 Gone, or a server that is behind the position: only a list can help.
 		// https://github.com/kubernetes/apiserver/blob/v0.37.4/pkg/storage/cacher/watch_cache_history.go#L237
-		m.state, st.quiet = new(listing), first
+		m.leaveWatch(new(listing))
+		st.quiet = first
 		m.failures.expiries++
 		return st
 	case api.Throttled, api.Unauthorized, api.Forbidden, api.NotFound:

@@ -187,8 +187,9 @@ bench-memory:
 	$(NEWEST) CGO_ENABLED=0 go build -trimpath -ldflags '-s -w' -o bin/released/steadywatch ./cmd/steadywatch
 	STEADYWATCH_TEST_COMMAND='$(CURDIR)/bin/released/steadywatch' go -C test test -run '^$$' -bench . -benchtime 1x -timeout 30m ./limits
 
+# About a quarter of an hour. BENCH='-only pods/name' narrows it.
 bench-features:
-	go -C test run ./bench -features $(BENCH)
+	go -C test run ./bench -features -rounds 3 $(BENCH)
 
 bench-proxy:
 	go -C test test -run '^$$' -bench Proxy -benchtime 5s ./command

@@ -109,8 +109,10 @@ func withOptions(all map[string]feature) map[string]feature {
 func planFor(name, resource string) plan {
 	objects := inputs[resource].objects
 	switch {
+	case strings.Contains(name, ">kubectl"):
+		return plan{resource: resource, objects: objects / 2, churn: objects / 5}
 	case strings.Contains(name, "kubectl"):
-		return plan{resource: resource, objects: objects, churn: objects / 2}
+		return plan{resource: resource, objects: objects, churn: objects / 5}
 	case strings.Contains(name, "exec"):
 		objects = min(objects, 200)
 	case strings.Contains(name, "webhook"):

@@ -35,6 +35,16 @@ func decode(v Value) any {
 	return v.Scalar()
 }
 
+func TestThePortableFormAgrees(t *testing.T) {
+	for c := range 256 {
+		for i := range len(block{}) {
+			b := block(bytes.Repeat([]byte{'x'}, len(block{})))
+			b[i] = byte(c)
+			testkit.Equal(t, fmt.Sprint(classify(&b)), fmt.Sprint(classifyPortably(&b)))
+		}
+	}
+}
+
 // FuzzValue compares all that is read with Kubernetes' decoder, and all that is written with encoding/json.
 func FuzzValue(f *testing.F) {
 	for _, kind := range []sample.Kind{sample.Pod, sample.Widget, sample.Lease} {
@@ -68,10 +78,6 @@ func FuzzValue(f *testing.F) {
 		if len(body) > 20_000 {
 			return
 		}
-		var start block
-		copy(start[:], body)
-		testkit.Equal(t, fmt.Sprint(classify(&start)), fmt.Sprint(classifyPortably(&start)))
-
 		v := Of(body)
 		got := decode(v)
 		written, _, ok := style.Append(nil, v)

@@ -28,6 +28,14 @@ const indexDepth = 4
 // Of returns the value that body is.
 func Of(body []byte) Value { return Value{raw: bytes.TrimSpace(body)} }
 
+// Indexed returns v ready for a reader that goes far down.
+func (v Value) Indexed() Value {
+	if v.nests == nil && opens(v.Kind()) {
+		v.nests = indexNests(v.raw)
+	}
+	return v
+}
+
 // Raw returns the value as it is written.
 func (v Value) Raw() []byte { return v.raw }
 
@@ -66,12 +74,12 @@ func (v Value) Scalar() any {
 // All yields the members of an object, or with no name the elements of an array.
 func (v Value) All() iter.Seq2[[]byte, Value] {
 	return func(yield func([]byte, Value) bool) {
-		b, nests := v.raw, v.nests
 		if !opens(v.Kind()) {
 			return
 		}
-		if nests == nil && v.depth >= indexDepth {
-			nests = indexNests(b)
+		b, nests := v.raw, v.nests
+		if v.depth >= indexDepth {
+			nests = v.Indexed().nests
 		}
 		for i, next := space(b, 1), 1; ; i = space(b, i+1) {
 			var name []byte

@@ -78,12 +78,12 @@ type burstSink struct {
 	last time.Time
 }
 
-func (p *burstSink) Deliver(ctx context.Context, e *output.Event) (err error) {
-	if time.Since(p.last) > burstGap {
-		err = p.printSink.Deliver(ctx, e)
-	} else {
-		err = abortPrinting(p.format.Print(e))
+func (p *burstSink) Deliver(ctx context.Context, e *output.Event) error {
+	if gap := time.Since(p.last); gap <= burstGap {
+		p.last = p.last.Add(gap)
+		return abortPrinting(p.format.Print(e))
 	}
+	err := p.printSink.Deliver(ctx, e)
 	p.last = time.Now()
 	return err
 }

@@ -3,6 +3,7 @@ package expr
 import (
 	"bytes"
 	"fmt"
+	"slices"
 
 	"github.com/google/cel-go/common/types"
 	"github.com/google/cel-go/common/types/ref"
@@ -137,13 +138,31 @@ func (b *budget) equalJSON(x, y lazyjson.Value, depth int) bool {
 	}
 	x, y = x.Indexed(), y.Indexed()
 	var buffers [2][8]lazyjson.Member
-	xs, ys := x.Parts(buffers[0][:]), y.Parts(buffers[1][:])
+	xs, ys := x.AppendMembers(buffers[0][:0]), y.AppendMembers(buffers[1][:0])
 	b.spend(elementCost*int64(len(xs)+len(ys)) + int64(len(x.Raw())+len(y.Raw()))/32)
-	equal := len(xs) == len(ys)
+	if x.Kind() == '{' && (len(xs) > fewFields || !sameNames(xs, ys) || !distinctNames(xs)) { // Mostly they need no sorting.
+		xs, ys = x.Parts(xs), y.Parts(ys)
+	}
+	equal := sameNames(xs, ys)
 	for i := 0; equal && i < len(xs); i++ {
-		equal = bytes.Equal(xs[i].Name, ys[i].Name) && b.equalJSON(xs[i].Value, ys[i].Value, depth+1)
+		equal = b.equalJSON(xs[i].Value, ys[i].Value, depth+1)
 	}
 	return equal
+}
+
+func sameNames(xs, ys []lazyjson.Member) bool {
+	return slices.EqualFunc(xs, ys, func(x, y lazyjson.Member) bool { return bytes.Equal(x.Name, y.Name) })
+}
+
+func distinctNames(members []lazyjson.Member) bool {
+	for i := range members {
+		for k := range i {
+			if bytes.Equal(members[i].Name, members[k].Name) {
+				return false
+			}
+		}
+	}
+	return true
 }
 
 // asKey spends the cost of hashing a key, and of the error that may quote it.

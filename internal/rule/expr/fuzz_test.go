@@ -94,6 +94,7 @@ func equal(a, b ref.Val) (equal, certain bool) {
 func FuzzInput(f *testing.F) {
 	f.Add([]byte(*pod), []byte(`{}`))
 	f.Add([]byte(`{"a":1.0,"b":[null,"\ud83d",-0],"a":2e0}`), []byte(`{"b":[null,"\ufffd",0],"\u0061":2}`))
+	f.Add([]byte(`{"a":1,"a":2}`), []byte(`{"a":3,"a":2}`))
 	f.Add([]byte(`{"a":"1"}`), []byte(`{"a":1}`))
 	f.Add([]byte(`{"a":[1,{"b":2}]}`), []byte(`{"a":[1,{"c":2}]}`))
 	f.Add([]byte(sample.Kind(sample.Widget).JSON(1, false)[0]), []byte(sample.Kind(sample.Widget).JSON(1, true)[0]))

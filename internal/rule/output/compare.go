@@ -1,6 +1,7 @@
 package output
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"iter"
@@ -30,7 +31,7 @@ type change struct {
 var listKeys = []string{"name", "type"}
 
 const (
-	// maxPathDepth is how many levels are compared field by field. Each compares all below it once
+	// maxPathDepth is how many levels are compared field by field. Each may compare all below it once
 	// more, and a custom resource may have thousands.
 	maxPathDepth = 32
 
@@ -60,10 +61,10 @@ type part struct {
 }
 
 func (c *comparison) compare(depth int, before, after tree) {
-	if equal(before, after) {
+	if surelyEqual(before, after) {
 		return
 	}
-	if before, after = open(before), open(after); depth < maxPathDepth && c.compareParts(depth+1, before, after) {
+	if before, after = open(before), open(after); depth < maxPathDepth && c.compareParts(depth+1, before, after) || equal(before, after) {
 		return
 	}
 	path := cmp.Or(strings.TrimPrefix(string(c.path), "."), ".")
@@ -91,9 +92,21 @@ func (c *comparison) compareParts(depth int, before, after tree) bool {
 	return true
 }
 
+// surelyEqual decodes nothing. Once a value is open, its parts can say whether they are equal.
+func surelyEqual(a, b tree) bool {
+	switch a := a.(type) {
+	case *closed:
+		b, ok := b.(*closed)
+		return ok && a.opened == nil && bytes.Equal(a.json.Raw(), b.json.Raw())
+	case string, int64, bool:
+		return a == b
+	}
+	return false
+}
+
 // equal is reflect.DeepEqual for trees, without its record of all that it has seen.
 func equal(a, b tree) bool {
-	if a, ok := a.(*closed); ok && a.isWrittenAs(b) {
+	if surelyEqual(a, b) {
 		return true
 	}
 	b = open(b)
@@ -138,11 +151,11 @@ func isPlainKey(key string) bool {
 	})
 }
 
-// fields leaves out those that are equal.
+// fields leaves out those that are surely equal.
 func fields(before, after map[string]tree) iter.Seq[part] {
 	var keys []string
 	for key, value := range before {
-		if !equal(value, lookUp(after, key)) {
+		if !surelyEqual(value, lookUp(after, key)) {
 			keys = append(keys, key)
 		}
 	}
@@ -220,7 +233,7 @@ func keyBy(field string, list []tree) (keyedList, bool) {
 	keyed := keyedList{elements: map[string]tree{}}
 	for _, element := range list {
 		fields, _ := open(element).(map[string]tree)
-		key, ok := fields[field].(string)
+		key, ok := open(fields[field]).(string)
 		if !ok || keyed.elements[key] != nil {
 			return keyedList{}, false
 		}
@@ -266,7 +279,9 @@ func appendValue(b []byte, value tree) []byte {
 		return append(b, "null"...)
 	case hiddenValue:
 		return append(b, "(hidden)"...)
-	case string, []string:
+	case string:
+		return strconv.AppendQuote(b, value)
+	case []string:
 		return fmt.Appendf(b, "%q", value)
 	case map[string]tree:
 		b = append(b, '{')

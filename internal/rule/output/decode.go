@@ -1,32 +1,25 @@
 package output
 
 import (
-	"bytes"
-
 	"github.com/steadywatch/steadywatch/internal/support/lazyjson"
 )
 
-// A tree is JSON as apimachinery decodes it, whose shape no type can know. An object or an array
-// in it may still be a *[closed]. The diff also has [missing] and [hiddenValue].
+// A tree is JSON as apimachinery decodes it, whose shape no type can know. An object, an array or
+// a long string in it may still be a *[closed]. The diff also has [missing] and [hiddenValue].
 type tree = any
 
-// closed is an object or an array that is decoded only if it is read. Most have not changed, and never are.
+// closed is a value that is decoded only if it is read. Most have not changed, and never are.
 type closed struct {
 	json   lazyjson.Value
 	opened tree
 }
 
 func lazyTree(v lazyjson.Value) tree {
-	if v.Kind() == '{' || v.Kind() == '[' {
+	const longString = 256
+	if v.Kind() == '{' || v.Kind() == '[' || len(v.Raw()) > longString {
 		return &closed{json: v}
 	}
 	return v.Scalar()
-}
-
-// isWrittenAs is a quick way to see that two trees are equal. Once c is open, its parts can say so.
-func (c *closed) isWrittenAs(other tree) bool {
-	o, ok := other.(*closed)
-	return ok && c.opened == nil && bytes.Equal(c.json.Raw(), o.json.Raw())
 }
 
 // open decodes one level of a tree.

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"log/slog"
+	"math/rand/v2"
 	"reflect"
 	"regexp"
 	"slices"
@@ -104,27 +105,66 @@ func FuzzJSONPath(f *testing.F) {
 		f.Add(template, []byte(fuzzedPod))
 		f.Add(template, []byte(`{"l":[[1,2],null,[],[3e30]],"m":[{"s":"<a\u2028>","n":1,"l":[true,0.5]},{"n":2,"s":"b","l":[]}]}`))
 	}
-	f.Fuzz(func(t *testing.T, template string, body []byte) {
-		var object map[string]tree
-		if kjson.Unmarshal(body, &object) != nil || object == nil || len(template) > 100 {
-			return
+	f.Fuzz(checkJSONPath)
+}
+
+// Few of a fuzzer's templates parse, so these are put together from parts that do.
+func TestRandomTemplatesPrintWhatKubectlDoes(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	pick := func(choices ...string) string { return choices[random.IntN(len(choices))] }
+	var value func(depth int) string
+	value = func(depth int) string {
+		switch n := random.IntN(6); {
+		case depth == 0 || n == 0:
+			return pick("1", "2", "1.5", `"x"`, `""`, "true", "null", "[]", "{}")
+		case n < 3:
+			return "[" + value(depth-1) + "," + value(depth-1) + "]"
 		}
-		got, err := printed(t, "jsonpath="+template, &Event{Object: new(json.RawMessage(body))})
-		if err != nil || unordered.MatchString(template) && strings.Contains(template, "[") {
-			return // An empty slice ends the results, so the order decides what they are.
+		return `{"b":` + value(depth-1) + `,"a":` + value(depth-1) + "}"
+	}
+	path := func() (steps string) {
+		for range random.IntN(3) {
+			steps += pick(".a", ".a", ".b", ".c", "[*]", "[*]", "[0]", "[-1]", "[2]", "[1:]", "[:0]", "[::2]", "[1,0]", "['a','b']", "..a", ".*",
+				"[?(@.a)]", "[?(@.a==1)]", `[?(@.b!="x")]`, "[?(@>1.0)]", "[?(@.a<=@.b)]", "[?(@[*]==true)]")
 		}
-		var want strings.Builder
-		func() {
-			defer func() { _ = recover() }()
-			var out strings.Builder
-			if kubectl := jsonpath.New("").AllowMissingKeys(true); kubectl.Parse(template) == nil && kubectl.Execute(&out, object) == nil {
-				want.WriteString(out.String())
+		return pick("@", ".a", ".b") + steps
+	}
+	var actions func(depth int) string
+	actions = func(depth int) (text string) {
+		for range 1 + random.IntN(2) {
+			if depth > 0 && random.IntN(3) == 0 {
+				text += "{range " + path() + "}" + actions(depth-1) + "{end}"
+			} else {
+				text += pick("", ";", `{"|"}`) + "{" + path() + "}"
 			}
-		}()
-		if got != want.String() && (!unordered.MatchString(template) || !someOrder(got, want.String())) {
-			t.Fatalf("got %q, want %q", got, &want)
 		}
-	})
+		return text
+	}
+	for range 10_000 {
+		checkJSONPath(t, actions(2), []byte(`{"a":`+value(3)+`,"b":`+value(3)+"}"))
+	}
+}
+
+func checkJSONPath(t *testing.T, template string, body []byte) { //nolint:thelper // It is the test.
+	var object map[string]tree
+	if kjson.Unmarshal(body, &object) != nil || object == nil || len(template) > 100 {
+		return
+	}
+	got, err := printed(t, "jsonpath="+template, &Event{Object: new(json.RawMessage(body))})
+	if err != nil || unordered.MatchString(template) && strings.Contains(template, "[") {
+		return // An empty slice ends the results, so the order decides what they are.
+	}
+	var want strings.Builder
+	func() {
+		defer func() { _ = recover() }()
+		var out strings.Builder
+		if kubectl := jsonpath.New("").AllowMissingKeys(true); kubectl.Parse(template) == nil && kubectl.Execute(&out, object) == nil {
+			want.WriteString(out.String())
+		}
+	}()
+	if got != want.String() && (!unordered.MatchString(template) || !someOrder(got, want.String())) {
+		t.Fatalf("%s of %s: got %q, want %q", template, body, got, &want)
+	}
 }
 
 func TestADiffShowsDeepValuesWhole(t *testing.T) {

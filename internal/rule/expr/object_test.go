@@ -20,16 +20,31 @@ import (
 // decodeAll decodes all of a body into cel-go's own maps and lists. It returns nil for what package wire would refuse.
 func decodeAll(raw []byte) ref.Val {
 	c := wire.NewCursor(raw)
-	var next func() any
-	next = func() any {
-		value := c.Decode(next)
-		if text, ok := value.(json.Number); ok {
-			return number(string(text))
+	var next func() ref.Val
+	next = func() ref.Val {
+		switch c.Peek() {
+		case '{':
+			members := map[string]any{}
+			c.Each(func(name string) { members[name] = next() })
+			return types.DefaultTypeAdapter.NativeToValue(members)
+		case '[':
+			elements := []any{}
+			c.Each(func(string) { elements = append(elements, next()) })
+			return types.DefaultTypeAdapter.NativeToValue(elements)
+		case '"':
+			return types.String(c.Text())
 		}
-		return types.DefaultTypeAdapter.NativeToValue(value)
+		switch raw := string(c.Raw()); raw {
+		case "null":
+			return types.NullValue
+		case "true", "false":
+			return types.Bool(raw == "true")
+		default:
+			return number(raw)
+		}
 	}
 	if value := next(); c.Err() == nil && bytes.Equal(bytes.TrimSpace(raw), wire.NewCursor(raw).Raw()) {
-		return value.(ref.Val)
+		return value
 	}
 	return nil
 }

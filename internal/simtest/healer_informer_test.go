@@ -142,7 +142,7 @@ func TestAnInformerIsAuditedAcrossItsWatches(t *testing.T) {
 }
 
 func TestAnInformerGetsWhatItsWatchHasLost(t *testing.T) {
-	eachInformer(t, func(t tb, c *cluster, w way) {
+	eachInformer(t, func(_ tb, c *cluster, w way) {
 		populate(c)
 		in := w.inform(c, steadywatch.HealOptions{AuditEvery: 2 * time.Minute})
 		for i, write := range []func(){
@@ -152,7 +152,7 @@ func TestAnInformerGetsWhatItsWatchHasLost(t *testing.T) {
 		} {
 			c.unseen(write)
 			c.put("shop/still")
-			in.catchesUp(150*time.Second)
+			in.catchesUp(150 * time.Second)
 			pass(time.Minute)
 			in.expectCounts(fmt.Sprintf("%d lists, %d repairs, 0 rollbacks", i+2, i+1))
 		}
@@ -170,7 +170,7 @@ func TestAnInformerFollowsARestore(t *testing.T) {
 		}
 		in := w.inform(c, steadywatch.HealOptions{})
 		c.Restore(backup)
-		in.catchesUp(30*time.Second)
+		in.catchesUp(30 * time.Second)
 		c.put("shop/later")
 		within(t, 5*time.Second, "the next change has come", in.right)
 		pass(time.Minute)
@@ -179,7 +179,7 @@ func TestAnInformerFollowsARestore(t *testing.T) {
 }
 
 func TestAnInformerFollowsARestoreThatNewWritesHide(t *testing.T) {
-	eachInformer(t, func(t tb, c *cluster, w way) {
+	eachInformer(t, func(_ tb, c *cluster, w way) {
 		populate(c)
 		backup := c.Snapshot()
 		c.put("shop/changed", "shop/undone")
@@ -246,7 +246,7 @@ func TestAPathThatKeepsLosingChangesIsReportedAndCostsFewLists(t *testing.T) {
 			all := in.healer.Status()
 			return len(all) == 1 && !all[0].Live && strings.Contains(all[0].Err.Error(), "leaves out changes")
 		})
-		in.catchesUp(12*time.Minute)
+		in.catchesUp(12 * time.Minute)
 		within(t, 12*time.Minute, "it is live", func() bool { return liveOf(in.healer) == 1 })
 	})
 }
@@ -275,7 +275,7 @@ func TestAFaultyWatchCacheSendsAnInformerToListOnlyForAChange(t *testing.T) {
 					t.Errorf("%d 410s for ten rounds of writes", gaps)
 				}
 				mend()
-				in.catchesUp(2*time.Minute)
+				in.catchesUp(2 * time.Minute)
 			})
 		})
 	}

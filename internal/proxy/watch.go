@@ -37,6 +37,7 @@ type clientWatch struct {
 
 	snapshot *snapshot
 	listing  bool // the client has yet to get all the objects that it began with
+	answered bool // by the server, whose format a bookmark must not forestall
 
 	// The versions with which the client may come back.
 	lastChange, lastBookmark ledger.Version
@@ -208,7 +209,7 @@ func (cw *clientWatch) finish(err error, left bool, status stream.Status, handov
 func (cw *clientWatch) Answered(resp *api.Response) (media api.Media, changed bool) {
 	cw.healer.noteServed(&cw.clientRequest)
 	cw.confirmCounters()
-	cw.refusedSince = time.Time{}
+	cw.refusedSince, cw.answered = time.Time{}, true
 	if cw.out.opened || resp.Header.Get("Content-Type") == "" {
 		return media, false
 	}
@@ -286,7 +287,7 @@ func (cw *clientWatch) Advance(ctx context.Context, c stream.Checkpoint) error {
 		limit.EndList(ctx)
 	}
 	cw.listing = false
-	if cw.bookmarks && cw.snapshot.typ.Kind != "" && (initialEnd || !c.Unversioned()) {
+	if cw.bookmarks && cw.snapshot.typ.Kind != "" && (initialEnd || cw.answered && !c.Unversioned()) {
 		cw.out.open(nil, wire.JSON)
 		cw.lastBookmark = c.ResourceVersion
 		cw.out.bookmark(cw.snapshot, c.ResourceVersion, initialEnd)

@@ -379,6 +379,17 @@ func (r *reflector) disruptions() []disruption {
 	return all
 }
 
+// A Healer that has lost its snapshot works until the next gap or restore, so that is found here.
+func (r *reflector) judgeStream(namespace string, round check.Round, events []check.Event) error {
+	err := r.campaign.judgeStream(namespace, round, events)
+	for _, s := range r.healer.Status() {
+		if r.remembered && s.State == steadywatch.Watching && s.Objects == 0 {
+			return errors.Join(err, errors.New("the Healer has forgotten the objects"))
+		}
+	}
+	return err
+}
+
 func (*reflector) clearFailures() {}
 func (*reflector) heldUp() bool   { return false }
 

@@ -2,6 +2,7 @@ package simtest_test
 
 import (
 	"net/http"
+	"slices"
 	"testing"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/faults"
 	"github.com/steadywatch/steadywatch/internal/testkit"
+	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
 
 func TestAClientThatKeepsAskingForAnExpiredVersionFailsLivez(t *testing.T) {
@@ -46,4 +48,19 @@ func TestAClientThatKeepsAskingForAnExpiredVersionFailsLivez(t *testing.T) {
 			testkit.Equal(t, h.livez(), http.StatusOK, "once the same version works")
 		})
 	}
+}
+
+func TestARefusedReplayDoesNotChooseTheFormatOfAWatch(t *testing.T) {
+	eachForm(t, steadywatch.HealOptions{MaxMemory: largeMemory}, func(_ tb, c *cluster, h *healed) {
+		c.Set(func(b *simapi.Behavior) { b.GoneAsStatus = true })
+		c.put("shop/a")
+		h.watch(metav1.ListOptions{ResourceVersion: h.listed(), TimeoutSeconds: new(int64(2))})
+		version := c.Put(simapi.Pods, "shop/a")
+		h.expect(3*time.Second, "MODIFIED a", "END")
+		c.Restart()
+		defer h.watch(metav1.ListOptions{ResourceVersion: version, AllowWatchBookmarks: true}).Stop()
+		c.put("shop/a")
+		pass(time.Second)
+		testkit.Equal(h.t, slices.DeleteFunc(h.seen.All()[h.read:], func(e string) bool { return e == "BOOKMARK " }), []string{"MODIFIED a"}, "events")
+	})
 }

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -17,6 +18,7 @@ import (
 	"github.com/steadywatch/steadywatch/faults"
 	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/internal/testkit/check"
+	"github.com/steadywatch/steadywatch/internal/testkit/record"
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
 
@@ -358,4 +360,22 @@ func TestALateCRDIsFollowedPromptlyWhileOthersUseTheBudget(t *testing.T) {
 		c.staysInBudget()
 		arrives(t, c, f.run)
 	})
+}
+
+func TestEachRequestOfASearchHasItsRetryAfterObeyed(t *testing.T) {
+	for before := range 4 {
+		simulateAs(t, fmt.Sprint("after ", before), func(t tb, c *cluster) {
+			c.Install(simapi.Widgets)
+			f := follow(c, objectOptions{Resources: []string{"widgets.example.com"}})
+			var probes atomic.Int64
+			c.proxy.Inject(faults.HangingDiscovery(), faults.For(time.Minute))
+			c.inject(faults.Throttle(20*time.Second), faults.Matching(func(r faults.Request) bool {
+				return r.Resource.Resource == "widgets" && r.Verb == faults.VerbList && probes.Add(1) == int64(before)+1
+			}))
+			c.inject(faults.NotFound(), faults.Interrupt(), faults.For(10*time.Second))
+			pass(recovery)
+			testkit.Equal(t, f.live(), true, "live")
+			holds(t, check.Polite(record.Requests(slices.DeleteFunc(c.proxy.Requests(), findsResource))))
+		})
+	}
 }

@@ -25,6 +25,7 @@ type Finder struct {
 
 	searching     chan struct{} // held during a search, and guards this block
 	requests      int           // of the search
+	throttled     error         // the answer with a Retry-After that ends the search, whichever request got it
 	probeIndex    int           // which of the namespaces to probe in
 	guesses       int           // of other versions, so far
 	clusterScoped bool          // when it was last served
@@ -103,7 +104,7 @@ func (f *Finder) result() searchResult {
 
 // attempt makes one search and records its result. With a nil round it starts a new one.
 func (f *Finder) attempt(ctx context.Context, was api.Resource, round *round) (r api.Resource, err error) {
-	if f.requests = 0; was.Empty() {
+	if f.requests, f.throttled = 0, nil; was.Empty() {
 		r, err = f.find(ctx, round)
 	} else if r, err = f.relocate(ctx, was, round); len(f.namespaces()) == 0 {
 		r.Namespaced = was.Namespaced // A probe cannot tell the scope then, nor need it.
@@ -111,8 +112,24 @@ func (f *Finder) attempt(ctx context.Context, was api.Resource, round *round) (r
 	if ctx.Err() != nil {
 		return api.Resource{}, context.Cause(ctx)
 	}
+	if f.throttled != nil && api.RetryAfter(err) == 0 && (err == nil || api.CauseOf(err) != "") {
+		r, err = api.Resource{}, discoveryFailure(f.query, f.throttled)
+	}
 	f.record(was, r, err)
 	return r, err
+}
+
+// get makes a request of the search, unless an earlier one was told to wait.
+func (f *Finder) get(ctx context.Context, request api.Request, into any) error {
+	if f.throttled != nil {
+		return f.throttled
+	}
+	f.requests++
+	_, err := f.discovery.get(ctx, request, f.discovery.timeout, into)
+	if api.RetryAfter(err) > 0 {
+		f.throttled = err
+	}
+	return err
 }
 
 func (f *Finder) record(was, r api.Resource, err error) {

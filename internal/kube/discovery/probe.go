@@ -77,9 +77,7 @@ func (f *Finder) askGroup(ctx context.Context, q Query) (api.Resource, error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	var group metav1.APIGroup
-	f.requests++
-	request := api.Request{Path: path.Join("/apis", q.group), Accept: api.JSON.List}
-	if _, err := f.discovery.get(ctx, request, f.discovery.timeout, &group); err != nil {
+	if err := f.get(ctx, api.Request{Path: path.Join("/apis", q.group), Accept: api.JSON.List}, &group); err != nil {
 		return api.Resource{}, err
 	}
 	var catalog []served
@@ -138,8 +136,7 @@ func (f *Finder) probeIn(ctx context.Context, gvr schema.GroupVersionResource, n
 	selection := f.selection
 	selection.Resource, selection.Namespace, selection.Media = r, namespace, api.JSON
 	request := selection.List(1, "")
-	f.requests++
-	if _, err := f.discovery.get(ctx, request, f.discovery.timeout, &list); err != nil {
+	if err := f.get(ctx, request, &list); err != nil {
 		return api.Resource{}, err
 	}
 	// A CRD may name its list kind freely, so an item's kind is more reliable.

@@ -99,7 +99,7 @@ func someOrder(got, want string) bool {
 func FuzzJSONPath(f *testing.F) {
 	for _, template := range []string{
 		`{.metadata.name}{"\n"}`, `{range .status.conditions[?(@.type=="Ready")]}{.status}{end}`, `{.spec.n[0:1]}{.none}`, `{range .spec.n[*]}{[0]}{end}`, `{end}`, `{.a['b','c']}`,
-		`{@}`, `{.l[*][*]}|{.l[-1:]}|{.l[::2][0]}`, `{.m[?(@.n>1)].s}{.m[?(@.s)].n}{.m[?(@.n==@.n)]}`, `{.m[?(@.n==1.5)]}`, `{.m[0]['s','n']}{.m[1,0].s}`,
+		`{@}`, `{.l[*][*]}`, `{.l[*][*]}|{.l[-1:]}|{.l[::2][0]}`, `{.m[?(@.n>1)].s}{.m[?(@.s)].n}{.m[?(@.n==@.n)]}`, `{.m[?(@.n==1.5)]}`, `{.m[0]['s','n']}{.m[1,0].s}`,
 		`{range .m[*]}{.s}:{range .l[*]}{@},{end};{end}.`, `{range .none}{[0]}{end}x`, `{range .l[*]}{@}`, `{..s}`, `{.m[0].s.*}`, `{.m[*].n}{.m[9]}`,
 	} {
 		f.Add(template, []byte(fuzzedPod))

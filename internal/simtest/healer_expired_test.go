@@ -11,6 +11,7 @@ import (
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/faults"
 	"github.com/steadywatch/steadywatch/internal/testkit"
+	"github.com/steadywatch/steadywatch/internal/testkit/check"
 	"github.com/steadywatch/steadywatch/internal/testkit/simapi"
 )
 
@@ -62,5 +63,18 @@ func TestARefusedReplayDoesNotChooseTheFormatOfAWatch(t *testing.T) {
 		c.put("shop/a")
 		pass(time.Second)
 		testkit.Equal(h.t, slices.DeleteFunc(h.seen.All()[h.read:], func(e string) bool { return e == "BOOKMARK " }), []string{"MODIFIED a"}, "events")
+	})
+}
+
+func TestAVersionReadThatOutlastsAWatchObeysTheRetryAfterOfTheNext(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		h := heal(c, "application/json", steadywatch.HealOptions{})
+		options := metav1.ListOptions{ResourceVersion: h.listed(), TimeoutSeconds: new(int64(46))}
+		c.inject(faults.Latency(2*time.Second), faults.Lists())
+		h.watch(options)
+		h.expect(46*time.Second+time.Second/2, "END")
+		c.inject(faults.Throttle(20*time.Second), faults.Watches(), faults.Once())
+		defer h.watch(options).Stop()
+		holds(t, check.Polite(c.asked()))
 	})
 }

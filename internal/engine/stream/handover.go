@@ -38,7 +38,8 @@ type trouble struct {
 	failures failures
 	queue    api.Queue
 
-	allAfter, listsAfter time.Time // see [pace]: the client has not seen the Retry-After
+	// The client has not seen a Retry-After. It is shared, since a version read may outlast its stream.
+	waits *askedWaits
 }
 
 // Relisting returns what still holds for a client that lists after [ErrGap]. A server that has left out
@@ -104,9 +105,7 @@ func (s *Stream) trouble(status Status) (t trouble) {
 	if f := &s.machine.failures; f.recent > 0 {
 		t.failures, t.queue = failures{count: f.count, since: f.since}, s.queue
 	}
-	s.pace.mu.Lock() // A version read may outlast the stream.
-	t.allAfter, t.listsAfter = s.pace.allAfter, s.pace.listsAfter
-	s.pace.mu.Unlock()
+	t.waits = s.pace.askedWaits
 	s.report.mu.Lock()
 	defer s.report.mu.Unlock()
 	t.err, t.outage = s.report.status.Err, s.report.outage
@@ -123,7 +122,7 @@ func (s *Stream) takeOver(h Handover) {
 	if w, ok := s.machine.state.(*watching); ok && away < briefWatch {
 		s.doubt, w.unproven = noDoubt, false
 	}
-	s.pace.allAfter, s.pace.listsAfter = h.trouble.allAfter, h.trouble.listsAfter
+	s.pace.askedWaits = cmp.Or(h.trouble.waits, s.pace.askedWaits)
 	s.machine.failures, s.queue = h.trouble.failures, h.trouble.queue
 	s.report.status.Err, s.report.outage = h.trouble.err, h.trouble.outage
 	if a := h.auditing; a != nil {

@@ -19,16 +19,19 @@ const requestBurst = 10
 // whatever the server answers. A nil pace has no limit.
 type pace struct {
 	limiter *rate.Limiter
+	*askedWaits
+}
 
-	// What Retry-After has asked for. A list may be refused for its cost, and that
-	// is no reason to stop watching.
+// askedWaits is what Retry-After has asked for. A list may be refused for its cost, and that
+// is no reason to stop watching.
+type askedWaits struct {
 	mu                   sync.Mutex
 	allAfter, listsAfter time.Time
 }
 
 // newPace allows one request a second, or more where renewals alone would use that up.
 func newPace(t timing) *pace {
-	return &pace{limiter: rate.NewLimiter(rate.Every(min(time.Second, t.settle()/2)), requestBurst)}
+	return &pace{limiter: rate.NewLimiter(rate.Every(min(time.Second, t.settle()/2)), requestBurst), askedWaits: new(askedWaits)}
 }
 
 // search represents the requests that look for a resource, which are lists.

@@ -83,6 +83,9 @@ func decoderFor(t reflect.Type) (decoder, error) {
 
 // Decode returns an object that shares no memory with body, unless it is [Lent].
 func (c Codec[T]) Decode(body []byte, r api.Resource) (*T, error) {
+	if c.Type.Kind != "" {
+		keepHeadroom(len(body))
+	}
 	object := new(T)
 	if err := c.decode(object, body, r); err != nil {
 		return nil, err

@@ -147,6 +147,7 @@ func TestAShortStringKeepsLittleOfALargeObject(t *testing.T) {
 	heap := func() int {
 		var stats runtime.MemStats
 		runtime.GC()
+		runtime.GC() // The first only ages what pools hold.
 		runtime.ReadMemStats(&stats)
 		return int(stats.HeapAlloc)
 	}

@@ -109,8 +109,8 @@ func equal(a, b tree) bool {
 	if surelyEqual(a, b) {
 		return true
 	}
-	b = open(b)
-	switch a := open(a).(type) {
+	a, b = open(a), open(b)
+	switch a := a.(type) {
 	case map[string]tree:
 		b, ok := b.(map[string]tree)
 		return ok && maps.EqualFunc(a, b, equal)

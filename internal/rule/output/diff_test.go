@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/steadywatch/steadywatch"
+	"github.com/steadywatch/steadywatch/internal/testkit"
 )
 
 func modified(before, after string) Event {
@@ -22,6 +23,16 @@ func changesOf(t *testing.T, opts Options, e Event) string {
 	t.Helper()
 	_, lines, _ := strings.Cut(printAll(t, "diff", opts, e)[0], "\n")
 	return "\n" + lines
+}
+
+func TestALongStringEqualsItself(t *testing.T) {
+	long := strings.Repeat("x", 300)
+	e := modified(`{"args":["`+long+`"]}`, `{"args":["-c","`+long+`"]}`)
+	testkit.Equal(t, changesOf(t, Options{}, e), "\n  + args[0]: \"-c\"\n")
+
+	e = modified(`{"data":{"a":"`+long+`/"}}`, `{"data":{"a":"`+long+`\/"}}`)
+	e.Resource = schema.GroupVersionResource{Version: "v1", Resource: "secrets"}
+	testkit.Equal(t, changesOf(t, Options{}, e), "\n  (no change but to resourceVersion or managedFields)\n")
 }
 
 func TestDiffHeadings(t *testing.T) {

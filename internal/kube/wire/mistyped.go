@@ -1,14 +1,12 @@
 package wire
 
 import (
-	"encoding/json"
+	"bytes"
 	"slices"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kjson "k8s.io/apimachinery/pkg/util/json"
-
-	"github.com/steadywatch/steadywatch/internal/support/lazyjson"
 )
 
 // The metadata has the same types in every kind, so a wrong one there is the only one that can be
@@ -81,16 +79,13 @@ func DropMistyped(body []byte) []byte {
 			})
 		})
 	}
-	return editMember(body, "metadata", func(metadata lazyjson.Value) []byte {
-		kept := map[string]json.RawMessage{}
-		for name, value := range metadata.All() {
-			alone, _ := json.Marshal(map[string]json.RawMessage{string(name): value.Raw()}) // It was parsed.
-			if kjson.Unmarshal(alone, new(metav1.ObjectMeta)) == nil {
-				kept[string(name)] = value.Raw()
+	return editMembers(body, "metadata", func(metadata []byte) []byte {
+		return mapParts(metadata, '{', func(member []byte) []byte {
+			if kjson.Unmarshal(slices.Concat([]byte("{"), member, []byte("}")), new(metav1.ObjectMeta)) != nil {
+				return nil
 			}
-		}
-		text, _ := json.Marshal(kept)
-		return text
+			return member
+		})
 	})
 }
 
@@ -101,28 +96,43 @@ func DropMistypedInList(list []byte, f Format) []byte {
 			return editFields(list, listItems, DropMistyped)
 		})...)
 	}
-	return editMember(list, "items", func(items lazyjson.Value) []byte {
-		text := []byte{'['}
-		for _, item := range items.All() {
-			if len(text) > 1 {
-				text = append(text, ',')
-			}
-			text = append(text, DropMistyped(item.Raw())...)
-		}
-		return append(text, ']')
-	})
+	return editMembers(list, "items", func(items []byte) []byte { return mapParts(items, '[', DropMistyped) })
 }
 
-// editMember replaces a member of a JSON object, if that is an object or an array.
-func editMember(object []byte, name string, edit func(lazyjson.Value) []byte) []byte {
-	parsed := lazyjson.Of(object)
-	object = parsed.Raw()
-	for found, value := range parsed.All() {
-		if raw := value.Raw(); string(found) == name && (raw[0] == '{' || raw[0] == '[') {
-			return slices.Concat(object[:value.Offset()], edit(value), object[value.Offset()+len(raw):])
+// editMembers replaces the value of each member with that name. A typed client decodes them all.
+func editMembers(object []byte, name string, edit func([]byte) []byte) (edited []byte) {
+	s, copied := scanner{data: object}, 0
+	s.members(0, func(found []byte, i int) int {
+		end := s.value(i)
+		if string(found) == name && s.err == nil {
+			edited, copied = append(append(edited, object[copied:i]...), edit(object[i:end])...), end
 		}
+		return end
+	})
+	return append(edited, object[copied:]...)
+}
+
+// mapParts replaces each element of an array or each member of an object, with its name. Nil leaves one out.
+// A value that does not begin with open comes back as it is.
+func mapParts(value []byte, open byte, replace func(part []byte) []byte) []byte {
+	s, mapped := scanner{data: value}, append(make([]byte, 0, len(value)), open)
+	s.each(0, open, open+2, func(i int) int {
+		end := s.value(i)
+		if open == '{' {
+			end = s.value(s.expect(end, ':'))
+		}
+		if s.err != nil {
+			return stop
+		}
+		if part := replace(value[i:end]); part != nil {
+			mapped = append(append(mapped, part...), ',')
+		}
+		return end
+	})
+	if s.err != nil {
+		return value
 	}
-	return object
+	return append(bytes.TrimSuffix(mapped, []byte(",")), open+2)
 }
 
 // editFields replaces the content of each length-delimited field with that number.

@@ -46,6 +46,17 @@ func TestEachMistypedMemberOfTheMetadataIsDropped(t *testing.T) {
 	}
 }
 
+func TestAMistypedMemberIsDroppedFromOddMetadata(t *testing.T) {
+	const identity = `"name":"a","resourceVersion":"7"`
+	for body, want := range map[string]string{
+		`{"metadata":{"labels":1},"metadata":{` + identity + `,"generation":""}}`: `{"metadata":{},"metadata":{` + identity + `}}`,
+		`{"metadata":{"labels":{"a":"<"},"selfLink":1,"labels":{"b":""}}}`:        `{"metadata":{"labels":{"a":"<"},"labels":{"b":""}}}`,
+		`{ "m\u0065tadata" : { "l\u0061bels" : [ ] , "name" : "a" } }`:            `{ "m\u0065tadata" : {"name" : "a"} }`,
+	} {
+		testkit.Equal(t, string(DropMistyped([]byte(body))), want)
+	}
+}
+
 func TestEachMistypedFieldOfTheMetadataIsDropped(t *testing.T) {
 	field := func(number protowire.Number, content ...[]byte) []byte {
 		return protowire.AppendBytes(protowire.AppendTag(nil, number, protowire.BytesType), slices.Concat(content...))

@@ -11,19 +11,19 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/steadywatch/steadywatch/internal/testkit"
+	"github.com/steadywatch/steadywatch/internal/testkit/sample"
 )
 
 // BenchmarkScanner is the reason that the scanner exists. The two alternate, so
 // that a machine that changes its speed changes it for both.
 func BenchmarkScanner(b *testing.B) {
-	pod, err := os.ReadFile("../../../test/testdata/pod.json")
-	if err != nil {
-		b.Fatal(err)
-	}
-	s, decoder := scanner{data: pod}, jsontext.NewDecoder(bytes.NewReader(nil))
+	pods := sample.Kind(sample.Pod).JSON(500, false)
+	s, decoder := scanner{}, jsontext.NewDecoder(bytes.NewReader(nil))
 	var parts outline
 	var ours, theirs time.Duration
-	for b.Loop() {
+	for i := 0; b.Loop(); i++ {
+		pod := pods[i%len(pods)]
+		s.data = pod
 		began := time.Now()
 		s.outline(0, &parts)
 		between := time.Now()

@@ -136,7 +136,6 @@ func (b *budget) equalJSON(x, y lazyjson.Value, depth int) bool {
 	if kind := x.Kind(); kind != y.Kind() || kind != '{' && kind != '[' || depth == maxDepth {
 		return b.equal(decode(x), decode(y)) != types.False
 	}
-	x, y = x.Indexed(), y.Indexed()
 	var buffers [2][8]lazyjson.Member
 	xs, ys := x.AppendMembers(buffers[0][:0]), y.AppendMembers(buffers[1][:0])
 	b.spend(elementCost*int64(len(xs)+len(ys)) + int64(len(x.Raw())+len(y.Raw()))/32)

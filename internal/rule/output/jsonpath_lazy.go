@@ -3,6 +3,7 @@ package output
 import (
 	"encoding/json"
 	"fmt"
+	"math"
 	"slices"
 	"unicode/utf8"
 
@@ -18,13 +19,10 @@ import (
 // It covers what templates are meant to do. At an error, or where client-go's result is an
 // accident of its code, it gives up, and client-go decides.
 type lazyRun struct {
+	root   lazyjson.Value
 	out    []byte
 	escape func(b, text []byte) []byte // appends the text of a value
 	gaveUp bool
-
-	// Most actions begin at the root, whose members are found once.
-	root    lazyjson.Value
-	members []lazyjson.Member
 }
 
 // An action is a part of a template: text, a path to print, or a path to range over.
@@ -67,8 +65,8 @@ func parseActions(nodes []jsonpath.Node) (actions []action, rest []jsonpath.Node
 
 // execute reports whether r.out has all that the template prints.
 func (r *lazyRun) execute(actions []action, body []byte) bool {
-	r.root = lazyjson.Of(body)
-	r.members, r.gaveUp = r.root.AppendMembers(r.members[:0]), r.root.Kind() != '{'
+	r.root.Reset(body)
+	r.gaveUp = r.root.Kind() != '{'
 	r.run(actions, r.root)
 	return !r.gaveUp
 }
@@ -110,7 +108,7 @@ func (r *lazyRun) follow(path []jsonpath.Node, values ...lazyjson.Value) []lazyj
 	for i, node := range path {
 		switch node := node.(type) {
 		case *jsonpath.FieldNode:
-			values = r.fields(values, node.Value)
+			values = fieldOfEach(values, node.Value)
 		case *jsonpath.ListNode:
 			values = r.follow(node.Nodes, values...)
 		case *jsonpath.ArrayNode:
@@ -136,21 +134,11 @@ func (r *lazyRun) follow(path []jsonpath.Node, values ...lazyjson.Value) []lazyj
 	return values
 }
 
-// fields writes over values.
-func (r *lazyRun) fields(values []lazyjson.Value, name string) []lazyjson.Value {
+// fieldOfEach writes over values.
+func fieldOfEach(values []lazyjson.Value, name string) []lazyjson.Value {
 	found := values[:0]
 	for _, v := range values {
-		var field lazyjson.Value
-		if len(v.Raw()) < len(r.root.Raw()) {
-			field = v.Get(name)
-		} else {
-			for _, m := range r.members {
-				if string(m.Name) == name {
-					field = m.Value
-				}
-			}
-		}
-		if field.Kind() != 0 {
+		if field := v.Get(name); field.Kind() != 0 {
 			found = append(found, field)
 		}
 	}
@@ -194,7 +182,7 @@ func (r *lazyRun) slices(arrays []lazyjson.Value, params [3]jsonpath.ParamsEntry
 		if array.Kind() == '[' && from == to {
 			break // client-go leaves out the later arrays too.
 		}
-		if array.Kind() != '[' || from < 0 || from > to || to > len(elements) || step <= 0 || step > len(r.root.Raw()) {
+		if array.Kind() != '[' || from < 0 || from > to || to > len(elements) || step <= 0 || step > math.MaxInt32 {
 			r.gaveUp = true
 			break
 		}

@@ -3,7 +3,6 @@ package lazyjson
 import (
 	"bytes"
 	"encoding/json"
-	"fmt"
 	"reflect"
 	"strings"
 	"testing"
@@ -35,16 +34,6 @@ func decode(v Value) any {
 	return v.Scalar()
 }
 
-func TestThePortableFormAgrees(t *testing.T) {
-	for c := range 256 {
-		for i := range len(block{}) {
-			b := block(bytes.Repeat([]byte{'x'}, len(block{})))
-			b[i] = byte(c)
-			testkit.Equal(t, fmt.Sprint(classify(&b)), fmt.Sprint(classifyPortably(&b)))
-		}
-	}
-}
-
 // FuzzValue compares all that is read with Kubernetes' decoder, and all that is written with encoding/json.
 func FuzzValue(f *testing.F) {
 	for _, kind := range []sample.Kind{sample.Pod, sample.Widget, sample.Lease} {
@@ -55,7 +44,7 @@ func FuzzValue(f *testing.F) {
 	for _, seed := range []string{
 		` { "b" : [ ] , "a" : { } , "c" : [ { "a" : 1 } , [ [ ] , [ [ [ 2 ] , { } ] ] ] , "]" ] } `, `{"a":1,"b":2,"\u0061":3}`, `{"a":1,"a":2}`,
 		"{\"\xff\xff\\n\\u0041\":1,\"\xff\":2,\"z\":\"\x7f<&>\\\"é\u2028\\ud83d\\ud83d\\ude00\\/\\b\"}", `[-0,1e3,1.0,0.5,0.00001,1234567.5,0.1000000000000000055,-5,123456789012345678901,true,false,null]`,
-		`{"a":{"b":[1,]}}`, `{"a":1`, `{"a`, `[[[[["\`, `[[[[[[}]]`, `{1}`, ``, strings.Repeat("[", 70) + strings.Repeat("]", 70),
+		`{"a":{"b":[1,]}}`, `{"a":1`, `{"a`, `[[[[["\`, `[[[[[[}]]`, `{1}`, `{}]`, `[{]`, ``, strings.Repeat("[", 70) + strings.Repeat("]", 70),
 	} {
 		f.Add([]byte(seed))
 	}
@@ -63,6 +52,7 @@ func FuzzValue(f *testing.F) {
 		for _, text := range []string{`\\`, `\"]`, `\\\"}\\`, "¢Ü]", strings.Repeat("]", 130) + `\"\\`} {
 			f.Add([]byte(`[[[[[["` + strings.Repeat("x", shift) + text + `"],{"a":[]}],1]]],2]`))
 		}
+		f.Add([]byte(`[["` + strings.Repeat("x", shift) + `",{},[1],[],[[]],[ ],{"{}":[2]}],[3]]`))
 	}
 	style := NewStyle(Style{
 		Rune: func(b []byte, r rune) []byte {

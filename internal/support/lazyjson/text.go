@@ -9,6 +9,9 @@ import (
 	"unicode/utf8"
 )
 
+// ones has the lowest bit of each byte of a word.
+const ones = 0x0101010101010101
+
 // word returns eight bytes, with zeros beyond the end.
 func word(b []byte, i int) uint64 {
 	if i+8 <= len(b) {

@@ -1,8 +1,8 @@
 // Package lazyjson reads parts of a body, and writes them again with their members in order.
 //
-// Package wire has validated every body, so this one steps over what is not wanted
-// several times faster than a parser could. Of text that is not JSON it makes
-// nonsense, but never a panic.
+// Package wire has validated every body, so this one only finds where each object and array
+// ends, and then jumps over what is not wanted. Of text that is not JSON it makes nonsense,
+// but never a panic.
 package lazyjson
 
 import (
@@ -14,33 +14,24 @@ import (
 
 // A Value is a part of a body. The zero Value is one that is absent.
 type Value struct {
-	raw    []byte
-	offset int32
-
-	// Each level down steps over the same bytes again. So from indexDepth on, a value has
-	// the nests of an earlier pass, its own first.
-	depth int32
-	nests []nest
+	raw   []byte
+	nests []nest // of a nest: its own, and then all that follow in the body
 }
 
-const indexDepth = 4
-
-// Of returns the value that body is.
-func Of(body []byte) Value { return Value{raw: bytes.TrimSpace(body)} }
-
-// Indexed returns v ready for a reader that goes far down.
-func (v Value) Indexed() Value {
-	if v.nests == nil && opens(v.Kind()) {
-		v.nests = indexNests(v.raw)
-	}
+// Of returns the value that body is. It makes one pass over all of it.
+func Of(body []byte) (v Value) {
+	v.Reset(body)
 	return v
+}
+
+// Reset is [Of] in the memory of v, whose parts must no longer be used.
+func (v *Value) Reset(body []byte) {
+	v.raw = bytes.TrimSpace(body)
+	v.nests = indexNests(v.raw, v.nests)
 }
 
 // Raw returns the value as it is written.
 func (v Value) Raw() []byte { return v.raw }
-
-// Offset is where the value begins in the raw text of the one that it is a part of.
-func (v Value) Offset() int { return int(v.offset) }
 
 // Kind returns the first byte, or 0 if the value is absent.
 func (v Value) Kind() byte { return at(v.raw, 0) }
@@ -78,21 +69,22 @@ func (v Value) All() iter.Seq2[[]byte, Value] {
 			return
 		}
 		b, nests := v.raw, v.nests
-		if v.depth >= indexDepth {
-			nests = v.Indexed().nests
-		}
 		for i, next := space(b, 1), 1; ; i = space(b, i+1) {
 			var name []byte
 			if b[0] == '{' && at(b, i) == '"' {
 				name, i = unquote(b, i)
 				i = space(b, space(b, i)+1)
 			}
-			child, end := Value{offset: int32(i), depth: v.depth + 1}, 0
-			if opens(at(b, i)) && next < len(nests) {
+			var child Value
+			var end int
+			switch {
+			case !opens(at(b, i)):
+				end = scalarEnd(b, i)
+			case shuts(at(b, i+1)):
+				end = i + 2
+			case next < len(nests):
 				end, child.nests = min(i+int(nests[next].size), len(b)), nests[next:]
 				next += 1 + int(nests[next].inner)
-			} else {
-				end = valueEnd(b, i)
 			}
 			if end <= i {
 				return

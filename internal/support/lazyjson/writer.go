@@ -87,7 +87,7 @@ func (w *writer) string(i int) (end, length, plain int) {
 }
 
 func (w *writer) scalar(i int) int {
-	end := valueEnd(w.raw, i)
+	end := scalarEnd(w.raw, i)
 	switch raw := w.raw[i:end]; {
 	case len(raw) == 0:
 		return -1

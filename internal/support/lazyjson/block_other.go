@@ -1,5 +1,0 @@
-//go:build !amd64
-
-package lazyjson
-
-func classify(b *block) (quotes, backslashes, opening, closing uint64) { return classifyPortably(b) }

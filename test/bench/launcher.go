@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -61,8 +62,8 @@ func (l *launcher) close() {
 	if l.delivered != nil {
 		_ = l.delivered.Close()
 	}
-	for i := range l.cleanups {
-		l.cleanups[len(l.cleanups)-1-i]()
+	for _, cleanup := range slices.Backward(l.cleanups) {
+		cleanup()
 	}
 }
 

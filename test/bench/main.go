@@ -90,7 +90,7 @@ func main() {
 	flag.Uint64Var(&b.seed, "seed", 0, "make the objects from this `number`")
 	flag.StringVar(&b.profiles, "profiles", "", "write a CPU profile of each client of ours to this `directory`")
 	only := flag.String("only", "", "measure only the clients that match this `regexp`; \"real\" and \"idle\" are the runs on a real server")
-	flag.BoolVar(&b.features, "features", false, "rank the features of the command; -only then matches INPUT/FEATURE, such as pods/name+when")
+	flag.BoolVar(&b.features, "features", false, "rank the features of the command; -only then matches INPUT/FEATURE, such as pods/name.when")
 	chart := flag.String("chart", "", "draw the results to this SVG `file`, unless -only leaves some out")
 	flag.DurationVar(&b.idleWindow, "idle", 10*time.Minute, "measure the idle server for this long; in ten minutes, each watch is renewed about once")
 	plane := flag.Bool("plane", false, "only run a control plane, for the benchmark itself")

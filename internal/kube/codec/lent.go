@@ -6,7 +6,7 @@ import "bytes"
 // only until the call that got it returns, and then other bytes.
 type Lent []byte
 
-// UnmarshalJSON keeps all of the body.
+// UnmarshalJSON marks a type that needs all of a body, so that none of it is pruned. [Codec.Decode] does not call it.
 func (l *Lent) UnmarshalJSON(body []byte) error {
 	*l = bytes.Clone(body)
 	return nil

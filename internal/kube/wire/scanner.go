@@ -219,10 +219,12 @@ func (s *scanner) value(i int) int {
 	return stop
 }
 
+// ones has the lowest bit of each byte of a word.
+const ones = 0x0101010101010101
+
 // plainString looks, eight bytes at a time, for the end of a string that has no
 // escapes. If it is not ok, it returns how far it got.
 func plainString(b []byte, i int) (end int, ok bool) {
-	const ones = 0x0101010101010101
 	for ; i+8 <= len(b); i += 8 {
 		w := binary.LittleEndian.Uint64(b[i:])
 		// Flipping one bit puts the quote just above the control characters, so one
@@ -243,7 +245,6 @@ const longString = 512
 
 // isPlain reports whether a piece of a string has no end, escape or control character.
 func isPlain(piece []byte) bool {
-	const ones = 0x0101010101010101
 	var controls uint64
 	for rest := piece; len(rest) >= 16; rest = rest[16:] {
 		v, w := binary.LittleEndian.Uint64(rest), binary.LittleEndian.Uint64(rest[8:])

@@ -123,7 +123,7 @@ func (b *budget) equalVersions(x, y ref.Val) ref.Val {
 	if !ok || !also {
 		return b.equal(x, y)
 	}
-	return types.Bool(b.equalJSON(first.json, second.json, 0))
+	return types.Bool(b.equalJSON(first.whole(), second.whole(), 0))
 }
 
 func (b *budget) equalJSON(x, y lazyjson.Value, depth int) bool {

@@ -30,8 +30,8 @@ func asCanonical(vars interpreter.Activation, v ref.Val) ref.Val {
 // to tell absent from null. What is hashed is that text as a string of encoding/json, so it is
 // written with those escapes. See [currentRules] before changing it.
 func appendCanonical(b []byte, v ref.Val, limit *budget) []byte {
-	if whole, ok := v.(*object); ok {
-		if b, size, ok := canonicalStyle.Append(b, whole.json); ok {
+	if o, ok := v.(*object); ok {
+		if b, size, ok := canonicalStyle.Append(b, o.whole()); ok {
 			limit.spend(canonicalCost(size.Values+size.Names, size.Text+size.NameText) + sortingCost(size))
 			return b
 		}

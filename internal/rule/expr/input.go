@@ -93,7 +93,12 @@ func lazyNode(body *json.RawMessage) node {
 
 func (n *node) value() ref.Val {
 	if n.decoded == nil {
-		n.decoded = decode(lazyjson.Of(n.raw))
+		body := new(lazyjson.Body)
+		if body.Reset(n.raw); body.IsObject() {
+			n.decoded = &object{body: body}
+		} else {
+			n.decoded = decode(body.Whole())
+		}
 	}
 	return n.decoded
 }

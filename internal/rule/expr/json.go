@@ -38,8 +38,8 @@ func asJSON(vars interpreter.Activation, v ref.Val) ref.Val {
 // appendJSON does not go through protobuf as json.encode does, which would make a
 // string of a large int, and has no form for what is absent.
 func appendJSON(b []byte, v ref.Val, limit *budget) (_ []byte, err error) {
-	if whole, ok := v.(*object); ok {
-		if b, size, ok := jsonStyle.Append(b, whole.json); ok {
+	if o, ok := v.(*object); ok {
+		if b, size, ok := jsonStyle.Append(b, o.whole()); ok {
 			limit.spend(jsonCost(size.Values, size.Text) + sortingCost(size))
 			return b, nil
 		}

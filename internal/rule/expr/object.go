@@ -18,6 +18,9 @@ type object struct {
 	json   lazyjson.Value
 	fields []field // nil until one is read
 	sorted bool    // and of those with one name, only the last is left
+
+	// Until all of a body is needed, its object has no json, and only the fields that were asked for.
+	body *lazyjson.Body
 }
 
 type field struct {
@@ -28,8 +31,15 @@ type field struct {
 // fewFields are quicker to search one by one than to sort.
 const fewFields = 24
 
+func (o *object) whole() lazyjson.Value {
+	if o.body != nil {
+		*o = object{json: o.body.Whole()}
+	}
+	return o.json
+}
+
 func (o *object) load() []field {
-	if o.fields == nil {
+	if o.whole(); o.fields == nil {
 		fields := make([]field, 0, fewFields) // on the stack
 		for name, value := range o.json.All() {
 			fields = append(fields, field{name, part{json: value}})
@@ -52,6 +62,9 @@ func (o *object) Find(key ref.Val) (ref.Val, bool) {
 	if !ok {
 		return nil, false
 	}
+	if o.body != nil && len(o.fields) < fewFields {
+		return o.findInBody(string(name))
+	}
 	fields := o.load()
 	if len(fields) > fewFields {
 		fields = o.inOrder()
@@ -64,6 +77,17 @@ func (o *object) Find(key ref.Val) (ref.Val, bool) {
 		}
 	}
 	return nil, false
+}
+
+func (o *object) findInBody(name string) (ref.Val, bool) {
+	i := slices.IndexFunc(o.fields, func(f field) bool { return string(f.name) == name })
+	if i < 0 {
+		i, o.fields = len(o.fields), append(o.fields, field{[]byte(name), part{json: o.body.Get(name)}})
+	}
+	if o.fields[i].json.Kind() == 0 {
+		return nil, false
+	}
+	return o.fields[i].value(), true
 }
 
 // Get implements [traits.Indexer].

@@ -18,7 +18,7 @@ func BenchmarkPrint(b *testing.B) {
 				p := testkit.Value(New(format, io.Discard, Options{}))
 				b.ReportAllocs()
 				for i := 0; b.Loop(); i++ {
-					testkit.Must(b, p.Print(&Event{Type: steadywatch.Modified, Object: &changed[i%objects], Old: &old[i%objects]}))
+					testkit.Must(b, p.Print(&Event{Type: steadywatch.Modified, Name: "web", Object: &changed[i%objects], Old: &old[i%objects]}))
 				}
 			})
 		}

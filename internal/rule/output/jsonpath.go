@@ -70,7 +70,7 @@ func (p *jsonPath) Print(e *Event) error {
 		return nil
 	}
 	p.buf, p.failure = p.buf[:0], nil
-	if p.lazy.out = p.buf; p.actions != nil && p.lazy.execute(p.actions, *e.Object) {
+	if p.lazy.out = p.buf; p.actions != nil && p.lazy.execute(p.actions, e) {
 		p.buf = p.lazy.out
 		return p.flush()
 	}

@@ -11,9 +11,12 @@ import (
 )
 
 func TestJSONPath(t *testing.T) {
-	e := modified(`{}`, `{"n":9007199254740993,"s":"hunter2","l":[{"k":"a","v":1},{"k":"b","v":2}]}`)
+	e := modified(`{}`, `{"metadata":{"name":"web","namespace":"shop"},"n":9007199254740993,"s":"hunter2",`+
+		`"l":[{"k":"a","v":1},{"k":"b","v":2}],"items":[{"metadata":{"name":"inner"}}]}`)
 	for _, tc := range []struct{ template, want, logged string }{
 		{template: `{.n}{"\n"}`, want: "9007199254740993\n"},
+		{template: `{.metadata.namespace}/{.metadata.name}{.metadata.name.x}{.l.name}`, want: "shop/web"},
+		{template: `{range .items[*]}{.metadata.name}{.metadata.namespace}{end}`, want: "inner"},
 		{template: `x={.gone.below}`, want: "x="},
 		{template: `{.l[0]}`, want: `{"k":"a","v":1}`},
 		{template: `{.l[?(@.k=="b")].v}{.l[?(@.gone)].v}`, want: "2"},
@@ -66,7 +69,7 @@ func TestUsualTemplatesNeedNoDecoding(t *testing.T) {
 	} {
 		p := testkit.Value(newJSONPath(io.Discard, template, Options{})).(*jsonPath)
 		for _, pod := range sample.Kind(sample.Pod).JSON(10, false) {
-			if p.lazy.out = nil; p.actions == nil || !p.lazy.execute(p.actions, pod) || len(p.lazy.out) == 0 {
+			if p.lazy.out = nil; p.actions == nil || !p.lazy.execute(p.actions, &Event{Object: &pod}) || len(p.lazy.out) == 0 {
 				t.Fatalf("%s is left to client-go", template)
 			}
 		}

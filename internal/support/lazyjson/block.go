@@ -1,46 +1,53 @@
 package lazyjson
 
+import "bytes"
+
 // A block is a piece of text. In a set of its bytes, each has one bit, the first the lowest.
 type block = [64]byte
 
-// A blockReader finds the brackets of nests. Unlike a parser it has no branch for each
-// token, which a processor could not predict.
+// A blockReader finds the brackets of nests, from the end of a text. Unlike a parser it
+// has no branch for each token, which a processor could not predict.
 type blockReader struct {
-	text    []byte
-	next    int
-	quoted  uint64 // all bits if next is in a string
-	escaped uint64 // 1 if next follows a backslash
+	text   []byte
+	unread int
+	quoted uint64 // all bits if the unread text ends in a string
 }
 
-// read returns where the next block starts, and the set of those brackets in it.
+// read returns where the last unread block starts, which may be before the text, and the set of those brackets in it.
 func (r *blockReader) read() (start int, brackets uint64) {
-	start = r.next
 	var b *block
-	if rest := r.text[start:]; len(rest) >= len(b) {
-		b = (*block)(rest)
+	if start = r.unread - len(b); start >= 0 {
+		b = (*block)(r.text[start:])
 	} else {
 		b = new(block)
-		copy(b[:], rest)
+		copy(b[-start:], r.text)
 	}
+	r.unread = start
 	quotes, backslashes, opening, closing := classify(b)
 	if quotes == 0 && r.quoted != 0 { // Such a long string may be much longer.
-		r.next, r.quoted, r.escaped = stringEnd(r.text, start+int(r.escaped)), 0, 0
+		const stride = 512 // LastIndexByte is many times slower.
+		for r.unread >= stride && bytes.IndexByte(r.text[r.unread-stride:r.unread], '"') < 0 {
+			r.unread -= stride
+		}
 		return start, 0
 	}
 
-	quotes, backslashes, r.escaped = quotes&^r.escaped, backslashes&^r.escaped, 0
+	if isEscaped(r.text, start) {
+		quotes, backslashes = quotes&^1, backslashes&^1
+	}
 	for backslashes != 0 {
 		first := backslashes & -backslashes
-		quotes, backslashes, r.escaped = quotes&^(first<<1), backslashes&^(first|first<<1), first>>63
+		quotes, backslashes = quotes&^(first<<1), backslashes&^(first|first<<1)
 	}
-	inString := oddUpTo(quotes) ^ r.quoted
-	r.next, r.quoted = start+len(b), -(inString >> 63)
+	odd := oddUpTo(quotes)
+	r.quoted ^= -(odd >> 63)
+	inString := odd ^ r.quoted
 
 	opening, closing = opening&^inString, closing&^inString
-	empty := opening & (closing >> 1)
-	if opening>>63 != 0 && shuts(at(r.text, r.next)) { // The pair lies across the block's end.
-		empty, r.next = empty|1<<63, r.next+1
+	if closing&1 != 0 && start > 0 && opens(r.text[start-1]) { // An empty pair lies across the start.
+		closing, r.unread = closing&^1, start-1
 	}
+	empty := opening & (closing >> 1)
 	return start, (opening | closing) &^ (empty | empty<<1)
 }
 

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"unicode/utf8"
@@ -49,10 +50,11 @@ func FuzzValue(f *testing.F) {
 		f.Add([]byte(seed))
 	}
 	for shift := range len(block{}) { // Each byte comes at each place of a block.
-		for _, text := range []string{`\\`, `\"]`, `\\\"}\\`, "¢Ü]", strings.Repeat("]", 130) + `\"\\`} {
-			f.Add([]byte(`[[[[[["` + strings.Repeat("x", shift) + text + `"],{"a":[]}],1]]],2]`))
+		pad := strings.Repeat("x", shift)
+		for _, text := range []string{`\\`, `\"]`, `\\\"}\\`, "¢Ü]", strings.Repeat("]", 1100) + `\"\\`, strings.Repeat(`\\`, 70) + `\"[`} {
+			f.Add([]byte(`[[[[[["` + text + pad + `"],{"a":[]}],1]]],2]`))
 		}
-		f.Add([]byte(`[["` + strings.Repeat("x", shift) + `",{},[1],[],[[]],[ ],{"{}":[2]}],[3]]`))
+		f.Add([]byte(`{"a":[{},[1],[],[[]],[ ],{"{}":[2]}], "b":{"a":[3]} , "\u0061":1,"c":{},"d":["` + pad + `"]}`))
 	}
 	style := NewStyle(Style{
 		Rune: func(b []byte, r rune) []byte {
@@ -70,6 +72,12 @@ func FuzzValue(f *testing.F) {
 		}
 		v := Of(body)
 		got := decode(v)
+		var lazy Body
+		lazy.Reset(body)
+		fromTheEnd := map[string]any{}
+		for _, m := range slices.Backward(v.AppendMembers(nil)) {
+			fromTheEnd[string(m.Name)] = decode(lazy.Get(string(m.Name)))
+		}
 		written, _, ok := style.Append(nil, v)
 		if text := style.AppendText(nil, body); utf8.Valid(body) {
 			testkit.Equal(t, string(text), string(testkit.Value(json.Marshal(string(body)))))
@@ -80,6 +88,9 @@ func FuzzValue(f *testing.F) {
 		}
 		if !reflect.DeepEqual(got, want) {
 			t.Fatalf("%q reads as %v, want %v", body, got, want)
+		}
+		if lazy.IsObject() && !reflect.DeepEqual(fromTheEnd, want) {
+			t.Fatalf("from its end, %q reads as %v, want %v", body, fromTheEnd, want)
 		}
 		if encoded := testkit.Value(json.Marshal(want)); ok && !bytes.Equal(written, encoded) || !ok && bytes.Equal(body, encoded) && len(body) < 2*maxDepth {
 			t.Fatalf("%q is written as %q, want %q", body, written, encoded)

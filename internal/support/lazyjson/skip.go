@@ -40,12 +40,16 @@ func stringEnd(b []byte, i int) int {
 		if n < 0 {
 			return len(b)
 		}
-		backslashes := 0
-		for backslashes < n && b[i+n-1-backslashes] == '\\' {
-			backslashes++
-		}
-		if i += n + 1; backslashes%2 == 0 {
+		if i += n + 1; !isEscaped(b, i-1) {
 			return i
 		}
 	}
+}
+
+// isEscaped reports whether an odd number of backslashes come before i.
+func isEscaped(b []byte, i int) (odd bool) {
+	for ; i > 0 && b[i-1] == '\\'; i-- {
+		odd = !odd
+	}
+	return odd
 }

@@ -15,19 +15,7 @@ import (
 // A Value is a part of a body. The zero Value is one that is absent.
 type Value struct {
 	raw   []byte
-	nests []nest // of a nest: its own, and then all that follow in the body
-}
-
-// Of returns the value that body is. It makes one pass over all of it.
-func Of(body []byte) (v Value) {
-	v.Reset(body)
-	return v
-}
-
-// Reset is [Of] in the memory of v, whose parts must no longer be used.
-func (v *Value) Reset(body []byte) {
-	v.raw = bytes.TrimSpace(body)
-	v.nests = indexNests(v.raw, v.nests)
+	nests []nest // those inside it, in the order of [Body]
 }
 
 // Raw returns the value as it is written.
@@ -62,16 +50,20 @@ func (v Value) Scalar() any {
 	return float
 }
 
+// hasMembers is true of an object, and of the tail of a [Body].
+func (v Value) hasMembers() bool { return v.Kind() == '{' || v.Kind() == ',' }
+
 // All yields the members of an object, or with no name the elements of an array.
 func (v Value) All() iter.Seq2[[]byte, Value] {
 	return func(yield func([]byte, Value) bool) {
-		if !opens(v.Kind()) {
+		named := v.hasMembers()
+		if !named && v.Kind() != '[' {
 			return
 		}
 		b, nests := v.raw, v.nests
-		for i, next := space(b, 1), 1; ; i = space(b, i+1) {
+		for i := space(b, 1); ; i = space(b, i+1) {
 			var name []byte
-			if b[0] == '{' && at(b, i) == '"' {
+			if named && at(b, i) == '"' {
 				name, i = unquote(b, i)
 				i = space(b, space(b, i)+1)
 			}
@@ -82,9 +74,10 @@ func (v Value) All() iter.Seq2[[]byte, Value] {
 				end = scalarEnd(b, i)
 			case shuts(at(b, i+1)):
 				end = i + 2
-			case next < len(nests):
-				end, child.nests = min(i+int(nests[next].size), len(b)), nests[next:]
-				next += 1 + int(nests[next].inner)
+			case len(nests) > 0:
+				own := len(nests) - 1
+				after := own - int(nests[own].inner)
+				end, child.nests, nests = min(i+int(nests[own].size), len(b)), nests[after:own], nests[:after]
 			}
 			if end <= i {
 				return
@@ -99,7 +92,7 @@ func (v Value) All() iter.Seq2[[]byte, Value] {
 
 // Get returns the last member of that name.
 func (v Value) Get(name string) (found Value) {
-	if v.Kind() == '{' {
+	if v.hasMembers() {
 		for n, member := range v.All() {
 			if string(n) == name {
 				found = member

@@ -16,10 +16,9 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
-	"slices"
+	"runtime"
 	"sync"
 	"time"
 
@@ -38,7 +37,19 @@ const (
 
 	// lockWait is long enough for an earlier process that was just killed to be gone.
 	lockWait = time.Second
+
+	// growth is how much the file grows beyond what a commit needs.
+	growth = 64 << 10
 )
+
+// mapSize is how much address space is mapped at first. Whenever bbolt must double
+// that, it copies all of the commit. On Windows, the file would grow to this size.
+func mapSize() int {
+	if runtime.GOOS == "windows" {
+		return 0
+	}
+	return 256 << 20
+}
 
 // Store is a steadywatch.Store in a directory. It is safe for concurrent use.
 type Store struct {
@@ -82,10 +93,11 @@ func (s *Store) open() error {
 	if err := verify(s.path); err != nil {
 		return err
 	}
-	db, err := bolt.Open(s.path, 0o600, &bolt.Options{Timeout: lockWait, FreelistType: bolt.FreelistMapType})
+	db, err := bolt.Open(s.path, 0o600, &bolt.Options{Timeout: lockWait, FreelistType: bolt.FreelistMapType, InitialMmapSize: mapSize(), NoStatistics: true})
 	if err != nil {
 		return err
 	}
+	db.AllocSize = growth
 	file, err := os.Stat(s.path)
 	if err != nil {
 		return errors.Join(err, db.Close())
@@ -167,29 +179,16 @@ func (s *Store) Commit(ctx context.Context, puts map[string][]byte, deletes []st
 	if err := s.keepInPlace(); err != nil {
 		return err
 	}
+	changed := sortedChanges(puts, deletes)
 	s.inUse.RLock()
 	defer s.inUse.RUnlock()
 	return s.db.Update(func(tx *bolt.Tx) error {
 		data, sum := tx.Bucket(dataBucket), readChecksum(tx)
 		data.FillPercent = 0.8 // Lists come in order, and would leave every page half empty.
-		for _, key := range deletes {
-			k := []byte(key)
-			sum.remove(k, data.Get(k))
-			if err := data.Delete(k); err != nil {
-				return err
-			}
-		}
-		// bbolt splits pages only at the commit, so keys out of order would each
-		// shift a growing page.
-		for _, key := range slices.Sorted(maps.Keys(puts)) {
-			k, v := []byte(key), puts[key]
-			if v == nil {
-				v = []byte{} // To Get, nil would mean that the key is absent.
-			}
-			sum.remove(k, data.Get(k))
-			sum.add(k, v)
-			if err := data.Put(k, v); err != nil {
-				return fmt.Errorf("put %.100q: %w", key, err)
+		sum.removeStored(data, changed)
+		for _, c := range changed {
+			if err := c.apply(data, &sum); err != nil {
+				return fmt.Errorf("change %.100q: %w", c.key, err)
 			}
 		}
 		return sum.write(tx)

@@ -124,6 +124,30 @@ func TestDamageIsRefusedAndLeftAsItIs(t *testing.T) {
 	}
 }
 
+// Open checks the sum, which each commit has had to update for keys that are near and far apart.
+func TestTheChecksumFollowsDenseAndSparseCommits(t *testing.T) {
+	dir, want, random := t.TempDir(), map[string][]byte{}, rand.New(rand.NewPCG(1, 2))
+	for _, count := range []int{1, 2000, 3, 30, 300, 3000, 1} {
+		puts, deletes := map[string][]byte{}, []string{}
+		for range count {
+			key := fmt.Sprint("object/", random.IntN(3000))
+			puts[key] = bytes.Repeat([]byte{byte(count)}, random.IntN(100))
+			deletes = append(deletes, fmt.Sprint("object/", random.IntN(3000))) // Some are absent, or come twice.
+		}
+		for _, key := range deletes {
+			delete(want, key)
+		}
+		maps.Copy(want, puts)
+		s := testkit.Value(Open(dir))
+		testkit.Must(t, errors.Join(s.Commit(t.Context(), puts, deletes), s.Close()))
+		s = testkit.Value(Open(dir))
+		if got := contents(t, s); !maps.EqualFunc(got, want, bytes.Equal) {
+			t.Errorf("after %d changes: %d keys, want %d", count, len(got), len(want))
+		}
+		testkit.Must(t, s.Close())
+	}
+}
+
 func TestAFullDiskLosesNothing(t *testing.T) {
 	dir := t.TempDir()
 	s := testkit.Value(Open(dir))

@@ -44,12 +44,6 @@ func (c checksum) write(tx *bolt.Tx) error {
 
 func (c *checksum) add(key, value []byte) { *c += hashPair(key, value) }
 
-func (c *checksum) remove(key, value []byte) {
-	if value != nil {
-		*c -= hashPair(key, value)
-	}
-}
-
 func hashPair(key, value []byte) checksum {
 	var d xxhash.Digest
 	d.ResetWithSeed(xxhash.Sum64(key))

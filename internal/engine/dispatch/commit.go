@@ -20,7 +20,7 @@ const (
 	// The pause after a commit lets a busy stream's events share the next. It is a
 	// multiple of the time that the store took, which bounds the store's share of
 	// the machine. An event that comes alone is committed at once.
-	pauseFactor = 4
+	pauseFactor = 20
 	minPause    = 10 * time.Millisecond
 	maxPause    = 100 * time.Millisecond
 )

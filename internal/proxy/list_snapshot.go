@@ -41,7 +41,7 @@ func (l *clientList) readList(body io.Reader, format wire.Format) (wire.Page, er
 		key = l.snapshot.ledger.KeyOf(key, o)
 		entry := stream.Identify(o)
 		if l.snapshot.memory == stream.Bodies {
-			entry.Body = l.snapshot.ledger.CloneBody(o.Body)
+			entry.Body = l.snapshot.ledger.CloneBody(o.Body, entry.Digest)
 		}
 		l.snapshot.ledger.Put(key, entry)
 		l.snapshot.noteType(o)

@@ -2,7 +2,6 @@ package ledger
 
 import (
 	"bytes"
-	"hash/maphash"
 	"sync"
 )
 
@@ -12,10 +11,13 @@ const bodyCost = 64
 // Bodies keeps one copy of each body for many ledgers. The zero value is empty, and it is safe for
 // concurrent use.
 type Bodies struct {
-	mu     sync.Mutex
-	byHash map[uint64]*sharedBody
-	size   int64
+	mu   sync.Mutex
+	byID map[bodyID]sharedBody
+	size int64
 }
+
+// Equal bodies have equal IDs, and others rarely do.
+type bodyID struct{ digest, length uint32 }
 
 type sharedBody struct {
 	bytes   []byte
@@ -32,14 +34,22 @@ func (b *Bodies) Size() int64 {
 	return b.size
 }
 
+// idOf hashes a body only if it has no digest, as in a Table.
+func idOf(body []byte, digest uint32) bodyID {
+	if digest == 0 {
+		digest = hash(body)
+	}
+	return bodyID{digest, uint32(len(body))}
+}
+
 // clone makes no copy of a body that is kept already. b may be nil, here and in add and remove.
-func (b *Bodies) clone(body []byte) []byte {
+func (b *Bodies) clone(body []byte, digest uint32) []byte {
 	if b != nil {
-		sum := maphash.Bytes(seed, body)
+		id := idOf(body, digest)
 		b.mu.Lock()
-		s := b.byHash[sum]
+		s := b.byID[id]
 		b.mu.Unlock()
-		if s != nil && bytes.Equal(s.bytes, body) {
+		if s.entries > 0 && bytes.Equal(s.bytes, body) {
 			return s.bytes
 		}
 	}
@@ -47,43 +57,44 @@ func (b *Bodies) clone(body []byte) []byte {
 }
 
 // add returns the copy that an entry must keep.
-func (b *Bodies) add(body []byte) []byte {
+func (b *Bodies) add(body []byte, digest uint32) []byte {
 	if b == nil || len(body) == 0 {
 		return body
 	}
-	sum := maphash.Bytes(seed, body)
+	id := idOf(body, digest)
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	switch s := b.byHash[sum]; {
-	case s == nil:
-		if b.byHash == nil {
-			b.byHash = map[uint64]*sharedBody{}
+	switch s := b.byID[id]; {
+	case s.entries == 0:
+		if b.byID == nil {
+			b.byID = map[bodyID]sharedBody{}
 		}
-		b.byHash[sum] = &sharedBody{body, 1}
+		b.byID[id] = sharedBody{body, 1}
 	case bytes.Equal(s.bytes, body):
-		s.entries++
+		b.byID[id] = sharedBody{s.bytes, s.entries + 1}
 		return s.bytes
-	default: // Another body has the same hash, so this one is not shared.
+	default: // Another body has the same ID, so this one is not shared.
 		body = bytes.Clone(body)
 	}
 	b.size += int64(cap(body)) + bodyCost
 	return body
 }
 
-// remove takes a result of add.
-func (b *Bodies) remove(body []byte) {
+// remove takes a result of add, and the same digest.
+func (b *Bodies) remove(body []byte, digest uint32) {
 	if b == nil || len(body) == 0 {
 		return
 	}
-	sum := maphash.Bytes(seed, body)
+	id := idOf(body, digest)
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if s := b.byHash[sum]; s != nil && &s.bytes[0] == &body[0] {
+	if s := b.byID[id]; s.entries > 0 && &s.bytes[0] == &body[0] {
 		if s.entries--; s.entries > 0 {
+			b.byID[id] = s
 			return
 		}
-		if delete(b.byHash, sum); len(b.byHash) == 0 {
-			b.byHash = nil // A map never shrinks.
+		if delete(b.byID, id); len(b.byID) == 0 {
+			b.byID = nil // A map never shrinks.
 		}
 	}
 	b.size -= int64(cap(body)) + bodyCost

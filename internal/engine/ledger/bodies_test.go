@@ -14,11 +14,16 @@ func TestEqualBodiesAreKeptOnceUntilTheLastLedgerDropsThem(t *testing.T) {
 		ledgers := []*Ledger{shared.NewLedger(), shared.NewLedger()}
 		some := func(t *rapid.T) *Ledger { return rapid.SampledFrom(ledgers).Draw(t, "ledger") }
 		letter := func(t *rapid.T) []byte { return []byte{rapid.ByteRange('a', 'd').Draw(t, "letter")} }
+		entry := func(t *rapid.T) Entry {
+			body := bytes.Repeat(letter(t), size)
+			return Entry{Body: body, Digest: uint32(max(body[0], 'b') - 'b')} // Two of the four have none.
+		}
 		t.Repeat(map[string]func(*rapid.T){
-			"put": func(t *rapid.T) { some(t).Put(letter(t), Entry{Body: bytes.Repeat(letter(t), size)}) },
+			"put": func(t *rapid.T) { some(t).Put(letter(t), entry(t)) },
 			"clone": func(t *rapid.T) {
-				l := some(t)
-				l.Put(letter(t), Entry{Body: l.CloneBody(bytes.Repeat(letter(t), size))})
+				l, e := some(t), entry(t)
+				e.Body = l.CloneBody(e.Body, e.Digest)
+				l.Put(letter(t), e)
 			},
 			"empty":  func(t *rapid.T) { some(t).Put(letter(t), Entry{}) },
 			"delete": func(t *rapid.T) { some(t).Delete(letter(t)) },
@@ -39,4 +44,21 @@ func TestEqualBodiesAreKeptOnceUntilTheLastLedgerDropsThem(t *testing.T) {
 			},
 		})
 	})
+}
+
+func TestBodiesWithOneDigestStayApart(t *testing.T) {
+	var shared Bodies
+	l, bodies := shared.NewLedger(), [][]byte{[]byte("one"), []byte("two")}
+	for _, body := range bodies {
+		l.Put(body, Entry{Digest: 1, Body: l.CloneBody(body, 1)})
+	}
+	for _, body := range bodies {
+		if e, _ := l.Get(body); !bytes.Equal(e.Body, body) {
+			t.Errorf("got %q, want %q", e.Body, body)
+		}
+		l.Delete(body)
+	}
+	if shared.Size() != 0 {
+		t.Errorf("%d bytes are left", shared.Size())
+	}
 }

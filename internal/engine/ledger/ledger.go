@@ -47,11 +47,11 @@ func (l *Ledger) Size() (entries, bodies int64) {
 	return int64(len(l.table.rows))*rowCost + int64(len(l.table.keys)), l.table.bodyBytes
 }
 
-// CloneBody returns a body for [Ledger.Put] that nobody will change.
-func (l *Ledger) CloneBody(body []byte) []byte {
+// CloneBody returns a body for [Ledger.Put] that nobody will change. digest is that of its entry.
+func (l *Ledger) CloneBody(body []byte, digest uint32) []byte {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
-	return l.table.shared.clone(body)
+	return l.table.shared.clone(body, digest)
 }
 
 // DropBodies forgets all bodies.

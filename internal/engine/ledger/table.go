@@ -97,6 +97,12 @@ func (t *table) put(key []byte, e Entry) (index int) {
 	if !ok {
 		i = t.insert(key)
 	}
+	if e.Body != nil && t.bodies == nil {
+		t.bodies = make([][]byte, len(t.rows))
+	}
+	if t.bodies != nil {
+		t.setBody(i, e.Body, e.Digest)
+	}
 	r := &t.rows[i]
 	if r.odd {
 		delete(t.odd, string(key))
@@ -108,25 +114,20 @@ func (t *table) put(key []byte, e Entry) (index int) {
 		}
 		t.odd[string(key)] = odd{e.UID.text, e.Version.text}
 	}
-	if e.Body != nil && t.bodies == nil {
-		t.bodies = make([][]byte, len(t.rows))
-	}
-	if t.bodies != nil {
-		t.setBody(i, e.Body)
-	}
 	return i
 }
 
-func (t *table) setBody(i int, body []byte) {
-	body = t.shared.add(body)
-	t.shared.remove(t.bodies[i])
+// setBody needs the row still to have the digest of its old body.
+func (t *table) setBody(i int, body []byte, digest uint32) {
+	t.shared.remove(t.bodies[i], t.rows[i].digest)
+	body = t.shared.add(body, digest)
 	t.bodyBytes += int64(cap(body) - cap(t.bodies[i]))
 	t.bodies[i] = body
 }
 
 func (t *table) dropBodies() {
-	for _, body := range t.bodies {
-		t.shared.remove(body)
+	for i, body := range t.bodies {
+		t.shared.remove(body, t.rows[i].digest)
 	}
 	t.bodies, t.bodyBytes = nil, 0
 }
@@ -154,6 +155,9 @@ func (t *table) delete(key []byte) {
 	t.freeSlot(t.slot(key, t.rows[i].hash))
 	delete(t.odd, string(key))
 	t.unused += 1 + len(key) // A long key's length takes a little more.
+	if t.bodies != nil {
+		t.setBody(i, nil, 0)
+	}
 
 	// The last row fills the hole.
 	last := len(t.rows) - 1
@@ -164,7 +168,6 @@ func (t *table) delete(key []byte) {
 	t.rows = t.rows[:last]
 	t.index.delete(i, last)
 	if t.bodies != nil {
-		t.setBody(i, nil)
 		t.bodies[i], t.bodies[last] = t.bodies[last], nil
 		t.bodies = t.bodies[:last]
 	}

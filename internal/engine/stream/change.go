@@ -116,7 +116,7 @@ func (s *Stream) prepare(typ watch.EventType, origin Origin, o *wire.Object, e, 
 	e.FilterState, e.Body = previous.FilterState, previous.Body
 	delete(s.unread, string(s.key))
 	if s.config.KeepBodies && typ != watch.Deleted {
-		e.Body = s.ledger.CloneBody(o.Body)
+		e.Body = s.ledger.CloneBody(o.Body, e.Digest)
 	}
 	s.change = Change{
 		Type: typ, Origin: origin, Resource: s.resource, Key: s.key,

@@ -15,7 +15,7 @@ func (e Entry) AppendBinary(b []byte) ([]byte, error) {
 	b = binary.LittleEndian.AppendUint64(b, e.FilterState)
 	var scratch [36]byte
 	b = protowire.AppendBytes(b, e.UID.Append(scratch[:0]))
-	b = protowire.AppendString(b, e.Version.String())
+	b = protowire.AppendBytes(b, e.Version.append(scratch[:0]))
 	return append(b, e.Body...), nil
 }
 

@@ -29,11 +29,13 @@ func ParseVersion[S string | []byte](s S) Version {
 	return Version{number: n}
 }
 
-func (v Version) String() string {
+func (v Version) String() string { return string(v.append(make([]byte, 0, 20))) }
+
+func (v Version) append(b []byte) []byte {
 	if v.Ordered() {
-		return strconv.FormatUint(v.number, 10)
+		return strconv.AppendUint(b, v.number, 10)
 	}
-	return v.text
+	return append(b, v.text...)
 }
 
 // Numbered returns the version with a number, or no version for zero.
@@ -69,7 +71,7 @@ func (v Version) Before(w Version) bool { return v.Ordered() && v.number < w.num
 func (v Version) AtMost(w Version) bool { return v == w || v.Before(w) }
 
 // MarshalText implements [encoding.TextMarshaler].
-func (v Version) MarshalText() ([]byte, error) { return []byte(v.String()), nil }
+func (v Version) MarshalText() ([]byte, error) { return v.append(nil), nil }
 
 // UnmarshalText implements [encoding.TextUnmarshaler].
 func (v *Version) UnmarshalText(text []byte) error {

@@ -51,8 +51,10 @@ type aliases struct {
 // plain returns how much of a key is plain text, up to a limit.
 func plain(key string, limit int) string {
 	key = key[:min(len(key), limit)]
-	if i := strings.IndexFunc(key, func(r rune) bool { return r == utf8.RuneError || unicode.IsControl(r) }); i >= 0 {
-		return key[:i]
+	for i, r := range key {
+		if r == utf8.RuneError || unicode.IsControl(r) {
+			return key[:i]
+		}
 	}
 	return key
 }

@@ -20,12 +20,13 @@ type journal struct {
 	values  map[string][]byte // nil deletes
 	streams map[ID]Stream     // encoded once a commit, not once an event
 	size    int
+	before  int // how many values the last commit had
 	changed chan<- struct{}
 }
 
 func (j *journal) put(key string, value []byte) {
 	if j.values == nil {
-		j.values = map[string][]byte{}
+		j.values = make(map[string][]byte, j.before)
 	}
 	j.size += len(value) - len(j.values[key])
 	j.values[key] = value
@@ -64,7 +65,7 @@ func (b *Saved) Pending() (some, full bool) {
 func (b *Saved) Take() (puts map[string][]byte, deletes []string) {
 	b.mu.Lock()
 	j := b.journal
-	b.journal = journal{changed: b.changed}
+	b.journal = journal{changed: b.changed, before: len(j.values)}
 	b.mu.Unlock()
 
 	for id, s := range j.streams {
@@ -78,7 +79,7 @@ func (b *Saved) Take() (puts map[string][]byte, deletes []string) {
 		return nil, nil
 	}
 
-	j.changed = nil // Encoding the streams is no new change.
+	j.changed, j.before = nil, 0 // Encoding the streams is no new change.
 	for id, s := range j.streams {
 		j.putJSON(id.key(), s)
 	}

@@ -22,7 +22,7 @@ type audits struct {
 // pollAudit acts on an audit that is ready, and starts one that is due. It
 // returns errInterrupted if the stream must list. Until a watch is proven to work, the
 // server is most likely still away, so no audit starts.
-func (s *Stream) pollAudit(ctx context.Context, w *watching, proven bool) error {
+func (s *Stream) pollAudit(ctx context.Context, now time.Time, w *watching, proven bool) error {
 	if c := s.audits.current; c != nil {
 		f, ok := c.result()
 		if !ok {
@@ -41,7 +41,7 @@ func (s *Stream) pollAudit(ctx context.Context, w *watching, proven bool) error 
 		}
 		s.setAuditAlarm()
 	}
-	if proven && s.auditor.isDue(time.Now()) {
+	if proven && s.auditor.isDue(now) {
 		s.startAudit(ctx)
 		s.setAuditAlarm()
 	}

@@ -92,15 +92,16 @@ func (t *CounterTable) Unconfirmed(resource schema.GroupResource) (_ *Counters, 
 
 // find needs t.mu.
 func (t *CounterTable) find(resource schema.GroupResource, room bool) *Counters {
-	if t.byResource[resource] == nil && !room {
-		resource = schema.GroupResource{Resource: OtherResources}
+	if c := t.byResource[resource]; c != nil {
+		return c
+	}
+	if !room {
+		return t.find(schema.GroupResource{Resource: OtherResources}, true)
 	}
 	if t.byResource == nil {
 		t.byResource = map[schema.GroupResource]*Counters{}
 	}
-	if t.byResource[resource] == nil {
-		t.byResource[resource] = &Counters{counts: Counts{Failures: map[api.Cause]uint64{}, Events: map[string]uint64{}}}
-	}
+	t.byResource[resource] = &Counters{counts: Counts{Failures: map[api.Cause]uint64{}, Events: map[string]uint64{}}}
 	return t.byResource[resource]
 }
 

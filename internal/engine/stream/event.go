@@ -2,6 +2,7 @@ package stream
 
 import (
 	"context"
+	"time"
 
 	"k8s.io/apimachinery/pkg/watch"
 
@@ -10,8 +11,8 @@ import (
 	"github.com/steadywatch/steadywatch/internal/kube/wire"
 )
 
-// observe acts on one event of a watch.
-func (s *Stream) observe(ctx context.Context, e *wire.Event, w *watching, o *watchOutcome) error {
+// observe acts on one event of a watch, which was read at now.
+func (s *Stream) observe(ctx context.Context, e *wire.Event, now time.Time, w *watching, o *watchOutcome) error {
 	if s.deselect.due() && s.afterDeselection(ctx, ledger.ParseVersion(e.Object.ResourceVersion)) {
 		return errInterrupted
 	}
@@ -24,7 +25,7 @@ func (s *Stream) observe(ctx context.Context, e *wire.Event, w *watching, o *wat
 		}
 	} else {
 		o.events++
-		err = s.applyEvent(ctx, e, o)
+		err = s.applyEvent(ctx, e, now, o)
 	}
 	o.progress = o.progress || o.changes || s.checkpoint.ResourceVersion != from
 	if o.changes && !s.auditor.synced && s.checkpoint.ResourceVersion.Ordered() && s.awaitsHistory() {
@@ -50,7 +51,7 @@ func (s *Stream) repeated(version ledger.Version, o *watchOutcome) {
 }
 
 // applyEvent decides from the ledger, not from the event's type, what is new.
-func (s *Stream) applyEvent(ctx context.Context, e *wire.Event, o *watchOutcome) error {
+func (s *Stream) applyEvent(ctx context.Context, e *wire.Event, now time.Time, o *watchOutcome) error {
 	entry, err := s.entryOf(&e.Object)
 	if err != nil {
 		return err
@@ -60,7 +61,7 @@ func (s *Stream) applyEvent(ctx context.Context, e *wire.Event, o *watchOutcome)
 	}
 	unseen := !entry.Version.Before(s.checkpoint.ResourceVersion) && s.client.Hooks.Unseen(entry.Version, e.Type, s.key)
 	if s.bypassesLedger(entry.Version) {
-		return s.passEvent(ctx, e, entry, unseen, o)
+		return s.passEvent(ctx, e, now, entry, unseen, o)
 	}
 	previous, known := s.ledger.Get(s.key)
 	deleted := e.Type == watch.Deleted
@@ -79,7 +80,7 @@ func (s *Stream) applyEvent(ctx context.Context, e *wire.Event, o *watchOutcome)
 		s.repeated(entry.Version, o)
 		return nil
 	}
-	s.report.sawEvent(s.ahead.currentLag())
+	s.report.sawEvent(now, s.ahead.asOf(now))
 	// An ADDED for a known object is a replay, and anything else for an unknown
 	// one follows an event that is missing. Either may hide several changes.
 	origin := Watched

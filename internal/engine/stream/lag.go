@@ -65,7 +65,7 @@ func (l *lag) changed(version ledger.Version, arrived time.Time) {
 func (l *lag) needsChecks() bool { return l.tooLong || l.delay > 0 }
 
 // measureLag returns the lag, and the part of it that was spent before arrival. It needs a.mu.
-func (a *readAhead) measureLag() (total, delay time.Duration) {
+func (a *readAhead) measureLag(now time.Time) (total, delay time.Duration) {
 	arrived := a.arrived
 	for _, r := range a.queue {
 		if !arrived.IsZero() {
@@ -79,18 +79,19 @@ func (a *readAhead) measureLag() (total, delay time.Duration) {
 	case arrived.IsZero():
 		return a.lag.delay, a.lag.delay
 	}
-	return a.lag.delay + time.Since(arrived), a.lag.delay
+	return a.lag.delay + now.Sub(arrived), a.lag.delay
 }
 
-func (a *readAhead) currentLag() time.Duration {
+// asOf returns now, less the lag.
+func (a *readAhead) asOf(now time.Time) time.Time {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	total, _ := a.measureLag()
-	return total
+	total, _ := a.measureLag(now)
+	return now.Add(-total)
 }
 
 // drained notes that the server had nothing more for the stream when it sent what is being handled.
-func (s *Stream) drained() { s.report.caughtUp(time.Now().Add(-s.ahead.currentLag())) }
+func (s *Stream) drained() { s.report.caughtUp(s.ahead.asOf(time.Now())) }
 
 // setSynced starts the measuring. A first list is not lag, but the changes that wait behind it are.
 func (a *readAhead) setSynced(report *reporter, listed bool) {
@@ -109,7 +110,7 @@ func (a *readAhead) checkLag(report *reporter) {
 	if a.arrived.IsZero() && time.Since(l.lastArrived) > timing(report.maxSilence).grace() {
 		l.delay = 0 // Nothing more is on its way.
 	}
-	total, delay := a.measureLag()
+	total, delay := a.measureLag(time.Now())
 	began, ended := !l.tooLong && total > report.maxSilence, l.tooLong && total <= report.maxSilence/2
 	lasted, full := time.Since(l.since), a.full && l.synced
 	filled := full && !l.wasFull
@@ -142,7 +143,7 @@ func lagError(total, delay time.Duration) error {
 func (a *readAhead) addLag(status *Status) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	total, delay := a.measureLag()
+	total, delay := a.measureLag(time.Now())
 	status.Lag = total
 	if status.Live && a.lag.since.After(status.Since) {
 		status.Since = a.lag.since

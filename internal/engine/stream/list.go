@@ -110,7 +110,7 @@ func (s *source) expectEnd(t timing, each func(*wire.Object) error) func(*wire.O
 	s.limits.stallAfter = max(t.grace(), time.Second)
 	allowed := s.limits.stallAfter
 	return func(object *wire.Object) error {
-		if allowed += 10 * time.Millisecond; time.Since(s.began)-s.busy > allowed {
+		if allowed += 10 * time.Millisecond; s.waited() > allowed {
 			return api.Errorf(api.Invalid, "the streaming list is as slow as a plain watch")
 		}
 		return each(object)

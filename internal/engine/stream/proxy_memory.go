@@ -3,6 +3,7 @@ package stream
 import (
 	"context"
 	"errors"
+	"time"
 
 	"k8s.io/apimachinery/pkg/watch"
 
@@ -91,12 +92,12 @@ func (s *Stream) bypassesLedger(version ledger.Version) bool {
 
 // passEvent is applyEvent without a ledger: only the position and the events at it
 // show a repeat.
-func (s *Stream) passEvent(ctx context.Context, e *wire.Event, entry ledger.Entry, unseen bool, o *watchOutcome) error {
+func (s *Stream) passEvent(ctx context.Context, e *wire.Event, now time.Time, entry ledger.Entry, unseen bool, o *watchOutcome) error {
 	if !unseen {
 		s.repeated(entry.Version, o)
 		return nil
 	}
-	s.report.sawEvent(s.ahead.currentLag())
+	s.report.sawEvent(now, s.ahead.asOf(now))
 	s.checkpoint.sawEvent(entry.Version, e.Type == watch.Deleted)
 	o.changes = true
 	s.report.moved(&s.checkpoint)

@@ -104,7 +104,7 @@ func (o *outcome) end(ctx context.Context, err error) error {
 // prepareAttempt lets the monitor and the auditor change the state, and waits for the shared rate.
 func (s *Stream) prepareAttempt(ctx context.Context) error {
 	if w, ok := s.machine.state.(*watching); ok {
-		if err := s.poll(ctx, w, !w.unproven); err != nil && !errors.Is(err, errInterrupted) {
+		if err := s.poll(ctx, time.Now(), w, !w.unproven); err != nil && !errors.Is(err, errInterrupted) {
 			return err
 		}
 	}
@@ -127,7 +127,7 @@ func (s *Stream) prepareAttempt(ctx context.Context) error {
 
 // poll is called before each watch and after each event, when the server is known not to be
 // frozen. It returns errInterrupted if the stream must list.
-func (s *Stream) poll(ctx context.Context, w *watching, proven bool) error {
+func (s *Stream) poll(ctx context.Context, now time.Time, w *watching, proven bool) error {
 	if s.deselect.due() {
 		return nil
 	}
@@ -137,7 +137,7 @@ func (s *Stream) poll(ctx context.Context, w *watching, proven bool) error {
 	if _ = s.takeNews(); s.machine.state != state(w) {
 		return errInterrupted
 	}
-	return s.pollAudit(ctx, w, proven)
+	return s.pollAudit(ctx, now, w, proven)
 }
 
 func (s *Stream) relocate(ctx context.Context, r *resolving) error {

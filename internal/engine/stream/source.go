@@ -34,6 +34,7 @@ type source struct {
 	opened    bool          // a watch was answered with 200
 	busy      time.Duration // spent on the events of watches, and on those ahead of an early response
 	lastEvent time.Time     // when the last of them was done with
+	now       time.Time     // when the present one was read: all that handle it share this reading of the clock
 
 	endedInEvent bool // a watch failed or was interrupted, with a part of an event read
 }
@@ -107,17 +108,20 @@ func (s *source) events(ctx context.Context, r api.Request, each func(*wire.Even
 				s.hooks.Typed(metav1.TypeMeta{APIVersion: string(e.Object.APIVersion), Kind: string(e.Object.Kind)})
 			}
 			in.enterConsumer(at.saw(e))
-			began := time.Now()
+			s.now = time.Now()
 			err = each(e)
 			in.leaveConsumer(err)
 			if err != nil {
 				return err, nil
 			}
 			s.lastEvent = time.Now()
-			s.busy += s.lastEvent.Sub(began)
+			s.busy += s.lastEvent.Sub(s.now)
 		}
 	})
 }
+
+// waited returns how long the present event has taken to come, without the time spent on earlier ones.
+func (s *source) waited() time.Duration { return s.now.Sub(s.began) - s.busy }
 
 var errListEnd = errors.New("end of the streaming list")
 

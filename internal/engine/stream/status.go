@@ -120,14 +120,14 @@ func (r *reporter) inherit(from *reporter) {
 
 // proved notes a sign of life. One that is not conclusive, such as a part of a
 // list, keeps a stream live but does not make it so.
-func (r *reporter) proved(conclusive bool) { r.update(func() { r.noteProof(conclusive) }) }
+func (r *reporter) proved(conclusive bool) { r.update(func() { r.noteProof(time.Now(), conclusive) }) }
 
-// sawEvent notes the proof that an event of a watch is, which is handled with a lag.
-func (r *reporter) sawEvent(lag time.Duration) {
+// sawEvent notes the proof that an event of a watch is. All changes from before asOf have come.
+func (r *reporter) sawEvent(now, asOf time.Time) {
 	r.update(func() {
-		r.noteProof(true)
-		if r.lastEvent = r.status.LastProof; r.current {
-			r.noteAsOf(r.lastEvent.Add(-lag))
+		r.noteProof(now, true)
+		if r.lastEvent = now; r.current {
+			r.noteAsOf(asOf)
 		}
 	})
 }
@@ -141,8 +141,8 @@ func (r *reporter) noteAsOf(t time.Time) {
 	}
 }
 
-func (r *reporter) noteProof(conclusive bool) {
-	r.status.LastProof, r.status.MaxSilence = time.Now(), r.nextBound
+func (r *reporter) noteProof(now time.Time, conclusive bool) {
+	r.status.LastProof, r.status.MaxSilence = now, r.nextBound
 	r.quiet = r.status.LastProof
 	r.serving = r.serving || conclusive
 	if r.onProof != nil {

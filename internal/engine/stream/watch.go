@@ -67,11 +67,11 @@ func (s *Stream) readWatch(ctx context.Context, w *watching, o *watchOutcome) er
 	overdue := s.checkOverdue(ctx, max(o.timeout-waited, 0))
 	late := o.timeout + waited + s.machine.timing.grace()/2
 	err := from.events(ctx, from.selection.Watch(s.checkpoint.watchFrom(), o.timeout), func(e *wire.Event) error {
-		o.lateNews = o.lateNews || time.Since(from.began)-from.busy > late
-		if err := s.observe(ctx, e, w, o); err != nil {
+		o.lateNews = o.lateNews || from.waited() > late
+		if err := s.observe(ctx, e, from.now, w, o); err != nil {
 			return err
 		}
-		if err := s.poll(ctx, w, o.progress || !w.unproven); err != nil {
+		if err := s.poll(ctx, from.now, w, o.progress || !w.unproven); err != nil {
 			return err
 		}
 		return s.pollDeadline(ctx, o.timeout)

@@ -191,8 +191,10 @@ func (s *subject) receive(ctx context.Context, sig signal) error {
 		case <-time.After(time.Second):
 		}
 	}
-	if s.parallel {
-		s.webhook.reliable.Store(sig.Signal == syscall.SIGTERM) // A call that fails during a stop makes its batch come again.
+	if s.parallel && sig.Signal == syscall.SIGTERM {
+		if err := s.webhook.stopFailing(ctx); err != nil {
+			return err
+		}
 	}
 	s.began = time.Now() // At SIGHUP the process stays, and calls Run again.
 	if err := s.cmd.Process.Signal(sig.Signal); err != nil || sig.Signal == syscall.SIGHUP {

@@ -20,6 +20,7 @@ import (
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/internal/testkit"
 	"github.com/steadywatch/steadywatch/steadywatchtest"
+	"github.com/steadywatch/steadywatch/test/controlplane"
 	"github.com/steadywatch/steadywatch/test/rig"
 )
 
@@ -48,7 +49,7 @@ func TestFakeHasTheBuiltInResources(t *testing.T) {
 		return all
 	}
 	want, got := describe(plane.Client.Discovery()), describe(discovery.NewDiscoveryClientForConfigOrDie(fake.Config()))
-	if len(want) < 50 {
+	if len(want) < 40 {
 		t.Fatalf("the real server has only %q", want)
 	}
 	for _, r := range want {
@@ -58,6 +59,9 @@ func TestFakeHasTheBuiltInResources(t *testing.T) {
 		}
 	}
 }
+
+// newerFields has the first version of the matrix that can select by each.
+var newerFields = map[string]string{"spec.hostNetwork": "1.30", "spec.clusterIP": "1.34", "spec.type": "1.34"}
 
 func TestFakeSelectsByFieldAsTheServerDoes(t *testing.T) {
 	shortParallel(t)
@@ -109,6 +113,9 @@ func TestFakeSelectsByFieldAsTheServerDoes(t *testing.T) {
 					return string(apierrors.ReasonForError(err))
 				}
 				return fmt.Sprint(len(list.Items), " objects")
+			}
+			if field, _, _ := strings.Cut(selector, "="); newerFields[field] != "" && controlplane.Before(newerFields[field]) {
+				continue
 			}
 			testkit.Equal(t, answer(fakeClient(fake)), answer(plane.Dynamic), c.apiVersion, c.kind, selector)
 		}

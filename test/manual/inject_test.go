@@ -1,6 +1,10 @@
 package manual_test
 
-import "strings"
+import (
+	"strings"
+
+	"github.com/steadywatch/steadywatch/test/controlplane"
+)
 
 const operator = `apiVersion: apps/v1
 kind: Deployment
@@ -15,6 +19,9 @@ spec:
 
 // injects gives the server what the sample prints, unless the sample does that itself.
 func injects(r *reader, s sample) {
+	if controlplane.Before("1.29") {
+		r.t.Skip("the page says that a sidecar needs Kubernetes 1.29")
+	}
 	r.write("operator.yaml", operator)
 	if strings.Contains(s.text, "kubectl apply") {
 		r.output(s.text)

@@ -76,3 +76,17 @@ func TestFlagsPageIsCurrent(t *testing.T) {
 		t.Errorf("%s is old; run this test with -update (-page +help):\n%s", name, diff)
 	}
 }
+
+func TestTheManualIsShort(t *testing.T) {
+	t.Parallel()
+	const limit = 22_000
+	words := 0
+	for _, p := range pages(t) {
+		if strings.HasPrefix(p.path, "docs/") || strings.HasSuffix(p.path, "README.md") {
+			words += len(strings.Fields(read(t, p.path)))
+		}
+	}
+	if words == 0 || words >= limit {
+		t.Errorf("the manual has %d words, and must have under %d: move a detail to the code that it explains", words, limit)
+	}
+}

@@ -46,14 +46,22 @@ image: $(KO)
 
 test: test-unit test-cluster
 
+# These packages mostly compute, and take eight times as long under the race detector. So test-unit
+# gives it only their tests of concurrent use, while test-unit-newest gives it all.
+COMPUTING := ./faults/internal/frame ./internal/drill ./internal/engine/ledger ./internal/kube/codec ./internal/kube/wire \
+	./internal/rule/expr ./internal/rule/output ./internal/testkit/sample
+test-unit: RACED = $(filter-out $(addprefix %,$(COMPUTING:.%=%)),$(shell go list ./...))
+test-unit-newest: RACED = ./...
+test-unit-newest: VERSIONS = $(NEWEST)
+
 # They give way to the tests on a real server, which keep real time, under make --jobs.
 # Tests of hundreds of streams would take minutes under the race detector.
-test-unit-newest: VERSIONS = $(NEWEST)
 test-unit test-unit-newest:
-	$(VERSIONS) nice go test $(RACE) -vet=off -timeout 20m -skip AtScale ./...
+	@$(VERSIONS) nice go test $(RACE) -vet=off -timeout 20m -skip AtScale $(RACED)
+	$(VERSIONS) nice go test $(RACE) -vet=off -run 'Concurrent|DoNotFlood|Quick' ./internal/drill ./internal/rule/expr
 	$(VERSIONS) nice go -C ctrlcache test $(RACE) -vet=off ./...
+	$(VERSIONS) nice go test -vet=off $(COMPUTING)
 	$(NEWEST) nice go test -vet=off -run AtScale ./internal/simtest
-	$(if $(RACE),$(VERSIONS) nice go test -vet=off -run TestNoFunctionAllocates ./internal/rule/expr)
 
 # These packages are too slow for every change. vet and lint still cover them.
 NIGHTLY := ./clients ./deploy ./drills ./install ./limits ./servers ./soak

@@ -97,25 +97,30 @@ func Run(ctx context.Context, o Options) (Report, error) {
 		late   []Watch
 		notRun []string
 	)
-	for _, d := range o.Drills {
-		// A probe that has lied once gets no more of a limited time.
-		lied := o.TimeLimit > 0 && report.DeadAndGreen > 0
-		if lied {
-			d.probePatience = 0
-		}
-		result, needless := notTried(d, "The probe has been judged already."), lied && d.probeOnly
-		if err == nil && !needless {
-			result, err = runDrill(ctx, o, d, base)
-			late = append(late, result.late...)
-		}
-		if err != nil && !needless {
-			result = notTried(d, fmt.Sprintf("The drill was not run: %v.", err))
-			notRun = append(notRun, d.Name)
-		}
+	add := func(result Result) {
 		if err == nil && o.Judged != nil {
 			o.Judged(result)
 		}
 		report.add(result)
+	}
+	for _, d := range o.Drills {
+		if o.TimeLimit > 0 && report.DeadAndGreen > 0 { // A probe that has lied once gets no more of a limited time.
+			if d.probeOnly {
+				add(notTried(d, "The probe has been judged already."))
+				continue
+			}
+			d.probePatience = 0
+		}
+		var result Result
+		if err == nil {
+			result, err = runDrill(ctx, o, d, base)
+			late = append(late, result.late...)
+		}
+		if err != nil {
+			result = notTried(d, fmt.Sprintf("The drill was not run: %v.", err))
+			notRun = append(notRun, d.Name)
+		}
+		add(result)
 	}
 	report.addUntried(late)
 	if o.Heal != nil {

@@ -6,8 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/url"
 	"time"
+
+	"github.com/steadywatch/steadywatch/internal/rule/sink"
 )
 
 // These are the kubelet's defaults.
@@ -20,12 +21,11 @@ func (d *drillCommand) completeProbe() error {
 	if d.probe == "" {
 		return nil
 	}
-	target, err := url.Parse(d.probe)
-	if err != nil || target.Scheme != "http" && target.Scheme != "https" || target.Hostname() == "" {
-		// The error would repeat the URL, and with it any password.
+	target, err := sink.ParseURL(d.probe)
+	if err != nil {
 		return usagef("--probe must be a URL, such as http://localhost:8081/readyz")
 	}
-	d.options.Probe = func(ctx context.Context) error { return probe(ctx, d.probe) }
+	d.options.Probe = func(ctx context.Context) error { return probe(ctx, target.String()) }
 	return nil
 }
 

@@ -23,10 +23,13 @@ func TestTheChecksOfHealthAndPace(t *testing.T) {
 		return err
 	}
 	asked := func(requests ...faults.Request) error {
-		return polite(requests, nil, 2, func(faults.Request) bool { return true })
+		return polite(requests, nil, 2, 100*time.Millisecond, func(faults.Request) bool { return true })
 	}
 	watch, dial := faults.Request{Verb: faults.VerbWatch, Start: noon}, faults.Request{Verb: faults.VerbDial, Start: noon}
-	throttled := faults.Request{Verb: faults.VerbWatch, Start: noon, RetryAfter: time.Second}
+	throttled := faults.Request{Verb: faults.VerbWatch, Start: noon, End: noon, RetryAfter: time.Second}
+	after := func(ms int, verb faults.Verb) faults.Request {
+		return faults.Request{Verb: verb, Start: noon.Add(time.Duration(ms) * time.Millisecond)}
+	}
 	for name, c := range map[string]struct{ got, want error }{
 		"a reported blackout":    {during(check.Sample{At: at(15), Cause: "refused"}), nil},
 		"a false proof":          {during(check.Sample{At: at(15), Live: true, LastProof: at(14)}), check.ErrLoud},
@@ -38,7 +41,9 @@ func TestTheChecksOfHealthAndPace(t *testing.T) {
 		"lists and watches":      {asked(slices.Repeat([]faults.Request{watch, {Verb: faults.VerbList, Start: noon}}, 8)...), check.ErrPolite},
 		"two streams that dial":  {asked(slices.Repeat([]faults.Request{dial}, 30)...), nil},
 		"a hot loop of dials":    {asked(slices.Repeat([]faults.Request{dial}, 31)...), check.ErrPolite},
-		"an ignored Retry-After": {asked(throttled, watch), check.ErrPolite},
+		"an ignored Retry-After": {asked(throttled, after(50, faults.VerbWatch)), check.ErrPolite},
+		"a list on its way":      {asked(throttled, after(50, faults.VerbList)), nil},
+		"a list that left later": {asked(throttled, after(200, faults.VerbList)), check.ErrPolite},
 	} {
 		if !errors.Is(c.got, c.want) {
 			t.Errorf("%s: got %v, want %v", name, c.got, c.want)

@@ -1,6 +1,7 @@
 package soak
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -38,8 +39,8 @@ func persistent(samples []check.Sample, faultTime span) error {
 // refused dial does not say what it was for, so the streams share those evenly.
 //
 // received says whether an answer is sure to have reached what made the next request.
-func polite(requests []faults.Request, restarts []time.Time, streams int, received func(faults.Request) bool) error {
-	var counted []check.Request
+func polite(requests []faults.Request, restarts []time.Time, streams int, lag time.Duration, received func(faults.Request) bool) error {
+	var counted, withoutLists []check.Request
 	dials := 0
 	for _, r := range requests {
 		if r.Verb == faults.VerbDial {
@@ -50,8 +51,13 @@ func polite(requests []faults.Request, restarts []time.Time, streams int, receiv
 			// An audit's request that left together with the watch's may arrive after its answer.
 			// This is less than the shortest backoff, so it excuses no retry.
 			request.Answered = request.Answered.Add(20 * time.Millisecond)
+			if r.Verb != faults.VerbList {
+				withoutLists = append(withoutLists, request)
+			}
+			// Such a list may need a new connection, which takes a busy machine longer.
+			request.Answered = request.Answered.Add(lag)
 			counted = append(counted, request)
 		}
 	}
-	return check.PoliteByStream(counted, restarts)
+	return cmp.Or(check.PoliteByStream(counted, restarts), check.PoliteByStream(withoutLists, restarts))
 }

@@ -208,7 +208,7 @@ func (t *trial) conclude(ctx context.Context) {
 		}
 	}
 	t.locked(func() {
-		t.failure = errors.Join(t.failure, errors.Join(t.problems...), polite(t.requests, t.runs, len(t.resources), t.received))
+		t.failure = errors.Join(t.failure, errors.Join(t.problems...), polite(t.requests, t.runs, len(t.resources), t.lag(), t.received))
 	})
 	if t.ends == nil {
 		t.failure = errors.Join(t.failure, t.measure(ctx))

@@ -60,18 +60,27 @@ func shellWord(word string) string {
 // withoutSecrets hides what looks like a credential, since reports are kept in the logs of CI.
 func withoutSecrets(command []string) []string {
 	const (
-		name   = `(?i:token|secret|passw(?:or)?d|credentials?|(?:api|access|private|secret)[-_]?key)`
+		name   = `(?i:token|secret|passw(?:or)?d|[-_]pass(?:phrase)?|credentials?|(?:api|access|private|secret)[-_]?key)`
+		value  = `(?:"(?:\\.|[^"])*"|'[^']*'|[^\s"&]*[^\s"&;])`
 		hidden = "REDACTED"
 	)
 	var (
-		flag   = regexp.MustCompile(`^-[\w.-]*` + name + `$`)
-		inside = regexp.MustCompile(`(` + name + `(?:=|"?: ?"?)|\s-[\w.-]*` + name + ` |(?i:bearer|basic) )[^\s"&]+|(://)[^/\s]+(@)`)
+		flag       = regexp.MustCompile(`^-[\w.-]*` + name + `$`)
+		scriptFlag = regexp.MustCompile(`^-[a-z]*c$`) // as in sh -c, whose word has many values
+		setting    = regexp.MustCompile(`^[\w.-]*` + name + `=`)
+		inside     = regexp.MustCompile(`(` + name + `(?:=|"?: ?)|\s-[\w.-]*` + name + ` |(?i:bearer|basic) )` + value + `|(://)[^/\s]+(@)`)
 	)
-	words := make([]string, len(command))
+	words, before := make([]string, len(command)), ""
 	for i, word := range command {
-		if words[i] = inside.ReplaceAllString(word, "${1}${2}"+hidden+"${3}"); i > 0 && flag.MatchString(command[i-1]) && !strings.HasPrefix(word, "-") {
+		switch prefix := setting.FindString(word); {
+		case flag.MatchString(before) && !strings.HasPrefix(word, "-"):
 			words[i] = hidden
+		case prefix != "" && !scriptFlag.MatchString(before):
+			words[i] = prefix + hidden
+		default:
+			words[i] = inside.ReplaceAllString(word, "${1}${2}"+hidden+"${3}")
 		}
+		before = word
 	}
 	return words
 }

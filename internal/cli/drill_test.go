@@ -19,6 +19,10 @@ func TestTheHealLineIsForAShellAndHasNoSecret(t *testing.T) {
 		"env|DB_PASSWORD=s3cr3t|./operator|nats://u:s3cr3t@db": "env DB_PASSWORD=REDACTED ./operator nats://REDACTED@db",
 		"sh|-c|run --password s3cr3t -H Bearer s3cr3t":         "sh -c 'run --password REDACTED -H Bearer REDACTED'",
 		"env|SECRET_KEY=s3cr3t|./operator":                     "env SECRET_KEY=REDACTED ./operator",
+		"env|DB_PASS=s3 cr&3t|./operator|--password=s3 cr3t":   "env DB_PASS=REDACTED ./operator --password=REDACTED",
+		`sh|-ec|TOKEN="s3 cr3t" run --password "s3 cr3t" -v`:   "sh -ec 'TOKEN=REDACTED run --password REDACTED -v'",
+		"sh|-c|export TOKEN=s3cr3t; PASSWORD='s3 cr3t' run":    "sh -c 'export TOKEN=REDACTED; PASSWORD=REDACTED run'",
+		`./operator|--config={"token": "s3 cr3t"}|--bypass=on`: `./operator '--config={"token": REDACTED}' --bypass=on`,
 		"python|-c|print('é\\n')\nrun()\x1b1":                  `python -c $'print(\'\303\251\\n\')\nrun()\0331'`,
 		"kubectl|get|secret|db|--token-file=/run/token|-w":     "kubectl get secret db --token-file=/run/token -w",
 	} {

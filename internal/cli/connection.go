@@ -29,6 +29,7 @@ import (
 // exec plugins, proxy-url (http, https, socks5), HTTPS_PROXY, tls-server-name, and a server URL
 // with a path. A kubeconfig or a token file may have CRLF, a byte order mark or UTF-16.
 type connection struct {
+	flags      *pflag.FlagSet
 	kubeconfig string
 	overrides  clientcmd.ConfigOverrides // no ClusterDefaults, which would mean localhost:8080
 	userExtra  []string
@@ -42,7 +43,8 @@ type connection struct {
 // entries are the names of the kubeconfig's entries in use. None need exist.
 type entries struct{ context, cluster, user string }
 
-func (c *connection) addFlags(flags *pflag.FlagSet) {
+func (c *connection) addFlags(all *pflag.FlagSet) {
+	flags := pflag.NewFlagSet("connection", pflag.ContinueOnError)
 	names := clientcmd.RecommendedConfigOverrideFlags("")
 	names.ClusterOverrideFlags.APIServer.ShortName = "s"
 	// -n belongs to the commands, since follow takes several.
@@ -55,6 +57,9 @@ func (c *connection) addFlags(flags *pflag.FlagSet) {
 	flags.StringArrayVar(&c.userExtra, "as-user-extra", nil, "Extra `key=value` of the user to impersonate; repeat it for several")
 	flags.String("cache-dir", "", "")
 	flags.Lookup("cache-dir").Hidden = true
+
+	c.flags = flags
+	all.AddFlagSet(flags)
 }
 
 func (c *connection) loader() (clientcmd.ClientConfig, error) {

@@ -7,6 +7,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/spf13/pflag"
+	"k8s.io/client-go/tools/clientcmd"
+
 	"github.com/steadywatch/steadywatch/internal/support/escape"
 )
 
@@ -16,8 +19,8 @@ func isSteadywatch(command []string) bool {
 	return strings.HasSuffix(program, "steadywatch") || program == "kubectl" && len(command) > 1 && command[1] == "steadywatch"
 }
 
-// healLine returns the drilled command behind the proxy, for a shell. It has no --kubeconfig, with
-// which the proxy would go around a drill of that line.
+// healLine returns the drilled command behind the proxy, for a shell. Of the connection flags it has
+// only --context: with --kubeconfig, say, the proxy would go around a drill of that line.
 func (d *drillCommand) healLine(proxyFlags []string) string {
 	words := []string{"proxy"}
 	if context := d.connection.overrides.CurrentContext; context != "" {
@@ -31,6 +34,20 @@ func (d *drillCommand) healLine(proxyFlags []string) string {
 		words[i] = shellWord(word)
 	}
 	return d.name + " " + strings.Join(words, " ")
+}
+
+// appendConnectionNote names the flags without which a heal line may reach another cluster, or act as another user.
+func (d *drillCommand) appendConnectionNote(table []byte) []byte {
+	var names []string
+	d.connection.flags.VisitAll(func(f *pflag.Flag) {
+		if f.Changed && f.Name != clientcmd.FlagContext {
+			names = append(names, "--"+f.Name)
+		}
+	})
+	if names == nil {
+		return table
+	}
+	return fmt.Appendf(table, "\nOutside a drill, also give the proxy your %s.\n", strings.Join(names, ", "))
 }
 
 // shellWord quotes a word for a shell, on one line and with no character that a report would escape.

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -134,6 +135,9 @@ func (d *drillCommand) finish(report drill.Report, err error) error {
 	var table []byte
 	if len(report.Watches) > 0 {
 		table = report.Table()
+	}
+	if slices.ContainsFunc(report.Results, func(r drill.Result) bool { return r.Heal != "" }) {
+		table = d.appendConnectionNote(table)
 	}
 	junit, junitErr := report.JUnit()
 	if err := errors.Join(junitErr, d.writeJUnit(junit), d.print(report, table)); err != nil {

@@ -67,6 +67,7 @@ own writes reach it. The report ends with the line that heals the failures.`,
 
 func (d *drillCommand) addFlags(flags *pflag.FlagSet) {
 	flags.SortFlags = false
+	flags.SetInterspersed(false) // Without --, the error is about that, and not about COMMAND's flags.
 	flags.BoolVar(&d.quick, "quick", false, "Play only the most common faults, with less patience, and end within two minutes")
 	flags.StringVar(&d.probe, "probe", "", "Also judge whether COMMAND's health check at this `URL` fails while it can see no change")
 	flags.StringSliceVar(&d.only, "only", nil, "Play only this `fault`; repeatable")

@@ -66,6 +66,7 @@ So whoever can read that kubeconfig can act as you.`,
 
 func (p *proxyCommand) addFlags(flags *pflag.FlagSet) {
 	flags.SortFlags = false
+	flags.SetInterspersed(false) // Without --, the error is about that, and not about COMMAND's flags.
 	flags.StringVar(&p.dir, "dir", "", "Write the kubeconfig to this `directory`, and keep its address, certificate and token across restarts")
 	flags.StringVar(&p.address, "address", "", "Serve the program on this loopback `address` (default: a free port, or the one that --dir remembers)")
 	flags.StringVarP(&p.namespace, "namespace", "n", "", "Give the program this default `namespace` (default: your own)")

@@ -31,6 +31,7 @@ const healAddress = ":17080"
 // proxyFlags are those that the failures of a run call for.
 type proxyFlags struct {
 	expect       []string
+	restart      bool
 	abandonAfter time.Duration // zero for the default
 	maxSilence   bool
 	listen       bool
@@ -42,7 +43,10 @@ func (f *proxyFlags) add(c *watchCheck) bool {
 	if c.cure == noCure || c.cure == byRestart && !gaveUp || c.beganWrong {
 		return false
 	}
-	if c.cure != byProxy && gaveUp && !slices.Contains(f.expect, c.watch.Resource) {
+	restart := gaveUp && c.cure != byProxy
+	f.restart = f.restart || restart
+	// The proxy's probe passes when a client drops a watch, unless that is expected.
+	if (restart || gaveUp && f.listen) && !slices.Contains(f.expect, c.watch.Resource) {
 		f.expect = append(f.expect, c.watch.Resource)
 	}
 	if c.cure == byRestart {
@@ -57,7 +61,10 @@ func (f *proxyFlags) add(c *watchCheck) bool {
 
 func (f *proxyFlags) args() (args []string) {
 	if f.expect != nil {
-		args = append(args, "--expect", strings.Join(f.expect, ","), "--restart")
+		args = append(args, "--expect", strings.Join(f.expect, ","))
+	}
+	if f.restart {
+		args = append(args, "--restart")
 	}
 	if f.abandonAfter > 0 {
 		args = append(args, "--abandon-after", fmt.Sprint(f.abandonAfter))

@@ -113,3 +113,9 @@ func TestTheHealLineHasAProbeIfTheProgramHasOne(t *testing.T) {
 	report := run(t, quiet, testClient{hangsOn: "silence"}.on(simapi.Pods), only("stall"), withHealLine, failsBetween(30*time.Second, time.Hour))
 	testkit.Equal(t, report.Results[0].Heal, "proxy --listen :17080")
 }
+
+// The proxy's probe passes when a program drops a watch that is not expected.
+func TestTheHealLinesProbeSeesAProgramGiveUp(t *testing.T) {
+	report := run(t, quiet, testClient{quitsOn: "any"}.on(simapi.Pods), only("410-event"), withHealLine, failsBetween(30*time.Second, time.Hour))
+	testkit.Equal(t, report.Results[0].Heal, "proxy --expect pods --listen :17080")
+}

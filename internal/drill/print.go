@@ -62,7 +62,7 @@ func (r Report) appendHeal(text []byte) []byte {
 		text = fmt.Appendf(text, "\nTo heal %s, run the program as:\n  %s\n", strings.Join(healed, ", "), escape.Control(line))
 	}
 	if healed != nil && r.Probed {
-		text = fmt.Appendf(text, "Then use http://localhost%s/readyz as its health check: that fails while a watch is down.\n", healAddress)
+		text = fmt.Appendf(text, "Then alert on http://localhost%s/readyz. It fails while the proxy cannot watch, or a watch that --expect names is missing.\n", healAddress)
 	}
 	if r.unhealed != nil {
 		text = fmt.Appendf(text, "\nThe proxy cannot heal %s: the program itself must change.\n", strings.Join(r.unhealed, ", "))

@@ -47,13 +47,14 @@ func (a *app) rootCommand() *cobra.Command {
 		Short: "Follow Kubernetes resources, and never go quiet without saying so",
 		Long: `Follow Kubernetes resources, and never go quiet without saying so.
 
+To see whether a program loses its watches, use drill.
+To keep them working, run it behind proxy, or use inject for its Pod.
 To print changes, or to send them to a script, a webhook or NATS, use follow.
-To keep ConfigMaps and Secrets in a folder, use mirror.
-If your own program watches the cluster, run it behind proxy, or use inject for
-its Pod. To test how that program handles faults, use drill.`,
+To keep ConfigMaps and Secrets in a folder, use mirror.`,
 		Example: a.examples(
-			[2]string{"Print the Pods of all namespaces, and then each change", "follow pods -A"},
+			[2]string{"See in two minutes whether a program loses its watches, on a test cluster", "drill --quick -- python controller.py"},
 			[2]string{"Keep a program's watches working, with no change to it", "proxy -- python controller.py"},
+			[2]string{"Print the Pods of all namespaces, and then each change", "follow pods -A"},
 		),
 		Annotations: map[string]string{cobra.CommandDisplayNameAnnotation: a.name},
 

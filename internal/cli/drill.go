@@ -40,7 +40,7 @@ func (a *app) drillCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "drill [--quick] [--probe URL] -- COMMAND...",
 		Short: "Test how a program's watches handle faults",
-		Long: `Put the watches of a program in any language through faults, and judge them on the wire.
+		Long: `Break the watches of a program in any language, and judge how it recovers.
 
 The program is started once for each fault, with a KUBECONFIG that points at a proxy
 in front of your cluster. The drill writes nothing to the cluster, but the program's

@@ -1,5 +1,5 @@
-// Package drill puts a client's watches through faults and judges them on the
-// wire. It owns the table of drills, their verdicts and the reports.
+// Package drill puts a client's watches through faults and judges them by their
+// requests. It owns the table of drills, their verdicts and the reports.
 //
 // Each drill has a proxy and a run of the client to itself, so that no backoff
 // and no damage affects the next. The package opens no socket and starts no process
@@ -106,7 +106,7 @@ func Run(ctx context.Context, o Options) (Report, error) {
 	for _, d := range o.Drills {
 		if o.TimeLimit > 0 && report.DeadAndGreen > 0 { // A probe that has lied once gets no more of a limited time.
 			if d.probeOnly {
-				add(notTried(d, "The probe has been judged already."))
+				add(notTried(d, "The probe has already passed while a watch was dead."))
 				continue
 			}
 			d.probePatience = 0
@@ -128,7 +128,7 @@ func Run(ctx context.Context, o Options) (Report, error) {
 	}
 	report.Seconds = seconds(time.Since(began))
 	if errors.Is(err, errOutOfTime) && len(report.Watches) > 0 {
-		report.Untested = append(report.Untested, Untested{Cause: OutOfTime, Message: "the time was up; play the rest with --only " + strings.Join(notRun, ",")})
+		report.Untested = append(report.Untested, Untested{Cause: OutOfTime, Message: "the time was up; for the rest, replace --quick with --only " + strings.Join(notRun, ",")})
 		return report, nil
 	}
 	return report, err

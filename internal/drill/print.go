@@ -75,7 +75,7 @@ func (v Verdict) Words() string { return strings.ReplaceAll(string(v), "-", " ")
 
 // List formats drills for people.
 func List(drills []Drill) []byte {
-	rows := [][]string{{"FAULT", "WHAT A SOUND CLIENT DOES"}}
+	rows := [][]string{{"FAULT", "WHAT A CORRECT CLIENT DOES"}}
 	for _, d := range drills {
 		rows = append(rows, []string{d.Name, "A" + strings.TrimPrefix(d.When, "a") + ", it should " + d.Should + "."})
 	}

@@ -39,7 +39,7 @@ func TestQuickReachesEachFailureWithAProgramThatTakesSecondsToStart(t *testing.T
 	p := testClient{quitsOn: "any", hangsOn: "silence"}.on(simapi.Widgets).after(time.Second)
 	report := run(t, quiet, p, quick, failsBetween(0, 0), func(o *drill.Options) { o.Drills = drill.Quick() })
 	testkit.Equal(t, report.DeadAndGreen, 5, string(report.Table()))
-	testkit.Equal(t, report.Untested, []drill.Untested{{Cause: drill.OutOfTime, Message: "the time was up; play the rest with --only 410-status"}})
+	testkit.Equal(t, report.Untested, []drill.Untested{{Cause: drill.OutOfTime, Message: "the time was up; for the rest, replace --quick with --only 410-status"}})
 }
 
 func TestQuickHasPatienceForCorrectClients(t *testing.T) {
@@ -50,6 +50,6 @@ func TestQuickHasPatienceForCorrectClients(t *testing.T) {
 func TestQuickEndsOnTimeAndNamesTheRest(t *testing.T) {
 	report := run(t, quiet, correct.after(20*time.Second), quick)
 	testkit.Equal(t, report.Seconds, quickLimit.Seconds())
-	testkit.Equal(t, report.Untested, []drill.Untested{{Cause: drill.OutOfTime, Message: "the time was up; play the rest with --only 410-event,late-crd,410-status"}})
+	testkit.Equal(t, report.Untested, []drill.Untested{{Cause: drill.OutOfTime, Message: "the time was up; for the rest, replace --quick with --only 410-event,late-crd,410-status"}})
 	testkit.Equal(t, report.Passed, 3)
 }

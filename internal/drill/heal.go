@@ -10,11 +10,11 @@ import (
 	"github.com/steadywatch/steadywatch/internal/kube/monitor"
 )
 
-// A cure says what it takes for the proxy to heal a failure.
-type cure int
+// A healing is what it takes for the proxy to heal a failure.
+type healing int
 
 const (
-	byProxy cure = iota // the client never meets the fault
+	byProxy healing = iota // the client never meets the fault
 
 	// The client's own timeout ends its watch too. One that gives up then must be started again.
 	byProxyAndRestart
@@ -22,7 +22,7 @@ const (
 	// The client gets the server's real answer. Only one that gives up then is healed, by a new start.
 	byRestart
 
-	noCure // the client gets what any server may send
+	never // the client gets what any server may send
 )
 
 // healAddress is where the proxy of a heal line serves its probes, as an injected one does.
@@ -40,16 +40,16 @@ type proxyFlags struct {
 // add reports whether the proxy heals a watch that has failed, and adds the flags for that.
 func (f *proxyFlags) add(c *watchCheck) bool {
 	gaveUp := c.outcome.Reason == GaveUp
-	if c.cure == noCure || c.cure == byRestart && !gaveUp || c.beganWrong {
+	if c.healed == never || c.healed == byRestart && !gaveUp || c.beganWrong {
 		return false
 	}
-	restart := gaveUp && c.cure != byProxy
+	restart := gaveUp && c.healed != byProxy
 	f.restart = f.restart || restart
 	// The proxy's probe passes when a client drops a watch, unless that is expected.
 	if (restart || gaveUp && f.listen) && !slices.Contains(f.expect, c.watch.Resource) {
 		f.expect = append(f.expect, c.watch.Resource)
 	}
-	if c.cure == byRestart {
+	if c.healed == byRestart {
 		// The client was silent for half the patience, so that is more than its backoff. With too
 		// little time for its start, it would be restarted before it ever watched.
 		f.abandonAfter = max(f.abandonAfter, c.patience/2, c.base.startup*3/2).Truncate(time.Second)

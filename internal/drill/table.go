@@ -18,7 +18,7 @@ type Drill struct {
 	needs         string        // ends "The fault never reached the client: it needs …"
 	patience      time.Duration // in place of the default
 	probePatience time.Duration // how long a blind client may pass its probe, if that is longer
-	cure          cure
+	healed        healing
 	steps         []faultStep // in the order in which they apply to a request
 	afterRecovery []faultStep // injected once the watch has recovered
 
@@ -117,25 +117,25 @@ var table = []Drill{
 	},
 	{
 		Name: "late-resource", When: "after its resource came late and discovery lagged", Should: "wait for the resource, and let no discovery stop a watch",
-		atStart: true, cure: byRestart, steps: []faultStep{notServed, notListed}, afterRecovery: []faultStep{notListed},
+		atStart: true, healed: byRestart, steps: []faultStep{notServed, notListed}, afterRecovery: []faultStep{notListed},
 	},
 	{
 		Name: "late-crd", When: "after its CRD came late, and discovery later still", Should: "ask again until the resource is there", needs: "a client that watches a custom resource",
-		atStart: true, customOnly: true, cure: byRestart, steps: []faultStep{notDefined, listedLater},
+		atStart: true, customOnly: true, healed: byRestart, steps: []faultStep{notDefined, listedLater},
 	},
 	{
 		Name: "failing-discovery", When: "after the discovery of unrelated groups failed", Should: "carry on without them", needs: "a client that reads the discovery of other groups",
-		atStart: true, mayContinue: true, cure: noCure, steps: []faultStep{othersFail},
+		atStart: true, mayContinue: true, healed: never, steps: []faultStep{othersFail},
 	},
 
 	// Ends.
 	{
 		Name: "timeout", When: "after the server ended its watch at the timeout", Should: resume,
-		atStart: true, cure: byProxyAndRestart, steps: []faultStep{forDuration(faults.ShortTimeout(faultDuration))},
+		atStart: true, healed: byProxyAndRestart, steps: []faultStep{forDuration(faults.ShortTimeout(faultDuration))},
 	},
 	{
 		Name: "clean-close", When: "after its watch was closed early, with no error", Should: resume,
-		cure: byProxyAndRestart, steps: []faultStep{once(faults.CleanClose())},
+		healed: byProxyAndRestart, steps: []faultStep{once(faults.CleanClose())},
 	},
 	{
 		Name: "reset", When: "after its connection was reset", Should: resume,
@@ -211,7 +211,7 @@ var table = []Drill{
 	},
 	{
 		Name: "410-continue", When: "after a 410 on the second page of its list", Should: relist, needs: "a client that lists in pages",
-		atStart: true, cure: noCure, steps: []faultStep{inPages, once(faults.ExpiredContinue()), setupOnly(untilEnd(faults.EmptyPage()))},
+		atStart: true, healed: never, steps: []faultStep{inPages, once(faults.ExpiredContinue()), setupOnly(untilEnd(faults.EmptyPage()))},
 	},
 	{
 		Name: "failed-relist", When: "after the list that followed a 410 got 500", Should: "retry the list, with a backoff", needs: "a client that lists after a 410",
@@ -229,7 +229,7 @@ var table = []Drill{
 	// Content.
 	{
 		Name: "bare-bookmark", When: "after a BOOKMARK with nothing but a version", Should: "take the version, and go on", needs: "a watch that asks for bookmarks and has a version",
-		mayContinue: true, cure: noCure, steps: []faultStep{once(faults.BareBookmark(), bookmarks)},
+		mayContinue: true, healed: never, steps: []faultStep{once(faults.BareBookmark(), bookmarks)},
 	},
 	{
 		Name: "garbage", When: "after a frame that is no event", Should: "skip it, or " + resume,
@@ -237,7 +237,7 @@ var table = []Drill{
 	},
 	{
 		Name: "split-chunks", When: "after an event came in several chunks", Should: "read on until the event is whole", needs: "an event, or a watch that asks for bookmarks",
-		atStart: true, mayContinue: true, cure: noCure, steps: []faultStep{
+		atStart: true, mayContinue: true, healed: never, steps: []faultStep{
 			setupOnly(untilEnd(faults.Pause(100*time.Millisecond), watches)),
 			untilEnd(faults.SplitChunks(16), watches),
 			setupOnly(once(faults.BareBookmark(), bookmarks)),
@@ -249,7 +249,7 @@ var table = []Drill{
 	},
 	{
 		Name: "empty-continue", When: `after a list ended with "continue":""`, Should: "take that for the last page", needs: "a client that lists in JSON",
-		atStart: true, mayContinue: true, cure: noCure, steps: []faultStep{inPages, untilEnd(faults.EmptyContinue())},
+		atStart: true, mayContinue: true, healed: never, steps: []faultStep{inPages, untilEnd(faults.EmptyContinue())},
 	},
 
 	// Silence.

@@ -33,7 +33,7 @@ func findVariant(containerfile, name string) (variant, error) {
 			}
 			variants[words[3]] = v
 		case v != nil:
-			if err := v.follow(line); err != nil {
+			if err := v.apply(line); err != nil {
 				return variant{}, fmt.Errorf("deploy/Containerfile: %s: %w", line, err)
 			}
 		}
@@ -45,8 +45,8 @@ func findVariant(containerfile, name string) (variant, error) {
 	return *v, nil
 }
 
-// follow refuses what it does not know, so that ko's image cannot drift from a container engine's.
-func (v *variant) follow(line string) error {
+// apply refuses what it does not know, so that ko's image cannot drift from a container engine's.
+func (v *variant) apply(line string) error {
 	switch instruction, rest, _ := strings.Cut(line, " "); {
 	case instruction == "USER":
 		v.user = rest

@@ -50,9 +50,24 @@ func (t *trial) loss() loss {
 
 // cannotHeal says that the proxy may be unable to heal this round. Once restarted it no
 // longer knows what a client has seen, so it cannot audit, nor find a restore that
-// new writes have hidden. Its clients then list again, and only their view is judged.
+// new writes have hidden, nor send the rest of a version. Its clients then list again,
+// and only their view is judged.
 func (t *trial) cannotHeal() bool {
-	return t.program == proxyCommand && t.ends != nil && (t.round.restores() || t.loss() == withheld)
+	return t.program == proxyCommand && t.ends != nil && (t.round.restores() || t.loss() == withheld || t.endedWithinVersion())
+}
+
+// endedWithinVersion reports whether a run has ended between two events of one version.
+func (t *trial) endedWithinVersion() bool {
+	for _, resource := range t.resources {
+		events := t.stream(resource).events
+		for _, began := range t.runs {
+			next, _ := slices.BinarySearchFunc(events, began, func(e check.Event, at time.Time) int { return e.At.Compare(at) })
+			if next > 0 && !events[next-1].Inferred && slices.Contains(t.campaign.world.unfinished, events[next-1].Change) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 func (t *trial) beginRecovery() {

@@ -83,6 +83,9 @@ type world struct {
 	rounds    map[string]*check.Round
 	writes    int
 
+	// unfinished has this round's deletions that another follows with the same version.
+	unfinished []check.Change
+
 	backup   string
 	backedUp map[string]objectSet
 	restored bool
@@ -103,7 +106,7 @@ func newWorld(t *testing.T) *world {
 
 // forget begins a round.
 func (w *world) forget() {
-	w.restored = false
+	w.restored, w.unfinished = false, nil
 	for resource, objects := range w.objects {
 		w.rounds[resource] = new(check.Round)
 		w.recordAll(resource, nil, objects)
@@ -157,14 +160,19 @@ func (w *world) write(ctx context.Context, in writeSpec) error {
 }
 
 // expire deletes an object, and up to three whose names follow.
-func (w *world) expire(ctx context.Context, resource, first string) error {
+func (w *world) expire(ctx context.Context, resource, from string) error {
 	objects := w.objects[resource]
-	names := slices.DeleteFunc(slices.Sorted(maps.Keys(objects)), func(name string) bool { return name < first || name == "still" })
+	names := slices.DeleteFunc(slices.Sorted(maps.Keys(objects)), func(name string) bool { return name < from || name == "still" })
 	names = names[:min(len(names), 4)]
+	round := w.rounds[resource]
+	first := len(round.Written)
 	for _, name := range names {
 		w.writes++
 		w.record(resource, objects[name], nil)
 		delete(objects, name)
+	}
+	for i := first; i < len(round.Written)-1; i++ {
+		w.unfinished = append(w.unfinished, round.Written[i].Change)
 	}
 	return plane.DeleteTogether(ctx, kinds[resource].Resource, w.namespace, names...)
 }

@@ -32,10 +32,10 @@ func Polite(requests []Request) error {
 	return polite(requests, func(first, r Request) bool { return r.At.After(first.Answered) && (r.Lists || !first.Lists) })
 }
 
-// PoliteInSequence is [Polite] for a client that makes one request at a time, so
-// that every Retry-After holds for all later requests.
+// PoliteInSequence is [Polite] for a client with one stream, so that every
+// Retry-After holds for all requests that follow its answer.
 func PoliteInSequence(requests []Request) error {
-	return polite(requests, func(_, _ Request) bool { return true })
+	return polite(requests, func(first, r Request) bool { return !r.At.Before(first.Answered) })
 }
 
 func polite(requests []Request, mustWait func(first, later Request) bool) error {

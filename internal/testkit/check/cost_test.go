@@ -83,6 +83,9 @@ func TestRetryAfterHoldsForWhatFollowsItsAnswer(t *testing.T) {
 		if err := check.Polite([]check.Request{c.first, c.next}); !errors.Is(err, c.want) {
 			t.Errorf("%s: got %v, want %v", name, err, c.want)
 		}
+		if err := check.PoliteInSequence([]check.Request{c.first, c.next}); (err == nil) != c.next.At.Before(c.first.Answered) {
+			t.Errorf("%s, in sequence: got %v", name, err)
+		}
 	}
 }
 

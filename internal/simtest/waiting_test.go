@@ -199,6 +199,20 @@ func TestDiscoveryMayLagBehindTheCRD(t *testing.T) {
 	}
 }
 
+// Legacy discovery makes the first search dear. The CRD must not wait until that is paid for.
+func TestACRDThatComesJustAfterTheFirstSearchIsFoundPromptly(t *testing.T) {
+	for _, after := range []time.Duration{200 * time.Millisecond, 400 * time.Millisecond, time.Second} {
+		eachDiscovery(t, after.String(), func(t tb, c *cluster) {
+			c.installOthers()
+			f := start(c, objectOptions{Resources: []string{"wd"}}, nil)
+			pass(after)
+			c.inject(faults.StaleDiscovery("example.com"), faults.For(time.Second))
+			c.define(simapi.Widgets)
+			within(t, 3*time.Second, "the stream is live", f.live)
+		})
+	}
+}
+
 func TestTheWatchOfCRDsReadsNoneAndRecovers(t *testing.T) {
 	for _, fault := range []faults.Fault{faults.Stall(), faults.Status(http.StatusInternalServerError)} {
 		simulateAs(t, fault.String(), func(t tb, c *cluster) {

@@ -180,6 +180,9 @@ func (d *Cache) nextRound(ctx context.Context) (requests int) {
 			d.stopWaiting(w.finder)
 		}
 	}
+	if round.full {
+		return 0 // It was a first search's.
+	}
 	return round.requests
 }
 

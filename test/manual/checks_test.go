@@ -75,6 +75,7 @@ var checks = []check{
 	{match: `go (-C test )?test `, run: selectsATest},
 	{match: `\.ci/\w+$`, run: isAScript},
 	{match: `go install \S+@latest$`, run: isAProgram},
+	{match: `go mod tidy$`, run: isAGoCommand},
 	{match: `docker build `, run: namesAStage},
 	{match: `.*steadywatch completion (zsh|fish|powershell)`, run: printsAScript},
 	{match: `steadywatch follow RESOURCE`, run: isUsage},

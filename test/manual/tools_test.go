@@ -106,6 +106,8 @@ func isADiagram(*reader, sample) {}
 // isAScript cannot run the script, which runs this suite.
 func isAScript(r *reader, s sample) { r.inClone("test -x " + s.text + " && bash -n " + s.text) }
 
+func isAGoCommand(r *reader, s sample) { r.inClone("go help" + strings.TrimPrefix(s.text, "go")) }
+
 func printsTheVersion(r *reader, s sample) { r.prints(r.start(s.text).Exits(0), `^steadywatch \S+`) }
 
 func loadsInBash(r *reader, s sample) {

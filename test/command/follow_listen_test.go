@@ -112,9 +112,16 @@ func TestOutageFailsReadyzAndNeverLivez(t *testing.T) {
 			p := follow(t, "cm -n "+ns+listen+"--max-silence "+maxSilence.String(), flag)
 			p.awaitReadyz(http.StatusOK, "ok")
 
-			outage := proxy.Inject(tc.fault)
+			outage, stillReady := proxy.Inject(tc.fault), time.Now()
+			p.until(func() string {
+				asked := time.Now() // The answer may reach a busy test much later.
+				if code, _ := p.Get("/readyz"); code != http.StatusOK {
+					return ""
+				}
+				stillReady = asked
+				return "/readyz still passes"
+			})
 			p.awaitReadyz(http.StatusServiceUnavailable, fmt.Sprintf(`^configmaps in %q is not live: .*(%s)`, ns, tc.words))
-			noticed := time.Now()
 			var status struct {
 				Alive, Ready bool
 				Streams      []struct{ LastProof time.Time }
@@ -124,8 +131,8 @@ func TestOutageFailsReadyzAndNeverLivez(t *testing.T) {
 			if !status.Alive || status.Ready || len(status.Streams) != 1 {
 				t.Fatalf("/statusz: %s", body)
 			}
-			silence := noticed.Sub(status.Streams[0].LastProof)
-			if t.Logf("/readyz failed %v after the last proof of life", silence); silence > maxSilence {
+			silence := stillReady.Sub(status.Streams[0].LastProof)
+			if t.Logf("/readyz last passed %v after the last proof of life", silence); silence > maxSilence {
 				t.Errorf("want at most %v", maxSilence)
 			}
 			p.awaitMetric(`steadywatch_streams{live="false"`, 1)

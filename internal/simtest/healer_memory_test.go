@@ -178,6 +178,28 @@ func TestWithoutRoomListsWaitAndStuckClientsAreDisconnected(t *testing.T) {
 	})
 }
 
+// No measurement shows the memory of a list that the server has yet to send.
+func TestAListKeepsItsRoomUntilItsBuffersAreFull(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		putLarge(c)
+		_, limited := healWithinLimit(c)
+		const forThreeLists = 1800 << 10
+		limited.Measured(forThreeLists)
+		c.inject(faults.Latency(2*time.Second), faults.Times(3))
+		for range 3 {
+			startRequest(t, limited, shopPods+"?watch=1", time.Hour)
+		}
+		fourth := startRequest(t, limited, shopPods, 0)
+		pass(1500 * time.Millisecond)
+		limited.Measured(forThreeLists)
+		fourth.expect(t, 400*time.Millisecond, "open")
+
+		pass(4 * time.Second)
+		limited.Measured(forThreeLists)
+		fourth.expect(t, 400*time.Millisecond, "200")
+	})
+}
+
 func TestOverTheLimitASlowWatchIsEndedAndASlowListIsNot(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
 		putLarge(c)

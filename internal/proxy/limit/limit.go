@@ -110,6 +110,11 @@ func (l *Limiter) Measured(free int64) (short bool) {
 	free, snapshots := l.store.Free()
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	for req := range l.requests {
+		if req.unmeasured && req.waited() >= measuredAfter {
+			l.lists.measured(req)
+		}
+	}
 	if over := -(free + snapshots); over > 0 {
 		l.warn()
 		l.disconnect(over, (*request).isSlowWatch)

@@ -9,8 +9,8 @@ import (
 )
 
 const (
-	// measuredAfter is how long a new list may need to fill its buffers. Until then, a measurement
-	// does not show its memory.
+	// measuredAfter is how long a list may need to fill its buffers once its client has stopped
+	// reading. Until then, a measurement does not show its memory: a busy server sends it slowly.
 	measuredAfter = time.Second
 
 	// A list that finds no room asks again every askEvery, and gives up after maxWait.
@@ -57,15 +57,12 @@ func (l *Limiter) tryList(req *request) bool {
 	all.running++
 	all.unmeasured++
 	all.byName[req.name]++
-	req.listing = true
+	req.listing, req.unmeasured = true, true
 
-	measured := sync.OnceFunc(func() { l.locked(func() { all.unmeasured-- }) })
-	timer := time.AfterFunc(measuredAfter, measured)
 	req.endList = sync.OnceFunc(func() {
-		timer.Stop()
-		measured()
 		l.mu.Lock()
 		defer l.mu.Unlock()
+		all.measured(req)
 		req.listing = false
 		all.running--
 		if all.byName[req.name]--; all.byName[req.name] == 0 {
@@ -73,6 +70,14 @@ func (l *Limiter) tryList(req *request) bool {
 		}
 	})
 	return true
+}
+
+// measured stops reserving memory for a list.
+func (all *lists) measured(req *request) {
+	if req.unmeasured {
+		req.unmeasured = false
+		all.unmeasured--
+	}
 }
 
 // roomForLists is what is free, and what snapshots take beyond a third of the limit.

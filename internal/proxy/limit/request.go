@@ -18,8 +18,8 @@ type request struct {
 	cancel       context.CancelFunc
 	disconnected atomic.Bool
 
-	listing bool   // it counts as a list; guarded by the Limiter's lock
-	endList func() // ends that
+	listing, unmeasured bool   // how [lists] counts it; guarded by the Limiter's lock
+	endList             func() // ends both
 
 	mu           sync.Mutex
 	writingSince time.Time // zero between writes

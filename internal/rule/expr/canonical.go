@@ -1,7 +1,6 @@
 package expr
 
 import (
-	"encoding/json"
 	"fmt"
 	"strconv"
 	"time"
@@ -82,7 +81,7 @@ func appendCanonical(b []byte, v ref.Val, limit *budget) []byte {
 	case apiservercel.Format:
 		return fmt.Appendf(b, "format(%s)", value.Name)
 	default: // a type, URL, IP, CIDR or version
-		return appendEscaped(b, fmt.Sprintf("%s(%v)", v.Type().TypeName(), value))
+		return lazyjson.AppendEscaped(b, fmt.Sprintf("%s(%v)", v.Type().TypeName(), value))
 	}
 }
 
@@ -106,7 +105,7 @@ var canonicalStyle = lazyjson.NewStyle(lazyjson.Style{
 	Rune: func(b []byte, r rune) []byte {
 		quoted := strconv.AppendQuoteToASCII(make([]byte, 0, 16), string(r))
 		if r < utf8.RuneSelf {
-			return appendEscaped(b, string(quoted[1:len(quoted)-1]))
+			return lazyjson.AppendEscaped(b, string(quoted[1:len(quoted)-1]))
 		}
 		return append(append(b, '\\'), quoted[1:len(quoted)-1]...) // It has one backslash, and digits.
 	},
@@ -117,13 +116,7 @@ func canonicalCost(values, text int64) int64 { return 4*elementCost*values + 16*
 
 func appendQuoted(b []byte, text string) []byte {
 	if !utf8.ValidString(text) {
-		return appendEscaped(b, strconv.QuoteToASCII(text))
+		return lazyjson.AppendEscaped(b, strconv.QuoteToASCII(text))
 	}
 	return canonicalStyle.AppendText(b, []byte(text))
-}
-
-// appendEscaped appends what encoding/json writes between the quotes of a string.
-func appendEscaped(b []byte, text string) []byte {
-	quoted, _ := json.Marshal(text) // A string always encodes.
-	return append(b, quoted[1:len(quoted)-1]...)
 }

@@ -164,8 +164,7 @@ var marshalStyle = lazyjson.NewStyle(lazyjson.Style{
 		if r >= utf8.RuneSelf && r != '\u2028' && r != '\u2029' {
 			return utf8.AppendRune(b, r)
 		}
-		quoted, _ := json.Marshal(string(r)) // A string always encodes.
-		return append(b, quoted[1:len(quoted)-1]...)
+		return lazyjson.AppendEscaped(b, string(r))
 	},
 	Number: func(b []byte, v lazyjson.Value) []byte {
 		if text, err := json.Marshal(v.Scalar()); err == nil {

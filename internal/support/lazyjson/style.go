@@ -1,6 +1,9 @@
 package lazyjson
 
-import "unicode/utf8"
+import (
+	"encoding/json"
+	"unicode/utf8"
+)
 
 // A Style is a way to write values with no white space, and with the members of each object in order.
 type Style struct {
@@ -22,6 +25,12 @@ func NewStyle(s Style) *Style {
 		s.ascii[r] = string(s.Rune(nil, rune(r)))
 	}
 	return &s
+}
+
+// AppendEscaped appends what encoding/json writes between the quotes of a string.
+func AppendEscaped(b []byte, text string) []byte {
+	quoted, _ := json.Marshal(text) // A string always encodes.
+	return append(b, quoted[1:len(quoted)-1]...)
 }
 
 func (s *Style) appendQuote(b []byte) []byte {

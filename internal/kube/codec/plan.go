@@ -15,6 +15,7 @@ type plan struct {
 	kind   kind
 	wire   protowire.Type
 	typ    reflect.Type
+	size   uintptr // of typ
 	elem   *plan   // of a pointer or a slice
 	fields []field // of a struct, by number
 }
@@ -68,7 +69,7 @@ func (made plans) of(t reflect.Type) *plan {
 	if p := made[t]; p != nil {
 		return p
 	}
-	p := &plan{kind: kindOfType[t], wire: protowire.BytesType, typ: t}
+	p := &plan{kind: kindOfType[t], wire: protowire.BytesType, typ: t, size: t.Size()}
 	made[t] = p
 	switch k := t.Kind(); {
 	case p.kind != unknownKind:

@@ -3,7 +3,6 @@ package codec
 import (
 	"bytes"
 	"reflect"
-	"strings"
 	"unsafe"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -24,12 +23,9 @@ func (p *plan) unmarshal(body []byte, object unmarshaler) error {
 }
 
 func (p *plan) build(body []byte, object unmarshaler) bool {
-	b := builder{chunkSize: min(len(body), maxChunk)}
-	return b.value(p, reflect.ValueOf(object).UnsafePointer(), 0, body)
+	b := builder{body: body}
+	return b.value(p, reflect.ValueOf(object).UnsafePointer(), 0, span{0, len(body)})
 }
-
-// maxChunk bounds the memory that a short string keeps alive.
-const maxChunk = 256
 
 // A builder fills one object. It knows only protobuf as a server writes it, with the fields in order
 // of their numbers. So it never merges, and can size each slice and map at once. Its methods report
@@ -38,19 +34,37 @@ const maxChunk = 256
 // It writes through pointers, since with reflect.Value it is no quicker than the generated code.
 // Each pointer is to a zero value of the plan's type.
 type builder struct {
-	chunk     strings.Builder // holds short strings, which would be most of the allocations
-	chunkSize int
+	body []byte
+
+	// Short strings and numbers would be most of the allocations, so several share one.
+	copied     string // a part of body
+	copiedFrom int
+	numbers    []int64 // unused
 }
 
-func (b *builder) message(fields []field, to unsafe.Pointer, in []byte) bool {
-	for last := 0; len(in) > 0; {
-		tag, n, content, rest := next(in)
-		number, ok := int(tag>>3), true
+// span is a part of the body.
+type span struct{ from, to int }
+
+func (b *builder) bytes(s span) []byte { return b.body[s.from:s.to] }
+
+func (b *builder) message(fields []field, to unsafe.Pointer, in span) bool {
+	body := b.body[:in.to]
+	for i, last := in.from, 0; i < len(body); {
+		var tag uint32
+		var n uint64
+		var content span
+		if i+1 < len(body) && body[i]|body[i+1] < 0x80 { // Most fields begin so, and this saves them a call.
+			tag, n = uint32(body[i]), uint64(body[i+1])
+			tag, content = contentOf(tag, n, i+2, len(body))
+		} else {
+			tag, n, content = next(body, i)
+		}
+		number, end, ok := int(tag>>3), content.to, true
 		if number == 0 {
 			return false
 		}
 		if number >= len(fields) || fields[number].kind == unknownKind {
-			in = rest // A newer server knows it.
+			i = end // A newer server knows it.
 			continue
 		}
 		f := &fields[number]
@@ -65,18 +79,18 @@ func (b *builder) message(fields []field, to unsafe.Pointer, in []byte) bool {
 		case f.kind < sliceKind:
 			ok = b.value(f.plan, at, n, content)
 		default:
-			rest, ok = b.repeated(f.plan, at, in)
+			end, ok = b.repeated(f.plan, at, tag, span{i, in.to}, end)
 		}
 		if !ok {
 			return false
 		}
-		last, in = number, rest
+		last, i = number, end
 	}
 	return true
 }
 
 // value takes the number of a varint, or the content of any other field.
-func (b *builder) value(p *plan, at unsafe.Pointer, n uint64, content []byte) (ok bool) {
+func (b *builder) value(p *plan, at unsafe.Pointer, n uint64, content span) (ok bool) {
 	switch p.kind {
 	case boolKind:
 		*(*bool)(at) = n != 0
@@ -87,60 +101,67 @@ func (b *builder) value(p *plan, at unsafe.Pointer, n uint64, content []byte) (o
 	case stringKind:
 		*(*string)(at) = b.string(content)
 	case bytesKind:
-		*(*[]byte)(at) = bytes.Clone(content)
+		*(*[]byte)(at) = bytes.Clone(b.bytes(content))
 	case structKind:
 		return b.message(p.fields, at, content)
 	case timeKind:
-		return (*metav1.Time)(at).Unmarshal(content) == nil
+		return (*metav1.Time)(at).Unmarshal(b.bytes(content)) == nil
 	case quantityKind:
-		*(*resource.Quantity)(at), ok = unmarshalQuantity(content)
+		*(*resource.Quantity)(at), ok = unmarshalQuantity(b.bytes(content))
 		return ok
 	case pointerKind:
-		elem := p.allocate(1)
+		elem := b.allocate(p, 1)
 		*(*unsafe.Pointer)(at) = elem
 		return b.value(p.elem, elem, n, content)
 	default:
-		return reflect.NewAt(p.typ, at).Interface().(unmarshaler).Unmarshal(content) == nil
+		return reflect.NewAt(p.typ, at).Interface().(unmarshaler).Unmarshal(b.bytes(content)) == nil
 	}
 	return true
 }
 
 // allocate returns so many zero elements of a pointer or a slice.
-func (p *plan) allocate(count int) unsafe.Pointer {
+func (b *builder) allocate(p *plan, count int) unsafe.Pointer {
 	switch {
 	case count > 1:
 		return reflect.MakeSlice(p.typ, count, count).UnsafePointer()
-	case p.wire == protowire.VarintType:
-		return unsafe.Pointer(new(int64)) // It has room for any of them, and is quicker than reflect.
+	case p.wire != protowire.VarintType:
+		return reflect.New(p.elem.typ).UnsafePointer()
+	case len(b.numbers) == 0:
+		b.numbers = make([]int64, 16) // Each has room for any varint.
 	}
-	return reflect.New(p.elem.typ).UnsafePointer()
+	number := &b.numbers[0]
+	b.numbers = b.numbers[1:]
+	return unsafe.Pointer(number)
 }
 
-// repeated takes all the fields at the start of in that have the same tag.
-func (b *builder) repeated(p *plan, at unsafe.Pointer, in []byte) (rest []byte, ok bool) {
-	count := 1
-	first, _, _, rest := next(in)
-	for tag, _, _, after := next(rest); tag == first; tag, _, _, after = next(rest) {
-		count, rest = count+1, after
+// repeated takes all the fields at the start of in that have the tag. The first ends at end.
+func (b *builder) repeated(p *plan, at unsafe.Pointer, tag uint32, in span, end int) (_ int, ok bool) {
+	count, body := 1, b.body[:in.to]
+	for end < len(body) && body[end] == body[in.from] {
+		other, _, content := next(body, end)
+		if other != tag {
+			break
+		}
+		count, end = count+1, content.to
 	}
 	switch p.kind {
 	case stringMapKind:
-		return rest, buildMap(b, at, in, count, func(v []byte) (string, bool) { return b.string(v), true })
+		return end, buildMap(b, at, in, count, func(v span) (string, bool) { return b.string(v), true })
 	case bytesMapKind:
-		return rest, buildMap(b, at, in, count, func(v []byte) ([]byte, bool) { return bytes.Clone(v), true })
+		return end, buildMap(b, at, in, count, func(v span) ([]byte, bool) { return bytes.Clone(b.bytes(v)), true })
 	case quantityMapKind:
-		return rest, buildMap(b, at, in, count, unmarshalQuantity)
+		return end, buildMap(b, at, in, count, func(v span) (resource.Quantity, bool) { return unmarshalQuantity(b.bytes(v)) })
 	default:
-		return rest, b.slice(p, at, in, count)
+		return end, b.slice(p, at, in.from, count)
 	}
 }
 
-func (b *builder) slice(p *plan, at unsafe.Pointer, in []byte, count int) bool {
-	elems, size := p.allocate(count), p.elem.typ.Size()
+func (b *builder) slice(p *plan, at unsafe.Pointer, from, count int) bool {
+	elems, size := b.allocate(p, count), p.elem.size
 	*(*[]struct{})(at) = unsafe.Slice((*struct{})(elems), count) // All slices have one layout.
 	for i := range uintptr(count) {
-		_, n, content, after := next(in)
-		if in = after; !b.value(p.elem, unsafe.Add(elems, i*size), n, content) {
+		_, n, content := next(b.body, from)
+		if from = content.to; !b.value(p.elem, unsafe.Add(elems, i*size), n, content) {
 			return false
 		}
 	}
@@ -154,56 +175,72 @@ const (
 )
 
 // buildMap also serves maps with named types of string, which Kubernetes' own conversions cast likewise.
-func buildMap[V any](b *builder, at unsafe.Pointer, in []byte, count int, decode func([]byte) (V, bool)) bool {
+func buildMap[V any](b *builder, at unsafe.Pointer, in span, count int, decode func(span) (V, bool)) bool {
 	m := make(map[string]V, count)
 	*(*map[string]V)(at) = m
 	for range count {
-		_, _, entry, after := next(in)
-		first, _, key, entry := next(entry)
-		second, _, value, entry := next(entry)
-		v, ok := decode(value)
-		if !ok || first != keyTag || second != valueTag || len(entry) > 0 {
+		_, _, entry := next(b.body, in.from)
+		first, _, key := next(b.body[:entry.to], entry.from)
+		second, _, value := next(b.body[:entry.to], key.to)
+		if first != keyTag || second != valueTag || value.to < entry.to {
 			return false
 		}
-		m[b.string(key)], in = v, after
+		name := b.string(key)
+		v, ok := decode(value)
+		if !ok {
+			return false
+		}
+		m[name], in.from = v, entry.to
 	}
 	return true
 }
 
-func (b *builder) string(content []byte) string {
-	switch {
-	case len(content) == 0 || len(content) > maxChunk/2:
-		return string(content)
-	case len(content) > b.chunk.Cap()-b.chunk.Len():
-		b.chunk.Reset()
-		b.chunk.Grow(b.chunkSize)
+// maxCopied bounds the memory that a short string keeps alive.
+const maxCopied = 256
+
+// string must be called in the order of the body.
+func (b *builder) string(s span) string {
+	if s.to > b.copiedFrom+len(b.copied) {
+		b.copied, b.copiedFrom = string(b.body[s.from:max(s.to, min(s.from+maxCopied, len(b.body)))]), s.from
 	}
-	start := b.chunk.Len()
-	b.chunk.Write(content)
-	return b.chunk.String()[start:]
+	return b.copied[s.from-b.copiedFrom : s.to-b.copiedFrom]
 }
 
-// next splits off a varint or a length-delimited field. n is the value or the length. The tag is zero
-// for any other field, and for damage.
-func next(in []byte) (tag uint32, n uint64, content, rest []byte) {
-	if len(in) >= 2 && in[0]|in[1] < 0x80 { // Most fields begin so.
-		tag, n, in = uint32(in[0]), uint64(in[1]), in[2:]
-	} else {
-		long, i := protowire.ConsumeVarint(in)
-		if i < 0 || long > 1<<32-1 {
-			return 0, 0, nil, nil
+// next reads the varint or the length-delimited field at i. n is the value or the length, and the
+// field ends with its content. The tag is zero for any other field, and for damage.
+func next(in []byte, i int) (tag uint32, n uint64, content span) {
+	if i+2 < len(in) {
+		switch a, b, c := uint32(in[i]), uint32(in[i+1]), uint32(in[i+2]); {
+		case a|b < 0x80:
+			tag, content = contentOf(a, uint64(b), i+2, len(in))
+			return tag, uint64(b), content
+		case a|c < 0x80:
+			n = uint64(b&0x7f | c<<7)
+			tag, content = contentOf(a, n, i+3, len(in))
+			return tag, n, content
+		case b|c < 0x80:
+			tag, content = contentOf(a&0x7f|b<<7, uint64(c), i+3, len(in))
+			return tag, uint64(c), content
 		}
-		tag, in = uint32(long), in[i:]
-		if n, i = protowire.ConsumeVarint(in); i < 0 {
-			return 0, 0, nil, nil
-		}
-		in = in[i:]
 	}
+	long, tagSize := protowire.ConsumeVarint(in[i:])
+	if tagSize < 0 || long > 1<<32-1 {
+		return 0, 0, span{}
+	}
+	n, size := protowire.ConsumeVarint(in[i+tagSize:])
+	if size < 0 {
+		return 0, 0, span{}
+	}
+	tag, content = contentOf(uint32(long), n, i+tagSize+size, len(in))
+	return tag, n, content
+}
+
+func contentOf(tag uint32, n uint64, from, limit int) (uint32, span) {
 	switch wire := protowire.Type(tag & 7); {
-	case wire == protowire.BytesType && n <= uint64(len(in)):
-		return tag, n, in[:n], in[n:]
+	case wire == protowire.BytesType && n <= uint64(limit-from):
+		return tag, span{from, from + int(n)}
 	case wire == protowire.VarintType:
-		return tag, n, nil, in
+		return tag, span{from, from}
 	}
-	return 0, 0, nil, nil
+	return 0, span{}
 }

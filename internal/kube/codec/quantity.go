@@ -9,7 +9,7 @@ import (
 
 // quantities holds the latest of each hash. A cluster uses the same few over and over, and they are slow to parse.
 var (
-	quantities   [256]atomic.Pointer[parsedQuantity]
+	quantities   [1024]atomic.Pointer[parsedQuantity]
 	quantitySeed = maphash.MakeSeed()
 )
 

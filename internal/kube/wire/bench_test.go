@@ -3,6 +3,7 @@ package wire
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"os"
 	"testing"
 	"time"
@@ -59,6 +60,21 @@ func BenchmarkEvent(b *testing.B) {
 	for f, name := range [...]string{JSON: "json", Protobuf: "protobuf"} {
 		b.Run(name, func(b *testing.B) {
 			events := NewEventReader(&loop{data: bytes.Repeat(frame(b, Format(f), "MODIFIED", &pod), 16)}, Format(f), configMaps)
+			for b.Loop() {
+				testkit.Value(events.Next())
+			}
+		})
+	}
+}
+
+func BenchmarkVariedEvents(b *testing.B) {
+	for name, kind := range map[string]sample.Kind{"pods": sample.Pod, "widgets": sample.Widget, "leases": sample.Lease} {
+		var stream []byte
+		for _, body := range kind.JSON(500, false) {
+			stream = fmt.Appendf(stream, `{"type":"ADDED","object":%s}`+"\n", body)
+		}
+		b.Run(name, func(b *testing.B) {
+			events := NewEventReader(&loop{data: stream}, JSON, configMaps)
 			for b.Loop() {
 				testkit.Value(events.Next())
 			}

@@ -26,7 +26,9 @@ func Shorten[S string | []byte](s S) string {
 
 // Ambiguous reports whether JSON cannot tell a name from others: it writes each
 // byte that is not UTF-8 as U+FFFD.
-func Ambiguous(name []byte) bool { return bytes.ContainsRune(name, utf8.RuneError) }
+func Ambiguous(name []byte) bool {
+	return !utf8.Valid(name) || bytes.Contains(name, []byte(string(utf8.RuneError)))
+}
 
 // AppendUTF8 appends text with U+FFFD for each byte that is not UTF-8, which is
 // how the server writes it in JSON.

@@ -155,68 +155,73 @@ func (s *scanner) span(i int, p *span) int {
 }
 
 // value validates the value at i, and returns its end. Nearly all bytes pass
-// through here, so the server's compact JSON gets through without a call.
+// through here, so the server's compact JSON gets through without a call. And each
+// state has its own branches, which a processor then predicts better.
 func (s *scanner) value(i int) int {
 	stack := s.stack[:0]
-	for isName := false; s.err == nil; {
-		// A name or a value starts at i.
-		switch c := s.at(i); {
-		case c == '"':
-			if end, ok := plainString(s.data[:min(len(s.data), i+longString)], i+1); ok {
-				i = end
-			} else {
-				i = s.string(end)
-			}
-			if isName {
-				if isName = false; s.at(i) == ':' {
-					i++
-				} else {
-					i = s.expect(i, ':')
-				}
-				continue
-			}
-		case isSpace(c):
-			i++
-			continue
-		case isName:
-			return s.fail(errSyntax)
-		case c == '{' || c == '[':
-			if s.depth+len(stack) >= MaxDepth {
-				return s.fail(errTooDeep)
-			}
-			shut := c + 2 // In ASCII each pair is two apart.
-			if i++; s.at(i) <= ' ' {
-				i = s.space(i)
-			}
-			if s.at(i) != shut {
-				stack, isName = append(stack, shut), c == '{'
-				continue
-			}
-			i++
-		default:
-			i = s.scalar(i)
+	var shut byte // of the innermost open value, which is not on the stack
+	var plain bool
+value:
+	switch c := s.at(i); c {
+	case '"':
+		if i, plain = plainString(s.data[:min(len(s.data), i+longString)], i+1); !plain {
+			i = s.string(i)
 		}
-
-		// A value has ended at i.
-		for {
-			if len(stack) == 0 {
-				s.stack = stack
-				return i
-			}
-			c, shut := s.at(i), stack[len(stack)-1]
+	case '{', '[':
+		if s.depth+len(stack) >= MaxDepth {
+			return s.fail(errTooDeep)
+		}
+		if i++; s.at(i) <= ' ' {
+			i = s.space(i)
+		}
+		if s.at(i) == c+2 { // In ASCII each pair is two apart.
 			i++
-			if c == ',' {
-				isName = shut == '}'
-				break
-			}
-			if c == shut {
-				stack = stack[:len(stack)-1]
-			} else if !isSpace(c) {
-				return s.fail(errSyntax)
-			}
+			break
+		}
+		if stack, shut = append(stack, shut), c+2; c == '{' {
+			goto name
+		}
+		goto value
+	default:
+		if isSpace(c) {
+			i++
+			goto value
+		}
+		i = s.scalar(i)
+	}
+
+	for ; len(stack) > 0; i++ {
+		switch c := s.at(i); {
+		case c == ',' && shut == '}':
+			i++
+			goto name
+		case c == ',':
+			i++
+			goto value
+		case c == shut:
+			stack, shut = stack[:len(stack)-1], stack[len(stack)-1]
+		case !isSpace(c):
+			return s.fail(errSyntax)
 		}
 	}
-	return stop
+	s.stack = stack
+	return i
+
+name:
+	if s.at(i) != '"' {
+		if i = s.expect(i, '"') - 1; s.err != nil {
+			return stop
+		}
+	}
+	if i, plain = plainString(s.data, i+1); !plain {
+		i = s.string(i)
+	}
+	if s.at(i) == ':' {
+		i++
+	} else {
+		i = s.expect(i, ':')
+	}
+	goto value
 }
 
 // ones has the lowest bit of each byte of a word.
@@ -296,19 +301,14 @@ func (s *scanner) escape(i int) int {
 
 // scalar validates a literal or a number.
 func (s *scanner) scalar(i int) int {
-	for _, literal := range [...]string{"true", "false", "null"} {
-		if s.at(i) != literal[0] {
-			continue
-		}
-		for k := range len(literal) {
-			if s.at(i+k) != literal[k] {
-				return s.fail(errSyntax)
-			}
-		}
-		return i + len(literal)
-	}
-
-	if s.at(i) == '-' {
+	switch s.at(i) {
+	case 't':
+		return s.literal(i, "true")
+	case 'f':
+		return s.literal(i, "false")
+	case 'n':
+		return s.literal(i, "null")
+	case '-':
 		i++
 	}
 	if s.at(i) == '0' {
@@ -328,9 +328,24 @@ func (s *scanner) scalar(i int) int {
 	return i
 }
 
+func (s *scanner) literal(i int, text string) int {
+	for k := range len(text) {
+		if s.at(i+k) != text[k] {
+			return s.fail(errSyntax)
+		}
+	}
+	return i + len(text)
+}
+
 func (s *scanner) digits(i int) int {
 	if !isDigit(s.at(i)) {
 		return s.fail(errSyntax)
+	}
+	for ; i+8 <= len(s.data); i += 8 {
+		w := binary.LittleEndian.Uint64(s.data[i:]) ^ ones*'0'
+		if others := (w + ones*(0x80-10) | w) & (ones << 7); others != 0 {
+			return i + bits.TrailingZeros64(others)>>3
+		}
 	}
 	for isDigit(s.at(i)) {
 		i++

@@ -31,6 +31,7 @@ type batch[E any] struct {
 	events []attempted[E]
 	after  []func() // see [Dispatcher.AfterFlush]
 	size   int
+	before int // how many events the last one had
 	due    time.Time
 	failed bool // Flush has failed, and the events have not all come again
 }
@@ -51,7 +52,7 @@ func (d *Dispatcher[E]) remember(event E, attempts, size int) {
 	}
 	b := &d.batch
 	if len(b.events) == 0 {
-		b.due = time.Now().Add(d.config.FlushEvery)
+		b.events, b.due = make([]attempted[E], 0, b.before), time.Now().Add(d.config.FlushEvery)
 		channel.Signal(d.wake)
 	}
 	b.events, b.size = append(b.events, attempted[E]{event, attempts}), b.size+size
@@ -190,7 +191,7 @@ func (d *Dispatcher[E]) flush(ctx context.Context) error {
 			for _, done := range d.batch.after {
 				done()
 			}
-			d.batch = batch[E]{}
+			d.batch = batch[E]{before: len(d.batch.events)}
 			d.flushStatus.end()
 			return nil
 		}

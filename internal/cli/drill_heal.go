@@ -19,9 +19,20 @@ func isSteadywatch(command []string) bool {
 	return strings.HasSuffix(program, "steadywatch") || program == "kubectl" && len(command) > 1 && command[1] == "steadywatch"
 }
 
+// proxyFlagsEnd returns where the flags end of a command that runs a program behind the proxy, or -1.
+func proxyFlagsEnd(command []string) int {
+	if end := slices.Index(command, "--"); end > 0 && isSteadywatch(command) && slices.Contains(command[:end], "proxy") {
+		return end
+	}
+	return -1
+}
+
 // healLine returns the drilled command behind the proxy, for a shell. Of the connection flags it has
 // only --context: with --kubeconfig, say, the proxy would go around a drill of that line.
 func (d *drillCommand) healLine(proxyFlags []string) string {
+	if end := proxyFlagsEnd(d.command); end >= 0 {
+		return shellLine(withoutSecrets(slices.Concat(d.command[:end], proxyFlags, d.command[end:])))
+	}
 	words := []string{"proxy"}
 	if context := d.connection.overrides.CurrentContext; context != "" {
 		words = append(words, "--context", context)
@@ -29,11 +40,7 @@ func (d *drillCommand) healLine(proxyFlags []string) string {
 	if d.namespace != "" {
 		words = append(words, "--namespace", d.namespace)
 	}
-	words = slices.Concat(words, proxyFlags, []string{"--"}, withoutSecrets(d.command))
-	for i, word := range words {
-		words[i] = shellWord(word)
-	}
-	return d.name + " " + strings.Join(words, " ")
+	return d.name + " " + shellLine(slices.Concat(words, proxyFlags, []string{"--"}, withoutSecrets(d.command)))
 }
 
 // appendConnectionNote names the flags without which a heal line may reach another cluster, or act as another user.
@@ -48,6 +55,14 @@ func (d *drillCommand) appendConnectionNote(table []byte) []byte {
 		return table
 	}
 	return fmt.Appendf(table, "\nOutside a drill, also give the proxy your %s.\n", strings.Join(names, ", "))
+}
+
+func shellLine(words []string) string {
+	quoted := make([]string, len(words))
+	for i, word := range words {
+		quoted[i] = shellWord(word)
+	}
+	return strings.Join(quoted, " ")
 }
 
 // shellWord quotes a word for a shell, on one line and with no character that a report would escape.

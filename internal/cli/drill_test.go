@@ -37,6 +37,17 @@ func TestTheHealLineStaysInTheDrilledContextAndNamespace(t *testing.T) {
 	testkit.Equal(t, d.healLine(nil), "steadywatch proxy --context test --namespace shop -- ./operator")
 }
 
+func TestTheHealLineOfAProxyOnlyAddsFlags(t *testing.T) {
+	for command, want := range map[string]string{
+		"steadywatch proxy --token s3cr3t -- ./operator -- -v": "steadywatch proxy --token REDACTED --restart -- ./operator -- -v",
+		"kubectl steadywatch proxy -- ./operator":              "kubectl steadywatch proxy --restart -- ./operator",
+		"./operator proxy -- -v":                               "steadywatch proxy --restart -- ./operator proxy -- -v",
+	} {
+		d := drillCommand{app: &app{name: "steadywatch"}, command: strings.Fields(command)}
+		testkit.Equal(t, d.healLine([]string{"--restart"}), want)
+	}
+}
+
 func TestAProbeIsMadeAsByTheKubelet(t *testing.T) {
 	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Location", r.URL.Query().Get("to"))

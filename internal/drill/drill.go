@@ -43,6 +43,9 @@ type Options struct {
 	// Heal, if set, returns the line that runs the client behind a proxy with these flags.
 	Heal func(proxyFlags []string) string
 
+	// Proxied says that the client is behind the proxy already, so that only more flags can heal it.
+	Proxied bool
+
 	Drills    []Drill
 	Resources []string      // the plurals to drill, with or without the group; none means all
 	Patience  time.Duration // how long the client has for each step; zero leaves that to each drill
@@ -124,7 +127,7 @@ func Run(ctx context.Context, o Options) (Report, error) {
 	}
 	report.addUntried(late)
 	if o.Heal != nil {
-		report.addHeal(o.Heal)
+		report.addHeal(o.Heal, o.Proxied)
 	}
 	report.Seconds = seconds(time.Since(began))
 	if errors.Is(err, errOutOfTime) && len(report.Watches) > 0 {

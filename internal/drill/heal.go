@@ -30,6 +30,8 @@ const healAddress = ":17080"
 
 // proxyFlags are those that the failures of a run call for.
 type proxyFlags struct {
+	proxied bool // see [Options.Proxied]
+
 	expect       []string
 	restart      bool
 	abandonAfter time.Duration // zero for the default
@@ -55,8 +57,9 @@ func (f *proxyFlags) add(c *watchCheck) bool {
 		f.abandonAfter = max(f.abandonAfter, c.patience/2, c.base.startup*3/2).Truncate(time.Second)
 	}
 	// By default, the proxy takes longer to find a silent watch among so many.
-	f.maxSilence = f.maxSilence || c.outcome.Reason == Hung && c.base.total() > monitor.FewStreams
-	return true
+	foundLate := c.outcome.Reason == Hung && c.base.total() > monitor.FewStreams
+	f.maxSilence = f.maxSilence || foundLate
+	return !f.proxied || restart || foundLate
 }
 
 func (f *proxyFlags) args() (args []string) {
@@ -79,9 +82,9 @@ func (f *proxyFlags) args() (args []string) {
 }
 
 // addHeal gives one line to all failures that the proxy heals, so that there is one to copy.
-func (r *Report) addHeal(line func(proxyFlags []string) string) {
+func (r *Report) addHeal(line func(proxyFlags []string) string, proxied bool) {
 	// Behind the proxy a watch stays open in an outage, so even a truthful probe needs replacing.
-	flags := proxyFlags{listen: r.Probed}
+	flags := proxyFlags{proxied: proxied, listen: r.Probed}
 	var healed []*Result
 	for i, result := range r.Results {
 		heals := result.Verdict.isFailure()

@@ -91,6 +91,21 @@ func TestOneLineHealsAllQuickDrills(t *testing.T) {
 	passesAll(t, run(t, quiet, p.behind(report.Results[0].Heal), quick))
 }
 
+func TestAProgramBehindTheProxyIsToldTheFlagsThatItLacks(t *testing.T) {
+	proxied := func(o *drill.Options) { o.Proxied = true }
+	p := testClient{quitsOn: "any"}.on(simapi.Pods)
+	line := run(t, quiet, p.behind("proxy"), only("late-resource"), withHealLine, proxied).Results[0].Heal
+	if !strings.Contains(line, "--expect pods --restart") {
+		t.Fatalf("the line is %q", line)
+	}
+	passesAll(t, run(t, quiet, p.behind(line), only("late-resource")))
+
+	// What the proxy would hide has reached the program, so it goes around the proxy.
+	around := run(t, quiet, p, only("410-event"), withHealLine, proxied).Results[0]
+	testkit.Equal(t, around.Verdict, drill.Failed)
+	testkit.Equal(t, around.Heal, "")
+}
+
 func TestTheHealLineKeepsItsPromiseForManyWatches(t *testing.T) {
 	var programs []program
 	for i := range 11 {

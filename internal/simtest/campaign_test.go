@@ -203,9 +203,9 @@ func (s *campaign) play() {
 
 	over := time.Now()
 	s.outages = append(s.outages, check.Outage{From: over, To: over})
-	s.wait(recovery)
+	limit := s.awaitRecovery()
 	line := check.Timeline{MaxSilence: maxSilence, Outages: s.outages, Samples: s.samples}
-	holds(s.t, check.Persistent(line, recovery))
+	holds(s.t, check.Persistent(line, limit))
 	if s.withheld {
 		s.wait(auditEvery + recovery)
 	}
@@ -224,6 +224,19 @@ func (s *campaign) play() {
 	if !s.t.Failed() {
 		s.forget(began)
 	}
+}
+
+// awaitRecovery returns how long it has waited. A list that follows four stalled ones may wait longer than recovery.
+func (s *campaign) awaitRecovery() time.Duration {
+	s.wait(recovery)
+	const fourth = longestListWait / 2
+	if !slices.ContainsFunc(s.requests.All(), func(r faults.Request) bool {
+		return (r.Verb == faults.VerbList || r.IsStreamingList()) && len(r.Faults) > 0 && r.End.Sub(r.Start) >= fourth
+	}) {
+		return recovery
+	}
+	s.wait(fourth)
+	return recovery + fourth
 }
 
 // stayQuiet is mostly short, so that faults meet what the last ones left behind.

@@ -141,3 +141,27 @@ func TestAServerThatFreezesBeforeTheFirstWatchIsFoundIn30Seconds(t *testing.T) {
 		r.reports(s.streams(), 30*time.Second)
 	})
 }
+
+func TestASlowListGetsThrough(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		c.put("shop/a")
+		c.inject(faults.NoStreamingLists())
+		c.inject(faults.Latency(longestListWait-time.Second), faults.Lists())
+		f := start(c, podOptions{}, nil)
+		within(t, 3*longestListWait, "the stream has caught up", f.caughtUp)
+	})
+}
+
+func TestAListRecoversFromAStallOfAnyLength(t *testing.T) {
+	for _, stall := range []time.Duration{160 * time.Second, 170 * time.Second, 200 * time.Second, time.Hour} {
+		simulateAs(t, stall.String(), func(t tb, c *cluster) {
+			c.put("shop/a")
+			c.inject(faults.NoStreamingLists())
+			c.inject(faults.Stall(), faults.Lists(), faults.For(stall))
+			f := start(c, podOptions{}, nil)
+			pass(stall)
+			testkit.Equal(t, f.live(), false, "live in the stall")
+			within(t, longestListWait+maxSilence, "the stream has caught up", f.caughtUp)
+		})
+	}
+}

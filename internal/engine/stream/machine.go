@@ -124,8 +124,8 @@ func (m *machine) fatalReason(o outcome) string {
 	return ""
 }
 
-// listStallAfter is how long a list may go without an object. A large list on a
-// slow server must get through in the end.
+// listStallAfter is how long a list may go without an object. A slow list cannot be told from a
+// stalled one, and to give up too soon each time is worse than to recover late.
 func (m *machine) listStallAfter() time.Duration {
 	return m.timing.progress() << min(max(m.failures.stalls-1, 0), 4)
 }

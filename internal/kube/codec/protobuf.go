@@ -36,10 +36,9 @@ func (p *plan) build(body []byte, object unmarshaler) bool {
 type builder struct {
 	body []byte
 
-	// Short strings and numbers would be most of the allocations, so several share one.
-	copied     string // a part of body
-	copiedFrom int
-	numbers    []int64 // unused
+	// Short strings and numbers would be most of the allocations, so several share one. This is the room that is left.
+	chunk   []byte
+	numbers []int64
 }
 
 // span is a part of the body.
@@ -127,7 +126,7 @@ func (b *builder) allocate(p *plan, count int) unsafe.Pointer {
 	case p.wire != protowire.VarintType:
 		return reflect.New(p.elem.typ).UnsafePointer()
 	case len(b.numbers) == 0:
-		b.numbers = make([]int64, 16) // Each has room for any varint.
+		b.numbers = make([]int64, 8) // Each has room for any varint.
 	}
 	number := &b.numbers[0]
 	b.numbers = b.numbers[1:]
@@ -182,28 +181,29 @@ func buildMap[V any](b *builder, at unsafe.Pointer, in span, count int, decode f
 		_, _, entry := next(b.body, in.from)
 		first, _, key := next(b.body[:entry.to], entry.from)
 		second, _, value := next(b.body[:entry.to], key.to)
-		if first != keyTag || second != valueTag || value.to < entry.to {
-			return false
-		}
-		name := b.string(key)
 		v, ok := decode(value)
-		if !ok {
+		if !ok || first != keyTag || second != valueTag || value.to < entry.to {
 			return false
 		}
-		m[name], in.from = v, entry.to
+		m[b.string(key)], in.from = v, entry.to
 	}
 	return true
 }
 
-// maxCopied bounds the memory that a short string keeps alive.
-const maxCopied = 256
+// maxChunk bounds the memory that a short string keeps alive.
+const maxChunk = 256
 
-// string must be called in the order of the body.
 func (b *builder) string(s span) string {
-	if s.to > b.copiedFrom+len(b.copied) {
-		b.copied, b.copiedFrom = string(b.body[s.from:max(s.to, min(s.from+maxCopied, len(b.body)))]), s.from
+	content := b.bytes(s)
+	switch {
+	case len(content) == 0 || len(content) > maxChunk/2:
+		return string(content)
+	case len(content) > len(b.chunk):
+		b.chunk = make([]byte, min(len(b.body)-s.from, maxChunk))
 	}
-	return b.copied[s.from-b.copiedFrom : s.to-b.copiedFrom]
+	text := unsafe.String(&b.chunk[0], copy(b.chunk, content)) // Nothing writes to these bytes again.
+	b.chunk = b.chunk[len(text):]
+	return text
 }
 
 // next reads the varint or the length-delimited field at i. n is the value or the length, and the
@@ -211,14 +211,14 @@ func (b *builder) string(s span) string {
 func next(in []byte, i int) (tag uint32, n uint64, content span) {
 	if i+2 < len(in) {
 		switch a, b, c := uint32(in[i]), uint32(in[i+1]), uint32(in[i+2]); {
-		case a|b < 0x80:
+		case a|b < 0x80: // The tag and n have one byte each.
 			tag, content = contentOf(a, uint64(b), i+2, len(in))
 			return tag, uint64(b), content
-		case a|c < 0x80:
+		case a|c < 0x80: // n has two.
 			n = uint64(b&0x7f | c<<7)
 			tag, content = contentOf(a, n, i+3, len(in))
 			return tag, n, content
-		case b|c < 0x80:
+		case b|c < 0x80: // The tag has two.
 			tag, content = contentOf(a&0x7f|b<<7, uint64(c), i+3, len(in))
 			return tag, uint64(c), content
 		}

@@ -150,6 +150,35 @@ func TestNoTimerFiresWhileItsEndMayBeOnItsWay(t *testing.T) {
 	}
 }
 
+// On a slow path, a watch that is closed at once lasts as long as one that ends on time.
+func TestAWatchThatLacksItsReplayShowsNoTimeToHavePassed(t *testing.T) {
+	for _, slow := range []time.Duration{2 * time.Second, 4 * time.Second} {
+		simulateAs(t, slow.String(), func(_ tb, c *cluster) {
+			f := follow(c, alertOptions(nil))
+			c.place("bad", "shop/stays", "shop/recovers")
+			pass(held - 5*time.Second)
+			c.put("shop/other")
+			pass(time.Millisecond)
+			c.inject(faults.Latency(slow), faults.Watches(), faults.For(20*time.Second))
+			c.inject(faults.CleanClose(), faults.Watches(), faults.For(20*time.Second))
+			c.place("good", "shop/recovers")
+			pass(recovery)
+			f.expect("ADDED shop/stays")
+		})
+	}
+}
+
+func TestATimerFiresThoughNoReplayEverComes(t *testing.T) {
+	simulate(t, func(_ tb, c *cluster) {
+		f := follow(c, alertOptions(nil))
+		c.place("bad", "shop/stays")
+		pass(time.Second)
+		c.inject(faults.Mute(), faults.Watches(), faults.Interrupt())
+		pass(held + timerDelay)
+		f.expect("ADDED shop/stays")
+	})
+}
+
 func TestEventsThatComeLateShowOnlyThatTheirOwnTimeHasPassed(t *testing.T) {
 	for _, readsFail := range []bool{false, true} {
 		simulateAs(t, fmt.Sprint("readsFail=", readsFail), func(_ tb, c *cluster) {

@@ -24,7 +24,7 @@ const fewEvents = 100
 
 // deadlines finds out that a time has passed for the stream, which one of these shows:
 //
-//   - A watch ends on time, and has brought few events. Near a deadline, an idle stream makes brief ones.
+//   - A watch ends on time, and has brought its replay and few other events. Near a deadline, an idle stream makes brief ones.
 //   - A long watch brings a version that the server had at that time. A busy stream reads one for that.
 //   - The stream has caught up by a list, or by resuming.
 //
@@ -151,6 +151,9 @@ func (d *deadlines) endWatch() {
 func (s *Stream) endedOnTime(o *watchOutcome) {
 	if o.changes && (o.events >= fewEvents || o.busy > briefWatch/2) {
 		s.deadlines.busy = true
+		return
+	}
+	if s.lacksReplay(o) {
 		return
 	}
 	s.passed(o.began.Add(min(o.timeout, time.Since(o.began)))) // The server cannot have ended it sooner.

@@ -41,6 +41,13 @@ func (o watchOutcome) replayedAll() bool {
 	return o.replay.came && !o.progress && time.Since(o.lastEvent) >= briefWatch/2
 }
 
+// lacksReplay reports whether a watch may have been closed before it brought anything. On a slow path
+// that looks like an end on time. The audit that [Stream.checkReplay] requires for it ends the doubt.
+func (s *Stream) lacksReplay(o *watchOutcome) bool {
+	audited := s.machine.history.audited == o.replay.of && !s.auditor.required && s.audits.current == nil
+	return o.replay.of.Ordered() && o.events == 0 && !audited
+}
+
 // refusesVersion reports whether the server will not watch from where it was asked
 // to. It may still do so from one version later.
 func refusesVersion(err error) bool {

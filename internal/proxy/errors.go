@@ -216,6 +216,7 @@ func (cw *clientWatch) awaitResource() func(context.Context, api.Resource) (api.
 		if _, err := finder.Relocate(ctx, was); api.CauseOf(err) == api.NotFound || api.RetryAfter(err) > 0 {
 			return r, err
 		}
+		finder.StopWaiting() // The stream would not learn of a Retry-After.
 		return r, nil
 	}
 }

@@ -662,3 +662,25 @@ func naiveCampaign(t *rapid.T) {
 		t.Fatalf("the client has %v, want %v; its errors are %q", n.objects, want, n.problems.All())
 	}
 }
+
+// It could be told to wait, and the stream would not know.
+func TestAHealersSearchEndsWhenItsWatchGoesOn(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		h := heal(c, runtime.ContentTypeJSON, steadywatch.HealOptions{})
+		w, err := h.open(metav1.ListOptions{ResourceVersion: h.listed()})
+		holds(t, err)
+		defer w.Stop()
+		pass(time.Second)
+		isSearch := func(r faults.Request) bool { return r.Query.Get("limit") == "1" && !r.Query.Has("fieldSelector") }
+		searches := c.inject(faults.Status(http.StatusUnauthorized), faults.Matching(isSearch))
+		c.inject(faults.Status(http.StatusNotFound), faults.Watches(), faults.Interrupt(), faults.Times(2))
+		within(t, recovery, "the watch is open again", func() bool {
+			return slices.ContainsFunc(c.proxy.Requests(), func(r faults.Request) bool {
+				return searches.Fired() > 0 && r.Verb == faults.VerbWatch && r.Resource.Resource == "pods" && r.End.IsZero()
+			})
+		})
+		before := searches.Fired()
+		pass(time.Minute)
+		testkit.Equal(t, searches.Fired(), before, "searches")
+	})
+}

@@ -112,6 +112,13 @@ func (d *Cache) startWaiting() *waiting {
 	return w
 }
 
+// StopWaiting ends the search that goes on after a failed call.
+func (f *Finder) StopWaiting() {
+	f.discovery.mu.Lock()
+	defer f.discovery.mu.Unlock()
+	f.discovery.stopWaiting(f)
+}
+
 // stopWaiting needs the mutex.
 func (d *Cache) stopWaiting(f *Finder) {
 	if d.waiting == nil {

@@ -34,6 +34,11 @@ func (s *campaign) upTo(limit time.Duration) time.Duration {
 // disrupt writes and causes disruptions, and ends all that it began. A lossless round
 // is too short to cost any history.
 func (s *campaign) disrupt(lossless bool) {
+	if s.rounds == 0 { // A client that is once refused a streaming list may never ask for another.
+		s.injections[s.c.proxy.Inject(faults.NoInitialEventsEnd(), faults.Once())] = faults.NoInitialEventsEnd().String()
+		s.c.gap(s.writeSome)
+		s.wait(maxSilence)
+	}
 	paged, asStatus, page := s.rng.IntN(3) == 0, s.rng.IntN(3) == 0, pick(s.rng, 0, 0, 3)
 	s.c.Set(func(b *simapi.Behavior) { b.NoStreamingLists, b.GoneAsStatus, b.MaxPage = paged, asStatus, page })
 	disruptions := s.client.disruptions()

@@ -197,7 +197,7 @@ func (s *campaign) play() {
 	for _, namespace := range s.namespaces {
 		s.before[namespace] = len(s.written(namespace))
 	}
-	lossless, damaged := s.rng.IntN(4) == 0, s.counts[wrongType]
+	lossless, damaged := s.rng.IntN(4) == 0 && s.rounds > 0, s.counts[wrongType]
 	s.disrupt(lossless)
 	s.mistyped = s.mistyped || s.counts[wrongType] > damaged
 
@@ -226,17 +226,17 @@ func (s *campaign) play() {
 	}
 }
 
-// awaitRecovery returns how long it has waited. A list that follows four stalled ones may wait longer than recovery.
+// awaitRecovery returns how long it has waited. A list that follows five stalled ones may wait longer than recovery.
 func (s *campaign) awaitRecovery() time.Duration {
 	s.wait(recovery)
-	const fourth = longestListWait / 2
+	const fifth = longestListWait / 2
 	if !slices.ContainsFunc(s.requests.All(), func(r faults.Request) bool {
-		return (r.Verb == faults.VerbList || r.IsStreamingList()) && len(r.Faults) > 0 && r.End.Sub(r.Start) >= fourth
+		return (r.Verb == faults.VerbList || r.IsStreamingList()) && len(r.Faults) > 0 && r.End.Sub(r.Start) >= fifth
 	}) {
 		return recovery
 	}
-	s.wait(fourth)
-	return recovery + fourth
+	s.wait(fifth)
+	return recovery + fifth
 }
 
 // stayQuiet is mostly short, so that faults meet what the last ones left behind.

@@ -27,7 +27,7 @@ const (
 	// recovery is time enough for the longest backoff, a relist and an audit.
 	recovery = 2 * time.Minute
 
-	// longestListWait is for a list's next object, after four lists have stalled.
+	// longestListWait is for a list's next object, after five lists have stalled.
 	longestListWait = 160 * time.Second
 
 	sampleEvery = time.Second

@@ -19,28 +19,73 @@ func isSteadywatch(command []string) bool {
 	return strings.HasSuffix(program, "steadywatch") || program == "kubectl" && len(command) > 1 && command[1] == "steadywatch"
 }
 
-// proxyFlagsEnd returns where the flags end of a command that runs a program behind the proxy, or -1.
-func proxyFlagsEnd(command []string) int {
-	if end := slices.Index(command, "--"); end > 0 && isSteadywatch(command) && slices.Contains(command[:end], "proxy") {
-		return end
+// cutProxy splits a command that runs a program behind the proxy: after the word "proxy", and before "--".
+func cutProxy(command []string) (start, flags, program []string, ok bool) {
+	end := slices.Index(command, "--")
+	for i := range end {
+		if n := slices.Index(command[i:end], "proxy"); n > 0 && isSteadywatch(command[i:]) {
+			return command[:i+n+1], command[i+n+1 : end], command[end:], true
+		}
 	}
-	return -1
+	return nil, nil, nil, false
 }
 
-// healLine returns the drilled command behind the proxy, for a shell. Of the connection flags it has
-// only --context: with --kubeconfig, say, the proxy would go around a drill of that line.
+// healLine returns the drilled command behind the proxy, for a shell, or "" if it has the flags already. Of the
+// connection flags it has only --context: with --kubeconfig, say, the proxy would go around a drill of that line.
 func (d *drillCommand) healLine(proxyFlags []string) string {
-	if end := proxyFlagsEnd(d.command); end >= 0 {
-		return shellLine(withoutSecrets(slices.Concat(d.command[:end], proxyFlags, d.command[end:])))
-	}
-	words := []string{"proxy"}
+	var selection []string
 	if context := d.connection.overrides.CurrentContext; context != "" {
-		words = append(words, "--context", context)
+		selection = append(selection, "--context", context)
 	}
 	if d.namespace != "" {
-		words = append(words, "--namespace", d.namespace)
+		selection = append(selection, "--namespace", d.namespace)
 	}
-	return d.name + " " + shellLine(slices.Concat(words, proxyFlags, []string{"--"}, withoutSecrets(d.command)))
+	start, own, program, proxied := cutProxy(d.command)
+	if !proxied {
+		return d.name + " " + shellLine(slices.Concat([]string{"proxy"}, selection, proxyFlags, []string{"--"}, withoutSecrets(d.command)))
+	}
+	merged := mergeFlags(own, proxyFlags)
+	if slices.Equal(merged, own) {
+		return ""
+	}
+	return shellLine(withoutSecrets(slices.Concat(start, mergeFlags(merged, selection), program)))
+}
+
+// mergeFlags adds to the flags of a proxy, which refuses most if they come twice. A time is
+// replaced, and any other value stays as the user chose it.
+func mergeFlags(own, more []string) []string {
+	flags := slices.Clone(own)
+	for len(more) > 0 {
+		flag := more[:1]
+		if len(more) > 1 && !strings.HasPrefix(more[1], "--") {
+			flag = more[:2]
+		}
+		more = more[len(flag):]
+		name := flag[0]
+		i := slices.IndexFunc(flags, func(word string) bool {
+			return word == name || strings.HasPrefix(word, name+"=") || name == "--namespace" && strings.HasPrefix(word, "-n")
+		})
+		if i < 0 {
+			flags = append(flags, flag...)
+			continue
+		}
+		// The value is the end of this word or of the next.
+		given := strings.TrimPrefix(flags[i], name+"=")
+		if flags[i] == name && len(flag) > 1 && i+1 < len(flags) {
+			i, given = i+1, flags[i+1]
+		}
+		switch name {
+		case "--abandon-after", "--max-silence":
+			flags[i] = strings.TrimSuffix(flags[i], given) + flag[1]
+		case "--expect":
+			for resource := range strings.SplitSeq(flag[1], ",") {
+				if !slices.Contains(strings.Split(given, ","), resource) {
+					flags[i] += "," + resource
+				}
+			}
+		}
+	}
+	return flags
 }
 
 // appendConnectionNote names the flags without which a heal line may reach another cluster, or act as another user.

@@ -55,7 +55,8 @@ func (d *drillCommand) run(ctx context.Context) error {
 
 	d.options.Upstream, d.options.Log = conn.Client.Config(), d.log
 	d.options.Start = func(name string, proxy *faults.Proxy) (drill.Client, error) { return d.start(name, proxy, log, caches) }
-	if d.options.Proxied = proxyFlagsEnd(d.command) >= 0; d.options.Proxied || !isSteadywatch(d.command) {
+	_, _, _, d.options.Proxied = cutProxy(d.command)
+	if d.options.Proxied || !isSteadywatch(d.command) {
 		d.options.Heal = d.healLine
 	}
 	d.showProgress()

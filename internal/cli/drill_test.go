@@ -37,14 +37,20 @@ func TestTheHealLineStaysInTheDrilledContextAndNamespace(t *testing.T) {
 	testkit.Equal(t, d.healLine(nil), "steadywatch proxy --context test --namespace shop -- ./operator")
 }
 
-func TestTheHealLineOfAProxyOnlyAddsFlags(t *testing.T) {
+func TestTheHealLineOfAProxyOnlyMendsItsFlags(t *testing.T) {
+	const lacking = "--expect pods --restart --abandon-after 5s --listen :17080"
 	for command, want := range map[string]string{
-		"steadywatch proxy --token s3cr3t -- ./operator -- -v": "steadywatch proxy --token REDACTED --restart -- ./operator -- -v",
-		"kubectl steadywatch proxy -- ./operator":              "kubectl steadywatch proxy --restart -- ./operator",
-		"./operator proxy -- -v":                               "steadywatch proxy --restart -- ./operator proxy -- -v",
+		"steadywatch proxy --token s3cr3t -- ./op -- -v": "steadywatch proxy --token REDACTED " + lacking + " --namespace shop -- ./op -- -v",
+		"kubectl steadywatch proxy -n bank -- ./op":      "kubectl steadywatch proxy -n bank " + lacking + " -- ./op",
+		"env A=1 bin/steadywatch proxy -nbank -- ./op":   "env A=1 bin/steadywatch proxy -nbank " + lacking + " -- ./op",
+		"./op proxy -- -v":                          "steadywatch proxy --namespace shop " + lacking + " -- ./op proxy -- -v",
+		"steadywatch proxy " + lacking + " -- ./op": "",
+
+		"steadywatch proxy --restart --abandon-after 60s --listen=:80 --expect=jobs -- ./op": "steadywatch proxy --restart --abandon-after 5s --listen=:80 --expect=jobs,pods --namespace shop -- ./op",
+		"steadywatch proxy --abandon-after=1m --listen :80 --expect pods,jobs -- ./op":       "steadywatch proxy --abandon-after=5s --listen :80 --expect pods,jobs --restart --namespace shop -- ./op",
 	} {
-		d := drillCommand{app: &app{name: "steadywatch"}, command: strings.Fields(command)}
-		testkit.Equal(t, d.healLine([]string{"--restart"}), want)
+		d := drillCommand{app: &app{name: "steadywatch"}, command: strings.Fields(command), namespace: "shop"}
+		testkit.Equal(t, d.healLine(strings.Fields(lacking)), want)
 	}
 }
 

@@ -44,6 +44,7 @@ type Options struct {
 	Heal func(proxyFlags []string) string
 
 	// Proxied says that the client is behind the proxy already, so that only more flags can heal it.
+	// Heal then returns "" if it has them all.
 	Proxied bool
 
 	Drills    []Drill

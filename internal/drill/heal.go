@@ -93,11 +93,15 @@ func (r *Report) addHeal(line func(proxyFlags []string) string, proxied bool) {
 		}
 		if heals {
 			healed = append(healed, &r.Results[i])
-		} else if result.Verdict.isFailure() {
-			r.unhealed = append(r.unhealed, result.Fault)
 		}
 	}
 	for _, result := range healed {
 		result.Heal = line(flags.args())
 	}
+	for _, result := range r.Results {
+		if result.Verdict.isFailure() && result.Heal == "" {
+			r.unhealed = append(r.unhealed, result.Fault)
+		}
+	}
+	r.proxied = proxied
 }

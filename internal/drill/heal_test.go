@@ -100,10 +100,11 @@ func TestAProgramBehindTheProxyIsToldTheFlagsThatItLacks(t *testing.T) {
 	}
 	passesAll(t, run(t, quiet, p.behind(line), only("late-resource")))
 
-	// What the proxy would hide has reached the program, so it goes around the proxy.
-	around := run(t, quiet, p, only("410-event"), withHealLine, proxied).Results[0]
-	testkit.Equal(t, around.Verdict, drill.Failed)
-	testkit.Equal(t, around.Heal, "")
+	// A proxy hides this fault, unless it has no memory or the program goes around it.
+	table := string(run(t, quiet, p, only("410-event"), withHealLine, proxied).Table())
+	if !strings.Contains(table, "No further flag heals 410-event") || strings.Contains(table, "To heal") {
+		t.Error(table)
+	}
 }
 
 func TestTheHealLineKeepsItsPromiseForManyWatches(t *testing.T) {

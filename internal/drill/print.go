@@ -61,10 +61,14 @@ func (r Report) appendHeal(text []byte) []byte {
 	if healed != nil {
 		text = fmt.Appendf(text, "\nTo heal %s, run the program as:\n  %s\n", strings.Join(healed, ", "), escape.Control(line))
 	}
-	if healed != nil && r.Probed {
+	if r.Probed && strings.Contains(line, healAddress) {
 		text = fmt.Appendf(text, "Then alert on http://localhost%s/readyz. It fails while the proxy cannot watch, or a watch that --expect names is missing.\n", healAddress)
 	}
-	if r.unhealed != nil {
+	switch {
+	case r.unhealed == nil:
+	case r.proxied:
+		text = fmt.Appendf(text, "\nNo further flag heals %s: check those that the proxy has, or change the program.\n", strings.Join(r.unhealed, ", "))
+	default:
 		text = fmt.Appendf(text, "\nThe proxy cannot heal %s: the program itself must change.\n", strings.Join(r.unhealed, ", "))
 	}
 	return text

@@ -39,6 +39,7 @@ type Report struct {
 	ProbeFailed  int  `json:"probeFailed,omitempty"`
 
 	unhealed []string // the failures that no line heals
+	proxied  bool     // see [Options.Proxied]
 }
 
 // An Outcome is a verdict and its figures.

@@ -255,7 +255,7 @@ func (cw *clientWatch) Deliver(_ context.Context, c *stream.Change) error {
 		return stream.ErrGap // Controllers read a deleted object's owners from its body.
 	case healing:
 		return nil
-	case cw.healer.isMistyped(&cw.clientRequest, &c.Object):
+	case cw.healer.isMistyped(&cw.clientRequest, &c.Object), c.Origin == stream.Inferred: // A remembered body has no such mark.
 		return cw.send(c.Type, c.Entry.Version, wire.DropMistyped(c.Object.Body))
 	}
 	return cw.send(c.Type, c.Entry.Version, c.Object.Body)

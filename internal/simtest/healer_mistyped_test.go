@@ -10,6 +10,10 @@ import (
 	"testing"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+
 	"github.com/steadywatch/steadywatch"
 	"github.com/steadywatch/steadywatch/faults"
 	"github.com/steadywatch/steadywatch/internal/testkit"
@@ -28,6 +32,27 @@ func TestAMistypedObjectDoesNotStopAnInformer(t *testing.T) {
 		pass(recovery)
 		testkit.Equal(t, in.right(), true, "the contents are right")
 		testkit.Equal(t, in.lists.Load(), 1, "lists")
+	})
+}
+
+// The watch leaves out the deletion, so the proxy sends the body that it remembers.
+func TestAMistypedObjectIsMendedInItsInferredDeletion(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		h := heal(c, runtime.ContentTypeJSON, steadywatch.HealOptions{MaxMemory: largeMemory})
+		c.inject(faults.WrongType(), faults.Watches())
+		w, err := h.open(metav1.ListOptions{ResourceVersion: h.listed()})
+		holds(t, err)
+		defer w.Stop()
+		c.put("shop/a")
+		pass(time.Second)
+		dropping := c.inject(faults.DropEvents(), faults.Watches())
+		c.Delete(simapi.Pods, "shop/a")
+		pass(time.Second)
+		dropping.Lift()
+		c.put("shop/a")
+		for _, want := range []watch.EventType{watch.Added, watch.Deleted, watch.Added} {
+			testkit.Equal(t, (<-w.ResultChan()).Type, want)
+		}
 	})
 }
 

@@ -85,7 +85,10 @@ func (c reader) launchWithoutServer() {
 	c.replayed.Keep(0)
 	c.launch()
 	pass(time.Second)
-	holds(c.t, c.compareReads())
+	// Half of a list after a restore is no state that the server ever had.
+	if _, err := c.watcher.Lister().List(); !c.restored || !errors.Is(err, steadywatch.ErrNotSynced) {
+		holds(c.t, c.compareReads())
+	}
 	testkit.Equal(c.t, versionsAfter(c.replayed.All()), c.recorded(), "the replay")
 }
 

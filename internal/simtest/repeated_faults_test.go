@@ -193,7 +193,7 @@ func TestARollbackIsFoundWhateverHidTheRestart(t *testing.T) {
 		c.refuse(nil)
 		expectRollback(t, c, f.run)
 	})
-	simulateAs(t, "an audit that waits for Retry-After", func(t tb, c *cluster) {
+	simulateAs(t, "an audit that waits for Retry-After", func(_ tb, c *cluster) {
 		c.put("shop/a")
 		b := c.Snapshot()
 		f := follow(c, podOptions{})

@@ -35,12 +35,15 @@ func (s *campaign) upTo(limit time.Duration) time.Duration {
 // is too short to cost any history.
 func (s *campaign) disrupt(lossless bool) {
 	if s.rounds == 0 { // A client that is once refused a streaming list may never ask for another.
-		s.injections[s.c.proxy.Inject(faults.NoInitialEventsEnd(), faults.Once())] = faults.NoInitialEventsEnd().String()
+		s.injectWith(faults.NoInitialEventsEnd(), faults.Once())
 		s.c.gap(s.writeSome)
 		s.wait(maxSilence)
 	}
 	paged, asStatus, page := s.rng.IntN(3) == 0, s.rng.IntN(3) == 0, pick(s.rng, 0, 0, 3)
-	s.c.Set(func(b *simapi.Behavior) { b.NoStreamingLists, b.GoneAsStatus, b.MaxPage = paged, asStatus, page })
+	s.c.Set(func(b *simapi.Behavior) { b.GoneAsStatus, b.MaxPage = asStatus, page })
+	if paged {
+		s.injectWith(faults.NoStreamingLists())
+	}
 	disruptions := s.client.disruptions()
 	others := slices.DeleteFunc(slices.Clone(disruptions), func(h disruption) bool { return h.onPath }) // are few, and matter most
 	for range 1 + s.rng.IntN(12) {
@@ -113,7 +116,12 @@ func (s *campaign) inject(fault faults.Fault) {
 		aim.rules = append(aim.rules, faults.Matching(func(r faults.Request) bool { return !r.IsStreamingList() }))
 	}
 	s.note("INJECT %v at %s for %s, %s", fault, aim.name, limit.name, onset.name)
-	s.injections[s.c.proxy.Inject(fault, slices.Concat(aim.rules, limit.rules, onset.rules)...)] = fault.String()
+	s.injectWith(fault, slices.Concat(aim.rules, limit.rules, onset.rules)...)
+}
+
+// injectWith injects a fault that the end of the round's disruptions lifts and counts.
+func (s *campaign) injectWith(fault faults.Fault, rules ...faults.Rule) {
+	s.injections[s.c.proxy.Inject(fault, rules...)] = fault.String()
 }
 
 // pathFaults has one of every kind in package faults, and more where the argument

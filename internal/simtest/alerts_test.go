@@ -168,6 +168,22 @@ func TestAWatchThatLacksItsReplayShowsNoTimeToHavePassed(t *testing.T) {
 	}
 }
 
+// After an early close, the watch that is to prove life is longer than a brief one.
+func TestAnOverdueTimerLetsAWatchProveLife(t *testing.T) {
+	simulate(t, func(_ tb, c *cluster) {
+		f := follow(c, alertOptions(nil))
+		c.place("bad", "shop/stays")
+		pass(held - 5*time.Second)
+		c.put("shop/other")
+		pass(time.Millisecond)
+		c.inject(faults.CleanClose(), faults.Watches(), faults.Once())
+		pass(800 * time.Millisecond)
+		c.inject(faults.Status(http.StatusGatewayTimeout), faults.Interrupt(), faults.For(10*time.Second))
+		pass(recovery)
+		f.expect("ADDED shop/stays")
+	})
+}
+
 func TestATimerFiresThoughNoReplayEverComes(t *testing.T) {
 	simulate(t, func(_ tb, c *cluster) {
 		f := follow(c, alertOptions(nil))

@@ -71,7 +71,8 @@ func (s *Stream) readWatch(ctx context.Context, w *watching, o *watchOutcome) er
 		if err := s.observe(ctx, e, from.now, w, o); err != nil {
 			return err
 		}
-		if err := s.poll(ctx, from.now, w, o.progress || !w.unproven); err != nil {
+		proven := o.progress || !w.unproven
+		if err := s.poll(ctx, from.now, w, proven); err != nil || !proven { // No timer may end a watch that is to prove life.
 			return err
 		}
 		return s.pollDeadline(ctx, o.timeout)

@@ -74,6 +74,9 @@ func (s *Stream) startAudit(ctx context.Context) {
 		_ = from.client.Pace(ctx)
 		c.run(ctx, &from)
 		err := c.findings.err
+		if api.CauseOf(err) == api.Behind {
+			s.member.SawBehind()
+		}
 		if err != nil && ctx.Err() == nil && !refuses(err) {
 			s.member.Ask() // A version read may still show a rollback, which is the most urgent to know.
 		}

@@ -127,8 +127,8 @@ func (s *Member) attach(connection api.Connection) {
 	recovered := s.target == nil
 	s.detach()
 	s.target = s.monitor.target(key)
-	if soon := s.target.checked.Add(s.monitor.maxSilence / 6); recovered && !s.asked.IsZero() && soon.Before(s.target.notBefore) {
-		s.target.notBefore = soon // Reads that failed in an outage say nothing of the server that is back.
+	if recovered && !s.asked.IsZero() {
+		s.retrySoon() // Reads that failed in an outage say nothing of the server that is back.
 	}
 	s.target.members[s] = struct{}{}
 	if s.resource.restored != nil {
@@ -207,6 +207,20 @@ func (s *Member) Ask() {
 	if s.asked = time.Now(); s.target != nil {
 		s.target.asked = true
 		s.monitor.schedule()
+	}
+}
+
+// SawBehind says that a list has worked, and was older than the stream. Reads that have failed no longer put off the next.
+func (s *Member) SawBehind() {
+	defer s.lock()()
+	if s.target != nil {
+		s.retrySoon()
+	}
+}
+
+func (s *Member) retrySoon() {
+	if soon := s.target.checked.Add(s.monitor.maxSilence / 6); soon.Before(s.target.notBefore) {
+		s.target.notBefore = soon
 	}
 }
 

@@ -150,15 +150,21 @@ func TestNoTimerFiresWhileItsEndMayBeOnItsWay(t *testing.T) {
 	}
 }
 
+// nearlyDue returns a follower whose timers have 5 s left, and whose next watch will ask for a replay.
+func nearlyDue(c *cluster, keys ...string) *follower[corev1.Pod] {
+	f := follow(c, alertOptions(nil))
+	c.place("bad", keys...)
+	pass(held - 5*time.Second)
+	c.put("shop/other")
+	pass(time.Millisecond)
+	return f
+}
+
 // On a slow path, a watch that is closed at once lasts as long as one that ends on time.
 func TestAWatchThatLacksItsReplayShowsNoTimeToHavePassed(t *testing.T) {
 	for _, slow := range []time.Duration{2 * time.Second, 4 * time.Second} {
 		simulateAs(t, slow.String(), func(_ tb, c *cluster) {
-			f := follow(c, alertOptions(nil))
-			c.place("bad", "shop/stays", "shop/recovers")
-			pass(held - 5*time.Second)
-			c.put("shop/other")
-			pass(time.Millisecond)
+			f := nearlyDue(c, "shop/stays", "shop/recovers")
 			c.inject(faults.Latency(slow), faults.Watches(), faults.For(20*time.Second))
 			c.inject(faults.CleanClose(), faults.Watches(), faults.For(20*time.Second))
 			c.place("good", "shop/recovers")
@@ -171,11 +177,7 @@ func TestAWatchThatLacksItsReplayShowsNoTimeToHavePassed(t *testing.T) {
 // After an early close, the watch that is to prove life is longer than a brief one.
 func TestAnOverdueTimerLetsAWatchProveLife(t *testing.T) {
 	simulate(t, func(_ tb, c *cluster) {
-		f := follow(c, alertOptions(nil))
-		c.place("bad", "shop/stays")
-		pass(held - 5*time.Second)
-		c.put("shop/other")
-		pass(time.Millisecond)
+		f := nearlyDue(c, "shop/stays")
 		c.inject(faults.CleanClose(), faults.Watches(), faults.Once())
 		pass(800 * time.Millisecond)
 		c.inject(faults.Status(http.StatusGatewayTimeout), faults.Interrupt(), faults.For(10*time.Second))

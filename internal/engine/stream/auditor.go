@@ -143,15 +143,15 @@ func (a *auditor) judge(f findings, at *Checkpoint) auditResult {
 		return pending
 	case f.differences == 0:
 		return agreed
-	case f.version.AtMost(at.complete()), f.missed, a.trial.quiet >= a.patience(f), a.trial.idle > 0 && !orderedPair(f.version, at.ResourceVersion):
+	case f.version.AtMost(at.complete()), f.missed, a.trial.quiet >= a.patience(f, at), a.trial.idle > 0 && !orderedPair(f.version, at.ResourceVersion):
 		return differs
 	}
 	return pending
 }
 
 // patience is how long watches must bring nothing before the differences count.
-func (a *auditor) patience(f findings) time.Duration {
-	if f.movesCache {
+func (a *auditor) patience(f findings, at *Checkpoint) time.Duration {
+	if f.movesCache && !f.version.AtMost(at.ResourceVersion) {
 		return 2 * a.timing.settle() // The second may reach another API server, which has the history.
 	}
 	return a.timing.settle()

@@ -170,6 +170,18 @@ func TestJudge(t *testing.T) {
 	}
 }
 
+// After a restore, the server may be just at the position, with another event there or none.
+func TestOnlyMissingHistoryIsWorthAWaitForAnotherServer(t *testing.T) {
+	at := &Checkpoint{ResourceVersion: ledger.Numbered(10), Replay: ledger.Numbered(9)}
+	for listed, want := range map[uint64]auditResult{10: differs, 11: pending} {
+		a, f := syncedAuditor(time.Hour), findings{version: ledger.Numbered(listed), differences: 1, movesCache: true}
+		a.watchEnded(quietWatch(auditStart, 15*time.Second), f)
+		if got := a.judge(f, at); got != want {
+			t.Errorf("a list at version %d: got %d, want %d", listed, got, want)
+		}
+	}
+}
+
 func TestAServerThatIsBehindIsNoSignOfHavingCaughtUp(t *testing.T) {
 	for cause, want := range map[api.Cause]bool{api.Forbidden: true, api.Behind: false} {
 		a, f := syncedAuditor(time.Hour), findings{err: api.Errorf(cause, "it failed")}

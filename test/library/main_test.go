@@ -10,6 +10,7 @@ package library_test
 import (
 	"flag"
 	"fmt"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -25,6 +26,7 @@ import (
 var plane *controlplane.ControlPlane
 
 func TestMain(m *testing.M) {
+	runtime.MemProfileRate = 32 << 10 // The slow handler's heap is estimated from the profile: within 1 MiB, not the default's 5.
 	rig.Main(m, func(s *rig.Suite) {
 		// The tests mostly wait. With one for each core, they would not end in time.
 		s.Must(flag.Set("test.parallel", "256"))

@@ -39,7 +39,7 @@ func TestManyStreamsRepairARestorePromptlyAndListAboutOnce(t *testing.T) {
 		within(t, 30*time.Second, "all lost writes are undone", undone)
 		pass(time.Minute)
 		lists := c.received(back, func(r simapi.Request) bool { return r.Lists() && !r.IsVersionRead() && r.Query.Get("limit") != "1" })
-		if len(lists) > s.streams()*3/2 {
+		if len(lists) > s.streams()*4/3 {
 			t.Errorf("%d lists and audits", len(lists))
 		}
 	})

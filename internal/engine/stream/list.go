@@ -52,6 +52,7 @@ func (s *Stream) list(ctx context.Context, l *listing, o *listOutcome) (err erro
 	if err := s.checkListVersion(version); err != nil {
 		return err
 	}
+	s.report.proved(false) // If the list is empty, an outage before it would count as the consumer's time.
 	if !s.machine.history.absent {
 		defer s.ahead.afterList(s.source(limits{stallAfter: s.machine.watchStallAfter()}), version)()
 	}

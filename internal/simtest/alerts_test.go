@@ -186,6 +186,34 @@ func TestAnOverdueTimerLetsAWatchProveLife(t *testing.T) {
 	})
 }
 
+func TestASlowWatchThatIsClosedInItsBacklogShowsNoTimeToHavePassed(t *testing.T) {
+	for name, closeEarly := range map[string]faults.Fault{"before any event": faults.CleanClose(), "after one": faults.CloseWithinVersion()} {
+		simulateAs(t, name, func(_ tb, c *cluster) {
+			c.place("bad", "shop/stays", "shop/recovers")
+			f := follow(c, alertOptions(nil))
+			pass(held - 5*time.Second)
+			c.inject(faults.Latency(2*time.Second), faults.Watches(), faults.For(20*time.Second))
+			c.inject(closeEarly, faults.Watches(), faults.Interrupt(), faults.For(20*time.Second))
+			c.Together(simapi.Pods, []string{"shop/a", "shop/b"}, nil)
+			c.place("good", "shop/recovers")
+			pass(recovery)
+			f.expect("ADDED shop/stays initial")
+		})
+	}
+}
+
+func TestTimersFireBehindASlowGatewayThatHoldsAnswersBack(t *testing.T) {
+	simulate(t, func(_ tb, c *cluster) {
+		f := follow(c, alertOptions(nil))
+		c.inject(faults.Latency(time.Second), faults.Watches())
+		c.inject(faults.Buffer(4096), faults.Watches())
+		pass(2 * time.Minute)
+		c.place("bad", "shop/stays")
+		pass(maxSilence + held + 2*timerDelay) // The change itself is held back.
+		f.expect("ADDED shop/stays")
+	})
+}
+
 func TestATimerFiresThoughNoReplayEverComes(t *testing.T) {
 	simulate(t, func(_ tb, c *cluster) {
 		f := follow(c, alertOptions(nil))

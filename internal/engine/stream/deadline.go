@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -33,6 +34,7 @@ type deadlines struct {
 	timers    Timers    // may be nil
 	notBefore time.Time // bounds the requests, however many timers there are
 	busy      bool      // the last watch brought too many events
+	cutSince  time.Time // see [Stream.mayBeCut]
 
 	alarm    *time.Timer // interrupts an idle watch shortly before a deadline
 	alarmFor time.Time
@@ -149,14 +151,27 @@ func (d *deadlines) endWatch() {
 
 // endedOnTime takes a watch that has just done so.
 func (s *Stream) endedOnTime(o *watchOutcome) {
-	if o.changes && (o.events >= fewEvents || o.busy > briefWatch/2) {
+	cut := s.mayBeCut(o)
+	if o.changes && (o.events >= fewEvents || o.busy > briefWatch/2 || cut) {
 		s.deadlines.busy = true
 		return
 	}
-	if s.lacksReplay(o) {
+	if cut || s.lacksReplay(o) {
 		return
 	}
 	s.passed(o.began.Add(min(o.timeout, time.Since(o.began)))) // The server cannot have ended it sooner.
+}
+
+// mayBeCut reports whether a slow path may have closed a watch in its backlog: it ended late, and just
+// after the last that it brought. If all watches do so for MaxSilence, a gateway holds their answers back.
+func (s *Stream) mayBeCut(o *watchOutcome) bool {
+	d := &s.deadlines
+	if late := time.Since(o.began)-o.busy > o.timeout+briefWatch/2; !late || o.lastSilence > briefWatch/20 {
+		d.cutSince = time.Time{}
+		return false
+	}
+	d.cutSince = cmp.Or(d.cutSince, o.began)
+	return time.Since(d.cutSince) < s.config.MaxSilence
 }
 
 // passed takes the evidence that all changes from before t have been delivered.

@@ -34,7 +34,7 @@ type source struct {
 	opened    bool          // a watch was answered with 200
 	busy      time.Duration // spent on the events of watches, and on those ahead of an early response
 	lastEvent time.Time     // when the last of them was done with
-	now       time.Time     // when the present one was read: all that handle it share this reading of the clock
+	now       time.Time     // when the present one was read, or else the headers: all that handle it share this reading of the clock
 
 	endedInEvent bool // a watch failed or was interrupted, with a part of an event read
 }
@@ -88,7 +88,7 @@ func (s *source) respond(ctx context.Context, r api.Request, read func(*response
 // opened ahead, with another timeout, its end proves nothing and gives [errInterrupted].
 func (s *source) events(ctx context.Context, r api.Request, each func(*wire.Event) error) error {
 	return s.respond(ctx, r, func(in *response) (own, failure error) {
-		s.opened = true
+		s.opened, s.now = true, time.Now()
 		events := wire.NewEventReader(in, in.format(), s.selection.Resource.TypeMeta())
 		at := placeOf(r)
 		in.setPreview(s, func() preview { return at.previewEvents(in.format(), events.Unread()) })

@@ -78,7 +78,7 @@ func (s *Stream) readWatch(ctx context.Context, w *watching, o *watchOutcome) er
 		return s.pollDeadline(ctx, o.timeout)
 	})
 	o.began, o.opened, o.busy = from.began, from.opened, from.busy+waited
-	o.lastEvent, o.endedInEvent = from.lastEvent, from.endedInEvent
+	o.lastEvent, o.endedInEvent, o.lastSilence = from.lastEvent, from.endedInEvent, from.lastRead.Sub(from.now)
 	return s.endOverdueCheck(ctx, overdue, o, s.checkEnd(o, from.lastRead, err))
 }
 

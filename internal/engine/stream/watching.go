@@ -34,6 +34,8 @@ type watchOutcome struct {
 	events    int           // that it brought, new or not
 	replay    replay
 
+	lastSilence time.Duration // between its end and what came before
+
 	lateNews     bool // a change or a bookmark came well after the timeout
 	endedInEvent bool // see [source]
 	overdue      bool // it did not end on time, but the path is known to work

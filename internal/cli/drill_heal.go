@@ -44,48 +44,15 @@ func (d *drillCommand) healLine(proxyFlags []string) string {
 	if !proxied {
 		return d.name + " " + shellLine(slices.Concat([]string{"proxy"}, selection, proxyFlags, []string{"--"}, withoutSecrets(d.command)))
 	}
-	merged := mergeFlags(own, proxyFlags)
-	if slices.Equal(merged, own) {
+	flags, wanted := splitFlags(own), splitFlags(proxyFlags)
+	heals := func(f flagWords) bool { return f.name() != "--listen" && flags.lacking(f) != nil }
+	if !slices.ContainsFunc(wanted, heals) {
 		return ""
 	}
-	return shellLine(withoutSecrets(slices.Concat(start, mergeFlags(merged, selection), program)))
-}
-
-// mergeFlags adds to the flags of a proxy, which refuses most if they come twice. A time is
-// replaced, and any other value stays as the user chose it.
-func mergeFlags(own, more []string) []string {
-	flags := slices.Clone(own)
-	for len(more) > 0 {
-		flag := more[:1]
-		if len(more) > 1 && !strings.HasPrefix(more[1], "--") {
-			flag = more[:2]
-		}
-		more = more[len(flag):]
-		name := flag[0]
-		i := slices.IndexFunc(flags, func(word string) bool {
-			return word == name || strings.HasPrefix(word, name+"=") || name == "--namespace" && strings.HasPrefix(word, "-n")
-		})
-		if i < 0 {
-			flags = append(flags, flag...)
-			continue
-		}
-		// The value is the end of this word or of the next.
-		given := strings.TrimPrefix(flags[i], name+"=")
-		if flags[i] == name && len(flag) > 1 && i+1 < len(flags) {
-			i, given = i+1, flags[i+1]
-		}
-		switch name {
-		case "--abandon-after", "--max-silence":
-			flags[i] = strings.TrimSuffix(flags[i], given) + flag[1]
-		case "--expect":
-			for resource := range strings.SplitSeq(flag[1], ",") {
-				if !slices.Contains(strings.Split(given, ","), resource) {
-					flags[i] += "," + resource
-				}
-			}
-		}
+	for _, f := range append(wanted, splitFlags(selection)...) {
+		flags = flags.with(f)
 	}
-	return flags
+	return shellLine(withoutSecrets(slices.Concat(start, slices.Concat(flags...), program)))
 }
 
 // appendConnectionNote names the flags without which a heal line may reach another cluster, or act as another user.

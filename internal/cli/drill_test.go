@@ -46,11 +46,20 @@ func TestTheHealLineOfAProxyOnlyMendsItsFlags(t *testing.T) {
 		"./op proxy -- -v":                          "steadywatch proxy --namespace shop " + lacking + " -- ./op proxy -- -v",
 		"steadywatch proxy " + lacking + " -- ./op": "",
 
-		"steadywatch proxy --restart --abandon-after 60s --listen=:80 --expect=jobs -- ./op": "steadywatch proxy --restart --abandon-after 5s --listen=:80 --expect=jobs,pods --namespace shop -- ./op",
-		"steadywatch proxy --abandon-after=1m --listen :80 --expect pods,jobs -- ./op":       "steadywatch proxy --abandon-after=5s --listen :80 --expect pods,jobs --restart --namespace shop -- ./op",
+		"steadywatch proxy --restart --abandon-after 60s --listen=:80 --expect=jobs -- ./op":   "steadywatch proxy --restart --listen=:80 --expect=jobs --expect pods --abandon-after 5s --namespace shop -- ./op",
+		"steadywatch proxy --abandon-after=1m --listen :80 --expect pods,jobs -- ./op":         "steadywatch proxy --listen :80 --expect pods,jobs --restart --abandon-after 5s --namespace shop -- ./op",
+		"steadywatch proxy --restart=false --expect pods --abandon-after 5s -n a -- ./op":      "steadywatch proxy --expect pods --abandon-after 5s -n a --restart --listen :17080 -- ./op",
+		"steadywatch proxy --restart --expect jobs --expect pods --abandon-after 0m5s -- ./op": "", // --listen alone heals nothing.
 	} {
 		d := drillCommand{app: &app{name: "steadywatch"}, command: strings.Fields(command), namespace: "shop"}
 		testkit.Equal(t, d.healLine(strings.Fields(lacking)), want)
+	}
+}
+
+func TestTheHealLineNeverRaisesMaxSilence(t *testing.T) {
+	for has, want := range map[string]string{"10s": "", "0m30s": "", "2m": "steadywatch proxy --max-silence 30s -- ./op"} {
+		d := drillCommand{app: &app{name: "steadywatch"}, command: []string{"steadywatch", "proxy", "--max-silence", has, "--", "./op"}}
+		testkit.Equal(t, d.healLine([]string{"--max-silence", "30s"}), want, has)
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -359,5 +360,22 @@ func TestDiscoveryObeysRetryAfter(t *testing.T) {
 		start(c, objectOptions{Resources: []string{"widgets." + simapi.Widgets.GVR().Group}}, nil)
 		pass(25 * time.Second)
 		testkit.Equal(t, len(c.asked()), 1, "requests")
+	})
+}
+
+func TestAVersionReadObeysRetryAfterAcrossAnOutage(t *testing.T) {
+	simulate(t, func(t tb, c *cluster) {
+		f := follow(c, podOptions{Namespaces: []string{"shop", "bank"}}) // They share their reads.
+		throttle := c.inject(faults.Throttle(time.Minute), faults.Lists(), faults.Once())
+		within(t, 2*time.Minute, "a version read", func() bool { return throttle.Fired() > 0 })
+		before := len(c.proxy.Requests())
+		c.inject(faults.Refuse(), faults.Interrupt(), faults.For(10*time.Second))
+		pass(50 * time.Second)
+		for _, r := range c.proxy.Requests()[before:] {
+			if strings.Contains(r.Query.Get("fieldSelector"), "steadywatch-probe") {
+				t.Errorf("a version read at %v", r.Start)
+			}
+		}
+		f.settles(recovery, check.Converged)
 	})
 }

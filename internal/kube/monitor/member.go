@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/steadywatch/steadywatch/internal/kube/api"
+	"github.com/steadywatch/steadywatch/internal/support/backoff"
 )
 
 // Stream is what the monitor needs of a stream. It calls from goroutines of its own, and
@@ -220,7 +221,7 @@ func (s *Member) SawBehind() {
 
 func (s *Member) retrySoon() {
 	if soon := s.target.checked.Add(s.monitor.maxSilence / 6); soon.Before(s.target.notBefore) {
-		s.target.notBefore = soon
+		s.target.notBefore = backoff.Later(soon, s.target.retryAfter)
 	}
 }
 

@@ -19,7 +19,8 @@ func (c *check) failed(err error) {
 		limit *= 20
 		t.resource.form = oneName
 	}
-	t.notBefore = time.Now().Add(max(backoff.Delay(t.failures+3, limit), backoff.Jitter(api.RetryAfter(err))))
+	t.retryAfter = time.Now().Add(backoff.Jitter(api.RetryAfter(err)))
+	t.notBefore = backoff.Later(time.Now().Add(backoff.Delay(t.failures+3, limit)), t.retryAfter)
 	if api.RefusesCaller(err) {
 		t.reopenWatches() // They have the same token, and would go on unchecked until they end.
 	}

@@ -20,14 +20,15 @@ type target struct {
 	targetKey
 	members map[*Member]struct{}
 
-	due       time.Time // of the routine check
-	asked     bool      // a member wants one sooner
-	notBefore time.Time // after a failure
-	checked   time.Time // when the last check began
-	running   int
-	failures  int  // in a row
-	etcdDue   bool // a check has shown that etcd was restored
-	restored  bool // the last check of this one did
+	due        time.Time // of the routine check
+	asked      bool      // a member wants one sooner
+	notBefore  time.Time // after a failure
+	retryAfter time.Time // the part of that which the server has asked for
+	checked    time.Time // when the last check began
+	running    int
+	failures   int  // in a row
+	etcdDue    bool // a check has shown that etcd was restored
+	restored   bool // the last check of this one did
 }
 
 const (
@@ -56,7 +57,7 @@ func (m *Monitor) target(key targetKey) *target {
 	for _, old := range m.targets {
 		if old.resource == key.resource && len(old.members) == 0 {
 			// Watches that move from one connection to the next keep their schedule.
-			t.due, t.notBefore, t.failures = old.due, old.notBefore, old.failures
+			t.due, t.notBefore, t.retryAfter, t.failures = old.due, old.notBefore, old.retryAfter, old.failures
 			m.drop(old)
 			break
 		}

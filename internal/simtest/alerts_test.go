@@ -202,6 +202,25 @@ func TestASlowWatchThatIsClosedInItsBacklogShowsNoTimeToHavePassed(t *testing.T)
 	}
 }
 
+func TestAnOutageIsNoSignOfAGatewayThatHoldsAnswersBack(t *testing.T) {
+	simulate(t, func(_ tb, c *cluster) {
+		const outage = maxSilence + 5*time.Second
+		c.place("bad", "shop/stays", "shop/recovers")
+		f := follow(c, alertOptions(nil))
+		pass(held - 5*time.Second)
+		c.inject(faults.Latency(2*time.Second), faults.Watches(), faults.For(outage+20*time.Second))
+		c.inject(faults.CloseWithinVersion(), faults.Watches(), faults.Interrupt(), faults.For(outage+20*time.Second))
+		for i := range 30 {
+			c.put(fmt.Sprint("shop/other-", i))
+		}
+		c.place("good", "shop/recovers")
+		pass(4500 * time.Millisecond)
+		c.inject(faults.Refuse(), faults.Interrupt(), faults.For(outage))
+		pass(outage + recovery)
+		f.expect("ADDED shop/stays initial")
+	})
+}
+
 func TestTimersFireBehindASlowGatewayThatHoldsAnswersBack(t *testing.T) {
 	simulate(t, func(_ tb, c *cluster) {
 		f := follow(c, alertOptions(nil))
@@ -215,14 +234,19 @@ func TestTimersFireBehindASlowGatewayThatHoldsAnswersBack(t *testing.T) {
 }
 
 func TestATimerFiresThoughNoReplayEverComes(t *testing.T) {
-	simulate(t, func(_ tb, c *cluster) {
-		f := follow(c, alertOptions(nil))
-		c.place("bad", "shop/stays")
-		pass(time.Second)
-		c.inject(faults.Mute(), faults.Watches(), faults.Interrupt())
-		pass(held + timerDelay)
-		f.expect("ADDED shop/stays")
-	})
+	for _, auditsFail := range []bool{false, true} {
+		simulateAs(t, fmt.Sprint("auditsFail=", auditsFail), func(_ tb, c *cluster) {
+			f := follow(c, alertOptions(nil))
+			c.place("bad", "shop/stays")
+			pass(time.Second)
+			c.inject(faults.Mute(), faults.Watches(), faults.Interrupt())
+			if auditsFail {
+				c.inject(faults.Status(http.StatusForbidden), faults.Lists(), faults.StreamingLists())
+			}
+			pass(held + timerDelay)
+			f.expect("ADDED shop/stays")
+		})
+	}
 }
 
 func TestEventsThatComeLateShowOnlyThatTheirOwnTimeHasPassed(t *testing.T) {
@@ -292,10 +316,35 @@ func TestTimersThatKeepComingFireOnTimeWithinTheStreamsBudget(t *testing.T) {
 	}
 }
 
+func teamAlert(after time.Duration) objectOptions {
+	return objectOptions{When: func(u *unstructured.Unstructured) bool { return u.GetLabels()["team"] == "a" }, For: after}
+}
+
+func TestATimerIsPromptWhereTimeoutsAreIgnored(t *testing.T) {
+	const server, after = "held headers, no timeout", 5 * time.Second
+	for _, slow := range []time.Duration{time.Millisecond, 600 * time.Millisecond} {
+		for _, listed := range []bool{false, true} {
+			simulateQuirks(t, fmt.Sprint(slow, " listed=", listed), unusualServers()[server], func(_ tb, c *cluster) {
+				c.inject(faults.Latency(slow), faults.Watches())
+				if listed {
+					c.Put(simapi.Pods, "shop/a", inTeam)
+				}
+				f := start(c, teamAlert(after), nil)
+				f.slowHandler = true
+				if f.awaitSync(recovery); !listed {
+					pass(3 * time.Second)
+					c.Put(simapi.Pods, "shop/a", inTeam)
+				}
+				within(c.t, after+maxSilence/3, "the timer fires", func() bool { return len(f.Events.All()) == 1 })
+			})
+		}
+	}
+}
+
 func TestTimersFireOnUnusualServers(t *testing.T) {
 	for name, quirks := range unusualServers() {
 		simulateQuirks(t, name, quirks, func(_ tb, c *cluster) {
-			f := start(c, objectOptions{When: func(u *unstructured.Unstructured) bool { return u.GetLabels()["team"] == "a" }, For: held}, nil)
+			f := start(c, teamAlert(held), nil)
 			f.slowHandler = true
 			f.awaitSync(recovery)
 			c.Put(simapi.Pods, "shop/a", inTeam)

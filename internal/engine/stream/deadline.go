@@ -1,7 +1,6 @@
 package stream
 
 import (
-	"cmp"
 	"context"
 	"time"
 
@@ -34,7 +33,8 @@ type deadlines struct {
 	timers    Timers    // may be nil
 	notBefore time.Time // bounds the requests, however many timers there are
 	busy      bool      // the last watch brought too many events
-	cutSince  time.Time // see [Stream.mayBeCut]
+
+	looksCutFor time.Duration // the length of the last watches that did; see [watchOutcome.looksCut]
 
 	alarm    *time.Timer // interrupts an idle watch shortly before a deadline
 	alarmFor time.Time
@@ -151,27 +151,25 @@ func (d *deadlines) endWatch() {
 
 // endedOnTime takes a watch that has just done so.
 func (s *Stream) endedOnTime(o *watchOutcome) {
-	cut := s.mayBeCut(o)
-	if o.changes && (o.events >= fewEvents || o.busy > briefWatch/2 || cut) {
-		s.deadlines.busy = true
-		return
+	d := &s.deadlines
+	if d.looksCutFor += time.Since(o.began); !o.looksCut() {
+		d.looksCutFor = 0
 	}
-	if cut || s.lacksReplay(o) {
-		return
+	// If all watches look so, a gateway holds their answers back.
+	cut := d.looksCutFor > 0 && d.looksCutFor < s.config.MaxSilence
+	switch {
+	case o.changes && (o.events >= fewEvents || o.busy > briefWatch/2 || cut):
+		d.busy = true
+	case !cut && !s.lacksReplay(o):
+		s.passed(o.began.Add(min(o.timeout, time.Since(o.began)))) // The server cannot have ended it sooner.
 	}
-	s.passed(o.began.Add(min(o.timeout, time.Since(o.began)))) // The server cannot have ended it sooner.
 }
 
-// mayBeCut reports whether a slow path may have closed a watch in its backlog: it ended late, and just
-// after the last that it brought. If all watches do so for MaxSilence, a gateway holds their answers back.
-func (s *Stream) mayBeCut(o *watchOutcome) bool {
-	d := &s.deadlines
-	if late := time.Since(o.began)-o.busy > o.timeout+briefWatch/2; !late || o.lastSilence > briefWatch/20 {
-		d.cutSince = time.Time{}
-		return false
-	}
-	d.cutSince = cmp.Or(d.cutSince, o.began)
-	return time.Since(d.cutSince) < s.config.MaxSilence
+// looksCut reports whether a slow path may have closed a watch in its backlog. Such a watch ends late,
+// and right after its headers or its last event.
+func (o watchOutcome) looksCut() bool {
+	const late, rightAfter = briefWatch / 2, briefWatch / 20
+	return !o.overdue && time.Since(o.began)-o.busy > o.timeout+late && o.lastSilence <= rightAfter
 }
 
 // passed takes the evidence that all changes from before t have been delivered.

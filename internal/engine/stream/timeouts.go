@@ -190,13 +190,17 @@ func (c *overdueCheck) readTest(ctx context.Context, r api.Request) error {
 	defer cancel(nil)
 	outlasted := time.AfterFunc(never, func() { cancel(errTestOver) }) // This is no stall, so the connection is kept.
 	defer outlasted.Stop()
-	c.from.limits = limits{briefWatch, max(c.timing.grace()*2/5, time.Second)}
+	outlast, stallAfter := briefWatch+c.timing.grace()/5, max(c.timing.grace()*2/5, time.Second)
+	if !c.ignored {
+		stallAfter += outlast // On a slow path that wait begins late.
+	}
+	c.from.limits = limits{briefWatch, stallAfter}
 	return c.from.events(ctx, r, func(e *wire.Event) error {
 		if c.ignored {
 			return errTestOver
 		}
 		if (e.Type == watch.Added || e.InitialEnd) && !c.answered.Swap(true) {
-			outlasted.Reset(briefWatch + c.timing.grace()/5)
+			outlasted.Reset(outlast)
 		}
 		return nil
 	})

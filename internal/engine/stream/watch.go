@@ -72,8 +72,11 @@ func (s *Stream) readWatch(ctx context.Context, w *watching, o *watchOutcome) er
 			return err
 		}
 		proven := o.progress || !w.unproven
-		if err := s.poll(ctx, from.now, w, proven); err != nil || !proven { // No timer may end a watch that is to prove life.
+		if err := s.poll(ctx, from.now, w, proven); err != nil {
 			return err
+		}
+		if !proven {
+			return nil // No timer may end a watch that is to prove life.
 		}
 		return s.pollDeadline(ctx, o.timeout)
 	})

@@ -165,11 +165,11 @@ func (s *Stream) endedOnTime(o *watchOutcome) {
 	}
 }
 
-// looksCut reports whether a slow path may have closed a watch in its backlog. Such a watch ends late,
-// and right after its headers or its last event.
+// looksCut reports whether a slow path may have closed a watch in its backlog. Such a watch brings its events
+// in one burst, and ends right after that or its headers, but late.
 func (o watchOutcome) looksCut() bool {
-	const late, rightAfter = briefWatch / 2, briefWatch / 20
-	return !o.overdue && time.Since(o.began)-o.busy > o.timeout+late && o.lastSilence <= rightAfter
+	const burst, rightAfter, late = briefWatch / 2, briefWatch / 20, briefWatch / 2
+	return o.spread <= burst && o.lastSilence <= rightAfter && !o.overdue && time.Since(o.began)-o.busy > o.timeout+late
 }
 
 // passed takes the evidence that all changes from before t have been delivered.

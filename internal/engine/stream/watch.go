@@ -66,7 +66,9 @@ func (s *Stream) readWatch(ctx context.Context, w *watching, o *watchOutcome) er
 	from := s.watchSource(plan)
 	overdue := s.checkOverdue(ctx, max(o.timeout-waited, 0))
 	late := o.timeout + waited + s.machine.timing.grace()/2
+	var firstEvent time.Time
 	err := from.events(ctx, from.selection.Watch(s.checkpoint.watchFrom(), o.timeout), func(e *wire.Event) error {
+		firstEvent = cmp.Or(firstEvent, from.now)
 		o.lateNews = o.lateNews || from.waited() > late
 		if err := s.observe(ctx, e, from.now, w, o); err != nil {
 			return err
@@ -81,7 +83,8 @@ func (s *Stream) readWatch(ctx context.Context, w *watching, o *watchOutcome) er
 		return s.pollDeadline(ctx, o.timeout)
 	})
 	o.began, o.opened, o.busy = from.began, from.opened, from.busy+waited
-	o.lastEvent, o.endedInEvent, o.lastSilence = from.lastEvent, from.endedInEvent, from.lastRead.Sub(from.now)
+	o.lastEvent, o.endedInEvent = from.lastEvent, from.endedInEvent
+	o.spread, o.lastSilence = from.now.Sub(cmp.Or(firstEvent, from.now))-from.busy, from.lastRead.Sub(from.now)
 	return s.endOverdueCheck(ctx, overdue, o, s.checkEnd(o, from.lastRead, err))
 }
 

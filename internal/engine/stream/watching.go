@@ -34,6 +34,7 @@ type watchOutcome struct {
 	events    int           // that it brought, new or not
 	replay    replay
 
+	spread      time.Duration // the wait for its events, from the first
 	lastSilence time.Duration // between its end and what came before
 
 	lateNews     bool // a change or a bookmark came well after the timeout

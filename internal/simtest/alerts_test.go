@@ -221,6 +221,21 @@ func TestAnOutageIsNoSignOfAGatewayThatHoldsAnswersBack(t *testing.T) {
 	})
 }
 
+func TestNoTimerFiresUntilAnAuditHasMadeUpForALostReplay(t *testing.T) {
+	simulate(t, func(_ tb, c *cluster) {
+		c.put(twenty...)
+		c.place("bad", "shop/stays", "shop/gone")
+		f := follow(c, alertOptions(nil))
+		pass(held - 5*time.Second)
+		c.inject(faults.Cut(1500), faults.Watches(), faults.Once())
+		c.Together(simapi.Pods, nil, append(slices.Clone(twenty), "shop/gone"))
+		c.Compact()
+		c.putElsewhere(1) // The audit is ahead of the stream, and cannot be judged at once.
+		pass(recovery)
+		f.expect("ADDED shop/stays initial")
+	})
+}
+
 func TestTimersFireBehindASlowGatewayThatHoldsAnswersBack(t *testing.T) {
 	simulate(t, func(_ tb, c *cluster) {
 		f := follow(c, alertOptions(nil))

@@ -34,7 +34,8 @@ type deadlines struct {
 	notBefore time.Time // bounds the requests, however many timers there are
 	busy      bool      // the last watch brought too many events
 
-	looksCutFor time.Duration // the length of the last watches that did; see [watchOutcome.looksCut]
+	looksCutFor   time.Duration // the length of the last watches that did; see [watchOutcome.looksCut]
+	skippedReplay bool          // changes may be missing, until the audit for that is over
 
 	alarm    *time.Timer // interrupts an idle watch shortly before a deadline
 	alarmFor time.Time
@@ -175,6 +176,7 @@ func (o watchOutcome) looksCut() bool {
 // passed takes the evidence that all changes from before t have been delivered.
 func (s *Stream) passed(t time.Time) {
 	d := &s.deadlines
+	d.skippedReplay = d.skippedReplay && s.awaitsAudit()
 	if next := s.nextDeadline(); next.IsZero() || t.Before(next) {
 		return
 	}
@@ -182,7 +184,7 @@ func (s *Stream) passed(t time.Time) {
 	if s.renewal() != renewalIsFree {
 		rest = s.config.MaxSilence
 	}
-	if s.Status().Live {
+	if s.Status().Live && !d.skippedReplay {
 		d.timers.Passed(t)
 	} else {
 		rest = max(rest, s.machine.timing.grace())

@@ -379,3 +379,27 @@ func TestAVersionReadObeysRetryAfterAcrossAnOutage(t *testing.T) {
 		f.settles(recovery, check.Converged)
 	})
 }
+
+func TestTheWaitsOfAnAuditDoNotPutOffTheNext(t *testing.T) {
+	simulate(t, func(_ tb, c *cluster) {
+		c.Set(func(b *simapi.Behavior) { b.MaxPage = 1 })
+		c.put("shop/a", "shop/b")
+		f := follow(c, podOptions{})
+		requireAudit := func() {
+			c.inject(faults.Status(503), faults.Watches(), faults.Interrupt(), faults.For(3*time.Second))
+			pass(3 * time.Second)
+		}
+		c.inject(faults.Throttle(40*time.Second), faults.Matching(faults.Request.IsContinuePage), faults.Once())
+		requireAudit()
+		pass(time.Minute)
+		dropped := c.inject(faults.DropEvents(), faults.Watches())
+		c.Delete(simapi.Pods, "shop/a")
+		c.put("shop/b")
+		pass(time.Second)
+		dropped.Lift()
+		c.put("shop/c", "shop/d")
+		pass(time.Second)
+		requireAudit()
+		f.settles(recovery, check.Converged)
+	})
+}

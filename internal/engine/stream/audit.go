@@ -60,7 +60,7 @@ func (a *audit) run(ctx context.Context, from *source) {
 	if f.err = a.compare(ctx, from); f.err == nil && f.version.Before(a.position) {
 		f.err = behind(f.version, a.position)
 	}
-	f.ended = time.Now()
+	f.ended, f.cost = time.Now(), from.spent
 }
 
 func (a *audit) compare(ctx context.Context, from *source) error {

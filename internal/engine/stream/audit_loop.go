@@ -70,7 +70,6 @@ func (s *Stream) startAudit(ctx context.Context) {
 		if c.afterFailure {
 			s.member.WaitToAudit(ctx)
 		}
-		_ = from.pace.waitRetryAfter(ctx, search) // It must not count as the audit's cost, which puts off the next.
 		_ = from.client.Pace(ctx)
 		c.run(ctx, &from)
 		err := c.findings.err

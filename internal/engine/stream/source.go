@@ -30,6 +30,7 @@ type source struct {
 	next      *openedWatch        // if not nil, it stands for the next request
 
 	began     time.Time     // when the last request was sent
+	spent     time.Duration // on all requests, without the waits between them
 	lastRead  time.Time     // when its response ended, which may be long before the consumer was done
 	opened    bool          // a watch was answered with 200
 	busy      time.Duration // spent on the events of watches, and on those ahead of an early response
@@ -56,6 +57,7 @@ func (s *source) open(ctx context.Context, r api.Request) (*body, error) {
 // respond gives read the response to r, which may have been read ahead. read returns either
 // its own error, or a failure to read for respond to classify.
 func (s *source) respond(ctx context.Context, r api.Request, read func(*response) (own, failure error)) error {
+	defer func() { s.spent += time.Since(s.began) }()
 	ahead := cmp.Or(s.ahead, new(readAhead))
 	if s.next != nil {
 		ahead.stop()

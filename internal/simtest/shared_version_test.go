@@ -251,3 +251,17 @@ func TestARestartWithinAVersionFindsEveryOldBody(t *testing.T) {
 		}
 	})
 }
+
+func TestOneCutAfterAnOutageIsNoReasonToSkipTheReplay(t *testing.T) {
+	simulate(t, func(_ tb, c *cluster) {
+		c.put(twenty...)
+		f := follow(c, podOptions{})
+		c.inject(faults.Cut(300), faults.Watches(), faults.Times(2)) // Each lets one event through.
+		c.Together(simapi.Pods, nil, twenty)
+		pass(time.Millisecond)
+		c.inject(faults.Refuse(), faults.For(5*time.Minute))
+		pass(5 * time.Minute)
+		f.settles(recovery, check.Lossless)
+		testkit.Equal(t, f.stats().AuditRepairs, 0, "repairs")
+	})
+}

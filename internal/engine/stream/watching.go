@@ -19,9 +19,10 @@ type watching struct {
 
 // stuck is the evidence that watches fail, although the server is there.
 type stuck struct {
-	since      time.Time
-	failures   int       // of watches, since then or since listWorked
-	listWorked time.Time // when a version read was answered, if one was
+	since       time.Time
+	failures    int       // of watches, since then or since listWorked
+	replaysOnly int       // watches that brought one event, which was their replay
+	listWorked  time.Time // when a version read was answered, if one was
 }
 
 func (*watching) name() State { return Watching }
@@ -128,6 +129,10 @@ func (m *machine) checkStuck(w *watching, o watchOutcome) (tryList bool) {
 	if s.since.IsZero() {
 		s.since = o.ended
 	}
+	replayOnly := o.replay.came && o.events == 1
+	if replayOnly {
+		s.replaysOnly++
+	}
 	wait := limit / 2
 	if !o.opened && o.err.Cause != api.Stalled {
 		wait += 3 * limit // It looks like an outage, and those pass.
@@ -137,7 +142,7 @@ func (m *machine) checkStuck(w *watching, o watchOutcome) (tryList bool) {
 	}
 	s.failures++
 	switch {
-	case o.replay.came && o.events == 1 && !w.replaysFail:
+	case replayOnly && s.replaysOnly >= triesBeforeChange && !w.replaysFail:
 		// To go without the replay gives up less history than a list does.
 		w.replaysFail, w.stuck = true, stuck{since: o.ended}
 	case s.listWorked.IsZero():

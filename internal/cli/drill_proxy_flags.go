@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"strings"
@@ -52,13 +53,18 @@ func (g givenFlags) lacking(wanted flagWords) flagWords {
 		return wanted
 	}
 	// A value that does not parse has stopped the proxy, and so the drill.
-	has, _ := time.ParseDuration(values[0])
-	needs, _ := time.ParseDuration(wanted.value())
-	on, _ := strconv.ParseBool(values[0])
-	switch name := wanted.name(); {
-	case name == "--max-silence" && has > needs, name == "--abandon-after" && has != needs, name == "--restart" && values[0] != "" && !on:
-		return wanted
-	case name == "--expect":
+	switch name := wanted.name(); name {
+	case "--max-silence", "--abandon-after":
+		has, _ := time.ParseDuration(values[0])
+		needs, _ := time.ParseDuration(wanted.value())
+		if has > needs || has < needs && name == "--abandon-after" {
+			return wanted
+		}
+	case "--restart":
+		if on, _ := strconv.ParseBool(cmp.Or(values[0], "true")); !on {
+			return wanted
+		}
+	case "--expect":
 		resources := slices.DeleteFunc(strings.Split(wanted.value(), ","), func(r string) bool { return slices.Contains(values, r) })
 		if len(resources) > 0 {
 			return flagWords{name, strings.Join(resources, ",")}

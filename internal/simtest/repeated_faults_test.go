@@ -365,7 +365,7 @@ func TestDiscoveryObeysRetryAfter(t *testing.T) {
 
 func TestAVersionReadObeysRetryAfterAcrossAnOutage(t *testing.T) {
 	simulate(t, func(t tb, c *cluster) {
-		f := follow(c, podOptions{Namespaces: []string{"shop", "bank"}}) // They share their reads.
+		f := follow(c, podOptions{Namespaces: strings.Fields("a b c d e f g h")}) // They take turns at their shared reads.
 		throttle := c.inject(faults.Throttle(time.Minute), faults.Lists(), faults.Once())
 		within(t, 2*time.Minute, "a version read", func() bool { return throttle.Fired() > 0 })
 		before := len(c.proxy.Requests())

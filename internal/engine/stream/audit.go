@@ -60,7 +60,7 @@ func (a *audit) run(ctx context.Context, from *source) {
 	if f.err = a.compare(ctx, from); f.err == nil && f.version.Before(a.position) {
 		f.err = behind(f.version, a.position)
 	}
-	f.ended, f.cost = time.Now(), from.spent
+	f.ended, f.paused = time.Now(), from.paused
 }
 
 func (a *audit) compare(ctx context.Context, from *source) error {
@@ -122,7 +122,7 @@ func (a *audit) list(ctx context.Context, from *source) (err error) {
 		case !ok || a.pager.token == "" || failures > 2*triesBeforeChange:
 			return err
 		}
-		if err := backoff.Sleep(ctx, max(backoff.Delay(failures, time.Second), failure.RetryAfter)); err != nil {
+		if err := backoff.Sleep(ctx, backoff.Delay(failures, time.Second)); err != nil {
 			return err
 		}
 	}

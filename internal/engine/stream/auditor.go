@@ -33,7 +33,7 @@ type auditor struct {
 // findings are what an audit's list has shown.
 type findings struct {
 	began, ended time.Time
-	cost         time.Duration // see [source.spent]
+	paused       time.Duration // of that time; it is no cost to the server
 	err          error
 	version      ledger.Version
 	differences  int  // that the watch has not cleared so far
@@ -212,7 +212,7 @@ func (a *auditor) quietEnough(f findings, at *Checkpoint) time.Duration {
 
 // conclude ends an audit and plans the next. It reports whether the stream has caught up.
 func (a *auditor) conclude(f findings, result auditResult) (caughtUp bool) {
-	a.earliest = f.ended.Add(max(a.timing.grace(), 4*f.cost))
+	a.earliest = f.ended.Add(max(a.timing.grace(), 4*(f.ended.Sub(f.began)-f.paused)))
 	if result == failed {
 		a.retry(f)
 		// A resource that is never quiet must not wait for ever.

@@ -30,7 +30,7 @@ type source struct {
 	next      *openedWatch        // if not nil, it stands for the next request
 
 	began     time.Time     // when the last request was sent
-	spent     time.Duration // on all requests, without the waits between them
+	paused    time.Duration // before requests, for the stream's pace or a Retry-After
 	lastRead  time.Time     // when its response ended, which may be long before the consumer was done
 	opened    bool          // a watch was answered with 200
 	busy      time.Duration // spent on the events of watches, and on those ahead of an early response
@@ -45,8 +45,10 @@ func (s *source) open(ctx context.Context, r api.Request) (*body, error) {
 	if s.next != nil {
 		return s.next.take(s)
 	}
+	wanted := time.Now()
 	err := s.pace.wait(ctx, r)
-	if s.began = time.Now(); err != nil {
+	s.began = time.Now()
+	if s.paused += s.began.Sub(wanted); err != nil {
 		return nil, err
 	}
 	b, err := s.watchdog.open(ctx, s.client, r, s.limits)
@@ -57,7 +59,6 @@ func (s *source) open(ctx context.Context, r api.Request) (*body, error) {
 // respond gives read the response to r, which may have been read ahead. read returns either
 // its own error, or a failure to read for respond to classify.
 func (s *source) respond(ctx context.Context, r api.Request, read func(*response) (own, failure error)) error {
-	defer func() { s.spent += time.Since(s.began) }()
 	ahead := cmp.Or(s.ahead, new(readAhead))
 	if s.next != nil {
 		ahead.stop()

@@ -231,8 +231,52 @@ func TestNoTimerFiresUntilAnAuditHasMadeUpForALostReplay(t *testing.T) {
 		c.Together(simapi.Pods, nil, append(slices.Clone(twenty), "shop/gone"))
 		c.Compact()
 		c.putElsewhere(1) // The audit is ahead of the stream, and cannot be judged at once.
-		pass(recovery)
+		pass(maxSilence)
 		f.expect("ADDED shop/stays initial")
+	})
+}
+
+func TestATimerDoesNotWaitLongForTheAuditOfALostReplay(t *testing.T) {
+	for name, spoil := range map[string]func(*cluster){
+		"audits are throttled": func(c *cluster) {
+			c.inject(faults.Throttle(5*time.Minute), faults.Lists(), faults.StreamingLists())
+			c.Compact()
+			c.inject(faults.Reset(), faults.Watches(), faults.Interrupt(), faults.Once())
+		},
+		"each watch skips one": func(c *cluster) { c.inject(faults.Cut(300), faults.Watches(), faults.Interrupt()) },
+	} {
+		simulateAs(t, name, func(t tb, c *cluster) {
+			f := follow(c, alertOptions(nil))
+			c.place("bad", "shop/stays")
+			pass(time.Second)
+			spoil(c)
+			for end := time.Now().Add(held + 2*recovery); len(f.Events.All()) == 0 && time.Now().Before(end); pass(3 * time.Second) {
+				c.put("shop/other")
+			}
+			f.expect("ADDED shop/stays")
+		})
+	}
+}
+
+func TestAListThatWasReadAheadShowsOnlyThatItsOwnTimeHasPassed(t *testing.T) {
+	simulate(t, func(_ tb, c *cluster) {
+		store := newStore()
+		opts := alertOptions(store)
+		opts.For = 10 * time.Second // After longer waits, the lag alone would stop the timers.
+		f := follow(c, opts)
+		pass(time.Second)
+		store.fail(errSink) // The stream waits for the store at the end of its next list.
+		c.gap(func() { c.place("bad", "shop/stays", "shop/recovers") })
+		pass(2 * time.Second)
+		c.put("shop/other")
+		pass(3 * time.Second)
+		c.gap(func() { c.put("shop/other") })
+		pass(2 * time.Second)
+		c.place("good", "shop/recovers")
+		pass(opts.For)
+		store.fail(nil)
+		pass(recovery)
+		f.expect("ADDED shop/stays inferred")
 	})
 }
 

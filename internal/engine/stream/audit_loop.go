@@ -48,6 +48,8 @@ func (s *Stream) pollAudit(ctx context.Context, now time.Time, w *watching, prov
 	return nil
 }
 
+func (s *Stream) auditIsPending() bool { return s.auditor.required || s.audits.current != nil }
+
 func (s *Stream) startAudit(ctx context.Context) {
 	a := &s.auditor
 	ctx, cancel := context.WithCancel(ctx)
@@ -70,6 +72,7 @@ func (s *Stream) startAudit(ctx context.Context) {
 		if c.afterFailure {
 			s.member.WaitToAudit(ctx)
 		}
+		_ = from.pace.waitRetryAfter(ctx, search) // Otherwise all audits would leave that wait at once.
 		_ = from.client.Pace(ctx)
 		c.run(ctx, &from)
 		err := c.findings.err
@@ -142,6 +145,9 @@ func (s *Stream) concludeAudit(ctx context.Context, f findings, result auditResu
 		s.counters.Add(func(c *Counts) { c.Audits++ })
 		s.report.setFault(missingEvents, nil)
 		s.report.caughtUp(f.began)
+		if !s.auditIsPending() {
+			s.deadlines.skippedReplay = time.Time{}
+		}
 	case differs:
 		s.counters.Add(func(c *Counts) { c.Audits++ })
 		differences := c.certainDifferences(s.checkpoint.MixedFormats)

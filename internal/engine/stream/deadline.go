@@ -34,8 +34,8 @@ type deadlines struct {
 	notBefore time.Time // bounds the requests, however many timers there are
 	busy      bool      // the last watch brought too many events
 
-	looksCutFor   time.Duration // the length of the last watches that did; see [watchOutcome.looksCut]
-	skippedReplay bool          // changes may be missing, until the audit for that is over
+	looksCutFor   time.Duration // the total length of the watches in a row that looked cut
+	skippedReplay time.Time     // the first since the last list or audit; see [Stream.mayLackChanges]
 
 	alarm    *time.Timer // interrupts an idle watch shortly before a deadline
 	alarmFor time.Time
@@ -58,11 +58,21 @@ func (s *Stream) nextDeadline() time.Time {
 	if d.timers == nil || !s.auditor.synced {
 		return time.Time{}
 	}
+	if _, onTrial := s.findings(); onTrial && s.mayLackChanges() {
+		return time.Time{} // Brief watches would only put off the audit's result.
+	}
 	next := d.timers.Next()
 	if !next.IsZero() && next.Before(d.notBefore) {
 		return d.notBefore
 	}
 	return next
+}
+
+// mayLackChanges reports whether timers must wait for the audit that makes up for a skipped replay.
+// That may never succeed, so they do not wait for long.
+func (s *Stream) mayLackChanges() bool {
+	skipped := s.deadlines.skippedReplay
+	return !skipped.IsZero() && time.Since(skipped) <= 2*s.config.MaxSilence
 }
 
 // wantsBriefWatch is true too where a long one would not last as long as a brief one.
@@ -153,7 +163,9 @@ func (d *deadlines) endWatch() {
 // endedOnTime takes a watch that has just done so.
 func (s *Stream) endedOnTime(o *watchOutcome) {
 	d := &s.deadlines
-	if d.looksCutFor += time.Since(o.began); !o.looksCut() {
+	if o.looksCut() {
+		d.looksCutFor += time.Since(o.began)
+	} else {
 		d.looksCutFor = 0
 	}
 	// If all watches look so, a gateway holds their answers back.
@@ -176,7 +188,6 @@ func (o watchOutcome) looksCut() bool {
 // passed takes the evidence that all changes from before t have been delivered.
 func (s *Stream) passed(t time.Time) {
 	d := &s.deadlines
-	d.skippedReplay = d.skippedReplay && s.awaitsAudit()
 	if next := s.nextDeadline(); next.IsZero() || t.Before(next) {
 		return
 	}
@@ -184,7 +195,7 @@ func (s *Stream) passed(t time.Time) {
 	if s.renewal() != renewalIsFree {
 		rest = s.config.MaxSilence
 	}
-	if s.Status().Live && !d.skippedReplay {
+	if s.Status().Live && !s.mayLackChanges() {
 		d.timers.Passed(t)
 	} else {
 		rest = max(rest, s.machine.timing.grace())

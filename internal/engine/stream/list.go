@@ -70,6 +70,7 @@ func (s *Stream) list(ctx context.Context, l *listing, o *listOutcome) (err erro
 		s.report.setFault(missingEvents, nil)
 	}
 	s.auditor.agreed(time.Now())
+	s.deadlines.skippedReplay = time.Time{}
 	// A list says nothing about a watch that was failing.
 	s.report.proved(!s.machine.failures.degraded)
 	if err := s.advance(ctx); err != nil {
@@ -85,7 +86,7 @@ func (s *Stream) readList(ctx context.Context, l *listing, o *listOutcome, each 
 		l.pager.restart()
 	}
 	if l.pager.token == "" {
-		l.began = time.Now()
+		l.began = s.ahead.nextBegan()
 		s.ledger.BeginPass()
 		if l.altered == alteredSeen {
 			l.altered = alteredNone

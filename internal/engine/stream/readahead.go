@@ -88,6 +88,16 @@ func (a *readAhead) take(r api.Request) *response {
 	return a.current
 }
 
+// nextBegan returns a time no later than the sending of the stream's next request, which may have been made ahead.
+func (a *readAhead) nextBegan() time.Time {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if len(a.queue) > 0 {
+		return a.queue[0].began
+	}
+	return time.Now()
+}
+
 // begin returns the response to a request that the stream has made itself.
 func (a *readAhead) begin(r api.Request, b *body, began time.Time) *response {
 	a.mu.Lock()

@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"cmp"
 	"context"
 	"strings"
 	"time"
@@ -33,7 +34,7 @@ func (s *Stream) endReplay(ctx context.Context) error {
 // that had yet to come there.
 func (s *Stream) skipReplay(ctx context.Context) error {
 	s.resolveDoubt(doubtAll)
-	s.deadlines.skippedReplay = true
+	s.deadlines.skippedReplay = cmp.Or(s.deadlines.skippedReplay, time.Now())
 	return s.endReplay(ctx)
 }
 
@@ -44,13 +45,10 @@ func (o watchOutcome) replayedAll() bool {
 
 // lacksReplay reports whether a watch may have been closed before it brought anything. On a slow path
 // that looks like an end on time. The audit that [Stream.checkReplay] requires for it ends the doubt.
+// So do audits that keep failing, or no timer would ever fire.
 func (s *Stream) lacksReplay(o *watchOutcome) bool {
-	return o.replay.of.Ordered() && o.events == 0 && (s.machine.history.audited != o.replay.of || s.awaitsAudit())
-}
-
-// awaitsAudit is false once audits keep failing, or no timer would ever fire.
-func (s *Stream) awaitsAudit() bool {
-	return (s.auditor.required || s.audits.current != nil) && s.auditor.failures < triesBeforeChange
+	inDoubt := s.machine.history.audited != o.replay.of || s.auditIsPending() && s.auditor.failures < triesBeforeChange
+	return o.replay.of.Ordered() && o.events == 0 && inDoubt
 }
 
 // refusesVersion reports whether the server will not watch from where it was asked

@@ -245,7 +245,7 @@ func TestATimerDoesNotWaitLongForTheAuditOfALostReplay(t *testing.T) {
 		},
 		"each watch skips one": func(c *cluster) { c.inject(faults.Cut(300), faults.Watches(), faults.Interrupt()) },
 	} {
-		simulateAs(t, name, func(t tb, c *cluster) {
+		simulateAs(t, name, func(_ tb, c *cluster) {
 			f := follow(c, alertOptions(nil))
 			c.place("bad", "shop/stays")
 			pass(time.Second)

@@ -30,8 +30,8 @@ type source struct {
 	next      *openedWatch        // if not nil, it stands for the next request
 
 	began     time.Time     // when the last request was sent
-	paused    time.Duration // before requests, for the stream's pace or a Retry-After
 	lastRead  time.Time     // when its response ended, which may be long before the consumer was done
+	paused    time.Duration // before requests, for the stream's pace or a Retry-After
 	opened    bool          // a watch was answered with 200
 	busy      time.Duration // spent on the events of watches, and on those ahead of an early response
 	lastEvent time.Time     // when the last of them was done with

@@ -372,7 +372,7 @@ func TestAVersionReadObeysRetryAfterAcrossAnOutage(t *testing.T) {
 		c.inject(faults.Refuse(), faults.Interrupt(), faults.For(10*time.Second))
 		pass(50 * time.Second)
 		for _, r := range c.proxy.Requests()[before:] {
-			if strings.Contains(r.Query.Get("fieldSelector"), "steadywatch-probe") {
+			if (simapi.Request{Query: r.Query}).IsVersionRead() {
 				t.Errorf("a version read at %v", r.Start)
 			}
 		}
